@@ -1,0 +1,48 @@
+"""What a launch can see about its arguments, and code may therefore be specialised on."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.ir import Buffer, Program
+
+ALIGNMENT = 16
+SMALL_LIMIT = 2**31 - 2**16
+"""Short of 2**31, so that rounding a small size up to whole blocks still fits 32 bits."""
+
+
+class Layout(NamedTuple):
+    """What is known of one array argument."""
+
+    inner_stride: int | None = None
+    """The last axis's stride when that is 0 or 1."""
+    contiguous: bool = False
+    """The elements are dense, in row-major order."""
+    aligned: bool = False
+    """The first element, and the start of every row along the last axis, is at a multiple of `ALIGNMENT`
+    bytes. The stride of an outer axis of extent 1 is then given as a multiple too."""
+
+
+class Facts(NamedTuple):
+    """What is known of a launch."""
+
+    layouts: tuple[Layout, ...]
+    """One for each of `Program.buffers`."""
+    disjoint: bool = False
+    """No array that is written shares memory with another argument."""
+    small: bool = False
+    """Every grid size, extent, array size and stride, and every element's offset, is within
+    `SMALL_LIMIT` of zero."""
+
+    def by_buffer(self, program: Program) -> dict[Buffer, Layout]:
+        return dict(zip(program.buffers, self.layouts, strict=True))
+
+    @classmethod
+    def unknown(cls, program: Program) -> Facts:
+        """True of any launch."""
+        return cls((Layout(),) * len(program.buffers))
+
+    @classmethod
+    def typical(cls, program: Program) -> Facts:
+        """True of a launch on fresh, separate arrays."""
+        return cls((Layout(1, True, True),) * len(program.buffers), disjoint=True, small=True)

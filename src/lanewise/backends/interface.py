@@ -1,0 +1,157 @@
+"""What the runtime asks of a backend."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.analysis.facts import Facts
+from lanewise.ir import Buffer, DType, Program
+from lanewise.validate import Validated
+
+Grid = tuple[int, int, int]
+
+
+class Device(NamedTuple):
+    """A place where arrays live."""
+
+    kind: str
+    """`cpu` for the host's memory, and otherwise the name of the backend that owns it."""
+    ordinal: int = 0
+
+    def __str__(self) -> str:
+        return "cpu" if self.kind == "cpu" else f"{self.kind}:{self.ordinal}"
+
+
+HOST = Device("cpu")
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """An array argument: aligned elements in the machine's byte order."""
+
+    address: int
+    """Of the element whose indices are all 0."""
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements. They may be zero or negative."""
+    device: Device
+    writable: bool
+    owner: Any
+    """What keeps the memory alive."""
+
+    def to_numpy(self) -> NDArray[Any]:
+        """A host view's memory, as an array of `dtype.carrier`."""
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype.carrier)
+        return np.asarray(_Exported(self))
+
+
+class _Exported:
+    def __init__(self, view: View) -> None:
+        self.owner = view.owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (view.address, not view.writable),
+            "typestr": view.dtype.carrier.str,
+            "shape": view.shape,
+            "strides": tuple(stride * view.dtype.itemsize for stride in view.strides),
+        }
+
+
+Argument = View | int
+"""What a parameter receives: an array, or the bit pattern of a scalar."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a skeleton may ask about a target, to choose its shape."""
+
+    serial_workgroups: bool
+    """Whether a workgroup runs on one core, one subgroup after another."""
+    vector_bytes: int
+    """How many bytes one invocation should load at once. 0 where the lanes are the vector."""
+    units: int
+    """How many cores or multiprocessors there are."""
+    shared_bytes: int
+
+
+class Executable(Protocol):
+    def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
+        """Run exactly `grid` invocations.
+
+        The arguments match the program's parameters and the facts that it was compiled for. No axis of the
+        grid is 0, and it is whole workgroups if the program cooperates. On the host this returns when the work
+        is done; on a device it only queues the work on `stream`, a raw handle where 0 is the default.
+        """
+
+
+class Backend(Protocol):
+    """A backend's package has `emit(program, facts) -> str` if it has source text, and `open() -> Backend`.
+
+    Importing the package loads no driver. `open` does, and raises `BackendError` when it cannot.
+    """
+
+    name: str
+    memory: str
+    """The `Device.kind` of the arrays that it runs on."""
+
+    def describe(self) -> list[str]:
+        """A line for each device."""
+
+    def traits(self, device: Device) -> Traits: ...
+
+    def compile(self, program: Validated, facts: Facts, device: Device) -> Executable: ...
+
+
+class Allocation(Protocol):
+    """Device memory, aligned to 256 bytes and freed with this object."""
+
+    address: int
+
+
+class DeviceBackend(Backend, Protocol):
+    """A backend with memory of its own."""
+
+    def current_device(self) -> Device: ...
+
+    def allocate(self, size: int, device: Device, stream: int) -> Allocation: ...
+
+    def upload(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
+        """Copy `size` bytes from a host address. The source may be reused once this returns."""
+
+    def download(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
+        """Copy `size` bytes to a host address, after the work queued on `stream`, and wait for it."""
+
+
+class ArgumentBlock:
+    """The arguments of a native kernel, as little-endian 64-bit words.
+
+    The three grid sizes come first. Then each array has its address, its extents and its strides, and each
+    scalar has its bit pattern, zero-extended.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.first_word: dict[object, int] = {}
+        """Where each parameter's words begin."""
+        layout = "qqq"
+        for param in program.params:
+            self.first_word[param] = len(layout)
+            layout += "Q" + "qq" * param.ndim if isinstance(param, Buffer) else "Q"
+        self.words = len(layout)
+        self._pack = struct.Struct("<" + layout).pack
+
+    def pack(self, arguments: Sequence[Argument], grid: Grid) -> bytes:
+        words = [*grid]
+        for argument in arguments:
+            if isinstance(argument, View):
+                words += (argument.address, *argument.shape, *argument.strides)
+            else:
+                words.append(argument)
+        return self._pack(*words)

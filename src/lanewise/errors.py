@@ -1,0 +1,117 @@
+"""The errors that users see, and the source positions that they quote."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Site(NamedTuple):
+    """Where a piece of a program came from."""
+
+    file: str = "<unknown>"
+    line: int = 0
+    source: str = ""
+    """The line's text. It is kept here so that rendering an error never opens a file."""
+    column: int = 0
+    width: int = 0
+    """How many characters to underline. With 0, the whole line is."""
+    function: str = ""
+    caller: Site | None = None
+    """The call that inlined `function`."""
+    regions: tuple[str, ...] = ()
+    """The enclosing regions' names, outermost first."""
+
+    def quote(self) -> str:
+        """Render the position, its line with a caret, and the calls that led there."""
+        lines = [f"  --> {self.file}:{self.line}" + (f", in {self.function}" if self.function else "")]
+        if text := self.source.strip():
+            start = max(self.column - (len(self.source) - len(self.source.lstrip())), 0)
+            before, marked = (text[:start], text[start : start + self.width]) if self.width else ("", text)
+            gutter = " " * len(str(self.line))
+            lines.append(f"  {self.line} | {text.replace(chr(9), ' ')}")
+            lines.append(f"  {gutter} | {' ' * _cells(before)}{'^' * max(_cells(marked), 1)}")
+        caller = self.caller
+        while caller is not None:
+            lines.append(f"  called from {caller.file}:{caller.line}, in {caller.function}")
+            caller = caller.caller
+        if self.regions:
+            lines.append(f"  in region {' > '.join(self.regions)}")
+        return "\n".join(lines)
+
+
+def _cells(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One fault in a program: a stable `code`, what is wrong, where, and what to do about it."""
+
+    code: str
+    message: str
+    fix: str
+    site: Site
+
+    @property
+    def file(self) -> str:
+        return self.site.file
+
+    @property
+    def line(self) -> int:
+        return self.site.line
+
+    def render(self, severity: str = "error") -> str:
+        return f"{severity}[{self.code}]: {self.message}\n{self.site.quote()}\n  Fix: {self.fix}"
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+class Error(Exception):
+    """The base of every error that a user can cause. Its text ends with `Fix:` and what to do."""
+
+    def __init__(self, message: str, fix: str) -> None:
+        super().__init__(message, fix)
+        self.message = message
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.message}\nFix: {self.fix}"
+
+
+class CompileError(Error):
+    """A kernel or program is not valid. `diagnostics` lists the faults."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = list(diagnostics)
+        super().__init__(self.diagnostics[0].message, self.diagnostics[0].fix)
+        self.args = (self.diagnostics,)  # What pickle gives back to __init__.
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """A call's arguments are wrong. Nothing was written."""
+
+
+class BackendError(Error):
+    """A backend is missing, or its device cannot do what was asked."""
+
+
+class SanitizerError(Error):
+    """The debug backend found an out-of-bounds access, a race or a read of unset memory."""
+
+
+class InternalError(RuntimeError):
+    """A fault in Lanewise itself. It is not an `Error`, so that it is never taken for the user's."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\nThis is a bug in Lanewise, not in your program. Please report it."
+
+
+class PerformanceWarning(UserWarning):
+    """A kernel is right, but far slower than its author probably meant."""

@@ -1,0 +1,297 @@
+"""`lw.Builder`: a program written out instruction by instruction."""
+
+from __future__ import annotations
+
+import linecache
+import operator
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+from lanewise.errors import ArgumentError, Site
+from lanewise.ir.emitter import Emitter
+from lanewise.ir.nodes import (
+    ATOMICS,
+    GROUP_OPS,
+    MATH_MODES,
+    SUBGROUP_OPS,
+    Access,
+    Block,
+    Buffer,
+    Instr,
+    MathMode,
+    Parameter,
+    Program,
+    Space,
+)
+from lanewise.ir.operations import OPERATIONS
+from lanewise.ir.types import DType, as_dtype
+
+Indices = Instr | Sequence[Instr]
+
+
+def as_workgroup_size(size: Any) -> tuple[int, int, int]:
+    """A size or a tuple of up to three, padded with ones."""
+    sizes = _whole_numbers(size, "workgroup_size")
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 1:
+        raise ArgumentError(
+            f"workgroup_size is {size!r}.", "pass one to three positive integers, such as 256 or (16, 16)."
+        )
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
+def as_math_mode(math: Any) -> MathMode:
+    for mode in MATH_MODES:
+        if math == mode:
+            return mode
+    raise ArgumentError(f"math is {math!r}.", f"pass one of {', '.join(map(repr, MATH_MODES))}.")
+
+
+def _whole_numbers(value: Any, what: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, value if isinstance(value, tuple | list) else (value,)))
+    except TypeError:
+        raise ArgumentError(f"{what} is {value!r}.", "pass an integer or a tuple of integers.") from None
+
+
+def _require(value: Any, kind: type, fix: str) -> Any:
+    if not isinstance(value, kind):
+        raise ArgumentError(f"The builder was given {value!r}, of type {type(value).__name__}.", fix)
+    return value
+
+
+def _values(*values: Any) -> tuple[Instr, ...]:
+    fix = "pass a value that the builder returned; make a number into one with b.const(1, lw.i32)."
+    return tuple(_require(value, Instr, fix) for value in values)
+
+
+def _name(name: Any) -> str:
+    return str(_require(name, str, "pass the name as a string."))
+
+
+def _array(buffer: Any) -> Any:
+    return _require(buffer, Buffer, "pass an array from b.buffer, b.shared or b.local.")
+
+
+class Builder:
+    """Builds a `Program`. It converts nothing and records ill-typed operations; `lw.validate` lists them.
+
+    >>> b = lw.Builder("copy", workgroup_size=64)
+    >>> x, out = b.buffer("x", lw.f32, access="read"), b.buffer("out", lw.f32, access="write")
+    >>> i = b.global_id()
+    >>> b.store(out, i, b.load(x, i))
+    >>> lw.validate(b.finish())
+    []
+    """
+
+    def __init__(
+        self, name: str, workgroup_size: int | Sequence[int] = 256, math: MathMode = "accurate"
+    ) -> None:
+        self._name = _name(name)
+        self._emitter = Emitter(as_workgroup_size(workgroup_size), as_math_mode(math))
+        self._params: list[Buffer | Parameter] = []
+        self._regions: tuple[str, ...] = ()
+        self._body = self._emitter.block
+        self._awaiting_else: Instr | None = None
+        self._finished = False
+        self._site = self._here().site
+
+    def _here(self) -> Emitter:
+        """The emitter, placed at the user's line."""
+        if self._finished:
+            raise ArgumentError("This builder has finished its program.", "make a new lw.Builder.")
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__") in (__name__, "contextlib"):
+            frame = frame.f_back
+        file, line = frame.f_code.co_filename, frame.f_lineno
+        self._emitter.site = Site(file, line, linecache.getline(file, line), regions=self._regions)
+        return self._emitter
+
+    def buffer(self, name: str, dtype: DType, access: Access = "read_write", ndim: int = 1) -> Buffer:
+        """Add an array parameter."""
+        if access not in ("read", "write", "read_write"):
+            raise ArgumentError(f"access is {access!r}.", 'pass "read", "write" or "read_write".')
+        rank = int(_require(ndim, Integral, "pass the number of axes as an integer."))
+        buffer = Buffer(_name(name), as_dtype(dtype), rank, access, site=self._here().site)
+        self._params.append(buffer)
+        return buffer
+
+    def scalar(self, name: str, dtype: DType) -> Instr:
+        """Add a scalar parameter, and return its value."""
+        emitter = self._here()
+        param = Parameter(_name(name), as_dtype(dtype), emitter.site)
+        self._params.append(param)
+        value = Instr("param", dtype=param.dtype, ref=param, site=emitter.site)
+        # Ahead of any open block, so that the whole program can see it.
+        self._body.insert(len(self._body) - (emitter.block is not self._body), value)
+        return value
+
+    def shared(self, name: str, dtype: DType, shape: int | Sequence[int], zeroed: bool = True) -> Buffer:
+        """Add an array that a workgroup shares."""
+        return self._allocate("shared", name, dtype, shape, zeroed)
+
+    def local(self, name: str, dtype: DType, shape: int | Sequence[int], zeroed: bool = True) -> Buffer:
+        """Add an array that each invocation has to itself."""
+        return self._allocate("local", name, dtype, shape, zeroed)
+
+    def _allocate(self, space: Space, name: str, dtype: DType, shape: Any, zeroed: bool) -> Buffer:
+        emitter, extents = self._here(), _whole_numbers(shape, "shape")
+        array = Buffer(
+            _name(name),
+            as_dtype(dtype),
+            len(extents),
+            "read_write",
+            space,
+            extents,
+            bool(zeroed),
+            emitter.site,
+        )
+        emitter.arrays.append(array)
+        return array
+
+    def const(self, value: float, dtype: DType) -> Instr:
+        """A constant. An integer must fit its type; a float rounds."""
+        dtype = as_dtype(dtype)
+        value = value.item() if hasattr(value, "item") and getattr(value, "ndim", 1) == 0 else value
+        _require(value, Real, "pass a Python number.")
+        if not dtype.is_float and not (dtype.min <= value <= dtype.max and value == int(value)):
+            raise ArgumentError(
+                f"{value!r} does not fit {dtype}.", f"pass an integer from {dtype.min} to {dtype.max}."
+            )
+        return self._here().const(value, dtype)
+
+    def op(self, name: str, *operands: Instr) -> Instr:
+        """A scalar operation such as "add", or a collective such as "subgroup_sum"."""
+        emitter, args = self._here(), _values(*operands)
+        if _name(name) in OPERATIONS:
+            return emitter.op(name, *args)
+        if name in SUBGROUP_OPS | GROUP_OPS:
+            return emitter.collective(name, *args)
+        return emitter.emit("unknown", *args, attr=name)
+
+    def select(self, condition: Instr, if_true: Instr, if_false: Instr) -> Instr:
+        return self.op("select", condition, if_true, if_false)
+
+    def fma(self, a: Instr, b: Instr, c: Instr) -> Instr:
+        return self.op("fma", a, b, c)
+
+    def cast(self, value: Instr, dtype: DType) -> Instr:
+        return self._here().emit("cast", *_values(value), dtype=as_dtype(dtype))
+
+    def bitcast(self, value: Instr, dtype: DType) -> Instr:
+        return self._here().emit("bitcast", *_values(value), dtype=as_dtype(dtype))
+
+    def global_id(self, axis: int = 0) -> Instr:
+        return self._here().position("global_id", axis)
+
+    def local_id(self, axis: int = 0) -> Instr:
+        return self._here().position("local_id", axis)
+
+    def group_id(self, axis: int = 0) -> Instr:
+        return self._here().position("group_id", axis)
+
+    def group_count(self, axis: int = 0) -> Instr:
+        return self._here().position("group_count", axis)
+
+    def lane_id(self) -> Instr:
+        return self._here().position("lane_id")
+
+    def length(self, buffer: Buffer, axis: int = 0) -> Instr:
+        """The extent of one axis."""
+        return self._here().extent(_array(buffer), axis)
+
+    def load(self, buffer: Buffer, index: Indices, fill: Instr | None = None, flat: bool = False) -> Instr:
+        """An element. Outside the array it is `fill`, or 0. With `flat`, one index counts in row-major order."""
+        if fill is None:
+            return self._access("load", buffer, index, (), flat)
+        return self._access("load_or", buffer, index, (fill,), flat)
+
+    def store(self, buffer: Buffer, index: Indices, value: Instr, flat: bool = False) -> None:
+        self._access("store", buffer, index, (value,), flat)
+
+    def atomic(self, name: str, buffer: Buffer, index: Indices, *operands: Instr) -> Instr:
+        """An atomic update such as "add" or "cas". It returns the old value."""
+        if f"atomic_{name}" not in ATOMICS:
+            known = ", ".join(sorted(op.removeprefix("atomic_") for op in ATOMICS))
+            raise ArgumentError(f"There is no atomic called {name!r}.", f"pass one of {known}.")
+        return self._access(f"atomic_{name}", buffer, index, operands, flat=False)
+
+    def _access(
+        self, op: str, buffer: Buffer, index: Indices, operands: Sequence[Instr], flat: bool
+    ) -> Instr:
+        args = _values(*(index if isinstance(index, tuple | list) else (index,)), *operands)
+        dtype = _array(buffer).dtype
+        return self._here().emit(
+            op, *args, dtype=None if op == "store" else dtype, attr="flat" if flat else None, ref=buffer
+        )
+
+    def barrier(self) -> None:
+        self._here().emit("barrier")
+
+    def var(self, initial: Instr, name: str | None = None) -> Instr:
+        """A variable that a loop or a branch may change. Use it through `get` and `set`."""
+        return self._here().var(*_values(initial), name=None if name is None else _name(name))
+
+    def get(self, variable: Instr) -> Instr:
+        return self._here().get(*_values(variable))
+
+    def set(self, variable: Instr, value: Instr) -> None:
+        self._here().set(*_values(variable, value))
+
+    @contextmanager
+    def if_(self, condition: Instr) -> Iterator[None]:
+        branch = self._here().control("if", *_values(condition))
+        with self._emitter.inside(branch.blocks[0]):
+            yield
+        self._awaiting_else = branch
+
+    def else_(self) -> AbstractContextManager[None]:
+        """The other arm of the `if_` that has just ended."""
+        block: Block = self._here().block
+        if not block or block[-1] is not self._awaiting_else:
+            raise ArgumentError("else_() follows no if_().", "put it right after a `with b.if_(...)` block.")
+        self._awaiting_else = None
+        return self._emitter.inside(block[-1].blocks[1])
+
+    def loop(self) -> AbstractContextManager[None]:
+        """A block that repeats until `break_`."""
+        return self._emitter.inside(self._here().control("loop").blocks[0])
+
+    @contextmanager
+    def for_(self, start: Instr, stop: Instr, step: Instr | None = None) -> Iterator[Instr]:
+        """A loop over Python's `range`. It gives the counter."""
+        emitter = self._here()
+        start, stop = _values(start, stop)
+        if step is None:
+            step = emitter.const(1, start.dtype or as_dtype("index"))
+        counter = emitter.control("for", start, stop, *_values(step))
+        with emitter.inside(counter.blocks[0]):
+            yield counter
+
+    def break_(self) -> None:
+        self._here().emit("break")
+
+    def continue_(self) -> None:
+        self._here().emit("continue")
+
+    @contextmanager
+    def region(self, name: str) -> Iterator[None]:
+        """Name the operation that the enclosed instructions come from."""
+        outer, self._regions = self._regions, (*self._regions, _name(name))
+        try:
+            yield
+        finally:
+            self._regions = outer
+
+    def finish(self) -> Program:
+        emitter = self._here()
+        if emitter.block is not self._body:
+            raise ArgumentError("finish() was called inside a block.", "call it after the `with` has ended.")
+        self._finished = True
+        arrays = tuple(emitter.arrays)
+        return Program(
+            self._name, tuple(self._params), arrays, emitter.workgroup_size, self._body, self._site
+        )

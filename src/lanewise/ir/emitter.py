@@ -1,0 +1,84 @@
+"""The compiler's own way to append instructions. It checks nothing: that is the validator's job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lanewise.ir import numerics
+from lanewise.ir.nodes import NOWHERE, Block, Buffer, Instr, MathMode, Program
+from lanewise.ir.operations import OPERATIONS
+from lanewise.ir.types import DType, bool_, index, u32
+
+
+class Emitter:
+    """Appends to `block`, marking each instruction with `site` and each float operation with `math`."""
+
+    def __init__(self, workgroup_size: tuple[int, int, int], math: MathMode = "accurate") -> None:
+        self.workgroup_size = workgroup_size
+        self.math = math
+        self.site = NOWHERE
+        self.block: Block = []
+        self.arrays: list[Buffer] = []
+
+    def append(self, instr: Instr) -> Instr:
+        """Add `instr`, and return the value that stands for it. A subclass may return an equal one."""
+        self.block.append(instr)
+        return instr
+
+    def emit(
+        self, op: str, *args: Instr, dtype: DType | None = None, attr: Any = None, ref: Any = None
+    ) -> Instr:
+        return self.append(Instr(op, args, dtype, attr, ref, (), self.site))
+
+    def const(self, value: float, dtype: DType = index) -> Instr:
+        return self.emit("const", dtype=dtype, attr=numerics.encode(value, dtype))
+
+    def op(self, name: str, *args: Instr) -> Instr:
+        """An operation of the table."""
+        dtype = OPERATIONS[name].infer([arg.dtype for arg in args])
+        has_mode = self.math != "accurate" and dtype is not None and dtype.is_float
+        return self.emit(name, *args, dtype=dtype, attr=self.math if has_mode else None)
+
+    def cast(self, value: Instr, dtype: DType) -> Instr:
+        return value if value.dtype is dtype else self.emit("cast", value, dtype=dtype)
+
+    def position(self, op: str, axis: int | None = None) -> Instr:
+        return self.emit(op, dtype=index, attr=axis)
+
+    def extent(self, buffer: Buffer, axis: int) -> Instr:
+        return self.emit("extent", dtype=index, attr=axis, ref=buffer)
+
+    def collective(self, op: str, *args: Instr) -> Instr:
+        votes = {"subgroup_any": bool_, "subgroup_all": bool_, "subgroup_ballot": u32}
+        return self.emit(op, *args, dtype=votes.get(op, args[0].dtype if args else None))
+
+    def var(self, initial: Instr, name: str | None = None) -> Instr:
+        return self.emit("var", initial, dtype=initial.dtype, attr=name)
+
+    def get(self, slot: Instr) -> Instr:
+        return self.emit("get", slot, dtype=slot.dtype)
+
+    def set(self, slot: Instr, value: Instr) -> None:
+        self.emit("set", slot, value)
+
+    def control(self, op: str, *args: Instr) -> Instr:
+        """An `if`, a `loop` or a `for`, with empty blocks. Fill them through `inside`."""
+        blocks: tuple[Block, ...] = ([], []) if op == "if" else ([],)
+        dtype = args[0].dtype if op == "for" else None
+        return self.append(Instr(op, args, dtype, None, None, blocks, self.site))
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outer, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = outer
+
+    def finish_like(self, original: Program) -> Program:
+        """The program that was emitted, with the name and parameters of the one that it replaces."""
+        return Program(
+            original.name, original.params, tuple(self.arrays), self.workgroup_size, self.block, original.site
+        )

@@ -1,0 +1,10 @@
+"""The limits on a program's size. Input past one is refused at once."""
+
+INSTRUCTIONS = 200_000
+NESTED_BLOCKS = 100
+NESTED_CALLS = 32
+WORKGROUP_INVOCATIONS = 1024
+SHARED_BYTES = 224 * 1024
+LOCAL_BYTES = 64 * 1024
+DIMENSIONS = 64
+VECTOR_WIDTH = 16

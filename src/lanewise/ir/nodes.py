@@ -1,0 +1,139 @@
+"""The nodes of a program. `lanewise.ir` opens with what each instruction means."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from lanewise.errors import Site
+from lanewise.ir import numerics
+from lanewise.ir.operations import OPERATIONS
+from lanewise.ir.types import DType
+
+SUBGROUP_SIZE = 32
+
+Access = Literal["read", "write", "read_write"]
+Space = Literal["global", "shared", "local"]
+MathMode = Literal["accurate", "portable", "fast"]
+MATH_MODES: tuple[MathMode, ...] = ("accurate", "portable", "fast")
+NOWHERE = Site()
+
+POSITIONS = frozenset({"global_id", "local_id", "group_id", "group_count", "lane_id", "grid"})
+ATOMICS = frozenset(f"atomic_{name}" for name in ("add", "min", "max", "and", "or", "xor", "exchange", "cas"))
+SUBGROUP_OPS = frozenset(
+    f"subgroup_{name}" for name in ("sum", "min", "max", "any", "all", "ballot", "shuffle", "scan")
+)
+GROUP_OPS = frozenset(f"group_{name}" for name in ("sum", "min", "max", "scan", "broadcast"))
+COLLECTIVES = SUBGROUP_OPS | GROUP_OPS | {"barrier"}
+LOADS = frozenset({"load", "load_or", "read"})
+STORES = frozenset({"store", "write"})
+ACCESSES = LOADS | STORES | ATOMICS
+LOOPS = frozenset({"loop", "for"})
+JUMPS = frozenset({"break", "continue"})
+PURE = frozenset(OPERATIONS) | POSITIONS | {"const", "param", "cast", "bitcast", "extent", "stride"}
+"""Instructions that depend on their operands alone and have no effect, so they may run anywhere."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """An array: a parameter (`global`), one per workgroup (`shared`) or one per invocation (`local`)."""
+
+    name: str
+    dtype: DType
+    ndim: int = 1
+    access: Access = "read_write"
+    space: Space = "global"
+    shape: tuple[int, ...] = ()
+    """The extents of a shared or local array. A parameter's are run-time values."""
+    zeroed: bool = False
+    """Whether a shared or local array starts as zeros."""
+    site: Site = NOWHERE
+
+    @property
+    def size(self) -> int:
+        """The number of elements of a shared or local array."""
+        return math.prod(self.shape)
+
+
+@dataclass(eq=False)
+class Parameter:
+    """A scalar parameter."""
+
+    name: str
+    dtype: DType
+    site: Site = NOWHERE
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Instr:
+    """An instruction, which is also the value that it defines."""
+
+    op: str
+    args: tuple[Instr, ...] = ()
+    dtype: DType | None = None
+    """None for an instruction with no value, and for an ill-typed one."""
+    attr: Any = None
+    ref: Any = None
+    """The `Buffer` or `Parameter` that it names."""
+    blocks: tuple[Block, ...] = ()
+    site: Site = NOWHERE
+
+    @property
+    def type(self) -> DType:
+        """`dtype`, for code that knows that this is a well-typed value."""
+        assert self.dtype is not None, f"{self.op} has no value"
+        return self.dtype
+
+    @property
+    def constant(self) -> Any:
+        """The Python number that a `const` holds, and None for any other instruction."""
+        return numerics.decode(self.attr, self.type) if self.op == "const" else None
+
+    def __repr__(self) -> str:
+        return f"<{self.op}: {self.dtype}>" if self.dtype else f"<{self.op}>"
+
+
+Block = list[Instr]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A kernel as IR. Nothing changes one once it is built: a pass makes a new one."""
+
+    name: str
+    params: tuple[Buffer | Parameter, ...]
+    arrays: tuple[Buffer, ...]
+    """The shared and local arrays."""
+    workgroup_size: tuple[int, int, int]
+    body: Block
+    site: Site = NOWHERE
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """The array parameters, in order."""
+        return tuple(param for param in self.params if isinstance(param, Buffer))
+
+    def __repr__(self) -> str:
+        return f"<Program {self.name}({', '.join(param.name for param in self.params)})>"
+
+
+def walk(block: Block) -> Iterator[Instr]:
+    """Every instruction of a block and of the blocks in it, in order, without recursion."""
+    stack = [iter(block)]
+    while stack:
+        for instr in stack[-1]:
+            yield instr
+            if instr.blocks:
+                stack.extend(iter(inner) for inner in reversed(instr.blocks))
+                break
+        else:
+            stack.pop()
+
+
+def cooperates(program: Program) -> bool:
+    """Whether invocations of a workgroup depend on each other, so that it must run as a whole."""
+    return any(array.space == "shared" for array in program.arrays) or any(
+        instr.op in COLLECTIVES for instr in walk(program.body)
+    )

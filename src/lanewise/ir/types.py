@@ -1,0 +1,138 @@
+"""The scalar types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from lanewise.errors import ArgumentError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """A scalar type. There is one object per type, so compare with `is` or `==`.
+
+    Calling one casts in a kernel, and elsewhere makes a typed scalar argument: `lw.f32(0.5)`.
+    """
+
+    name: str
+    kind: Literal["bool", "int", "uint", "float"]
+    bits: int
+
+    @property
+    def itemsize(self) -> int:
+        return self.bits // 8
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether this is a signed integer type."""
+        return self.kind == "int"
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether this type is for storage only: arithmetic on it is done in `widened`."""
+        return self.bits < 32
+
+    @property
+    def widened(self) -> DType:
+        return self if self.bits >= 32 else f32 if self.is_float else i32
+
+    @property
+    def concrete(self) -> DType:
+        """The fixed-width type that `index` or `weak_float` stands for on 64-bit targets."""
+        return i64 if self is index else f64 if self is weak_float else self
+
+    @property
+    def unsigned(self) -> DType:
+        """The unsigned integer type of the same width."""
+        return BY_NAME[f"u{self.bits}"]
+
+    @property
+    def signed(self) -> DType:
+        """The signed integer type of the same width."""
+        return BY_NAME[f"i{self.bits}"]
+
+    @cached_property
+    def min(self) -> int:
+        """The least value of an integer type or of bool."""
+        return -(1 << self.bits - 1) if self.kind == "int" else 0
+
+    @cached_property
+    def max(self) -> int:
+        """The greatest value of an integer type or of bool."""
+        return 1 if self.kind == "bool" else (1 << self.bits - self.is_signed) - 1
+
+    @cached_property
+    def carrier(self) -> np.dtype[Any]:
+        """The NumPy type that holds values inside the compiler. For bf16 it holds the bit patterns."""
+        if self is bf16:
+            return np.dtype(np.uint16)
+        return np.dtype(self.kind if self.kind == "bool" else f"{self.kind}{self.bits}")
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """The NumPy type that users see."""
+        if self is bf16:
+            import ml_dtypes  # Slow to import, and needed for nothing else.
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return self.carrier
+
+    def __call__(self, value: Any) -> Any:
+        try:
+            return self.numpy.type(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ArgumentError(
+                f"{value!r} is not a {self.name} value: {error}.", "pass a number in the type's range."
+            ) from None
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+bool_ = DType("bool", "bool", 8)
+i8, i16, i32, i64 = (DType(f"i{bits}", "int", bits) for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (DType(f"u{bits}", "uint", bits) for bits in (8, 16, 32, 64))
+f16, f32, f64 = (DType(f"f{bits}", "float", bits) for bits in (16, 32, 64))
+bf16 = DType("bf16", "float", 16)
+
+# These two keep a program independent of its target: one without 64-bit arithmetic makes them 32 bits wide.
+index = DType("index", "int", 64)
+weak_float = DType("float", "float", 64)
+
+FLOATS = (f16, bf16, f32, f64)
+INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)
+STORAGE_TYPES = (bool_, *INTEGERS, *FLOATS)
+BY_NAME = {dtype.name: dtype for dtype in (*STORAGE_TYPES, index, weak_float)}
+BY_NUMPY_NAME = {"bfloat16" if dtype is bf16 else dtype.carrier.name: dtype for dtype in STORAGE_TYPES}
+
+
+def as_dtype(value: Any) -> DType:
+    """The type that `value` names: a `DType`, its name, or a NumPy or PyTorch dtype."""
+    if isinstance(value, DType):
+        return value
+    name = str(value).removeprefix("torch.")
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        name = np.dtype(value).name
+    elif value is bool or value is int or value is float:
+        name = np.dtype(value).name
+    if (dtype := BY_NAME.get(name) or BY_NUMPY_NAME.get(name)) is None:
+        raise ArgumentError(
+            f"{name} is not a type that Lanewise has.",
+            f"use one of {', '.join(dtype.name for dtype in STORAGE_TYPES)}.",
+        )
+    return dtype

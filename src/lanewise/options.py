@@ -1,0 +1,32 @@
+"""The one reader of the environment. Each function reads it anew, so a change takes effect at once."""
+
+from __future__ import annotations
+
+import os
+
+from lanewise.errors import ArgumentError
+
+MAX_THREADS = 1024
+
+
+def backend() -> str | None:
+    """LANEWISE_BACKEND: the backend for calls on host arrays that name none."""
+    return os.environ.get("LANEWISE_BACKEND") or None
+
+
+def threads() -> int:
+    """LANEWISE_THREADS: the CPU backend's thread count. By default, the cores that this process may use."""
+    text = os.environ.get("LANEWISE_THREADS", "").strip()
+    if not text:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+        raise ArgumentError(
+            f"LANEWISE_THREADS is {text!r}, which is not a number from 1 to {MAX_THREADS}.",
+            "set it to a thread count such as 4, or unset it to use every core.",
+        )
+    return int(text)
+
+
+def cpu_target() -> str | None:
+    """LANEWISE_CPU: an LLVM processor name, such as x86-64-v3, to compile for in place of the host's."""
+    return os.environ.get("LANEWISE_CPU") or None
