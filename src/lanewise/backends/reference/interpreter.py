@@ -1,0 +1,188 @@
+"""Runs one batch of invocations through a program, in lockstep."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+
+import numpy as np
+
+from lanewise.backends.interface import Argument
+from lanewise.backends.reference import subgroups
+from lanewise.backends.reference.batches import Active, Batch
+from lanewise.backends.reference.memory import Memory
+from lanewise.backends.reference.plan import Plan
+from lanewise.errors import InternalError
+from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Parameter, numerics
+from lanewise.ir.evaluate import evaluate
+from lanewise.ir.nodes import ATOMICS, POSITIONS, SUBGROUP_OPS
+from lanewise.ir.numerics import Values
+from lanewise.ir.types import bf16, f32
+
+_SCALAR_OPS = frozenset(OPERATIONS) | {"cast", "bitcast"}
+
+
+class Slot:
+    """A variable. The latest value is kept as it came, and merged with the rest only when other lanes ask."""
+
+    __slots__ = ("_merged", "_owner", "_size", "_values")
+
+    def __init__(self, values: Values, active: Active, size: int) -> None:
+        self._values, self._owner, self._size = values, active, size
+        self._merged: Values | None = None
+
+    def get(self, active: Active) -> Values:
+        if active is not self._owner:
+            self._values, self._owner = self._merge().take(active.lanes), active
+        return self._values
+
+    def set(self, values: Values, active: Active) -> None:
+        if active is not self._owner:
+            self._merge()
+        self._values, self._owner = values, active
+
+    def _merge(self) -> Values:
+        if self._merged is None:
+            self._merged = np.empty(self._size, self._values.dtype)
+        self._merged[self._owner.lanes] = self._values
+        return self._merged
+
+
+class Interpreter:
+    """Values are never changed in place, so they may share memory with each other."""
+
+    def __init__(
+        self, plan: Plan, arguments: Mapping[Buffer | Parameter, Argument], batch: Batch, memory: Memory
+    ) -> None:
+        self._plan = plan
+        self._arguments = arguments
+        self._batch = batch
+        self._memory = memory
+        self._values = {instr: (value, batch.whole) for instr, value in plan.constants.items()}
+        """Each live value, with the lanes that computed it."""
+        self._slots: dict[Instr, Slot] = {}
+
+    def run(self) -> None:
+        self._block(self._plan.body, self._batch.launched, [])
+
+    def _block(self, block: Block, active: Active, continued: list[Active]) -> Active | None:
+        """Return the lanes that reach the block's end. Those that leave by `continue` join `continued`."""
+        values, dead_after = self._values, self._plan.dead_after
+        for instr in block:
+            op = instr.op
+            if op in _SCALAR_OPS:
+                values[instr] = evaluate(instr, self._operands(instr, active)), active
+            elif op == "const":
+                continue
+            elif op == "get":
+                values[instr] = self._slots[instr.args[0]].get(active), active
+            elif op == "set":
+                self._slots[instr.args[0]].set(active.take(*values[instr.args[1]]), active)
+            elif op == "if":
+                if (remaining := self._branch(instr, active, continued)) is None:
+                    return None
+                active = remaining
+            elif op == "break":
+                return None
+            elif op == "continue":
+                continued.append(active)
+                return None
+            elif (result := self._execute(instr, active)) is not None:
+                values[instr] = result, active
+            for dead in dead_after.get(instr, ()):
+                (self._slots if dead.op == "var" else values).pop(dead, None)
+        return active
+
+    def _operands(self, instr: Instr, active: Active) -> list[Values]:
+        return [active.take(*self._values[arg]) for arg in instr.args]
+
+    def _execute(self, instr: Instr, active: Active) -> Values | None:
+        op, operands, memory = instr.op, self._operands(instr, active), self._memory
+        if op == "load":
+            return memory.load(instr, active, operands, np.zeros(1, instr.type.carrier))
+        if op == "load_or":
+            return memory.load(instr, active, operands[:-1], operands[-1])
+        if op in POSITIONS:
+            return self._batch.position(op, instr.attr, active)
+        if op == "extent":
+            return np.array([memory.storage[instr.ref].shape[instr.attr]], np.int64)
+        if op == "param":
+            bits = self._arguments[instr.ref]
+            assert isinstance(bits, int)
+            return numerics.from_bits(bits, instr.type)
+        if op in ATOMICS:
+            split = -2 if op == "atomic_cas" else -1
+            return memory.atomic(instr, active, operands[:split], operands[split:])
+        if op in SUBGROUP_OPS:
+            return subgroups.apply(op, [active.spread(operand) for operand in operands])
+        if op == "store":
+            memory.store(instr, active, operands[:-1], operands[-1])
+        elif op == "var":
+            self._slots[instr] = Slot(operands[0], active, self._batch.size)
+        elif op == "loop":
+            looping: Active | None = active
+            while looping is not None:
+                looping = self._iterate(instr, looping)
+        elif op == "for":
+            self._count(instr, active, *operands)
+        elif op == "barrier":
+            memory.barrier(instr, active)
+        elif op == "print":
+            _print(instr, [active.spread(operand) for operand in operands], active.count)
+        else:
+            raise InternalError(f"The interpreter met `{op}`, which should have been refused or expanded.")
+        return None
+
+    def _branch(self, instr: Instr, active: Active, continued: list[Active]) -> Active | None:
+        condition = active.take(*self._values[instr.args[0]])
+        taken = active.where(condition)
+        if taken is None or taken is active:
+            return self._block(instr.blocks[taken is None], active, continued)
+        after_then = self._block(instr.blocks[0], taken, continued)
+        if after_then is taken and not instr.blocks[1]:
+            return active
+        other = active.where(~condition)
+        assert other is not None
+        return active.rejoin([after_then, self._block(instr.blocks[1], other, continued)])
+
+    def _iterate(self, loop: Instr, active: Active) -> Active | None:
+        """Run a loop's body once, and return the lanes that go round again."""
+        continued: list[Active] = []
+        finished = self._block(loop.blocks[0], active, continued)
+        return active.rejoin([finished, *continued]) if continued else finished
+
+    def _count(self, loop: Instr, entered: Active, start: Values, stop: Values, step: Values) -> None:
+        trips, counter = _trip_counts(start, stop, step), start
+        done = fewest = 0
+        active = entered
+        while True:
+            if done >= fewest:  # Only now can a lane have run out.
+                left = active.take(trips, entered)
+                if (unfinished := active.where(left > done)) is None:
+                    return
+                counter, step = unfinished.take(counter, active), unfinished.take(step, active)
+                active, fewest = unfinished, int(unfinished.take(left, active).min())
+            self._values[loop] = counter, active
+            if (looping := self._iterate(loop, active)) is None:
+                return
+            counter, step = looping.take(counter + step, active), looping.take(step, active)
+            active, done = looping, done + 1
+
+
+def _trip_counts(start: Values, stop: Values, step: Values) -> Values:
+    """The lengths of Python's ranges. Distances are unsigned, which holds them all."""
+    unsigned = f"u{start.itemsize}"
+    rising = step > 0
+    distance = np.where(rising, stop - start, start - stop).view(unsigned)
+    runs = np.where(rising, start < stop, (step < 0) & (start > stop))
+    return np.where(runs, (distance - 1) // np.abs(step).view(unsigned) + 1, 0)
+
+
+def _print(instr: Instr, operands: list[Values], count: int) -> None:
+    columns = [
+        numerics.cast(operand, bf16, f32) if arg.dtype is bf16 else operand
+        for arg, operand in zip(instr.args, operands, strict=True)
+    ]
+    for lane in range(count):
+        shown = (str(column[lane]) + text for column, text in zip(columns, instr.attr[1:], strict=True))
+        sys.stdout.write(instr.attr[0] + "".join(shown) + "\n")
