@@ -1,0 +1,61 @@
+"""Drop whatever no write to an argument depends on: values, slots, branches, loops, arrays and prints."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from lanewise.analysis.control import ControlEffects
+from lanewise.ir import Block, Buffer, Instr, Program, walk
+from lanewise.ir.nodes import ATOMICS, LOADS, STORES
+from lanewise.ir.rewrite import Rewriter
+
+_WRITES = STORES | ATOMICS
+_READS = LOADS | ATOMICS
+
+
+def remove_dead_code(program: Program) -> Program:
+    instrs = list(walk(program.body))
+    live = _find_live(program, instrs)
+    used = {instr.ref for instr in live}
+    if len(live) == len(instrs) and used.issuperset(program.arrays):
+        return program
+    sweeper = _Sweeper(program, live)
+    sweeper.arrays = [array for array in program.arrays if array in used]
+    return sweeper.run()
+
+
+def _find_live(program: Program, instrs: list[Instr]) -> set[Instr]:
+    pending: list[Instr] = []
+    parent: dict[Instr, Instr] = {}
+    # What comes to matter once a slot or an array is read, or a loop has a use: its writes, or its jumps.
+    needs: defaultdict[Instr | Buffer, list[Instr]] = defaultdict(list)
+    for instr in instrs:
+        if instr.op == "barrier":
+            pending.append(instr)
+        elif instr.op in _WRITES:
+            (pending if instr.ref.space == "global" else needs[instr.ref]).append(instr)
+        elif instr.op == "set":
+            needs[instr.args[0]].append(instr)
+        for block in instr.blocks:
+            parent.update(dict.fromkeys(block, instr))
+    for loop, jumps in ControlEffects(program.body).jumps.items():
+        needs[loop] = jumps
+
+    live: set[Instr] = set()
+    while pending:
+        if (instr := pending.pop()) not in live:
+            live.add(instr)
+            pending += instr.args
+            pending += needs.pop(instr.ref if instr.op in _READS else instr, ())
+            if instr in parent:
+                pending.append(parent[instr])
+    return live
+
+
+class _Sweeper(Rewriter):
+    def __init__(self, program: Program, live: set[Instr]) -> None:
+        super().__init__(program)
+        self._live = live
+
+    def visit(self, block: Block) -> None:
+        super().visit([instr for instr in block if instr in self._live])

@@ -1,0 +1,64 @@
+"""The shared pipeline, from a validated program to the smaller language that backends take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from lanewise.analysis.facts import Facts
+from lanewise.ir import Instr, Program
+from lanewise.ir.nodes import GROUP_OPS
+from lanewise.passes.bounds import remove_proven_tests
+from lanewise.passes.dead_code import remove_dead_code
+from lanewise.passes.division import is_integer_division, reduce_division
+from lanewise.passes.expansion import Native, expand
+from lanewise.passes.fast_math import apply_fast_math
+from lanewise.passes.memory import lower_accesses
+from lanewise.passes.positions import lower_positions
+from lanewise.passes.simplification import simplify
+from lanewise.passes.zero_fill import fill_with_zeros
+
+if TYPE_CHECKING:
+    from lanewise.validate import Validated
+
+
+def lower(
+    validated: Validated,
+    facts: Facts,
+    native: Native,
+    observe: Callable[[str, Program], None] | None = None,
+) -> Program:
+    """Lower a program for launches of which `facts` hold. `observe` gets each pass's name and result.
+
+    Ids and offsets keep the type `index`, so that their strides and linear forms stay in sight. A backend may
+    compute in 32 bits whatever `value_ranges` bounds, and under `facts.small` every allowed access's offset.
+    """
+
+    def stays(instr: Instr) -> bool:
+        return instr.op not in GROUP_OPS and native(instr)
+
+    passes: tuple[tuple[str, Callable[[Program], Program]], ...] = (
+        # First, so that the prelude sees constant operands and nothing unused is expanded.
+        ("simplify", lambda p: simplify(p, facts)),
+        ("dead code", remove_dead_code),
+        ("fast math", apply_fast_math),
+        # Division waits, because the prelude divides too and most divisions have a cheaper form.
+        ("expand", lambda p: expand(p, lambda instr: is_integer_division(instr) or stays(instr))),
+        ("division", lambda p: reduce_division(p, facts)),
+        ("expand division", lambda p: expand(p, stays)),
+        ("zero fill", fill_with_zeros),
+        ("positions", lambda p: lower_positions(p, facts)),
+        ("memory", lambda p: lower_accesses(p, facts)),
+        ("simplify", lambda p: simplify(p, facts)),
+        ("bounds", lambda p: remove_proven_tests(p, facts)),
+        ("simplify", lambda p: simplify(p, facts)),
+        ("dead code", remove_dead_code),
+        # This acts only if the last shared array or collective has just died.
+        ("positions", lambda p: lower_positions(p, facts)),
+    )
+    program = validated.program
+    for name, run in passes:
+        program = run(program)
+        if observe is not None:
+            observe(name, program)
+    return program
