@@ -1,0 +1,36 @@
+"""The faults that the kernel language finds before there is a program to validate."""
+
+from __future__ import annotations
+
+CODES = {
+    "no-source": "Python kept no source text for the function.",
+    "unsupported-syntax": "The statement or expression is not part of the kernel language.",
+    "unknown-name": "A name is not defined.",
+    "unset-name": "A variable may be read before it is set.",
+    "unknown-attribute": "A value has no such attribute.",
+    "captured-array": "A kernel uses an array that is not one of its arguments.",
+    "not-callable": "Something is called that a kernel cannot call.",
+    "bad-call": "A call's arguments do not fit the function.",
+    "wrong-kind": "A value is of the wrong kind, such as an array where a number belongs.",
+    "mixed-signedness": "Signed and unsigned integers meet, and neither type holds the other.",
+    "literal-overflow": "An integer literal does not fit the type that it must take.",
+    "needs-cast": "A float would become an integer without a cast.",
+    "conflicting-values": "A variable holds values on different paths that no one type can hold.",
+    "not-compile-time": "A run-time value stands where a compile-time one is needed.",
+    "compile-time-error": "Working out a compile-time value failed.",
+    "failed-assertion": "A compile-time assertion is false.",
+    "bad-index": "An index has the wrong type or the wrong number of axes.",
+    "vector-width": "A vector is too wide, or vectors of different widths meet.",
+    "bad-unpacking": "The number of values differs from the number of targets.",
+    "kernel-returns": "A kernel returns a value.",
+    "calls-too-deep": "Helper calls nest too deeply, or recurse without end.",
+    "implicit-f64": "A warning: each invocation computes in f64, which the kernel never asked for.",
+}
+
+
+class Fault(Exception):
+    """A user's mistake. The compiler adds the position that it had reached, and raises a `CompileError`."""
+
+    def __init__(self, code: str, message: str, fix: str) -> None:
+        super().__init__(code, message, fix)
+        self.code, self.message, self.fix = code, message, fix

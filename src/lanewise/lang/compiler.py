@@ -1,0 +1,206 @@
+"""Calls, and the two ways in: a whole kernel, and a function inlined into a program that a pass is making."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import BuiltinMethodType, FunctionType
+from typing import Any
+
+from lanewise.errors import CompileError, Diagnostic, InternalError, Site
+from lanewise.ir import Block, Buffer, DType, Emitter, Instr, Parameter, Program, limits, walk
+from lanewise.ir.nodes import ATOMICS, LOADS, STORES, MathMode
+from lanewise.lang import conversion, exits
+from lanewise.lang.captures import Captures
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.frame import Frame
+from lanewise.lang.function import Func, Intrinsic, comptime
+from lanewise.lang.intrinsics.python import python_function
+from lanewise.lang.joins import RESULT
+from lanewise.lang.names import adopt, usable
+from lanewise.lang.operators import at_compile_time
+from lanewise.lang.statements import execute_all, return_
+from lanewise.lang.values import Array, Scalar, Value, describe, ir_type, known, type_of
+
+
+class Compiler(Context):
+    def __init__(self, workgroup_size: tuple[int, int, int], math: MathMode) -> None:
+        super().__init__(workgroup_size, math)
+        self.frames: list[Frame] = []
+        self.root_call: Site | None = None
+
+    def call(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
+        if isinstance(callee, Func):
+            return callee.invoke(self, self._bind(callee, args, kwargs))
+        if isinstance(callee, DType):
+            if len(args) != 1 or kwargs:
+                raise Fault("bad-call", "A cast takes one value.", f"call it as `lw.{callee}(v)`.")
+            return conversion.cast(self, args[0], callee)
+        intrinsic = callee if isinstance(callee, Intrinsic) else python_function(callee)
+        if intrinsic is not None:
+            try:
+                return intrinsic.build(self, *args, **kwargs)
+            except TypeError:
+                _require_binding(intrinsic.__name__, intrinsic.__signature__, args, kwargs)
+                raise
+        if isinstance(callee, BuiltinMethodType) and isinstance(callee.__self__, int | float | str | tuple):
+            return adopt(self, at_compile_time(callee, *known(args, "A method's argument"), **kwargs), "This")
+        raise Fault("not-callable", f"A kernel cannot call {describe(callee)}.", _instead_of(callee))
+
+    def _bind(self, function: Func, args: Sequence[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
+        given = _require_binding(function.__name__, function.signature, args, kwargs).arguments
+        arguments = {}
+        for name, parameter in function.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                raise Fault(
+                    "unsupported-syntax", f"`{function.__name__}` takes `**{name}`.", "name each parameter."
+                )
+            default = () if parameter.default is parameter.empty else parameter.default
+            arguments[name] = given[name] if name in given else adopt(self, default, name)
+            if function.pins.get(name) is comptime:
+                known(arguments[name], f"`{name}` of `{function.__name__}`")
+        return arguments
+
+    def run(self, function: Func, arguments: dict[str, Value], is_kernel: bool = False) -> Value:
+        if len(self.frames) > limits.NESTED_CALLS:
+            raise Fault(
+                "calls-too-deep",
+                f"Calling `{function.__name__}` goes past the limit of {limits.NESTED_CALLS} nested calls.",
+                "helpers are inlined, so recursion must end at compile time. Use a loop.",
+            )
+        tree, site, math = function.source.tree, self.site, self.math
+        caller = self.frames[-1] if self.frames else None
+        call = (
+            self.root_call if caller is None else caller.call and site if caller.function.is_library else site
+        )
+        frame = Frame(self, function, dict(arguments), call)
+        frame.is_kernel = is_kernel
+        for name, pin in function.pins.items():
+            if (
+                isinstance(pin, DType)
+                and name in arguments
+                and not isinstance(arguments[name], Array | tuple)
+            ):
+                frame.pins[name] = pin
+                frame.variables[name] = conversion.pinned(self, arguments[name], pin)
+
+        def body() -> None:
+            execute_all(frame, tree.body)
+            if frame.is_live:
+                return_(frame, None)
+
+        self.frames.append(frame)
+        self.math = function.math or math
+        block: Block = []
+        with self.inside(block):
+            frame.at(tree)
+            frame.scope(frame.returns, body)
+        self.block += exits.resolve(self, block) if frame.has_exits else block
+        self.frames.pop()
+        self.site, self.math = site, math
+        return usable(frame.variables[RESULT]) if frame.is_live else None
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Turn a fault into a `CompileError` at the place that was being compiled."""
+        try:
+            yield
+        except Fault as fault:
+            raise CompileError([Diagnostic(fault.code, fault.message, fault.fix, self.site)]) from None
+        except RecursionError:
+            message, fix = (
+                "This nests more deeply than Python can follow.",
+                "split it into several statements.",
+            )
+            raise CompileError([Diagnostic("nesting-too-deep", message, fix, self.site)]) from None
+
+    def finished_block(self) -> Block:
+        """What was emitted, after the constants that it uses."""
+        used = {arg for instr in walk(self.block) for arg in instr.args}
+        return [constant for constant in self.constants.values() if constant in used] + self.block
+
+
+def _require_binding(
+    name: str, signature: inspect.Signature, args: Sequence[Value], kwargs: dict[str, Value]
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*args, **kwargs)
+    except TypeError as error:
+        parameters = ", ".join(
+            str(each.replace(annotation=each.empty)) for each in signature.parameters.values()
+        )
+        raise Fault(
+            "bad-call", f"This call of `{name}` is wrong: {error}.", f"call it as `{name}({parameters})`."
+        ) from None
+
+
+def _instead_of(callee: Any) -> str:
+    if isinstance(callee, FunctionType) and not callee.__module__.startswith(("numpy", "torch", "lanewise")):
+        return f"decorate `{callee.__name__}` with @lw.func."
+    return "call a @lw.func, or one of Lanewise's own functions, such as `lw.exp`. Do other work before the launch."
+
+
+Argument = Any
+"""A `Buffer`, a `Parameter`, a tuple of arguments, or a compile-time value."""
+
+
+def compile_kernel(
+    function: Func, arguments: dict[str, Argument], workgroup_size: tuple[int, int, int], name: str
+) -> tuple[Program, Captures]:
+    """The program for these arguments, whose buffers and parameters become its own, in order."""
+    ctx = Compiler(workgroup_size, function.math or "accurate")
+    params: list[Buffer | Parameter] = []
+
+    def receive(argument: Argument, label: str) -> Value:
+        if isinstance(argument, Buffer | Parameter):
+            argument.site = ctx.site
+            params.append(argument)
+            if isinstance(argument, Buffer):
+                return Array(argument)
+            return Scalar(ctx.emit("param", dtype=argument.dtype, ref=argument), argument.dtype)
+        if type(argument) is tuple:
+            return tuple(receive(element, label) for element in argument)
+        return adopt(ctx, argument, label)
+
+    with ctx.reporting():
+        site = ctx.site = function.source.site(function.source.tree, None, ())
+        ctx.run(
+            function, {label: receive(value, label) for label, value in arguments.items()}, is_kernel=True
+        )
+    body = ctx.finished_block()
+    _set_access_modes(params, body)
+    return Program(name, tuple(params), tuple(ctx.arrays), workgroup_size, body, site), ctx.captures
+
+
+def _set_access_modes(params: Sequence[Buffer | Parameter], body: Block) -> None:
+    accesses = [instr for instr in walk(body) if isinstance(instr.ref, Buffer)]
+    reading, writing = LOADS | ATOMICS, STORES | ATOMICS
+    read = {instr.ref for instr in accesses if instr.op in reading}
+    written = {instr.ref for instr in accesses if instr.op in writing}
+    for param in params:
+        if isinstance(param, Buffer):
+            param.access = "read" if param not in written else "read_write" if param in read else "write"
+
+
+def inspect_call(probe: Callable[[Context], Any], site: Site) -> tuple[Any, Captures]:
+    """Run `probe` in a compilation whose code is thrown away, to learn the types that a function gives."""
+    ctx = Compiler((1, 1, 1), "accurate")
+    ctx.site = site
+    with ctx.reporting():
+        return probe(ctx), ctx.captures
+
+
+def inline(emitter: Emitter, function: Func, operands: Sequence[Instr]) -> Instr:
+    """Compile a prelude function into `emitter`, at its current block and site."""
+    ctx = Compiler(emitter.workgroup_size, emitter.math)
+    ctx.site = ctx.root_call = emitter.site
+    try:
+        result = ctx.call(function, *(Scalar(instr, instr.type) for instr in operands))
+        instr = conversion.operand(ctx, result, ir_type(type_of(result)))
+    except Fault as fault:
+        raise InternalError(f"The prelude's `{function.__name__}` failed: {fault.message}") from fault
+    emitter.block += [*ctx.constants.values(), *ctx.block]
+    emitter.arrays += ctx.arrays
+    return instr

@@ -1,0 +1,81 @@
+"""The state of one compilation."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from lanewise.ir import Block, DType, Emitter, Instr, limits
+from lanewise.ir.evaluate import fold
+from lanewise.ir.nodes import MathMode
+from lanewise.lang.captures import Captures
+from lanewise.lang.codes import Fault
+from lanewise.lang.values import Value
+
+
+class Context(Emitter, ABC):
+    """An emitter that folds operations on constants, and keeps each constant once, where all can see it."""
+
+    def __init__(self, workgroup_size: tuple[int, int, int], math: MathMode) -> None:
+        super().__init__(workgroup_size, math)
+        self.captures = Captures()
+        self.constants: dict[tuple[DType | None, int], Instr] = {}
+        self.instructions = 0
+        self.unrolled_iterations = 0
+        self.open_blocks = 0
+        self.open_loops = 0
+        self.in_elementwise = False
+
+    @abstractmethod
+    def call(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
+        """Compile a call of anything that a kernel may call."""
+
+    @abstractmethod
+    def run(self, function: Any, arguments: dict[str, Value]) -> Value:
+        """Compile the body of a `Func`, with its parameters bound."""
+
+    def append(self, instr: Instr) -> Instr:
+        if instr.op == "const":
+            bits = instr.attr
+        elif not instr.args or instr.args[0].op != "const" or (bits := fold(instr)) is None:
+            self.instructions += 1
+            self.require_room(self.instructions)
+            return super().append(instr)
+        key = instr.dtype, bits
+        if key not in self.constants:
+            self.constants[key] = Instr(
+                "const", dtype=instr.dtype, attr=bits, site=instr.site._replace(regions=())
+            )
+        return self.constants[key]
+
+    def require_room(self, count: int) -> None:
+        if count > limits.INSTRUCTIONS:
+            raise Fault(
+                "too-many-instructions",
+                f"The kernel unrolls past the limit of {limits.INSTRUCTIONS:,} instructions.",
+                "use a plain `range` loop in place of `lw.unroll`, or split the kernel.",
+            )
+
+    def unrolled(self, items: Sequence[Value]) -> Sequence[Value]:
+        """Count items that are about to be gone through at compile time, even if they emit nothing."""
+        self.require_room(len(items[: limits.INSTRUCTIONS + 1]))
+        self.unrolled_iterations += len(items)
+        self.require_room(self.unrolled_iterations // 8)
+        return items
+
+    @contextmanager
+    def nested(self, block: Block) -> Iterator[None]:
+        """Emit into the block of a branch or a loop."""
+        if self.open_blocks >= limits.NESTED_BLOCKS:
+            raise Fault(
+                "nesting-too-deep",
+                f"Branches and loops nest past the limit of {limits.NESTED_BLOCKS} blocks.",
+                "flatten the conditions. Each `elif` counts as a level; a table lookup can replace a long chain.",
+            )
+        outer, self.block = self.block, block
+        self.open_blocks += 1
+        yield
+        self.open_blocks -= 1
+        self.block = outer

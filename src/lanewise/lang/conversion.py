@@ -1,0 +1,104 @@
+"""Numbers into IR values of a given type, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lanewise.ir import DType, Instr, limits
+from lanewise.ir.types import bool_
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.promotion import WEAK, variable_type
+from lanewise.lang.values import Scalar, Value, Vector, ir_type, is_compile_time, type_of
+
+
+def wrap(instr: Instr, dtype: DType | None = None) -> Value:
+    """The value that `instr` computes. A constant with no type of its own becomes a Python number."""
+    dtype = dtype or instr.type
+    if instr.op == "const" and (dtype in WEAK or dtype is bool_):
+        return instr.constant
+    return Scalar(instr, dtype)
+
+
+def operand(ctx: Context, value: Value, dtype: DType) -> Instr:
+    """A number as `dtype`, where a literal must fit."""
+    if isinstance(value, Scalar):
+        return ctx.cast(value.instr, ir_type(dtype))
+    type_of(value)
+    if dtype.is_integer and not dtype.min <= value <= dtype.max:
+        shown = str(value) if abs(value) < 2**128 else "this large"
+        raise Fault(
+            "literal-overflow",
+            f"The integer {shown} does not fit {ir_type(dtype)}, the type that it must take here.",
+            f"use a wider type, or wrap it on purpose with `lw.{ir_type(dtype)}(...)`.",
+        )
+    return ctx.const(value, ir_type(dtype))
+
+
+def assigned(ctx: Context, value: Value, dtype: DType) -> Instr:
+    """A number as a store converts it."""
+    if dtype.is_integer and type_of(value).is_float:
+        raise Fault(
+            "needs-cast",
+            f"A value of type {type_of(value)} cannot be stored as {dtype} without a cast.",
+            f"truncate it with `lw.{dtype}(...)`, or use `//` if it comes from a division.",
+        )
+    return operand(ctx, value, dtype)
+
+
+def pinned(ctx: Context, value: Value, dtype: DType) -> Value:
+    """A number or vector given to a variable or parameter that is annotated with a type."""
+    return each(lambda element: Scalar(assigned(ctx, element, dtype), dtype), value)
+
+
+def cast(ctx: Context, value: Value, dtype: DType) -> Value:
+    """An explicit cast of a number or a vector."""
+
+    def convert(element: Value) -> Value:
+        source = type_of(element)
+        if isinstance(element, Scalar) or source.is_float:
+            instr = ctx.cast(operand(ctx, element, source), ir_type(dtype))
+        else:
+            instr = ctx.const(element, ir_type(dtype))
+        return wrap(instr, dtype) if dtype in WEAK else Scalar(instr, dtype, is_cast=True)
+
+    return each(convert, value)
+
+
+def truth(ctx: Context, value: Value) -> Instr | bool:
+    """Python's truth of a value: a bool where it is known at compile time."""
+    if isinstance(value, tuple) or is_compile_time(value):
+        return bool(value)
+    instr = ctx.cast(operand(ctx, value, type_of(value)), bool_)
+    return bool(instr.attr) if instr.op == "const" else instr
+
+
+def vector(ctx: Context, elements: tuple[Value, ...]) -> Vector:
+    require_width(len(elements))
+    dtype = variable_type(map(type_of, elements))
+    return Vector(tuple(v if type_of(v) is dtype else wrap(operand(ctx, v, dtype), dtype) for v in elements))
+
+
+def require_width(width: int) -> int:
+    if not 1 <= width <= limits.VECTOR_WIDTH:
+        raise Fault(
+            "vector-width",
+            f"A vector has 1 to {limits.VECTOR_WIDTH} elements, not {width}.",
+            "use several vectors, or an array from `lw.local`.",
+        )
+    return width
+
+
+def each(function: Callable[..., Value], *operands: Value) -> Value:
+    """Apply a function of numbers, element by element if an operand is a vector."""
+    widths = [len(value.elements) for value in operands if isinstance(value, Vector)]
+    if not widths:
+        return function(*operands)
+    if min(widths) != max(widths):
+        raise Fault(
+            "vector-width",
+            f"Vectors of {min(widths)} and {max(widths)} elements cannot be combined.",
+            "give both the same width. A single number combines with any vector.",
+        )
+    columns = [value.elements if isinstance(value, Vector) else (value,) * widths[0] for value in operands]
+    return Vector(tuple(map(function, *columns)))

@@ -1,0 +1,115 @@
+"""What a kernel can call: helpers written in the kernel language, and intrinsics written in the compiler."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+from lanewise.errors import ArgumentError
+from lanewise.ir.nodes import MathMode
+from lanewise.ir.types import BY_NAME, DType
+from lanewise.lang.context import Context
+from lanewise.lang.source import Source
+from lanewise.lang.values import Value
+
+
+class comptime:
+    """Annotates a parameter that takes any hashable value at compile time: `def k(x, flag: lw.comptime)`."""
+
+
+class Func:
+    """A function in the kernel language. It is inlined at each call."""
+
+    __name__: str
+
+    def __init__(
+        self, function: Callable[..., Any], *, math: MathMode | None = None, region: str | None = None
+    ) -> None:
+        if not isinstance(function, FunctionType):
+            raise ArgumentError(
+                f"{function!r} is not a plain Python function.",
+                "put the decorator directly above a `def`, and give its options by keyword.",
+            )
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.source = Source(function)
+        self.math = math
+        """Its own math mode, where it does not take its caller's."""
+        self.is_library = (function.__module__ or "").startswith("lanewise.")
+        """Library code never changes, and a mistake in calling it is shown at the user's line."""
+        self.region = region or (None if self.is_library else function.__name__)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function, follow_wrapped=False)
+
+    @cached_property
+    def pins(self) -> dict[str, DType | type[comptime]]:
+        """The parameters whose annotation is a type or `comptime`. Other annotations mean nothing here."""
+        annotations = {name: self._resolve(value) for name, value in self.function.__annotations__.items()}
+        return {
+            name: value
+            for name, value in annotations.items()
+            if value is comptime or isinstance(value, DType)
+        }
+
+    def _resolve(self, annotation: Any) -> Any:
+        if not isinstance(annotation, str):
+            return annotation
+        first, *rest = annotation.split(".")
+        if first in self.function.__globals__:
+            return functools.reduce(
+                lambda owner, name: getattr(owner, name, None), rest, self.function.__globals__[first]
+            )
+        # Lanewise was imported inside a function, where a postponed annotation cannot see it.
+        return {**BY_NAME, "comptime": comptime}.get(rest[-1]) if rest else None
+
+    def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
+        """Compile one call. A subclass may convert the arguments and the result."""
+        return ctx.run(self, arguments)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise ArgumentError(
+            f"`{self.__name__}` is a @lw.func, which only a kernel can call.",
+            "call it from a @lw.kernel, or decorate it with @lw.elementwise to apply it to arrays.",
+        )
+
+    def __repr__(self) -> str:
+        return f"<lanewise function {self.__name__}>"
+
+
+def func(function: Callable[..., Any]) -> Func:
+    """Define a helper for kernels. It is inlined at each call, and may take arrays and return tuples.
+
+    >>> @lw.func
+    ... def lerp(a, b, t):
+    ...     return a + (b - a) * t
+    """
+    return Func(function)
+
+
+class Intrinsic:
+    """A function of the kernel language. `build` runs at compile time, with the context before the arguments."""
+
+    def __init__(self, build: Callable[..., Value], name: str | None = None, doc: str | None = None) -> None:
+        self.build = build
+        self.__name__ = name or build.__name__.rstrip("_")
+        self.__doc__ = doc or build.__doc__
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        parameters = list(inspect.signature(self.build).parameters.values())[1:]
+        return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise ArgumentError(
+            f"lw.{self.__name__} works only inside a kernel.",
+            "call it from a function decorated with @lw.kernel, @lw.func or @lw.elementwise.",
+        )
+
+    def __repr__(self) -> str:
+        return f"<lanewise intrinsic {self.__name__}>"

@@ -1,0 +1,98 @@
+"""Subscripts: elements of arrays, vectors and tuples."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+
+from lanewise.ir import Instr
+from lanewise.ir.types import index
+from lanewise.lang.arithmetic import apply, pick
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.conversion import assigned, operand, vector
+from lanewise.lang.names import adopt
+from lanewise.lang.operators import at_compile_time
+from lanewise.lang.values import (
+    Array,
+    RunTime,
+    Scalar,
+    Value,
+    Vector,
+    describe,
+    is_number,
+    known,
+    type_of,
+)
+
+
+def position(ctx: Context, value: Value) -> Instr:
+    if not is_number(value) or not type_of(value).is_integer:
+        fix = (
+            "use `//` in place of `/`, or cast with `int(...)`."
+            if is_number(value)
+            else "give one integer an axis."
+        )
+        shown = "a slice" if isinstance(value, slice) else describe(value)
+        raise Fault("bad-index", f"An index must be an integer, but this is {shown}.", fix)
+    return operand(ctx, value, index)
+
+
+def access(ctx: Context, op: str, array: Array, key: Value, *values: Value) -> Value:
+    """Emit a load, a store or an atomic."""
+    buffer = array.buffer
+    keys = key if isinstance(key, tuple) else (key,)
+    axes = 1 if array.flat else buffer.ndim
+    if len(keys) != axes:
+        raise Fault(
+            "bad-index",
+            f"`{buffer.name}` takes {axes} {'index' if axes == 1 else 'indices'}, but got {len(keys)}.",
+            f"give one index an axis, as in `x[i, j]`, or count through all axes with `{buffer.name}.flat[i]`.",
+        )
+    indices = [position(ctx, each) for each in keys]
+    if op != "load_or" and (negative := [i.constant for i in indices if i.op == "const" and i.constant < 0]):
+        raise Fault(
+            "negative-index",
+            f"The index {negative[0]} is negative. In a kernel, indices do not count from the end.",
+            f"write `len({buffer.name}) - {-negative[0]}`, or the same with `.shape[axis]`.",
+        )
+    operands = [assigned(ctx, value, buffer.dtype) for value in values]
+    dtype = None if op == "store" else buffer.dtype
+    instr = ctx.emit(op, *indices, *operands, dtype=dtype, attr="flat" if array.flat else None, ref=buffer)
+    return dtype and Scalar(instr, dtype)
+
+
+def _constant_key(key: Value) -> Value:
+    return key.instr.constant if isinstance(key, Scalar) and key.instr.op == "const" else key
+
+
+def get_item(ctx: Context, owner: Value, key: Value) -> Value:
+    if isinstance(owner, Array):
+        return access(ctx, "load", owner, key)
+    items, key = owner.elements if isinstance(owner, Vector) else owner, _constant_key(key)
+    if isinstance(items, RunTime) or is_number(items):
+        raise Fault("wrong-kind", f"Cannot index {describe(owner)}.", "index an array, a vector or a tuple.")
+    if isinstance(key, Scalar) and isinstance(items, tuple | bytes) and items and all(map(is_number, items)):
+        return pick(ctx, items, position(ctx, key))
+    if isinstance(key, slice):
+        key = slice(*known((key.start, key.stop, key.step), "A slice's bounds"))
+    read = partial(at_compile_time, operator.getitem, items, known(key, f"An index into {describe(owner)}"))
+    if isinstance(items, tuple | str | bytes | range):
+        return vector(ctx, read()) if isinstance(owner, Vector) and isinstance(key, slice) else read()
+    read()
+    return adopt(
+        ctx, ctx.captures.watch((id(items), repr(key)), partial(operator.getitem, items, key)), "This"
+    )
+
+
+def with_element(ctx: Context, owner: Vector, key: Value, value: Value) -> Vector:
+    """A copy of a vector with one element replaced. The vector's type is promoted to hold it."""
+    elements, key = list(owner.elements), _constant_key(key)
+    where = Scalar(position(ctx, key), index)
+    if isinstance(key, int):
+        at_compile_time(operator.setitem, elements, key, value)
+    else:
+        elements = [
+            apply(ctx, "select", apply(ctx, "eq", where, k), value, old) for k, old in enumerate(elements)
+        ]
+    return vector(ctx, tuple(elements))

@@ -1,0 +1,73 @@
+"""The operations of the table as functions, and the casts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lanewise.ir import OPERATIONS, DType
+from lanewise.ir.types import FLOATS, bool_
+from lanewise.lang import conversion
+from lanewise.lang.arithmetic import apply
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.function import Intrinsic
+from lanewise.lang.values import Scalar, Value, describe, type_of
+
+
+class ScalarFunction(Intrinsic):
+    """An intrinsic that maps numbers to a number."""
+
+
+def operation(name: str, doc: str | None = None) -> ScalarFunction:
+    builders: dict[int, Callable[..., Value]] = {
+        1: lambda ctx, x, /: apply(ctx, name, x),
+        2: lambda ctx, x, y, /: apply(ctx, name, x, y),
+        3: lambda ctx, x, y, z, /: apply(ctx, name, x, y, z),
+    }
+    return ScalarFunction(builders[len(OPERATIONS[name].operands)], name, doc)
+
+
+def require_dtype(value: Value) -> DType:
+    if not isinstance(value, DType):
+        raise Fault(
+            "wrong-kind",
+            f"A type is needed here, but this is {describe(value)}.",
+            "use `lw.f32` or `x.dtype`.",
+        )
+    return value
+
+
+@ScalarFunction
+def cast(ctx: Context, value: Value, dtype: Value) -> Value:
+    """Convert to `dtype`. Integers wrap; floats round once; a float to an integer truncates and saturates."""
+    return conversion.cast(ctx, value, require_dtype(dtype))
+
+
+@ScalarFunction
+def bitcast(ctx: Context, value: Value, dtype: Value) -> Value:
+    """The same bits as another type of the same width: `lw.bitcast(x, lw.u32)`."""
+    target = require_dtype(dtype)
+
+    def convert(element: Value) -> Scalar:
+        source = type_of(element)
+        if not isinstance(element, Scalar) and source is not bool_:
+            # A literal takes the width that is asked for.
+            widths = {each.bits: each for each in reversed(FLOATS)}
+            source = (
+                widths.get(target.bits, source)
+                if source.is_float
+                else target.signed
+                if element < 0
+                else target.unsigned
+            )
+        if source.bits != target.bits or bool_ in (source, target):
+            raise Fault(
+                "wrong-kind",
+                f"The bits of {source} cannot be read as {target}.",
+                "both types must have one width, and neither can be bool. Cast to the right width first.",
+            )
+        return Scalar(
+            ctx.emit("bitcast", conversion.operand(ctx, element, source), dtype=target), target, is_cast=True
+        )
+
+    return conversion.each(convert, value)

@@ -1,0 +1,183 @@
+"""Where paths of control meet: one value from the values that a variable has on each path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lanewise.ir import Block, DType, Instr
+from lanewise.lang.captures import fingerprint
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.conversion import operand
+from lanewise.lang.promotion import variable_type
+from lanewise.lang.values import (
+    Array,
+    Scalar,
+    Unusable,
+    Value,
+    Vector,
+    describe,
+    ir_type,
+    is_compile_time,
+    is_number,
+    type_of,
+)
+
+Variables = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class VectorForm:
+    dtype: DType
+    width: int
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The same on every path, and needing no slot."""
+
+    value: Value
+
+
+Form: TypeAlias = "DType | VectorForm | Fixed | tuple[Form, ...]"
+"""What slots a variable needs."""
+
+
+def form_of(name: str, values: Sequence[Value], keep_constants: bool) -> Form:
+    """The form that holds all of `values`. If none does, it is a fixed `Unusable`."""
+    for value in values:
+        if isinstance(value, Unusable):
+            return Fixed(value)
+    try:
+        return _common_form(values, keep_constants)
+    except Fault as fault:
+        message = f"{name} differs between the paths that lead here. {fault.message}"
+        return Fixed(Unusable(Fault("conflicting-values", message, fault.fix)))
+
+
+def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
+    first = values[0]
+    if keep_constants and all(_same_constant(first, value) for value in values):
+        return Fixed(first)
+    if all(is_number(value) or isinstance(value, Vector) for value in values):
+        dtype = variable_type(type_of(v.elements[0] if isinstance(v, Vector) else v) for v in values)
+        widths = {len(value.elements) for value in values if isinstance(value, Vector)}
+        if len(widths) <= 1:
+            return VectorForm(dtype, *widths) if widths else dtype
+    elif all(isinstance(value, tuple) and len(value) == len(first) for value in values):
+        return tuple(_common_form(column, keep_constants) for column in zip(*values, strict=True))
+    elif all(_same_constant(first, value) for value in values):
+        return Fixed(first)
+    kinds = list(dict.fromkeys(map(describe, values)))
+    raise Fault(
+        "conflicting-values",
+        f"It is {kinds[0]} on one, and {kinds[-1]} on another.",
+        "give it numbers, or vectors or tuples of one length, on every path. Arrays and other compile-time "
+        "values cannot be chosen at run time: use each inside its own branch.",
+    )
+
+
+def _same_constant(a: Value, b: Value) -> bool:
+    if isinstance(a, Array) and isinstance(b, Array):
+        return a.buffer is b.buffer and a.flat == b.flat
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        return a.instr is b.instr and a.instr.op == "const"
+    return is_compile_time((a, b)) and (a is b or fingerprint(a) == fingerprint(b))
+
+
+class Slots:
+    """The IR variables that hold one value of the language."""
+
+    def __init__(self, ctx: Context, form: Form, name: str | None) -> None:
+        self.ctx, self.form = ctx, form
+        self.last_read: Value = None
+        if isinstance(form, DType):
+            self.slot = Instr("var", dtype=ir_type(form), attr=name, site=ctx.site)
+        parts = (form.dtype,) * form.width if isinstance(form, VectorForm) else form
+        self.parts = [Slots(ctx, part, name) for part in parts] if isinstance(parts, tuple) else []
+
+    def _leaves(self, value: Value) -> Iterator[tuple[Slots, DType, Value]]:
+        """Each slot with its type and its part of `value`. A single number fills them all."""
+        if isinstance(self.form, DType):
+            yield self, self.form, value
+        elements = value.elements if isinstance(value, Vector) else value
+        for k, part in enumerate(self.parts):
+            yield from part._leaves(elements[k] if isinstance(elements, tuple) else value)
+
+    def declare(self, initial: Value = 0) -> None:
+        for leaf, dtype, value in self._leaves(initial):
+            leaf.slot.args = (operand(self.ctx, value, dtype),)
+            self.ctx.append(leaf.slot)
+
+    def write(self, whole: Value) -> None:
+        for leaf, dtype, value in self._leaves(whole):
+            if value is not leaf.last_read:
+                self.ctx.set(leaf.slot, operand(self.ctx, value, dtype))
+
+    def read(self) -> Value:
+        if isinstance(self.form, Fixed):
+            return self.form.value
+        if isinstance(self.form, DType):
+            self.last_read = Scalar(self.ctx.get(self.slot), self.form)
+            return self.last_read
+        elements = tuple(part.read() for part in self.parts)
+        return Vector(elements) if isinstance(self.form, VectorForm) else elements
+
+
+RESULT = "<result>"
+"""The variable that carries a function's or a conditional expression's value."""
+
+
+def unset(name: str) -> Unusable:
+    return Unusable(
+        Fault(
+            "unset-name",
+            f"`{name}` may not be set here: not every path to this line gives it a value.",
+            f"set `{name}` before the branch or loop that assigns it.",
+        )
+    )
+
+
+@dataclass
+class Path:
+    """One way to a meeting point: the block that ends it, and the variables there."""
+
+    block: Block
+    variables: Variables
+
+
+def join(ctx: Context, construct: Instr, paths: Sequence[Path], visible: Mapping[str, Value]) -> Variables:
+    """Emit `construct`, out of which `paths` lead, and return the variables after it.
+
+    `visible` has the values that were made before the construct, and so need no slot to get out of it.
+    """
+    variables: Variables = {}
+    merged: dict[str, tuple[Slots, list[Value]]] = {}
+    for name in dict.fromkeys(name for path in paths for name in path.variables):
+        values = [path.variables[name] if name in path.variables else unset(name) for path in paths]
+        if name in visible and all(value is visible[name] for value in values):
+            variables[name] = values[0]
+            continue
+        form = form_of("The result" if name == RESULT else f"`{name}`", values, keep_constants=True)
+        slots = Slots(ctx, form, None if name == RESULT else name)
+        slots.declare()
+        merged[name] = slots, values
+        for path, value in zip(paths, values, strict=True):
+            with ctx.inside(path.block):
+                slots.write(value)
+    ctx.append(construct)
+    for name, (slots, values) in merged.items():
+        variables[name] = slots.read()
+        _keep_casts(variables[name], values)
+    return variables
+
+
+def _keep_casts(merged: Value, values: Sequence[Value]) -> None:
+    if isinstance(merged, Scalar):
+        computed = [value for value in values if isinstance(value, Scalar)]
+        merged.is_cast = bool(computed) and all(value.is_cast for value in computed)
+    elif isinstance(merged, tuple):
+        for element, column in zip(merged, zip(*values, strict=True), strict=True):
+            _keep_casts(element, column)

@@ -1,0 +1,173 @@
+"""Loops: unrolled ones, and run-time ones, whose variables get their types by repeated compilation."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+
+from lanewise.ir import DType, Instr
+from lanewise.ir.types import index, u64
+from lanewise.lang.codes import Fault
+from lanewise.lang.conversion import operand
+from lanewise.lang.exits import LoopTargets, Target
+from lanewise.lang.frame import Action, Frame
+from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, unset
+from lanewise.lang.promotion import compute_type
+from lanewise.lang.values import Range, Scalar, Value, describe, is_number, type_of, weak_int
+
+
+def unrolled_loop(frame: Frame, iterations: Iterable[Action], otherwise: Action) -> None:
+    """Compile each iteration in turn, and then `otherwise` unless a `break` was taken."""
+    end, outer = Target(), frame.unrolling
+
+    def body() -> None:
+        for count, iteration in enumerate(iterations):
+            frame.unrolling = (*outer, count)
+            frame.loops.append((end, Target()))
+            frame.scope(frame.loops[-1][1], iteration)
+            frame.loops.pop()
+            if not frame.is_live:
+                return
+        otherwise()
+
+    frame.scope(end, body)
+    frame.unrolling = outer
+
+
+def counter_type(bounds: Range) -> DType:
+    """A type that holds the bounds exactly, so that the loop means what it does in Python."""
+    values = bounds.start, bounds.stop, bounds.step
+    for value in values:
+        if not is_number(value) or type_of(value).is_float:
+            raise Fault(
+                "wrong-kind",
+                f"`range` takes integers, but got {describe(value)}.",
+                "use `//` in place of `/`, or cast with `int(...)`.",
+            )
+    typed = list(dict.fromkeys(value.dtype.widened for value in values if isinstance(value, Scalar)))
+    if u64 in typed:
+        return compute_type(typed)
+    if len(typed) > 1:
+        return index
+    dtype = typed[0] if typed else weak_int
+    return dtype if all(isinstance(v, Scalar) or dtype.min <= v <= dtype.max for v in values) else index
+
+
+def run_time_loop(
+    frame: Frame,
+    node: ast.For | ast.While,
+    bounds: Range | None,
+    body: Callable[[Value], None],
+    otherwise: Action | None,
+) -> None:
+    """A `for` over `bounds` whose `body` takes the counter, or a loop whose body takes the target of its end."""
+    if otherwise is None:
+        return _Loop(frame, node, bounds, body, None).compile()
+    past_else = Target()
+
+    def with_else() -> None:
+        _Loop(frame, node, bounds, body, past_else).compile()
+        if frame.is_live:
+            otherwise()
+
+    return frame.scope(past_else, with_else)
+
+
+def _assigned_names(node: ast.For | ast.While) -> list[str]:
+    names = []
+    for part in (*node.body, *([node.target] if isinstance(node, ast.For) else [])):
+        for inner in ast.walk(part):
+            if isinstance(inner, ast.Name | ast.Subscript) and isinstance(inner.ctx, ast.Store):
+                owner = (
+                    inner.value if isinstance(inner, ast.Subscript) else inner
+                )  # `v[k] = s` rebinds a vector.
+                names += [owner.id] if isinstance(owner, ast.Name) else []
+    return list(dict.fromkeys(names))
+
+
+class _Loop:
+    def __init__(
+        self,
+        frame: Frame,
+        node: ast.For | ast.While,
+        bounds: Range | None,
+        body: Callable[[Value], None],
+        past_else: Target | None,
+    ) -> None:
+        self.frame, self.ctx, self.node, self.body, self.past_else = frame, frame.ctx, node, body, past_else
+        self.site, self.before = frame.ctx.site, frame.variables
+        self.assigned = _assigned_names(node)
+        self.counter = bounds and counter_type(bounds)
+        self.bounds: tuple[Instr, ...] = ()
+        if bounds and self.counter:
+            self.bounds = tuple(
+                operand(self.ctx, v, self.counter) for v in (bounds.start, bounds.stop, bounds.step)
+            )
+
+    def compile(self) -> None:
+        """Try the body with the types so far, until no variable that it carries needs a wider one."""
+        frame, ctx = self.frame, self.ctx
+        carried = [name for name in self.assigned if name in self.before]
+        # What an earlier try of an enclosing loop learned. Without it the tries would multiply with depth.
+        seen: dict[str, list[Value]] = frame.loop_forms.setdefault((self.node, frame.unrolling), {})
+
+        def forms_so_far() -> dict[str, Form]:
+            return {
+                name: form_of(f"`{name}`", [self.before[name], *seen.get(name, ())], keep_constants=False)
+                for name in carried
+            }
+
+        outward = [frame.returns, *filter(None, [self.past_else])]
+        marks = ctx.instructions, len(ctx.arrays), [len(target.paths) for target in outward]
+        forms = forms_so_far()
+        while True:
+            loop, slots, at_top = self._try(forms)
+            paths = loop.ref.end.paths + loop.ref.next.paths
+            for name in carried:
+                seen[name] = [at_top[name], *(path.variables[name] for path in paths)]
+            wider = forms_so_far()
+            if wider == forms:
+                return self._finish(loop, slots, paths)
+            forms, ctx.instructions = wider, marks[0]
+            del ctx.arrays[marks[1] :]
+            for target, count in zip(outward, marks[2], strict=True):
+                del target.paths[count:]
+
+    def _try(self, forms: dict[str, Form]) -> tuple[Instr, dict[str, Slots], Variables]:
+        frame, ctx = self.frame, self.ctx
+        end, next_ = Target(), Target()
+        loop = Instr("for" if self.bounds else "loop", self.bounds, ref=LoopTargets(end, next_), blocks=([],))
+        ctx.site = loop.site = self.site
+        slots = {name: Slots(ctx, form, name) for name, form in forms.items()}
+        frame.loops.append((self.past_else or end, next_))
+        ctx.open_loops += 1
+        with ctx.nested(loop.blocks[0]):
+            at_top = {name: each.read() for name, each in slots.items()}
+            frame.variables = {name: unset(name) for name in self.assigned} | self.before | at_top
+            frame.is_live = True
+            if self.counter:
+                loop.dtype = self.bounds[0].dtype
+            self.body(Scalar(loop, self.counter) if self.counter else end)
+            if frame.is_live:
+                frame.exit_to(next_)
+        ctx.open_loops -= 1
+        frame.loops.pop()
+        return loop, slots, at_top
+
+    def _finish(self, loop: Instr, slots: dict[str, Slots], paths: list[Path]) -> None:
+        frame, ctx = self.frame, self.ctx
+        ctx.site = self.site
+        for name, each in slots.items():
+            each.declare(self.before[name])
+        for path in paths:
+            with ctx.inside(path.block):
+                for name, each in slots.items():
+                    each.write(path.variables.pop(name))
+        ends = loop.ref.end.paths
+        if self.bounds:  # It can also end at its top, where only the carried variables are set.
+            ctx.append(loop)
+            frame.variables = {name: unset(name) for name in self.assigned} | self.before
+        else:
+            frame.variables = join(ctx, loop, ends, self.before)
+        frame.variables |= {name: each.read() for name, each in slots.items()}
+        frame.has_exits, frame.is_live = True, bool(self.bounds or ends)

@@ -1,0 +1,131 @@
+"""Names, and the attributes and items of what a kernel captures from Python."""
+
+from __future__ import annotations
+
+import builtins
+import difflib
+import operator
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from lanewise.errors import ArgumentError
+from lanewise.ir.types import BY_NUMPY_NAME, DType, as_dtype
+from lanewise.lang.captures import MISSING
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.frame import Frame
+from lanewise.lang.values import Array, Scalar, Unusable, Value, Vector, describe, ir_type, is_number, type_of
+
+_CONSTANT_MODULES = ("lanewise", "math", "numpy")
+
+
+def look_up(frame: Frame, name: str) -> Value:
+    if name in frame.variables:
+        return usable(frame.variables[name])
+    ctx, function = frame.ctx, frame.function.function
+    code = function.__code__
+    if name in code.co_freevars:
+        cell = (function.__closure__ or ())[code.co_freevars.index(name)]
+        try:
+            return adopt(ctx, ctx.captures.watch(id(cell), partial(getattr, cell, "cell_contents")), name)
+        except ValueError:
+            pass
+    if name in code.co_varnames + code.co_cellvars + code.co_freevars:
+        raise Fault("unset-name", f"`{name}` is read before it is set.", f"set `{name}` above this line.")
+    namespace = function.__globals__
+    value = namespace.get(name, MISSING) if frame.function.is_library else ctx.captures.name(namespace, name)
+    if value is MISSING and (value := getattr(builtins, name, MISSING)) is MISSING:
+        fix = _suggestion(name, [*frame.variables, *namespace]) or "define it, or pass it as an argument."
+        raise Fault("unknown-name", f"`{name}` is not defined.", fix)
+    return adopt(ctx, value, name)
+
+
+def usable(value: Value) -> Value:
+    if isinstance(value, Unusable):
+        raise value.fault
+    return value
+
+
+def _suggestion(name: str, candidates: list[str]) -> str | None:
+    close = difflib.get_close_matches(name, candidates, 1)
+    return f"did you mean `{close[0]}`?" if close else None
+
+
+def adopt(ctx: Context, value: Any, name: str) -> Value:
+    """A Python object as the kernel language sees it."""
+    if isinstance(value, np.generic) and value.dtype.name in BY_NUMPY_NAME:
+        dtype = BY_NUMPY_NAME[value.dtype.name]
+        return Scalar(ctx.const(float(value) if dtype.is_float else int(value), dtype), dtype)  # type: ignore[arg-type, call-overload]
+    if isinstance(value, list):
+        value = ctx.captures.watch(id(value), partial(tuple, value))
+    elif isinstance(value, set):
+        value = ctx.captures.watch(id(value), partial(frozenset, value))
+    if isinstance(value, tuple):
+        elements = tuple(adopt(ctx, element, name) for element in value)
+        if all(map(operator.is_, elements, value)):
+            return value
+        return value._make(elements) if hasattr(value, "_make") else elements
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        try:
+            return as_dtype(value)
+        except ArgumentError as error:
+            raise Fault("wrong-kind", error.message, error.fix) from None
+    if hasattr(type(value), "__dlpack__"):
+        raise Fault(
+            "captured-array",
+            f"`{name}` is an array from outside the kernel.",
+            "pass it as an argument. A few constants can also be captured as a tuple.",
+        )
+    return value
+
+
+def attribute(ctx: Context, owner: Value, name: str) -> Value:
+    if isinstance(owner, Array):
+        return _array_attribute(ctx, owner, name)
+    if name == "dtype" and (is_number(owner) or isinstance(owner, Vector)):
+        return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
+    if isinstance(owner, Scalar | Vector):
+        fix = (
+            "it has only `.dtype`. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
+        )
+    elif not hasattr(owner, name):
+        fix = _suggestion(name, dir(owner)) or "check the spelling."
+    elif isinstance(owner, DType | int | float | str | tuple) or (
+        isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in _CONSTANT_MODULES
+    ):
+        return adopt(ctx, getattr(owner, name), name)
+    else:
+        return adopt(ctx, ctx.captures.watch((id(owner), name), partial(getattr, owner, name)), name)
+    raise Fault("unknown-attribute", f"There is no `.{name}` on {describe(owner)}.", fix)
+
+
+def _array_attribute(ctx: Context, array: Array, name: str) -> Value:
+    match name:
+        case "dtype":
+            return array.buffer.dtype
+        case "ndim":
+            return 1 if array.flat else array.buffer.ndim
+        case "flat":
+            return Array(array.buffer, flat=True)
+        case "shape":
+            return shape_of(ctx, array)
+        case "size":
+            return shape_of(ctx, Array(array.buffer, flat=True))[0]
+    raise Fault(
+        "unknown-attribute",
+        f"There is no `.{name}` on {describe(array)}.",
+        "in a kernel an array has `.shape`, `.size`, `.ndim`, `.dtype` and `.flat`.",
+    )
+
+
+def shape_of(ctx: Context, array: Array) -> tuple[Value, ...]:
+    buffer = array.buffer
+    if buffer.space != "global" or buffer.ndim == 0:
+        return (buffer.size,) if array.flat else buffer.shape
+    extents = [ctx.extent(buffer, axis) for axis in range(buffer.ndim)]
+    while array.flat and len(extents) > 1:
+        extents[:2] = [ctx.op("mul", *extents[:2])]
+    return tuple(Scalar(extent, extent.type) for extent in extents)

@@ -1,0 +1,116 @@
+"""Python's operators: worked out now on compile-time values, and otherwise compiled."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+from lanewise.ir import limits
+from lanewise.lang.arithmetic import apply
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.conversion import truth
+from lanewise.lang.values import Scalar, Value, elements_of, is_compile_time, is_number
+
+_OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
+    ast.Add: ("add", operator.add),
+    ast.Sub: ("sub", operator.sub),
+    ast.Mult: ("mul", operator.mul),
+    ast.Div: ("div", operator.truediv),
+    ast.FloorDiv: ("floor_div", operator.floordiv),
+    ast.Mod: ("mod", operator.mod),
+    ast.Pow: ("pow", operator.pow),
+    ast.LShift: ("shl", operator.lshift),
+    ast.RShift: ("shr", operator.rshift),
+    ast.BitAnd: ("bit_and", operator.and_),
+    ast.BitOr: ("bit_or", operator.or_),
+    ast.BitXor: ("bit_xor", operator.xor),
+    ast.USub: ("neg", operator.neg),
+    ast.Invert: ("bit_not", operator.invert),
+    ast.Eq: ("eq", operator.eq),
+    ast.NotEq: ("ne", operator.ne),
+    ast.Lt: ("lt", operator.lt),
+    ast.LtE: ("le", operator.le),
+    ast.Gt: ("gt", operator.gt),
+    ast.GtE: ("ge", operator.ge),
+}
+_LARGEST_EXPONENT = 4096
+"""Python would work for ever on a constant such as 3 ** (2**31 - 1)."""
+
+
+def at_compile_time(function: Callable[..., Any], *args: Value, **kwargs: Value) -> Value:
+    try:
+        return function(*args, **kwargs)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise Fault(
+            "compile-time-error",
+            f"This raises {type(error).__name__} at compile time: {error}.",
+            "correct the compile-time values in this expression.",
+        ) from None
+
+
+def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
+    if isinstance(op, ast.Is | ast.IsNot):
+        return _is_same(*operands) == isinstance(op, ast.Is)
+    if isinstance(op, ast.In | ast.NotIn):
+        found = _contains(ctx, *operands)
+        return found if isinstance(op, ast.In) else logical_not(ctx, found)
+    if isinstance(op, ast.UAdd):
+        return apply(ctx, "mul", operands[0], 1)
+    if type(op) not in _OPERATORS:
+        raise Fault("unsupported-syntax", "Kernels have no `@` operator.", "use `lw.dot(a, b)` on vectors.")
+    name, function = _OPERATORS[type(op)]
+    if all(isinstance(value, int | float) for value in operands):
+        result = _on_constants(name, function, *operands)
+        return apply(ctx, name, *operands) if result is None else result
+    if isinstance(operands[0], tuple) and name in ("add", "mul"):
+        if isinstance(operands[1], int):
+            ctx.require_room(len(operands[0]) * operands[1])
+        return at_compile_time(function, *operands)
+    if is_compile_time(operands):
+        return at_compile_time(function, *operands)
+    return apply(ctx, name, *operands)
+
+
+def _on_constants(name: str, function: Callable[..., Any], *operands: Any) -> int | float | None:
+    """Python's result, or None where Python has none or a kernel's differs from it."""
+    first, last = operands[0], operands[-1]
+    if (name in ("pow", "shl") and abs(last) > _LARGEST_EXPONENT) or (
+        name == "bit_not" and isinstance(first, bool)
+    ):
+        return None
+    if isinstance(first, int) and first.bit_length() > limits.INSTRUCTIONS:
+        return None
+    try:
+        result = function(*operands)
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    if name == "pow" and isinstance(first, float) and isinstance(last, int):
+        # Repeated squaring and Python's pow agree for certain only where nothing is rounded.
+        is_exact = first != 0 and math.isfinite(first) and Fraction(first) ** last == result
+        return result if is_exact else None
+    return result if isinstance(result, int | float) else None
+
+
+def logical_not(ctx: Context, value: Value) -> Value:
+    return apply(ctx, "logical_not", value) if isinstance(value, Scalar) else not truth(ctx, value)
+
+
+def _is_same(left: Value, right: Value) -> bool:
+    if is_number(left) and is_number(right) and not is_compile_time((left, right)):
+        raise Fault("not-compile-time", "`is` cannot compare run-time numbers.", "use `==` or `!=`.")
+    return left is right
+
+
+def _contains(ctx: Context, item: Value, collection: Value) -> Value:
+    if is_compile_time((item, collection)):
+        return at_compile_time(operator.contains, collection, item)
+    choices = sorted(collection) if isinstance(collection, frozenset) else elements_of(collection)
+    return reduce(
+        lambda found, choice: apply(ctx, "bit_or", found, apply(ctx, "eq", item, choice)), choices, False
+    )

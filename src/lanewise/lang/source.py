@@ -1,0 +1,80 @@
+"""A Python function's source text and syntax tree."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import linecache
+import tokenize
+from functools import cached_property
+from types import FunctionType
+
+from lanewise.errors import CompileError, Diagnostic, Site
+
+
+class Source:
+    """It keeps the file's lines as they are when the function is defined, since the file may be edited later."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.code = function.__code__
+        self.file = self.code.co_filename
+        linecache.checkcache(self.file)
+        self.lines = linecache.getlines(self.file, function.__globals__)
+
+    @cached_property
+    def tree(self) -> ast.FunctionDef:
+        """The definition, with the file's line numbers. A lambda becomes a def with one return."""
+        try:
+            tree = self._parse_lambda() if self.code.co_name == "<lambda>" else self._parse_def()
+        except (SyntaxError, IndexError, tokenize.TokenError):
+            tree = None
+        if tree is not None:
+            return tree
+        diagnostic = Diagnostic(
+            "no-source",
+            f"Python kept no source text for `{self.code.co_name}`, so it cannot be compiled.",
+            "define it in a .py file or a notebook cell. For generated text, write it to a file and run "
+            "`exec(compile(text, path, 'exec'))`, or build the program with lw.Builder.",
+            Site(self.file, self.code.co_firstlineno),
+        )
+        raise CompileError([diagnostic])
+
+    def _parse_def(self) -> ast.FunctionDef | None:
+        first = self.code.co_firstlineno
+        block = inspect.getblock(self.lines[first - 1 :])
+        if block[0][0] in " \t":  # An `if` above it keeps the columns as they are.
+            wrapper = ast.parse("\n" * (first - 2) + "if 1:\n" + "".join(block)).body[0]
+            node = wrapper.body[0] if isinstance(wrapper, ast.If) else None
+        else:
+            node = ast.parse("\n" * (first - 1) + "".join(block)).body[0]
+        return node if isinstance(node, ast.FunctionDef) and node.name == self.code.co_name else None
+
+    def _parse_lambda(self) -> ast.FunctionDef | None:
+        spans = [
+            ((line, column), (end_line, end_column))
+            for line, end_line, column, end_column in self.code.co_positions()
+            if line and end_line and column is not None and end_column
+        ]
+        found = None
+        for node in ast.walk(ast.parse("".join(self.lines))):
+            if isinstance(node, ast.Lambda) and node.lineno == self.code.co_firstlineno:
+                begin = node.lineno, node.col_offset
+                end = node.end_lineno or 0, node.end_col_offset or 0
+                if all(begin <= start and stop <= end for start, stop in spans):
+                    found = node
+        if found is None:
+            return None
+        definition = ast.parse("def _(): pass").body[0]
+        assert isinstance(definition, ast.FunctionDef)
+        definition.body = [ast.copy_location(ast.Return(found.body), found.body)]
+        return ast.copy_location(definition, found)
+
+    def site(self, node: ast.stmt | ast.expr, caller: Site | None, regions: tuple[str, ...]) -> Site:
+        text = self.lines[node.lineno - 1]
+        start = node.col_offset
+        stop = node.end_col_offset if node.end_lineno == node.lineno else None
+        if not text.isascii():  # The parser counts bytes.
+            encoded = text.encode()
+            start, stop = len(encoded[:start].decode()), len(encoded[:stop].decode())
+        width = (stop or len(text)) - start
+        return Site(self.file, node.lineno, text, start, width, self.code.co_name, caller, regions)

@@ -1,0 +1,163 @@
+"""What an expression stands for while a kernel is compiled.
+
+A compile-time value is the Python object itself. The classes here are the others. A tuple may hold both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from lanewise.ir import Buffer, DType, Instr
+from lanewise.ir.types import bool_, index, weak_float
+from lanewise.lang.codes import Fault
+
+Value: TypeAlias = Any
+
+weak_int = DType("int", "int", 64)
+"""The type of integer literals and of what is computed from them alone. In the IR it is `index`."""
+
+
+def ir_type(dtype: DType) -> DType:
+    return index if dtype is weak_int else dtype
+
+
+class RunTime:
+    """The base of what has no value until the kernel runs."""
+
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True)
+class Scalar(RunTime):
+    instr: Instr
+    dtype: DType
+    is_cast: bool = False
+    """The user asked for this type by name, so an elementwise function's result keeps it."""
+
+
+@dataclass(eq=False, slots=True)
+class Vector(RunTime):
+    elements: tuple[Value, ...]
+    """Numbers of one type."""
+
+
+@dataclass(eq=False, slots=True)
+class Array(RunTime):
+    buffer: Buffer
+    flat: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Range(RunTime):
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(eq=False, slots=True)
+class Text(RunTime):
+    """An f-string with run-time values in it."""
+
+    pieces: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Unrolled:
+    """What `lw.unroll` returns."""
+
+    value: Value
+
+
+@dataclass(eq=False, slots=True)
+class Unusable:
+    """Held by a variable that it would be a mistake to read. Setting it again is no mistake."""
+
+    fault: Fault
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Scalar | int | float)
+
+
+def is_compile_time(value: Value) -> bool:
+    return all(map(is_compile_time, value)) if isinstance(value, tuple) else not isinstance(value, RunTime)
+
+
+def type_of(value: Value) -> DType:
+    """The type of a number."""
+    if isinstance(value, Scalar):
+        return value.dtype
+    if isinstance(value, int | float):
+        return bool_ if isinstance(value, bool) else weak_int if isinstance(value, int) else weak_float
+    if isinstance(value, Array):
+        fix = f"index it to get an element, as in `{value.buffer.name}[i]`."
+    elif isinstance(value, Vector):
+        fix = "take one element with `v[k]`, or combine them with `sum`, `any` or `all`."
+    else:
+        fix = "a helper gives None unless it returns a value." if value is None else "use a number here."
+    raise Fault("wrong-kind", f"A number is needed here, but this is {describe(value)}.", fix)
+
+
+def describe(value: Value) -> str:
+    """A phrase for an error message."""
+    match value:
+        case Scalar():
+            return f"a value of type {value.dtype}"
+        case Vector():
+            return f"a vector of {len(value.elements)} {type_of(value.elements[0])}"
+        case Array():
+            return f"the array `{value.buffer.name}`"
+        case tuple():
+            return f"a tuple of {len(value)}"
+        case Range() | range():
+            return "a range"
+        case Text():
+            return "a string"
+        case None | int() | float() | str():
+            return f"`{value!r:.60}`"
+        case DType():
+            return f"the type {value}"
+    name = getattr(value, "__name__", None)
+    return f"`{name}`" if isinstance(name, str) else f"an object of type {type(value).__name__}"
+
+
+def known(value: Value, what: str) -> Value:
+    """The Python value of something that must be known at compile time."""
+    if isinstance(value, Scalar) and value.instr.op == "const":
+        return value.instr.constant
+    if isinstance(value, tuple):
+        return tuple(known(element, what) for element in value)
+    if isinstance(value, RunTime):
+        raise Fault(
+            "not-compile-time",
+            f"{what} must be known at compile time, but this is {describe(value)}.",
+            "use a literal, a captured constant or a parameter annotated `lw.comptime`.",
+        )
+    return value
+
+
+def known_int(value: Value, what: str) -> int:
+    number = known(value, what)
+    if not isinstance(number, int):
+        raise Fault("wrong-kind", f"{what} must be an integer, but is {describe(number)}.", "use an integer.")
+    return number
+
+
+def elements_of(value: Value) -> Sequence[Value]:
+    """The items of something whose length is known at compile time."""
+    if isinstance(value, Unrolled):
+        value = value.value
+    if isinstance(value, Vector):
+        return value.elements
+    if isinstance(value, tuple | range | str | bytes):
+        return value
+    if isinstance(value, Range):
+        known((value.start, value.stop, value.step), "The bounds of an unrolled range")
+    is_array = isinstance(value, Array)
+    raise Fault(
+        "wrong-kind",
+        f"A tuple, a vector or a range is needed here, but this is {describe(value)}.",
+        "loop over its indices: `for k in range(len(x))`." if is_array else "use one of those.",
+    )
