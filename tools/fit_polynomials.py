@@ -249,7 +249,7 @@ def _bounds(form: Format) -> Iterator[tuple[str, str, object]]:
     yield "TANH_LIMIT", "From here on, tanh rounds to 1", form.tanh_limit
     yield "ERF_LIMIT", "From here on, erf rounds to 1", form.erf_limit
     yield "ERFC_LIMIT", "From here on, erfc rounds to 0", form.erfc_limit
-    yield "ERFC_PIVOT", "", form.erfc_pivot
+    yield "ERFC_PIVOT", "The x that erfc's change of variable maps to the middle", form.erfc_pivot
     yield "TRIG_LIMIT", "Up to here, the three parts of HALF_PI reduce an angle accurately", form.trig_limit
 
 
@@ -323,7 +323,7 @@ def _class(name: str, summary: str, entries: Iterator[tuple[str, str, object]]) 
 
 def main() -> None:
     parts = [
-        '"""Written by tools/fit_polynomials.py: change that, not this. Polynomials start at the highest power."""\n',
+        '"""Written by tools/fit_polynomials.py; do not edit. Polynomials start at the highest power."""\n',
         _class("Single", "For f32.", _accurate(SINGLE)),
         _class("Double", "For f64.", _accurate(DOUBLE)),
         _class("Approximate", "For the approximate f32 operations.", _approximate()),

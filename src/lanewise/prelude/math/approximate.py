@@ -1,4 +1,4 @@
-"""The approximate f32 operations, for a backend with no instruction for them, and the fast forms built on them."""
+"""The approximate f32 operations, for a backend that lacks them, and the fast forms built on them."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Written by tools/fit_polynomials.py: change that, not this. Polynomials start at the highest power."""
+"""Written by tools/fit_polynomials.py; do not edit. Polynomials start at the highest power."""
 
 
 class Single:
@@ -45,6 +45,7 @@ class Single:
     ERF_LIMIT = 4.0
     # From here on, erfc rounds to 0.
     ERFC_LIMIT = 11.0
+    # The x that erfc's change of variable maps to the middle.
     ERFC_PIVOT = 2.0
     # Up to here, the three parts of HALF_PI reduce an angle accurately.
     TRIG_LIMIT = 131072.0
@@ -219,6 +220,7 @@ class Double:
     ERF_LIMIT = 6.0
     # From here on, erfc rounds to 0.
     ERFC_LIMIT = 28.0
+    # The x that erfc's change of variable maps to the middle.
     ERFC_PIVOT = 4.0
     # Up to here, the three parts of HALF_PI reduce an angle accurately.
     TRIG_LIMIT = 1099511627776.0

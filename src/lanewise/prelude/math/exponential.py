@@ -21,21 +21,27 @@ LOG2_E = 1 / math.log(2)
 
 
 @lw.func
-def split_exponent(x: lw.Value, offset: lw.Value) -> lw.Value:
-    """Gives (count, head, tail) with x = n * log(2) + head + tail, and n + offset in the low bits of count."""
-    k = constants(x)
-    shifted = lw.fma(x, LOG2_E, k.ROUNDER + offset)
-    n = shifted - (k.ROUNDER + offset)
-    return bits_of(shifted), lw.fma(n, -k.LN2[0], x), n * -k.LN2[1]
+def _doublings(x: lw.Value, offset: lw.Value) -> lw.Value:
+    """Gives (count, n): n is x / log(2) rounded, and the low bits of count hold n + offset."""
+    rounder = constants(x).ROUNDER + offset
+    shifted = lw.fma(x, LOG2_E, rounder)
+    return bits_of(shifted), shifted - rounder
 
 
 @lw.func
 def _reduce(x: lw.Value, offset: lw.Value) -> lw.Value:
-    """As `split_exponent`, with head and tail rounded into one."""
+    """Gives (count, r)."""
     k = constants(x)
-    shifted = lw.fma(x, LOG2_E, k.ROUNDER + offset)
-    n = shifted - (k.ROUNDER + offset)
-    return bits_of(shifted), lw.fma(n, -k.LN2[1], lw.fma(n, -k.LN2[0], x))
+    count, n = _doublings(x, offset)
+    return count, lw.fma(n, -k.LN2[1], lw.fma(n, -k.LN2[0], x))
+
+
+@lw.func
+def split_exponent(x: lw.Value, offset: lw.Value) -> lw.Value:
+    """Gives (count, head, tail), where head + tail is r to more than a float's precision."""
+    k = constants(x)
+    count, n = _doublings(x, offset)
+    return count, lw.fma(n, -k.LN2[0], x), n * -k.LN2[1]
 
 
 @lw.func
@@ -53,10 +59,10 @@ def exp_excess(head: lw.Value, tail: lw.Value) -> lw.Value:
 
 
 @lw.func
-def _scaled_exp(x: lw.Value, doublings: lw.Value) -> lw.Value:
-    """exp(x) * 2**doublings, for |x| <= EXP_LIMIT."""
+def _scaled_exp(x: lw.Value, shift: lw.Value) -> lw.Value:
+    """exp(x) * 2**shift, for |x| <= EXP_LIMIT."""
     k = constants(x)
-    count, r = _reduce(x, 2 * k.BIAS + doublings)
+    count, r = _reduce(x, 2 * k.BIAS + shift)
     return scale(lw.fma(lw.fma(polynomial(r, k.EXP), r, 1.0), r, 1.0), count)
 
 
