@@ -13,6 +13,7 @@ from lanewise.ir import Program
 from lanewise.validate.codes import CODES
 from lanewise.validate.declarations import declaration_faults, size_faults
 from lanewise.validate.instructions import InstructionChecker
+from lanewise.validate.uniformity import uniformity_faults
 
 __all__ = ["CODES", "Validated", "check", "validate"]
 
@@ -36,6 +37,8 @@ def validate(program: Program) -> list[Diagnostic]:
     checker = InstructionChecker(program)
     checker.run()
     faults = declaration_faults(program) + checker.faults
+    if all(fault.code != "malformed" for fault in faults):
+        faults += uniformity_faults(program, checker.types)
     return faults
 
 

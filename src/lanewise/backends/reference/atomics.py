@@ -22,8 +22,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 def apply(op: str, elements: Values, offsets: Values, operands: Sequence[Values]) -> Values:
     """Update `elements` at `offsets`, and return what each update found there.
 
-    The updates of one element form a queue. Long queues are served one by one, and the short ones side by side,
-    so n updates take about sqrt(n) NumPy calls however they collide.
+    The updates of one element form a queue. Long queues are served one by one, and the short ones side by
+    side, so n updates take about sqrt(n) NumPy calls however they collide.
     """
     order = offsets.argsort(kind="stable")
     targets, starts, lengths = np.unique(offsets[order], return_index=True, return_counts=True)

@@ -1,8 +1,8 @@
 """Which invocations run together.
 
-A `Batch` is some whole workgroups. `Active` is the part of a batch that reaches an instruction: a mask, kept as
-the list of lanes that are on, so that a lane that is off costs nothing. A value is an array with an element for
-each active lane, or with one element when they all agree.
+A `Batch` is some whole workgroups. `Active` is the part of a batch that reaches an instruction: a mask, kept
+as the list of lanes that are on, so that a lane that is off costs nothing. A value is an array with an
+element for each active lane, or with one element when they all agree.
 """
 
 from __future__ import annotations

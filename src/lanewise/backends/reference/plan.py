@@ -19,7 +19,7 @@ class Plan:
             if instr.op == "const"
         }
         self.dead_after: dict[Instr, list[Instr]] = {}
-        """The values that nothing needs once an instruction has run. A long chain then takes little memory."""
+        """The values that nothing needs once an instruction has run, so a long chain takes little memory."""
         self._last_user: dict[Instr, Instr] = {}
         self._depth: dict[Instr, int] = {}
         self._find_last_users(program.body, [])
