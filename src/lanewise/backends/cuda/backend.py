@@ -1,0 +1,119 @@
+"""What the runtime sees of CUDA."""
+
+from __future__ import annotations
+
+import weakref
+from contextlib import suppress
+
+from lanewise.analysis.facts import ALIGNMENT, Facts
+from lanewise.backends.cuda import nvrtc
+from lanewise.backends.cuda.driver import Driver, Gpu, checked
+from lanewise.backends.cuda.frame import LAUNCH_WORDS
+from lanewise.backends.cuda.generate import generate
+from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable
+from lanewise.backends.interface import ArgumentBlock, Device, Traits
+from lanewise.errors import ArgumentError, BackendError
+from lanewise.validate import Validated
+
+
+class CudaAllocation:
+    def __init__(self, gpu: Gpu, size: int) -> None:
+        with gpu.current():
+            self.address = int(checked(gpu.api.cuMemAlloc(max(size, 1)), f"allocate {size:,} bytes"))
+        weakref.finalize(self, _free, gpu, self.address).atexit = False
+
+
+def _free(gpu: Gpu, address: int) -> None:
+    """The driver waits for queued work first. It fails only after a fork or a fault, when all is lost."""
+    with suppress(BackendError), gpu.beside_capture():
+        checked(gpu.api.cuMemFree(address), "free memory")
+
+
+class CudaBackend:
+    name = "cuda"
+    memory = "cuda"
+
+    def __init__(self) -> None:
+        self._driver = Driver()
+        self._api = self._driver.api
+        nvrtc.version()  # A backend that cannot compile is not usable.
+
+    def describe(self) -> list[str]:
+        gpus = map(self._driver.gpu, range(self._driver.count))
+        return [
+            f"cuda:{ordinal}: {gpu.name}, sm_{gpu.architecture}, {gpu.units} multiprocessors, "
+            f"{gpu.memory_bytes / 2**30:.0f} GiB"
+            for ordinal, gpu in enumerate(gpus)
+        ]
+
+    def traits(self, device: Device) -> Traits:
+        gpu = self._driver.gpu(device.ordinal)
+        return Traits(
+            serial_workgroups=False, vector_bytes=ALIGNMENT, units=gpu.units, shared_bytes=gpu.shared_bytes
+        )
+
+    def compile(self, program: Validated, facts: Facts, device: Device) -> CudaExecutable:
+        gpu, name = self._driver.gpu(device.ordinal), program.program.name
+        if (words := LAUNCH_WORDS + ArgumentBlock(program.program).words) > MAX_WORDS:
+            raise BackendError(
+                f"{name} has {words:,} scalars, addresses, extents and strides. CUDA takes {MAX_WORDS:,}.",
+                "pass fewer arrays, or arrays with fewer axes.",
+            )
+        source = generate(program, facts)
+        if source.shared_bytes > gpu.shared_bytes:
+            raise BackendError(
+                f"{name} needs {source.shared_bytes:,} bytes of shared memory, and {gpu.name} gives a "
+                f"workgroup {gpu.shared_bytes:,}.",
+                "use smaller shared arrays.",
+            )
+        cubin = nvrtc.compile_cubin(source.text, gpu.architecture)
+        return CudaExecutable(
+            gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program
+        )
+
+    def current_device(self) -> Device:
+        self._driver.refuse_fork()
+        if not int(checked(self._api.cuCtxGetCurrent(), "find the current GPU")):
+            return Device("cuda")
+        return Device("cuda", int(checked(self._api.cuCtxGetDevice(), "find the current GPU")))
+
+    def device_of(self, address: int) -> Device:
+        """The GPU that holds an address. An empty array's address of 0 counts as the current GPU's."""
+        current = self.current_device()
+        if not address:
+            return current
+        attribute = self._api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        result = self._api.cuPointerGetAttribute(attribute, address)
+        if result[0] == self._api.CUresult.CUDA_ERROR_INVALID_VALUE:
+            raise ArgumentError(
+                f"An array says that it is in GPU memory, but CUDA does not know its address {address:#x}.",
+                "pass an array whose memory is on a GPU and has not been freed.",
+            )
+        return Device("cuda", int(checked(result, "find an array's GPU")))
+
+    def wait_for(self, stream: int, other_stream: int, device: Device) -> None:
+        """Make work queued on `stream` from now on wait for what is already queued on `other_stream`."""
+        if stream == other_stream:
+            return
+        api, action = self._api, "order two streams"
+        with self._driver.gpu(device.ordinal).current():
+            event = checked(api.cuEventCreate(int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING)), action)
+            try:
+                checked(api.cuEventRecord(event, other_stream), action)
+                checked(api.cuStreamWaitEvent(stream, event, 0), action)
+            finally:
+                checked(api.cuEventDestroy(event), action)
+
+    def allocate(self, size: int, device: Device, stream: int) -> CudaAllocation:
+        return CudaAllocation(self._driver.gpu(device.ordinal), size)
+
+    def upload(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
+        with self._driver.gpu(device.ordinal).current():
+            checked(self._api.cuMemcpyHtoDAsync(target, source, size, stream), "copy to the GPU")
+            # From pinned memory, the copy would otherwise still be reading.
+            checked(self._api.cuStreamSynchronize(stream), "finish a copy to the GPU")
+
+    def download(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
+        with self._driver.gpu(device.ordinal).current():
+            checked(self._api.cuMemcpyDtoHAsync(target, source, size, stream), "copy from the GPU")
+            checked(self._api.cuStreamSynchronize(stream), "finish the queued work")

@@ -1,0 +1,46 @@
+"""From a validated program to CUDA source, with what a launch must know about it. It needs no driver."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise import passes
+from lanewise.analysis.facts import Facts
+from lanewise.analysis.ranges import value_ranges
+from lanewise.backends.cuda import printer
+from lanewise.backends.cuda.frame import Frame
+from lanewise.backends.cuda.spellings import is_native
+from lanewise.ir import cooperates
+from lanewise.passes.coarsen import Coarsening, coarsen
+from lanewise.passes.coarsening_choice import choose_coarsening
+from lanewise.passes.merge import merge_accesses
+from lanewise.passes.narrow import narrow_indices
+from lanewise.validate import Validated
+
+
+class Source(NamedTuple):
+    text: str
+    entry: str
+    """The kernel's name in `text`."""
+    coarsening: Coarsening | None
+    """None where each block is a workgroup."""
+    shared_bytes: int
+    dynamic_bytes: int
+    """How much of the shared memory a launch must ask for."""
+
+
+def generate(validated: Validated, facts: Facts) -> Source:
+    program = passes.lower(validated, facts, is_native)
+    coarsening = None
+    if not cooperates(program):
+        coarsening = choose_coarsening(program, facts)
+        program = coarsen(program, facts, coarsening)
+    program = narrow_indices(merge_accesses(program, facts), facts)
+    frame = Frame(program, facts, coarsening)
+    text = printer.write(program, frame, value_ranges(program, facts))
+    return Source(text, frame.entry, coarsening, frame.shared_bytes, frame.dynamic_bytes)
+
+
+def emit(program: Validated, facts: Facts) -> str:
+    """The program as CUDA C++ that needs no header."""
+    return generate(program, facts).text

@@ -1,0 +1,76 @@
+"""From CUDA source to machine code. It needs the `cuda` extra, but no GPU and no driver."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+from typing import Any
+
+from lanewise.errors import BackendError, InternalError
+
+INSTALL_FIX = 'install the extra with `pip install "lanewise[cuda]"`.'
+OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
+
+
+@cache
+def _api() -> Any:
+    try:
+        api = importlib.import_module("cuda.bindings.nvrtc")
+        api.nvrtcVersion()  # The first call loads the library.
+    except (ImportError, OSError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise BackendError(
+            f"NVRTC, which compiles CUDA code, cannot be loaded: {reason}", INSTALL_FIX
+        ) from None
+    return api
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status, *values = result
+    if status:
+        raise InternalError(f"NVRTC failed with {status.name}.")
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def version() -> tuple[int, int]:
+    major, minor = _checked(_api().nvrtcVersion())
+    return major, minor
+
+
+def compile_cubin(source: str, architecture: int) -> bytes:
+    """Machine code for a compute capability such as 90."""
+    return _compile(source, architecture, "CUBIN")
+
+
+def compile_ptx(source: str, architecture: int) -> str:
+    return _compile(source, architecture, "PTX").rstrip(b"\0").decode()
+
+
+def _compile(source: str, architecture: int, product: str) -> bytes:
+    api = _api()
+    supported = _checked(api.nvrtcGetSupportedArchs())
+    if architecture not in supported:
+        too_old = architecture < min(supported)
+        raise BackendError(
+            f"NVRTC {'.'.join(map(str, version()))} cannot compile for this GPU, which is sm_{architecture}.",
+            f"use a GPU of sm_{min(supported)} or later." if too_old else "upgrade nvidia-cuda-nvrtc.",
+        )
+    options = [option.encode() for option in (f"--gpu-architecture=sm_{architecture}", *OPTIONS)]
+    program = _checked(api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    try:
+        (status,) = api.nvrtcCompileProgram(program, len(options), options)
+        if not status:
+            return _fetch(program, product)
+        log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status == api.nvrtcResult.NVRTC_ERROR_BUILTIN_OPERATION_FAILURE:
+            raise BackendError(f"NVRTC is not completely installed: {log}", INSTALL_FIX)
+        raise InternalError(f"NVRTC refused generated code with {status.name}:\n{log}")
+    finally:
+        _checked(api.nvrtcDestroyProgram(program))
+
+
+def _fetch(program: Any, product: str) -> bytes:
+    api = _api()
+    data = bytearray(_checked(getattr(api, f"nvrtcGet{product}Size")(program)))
+    _checked(getattr(api, f"nvrtcGet{product}")(program, data))
+    return bytes(data)

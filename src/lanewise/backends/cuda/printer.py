@@ -1,0 +1,242 @@
+"""Writes a program as CUDA C++."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import PurePath
+
+from lanewise.backends.cuda import helpers, memory, spellings
+from lanewise.backends.cuda.frame import Frame
+from lanewise.backends.cuda.spellings import c_type
+from lanewise.backends.cuda.text import comment
+from lanewise.errors import Site
+from lanewise.ir import Block, Instr, Program, walk
+from lanewise.ir.nodes import ATOMICS, JUMPS, POSITIONS, PURE, SUBGROUP_OPS
+from lanewise.ir.types import bool_, f32
+from lanewise.passes.coarsen import ROLLED
+
+_LEAVES = POSITIONS | {"param", "extent", "stride"}
+_LONGEST_INLINED = 60
+"""A value with one use, on the same source line, is written where it is used if it is this short."""
+
+
+def write(program: Program, frame: Frame, ranges: Mapping[Instr, tuple[int, int]]) -> str:
+    printer = _Printer(program, frame, ranges)
+    printer.block(program.body)
+    sections = [
+        comment(f"{program.name}, compiled by Lanewise. Its results depend on --fmad=false."),
+        helpers.TYPEDEFS,
+        "\n".join(helpers.definitions(printer.helpers)),
+        "\n".join(
+            [frame.signature(), "{", *(f"    {line}" for line in frame.prologue()), *printer.lines, "}"]
+        ),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _rounds_in_pairs(instr: Instr) -> bool:
+    """Whether this writes a run of 16-bit floats made from f32, of which one instruction rounds two."""
+    return (
+        instr.op == "write_run"
+        and instr.ref.dtype.bits == 16
+        and instr.ref.dtype.is_float
+        and all(
+            value.op == "cast" and value.args[0].dtype is f32 for value in instr.args[-instr.attr.count :]
+        )
+    )
+
+
+def _operands(instr: Instr) -> tuple[Instr, ...]:
+    if not _rounds_in_pairs(instr):
+        return instr.args
+    count = instr.attr.count
+    return (*instr.args[:-count], *(value.args[0] for value in instr.args[-count:]))
+
+
+@cache
+def _is_call(spelling: str) -> bool:
+    return re.fullmatch(r"\w+\((?:\{\d\}|, |~0u)*\)", spelling) is not None
+
+
+def _line_of(site: Site) -> tuple[str, int, tuple[str, ...]]:
+    return site.file, site.line, site.regions
+
+
+class _Printer:
+    def __init__(self, program: Program, frame: Frame, ranges: Mapping[Instr, tuple[int, int]]) -> None:
+        self.lines: list[str] = []
+        self.helpers: set[str] = set()
+        self._frame, self._ranges = frame, ranges
+        self._text: dict[Instr, str] = {}
+        self._compound: set[Instr] = set()
+        """The values whose text needs parentheses to be an operand."""
+        self._depth = self._temporaries = 0
+        self._place = _line_of(Site())
+        self._users: dict[Instr, list[Instr]] = {}
+        for instr in reversed(list(walk(program.body))):
+            if self._is_needed(instr):
+                for operand in _operands(instr):
+                    self._users.setdefault(operand, []).append(instr)
+
+    def _is_needed(self, instr: Instr) -> bool:
+        return instr in self._users or not (instr.op in PURE or instr.op in ("get", "read", "element"))
+
+    def block(self, block: Block) -> None:
+        self._depth += 1
+        here = set(block)
+        for instr in filter(self._is_needed, block):
+            if instr.op == "const":
+                self._text[instr] = spellings.literal(instr)
+            elif instr.op in _LEAVES:
+                self._text[instr] = self._frame.leaf(instr)
+            elif instr.op == "element":
+                self._text[instr] = memory.element_of(self._text[instr.args[0]], instr.type, instr.attr)
+            elif instr.op in PURE or instr.op in SUBGROUP_OPS:
+                self._operation(instr, here)
+            else:
+                self._announce(instr.site)
+                self._statement(instr)
+                if instr.op in JUMPS:
+                    break
+        self._depth -= 1
+
+    def _emit(self, code: str) -> None:
+        self.helpers.update(helpers.names_in(code))
+        self.lines += ("    " * self._depth + line for line in code.split("\n"))
+
+    def _announce(self, site: Site) -> None:
+        """Say where the next statement comes from, if the last came from elsewhere."""
+        place, indent = _line_of(site), "    " * self._depth
+        if site.regions != self._place[2]:
+            text = f"region {' > '.join(site.regions)}" if site.regions else "end of region"
+            self.lines.append(indent + comment(text))
+        if site.line and place[:2] != self._place[:2]:
+            self.lines.append(
+                indent + comment(f"{PurePath(site.file).name}:{site.line}: {site.source.strip()}")
+            )
+        self._place = place
+
+    def _name(self, instr: Instr) -> str:
+        self._temporaries += 1
+        self._text[instr] = f"v{self._temporaries}"
+        return self._text[instr]
+
+    def _define(self, instr: Instr, expression: str) -> None:
+        self._emit(f"const {c_type(instr.type)} {self._name(instr)} = {expression};")
+
+    def _operand(self, value: Instr) -> str:
+        return f"({self._text[value]})" if value in self._compound else self._text[value]
+
+    def _range(self, value: Instr) -> tuple[int, int]:
+        if value.op == "const":
+            return value.constant, value.constant
+        return self._ranges.get(value, (value.type.min, value.type.max))
+
+    def _spelling(self, instr: Instr) -> str:
+        """C's own operator where the operands' ranges make it right, which also tells NVRTC as much."""
+        if instr.op in spellings.OPERATORS and instr.type.is_signed:
+            (a, b), (c, d) = self._range(instr.args[0]), self._range(instr.args[-1])
+            ends = {"add": (a + c, b + d), "sub": (a - d, b - c), "neg": (-a, -b)}.get(instr.op)
+            if all(instr.type.min <= end <= instr.type.max for end in ends or (a * c, a * d, b * c, b * d)):
+                return spellings.OPERATORS[instr.op]
+        if instr.op == "shr" or (instr.op == "shl" and not instr.type.is_signed):
+            least, most = self._range(instr.args[1])
+            if least >= 0 and most < instr.type.bits:
+                return "{0} >> {1}" if instr.op == "shr" else "{0} << {1}"
+        return spellings.spelling(instr)
+
+    def _operation(self, instr: Instr, here: set[Instr]) -> None:
+        spelling = self._spelling(instr)
+        is_call = _is_call(spelling)
+        expression = spelling.format(*map(self._text.get if is_call else self._operand, instr.args))
+        if instr.op in PURE and len(expression) <= _LONGEST_INLINED and self._is_used_at_once(instr, here):
+            self._text[instr] = expression
+            if not is_call:
+                self._compound.add(instr)
+        else:
+            self._announce(instr.site)
+            self._define(instr, expression)
+
+    def _is_used_at_once(self, instr: Instr, here: set[Instr]) -> bool:
+        user, *others = self._users[instr]
+        repeats = user.op == "for" or (user.op.endswith("_run") and user.args[0] is instr)
+        return not others and not repeats and user in here and _line_of(user.site) == _line_of(instr.site)
+
+    def _statement(self, instr: Instr) -> None:
+        args = [self._text[arg] for arg in _operands(instr)]
+        match instr.op:
+            case "var":
+                name = self._frame.namer.fresh(instr.attr) if instr.attr else self._name(instr)
+                self._text[instr] = name
+                self._emit(f"{c_type(instr.type)} {name} = {args[0]};")
+            case "get":
+                self._define(instr, args[0])
+            case "set":
+                self._emit(f"{args[0]} = {args[1]};")
+            case "if":
+                self._branch(instr)
+            case "loop" | "for":
+                self._emit("for (;;) {" if instr.op == "loop" else self._loop_header(instr))
+                self.block(instr.blocks[0])
+                self._emit("}")
+            case "break" | "continue":
+                self._emit(f"{instr.op};")
+            case "barrier":
+                self._emit("__syncthreads();")
+            case "read_run" | "write_run":
+                self._run(instr, args)
+            case _:
+                self._access(instr, args)
+
+    def _branch(self, instr: Instr) -> None:
+        (condition,), (first, second) = instr.args, instr.blocks
+        self._emit(f"if ({self._text[condition]}) {{" if first else f"if (!{self._operand(condition)}) {{")
+        self.block(first or second)
+        if first and second:
+            self._emit("} else {")
+            self.block(second)
+        self._emit("}")
+
+    def _loop_header(self, instr: Instr) -> str:
+        dtype, counter = instr.type.concrete, self._name(instr)
+        start, stop, step = map(self._operand, instr.args)
+        (least_stop, most_stop), (least_step, most_step) = map(self._range, instr.args[1:])
+        pragma = "#pragma unroll 1\n" if instr.attr == ROLLED else ""
+        rises = least_step > 0 and most_stop - 1 + most_step <= dtype.max
+        if rises or (most_step < 0 and least_stop + 1 + least_step >= dtype.min):
+            test = f"{counter} {'<' if rises else '>'} {stop}"
+            return f"{pragma}for ({dtype} {counter} = {start}; {test}; {counter} += {step}) {{"
+        # The counter could wrap on its last step, so the iterations are counted instead.
+        left, unsigned = f"{counter}_left", dtype.unsigned
+        return (
+            f"{dtype} {counter} = {start};\n{pragma}"
+            f"for ({unsigned} {left} = lw_trips({start}, {stop}, {step}); "
+            f"{left} != 0; --{left}, {counter} = ({unsigned}){counter} + {step}) {{"
+        )
+
+    def _access(self, instr: Instr, args: list[str]) -> None:
+        element, allowed = f"{self._frame.names[instr.ref]}[{args[0]}]", self._operand(instr.args[1])
+        if instr.op == "read":
+            value = f"{element} != 0" if instr.dtype is bool_ else element
+            self._define(instr, memory.guarded(allowed, value, self._operand(instr.args[2])))
+        elif instr.op == "write":
+            self._emit(memory.guarded_statement(args[1], f"{element} = {args[2]};"))
+        else:
+            assert instr.op in ATOMICS, f"{instr.op} should have been lowered"
+            call = memory.atomic(instr, element, args[2:])
+            if instr in self._users:
+                self._define(instr, memory.guarded(allowed, call, "0"))
+            else:
+                self._emit(memory.guarded_statement(args[1], f"{call};"))
+
+    def _run(self, instr: Instr, args: list[str]) -> None:
+        offset, whole, *rest = map(self._operand, _operands(instr))
+        count, dtype = instr.attr.count, instr.ref.dtype
+        access = memory.RunAccess(instr, self._name(instr), self._frame.names[instr.ref], offset, whole)
+        if instr.op == "read_run":
+            self._emit(access.read(rest[:count], rest[count:]))
+        else:
+            pack = f"lw_to_{dtype}x2" if _rounds_in_pairs(instr) else "lw_pack"
+            self._emit(access.write(args[2:-count], memory.vector_of(dtype, args[-count:], pack)))

@@ -1,0 +1,98 @@
+"""Choose how many invocations a thread should run, and which."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lanewise.analysis.facts import ALIGNMENT, Facts
+from lanewise.analysis.lanes import Lanes, across_run
+from lanewise.ir import OPERATIONS, Block, Instr, Program, walk
+from lanewise.ir.nodes import ACCESSES, LOOPS
+from lanewise.passes.coarsen import Coarsening
+from lanewise.passes.expectations import Expectations, count_accesses
+from lanewise.passes.offsets import Offsets
+
+_MAX_COST = 2000
+"""The most machine instructions, roughly, of a body in lockstep. A greater one does not wait for memory."""
+_MAX_BYTES_IN_FLIGHT = 192
+_MAX_REPEAT = 8
+
+
+def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
+    """For a lowered program that does not cooperate."""
+    instrs = list(walk(program.body))
+    most = _floor_power(_MAX_COST // max(sum(map(_cost, instrs)), 1))
+    loops = [instr for instr in instrs if instr.op in LOOPS]
+    if most == 1 or program.arrays or any(count_accesses(loop.blocks[0]) for loop in loops):
+        return Coarsening()
+    lanes = across_run(program, facts, ALIGNMENT)
+    expected, offsets = Expectations(program, lanes), Offsets(program, facts)
+    in_lockstep = set(_in_lockstep(program.body, lanes, expected))
+    # An access at an offset that comes from memory gains nothing from any shape, nor does a uniform one.
+    streams = [
+        instr
+        for instr in instrs
+        if instr.op in ACCESSES and instr.args[0] in expected.early and lanes.stride(instr.args[0]) != 0
+    ]
+    reads = [instr for instr in streams if instr.op == "read"]
+    if not streams or (loops and not reads):
+        return Coarsening()
+    most = min(most, _floor_power(_MAX_BYTES_IN_FLIGHT // max(_bytes_read(reads, offsets, lanes), 1)))
+
+    def step(access: Instr) -> int:
+        return abs(lanes.stride(access.args[0]) or 1) * int(access.ref.dtype.itemsize)
+
+    widest = max(map(step, streams))
+    width = min(_floor_power(ALIGNMENT // widest), most)
+    # What stays scalar is dense only if neighbouring threads have neighbouring invocations.
+    if not all(access in in_lockstep and _can_be_vector(access, width, lanes, offsets) for access in streams):
+        width = 1
+    # Repeat until a thread loads a vector's worth of its widest input.
+    loaded = max(map(step, reads), default=widest) * width
+    return Coarsening(width, min(_floor_power(ALIGNMENT // loaded), most // width, _MAX_REPEAT))
+
+
+def _floor_power(number: int) -> int:
+    return 1 << max(number.bit_length() - 1, 0)
+
+
+def _cost(instr: Instr) -> int:
+    if not instr.args:
+        return 0
+    row = OPERATIONS.get(instr.op)
+    is_routine = row is not None and row.inexact and not instr.op.startswith("approx")
+    if is_routine or instr.op in ("div", "sqrt", "quot", "rem"):
+        return (20 if is_routine else 10) * (3 if instr.type.bits == 64 else 1)
+    return 1
+
+
+def _bytes_read(reads: list[Instr], offsets: Offsets, lanes: Lanes) -> int:
+    """What one invocation loads. Shifted neighbours count once, as lanes share them."""
+    rows = {(read.ref, offsets.base(read.args[0])): read for read in reads}
+    return sum(read.ref.dtype.itemsize * abs(lanes.stride(read.args[0]) or 1) for read in rows.values())
+
+
+def _in_lockstep(block: Block, lanes: Lanes, expected: Expectations) -> Iterator[Instr]:
+    """The instructions that lanes run together, and those that nearly no run reaches."""
+    for instr in block:
+        yield instr
+        arm = expected.arm(instr)
+        if arm is not None or instr not in lanes.divergent:
+            for inner in instr.blocks:
+                yield from (
+                    _in_lockstep(inner, lanes, expected) if arm is None or inner is arm else walk(inner)
+                )
+
+
+def _can_be_vector(access: Instr, width: int, lanes: Lanes, offsets: Offsets) -> bool:
+    offset = access.args[0]
+    if access.op not in ("read", "write") or not lanes.stride(offset) or not offsets.is_aligned(access.ref):
+        return False
+    terms, constant = offsets.forms[offset]
+    # A shifted read is a vector and a few scalars that hit the cache. A shifted write would split sectors.
+    if access.op == "write" and lanes.stride(offset) == 1 and constant % width:
+        return False
+    return all(
+        (coefficient * max(lanes.alignment(term), offsets.alignment(term))) % width == 0
+        for term, coefficient in terms.items()
+    )
