@@ -1,0 +1,63 @@
+"""Compiling and launching."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+from lanewise import options
+from lanewise.analysis.facts import Facts
+from lanewise.backends.cpu import jit, pool
+from lanewise.backends.cpu.codegen import Signature, generate
+from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Traits
+from lanewise.ir import Program, limits
+from lanewise.validate import Validated
+
+_Kernel = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_SHORT_JOB = 60_000
+"""In cycles. A shorter job is over before another thread could help."""
+_SHORT_CHUNK = 10_000
+_CHUNKS_PER_THREAD = 32
+"""Enough that uneven work, or a thread that starts late, leaves little to wait for at the end."""
+
+
+class CpuExecutable:
+    def __init__(self, program: Program, object_file: bytes, signature: Signature) -> None:
+        self._library = jit.Library(object_file)
+        self._address = self._library.address(signature.symbol)
+        self._kernel = _Kernel(self._address)
+        self._pack = ArgumentBlock(program).pack
+        self._unit, self._scratch_bytes = signature.unit, signature.scratch_bytes
+        # With loops of unknown length, even two units may be worth sharing. Offering them costs little.
+        cost = signature.cost or _SHORT_JOB
+        self._short_job = max(_SHORT_JOB // cost, 1)
+        self._short_chunk = max(_SHORT_CHUNK // cost, 1)
+
+    def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
+        block, (x, y, z) = self._pack(arguments, grid), self._unit
+        units = -(-grid[0] // x) * (grid[1] // y) * (grid[2] // z)
+        size = self._scratch_bytes
+        if units > self._short_job and (threads := min(options.threads(), units // self._short_chunk)) > 1:
+            chunk = max(units // (threads * _CHUNKS_PER_THREAD), self._short_chunk)
+            if pool.share(self._address, block, units, chunk, threads, size):
+                return
+        self._kernel(block, size and pool.scratch.reserve(size), 0, units)
+
+
+class CpuBackend:
+    name = "cpu"
+    memory = "cpu"
+
+    def describe(self) -> list[str]:
+        target = jit.current_target()
+        return [f"{target.cpu} ({target.architecture}), {options.threads()} threads, {target.width} lanes"]
+
+    def traits(self, device: Device) -> Traits:
+        return Traits(
+            serial_workgroups=True, vector_bytes=0, units=options.threads(), shared_bytes=limits.SHARED_BYTES
+        )
+
+    def compile(self, program: Validated, facts: Facts, device: Device) -> CpuExecutable:
+        target = jit.current_target()
+        text, signature = generate(program, facts, target)
+        return CpuExecutable(program.program, jit.compile_object(text, target), signature)

@@ -1,0 +1,126 @@
+"""A program as an LLVM module, whose one function runs a range of units.
+
+A unit is a workgroup if the program cooperates, and else a run of neighbouring invocations along axis 0:
+
+    void kernel(const int64 *arguments, void *scratch, int64 first, int64 stop)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lanewise import passes
+from lanewise.analysis.facts import Facts
+from lanewise.backends.cpu.arithmetic import is_native
+from lanewise.backends.cpu.body import Body
+from lanewise.backends.cpu.frame import ARGUMENTS, SCRATCH, Frame
+from lanewise.backends.cpu.memory import ZEROS
+from lanewise.backends.cpu.target import Target
+from lanewise.backends.cpu.values import Simd, constant
+from lanewise.backends.cpu.workgroup import Workgroup, subgroup_count
+from lanewise.backends.cpu.writer import I32, I64, VOID, Operand, Writer, plain_name, plain_text
+from lanewise.backends.interface import Grid
+from lanewise.ir import SUBGROUP_SIZE, Block, cooperates, walk
+from lanewise.ir.nodes import ACCESSES, ATOMICS
+from lanewise.ir.types import bool_
+from lanewise.validate import Validated
+
+_FIRST, _STOP = Operand(I64, "%first"), Operand(I64, "%stop")
+_DEFAULT_MXCSR = 0x1F80
+
+
+class Signature(NamedTuple):
+    """What a launch must know about compiled code. It is plain data, to be stored beside the object file."""
+
+    symbol: str
+    unit: Grid
+    """The invocations in a unit."""
+    scratch_bytes: int
+    cost: int | None
+    """Roughly the cycles that a unit takes, or None if run-time values decide that."""
+
+
+def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, Signature]:
+    program = passes.lower(validated, facts, lambda instr: is_native(instr, target))
+    is_group = cooperates(program)
+    simd = Simd(target, SUBGROUP_SIZE if is_group else target.width)
+    subgroups = subgroup_count(program) if is_group else 1
+    has_barrier = any(instr.op == "barrier" for instr in walk(program.body))
+    frame = Frame(simd, program, facts, subgroups if has_barrier else 1)
+    body = (Workgroup if subgroups > 1 else Body)(simd, frame, program, facts)
+
+    def run_unit() -> None:
+        if not is_group:
+            mask = frame.lanes_below(simd.out.binary("mul", frame.unit[0], simd.width), frame.grid[0])
+        else:
+            mask = frame.subgroup_mask() if subgroups == 1 else constant(bool_, True)
+        body.run(program.body, mask)
+
+    unit = program.workgroup_size if is_group else (simd.width, 1, 1)
+    _each_unit(simd.out, frame, unit, run_unit)
+    symbol = "lanewise_" + plain_name(program.name)
+    parameters = f"ptr noalias {ARGUMENTS.name}, ptr noalias align 64 {SCRATCH.name}, {_FIRST}, {_STOP}"
+    cost = _cost(program.body)
+    text = "\n".join(
+        [
+            f"; Lanewise kernel {plain_text(program.name)}, {simd.width} lanes at a time",
+            f"{ZEROS.name} = private constant i64 0, align 8\n",
+            simd.out.finish(f"define internal void @units({parameters}) noinline nounwind"),
+            _entry(target, f"define void @{symbol}({parameters}) nounwind"),
+            Writer.EPILOGUE,
+        ]
+    )
+    return text, Signature(symbol, unit, frame.scratch_bytes, cost and cost * subgroups)
+
+
+def _each_unit(out: Writer, frame: Frame, unit: Grid, run_unit: Callable[[], None]) -> None:
+    """Loop over the units, dividing once for each row of them."""
+    columns, rows = (
+        out.binary("udiv", out.binary("add", size, per_unit - 1), per_unit)
+        for size, per_unit in zip(frame.grid[:2], unit, strict=False)
+    )
+    first_row, last_row = (out.binary("udiv", at, columns) for at in (_FIRST, out.binary("sub", _STOP, 1)))
+    with out.count(first_row, out.binary("add", last_row, 1), "rows") as row:
+        origin = out.binary("mul", row, columns)
+        start = out.intrinsic("smax", out.binary("sub", _FIRST, origin), I64.constant(0))
+        stop = out.intrinsic("smin", out.binary("sub", _STOP, origin), columns)
+        y, z = out.binary("urem", row, rows), out.binary("udiv", row, rows)
+        with out.count(start, stop, "units") as x:
+            frame.unit = [x, y, z]
+            run_unit()
+
+
+def _entry(target: Target, header: str) -> str:
+    """Call `units` with IEEE arithmetic, even on a thread that some library has set to flush subnormals."""
+    out = Writer()
+    call = f"call void @units({ARGUMENTS}, {SCRATCH}, {_FIRST}, {_STOP})"
+    if target.architecture == "x86_64":
+        saved, default = out.alloca(I32, "saved"), out.alloca(I32, "default")
+        out.store(I32.constant(_DEFAULT_MXCSR), default)
+        out.call(VOID, "llvm.x86.sse.stmxcsr", saved)
+        out.call(VOID, "llvm.x86.sse.ldmxcsr", default)
+        out.do(call)
+        out.call(VOID, "llvm.x86.sse.ldmxcsr", saved)
+    elif target.architecture == "aarch64":
+        saved = out.call(I64, "llvm.aarch64.get.fpcr")
+        out.call(VOID, "llvm.aarch64.set.fpcr", I64.constant(0))
+        out.do(call)
+        out.call(VOID, "llvm.aarch64.set.fpcr", saved)
+    else:
+        out.do(call)
+    return out.finish(header)
+
+
+def _cost(block: Block) -> int | None:
+    total = 1
+    for instr in block:
+        inner = [_cost(arm) for arm in instr.blocks]
+        bounds = [arg.constant for arg in instr.args] if instr.op == "for" else [0, 1, 1]
+        if instr.op == "loop" or None in inner or None in bounds:
+            return None
+        start, stop, step = bounds
+        trips = max(-((start - stop) // step), 0) if step else 0
+        own = 100 if instr.op in ATOMICS else 10 if instr.op in ACCESSES else int(bool(instr.args))
+        total += own + trips * sum(cost or 0 for cost in inner)
+    return total

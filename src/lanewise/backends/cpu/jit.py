@@ -1,0 +1,142 @@
+"""LLVM text to an object file, and an object file to a function. Only this module uses llvmlite."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from functools import cache
+from typing import Any
+
+from lanewise.backends.cpu import target as targets
+from lanewise.backends.cpu.target import Target
+from lanewise.errors import BackendError, InternalError
+
+# llvmlite has a lock of its own, which a child must not inherit in a held state.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@cache
+def _llvm() -> Any:
+    try:
+        import llvmlite.binding as llvm
+    except (ImportError, OSError) as error:
+        raise BackendError(
+            f"The cpu backend needs llvmlite, which did not load: {error}.", "run `pip install llvmlite`."
+        ) from None
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@cache
+def _host() -> tuple[Target, str]:
+    """This machine, and LLVM's feature string, which also says what a virtual machine has switched off."""
+    with _lock:
+        llvm = _llvm()
+        try:
+            features = llvm.get_host_cpu_features()
+        except RuntimeError:  # Some systems do not say.
+            return Target(targets.host_architecture(), llvm.get_host_cpu_name()), ""
+        present = frozenset(name for name, is_on in features.items() if is_on)
+        return Target(targets.host_architecture(), llvm.get_host_cpu_name(), present), features.flatten()
+
+
+def current_target() -> Target:
+    """What to compile for: the processor that LANEWISE_CPU names, or else this machine's."""
+    host, named = _host()[0], targets.requested()
+    if named is not None and (named.architecture != host.architecture or named.features - host.features):
+        raise BackendError(
+            f"LANEWISE_CPU is {named.cpu!r}, and this {host.cpu} processor cannot run that code.",
+            "name an older processor of the same architecture, or unset it.",
+        )
+    return named or host
+
+
+def _machine(target: Target) -> Any:
+    llvm, (host, features) = _llvm(), _host()
+    triple = llvm.get_process_triple()
+    if target.architecture != host.architecture:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        triple = f"{target.architecture}-unknown-linux-gnu"
+    # The small code model reaches constants without a register each. Only ELF's loader is known to take it.
+    model = {"reloc": "pic", "codemodel": "small"} if sys.platform == "linux" else {}
+    return llvm.Target.from_triple(triple).create_target_machine(
+        target.cpu, features if target == host else "", opt=2, jit=True, **model
+    )
+
+
+_compiler = cache(_machine)
+
+
+def compile_object(text: str, target: Target) -> bytes:
+    """Optimise a module and give its object file."""
+    return bytes(_compile(text, target, "emit_object"))
+
+
+def assembly(text: str, target: Target) -> str:
+    """What `compile_object` makes, for reading."""
+    return str(_compile(text, target, "emit_assembly"))
+
+
+def _compile(text: str, target: Target, emit: str) -> Any:
+    with _lock:
+        llvm, machine = _llvm(), _compiler(target)
+        # A context keeps every constant that it has seen, so each module gets its own.
+        with llvm.create_context() as context:
+            try:
+                module = llvm.parse_assembly(text, context)
+                module.verify()
+            except RuntimeError as error:
+                raise InternalError(f"LLVM refused the generated code: {error}") from None
+            with module:
+                module.triple, module.data_layout = machine.triple, str(machine.target_data)
+                _optimise(module, machine)
+                return getattr(machine, emit)(module)
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """The code is vector code already, so these few passes do as well as -O2 in a fraction of the time."""
+    llvm = _llvm()
+    with (
+        llvm.create_pipeline_tuning_options() as tuning,
+        llvm.create_pass_builder(machine, tuning) as builder,
+        llvm.create_new_module_pass_manager() as manager,
+    ):
+        manager.add_sroa_pass()
+        manager.add_simplify_cfg_pass()
+        manager.add_instruction_combine_pass()
+        manager.add_simplify_cfg_pass()
+        manager.run(module, builder)
+
+
+class Library:
+    """A loaded object file. Its code is freed with this object."""
+
+    def __init__(self, object_file: bytes) -> None:
+        with _lock:
+            llvm = _llvm()
+            self._engine = llvm.create_mcjit_compiler(
+                llvm.parse_assembly(""), _machine(_host()[0]), use_lmm=True
+            )
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
+            self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        with _lock:
+            address: int = self._engine.get_function_address(symbol)
+        if not address:
+            raise InternalError(f"The compiled code has no function called {symbol}.")
+        return address
+
+    def keep_forever(self) -> None:
+        """Never free the code, even at exit: for code that threads stay in."""
+        self._engine.detach()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_engine") and not sys.is_finalizing():
+            with _lock:
+                self._engine.close()

@@ -1,0 +1,282 @@
+"""Reads, writes and atomics. A lane that is off, or not allowed, touches no memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lanewise.backends.cpu.arithmetic import spell
+from lanewise.backends.cpu.operate import both, operate
+from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
+from lanewise.backends.cpu.writer import I32, I64, NO, PTR, VOID, YES, Operand, Type, element_of, listed
+from lanewise.ir import Buffer
+from lanewise.ir.types import bool_, index
+
+ZEROS = Operand(PTR, "@zeros")
+"""Eight bytes that a scalar read takes its 0 from, so that it needs no branch."""
+_MAX_STRIDE = 4
+"""Up to here, loading whole runs and shuffling them beats a gather."""
+_UNROLL = 4
+_COMBINE = {
+    "add": "add",
+    "and": "bit_and",
+    "or": "bit_or",
+    "xor": "bit_xor",
+    "min": "minimum",
+    "max": "maximum",
+}
+
+
+class Array(NamedTuple):
+    buffer: Buffer
+    address: Operand
+    small: bool
+    """Whether every element's offset fits an i32."""
+
+
+def stored_element(buffer: Buffer) -> str:
+    return "i8" if buffer.dtype is bool_ else element_of(buffer.dtype)
+
+
+class Access:
+    """One access to an array, by the lanes of `mask` that are `allowed`."""
+
+    def __init__(self, simd: Simd, array: Array, offset: Value, allowed: Value, mask: Value) -> None:
+        self.simd, self.out, self.array = simd, simd.out, array
+        self.dtype, self.element = array.buffer.dtype, stored_element(array.buffer)
+        self.type = Type(self.element, simd.width)
+        self.align = self.dtype.itemsize
+        if array.buffer.space == "local":
+            # The lanes' copies of an element lie side by side, so that a uniform index is one vector.
+            row = operate(simd, "mul", index, offset, constant(index, simd.width))
+            offset = operate(simd, "add", index, row, affine(index, I64.constant(0), 1))
+        self.offset, self.allowed, self.mask = offset, allowed, mask
+
+    def read(self, other: Value) -> Value:
+        simd, out = self.simd, self.out
+        if self.offset.is_uniform and self.allowed.is_uniform:
+            loaded = affine(self.dtype, self._decode(self._load_if(self.allowed.base)))
+            is_zero = other.is_uniform and other.base == other.base.type.constant(0)
+            if is_zero or self.allowed.holds == YES:
+                return loaded
+            return operate(simd, "select", self.dtype, self.allowed, loaded, other)
+
+        def general() -> Operand:
+            active, fill = self._active(), self._encode(simd.vector(other))
+            if self.offset.is_uniform:
+                return out.select(active, out.splat(self._load_if(simd.any(active)), simd.width), fill)
+            if self._is_masked_run and self.offset.is_affine:
+                return self._masked_load(active, fill)
+            return self._gather(active, fill)
+
+        def usual() -> Operand:
+            if self._keeps_mask:
+                return self._masked_load(simd.vector(self.mask), self.type.constant(0))
+            return self._load_run()
+
+        limit = _MAX_STRIDE if simd.target.has_gather(self.dtype.bits) else 2 * _MAX_STRIDE
+        result = simd.choose(self._is_plain() if abs(self.offset.stride) <= limit else NO, usual, general)
+        assert result is not None
+        return varying(self.dtype, self._decode(result))
+
+    def write(self, value: Value) -> None:
+        simd, out, stride = self.simd, self.out, self.offset.stride
+        if self.offset.is_uniform:
+            active, end = both(simd, self.mask, self.allowed), out.fresh("end")
+            if self.allowed.holds != YES:
+                simd.require_any(active, end)
+            out.store(self._encode(simd.pick(value, active)), self._first(), self.align)
+            out.begin(end)
+            return
+
+        def general() -> None:
+            active, data = self._active(), self._encode(simd.vector(value))
+            if self._is_masked_run and self.offset.is_affine:
+                self._masked_store(data, self._first(), active)
+            elif simd.target.has_gather(self.dtype.bits):
+                pointers = self._pointers()
+                name = f"llvm.masked.scatter.{self.type.suffix}.{pointers.type.suffix}"
+                out.call(VOID, name, data, pointers, I32.constant(self.align), active)
+            else:
+                item = simd.reader("items", data)
+                self._each(active, lambda lane, pointer: out.store(item(lane), pointer, self.align))
+
+        def usual() -> None:
+            data = self._encode(simd.vector(value))
+            if self._keeps_mask:
+                self._masked_store(data, self._first(), simd.vector(self.mask))
+            else:
+                self._store_run(data)
+
+        has_run = abs(stride) == 1 or (1 < stride <= _MAX_STRIDE and simd.target.has_mask_registers)
+        simd.choose(self._is_plain() if has_run else NO, usual, general)
+
+    def atomic(self, kind: str, operands: Sequence[Value], is_used: bool) -> Value:
+        """Update the lanes' elements in order of lane."""
+        simd, out = self.simd, self.out
+        zeros = self.type.constant(0)
+        if self.offset.is_uniform and kind == "add" and self.dtype.is_integer:
+            return self._add_together(operands[0], is_used)
+        readers = [
+            simd.reader(role, x.base if x.is_uniform else simd.vector(x))
+            for role, x in zip(("left", "right"), operands, strict=False)
+        ]
+        results = simd.tray("results", zeros) if is_used else None
+
+        def visit(lane: Operand, pointer: Operand) -> None:
+            old = self._update(kind, pointer, [read(lane) for read in readers])
+            if results is not None:
+                out.store(old, out.offset(results, self.element, lane))
+
+        self._each(self._active(), visit, is_hot=self.array.buffer.space == "shared")
+        return varying(self.dtype, zeros if results is None else out.load(self.type, results, 1))
+
+    def _add_together(self, amount: Value, is_used: bool) -> Value:
+        """Lanes that add to one counter make one update between them."""
+        simd, out, width = self.simd, self.out, self.simd.width
+        active, zeros = self._active(), self.type.constant(0)
+        sums = own = out.select(active, simd.vector(amount), zeros)
+        for distance in (1 << k for k in range(width.bit_length() - 1)):
+            earlier = [lane - distance if lane >= distance else width for lane in range(width)]
+            sums = out.binary("add", sums, out.shuffle(sums, earlier, zeros))
+        total = out.extract(sums, width - 1)
+        nothing = Type(self.element).constant(0)
+        old = simd.choose(
+            simd.any(active), lambda: self._update("add", self._first(), [total]), lambda: nothing
+        )
+        if old is None or not is_used:
+            return varying(self.dtype, zeros)
+        before = out.binary("add", out.splat(old, width), out.binary("sub", sums, own))
+        return varying(self.dtype, out.select(active, before, zeros))
+
+    def _update(self, kind: str, pointer: Operand, operands: Sequence[Operand]) -> Operand:
+        out, dtype, x, type = self.out, self.dtype, operands[-1], Type(self.element)
+        if self.array.buffer.space == "shared":  # One core runs the whole workgroup.
+            old = out.load(type, pointer)
+            if kind == "cas":
+                x = out.select(out.compare("eq", old, operands[0]), x, old)
+            elif kind != "exchange":
+                x = spell(out, _COMBINE[kind], dtype, dtype, [old, x])
+            out.store(x, pointer)
+            return old
+        if kind == "cas":
+            pair = out.let(
+                Type(f"{{{type}, i1}}"), f"cmpxchg {pointer}, {operands[0]}, {x} monotonic monotonic"
+            )
+            return out.let(type, f"extractvalue {pair}, 0")
+        prefix = "f" if dtype.is_float else "u" if kind in ("min", "max") and not dtype.is_signed else ""
+        return out.let(
+            type, f"atomicrmw {'xchg' if kind == 'exchange' else prefix + kind} {pointer}, {x} monotonic"
+        )
+
+    @property
+    def _is_masked_run(self) -> bool:
+        return self.offset.stride == 1 and self.simd.target.has_masked_access(self.dtype.bits)
+
+    @property
+    def _keeps_mask(self) -> bool:
+        """Whether the usual path applies the mask: it depends on data, and masking costs little."""
+        return self.mask.when == NO and self._is_masked_run and self.simd.target.has_mask_registers
+
+    def _is_plain(self) -> Operand:
+        """The flag that says that the offsets are a ramp, and that no lane needs testing."""
+        simd, flags = self.simd, [self.offset.when]
+        if self.offset.when == NO or (
+            self.allowed.when == NO and self._is_masked_run and self.offset.is_affine
+        ):
+            return NO
+        for mask in (self.allowed,) if self._keeps_mask else (self.allowed, self.mask):
+            flags.append(simd.all(simd.vector(mask)) if mask.when == NO else mask.holds)
+        return self.out.both(*flags)
+
+    def _active(self) -> Operand:
+        return self.simd.vector(both(self.simd, self.mask, self.allowed))
+
+    def _encode(self, x: Operand) -> Operand:
+        return self.out.convert("zext", x, self.element)
+
+    def _decode(self, x: Operand) -> Operand:
+        return self.out.compare("ne", x, 0) if self.dtype is bool_ else x
+
+    def _first(self, skip: int = 0) -> Operand:
+        """The address of lane 0's element, or of the one `skip` past it."""
+        offset = self.out.binary("add", self.offset.base, skip) if skip else self.offset.base
+        return self.out.offset(self.array.address, self.element, offset)
+
+    def _load_if(self, flag: Operand) -> Operand:
+        return self.out.load(Type(self.element), self.out.select(flag, self._first(), ZEROS), self.align)
+
+    def _load_run(self) -> Operand:
+        """Load from the lowest lane's element to the highest's, and keep the lanes' own."""
+        out, width, stride = self.out, self.simd.width, self.offset.stride
+        if stride == 0:
+            return out.splat(self._load_if(YES), width)
+        wanted = [lane * stride for lane in range(width)]
+        result = None
+        for part in range(abs(stride)):
+            start = min(min(wanted) + part * width, max(wanted) + 1 - width)
+            run = out.load(self.type, self._first(start), self.align)
+            if stride == 1:
+                return run
+            lanes = [width + at - start if 0 <= at - start < width else k for k, at in enumerate(wanted)]
+            result = out.shuffle(result or run, lanes, run)
+        assert result is not None
+        return result
+
+    def _store_run(self, data: Operand) -> None:
+        out, width, stride = self.out, self.simd.width, self.offset.stride
+        if stride == 1:
+            out.store(data, self._first(), self.align)
+        elif stride == -1:
+            out.store(out.shuffle(data, list(range(width))[::-1]), self._first(1 - width), self.align)
+        else:
+            for start in range(0, stride * width, width):
+                places = range(start, start + width)
+                spread = out.shuffle(data, [place // stride for place in places])
+                own = listed("i1", [place % stride == 0 for place in places])
+                self._masked_store(spread, self._first(start), own)
+
+    def _masked_load(self, active: Operand, fill: Operand) -> Operand:
+        name = f"llvm.masked.load.{self.type.suffix}.p0"
+        return self.out.call(self.type, name, self._first(), I32.constant(self.align), active, fill)
+
+    def _masked_store(self, data: Operand, pointer: Operand, active: Operand) -> None:
+        name = f"llvm.masked.store.{self.type.suffix}.p0"
+        self.out.call(VOID, name, data, pointer, I32.constant(self.align), active)
+
+    def _offsets(self) -> Operand:
+        return self.simd.low_half(self.offset) if self.array.small else self.simd.vector(self.offset)
+
+    def _pointers(self) -> Operand:
+        return self.out.offset(self.array.address, self.element, self._offsets())
+
+    def _gather(self, active: Operand, fill: Operand) -> Operand:
+        simd, out = self.simd, self.out
+        if simd.target.has_gather(self.dtype.bits):
+            pointers = self._pointers()
+            name = f"llvm.masked.gather.{self.type.suffix}.{pointers.type.suffix}"
+            return out.call(self.type, name, pointers, I32.constant(self.align), active, fill)
+        results = simd.tray("results", fill)
+
+        def visit(lane: Operand, pointer: Operand) -> None:
+            item = out.load(Type(self.element), pointer, self.align)
+            out.store(item, out.offset(results, self.element, lane))
+
+        self._each(active, visit)
+        return out.load(self.type, results, 1)
+
+    def _each(self, active: Operand, visit: Callable[[Operand, Operand], None], is_hot: bool = True) -> None:
+        """Visit each active lane and its element's address."""
+        simd, out = self.simd, self.out
+        offset = simd.reader("offsets", self.offset.base if self.offset.is_uniform else self._offsets())
+
+        def at(lane: Operand) -> None:
+            visit(lane, out.offset(self.array.address, self.element, offset(lane)))
+
+        def some() -> None:
+            with simd.active_lanes(simd.bits(active)) as lane:
+                at(lane)
+
+        # A run of neighbours comes here only at an edge, so it gets the small loop alone.
+        is_hot = is_hot and not (self.offset.when != NO and abs(self.offset.stride) == 1)
+        simd.choose(simd.all(active) if is_hot else NO, lambda: simd.every_lane(at, _UNROLL), some)

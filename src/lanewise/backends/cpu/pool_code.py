@@ -1,0 +1,169 @@
+"""The thread pool's native half, in LLVM: `dispatch` for the caller and `work` for each worker.
+
+One word, the gate, holds a job's number, whether it is open, and how many workers are in it. A worker can
+join only an open job, so the caller never waits for one that was slow to wake. Threads sleep on CPython's
+own locks, which work on every platform and need no GIL.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from lanewise.backends.cpu.target import Target
+from lanewise.backends.cpu.writer import I1, I32, I64, PTR, VOID, Operand, Type, Writer
+
+
+class Shared(IntEnum):
+    """The words of the pool's state. Those that threads fight over have a cache line each."""
+
+    GATE = 0
+    NEXT_UNIT = 16
+    KERNEL = 32
+    ARGUMENTS = 33
+    UNITS = 34
+    CHUNK = 35
+    HELPERS = 36
+    SCRATCH = 37
+    SCRATCH_STEP = 38
+    ACQUIRE = 39
+    RELEASE = 40
+    DONE_LOCK = 41
+    WORKERS = 48
+
+
+class Own(IntEnum):
+    """The words of one worker's state. The workers' follow the pool's."""
+
+    POOL = 0
+    NUMBER = 1
+    LOCK = 2
+    IS_ASLEEP = 3
+    SIZE = 8
+
+
+_OPEN, _CALLER_ASLEEP = 1 << 31, 1 << 30
+_COUNT = _CALLER_ASLEEP - 1
+_SPINS = 2000
+"""Some tens of microseconds: about as long as waking a thread takes."""
+_JOB = (
+    Shared.KERNEL,
+    Shared.ARGUMENTS,
+    Shared.UNITS,
+    Shared.CHUNK,
+    Shared.HELPERS,
+    Shared.SCRATCH,
+    Shared.SCRATCH_STEP,
+)
+
+
+def pool_module(target: Target) -> str:
+    out = _PoolWriter(target)
+    return "\n".join([out.dispatch(), out.work(), Writer.EPILOGUE])
+
+
+class _PoolWriter(Writer):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._target = target
+
+    def dispatch(self) -> str:
+        """Publish a job, take part in it, and return when it is done."""
+        pool = Operand(PTR, "%pool")
+        job = {field: Operand(I64, f"%{field.name.lower()}") for field in _JOB}
+        for field, value in job.items():
+            self.store(value, self._at(pool, field))
+        self.store(I64.constant(0), self._at(pool, Shared.NEXT_UNIT))
+        gate = self._at(pool, Shared.GATE)
+        number = self.binary("and", self.binary("add", self._peek(gate), 1 << 32), -1 << 32)
+        self._update("xchg", gate, self.binary("or", number, _OPEN))
+        with self.count(I64.constant(0), job[Shared.HELPERS], "helpers") as helper:
+            worker = self._at(self._at(pool, Shared.WORKERS), self.binary("mul", helper, Own.SIZE))
+            with self.when(self.compare("ne", self._update("xchg", self._at(worker, Own.IS_ASLEEP), 0), 0)):
+                self._release(pool, self._get(worker, Own.LOCK, PTR))
+        self._drain(pool, I64.constant(0))
+        self._update("and", gate, ~_OPEN)
+        with self.count(I64.constant(0), I64.constant(_SPINS), "spin"):
+            self.require(self._has_workers(self._peek(gate)), "done")
+            self._pause()
+        with self.when(self._has_workers(self._update("or", gate, _CALLER_ASLEEP))):
+            self._acquire(pool, self._get(pool, Shared.DONE_LOCK, PTR))
+        self.begin("done")
+        return self.finish(f"define void @dispatch({pool}, {', '.join(map(str, job.values()))}) nounwind")
+
+    def work(self) -> str:
+        """Join each job that is still open. It never returns."""
+        worker = Operand(PTR, "%worker")
+        pool, number = self._get(worker, Own.POOL, PTR), self._get(worker, Own.NUMBER)
+        gate, is_asleep = self._at(pool, Shared.GATE), self._at(worker, Own.IS_ASLEEP)
+        seen = self.alloca(I64, "seen")
+        self.store(I64.constant(0), seen)
+
+        def nothing_new() -> Operand:
+            return self.compare("eq", self.binary("lshr", self._peek(gate), 32), self.load(I64, seen))
+
+        self.begin("wait")
+        with self.count(I64.constant(0), I64.constant(_SPINS), "spin"):
+            self.require(nothing_new(), "join")
+            self._pause()
+        self._update("xchg", is_asleep, 1)
+        with self.when(self.negate(nothing_new())):
+            # Whoever clears the flag decides: if the caller did, it is about to release the lock.
+            self.require(self.compare("eq", self._update("xchg", is_asleep, 0), 0), "join")
+        self._acquire(pool, self._get(worker, Own.LOCK, PTR))
+
+        self.begin("join")
+        state = self._peek(gate)
+        self.store(self.binary("lshr", state, 32), seen)
+        self.require(self.compare("ne", self.binary("and", state, _OPEN), 0), "wait")
+        swap = f"cmpxchg {gate}, {state}, {self.binary('add', state, 1)} seq_cst seq_cst"
+        self.require(self.let(I1, f"extractvalue {self.let(Type('{i64, i1}'), swap)}, 1"), "join")
+        with self.when(self.compare("ule", number, self._get(pool, Shared.HELPERS))):
+            self._drain(pool, number)
+        state = self.binary("and", self._update("sub", gate, 1), _CALLER_ASLEEP | _COUNT)
+        with self.when(self.compare("eq", state, _CALLER_ASLEEP | 1)):
+            self._release(pool, self._get(pool, Shared.DONE_LOCK, PTR))
+        self.jump("wait")
+        self.begin("never")
+        return self.finish(f"define void @work({worker}) nounwind")
+
+    def _drain(self, pool: Operand, number: Operand) -> None:
+        """Claim chunks and run them until none is left."""
+        kernel, arguments = self._get(pool, Shared.KERNEL, PTR), self._get(pool, Shared.ARGUMENTS, PTR)
+        units, chunk = self._get(pool, Shared.UNITS), self._get(pool, Shared.CHUNK)
+        skip = self.binary("mul", number, self._get(pool, Shared.SCRATCH_STEP))
+        scratch = self.offset(self._get(pool, Shared.SCRATCH, PTR), "i8", skip)
+        self.begin("claim")
+        first = self._update("add", self._at(pool, Shared.NEXT_UNIT), chunk)
+        with self.when(self.compare("ult", first, units)):
+            end = self.binary("add", first, chunk)
+            stop = self.select(self.compare("ult", end, units), end, units)
+            self.do(f"call void {kernel.name}({arguments}, {scratch}, {first}, {stop})")
+            self.jump("claim")
+
+    def _at(self, state: Operand, word: Operand | int) -> Operand:
+        return self.offset(state, "i64", word)
+
+    def _get(self, state: Operand, word: int, type: Type = I64) -> Operand:
+        return self.load(type, self._at(state, word))
+
+    def _peek(self, pointer: Operand) -> Operand:
+        return self.let(I64, f"load atomic i64, {pointer} seq_cst, align 8")
+
+    def _update(self, op: str, pointer: Operand, value: Operand | int) -> Operand:
+        operand = value if isinstance(value, Operand) else I64.constant(value)
+        return self.let(I64, f"atomicrmw {op} {pointer}, {operand} seq_cst")
+
+    def _has_workers(self, state: Operand) -> Operand:
+        return self.compare("ne", self.binary("and", state, _COUNT), 0)
+
+    def _acquire(self, pool: Operand, lock: Operand) -> None:
+        self.let(I32, f"call i32 {self._get(pool, Shared.ACQUIRE, PTR).name}({lock}, i32 1)")
+
+    def _release(self, pool: Operand, lock: Operand) -> None:
+        self.do(f"call void {self._get(pool, Shared.RELEASE, PTR).name}({lock})")
+
+    def _pause(self) -> None:
+        if self._target.architecture == "x86_64":
+            self.call(VOID, "llvm.x86.sse2.pause")
+        elif self._target.architecture == "aarch64":
+            self.call(VOID, "llvm.aarch64.isb", I32.constant(15))
