@@ -166,3 +166,10 @@ def test_a_long_chain_needs_no_recursion():
     with b.if_(b.op("logical_not", flag)):
         b.store(x, i, value)
     assert count(lower(b))["bit_or"] == 1500
+
+
+@pytest.mark.parametrize(("small", "dtype"), [(True, i32), (False, index)])
+def test_a_gather_is_tested_in_32_bits_when_extents_fit(small, dtype):
+    b, x, _ = start()
+    b.store(x, b.cast(b.scalar("n", i32), index), b.const(1, f32))
+    assert find(lower(b, small=small), "in_range").args[1].dtype is dtype

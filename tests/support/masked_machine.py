@@ -1,7 +1,7 @@
 """Runs a lowered program as vector code does: every lane computes everything, under a mask.
 
-It checks what a backend relies on: that only the lowered language is left, that an allowed access is inside its
-array, and that no lane divides by zero, even one that is switched off.
+It checks what a backend relies on: that only the lowered language is left, that an allowed access is inside
+its array, and that no lane divides by zero, even one that is switched off.
 """
 
 import itertools

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from lanewise.analysis.facts import Facts
 from lanewise.ir import Instr, Program
@@ -14,12 +13,11 @@ from lanewise.passes.division import is_integer_division, reduce_division
 from lanewise.passes.expansion import Native, expand
 from lanewise.passes.fast_math import apply_fast_math
 from lanewise.passes.memory import lower_accesses
+from lanewise.passes.narrowing import narrow_comparisons
 from lanewise.passes.positions import lower_positions
 from lanewise.passes.simplification import simplify
 from lanewise.passes.zero_fill import fill_with_zeros
-
-if TYPE_CHECKING:
-    from lanewise.validate import Validated
+from lanewise.validate import Validated
 
 
 def lower(
@@ -51,6 +49,7 @@ def lower(
         ("memory", lambda p: lower_accesses(p, facts)),
         ("simplify", lambda p: simplify(p, facts)),
         ("bounds", lambda p: remove_proven_tests(p, facts)),
+        ("narrow", lambda p: narrow_comparisons(p, facts)),
         ("simplify", lambda p: simplify(p, facts)),
         ("dead code", remove_dead_code),
         # This acts only if the last shared array or collective has just died.

@@ -87,6 +87,7 @@ class _Simplifier(Rewriter):
             return self.const(0)
         if instr.op == "extent" and instr.ref.space != "global":
             return self.const(instr.ref.shape[instr.attr])
+        instr.site = self.program.site  # It belongs to no one line or region now.
         return self._leaves.setdefault((instr.op, instr.dtype, instr.attr, instr.ref), instr)
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr | None:
