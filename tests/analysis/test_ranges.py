@@ -56,3 +56,17 @@ def test_linear_forms_wrap_and_stop_at_a_widening_cast():
     assert forms[total] == Linear({x: 4, y: -1}, -4)
     assert forms[cancelled] == Linear({x: 4}, -4)
     assert forms[wide] == Linear({wide: 1}, 0)
+
+
+def test_a_slot_is_bounded_only_if_no_loop_carries_it():
+    b = Builder("k")
+    zero, five = b.const(0, index), b.const(5, index)
+    carried, chosen = b.var(zero), b.var(zero)
+    with b.if_(b.scalar("flag", bool_)):
+        b.set(chosen, five)
+    with b.loop():
+        values = b.get(carried), b.get(chosen)
+        b.set(carried, b.op("add", values[0], five))
+    program = b.finish()
+    ranges = value_ranges(program, Facts.unknown(program))
+    assert [ranges[value] for value in values] == [(index.min, index.max), (0, 5)]

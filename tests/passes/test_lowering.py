@@ -173,3 +173,21 @@ def test_a_gather_is_tested_in_32_bits_when_extents_fit(small, dtype):
     b, x, _ = start()
     b.store(x, b.cast(b.scalar("n", i32), index), b.const(1, f32))
     assert find(lower(b, small=small), "in_range").args[1].dtype is dtype
+
+
+def test_a_guard_on_a_sum_that_may_wrap_proves_nothing():
+    b, x, _ = start()
+    n = b.op("maximum", b.scalar("n", index), b.const(0, index))
+    with b.if_(b.op("lt", b.op("add", n, b.const(1, index)), b.length(x))):
+        b.store(x, n, b.const(1, f32))
+    assert find(lower(b), "write").args[1].op == "in_range"
+
+
+@pytest.mark.parametrize(("leaves_if", "tests_left"), [("ge", 0), ("lt", 1)])
+def test_what_follows_a_break_knows_that_it_was_not_taken(leaves_if, tests_left):
+    b, x, i = start()
+    with b.loop():
+        with b.if_(b.op(leaves_if, i, b.length(x))):
+            b.break_()
+        b.store(x, i, b.const(1, f32))
+    assert count(lower(b))["in_range"] == tests_left

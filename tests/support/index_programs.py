@@ -150,8 +150,7 @@ class _Generator:
             elif roll == 10:
                 b.store(self.local, self.value(index), self.value(i32))
             elif roll == 11 and in_loop:
-                with b.if_(self.condition()):
-                    rng.choice([b.break_, b.continue_])()
+                self.jump()
             elif roll == 15:
                 self.loop(depth)
             elif roll > 11:
@@ -162,7 +161,7 @@ class _Generator:
 
     def loop(self, depth):
         b, rng, dtype = self.b, self.rng, self.rng.choice(TYPES)
-        if rng.random() < 0.25:  # How an early return looks.
+        if rng.random() < 0.2:  # How an early return may look.
             with b.loop(), self.scope():
                 self.statements(5, depth + 1, in_loop=False)
                 with b.if_(self.condition()), self.scope():
@@ -181,5 +180,12 @@ class _Generator:
             b.set(trips, b.op("add", b.get(trips), b.const(1, i32)))
             with b.if_(b.op("gt", b.get(trips), b.const(4, i32))):
                 b.break_()
-            self.values.append(counter)
-            self.statements(5, depth + 1, in_loop=True)
+            self.values += [b.get(trips), counter]
+            self.statements(2, depth + 1, in_loop=True)
+            self.jump()
+            self.statements(3, depth + 1, in_loop=True)
+        self.observe(b.get(trips))
+
+    def jump(self):
+        with self.b.if_(self.condition()):
+            self.rng.choice([self.b.break_, self.b.continue_])()
