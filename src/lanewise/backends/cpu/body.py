@@ -32,12 +32,15 @@ _MAX_PEELED = 600
 
 @dataclass
 class _Loop:
+    instr: Instr
     next: str
     end: str
     live: Cell | None = None
     """The lanes that have not left a divergent loop."""
     running: Cell | None = None
     """Those of them that have not skipped the rest of this iteration."""
+    remaining: Value | None = None
+    """A mask that is known to hold every lane that has not left."""
 
 
 class Body:
@@ -50,7 +53,9 @@ class Body:
         self.launched = constant(bool_, True)
         """The lanes of this run that are invocations."""
         self._ranges = value_ranges(program, facts)
-        self._used = {arg for instr in walk(program.body) for arg in instr.args}
+        self._positions = {instr: at for at, instr in enumerate(walk(program.body))}
+        self._last_get = {instr.args[0]: at for instr, at in self._positions.items() if instr.op == "get"}
+        self._used = {arg for instr in self._positions for arg in instr.args}
         self._cells: dict[Variable, Cell] = {}
         self._owners: dict[Variable, Value] = {}
         """The mask that each slot was declared under. No lane outside it ever reads the slot."""
@@ -74,9 +79,8 @@ class Body:
                 self._loop(instr, mask)
             elif instr.op == "if":
                 self._if(instr, mask)
-                if instr in self.effects.leaves and (running := self._loops[-1].running):
-                    mask = both(self.simd, mask, self.simd.get(running))
-                    self.simd.require_any(mask, empty)
+                if instr in self.effects.leaves:
+                    mask = self._after_jumps(mask, empty)
             else:
                 self.instruction(instr, mask)
 
@@ -143,10 +147,27 @@ class Body:
 
     def _assign(self, variable: Variable, value: Value, mask: Value) -> None:
         simd, cell = self.simd, self.cell(variable)
-        if cell.stride is None and mask is not self._owners.get(variable, self.launched):
+        if cell.stride is None and self._has_bystanders(variable, mask):
             kept = simd.vector(simd.get(cell))
             value = varying(cell.dtype, self.out.select(simd.vector(mask), simd.vector(value), kept))
         simd.put(cell, value)
+
+    def _has_bystanders(self, variable: Variable, mask: Value) -> bool:
+        """Whether a lane outside `mask` may read the variable again, so that it must keep its value."""
+        if mask is self._owners.get(variable, self.launched):
+            return False
+        if not self._loops or mask is not self._loops[-1].remaining or not isinstance(variable, Instr):
+            return True
+        # Leaving out this blend keeps the mask off the critical path of most `while` loops.
+        *outer, loop = self._loops
+        is_carried = any(variable in self.effects.assigned[other.instr] for other in outer)
+        return is_carried or self._last_get.get(variable, 0) > self._end_of(loop.instr)
+
+    def _end_of(self, instr: Instr) -> int:
+        """The position of the last instruction inside this one."""
+        while last := next((block[-1] for block in reversed(instr.blocks) if block), None):
+            instr = last
+        return self._positions[instr]
 
     def _note_place(self, instr: Instr) -> None:
         site = instr.site
@@ -195,9 +216,19 @@ class Body:
             simd.put(cell, both(simd, simd.get(cell), self._not(mask)))
         self.out.jump(empty)
 
+    def _after_jumps(self, mask: Value, empty: str) -> Value:
+        loop = self._loops[-1]
+        if loop.running is None:
+            return mask
+        lanes = both(self.simd, mask, self.simd.get(loop.running))
+        self.simd.require_any(lanes, empty)
+        if mask is loop.remaining and loop.running is loop.live:
+            loop.remaining = lanes
+        return lanes
+
     def _loop(self, instr: Instr, mask: Value) -> None:
         simd, out = self.simd, self.out
-        loop = _Loop(out.fresh("next"), out.fresh("end"))
+        loop = _Loop(instr, out.fresh("next"), out.fresh("end"))
         head = out.fresh(instr.op)
         going, advance = self._counter(instr) if instr.op == "for" else (constant(bool_, True), None)
         has_continue = any(jump.op == "continue" for jump in self.effects.jumps[instr])
@@ -212,7 +243,7 @@ class Body:
         out.begin(head)
         if advance:
             self.values[instr] = simd.get(self._cells[instr])
-        lanes = simd.get(loop.live) if loop.live else mask
+        lanes = loop.remaining = simd.get(loop.live) if loop.live else mask
         if loop.running and has_continue:
             simd.put(loop.running, lanes)
         self.block(instr.blocks[0], lanes, loop.next if has_continue else loop.end)
