@@ -57,7 +57,7 @@ def too_much_memory(b):
 
 @case("malformed", "This `const` has the attribute 256.", "build it through lw.Builder.")
 def constant_too_wide(b):
-    one(b, lw.u8).attr = 256  # here
+    b.const(1, lw.u8).attr = 256  # here
 
 
 @case("unknown-operation", "There is no operation called `sqtr`.", "did you mean `sqrt`?")

@@ -1,6 +1,6 @@
 """What the validator accepts, that it finds every fault once, and that it trusts nothing."""
 
-import copy
+import dataclasses
 import itertools
 import random
 
@@ -117,6 +117,15 @@ def test_uniformity(source, shape):
     assert codes(b) == ([] if is_uniform or shape == "after the loop" else ["divergent-collective"])
 
 
+def test_a_block_that_holds_itself():
+    b = lw.Builder("cycle")
+    with b.loop():
+        pass
+    program = b.finish()
+    program.body[0].blocks[0].append(program.body[0])
+    assert [fault.code for fault in validate(program)] == ["nesting-too-deep"]
+
+
 def test_only_programs_are_validated():
     with pytest.raises(lw.ArgumentError, match=r"given a Builder(.|\n)*Builder.finish"):
         validate(lw.Builder("unfinished"))
@@ -128,7 +137,7 @@ def every_kind_of_instruction():
     tile, own = b.shared("tile", lw.i32, 32), b.local("own", lw.f32, (2, 2))
     i, zero, n = b.global_id(), b.const(0, lw.index), b.scalar("n", lw.i32)
     total = b.var(b.load(x, (zero, i), fill=n), "total")
-    with b.for_(zero, b.op("minimum", b.length(x, 1), b.const(3, lw.index))) as k:
+    with b.for_(zero, b.length(x, 1)) as k:  # No arithmetic, which damage could make huge.
         with b.if_(b.op("lt", k, b.lane_id())):
             b.continue_()
         b.store(own, k, b.bitcast(b.get(total), lw.f32), flat=True)
@@ -161,7 +170,8 @@ def mutate(program, generator):
         case 6:
             instr.blocks = generator.choice([(), ([],), instr.blocks[::-1]])
         case 7:
-            place, inserted = generator.randint(0, len(block)), generator.choice([[], [copy.copy(other)]])
+            twin = dataclasses.replace(other, blocks=tuple([] for _ in other.blocks))
+            place, inserted = generator.randint(0, len(block)), generator.choice([[], [twin], [twin, twin]])
             block[place : place + generator.randrange(2)] = inserted
         case 8:
             field = generator.choice(["dtype", "ndim", "access", "space"])

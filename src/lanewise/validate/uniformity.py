@@ -16,7 +16,7 @@ def uniformity_faults(program: Program, types: Mapping[Instr, DType | None]) -> 
     if not any(instr.op in COLLECTIVES for instr in walk(program.body)):
         return []
     lanes = across_workgroup(program)
-    faults = []
+    faults: list[Diagnostic] = []
     for control in _outermost_divergent(program.body, lanes):
         collectives = [instr for instr in walk([control]) if instr.op in COLLECTIVES]
         cause = _cause(control, lanes) if collectives else None

@@ -109,12 +109,11 @@ class Batch:
             ids = _coordinate(np.arange(self.group_size, dtype=np.int64), self._box, axis)
             return ids if len(ids) == 1 else np.tile(ids, self.groups)
         if op == "global_id":
-            return self._position("group_id", axis) * self._workgroup_size[axis] + self._position(
-                "local_id", axis
-            )
+            first = self._position("group_id", axis) * self._workgroup_size[axis]
+            return np.asarray(first + self._position("local_id", axis))
         x, y, z = (self._position("local_id", axis) for axis in range(3))
         width, height, _ = self._workgroup_size
-        return (x + width * (y + height * z)) % SUBGROUP_SIZE
+        return np.asarray((x + width * (y + height * z)) % SUBGROUP_SIZE)
 
 
 def _group_counts(grid: Grid, workgroup_size: Grid) -> list[int]:
@@ -124,7 +123,7 @@ def _group_counts(grid: Grid, workgroup_size: Grid) -> list[int]:
 def _coordinate(numbers: Values, extents: Sequence[int], axis: int) -> Values:
     if extents[axis] == 1:
         return np.zeros(1, np.int64)
-    return numbers // math.prod(extents[:axis]) % extents[axis]
+    return np.asarray(numbers // math.prod(extents[:axis]) % extents[axis])
 
 
 def batches(grid: Grid, workgroup_size: Grid, groups_per_batch: int) -> Iterator[Batch]:
