@@ -121,6 +121,9 @@ class DeviceBackend(Backend, Protocol):
 
     def current_device(self) -> Device: ...
 
+    def synchronize(self, device: Device) -> None:
+        """Wait for all the work queued on a device."""
+
     def allocate(self, size: int, device: Device, stream: int) -> Allocation: ...
 
     def upload(self, target: int, source: int, size: int, device: Device, stream: int) -> None:

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import BuiltinMethodType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
-from lanewise.errors import CompileError, Diagnostic, InternalError, Site
+from lanewise.errors import CompileError, Diagnostic, InternalError
 from lanewise.ir import Block, Buffer, DType, Emitter, Instr, Parameter, Program, limits, walk
 from lanewise.ir.nodes import ATOMICS, LOADS, STORES, MathMode
 from lanewise.lang import conversion, exits
@@ -24,12 +24,30 @@ from lanewise.lang.operators import at_compile_time
 from lanewise.lang.statements import execute_all, return_
 from lanewise.lang.values import Array, Scalar, Value, describe, ir_type, known, type_of
 
+T = TypeVar("T")
+Argument = Any
+"""A `Buffer`, a `Parameter`, a tuple of arguments, or a compile-time value."""
+
 
 class Compiler(Context):
     def __init__(self, workgroup_size: tuple[int, int, int], math: MathMode) -> None:
         super().__init__(workgroup_size, math)
         self.frames: list[Frame] = []
-        self.root_call: Site | None = None
+        self.params: list[Buffer | Parameter] = []
+
+    def receive_all(self, arguments: dict[str, Argument]) -> dict[str, Value]:
+        return {name: self._receive(argument, name) for name, argument in arguments.items()}
+
+    def _receive(self, argument: Argument, name: str) -> Value:
+        if type(argument) is tuple:
+            return tuple(self._receive(element, name) for element in argument)
+        if not isinstance(argument, Buffer | Parameter):
+            return adopt(self, argument, name)
+        argument.site = self.site
+        self.params.append(argument)
+        if isinstance(argument, Buffer):
+            return Array(argument)
+        return Scalar(self.emit("param", dtype=argument.dtype, ref=argument), argument.dtype)
 
     def call(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
         if isinstance(callee, Func):
@@ -71,10 +89,9 @@ class Compiler(Context):
                 "helpers are inlined, so recursion must end at compile time. Use a loop.",
             )
         tree, site, math = function.source.tree, self.site, self.math
+        # A chain of calls shows the user's lines only.
         caller = self.frames[-1] if self.frames else None
-        call = (
-            self.root_call if caller is None else caller.call and site if caller.function.is_library else site
-        )
+        call = None if caller is None else caller.call if caller.function.is_library else site
         frame = Frame(self, function, dict(arguments), call)
         frame.is_kernel = is_kernel
         for name, pin in function.pins.items():
@@ -142,36 +159,34 @@ def _instead_of(callee: Any) -> str:
     return "call a @lw.func, or one of Lanewise's own functions, such as `lw.exp`. Do other work before the launch."
 
 
-Argument = Any
-"""A `Buffer`, a `Parameter`, a tuple of arguments, or a compile-time value."""
-
-
 def compile_kernel(
-    function: Func, arguments: dict[str, Argument], workgroup_size: tuple[int, int, int], name: str
+    function: Func,
+    arguments: dict[str, Argument],
+    workgroup_size: tuple[int, int, int],
+    shown_as: Func | None = None,
 ) -> tuple[Program, Captures]:
-    """The program for these arguments, whose buffers and parameters become its own, in order."""
+    """The program for these arguments, whose buffers and parameters become its own, in order.
+
+    A skeleton's program takes its name and place from the user's function, `shown_as`.
+    """
+    shown_as = shown_as or function
     ctx = Compiler(workgroup_size, function.math or "accurate")
-    params: list[Buffer | Parameter] = []
-
-    def receive(argument: Argument, label: str) -> Value:
-        if isinstance(argument, Buffer | Parameter):
-            argument.site = ctx.site
-            params.append(argument)
-            if isinstance(argument, Buffer):
-                return Array(argument)
-            return Scalar(ctx.emit("param", dtype=argument.dtype, ref=argument), argument.dtype)
-        if type(argument) is tuple:
-            return tuple(receive(element, label) for element in argument)
-        return adopt(ctx, argument, label)
-
+    site = ctx.site = shown_as.source.site(shown_as.source.tree, None, ())
     with ctx.reporting():
-        site = ctx.site = function.source.site(function.source.tree, None, ())
-        ctx.run(
-            function, {label: receive(value, label) for label, value in arguments.items()}, is_kernel=True
-        )
+        ctx.run(function, ctx.receive_all(arguments), is_kernel=True)
     body = ctx.finished_block()
-    _set_access_modes(params, body)
-    return Program(name, tuple(params), tuple(ctx.arrays), workgroup_size, body, site), ctx.captures
+    _set_access_modes(ctx.params, body)
+    return Program(
+        shown_as.__name__, tuple(ctx.params), tuple(ctx.arrays), workgroup_size, body, site
+    ), ctx.captures
+
+
+def probe(function: Func, arguments: dict[str, Argument], look: Callable[[Value], T]) -> tuple[T, Captures]:
+    """Compile a call only to look at its result."""
+    ctx = Compiler((1, 1, 1), "accurate")
+    ctx.site = function.source.site(function.source.tree, None, ())
+    with ctx.reporting():
+        return look(function.invoke(ctx, ctx.receive_all(arguments))), ctx.captures
 
 
 def _set_access_modes(params: Sequence[Buffer | Parameter], body: Block) -> None:
@@ -184,18 +199,10 @@ def _set_access_modes(params: Sequence[Buffer | Parameter], body: Block) -> None
             param.access = "read" if param not in written else "read_write" if param in read else "write"
 
 
-def inspect_call(probe: Callable[[Context], Any], site: Site) -> tuple[Any, Captures]:
-    """Run `probe` in a compilation whose code is thrown away, to learn the types that a function gives."""
-    ctx = Compiler((1, 1, 1), "accurate")
-    ctx.site = site
-    with ctx.reporting():
-        return probe(ctx), ctx.captures
-
-
 def inline(emitter: Emitter, function: Func, operands: Sequence[Instr]) -> Instr:
     """Compile a prelude function into `emitter`, at its current block and site."""
     ctx = Compiler(emitter.workgroup_size, emitter.math)
-    ctx.site = ctx.root_call = emitter.site
+    ctx.site = emitter.site
     try:
         result = ctx.call(function, *(Scalar(instr, instr.type) for instr in operands))
         instr = conversion.operand(ctx, result, ir_type(type_of(result)))

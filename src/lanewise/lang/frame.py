@@ -33,7 +33,7 @@ class Frame:
         self.call = call
         """The user's line that led here, if there is one."""
         self.regions = (*ctx.site.regions, function.region) if function.region else ctx.site.regions
-        self._shown_at = call._replace(regions=self.regions) if call and function.is_library else None
+        self._shown_at = ctx.site._replace(regions=self.regions) if function.is_library else None
 
     def at(self, node: ast.stmt | ast.expr) -> None:
         """Attribute what is emitted next, and any fault, to `node`."""

@@ -41,7 +41,7 @@ class Func:
         """Its own math mode, where it does not take its caller's."""
         self.is_library = (function.__module__ or "").startswith("lanewise.")
         """Library code never changes, and a mistake in calling it is shown at the user's line."""
-        self.region = region or (None if self.is_library else function.__name__)
+        self.region = function.__name__ if region is None and not self.is_library else region
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -163,11 +163,15 @@ class _Loop:
             with ctx.inside(path.block):
                 for name, each in slots.items():
                     each.write(path.variables.pop(name))
-        ends = loop.ref.end.paths
-        if self.bounds:  # It can also end at its top, where only the carried variables are set.
+        ends = paths if self.bounds else loop.ref.end.paths
+        if self.bounds and not self._surely_runs():  # Then only the carried variables are sure to be set.
             ctx.append(loop)
             frame.variables = {name: unset(name) for name in self.assigned} | self.before
         else:
             frame.variables = join(ctx, loop, ends, self.before)
         frame.variables |= {name: each.read() for name, each in slots.items()}
-        frame.has_exits, frame.is_live = True, bool(self.bounds or ends)
+        frame.has_exits, frame.is_live = True, bool(ends) or (bool(self.bounds) and not self._surely_runs())
+
+    def _surely_runs(self) -> bool:
+        start, stop, step = (bound.constant for bound in self.bounds)
+        return None not in (start, stop, step) and (stop - start) * step > 0

@@ -1,0 +1,1 @@
+"""Kernel objects, the arrays that they take, and the launch."""

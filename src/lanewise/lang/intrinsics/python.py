@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
@@ -104,6 +103,12 @@ def _zip(ctx: Context, *columns: Value, strict: Value = False) -> Value:
     )
 
 
+def _isinstance(ctx: Context, value: Value, kinds: Value, /) -> Value:
+    return at_compile_time(
+        isinstance, value if kinds is tuple else known(value, "What `isinstance` tests"), kinds
+    )
+
+
 def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n") -> None:
     texts, printed = [""], list[Instr]()
 
@@ -159,6 +164,7 @@ _STRUCTURAL: dict[Any, Callable[..., Value]] = {
     range: _range,
     reversed: _reversed,
     zip: _zip,
+    isinstance: _isinstance,
     enumerate: lambda ctx, values, start=0: tuple(
         enumerate(_items(ctx, values), known_int(start, "`start`"))
     ),
@@ -195,7 +201,7 @@ _NUMERIC: dict[Any, Callable[..., Value]] = {
     math.hypot: _hypot,
     math.fmod: _fmod,
 }
-_COMPILE_TIME_ONLY = {builtins.isinstance, builtins.str, builtins.ord, builtins.sorted}
+_COMPILE_TIME_ONLY = {str, ord, sorted}
 
 
 class _Numeric(Intrinsic):

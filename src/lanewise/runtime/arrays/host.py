@@ -1,0 +1,70 @@
+"""NumPy arrays, and whatever NumPy can view without a copy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.backends.interface import HOST, Device, View
+from lanewise.errors import ArgumentError
+from lanewise.ir.types import DType, u8
+from lanewise.runtime.arrays.library import DTypeTable, Library
+
+_DTYPES = DTypeTable()
+
+
+class Converted:
+    """The owner of a copy that stands in for an array which kernels cannot address."""
+
+    def __init__(self, original: NDArray[Any]) -> None:
+        self.copy = original.astype(original.dtype.newbyteorder("="))
+        self.reason = "unaligned" if original.dtype.isnative else "byte-swapped"
+        self.original = View(
+            0, u8, original.shape, original.strides, HOST, original.flags.writeable, original
+        )
+        """Enough of it to tell whether NumPy can write a result there."""
+
+
+def view_of_numpy(array: NDArray[Any], name: str) -> View:
+    dtype, flags, itemsize = _DTYPES.find(array.dtype, name), array.flags, array.itemsize
+    owner: Any = array
+    writable = flags.writeable
+    if not (flags.aligned and array.dtype.isnative):
+        owner, writable = Converted(array), False
+        array = owner.copy
+    strides = tuple([stride // itemsize for stride in array.strides])
+    return View(array.ctypes.data, dtype, array.shape, strides, HOST, writable, owner)
+
+
+class NumPy(Library):
+    def view(self, array: Any, name: str) -> View:
+        return view_of_numpy(array, name)
+
+    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
+        order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
+        if order == sorted(order):
+            return np.empty(shape, dtype.numpy)
+        return np.empty([shape[axis] for axis in order], dtype.numpy).transpose(np.argsort(order))
+
+
+class Exporter(NumPy):
+    """Host memory behind DLPack or the buffer protocol. Results are NumPy arrays."""
+
+    def view(self, array: Any, name: str) -> View:
+        if isinstance(array, np.ma.MaskedArray):
+            raise ArgumentError(
+                f"`{name}` is a masked array, whose mask would be lost.", "pass `.filled(value)`."
+            )
+        try:
+            if hasattr(array, "__dlpack__"):
+                return view_of_numpy(np.from_dlpack(array), name)
+            return view_of_numpy(np.asarray(memoryview(array)), name)
+        except ArgumentError:
+            raise
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"The memory of `{name}`, of type {type(array).__name__}, cannot be read: {error}",
+                "pass a NumPy array or a torch tensor.",
+            ) from None

@@ -1,0 +1,61 @@
+"""PyTorch tensors. This is used only once the caller has imported torch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends.interface import HOST, Device, View
+from lanewise.errors import ArgumentError
+from lanewise.ir import DType
+from lanewise.ir.types import BY_NUMPY_NAME
+from lanewise.runtime.arrays.library import DTypeTable, Library
+
+_HUGE_PAGES_FROM = 4 << 20
+"""From this size NumPy asks for huge pages and PyTorch does not, which makes the first write far slower."""
+
+
+class PyTorch(Library):
+    precedence = 2
+
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self.dtypes = DTypeTable()
+        self.torch_dtypes = {dtype: getattr(torch, name) for name, dtype in BY_NUMPY_NAME.items()}
+
+    def view(self, array: Any, name: str) -> View:
+        if array.requires_grad and self.torch.is_grad_enabled():
+            raise ArgumentError(
+                f"`{name}` needs a gradient, which this call would lose.",
+                f"pass `{name}.detach()`, or call under `torch.no_grad()`.",
+            )
+        is_plain = array.layout is self.torch.strided and not array.is_nested and not array.is_neg()
+        if not is_plain or not (array.is_cuda or array.is_cpu):
+            raise ArgumentError(
+                f"`{name}` is not a plain CPU or CUDA tensor: its layout is {array.layout}, on {array.device}.",
+                "make it one with `.to_dense()`, `.resolve_neg()` or `.to(device)`.",
+            )
+        device = Device("cuda", array.get_device()) if array.is_cuda else HOST
+        dtype, address = self.dtypes.find(array.dtype, name), array.data_ptr()
+        if address % dtype.itemsize or (not address and array.numel()):
+            raise ArgumentError(f"`{name}` has unaligned memory, or none.", f"pass `{name}.clone()`.")
+        return View(address, dtype, tuple(array.shape), array.stride(), device, True, array)
+
+    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
+        torch_dtype = self.torch_dtypes[dtype]
+        if device == HOST and math.prod(shape) * dtype.itemsize >= _HUGE_PAGES_FROM:
+            storage = self.torch.from_numpy(
+                np.empty(math.prod(shape), dtype.signed.carrier)
+            ).untyped_storage()
+            return self.torch.empty(0, dtype=torch_dtype, device="cpu").set_(storage, 0, shape, strides)
+        where = "cpu" if device == HOST else device.ordinal
+        return self.torch.empty_strided(shape, strides, dtype=torch_dtype, device=where)
+
+    def stream(self, device: Device) -> int:
+        # The public `current_stream` takes longer than the launch itself.
+        return 0 if device == HOST else int(self.torch._C._cuda_getCurrentRawStream(device.ordinal))
+
+    def mark_written(self, array: Any) -> None:
+        self.torch.autograd.graph.increment_version(array)

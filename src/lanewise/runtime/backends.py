@@ -1,0 +1,92 @@
+"""Finding a backend by name, or by where the arrays live."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from collections.abc import Callable
+from typing import cast
+
+from lanewise import options
+from lanewise.analysis.facts import Facts
+from lanewise.backends.interface import Backend, Device, DeviceBackend
+from lanewise.errors import ArgumentError, BackendError
+from lanewise.ir import Program
+from lanewise.validate import check
+
+NAMES = ("cpu", "cuda", "reference")
+"""Each is a package in `lanewise.backends`."""
+SOURCE_TARGETS = {"cuda": "cuda", "llvm": "cpu"}
+
+_opened: dict[str, Backend] = {}
+_opening = threading.Lock()
+
+
+def get(name: str) -> Backend:
+    if not isinstance(name, str) or name not in NAMES:
+        raise ArgumentError(f"There is no backend called {name!r}.", f"use one of {', '.join(NAMES)}.")
+    if name not in _opened:
+        with _opening:
+            if name not in _opened:
+                _opened[name] = importlib.import_module(f"lanewise.backends.{name}").open()
+    return _opened[name]
+
+
+def owner_of(device: Device) -> DeviceBackend:
+    return cast(DeviceBackend, get(device.kind))
+
+
+def synchronize() -> None:
+    """Wait for the work queued on each backend's current device. Reading a result waits by itself.
+
+    >>> lw.synchronize()
+    """
+    for backend in list(_opened.values()):
+        if backend.memory != "cpu":
+            owner = owner_of(Device(backend.memory))
+            owner.synchronize(owner.current_device())
+
+
+def choose(device: Device, requested: str | None) -> Backend:
+    """The backend for arrays on `device`. Only host arrays can be sent elsewhere."""
+    if device.kind == "cpu":
+        return get((options.backend() or "cpu") if requested is None else requested)
+    backend = get(device.kind if requested is None else requested)
+    if backend.memory != device.kind:
+        raise ArgumentError(
+            f"The arrays are on {device}, which the {backend.name} backend cannot reach.",
+            "leave out `backend=`, or copy the arrays to the host first.",
+        )
+    return backend
+
+
+def backends() -> list[str]:
+    """The names of the backends that can run on this machine.
+
+    >>> "cpu" in lw.backends()
+    True
+    """
+    usable = []
+    for name in NAMES:
+        try:
+            get(name)
+        except BackendError:
+            continue
+        usable.append(name)
+    return usable
+
+
+def emit(program: Program, target: str) -> str:
+    """A program's source text for "cuda" or "llvm", as compiled for separate, dense, aligned arrays.
+
+    It needs no GPU.
+
+    >>> print(lw.emit(kernel.program(x, out), "cuda"))
+    """
+    if not isinstance(target, str) or target not in SOURCE_TARGETS:
+        raise ArgumentError(
+            f"There is no target called {target!r}.", f"use one of {', '.join(SOURCE_TARGETS)}."
+        )
+    validated = check(program)
+    write: Callable[..., str] = importlib.import_module(f"lanewise.backends.{SOURCE_TARGETS[target]}").emit
+    return write(validated, Facts.typical(program))

@@ -1,0 +1,218 @@
+"""`@lw.kernel`: the object that a launch goes through."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, overload
+
+from lanewise.backends.interface import Grid
+from lanewise.errors import ArgumentError
+from lanewise.ir import Buffer, Program
+from lanewise.ir.builder import as_math_mode, as_workgroup_size
+from lanewise.ir.nodes import MathMode
+from lanewise.lang.captures import Captures
+from lanewise.lang.compiler import compile_kernel
+from lanewise.lang.function import Func
+from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, declare
+from lanewise.runtime.arrays import library_of
+from lanewise.runtime.launch import Specialization
+from lanewise.runtime.lints import warn_of_implicit_f64
+
+RESERVED = ("grid", "groups", "workgroup_size", "backend")
+DEFAULT_WORKGROUP_SIZE = 256
+_MOST_INVOCATIONS = 2**62
+
+Size = int | Sequence[int]
+
+
+class Kernel(ABC):
+    """What `lw.kernel` returns. Call it with `grid=` or `groups=` to launch it."""
+
+    __name__: str
+
+    def __call__(
+        self,
+        /,
+        *args: Any,
+        grid: Size | None = None,
+        groups: Size | None = None,
+        workgroup_size: Size | None = None,
+        backend: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Run exactly `grid` invocations, or `groups` whole workgroups."""
+        arguments = Arguments()
+        specialization = self._specialize(arguments, args, kwargs, workgroup_size)
+        specialization.launch(arguments, self._grid(specialization, grid, groups), backend)
+
+    def program(self, /, *args: Any, workgroup_size: Size | None = None, **kwargs: Any) -> Program:
+        """The program that a launch with these arguments runs."""
+        return self._specialize(Arguments(), args, kwargs, workgroup_size).program
+
+    @abstractmethod
+    def _specialize(
+        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any], workgroup_size: Size | None
+    ) -> Specialization:
+        """Fill `arguments`, and find the program for them."""
+
+    def _grid(self, specialization: Specialization, grid: Size | None, groups: Size | None) -> Grid:
+        if (grid is None) == (groups is None):
+            raise ArgumentError(
+                f"`{self.__name__}` was given {'neither' if grid is None else 'both'} of `grid` and `groups`.",
+                "pass `grid=n` for n invocations, or `groups=g` for g whole workgroups.",
+            )
+        size = specialization.program.workgroup_size
+        x, y, z = (
+            _counts("grid", grid) if groups is None else map(operator.mul, _counts("groups", groups), size)
+        )
+        if math.prod((x or 1, y or 1, z or 1)) > _MOST_INVOCATIONS:
+            raise ArgumentError("The launch has more than 2**62 invocations.", "check the grid's size.")
+        if specialization.cooperates and x * y * z and (x % size[0] or y % size[1] or z % size[2]):
+            raise ArgumentError(
+                f"The invocations of `{self.__name__}` work together, so grid={grid} must be whole workgroups "
+                f"of {size}.",
+                "launch it with `groups=`, rounding up, and test the position inside the kernel.",
+            )
+        return x, y, z
+
+    def __repr__(self) -> str:
+        return f"<lanewise kernel {self.__name__}>"
+
+
+def _counts(keyword: str, size: Any) -> Grid:
+    try:
+        counts = [*map(operator.index, size)] if isinstance(size, tuple | list) else [operator.index(size)]
+    except TypeError:
+        counts = []
+    if not 1 <= len(counts) <= 3 or min(counts) < 0:
+        raise ArgumentError(f"`{keyword}` is {size!r}.", "pass one to three integers, none of them negative.")
+    x, y, z = (*counts, 1, 1)[:3]
+    return x, y, z
+
+
+class SourceKernel(Kernel):
+    """A kernel written in Python, compiled for each set of argument types."""
+
+    def __init__(self, function: Func, workgroup_size: Size) -> None:
+        functools.update_wrapper(self, function.function)
+        self._function, self._workgroup_size = function, as_workgroup_size(workgroup_size)
+        self._names, self._bind = self._make_binder()
+        self._specializations: dict[Any, Specialization] = {}
+
+    def _make_binder(self) -> tuple[tuple[str, ...], Callable[..., tuple[Any, ...]]]:
+        """The names of the launch's parameters, and what finds their values in a call."""
+        binder = Binder(self.__name__, self._function.signature, RESERVED)
+        return binder.names, binder
+
+    def _compile(self, declared: dict[str, Any], size: Grid) -> tuple[Program, Captures]:
+        return compile_kernel(self._function, declared, size)
+
+    def _specialize(
+        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any], workgroup_size: Size | None
+    ) -> Specialization:
+        size = self._workgroup_size if workgroup_size is None else as_workgroup_size(workgroup_size)
+        names, pins = self._names, self._function.pins
+        values = self._bind(args, kwargs)
+        kinds = tuple(
+            [arguments.add(name, value, pins.get(name)) for name, value in zip(names, values, strict=True)]
+        )
+        found = self._specializations.get((kinds, size))
+        if found is None or not found.captures.unchanged():
+            found = Specialization(*self._compile(declare_all(names, kinds), size))
+            warn_of_implicit_f64(found.program)
+            self._specializations[kinds, size] = found
+        return found
+
+
+def declare_all(names: Sequence[str], kinds: Sequence[Kind]) -> dict[str, Any]:
+    return {name: declare(name, kind) for name, kind in zip(names, kinds, strict=True)}
+
+
+class ProgramKernel(Kernel):
+    """A kernel made from a finished program."""
+
+    def __init__(self, program: Program) -> None:
+        self.__name__ = program.name
+        self._specialization = Specialization(program)
+
+    def _specialize(
+        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any], workgroup_size: Size | None
+    ) -> Specialization:
+        program = self._specialization.program
+        if workgroup_size is not None and as_workgroup_size(workgroup_size) != program.workgroup_size:
+            raise ArgumentError(
+                f"`{program.name}` was built for workgroups of {program.workgroup_size}.",
+                "leave out `workgroup_size`, or give the new size to lw.Builder.",
+            )
+        for param, value in zip(program.params, self._in_order(args, kwargs), strict=True):
+            if not isinstance(param, Buffer):
+                arguments.add_scalar(param.name, value, param.dtype)
+                continue
+            kind = arguments.add(param.name, value) if library_of(value) else None
+            if kind != ArrayKind(param.dtype.concrete, param.ndim):
+                found = f"{kind.ndim}-D {kind.dtype}" if isinstance(kind, ArrayKind) else type(value).__name__
+                raise ArgumentError(
+                    f"`{param.name}` must be a {param.ndim}-D array of {param.dtype.concrete}, but is {found}.",
+                    "pass an array of that type and number of axes.",
+                )
+        return self._specialization
+
+    def _in_order(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        # A program's names are any text, which `inspect.Signature` would refuse.
+        names = [param.name for param in self._specialization.program.params]
+        if len(args) > len(names) or set(kwargs) != set(names[len(args) :]):
+            given = f"{len(args)} by position" + (f", and {', '.join(kwargs)}" if kwargs else "")
+            raise ArgumentError(
+                f"`{self.__name__}` takes {len(names)} arguments, but was given {given}.",
+                f"call it as `{self.__name__}({', '.join(names)})`.",
+            )
+        return (*args, *(kwargs[name] for name in names[len(args) :]))
+
+
+@overload
+def kernel(
+    function: Callable[..., Any] | Program,
+    /,
+    *,
+    workgroup_size: Size | None = None,
+    math: MathMode | None = None,
+) -> Kernel: ...
+@overload
+def kernel(
+    *, workgroup_size: Size | None = None, math: MathMode | None = None
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Callable[..., Any] | Program | None = None,
+    /,
+    *,
+    workgroup_size: Size | None = None,
+    math: MathMode | None = None,
+) -> Any:
+    """Make a kernel from a Python function, or from a `Program`.
+
+    The workgroup size is 256 and the math mode "accurate", unless they are given.
+
+    >>> @lw.kernel
+    ... def double(x, out):
+    ...     i = lw.global_id()
+    ...     out[i] = 2 * x[i]
+    >>> out = np.empty(3)
+    >>> double(np.arange(3.0), out, grid=3)
+    >>> out
+    array([0., 2., 4.])
+    """
+    if isinstance(function, Program):
+        if workgroup_size is not None or math is not None:
+            raise ArgumentError(
+                "A program has its workgroup size and math mode already.", "give them to lw.Builder."
+            )
+        return ProgramKernel(function)
+    size = as_workgroup_size(DEFAULT_WORKGROUP_SIZE if workgroup_size is None else workgroup_size)
+    mode = as_math_mode("accurate" if math is None else math)
+    if function is None:
+        return functools.partial(kernel, workgroup_size=size, math=mode)
+    return SourceKernel(Func(function, math=mode, region=""), size)

@@ -1,0 +1,103 @@
+"""A checked program, its compiled variants, and one launch of it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+from lanewise.analysis.facts import SMALL_LIMIT, Facts
+from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, View
+from lanewise.errors import ArgumentError
+from lanewise.ir import Buffer, Program, cooperates
+from lanewise.lang.captures import Captures
+from lanewise.runtime import backends, layout, staging
+from lanewise.runtime.arguments import Arguments
+from lanewise.runtime.arrays.host import Converted
+from lanewise.validate import check
+
+
+def require_writable(view: View, name: str) -> None:
+    if isinstance(view.owner, Converted):
+        raise ArgumentError(
+            f"`{name}` is written, but it is {view.owner.reason}, so it cannot be written in place.",
+            "pass an aligned array in the machine's byte order, and copy from that.",
+        )
+    if not view.writable:
+        raise ArgumentError(
+            f"`{name}` is written, but it is read-only.", "pass a writable array, such as a copy."
+        )
+    if layout.overlaps_itself(view):
+        raise ArgumentError(
+            f"`{name}` is written, but its elements share memory, as a broadcast view's do.",
+            "pass an array whose elements are separate, such as a copy.",
+        )
+
+
+class Specialization:
+    """A program for one set of argument types. It is compiled anew for each backend and set of facts."""
+
+    def __init__(self, program: Program, captures: Captures | None = None) -> None:
+        self.program, self.validated = program, check(program)
+        self.captures = captures or Captures()
+        self.cooperates = cooperates(program)
+        self._positions = [k for k, param in enumerate(program.params) if isinstance(param, Buffer)]
+        self._written = [k for k, buffer in enumerate(program.buffers) if buffer.access != "read"]
+        self._executables: dict[tuple[Backend, Device, Facts], Executable] = {}
+        self._compiling = threading.Lock()
+
+    def launch(self, arguments: Arguments, grid: Grid, backend_name: str | None) -> None:
+        """Check the arrays that are written, then run."""
+        backend = backends.choose(arguments.device, backend_name)
+        for k in self._written:
+            position = self._positions[k]
+            require_writable(arguments.values[position], self.program.params[position].name)  # type: ignore[arg-type]
+        self.run(arguments.values, grid, backend, arguments.device, arguments.stream)
+        for k in self._written:
+            library, array = arguments.arrays[k]
+            library.mark_written(array)
+
+    def run(
+        self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int
+    ) -> None:
+        """Run on arguments that are known to be good. Host arrays go to the backend's device and back."""
+        if 0 in grid:
+            return
+        views: list[View] = [values[k] for k in self._positions]  # type: ignore[misc]
+        if backend.memory == device.kind:
+            self._run_in_place(values, views, grid, backend, device, stream)
+            return
+        owner = backends.owner_of(Device(backend.memory))
+        device = owner.current_device()
+        copies = staging.upload_all(views, owner, device)
+        self._run_in_place(values, copies, grid, backend, device, 0)
+        for k in self._written:
+            staging.download(copies[k], views[k], owner)
+
+    def _run_in_place(
+        self,
+        values: Sequence[Argument],
+        views: list[View],
+        grid: Grid,
+        backend: Backend,
+        device: Device,
+        stream: int,
+    ) -> None:
+        values, layouts, small = list(values), [], max(grid) < SMALL_LIMIT
+        for position, view in zip(self._positions, views, strict=True):
+            values[position], described, is_small = layout.describe(view)
+            layouts.append(described)
+            small = small and is_small
+        key = backend, device, Facts(tuple(layouts), self._are_disjoint(views), small)
+        if key not in self._executables:
+            with self._compiling:
+                if key not in self._executables:
+                    self._executables[key] = backend.compile(self.validated, key[2], device)
+        self._executables[key].launch(values, grid, stream)
+
+    def _are_disjoint(self, views: list[View]) -> bool:
+        spans = list(map(layout.span, views))
+        return not any(
+            other != k and low < spans[k][1] and spans[k][0] < high
+            for k in self._written
+            for other, (low, high) in enumerate(spans)
+        )

@@ -1,0 +1,89 @@
+"""Where a view's elements lie in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanewise.analysis.facts import ALIGNMENT, SMALL_LIMIT, Layout
+from lanewise.backends.interface import View
+
+_OVERLAP_EFFORT = 1000
+_LARGEST_ENUMERATED = 1 << 22
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """The strides of a dense array whose axes nest in `order`, outermost first."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= shape[axis] or 1
+    return tuple(strides)
+
+
+def span(view: View) -> tuple[int, int]:
+    """The first byte of a view, and the one past its last."""
+    if 0 in view.shape:
+        return view.address, view.address
+    low = high = 0
+    for extent, stride in zip(view.shape, view.strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    itemsize = view.dtype.itemsize
+    return view.address + low * itemsize, view.address + (high + 1) * itemsize
+
+
+def may_overlap(a: View, b: View) -> bool:
+    (a_low, a_high), (b_low, b_high) = span(a), span(b)
+    if max(a_low, b_low) >= min(a_high, b_high):
+        return False
+    # NumPy reads only the addresses, so this serves device memory too.
+    return bool(np.may_share_memory(a.to_numpy(), b.to_numpy(), max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
+
+
+def overlaps_itself(view: View) -> bool:
+    axes = sorted(
+        (abs(stride), extent) for extent, stride in zip(view.shape, view.strides, strict=True) if extent > 1
+    )
+    reach = 0
+    for stride, extent in axes:
+        if stride <= reach:
+            break
+        reach += stride * (extent - 1)
+    else:
+        return False
+    size = math.prod(view.shape)
+    if size == 0 or size > _LARGEST_ENUMERATED:
+        return size > 0
+    offsets = sum(np.ix_(*(np.arange(extent) * stride for stride, extent in axes)))
+    return len(np.unique(offsets)) < size
+
+
+def describe(view: View) -> tuple[View, Layout, bool]:
+    """A view with regular strides on axes that have no second element, its layout, and whether it is small."""
+    shape, strides = view.shape, view.strides
+    if 0 in shape:
+        strides = dense_strides(shape)
+    elif 1 in shape:
+        regular, step = [], 1
+        for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
+            regular.append(step if extent == 1 else stride)
+            step *= extent
+        strides = tuple(reversed(regular))
+    if strides != view.strides:
+        view = View(view.address, view.dtype, shape, strides, view.device, view.writable, view.owner)
+    itemsize, size, reach, misalignment, contiguous = view.dtype.itemsize, 1, 0, view.address, True
+    for axis in range(len(shape) - 1, -1, -1):
+        extent, stride = shape[axis] or 1, strides[axis]
+        contiguous = contiguous and stride == size
+        if axis < len(shape) - 1:
+            misalignment |= stride * itemsize
+        size *= extent
+        reach += (extent - 1) * abs(stride)
+    inner = strides[-1] if strides else 1
+    layout = Layout(inner if inner in (0, 1) else None, contiguous, misalignment % ALIGNMENT == 0)
+    return view, layout, max(size, reach) < SMALL_LIMIT
