@@ -4,16 +4,17 @@ from collections import Counter
 
 import pytest
 
-from lanewise import passes, validate
+from lanewise import passes
 from lanewise.analysis.facts import Facts
 from lanewise.errors import InternalError
 from lanewise.ir import Builder, cooperates, walk
 from lanewise.ir.types import bf16, bool_, f32, i32, index, u32
+from lanewise.validate import check
 
 
 def lower(b, native=lambda instr: True, **changes):
     program = b.finish()
-    return passes.lower(validate.check(program), Facts.typical(program)._replace(**changes), native)
+    return passes.lower(check(program), Facts.typical(program)._replace(**changes), native)
 
 
 def count(program):

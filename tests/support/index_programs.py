@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from support.masked_machine import MaskedMachine
 
-from lanewise import passes, validate
+from lanewise import passes
 from lanewise.analysis.facts import Facts, Layout
 from lanewise.backends import reference
 from lanewise.backends.interface import HOST, View
 from lanewise.ir import Builder, Program
 from lanewise.ir.types import bool_, i8, i32, i64, index, u8, u32, u64
+from lanewise.validate import check
 
 TYPES = (index, index, index, i32, u32, u64)
 CONSTANTS = (0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 31, 32, 63, 64, 96, -1, -2, -32, 2**31 - 1, 2**31 - 20, 2**63 - 9)
@@ -28,7 +29,7 @@ class Case(NamedTuple):
     facts: Facts
 
     def lower(self):
-        return passes.lower(validate.check(self.program), self.facts, lambda instr: True)
+        return passes.lower(check(self.program), self.facts, lambda instr: True)
 
     def run_lowered(self, lowered, watch=None):
         """The last array, which is the output, after the launch."""
@@ -42,7 +43,7 @@ class Case(NamedTuple):
             View(a.ctypes.data, b.dtype, a.shape, tuple(s // a.itemsize for s in a.strides), HOST, True, a)
             for a, b in zip(arrays, self.program.buffers, strict=True)
         ]
-        reference.open().compile(validate.check(self.program), self.facts, HOST).launch(views, self.grid, 0)
+        reference.open().compile(check(self.program), self.facts, HOST).launch(views, self.grid, 0)
         return arrays[-1]
 
 

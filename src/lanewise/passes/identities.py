@@ -5,6 +5,7 @@ The rules are those that help the later passes and the lane analysis. The rest a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from lanewise.analysis.ranges import fits
@@ -43,8 +44,16 @@ def _add(emitter: Emitter, instr: Instr) -> Instr | None:
 
 def _mul(emitter: Emitter, instr: Instr) -> Instr | None:
     x, y = instr.args
-    factor = _integer_constant(y)
-    return x if factor == 1 else y if factor == 0 else None
+    return x if y.constant == 1 else y if _integer_constant(y) == 0 else None
+
+
+def _div(emitter: Emitter, instr: Instr) -> Instr | None:
+    x, y = instr.args
+    mantissa, exponent = math.frexp(y.constant or 0)
+    if abs(mantissa) != 0.5 or abs(exponent) > 100:
+        return None
+    # The reciprocal of such a power of two is exact, so the product rounds as the quotient does.
+    return emitter.emit("mul", x, emitter.const(1 / y.constant, x.type), dtype=x.dtype, attr=instr.attr)
 
 
 def _shift(emitter: Emitter, instr: Instr) -> Instr | None:
@@ -147,6 +156,7 @@ _RULES: dict[str, Callable[[Emitter, Instr], Instr | None]] = {
     "add": _add,
     "sub": _add,
     "mul": _mul,
+    "div": _div,
     "shl": _shift,
     "shr": _shift,
     "bit_and": _bitwise,
