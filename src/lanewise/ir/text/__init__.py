@@ -20,9 +20,9 @@ An instruction is `%value: type = op[attribute] @name operands`, less the parts 
 blocks, and indentation means nothing. `lanewise.ir` says what each instruction does.
 
 A name is an ASCII identifier or a JSON string. Where declarations share a name, the later ones are `@name.2`,
-`@name.3` and so on. A `region` line gives the regions, outermost first, of the instructions up to the next such
-line, whatever their blocks. A float is the shortest decimal that gives its bits when read as f64 and rounded to
-its type, or `inf`, `-inf` or `nan(bits)`. Source positions are left out.
+`@name.3` and so on. A `region` line gives the regions, outermost first, of the instructions up to the next
+such line, whatever their blocks. A float is the shortest decimal that gives its bits when read as f64 and
+rounded to its type, or `inf`, `-inf` or `nan(bits)`. Source positions are left out.
 """
 
 from lanewise.ir.text.writer import HEADER, dumps
