@@ -104,6 +104,10 @@ class CudaBackend:
             finally:
                 checked(api.cuEventDestroy(event), action)
 
+    def synchronize(self, device: Device) -> None:
+        with self._driver.gpu(device.ordinal).current():
+            checked(self._api.cuCtxSynchronize(), "finish the queued work")
+
     def allocate(self, size: int, device: Device, stream: int) -> CudaAllocation:
         return CudaAllocation(self._driver.gpu(device.ordinal), size)
 
