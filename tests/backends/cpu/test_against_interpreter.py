@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from support.index_programs import random_case
 
-from lanewise import validate
 from lanewise.analysis.facts import Facts
 from lanewise.backends import cpu, reference
 from lanewise.backends.cpu import jit
@@ -17,6 +16,7 @@ from lanewise.backends.interface import HOST, View
 from lanewise.errors import BackendError
 from lanewise.ir import Builder
 from lanewise.ir.types import bool_, f32, i16, i32, i64, index, u8, u32
+from lanewise.validate import check
 
 SIZES = [(32, 1, 1), (64, 1, 1), (96, 1, 1), (8, 4, 2), (32, 2, 1), (40, 1, 1), (5, 3, 3), (7, 1, 1)]
 STRIDES = [1, 1, 1, -1, 0, 2, 3, 4, -2, 7]
@@ -38,7 +38,7 @@ def results(backend, program, facts, arrays, grid):
         View(a.ctypes.data, b.dtype, a.shape, tuple(s // a.itemsize for s in a.strides), HOST, True, a)
         for a, b in zip(arrays, program.buffers, strict=True)
     ]
-    backend.open().compile(validate.check(program), facts, HOST).launch(views, grid, 0)
+    backend.open().compile(check(program), facts, HOST).launch(views, grid, 0)
     return arrays
 
 
@@ -210,7 +210,7 @@ def test_cooperating_programs(processor, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_same_generator_serves_arm(seed):
     program, facts, *_ = Cooperating(seed).case
-    text, _ = generate(validate.check(program), facts, NAMED["generic"])
+    text, _ = generate(check(program), facts, NAMED["generic"])
     object_file = jit.compile_object(text, NAMED["generic"])
     assert object_file[:4] != b"\x7fELF" or int.from_bytes(object_file[18:20], "little") == 183  # EM_AARCH64
     assert "x86" not in text

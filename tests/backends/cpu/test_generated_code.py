@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pytest
 
-from lanewise import validate
 from lanewise.analysis.facts import Facts
 from lanewise.backends import cpu
 from lanewise.backends.cpu import jit
@@ -17,11 +16,12 @@ from lanewise.backends.cpu.target import NAMED
 from lanewise.backends.interface import HOST, View
 from lanewise.ir import Builder
 from lanewise.ir.types import f32, i64, index, u8
+from lanewise.validate import check
 
 
 def text_of(b, processor="x86-64-v4"):
     program = b.finish()
-    return generate(validate.check(program), Facts.typical(program), NAMED[processor])[0]
+    return generate(check(program), Facts.typical(program), NAMED[processor])[0]
 
 
 def copier(dtype, place):
@@ -120,7 +120,7 @@ def test_the_pages_around_an_array_are_never_touched(dtype, stride):
     b.store(out, i, b.load(inner, at))
     b.store(inner, at, b.const(0, dtype))
     program = b.finish()
-    executable = cpu.open().compile(validate.check(program), Facts.typical(program), HOST)
+    executable = cpu.open().compile(check(program), Facts.typical(program), HOST)
 
     for start in (-1, 0, 31, len(x) - 1 - 31 * stride, len(x) - 31 * stride, len(x) - 1, len(x)):
         x[:] = np.arange(len(x)) % 200 + 1

@@ -12,18 +12,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lanewise import validate
 from lanewise.analysis.facts import Facts
 from lanewise.backends import cpu
 from lanewise.backends.interface import HOST, View
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import Builder
 from lanewise.ir.types import f32, i64, index
+from lanewise.validate import check
 
 
 def compiled(b):
     program = b.finish()
-    return cpu.open().compile(validate.check(program), Facts.typical(program), HOST)
+    return cpu.open().compile(check(program), Facts.typical(program), HOST)
 
 
 def view(array, dtype):
@@ -43,7 +43,7 @@ def reverser():
     return compiled(b)
 
 
-def check(executable, groups, rounds=3):
+def verify(executable, groups, rounds=3):
     out = np.zeros(groups * 64, np.int64)
     executable.launch([view(out, i64), rounds], (len(out), 1, 1), 0)
     np.testing.assert_array_equal(out, rounds * np.arange(len(out)).reshape(-1, 64)[:, ::-1].ravel())
@@ -64,8 +64,8 @@ def test_each_workgroup_runs_once_on_any_number_of_threads(monkeypatch, threads)
     monkeypatch.setenv("LANEWISE_THREADS", str(threads))
     executable = reverser()
     for groups in (1, 2, 3, 65, 5001):
-        check(executable, groups)
-    check(executable, 9, rounds=20_000)  # Long enough that the caller sleeps while it waits.
+        verify(executable, groups)
+    verify(executable, 9, rounds=20_000)  # Long enough that the caller sleeps while it waits.
 
 
 def test_many_threads_compile_and_launch_at_once(monkeypatch):
@@ -75,7 +75,7 @@ def test_many_threads_compile_and_launch_at_once(monkeypatch):
     def work(number):
         own = reverser()
         for groups in range(1, 150):
-            check(own if groups % 2 else common, groups + number)
+            verify(own if groups % 2 else common, groups + number)
 
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(work, range(6)))
@@ -85,13 +85,13 @@ def test_many_threads_compile_and_launch_at_once(monkeypatch):
 def test_a_forked_child_compiles_and_launches_and_both_exit_cleanly():
     output = run_script("""
         executable = reverser()
-        check(executable, 500)
+        verify(executable, 500)
         if os.fork() == 0:
-            check(executable, 500)
-            check(reverser(), 500)
+            verify(executable, 500)
+            verify(reverser(), 500)
             sys.exit(7)
         print(os.waitstatus_to_exitcode(os.wait()[1]))
-        check(executable, 500)
+        verify(executable, 500)
     """)
     assert output == "7\n"
 
@@ -99,7 +99,7 @@ def test_a_forked_child_compiles_and_launches_and_both_exit_cleanly():
 def test_emitting_text_loads_no_llvm():
     output = run_script("""
         program = Builder("empty").finish()
-        print("@lanewise_empty(" in cpu.emit(validate.check(program), Facts.typical(program)))
+        print("@lanewise_empty(" in cpu.emit(check(program), Facts.typical(program)))
         print("llvmlite" in sys.modules)
     """)
     assert output == "True\nFalse\n"
@@ -124,12 +124,10 @@ def test_subnormals_survive_on_a_thread_that_flushes_them():
 
 def test_code_is_freed_with_its_executable():
     executable = reverser()
-    engine = executable._library._engine
-    reference = weakref.ref(executable)
+    engine = weakref.ref(executable._library._engine)
     del executable
     gc.collect()
-    assert reference() is None
-    assert engine.closed
+    assert engine() is None
 
 
 def test_a_processor_that_is_unknown_or_foreign_is_refused(monkeypatch):

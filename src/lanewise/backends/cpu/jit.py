@@ -135,8 +135,3 @@ class Library:
     def keep_forever(self) -> None:
         """Never free the code, even at exit: for code that threads stay in."""
         self._engine.detach()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_engine") and not sys.is_finalizing():
-            with _lock:
-                self._engine.close()
