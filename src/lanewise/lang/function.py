@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from functools import cached_property
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lanewise.errors import ArgumentError
 from lanewise.ir.nodes import MathMode
@@ -16,9 +16,12 @@ from lanewise.lang.context import Context
 from lanewise.lang.source import Source
 from lanewise.lang.values import Value
 
+if TYPE_CHECKING:
+    comptime: TypeAlias = Any
+else:
 
-class comptime:
-    """Annotates a parameter that takes any hashable value at compile time: `def k(x, flag: lw.comptime)`."""
+    class comptime:
+        """Annotates a parameter that takes any hashable value at compile time: `flag: lw.comptime`."""
 
 
 class Func:
