@@ -1,5 +1,6 @@
 """Lanewise: write a compute kernel once in Python, and run it on CUDA or the CPU with the same answer."""
 
+from lanewise import ops
 from lanewise.errors import (
     ArgumentError,
     BackendError,
@@ -113,12 +114,18 @@ from lanewise.lang import (
     vector,
     workgroup_size,
 )
+from lanewise.ops.entries import Case, OpEntry, Tolerance
+from lanewise.ops.inputs import ElementwiseInputs
+from lanewise.ops.laws import Law
+from lanewise.ops.oracles import f64_oracle
+from lanewise.ops.registration import register, registry
 from lanewise.prelude.collectives import group_reduce
 from lanewise.runtime.arrays.own import Array, asarray, empty, zeros
 from lanewise.runtime.backends import backends, emit, synchronize
 from lanewise.runtime.kernel import Kernel, kernel
 from lanewise.skeletons.blocks import indexed_map, strided_accumulate
 from lanewise.skeletons.elementwise import elementwise
+from lanewise.testing import conform
 from lanewise.validate import validate
 
 __version__ = "0.1.0"
@@ -129,15 +136,20 @@ __all__ = [
     "Array",
     "BackendError",
     "Builder",
+    "Case",
     "CompileError",
     "DType",
     "Diagnostic",
+    "ElementwiseInputs",
     "Error",
     "InternalError",
     "Kernel",
+    "Law",
+    "OpEntry",
     "PerformanceWarning",
     "Program",
     "SanitizerError",
+    "Tolerance",
     "acos",
     "asarray",
     "asin",
@@ -161,6 +173,7 @@ __all__ = [
     "clamp",
     "clz",
     "comptime",
+    "conform",
     "copysign",
     "cos",
     "cosh",
@@ -177,6 +190,7 @@ __all__ = [
     "f16",
     "f32",
     "f64",
+    "f64_oracle",
     "floor",
     "fma",
     "func",
@@ -209,9 +223,12 @@ __all__ = [
     "maximum",
     "minimum",
     "mul_high",
+    "ops",
     "popcount",
     "pow",
     "powi",
+    "register",
+    "registry",
     "result_type",
     "reverse_bits",
     "rotl",

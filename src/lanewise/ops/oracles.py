@@ -1,0 +1,85 @@
+"""What oracles, laws and comparisons share: NumPy values to f64 and back."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.ir import DType, types
+
+Array = NDArray[Any]
+
+FORMATS = {types.f16: (11, -14), types.bf16: (8, -126), types.f32: (24, -126), types.f64: (53, -1022)}
+"""Each float type's bits of precision, and the exponent of its smallest normal number."""
+
+
+def dtype_of(value: Any) -> DType | None:
+    """The type of a NumPy array or scalar. A Python number has none."""
+    return types.BY_NUMPY_NAME.get(value.dtype.name) if isinstance(value, np.ndarray | np.generic) else None
+
+
+def widen(value: Any) -> Any:
+    """A float array as f64, which is exact. Anything else is left alone."""
+    if dtype_of(value) not in FORMATS:
+        return value
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        return np.asarray(value, np.float64)
+
+
+def round_once(values: Any, dtype: DType) -> Array:
+    """Round f64 values to the nearest of `dtype`. A plain cast to bf16 goes through f32, and rounds twice."""
+    values = np.asarray(values, np.float64)
+    with np.errstate(all="ignore"):
+        if dtype is types.bf16:
+            step = spacing(values, dtype)
+            values = np.rint(values / step) * step
+        return np.asarray(values).astype(dtype.numpy)
+
+
+def spacing(magnitude: Array, dtype: DType) -> Array:
+    """The size of one ULP of `dtype` at each f64 magnitude."""
+    precision, lowest = FORMATS[dtype]
+    exponent = np.frexp(np.fmin(np.fmax(abs(magnitude), 2.0**lowest), np.finfo(np.float64).max))[1]
+    return np.asarray(np.ldexp(1.0, exponent - precision))
+
+
+def identical(a: Any, b: Any) -> Array:
+    """Where two arrays hold the same value. A NaN matches any NaN, and -0 does not match +0."""
+    a, b = np.asarray(widen(a)), np.asarray(widen(b))
+    if a.dtype.kind != "f" or b.dtype.kind != "f":
+        return np.asarray(a == b)
+    return np.asarray(((a == b) & (np.signbit(a) == np.signbit(b))) | (np.isnan(a) & np.isnan(b)))
+
+
+def common_float(values: Iterable[Any]) -> DType:
+    """The narrowest float type that holds each float array among `values`; f64 if there is none."""
+    dtypes = [dtype for dtype in map(dtype_of, values) if dtype is not None and dtype.is_float]
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    return types.f64 if not dtypes or types.f64 in dtypes else types.f32
+
+
+def f64_oracle(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Make an oracle from a NumPy formula: it computes in f64, and rounds once to its float arguments' type.
+
+    Results that are not floats are kept as they are.
+
+        oracle = lw.f64_oracle(lambda x: x * np.tanh(np.logaddexp(0, x)))
+    """
+
+    @functools.wraps(formula)
+    def oracle(*args: Any, **kwargs: Any) -> Any:
+        dtype = common_float([*args, *kwargs.values()])
+
+        def narrow(result: Any) -> Array:
+            return round_once(result, dtype) if np.asarray(result).dtype.kind == "f" else np.asarray(result)
+
+        with np.errstate(all="ignore"):
+            results = formula(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()})
+        return tuple(map(narrow, results)) if isinstance(results, tuple) else narrow(results)
+
+    return oracle

@@ -1,0 +1,207 @@
+"""Runs one op's known answers, oracle comparisons and laws on one backend."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from lanewise import options
+from lanewise.errors import ArgumentError
+from lanewise.ops.entries import Case, OpEntry
+from lanewise.ops.laws import Law
+from lanewise.ops.oracles import FORMATS, Array, dtype_of, widen
+from lanewise.ops.registration import registry
+from lanewise.runtime import backends
+from lanewise.testing.comparison import compare, describe, locate
+
+Kind = Literal["known answer", "oracle", "law"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One check that failed: its kind, what it was run on, and what went wrong."""
+
+    kind: Kind
+    case: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}, {self.case}: {self.problem}"
+
+
+@dataclass
+class Report:
+    """What conformance found for one op on one backend. It is true when every check passed."""
+
+    id: str
+    backend: str
+    checks: dict[Kind, int] = field(default_factory=lambda: {"known answer": 0, "oracle": 0, "law": 0})
+    worst_ulps: dict[str, float] = field(default_factory=dict)
+    """The largest error seen, by the name of the result's float type."""
+    failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        headline = (
+            f"{self.id} on {self.backend}: {len(self.failures)} of {sum(self.checks.values())} checks failed"
+        )
+        return "\n  ".join([headline, *map(str, self.failures)])
+
+
+def conform(op: str | OpEntry, backend: str | None = None, *, seed: int = 0) -> Report:
+    """Test a registered op: its known answers, its oracle over its inputs, and its laws.
+
+    An exception from the op is a failure too, and so is a write to anything but its results.
+
+        report = lw.conform("lanewise.nn.swiglu", "cpu")
+        assert report.passed, str(report)
+    """
+    entry = op if isinstance(op, OpEntry) else _look_up(op)
+    backend = backend or options.backend() or "cpu"
+    backends.get(backend)  # A missing backend is the caller's error, not a fault in the op.
+    run = _Run(entry, Report(entry.id, backend))
+    with np.errstate(all="ignore"):
+        for case in entry.cases:
+            run.check("known answer", case, partial(run.known_answer, copy.deepcopy(case)))
+        rng = np.random.default_rng([seed, zlib.crc32(entry.id.encode())])
+        law_cases = 0
+        for case in entry.inputs(rng) if entry.inputs else ():
+            law_cases += run.laws(case)
+            run.check("oracle", case, partial(run.against_oracle, case))
+        if not law_cases and not sum(map(run.laws, entry.cases)):
+            run.report.failures += [Failure("law", law.name, "no dense case tests it") for law in entry.laws]
+    return run.report
+
+
+def _look_up(id: str) -> OpEntry:
+    if not isinstance(id, str) or id not in registry:
+        names = {known.rpartition(".")[2]: known for known in registry}
+        close = difflib.get_close_matches(str(id).rpartition(".")[2], names, n=1)
+        raise ArgumentError(
+            f"No op is registered as {id!r}.",
+            f"did you mean {names[close[0]]!r}?" if close else "pass one of the ids in lw.registry.",
+        )
+    return registry[id]
+
+
+@dataclass
+class _Run:
+    """Each check gives what is wrong, or None."""
+
+    entry: OpEntry
+    report: Report
+
+    def check(self, kind: Kind, case: Case, find_problem: Callable[[], str | None]) -> None:
+        self.report.checks[kind] += 1
+        try:
+            problem = find_problem()
+        except Exception as error:
+            problem = f"raised {type(error).__name__}: {error}"
+        if problem:
+            keywords = "".join(f", {name}={describe([value])}" for name, value in case.kwargs.items())
+            name = f"{case.label} ({describe(case.args)}{keywords})".lstrip()
+            self.report.failures.append(Failure(kind, name, problem))
+
+    def known_answer(self, case: Case) -> str | None:
+        expected = _arrays(case.expected)
+        if problem := self._compare(_arrays(self.entry.oracle(*case.args, **case.kwargs)), expected, case):
+            return f"the oracle itself disagrees: {problem}"
+        return self._call_and_compare(case, expected, None)
+
+    def against_oracle(self, case: Case) -> str | None:
+        if case.expected is not None:
+            return self.known_answer(case)
+        # Copied, because an oracle may return a view of an argument that the op then overwrites.
+        expected = tuple(map(np.copy, _arrays(self.entry.oracle(*case.args, **case.kwargs))))
+        scales: Any = (0,) * len(expected)
+        if self.entry.tolerance.scale:
+            dtype = next((dtype for dtype in map(dtype_of, expected) if dtype in FORMATS), None)
+            keywords = {name: widen(value) for name, value in case.kwargs.items()}
+            scales = _arrays(self.entry.tolerance.scale(dtype, *map(widen, case.args), **keywords))
+        return self._call_and_compare(case, expected, scales * len(expected) if len(scales) == 1 else scales)
+
+    def laws(self, case: Case) -> bool:
+        """Test the laws if the case is dense: they are about values, and each new layout costs a compile."""
+        arrays = [arg for arg in case.args if isinstance(arg, np.ndarray)]
+        if case.out or not all(array.flags.c_contiguous for array in arrays):
+            return False
+        for law in self.entry.laws:
+            self.check("law", case, partial(self._law, law, case))
+        return True
+
+    def _law(self, law: Law, case: Case) -> str | None:
+        def op(*args: Any, **kwargs: Any) -> Any:
+            results = self._call(
+                copy.deepcopy(args) if self.entry.updates else args, {**case.kwargs, **kwargs}
+            )
+            return results[0] if len(results) == 1 else results
+
+        holds = np.asarray(law.holds(op, *case.args), bool)
+        if holds.all():
+            return None
+        place = np.unravel_index(holds.argmin(), holds.shape)
+        return f"{locate(place, holds.shape, case.args)} the law {law.name} does not hold"
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Array, ...]:
+        returned = self.entry.function(*args, **kwargs, backend=self.report.backend)
+        return _arrays(tuple(args[k] for k in self.entry.updates) or returned)
+
+    def _call_and_compare(self, case: Case, expected: tuple[Array, ...], scales: Any) -> str | None:
+        kwargs, outputs = dict(case.kwargs), [case.args[k] for k in self.entry.updates]
+        if case.out:
+            outputs = [case.out(like, *case.args) for like in expected[:1]]
+            outputs += [np.ones_like(like) for like in expected[1:]]
+            kwargs["out"] = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        arrays = [_whole(value) for value in (*case.args, *kwargs.values()) if isinstance(value, np.ndarray)]
+        before, outputs_before = [array.tobytes() for array in arrays], [output.copy() for output in outputs]
+
+        returned = self._call(case.args, kwargs)
+        if case.out and any(result is not output for result, output in zip(returned, outputs, strict=True)):
+            return "the op did not return `out`"
+        got = tuple(map(np.copy, returned))
+        for output, old in zip(outputs, outputs_before, strict=True):
+            output[...] = old
+        if [array.tobytes() for array in arrays] != before:
+            return "the op wrote outside its results"
+        return self._compare(got, expected, case, scales)
+
+    def _compare(
+        self, got: Sequence[Array], expected: Sequence[Array], case: Case, scales: Any = None
+    ) -> str | None:
+        """Without `scales` this is a known answer, which no scale excuses."""
+        if len(got) != len(expected):
+            return f"got {len(got)} results, expected {len(expected)}"
+        for k, (result, right) in enumerate(zip(got, expected, strict=True)):
+            dtype = dtype_of(right)
+            ulps = self.entry.tolerance.ulps_for(dtype) if dtype else 0
+            scale = scales[k] if scales else 0
+            problem, worst = compare(result, right, case.args, ulps, scale, strict_ends=not scales)
+            if dtype and dtype.is_float:
+                self.report.worst_ulps[dtype.name] = max(worst, self.report.worst_ulps.get(dtype.name, 0))
+            if problem:
+                return f"result {k}: {problem}" if len(got) > 1 else problem
+        return None
+
+
+def _arrays(results: Any) -> tuple[Array, ...]:
+    return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
+
+
+def _whole(view: Array) -> Array:
+    """The array that `view` was cut from."""
+    while isinstance(view.base, np.ndarray):
+        view = view.base
+    return view
