@@ -1,0 +1,209 @@
+"""Times Lanewise against its peers in one run, and reports each ratio beside its floor and goal.
+
+A benchmark file maps names to functions that build a `Race`, and hands them to `main`. Races are built one
+at a time, so only one holds memory.
+"""
+
+import argparse
+import gc
+import json
+import math
+import platform
+import statistics
+import sys
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+OURS = "lanewise"
+
+
+@dataclass(frozen=True)
+class Contender:
+    run: Callable[[], Any]
+    check: Callable[[Any], None]
+    """Gets what `run` returned, and raises if that is wrong."""
+    traffic: int | None = None
+    """Bytes read plus bytes written. Contenders that both give it are compared by bandwidth."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """How many times as fast as the fastest of `peers` we must be, and would like to be."""
+
+    peers: Sequence[str]
+    floor: float | None = None
+    goal: float | None = None
+
+
+def wall_clock(run, calls):
+    """Seconds a call, on the host."""
+    time.sleep(0.02)  # Lets the last contender's threads stop spinning.
+    run()
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return (time.perf_counter() - start) / calls
+
+
+def cuda_events(run, calls):
+    """Seconds a call, on the GPU's clock and torch's current stream."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    run()  # Keeps the GPU busy while the first timed call is queued.
+    start.record()
+    for _ in range(calls):
+        run()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / calls
+
+
+def self_timed(run, calls):
+    """For a contender that returns its own time."""
+    return statistics.median(run() for _ in range(calls))
+
+
+@dataclass(frozen=True)
+class Race:
+    contenders: Mapping[str, Contender]
+    """Ours is under the name `OURS`."""
+    targets: Sequence[Target]
+    timer: Callable[[Callable[[], Any], int], float] = wall_clock
+    calls: int = 5
+    rounds: int = 9
+
+
+def compiled(function):
+    """`function` under torch.compile, specialised on its shapes.
+
+    Dynamo falls back to eager once a piece of code has been compiled a few times. So its count is reset,
+    which also forgets earlier races' functions, and with `fullgraph` a fallback is an error.
+    """
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def close_to(reference, dtype):
+    """A check against an f64 tensor, loose enough for a peer that rounds to `dtype` after each step."""
+    rtol = max(3 * torch.finfo(dtype).eps, 1e-5)
+
+    def check(result):
+        result = torch.as_tensor(result)
+        if result.dtype != dtype or result.shape != reference.shape:
+            raise AssertionError(f"got {result.dtype} {result.shape}, expected {dtype} {reference.shape}")
+        wrong = int((~torch.isclose(result.double(), reference, rtol=rtol, atol=2e-6)).sum())
+        if wrong:
+            raise AssertionError(f"{wrong} of {reference.numel()} elements are wrong")
+
+    return check
+
+
+def measure(race):
+    """Check every contender, then give its median time over interleaved rounds."""
+    for name, contender in race.contenders.items():
+        try:
+            contender.check(contender.run())
+        except AssertionError as error:
+            raise AssertionError(f"{name}: {error}") from None
+    names = list(race.contenders)
+    times = {name: [] for name in names}
+    gc.collect()
+    gc.disable()
+    try:
+        for turn in range(race.rounds):
+            first = turn % len(names)  # Nobody always goes first.
+            for name in names[first:] + names[:first]:
+                times[name].append(race.timer(race.contenders[name].run, race.calls))
+    finally:
+        gc.enable()
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def judge(name, race, seconds):
+    """A result for each of the race's targets."""
+    ours = race.contenders[OURS].traffic
+
+    def ratio(peer):
+        theirs = race.contenders[peer].traffic
+        return seconds[peer] / seconds[OURS] * (ours / theirs if ours and theirs else 1)
+
+    for target in race.targets:
+        peer = min(target.peers, key=ratio)
+        yield {
+            "name": name,
+            "seconds": seconds,
+            "gb_per_s": ours and ours / seconds[OURS] / 1e9,
+            "peer": peer,
+            "ratio": ratio(peer),
+            "floor": target.floor,
+            "goal": target.goal,
+            "passed": ratio(peer) >= (target.floor or 0),
+        }
+
+
+ROW = "{:<30} {:>9} {:>6}  {:<15} {:>9} {:>6} {:>5} {:>5}  {}"
+
+
+def render(result):
+    seconds, ratio = result["seconds"], result["ratio"]
+    verdict = (
+        "BELOW FLOOR" if not result["passed"] else "goal" if ratio >= (result["goal"] or math.inf) else "ok"
+    )
+    return ROW.format(
+        result["name"],
+        f"{seconds[OURS] * 1e3:.3f}",
+        f"{result['gb_per_s']:.0f}" if result["gb_per_s"] else "",
+        result["peer"],
+        f"{seconds[result['peer']] * 1e3:.3f}",
+        f"{ratio:.2f}",
+        result["floor"] or "",
+        result["goal"] or "",
+        verdict if result["floor"] else "",
+    )
+
+
+def main(races: Mapping[str, Callable[[], Race]], hardware: Callable[[], str]):
+    """The command line of a benchmark file. It exits with 1 if a race failed or missed its floor."""
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("patterns", nargs="*", help="run the races whose names contain one of these globs")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
+    parser.add_argument("--list", action="store_true", help="print the races' names and stop")
+    options = parser.parse_args()
+    names = [name for name in races if any(fnmatchcase(name, f"*{p}*") for p in options.patterns or [""])]
+    if not names:
+        parser.error("no race matches; --list shows the names")
+    if options.list:
+        print("\n".join(names))
+        return
+
+    versions = {"python": platform.python_version(), "numpy": np.__version__, "torch": torch.__version__}
+    report = {"hardware": hardware(), "versions": versions, "results": [], "errors": {}}
+    print(report["hardware"], *(f"{name} {version}" for name, version in versions.items()), sep="; ")
+    print(ROW.format("race", "ours, ms", "GB/s", "peer", "its ms", "ratio", "floor", "goal", ""), flush=True)
+    for name in names:
+        # One race's failure must not cost the others, and a run that is cut short keeps what it has.
+        try:
+            results = _run(name, races[name])
+        except Exception as error:
+            traceback.print_exc(limit=-3)
+            report["errors"][name] = f"{type(error).__name__}: {error}"
+            print(f"{name:<30} FAILED", flush=True)
+        else:
+            report["results"] += results
+            print("\n".join(map(render, results)), flush=True)
+        if options.json:
+            options.json.write_text(json.dumps(report, indent=2) + "\n")
+    sys.exit(bool(report["errors"]) or not all(result["passed"] for result in report["results"]))
+
+
+def _run(name, build):
+    torch.manual_seed(0)
+    race = build()
+    return list(judge(name, race, measure(race)))
