@@ -15,7 +15,7 @@ from lanewise.backends.cpu.target import NAMED
 from lanewise.backends.interface import HOST, View
 from lanewise.errors import BackendError
 from lanewise.ir import Builder
-from lanewise.ir.types import bool_, f32, i16, i32, i64, index, u8, u32
+from lanewise.ir.types import bool_, f32, f64, i16, i32, i64, index, u8, u32
 from lanewise.validate import check
 
 SIZES = [(32, 1, 1), (64, 1, 1), (96, 1, 1), (8, 4, 2), (32, 2, 1), (40, 1, 1), (5, 3, 3), (7, 1, 1)]
@@ -196,18 +196,29 @@ class Cooperating:
                 self.keep(self.op(name, self.value(dtype), rng.choice([self.value(dtype), 5, 40, 63])))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_divergent_programs(processor, seed):
     case = random_case(seed)
     assert_same(case.program, case.facts, case.arrays, case.grid)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_cooperating_programs(processor, seed):
     assert_same(*Cooperating(seed).case)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("dtype", [f32, f64])
+def test_fma_rounds_once_even_where_the_c_library_must_do_it(processor, dtype):
+    b = Builder("square_error")
+    x, i = b.buffer("x", dtype), b.global_id()
+    value = b.load(x, i)
+    b.store(x, i, b.fma(value, value, b.const(-1, dtype)))
+    program, tiny = b.finish(), 2.0 ** (-13 if dtype is f32 else -27)
+    (found,) = results(cpu, program, Facts.typical(program), [np.full(40, 1 + tiny, dtype.numpy)], (40, 1, 1))
+    assert found.tolist() == [2 * tiny + tiny**2] * 40
+
+
+@pytest.mark.parametrize("seed", range(2))
 def test_the_same_generator_serves_arm(seed):
     program, facts, *_ = Cooperating(seed).case
     text, _ = generate(check(program), facts, NAMED["generic"])

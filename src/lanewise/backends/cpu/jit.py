@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from functools import cache
 from typing import Any
@@ -62,10 +61,9 @@ def _machine(target: Target) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         triple = f"{target.architecture}-unknown-linux-gnu"
-    # The small code model reaches constants without a register each. Only ELF's loader is known to take it.
-    model = {"reloc": "pic", "codemodel": "small"} if sys.platform == "linux" else {}
+    # The default, large code model: the loader may put code and constants more than 2 GiB apart.
     return llvm.Target.from_triple(triple).create_target_machine(
-        target.cpu, features if target == host else "", opt=2, jit=True, **model
+        target.cpu, features if target == host else "", opt=2, jit=True
     )
 
 
@@ -119,9 +117,7 @@ class Library:
     def __init__(self, object_file: bytes) -> None:
         with _lock:
             llvm = _llvm()
-            self._engine = llvm.create_mcjit_compiler(
-                llvm.parse_assembly(""), _machine(_host()[0]), use_lmm=True
-            )
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(_host()[0]))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
             self._engine.finalize_object()
 
