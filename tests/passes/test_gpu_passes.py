@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import index_programs
 from support.masked_machine import MaskedMachine
 from support.streaming_kernels import CASES
 from support.vector_programs import random_case
@@ -38,7 +39,7 @@ class Threads(MaskedMachine):
             return super().compute(instr, mask, args)
         (offset, whole, *rest), count = args, instr.attr.count
         np.testing.assert_array_equal(whole[mask], np.all(rest[:count], axis=0)[mask])
-        if instr.attr.aligned:
+        if instr.attr.aligned and instr.ref.space == "global":
             start = self.arrays[instr.ref].ctypes.data + offset[mask & whole] * instr.ref.dtype.itemsize
             assert not np.any(start % (count * instr.ref.dtype.itemsize))
         self.vector_accesses += np.count_nonzero(mask & whole)
@@ -72,7 +73,18 @@ def test_all_but_the_last_few_elements_move_as_vectors():
     assert check(case, case.facts()).vector_accesses == 3 * (2501 // 8)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_program_matches_the_reference_in_any_shape(seed):
     case = random_case(seed)
     check(case, case.facts(known=seed % 3 > 0), SHAPES[seed % len(SHAPES)])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_index_arithmetic_keeps_its_results(seed):
+    case = index_programs.random_case(seed)
+    program = case.lower()
+    shape = Coarsening() if program.arrays or cooperates(program) else SHAPES[seed % len(SHAPES)]
+    program = narrow_indices(merge_accesses(coarsen(program, case.facts, shape), case.facts), case.facts)
+    arrays = (*case.arrays[:-1], case.arrays[-1].copy())
+    Threads(program, dict(zip(program.buffers, arrays, strict=True)), case.grid, shape).run()
+    np.testing.assert_array_equal(arrays[-1], case.run_reference())

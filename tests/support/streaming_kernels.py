@@ -170,7 +170,7 @@ def _images(function, dtype, shape, grid, pitch=0):
 
 def _rows(rows, columns):
     table = Operand(lw.bf16, (rows, columns))
-    vectors = Operand(lw.bf16, (columns,)), Operand(lw.f32, (rows,))
+    vectors = Operand(lw.f32, (columns,)), Operand(lw.bf16, (rows,))
     return Case(add_rows, (table, *vectors, table), (columns, rows, 1))
 
 

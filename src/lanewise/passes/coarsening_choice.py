@@ -42,14 +42,27 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     def step(access: Instr) -> int:
         return abs(lanes.stride(access.args[0]) or 1) * int(access.ref.dtype.itemsize)
 
-    widest = max(map(step, streams))
+    # A row that is broadcast over the grid's other axes comes from the cache, so the rest set the shape.
+    axes = _grid_axes(instrs)
+    spanned = max(len(axes[access.args[0]]) for access in streams)
+    fresh = [access for access in streams if len(axes[access.args[0]]) == spanned]
+    widest = max(map(step, fresh))
     width = min(_floor_power(ALIGNMENT // widest), most)
     # What stays scalar is dense only if neighbouring threads have neighbouring invocations.
     if not all(access in in_lockstep and _can_be_vector(access, width, lanes, offsets) for access in streams):
         width = 1
     # Repeat until a thread loads a vector's worth of its widest input.
-    loaded = max(map(step, reads), default=widest) * width
+    loaded = max((step(access) for access in fresh if access.op == "read"), default=widest) * width
     return Coarsening(width, min(_floor_power(ALIGNMENT // loaded), most // width, _MAX_REPEAT))
+
+
+def _grid_axes(instrs: list[Instr]) -> dict[Instr, frozenset[int]]:
+    """The axes of the positions that each value is computed from."""
+    axes: dict[Instr, frozenset[int]] = {}
+    for instr in instrs:
+        own = frozenset([instr.attr] if instr.op == "global_id" else [])
+        axes[instr] = own.union(*(axes[arg] for arg in instr.args))
+    return axes
 
 
 def _floor_power(number: int) -> int:

@@ -25,7 +25,8 @@ class Offsets:
         self._per_thread: set[Instr] = set()
         for instr in walk(program.body):
             is_position = instr.op == "lane_id" or (instr.op in ("local_id", "global_id") and instr.attr == 0)
-            if is_position or not self._per_thread.isdisjoint(instr.args):
+            # Neighbours share a quotient of their positions, such as the row that a subgroup works on.
+            if is_position or not (instr.op in ("shr", "quot") or self._per_thread.isdisjoint(instr.args)):
                 self._per_thread.add(instr.args[0] if instr.op == "set" else instr)
 
     def base(self, value: Instr) -> Hashable:

@@ -152,3 +152,12 @@ def test_a_forked_child_is_told_to_spawn():
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_too_much_shared_memory_is_refused(monkeypatch):
+    backend, b = cuda.open(), Builder("greedy")
+    monkeypatch.setattr(backend._driver.gpu(0), "shared_bytes", 64 * 1024)
+    b.store(b.buffer("out", i32), b.global_id(), b.load(b.shared("tile", i32, 20_000), b.local_id()))
+    program = b.finish()
+    with pytest.raises(BackendError, match=r"greedy needs 80,000 bytes.*65,536"):
+        backend.compile(check(program), Facts.typical(program), GPU)

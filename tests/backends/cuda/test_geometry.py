@@ -48,6 +48,7 @@ def test_a_grid_past_the_limits_is_split():
     [
         ("add bytes", (16, 1)),
         ("widen", (4, 2)),
+        ("short rows", (8, 1)),
         ("add unaligned", (1, 8)),
         ("divergent store", (1, 4)),
         ("vectors in a loop", (1, 1)),

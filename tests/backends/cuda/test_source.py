@@ -116,7 +116,7 @@ def test_regions_and_lines_are_comments():
         ("add bf16", (2, 1)),
         ("add i64", (2, 1)),
         ("early return", (1, 1)),
-        ("short rows", (2, 1)),
+        ("short rows", (3, 1)),
         ("stencil", (3, 1)),
         ("edges first", (1, 1)),
         ("divergent loop", (1, 1)),
