@@ -69,9 +69,7 @@ def test_within_4_ulp_over_the_whole_range(name, dtype, backend):
 
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])
 @both_types
-def test_angles_closest_to_a_multiple_of_half_pi(name, dtype, backend, request):
-    if backend == "reference" and dtype is np.float64:
-        request.applymarker(pytest.mark.xfail(reason="it uses the host's libm, and glibc misses 4 ULP here"))
+def test_angles_closest_to_a_multiple_of_half_pi(name, dtype, backend):
     arguments = [hardest_angles(dtype)]
     assert_accurate(name, arguments, apply(getattr(lw, name), arguments, backend))
 

@@ -233,7 +233,7 @@ class Builder:
 
     def var(self, initial: Instr, name: str | None = None) -> Instr:
         """A variable that a loop or a branch may change. Use it through `get` and `set`."""
-        return self._here().var(*_values(initial), name=None if name is None else _name(name))
+        return self._here().var(_values(initial)[0], None if name is None else _name(name))
 
     def get(self, variable: Instr) -> Instr:
         return self._here().get(*_values(variable))

@@ -86,7 +86,8 @@ class DType:
         if self is bf16:
             import ml_dtypes  # Slow to import, and needed for nothing else.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: type[np.generic] = ml_dtypes.bfloat16
+            return np.dtype(bfloat16)
         return self.carrier
 
     def __call__(self, value: Any) -> Any:

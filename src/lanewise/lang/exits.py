@@ -42,7 +42,11 @@ def resolve(ctx: Context, block: Block, loop: LoopTargets | None = None) -> Bloc
             if branches is not None:
                 resolved += resolve(ctx, branches, loop)
                 continue
-            instr = Instr("loop", ref=LoopTargets(instr.ref, None), blocks=instr.blocks, site=instr.site)
+            # The loop starts late, so that a barrier before the first exit stays under uniform control.
+            body = instr.blocks[0]
+            first = next(k for k, inner in enumerate(body) if _leads_to(inner, instr.ref))
+            resolved += resolve(ctx, body[:first], loop)
+            instr = Instr("loop", ref=LoopTargets(instr.ref, None), blocks=(body[first:],), site=instr.site)
         if instr.op == "exit":
             assert loop is not None
             resolved += instr.blocks[0] + _jump(ctx, instr, loop)
@@ -81,7 +85,7 @@ def _as_branches(block: Block, target: Target, depth: int) -> Block | None:
     for position, instr in enumerate(block):
         if instr.op == "exit" and instr.ref is target:
             return block[:position] + instr.blocks[0]
-        if not instr.blocks or not any(inner.ref is target for inner in walk([instr])):
+        if not _leads_to(instr, target):
             continue
         if instr.op != "if" or depth == 0:
             return None
@@ -99,6 +103,10 @@ def _as_branches(block: Block, target: Target, depth: int) -> Block | None:
             return None
         return [*block[:position], Instr("if", instr.args, blocks=(arms[0], arms[1]), site=instr.site)]
     return block
+
+
+def _leads_to(instr: Instr, target: Target) -> bool:
+    return bool(instr.blocks) and any(inner.ref is target for inner in walk([instr]))
 
 
 def _always_leaves(block: Block) -> bool:

@@ -58,7 +58,7 @@ def adopt(ctx: Context, value: Any, name: str) -> Value:
     """A Python object as the kernel language sees it."""
     if isinstance(value, np.generic) and value.dtype.name in BY_NUMPY_NAME:
         dtype = BY_NUMPY_NAME[value.dtype.name]
-        return Scalar(ctx.const(float(value) if dtype.is_float else int(value), dtype), dtype)  # type: ignore[arg-type, call-overload]
+        return Scalar(ctx.const(float(value) if dtype.is_float else int(value), dtype), dtype)
     if isinstance(value, list):
         value = ctx.captures.watch(id(value), partial(tuple, value))
     elif isinstance(value, set):

@@ -105,7 +105,7 @@ def group_reduce(fn: lw.Value, value: lw.Value) -> lw.Value:
 
     `value` is a number or a tuple of two or more. Neighbours combine first, then neighbouring pairs, and so on.
     """
-    values = value if isinstance(value, tuple) else (value,)
+    values: lw.Value = value if isinstance(value, tuple) else (value,)
     results = (fn(value, value),) if len(values) == 1 else fn(value, value)
     values = [result.dtype(each) for result, each in zip(results, values, strict=True)]
     rank, count = place_in_group()

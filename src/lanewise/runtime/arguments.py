@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import struct
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from lanewise.runtime.arrays import NUMPY, library_of
 from lanewise.runtime.arrays.library import Library
 
 
-class ArrayKind(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ArrayKind:
     dtype: DType
     ndim: int
 

@@ -9,7 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from lanewise.backends.interface import Argument, View
+from lanewise.backends.interface import View
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType, Program
 from lanewise.ir.builder import as_math_mode
@@ -23,9 +23,9 @@ from lanewise.lang.values import Value, ir_type, is_number, type_of
 from lanewise.runtime import backends, layout
 from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Constant, Kind, declare
 from lanewise.runtime.arrays import library_of
-from lanewise.runtime.arrays.host import Converted
-from lanewise.runtime.launch import Specialization, require_writable
+from lanewise.runtime.launch import Specialization
 from lanewise.runtime.lints import warn_of_implicit_f64
+from lanewise.runtime.outputs import Outputs
 from lanewise.skeletons import broadcasting
 from lanewise.skeletons.map import WORKGROUP_SIZE, map_elements, map_grid
 from lanewise.skeletons.narrowing import narrow, types_in, widen
@@ -55,7 +55,6 @@ class Elementwise(Func):
         math: MathMode | None = None,
         region: str | None = None,
         check: Check | None = None,
-        keep_narrow: bool = False,
     ) -> None:
         super().__init__(function, math=math, region=region)
         self._check = check
@@ -76,45 +75,25 @@ class Elementwise(Func):
         plan = self._plan(arguments, args, kwargs)
         inputs = list(arguments.values)
         views = [value for value in inputs if isinstance(value, View)]
-        given = self._given_outputs(arguments, plan, out)
+        outputs = Outputs(self.__name__, arguments, out, plan.dtypes)
         chosen = backends.choose(arguments.device, backend)
-        shape = broadcasting.broadcast_shape([view.shape for view in (*views, *given)], arguments.names)
-        for view in given:
-            if view.shape != shape:
-                raise ArgumentError(
-                    f"`out` has shape {view.shape}, but the result has shape {shape}.",
-                    "pass an `out` of that shape.",
-                )
-        order = broadcasting.memory_order(shape, [*given, *views])
-
-        # An output that cannot be written where it is goes through a fresh array.
-        library, strides = arguments.library, layout.dense_strides(shape, order)
-        originals = [array for _, array in arguments.arrays[len(views) :]]
-        results, targets = (
-            list(originals) or [None] * len(plan.dtypes),
-            list(given) or [None] * len(plan.dtypes),
+        shape = broadcasting.broadcast_shape(
+            [view.shape for view in (*views, *outputs.given)], arguments.names
         )
-        for k, dtype in enumerate(plan.dtypes):
-            if not given or _needs_scratch(given[k], views):
-                results[k] = library.empty(shape, strides, dtype, arguments.device)
-                targets[k] = library.view(results[k], "out")
+        order = broadcasting.memory_order(shape, [*outputs.given, *views])
+        targets = [
+            outputs.target(k, shape, order, lambda given: _is_safe_in_place(given, views))
+            for k in range(len(plan.dtypes))
+        ]
         if 0 not in shape:
             collapsed = iter(broadcasting.collapse(shape, [*views, *targets], order))
-            values: list[Argument] = [
-                next(collapsed) if isinstance(value, View) else value for value in inputs
-            ]
-            outputs = list(collapsed)
-            grid, by_rows = map_grid(outputs[0].shape)
-            specialization = self._specialization(plan, len(outputs[0].shape), by_rows)
-            specialization.run([*values, *outputs], grid, chosen, arguments.device, arguments.stream)
-        for k, (kind, original) in enumerate(arguments.arrays[len(views) :]):
-            if isinstance(given[k].owner, Converted):
-                np.asarray(original)[...] = targets[k].to_numpy().view(plan.dtypes[k].numpy)
-            elif results[k] is not original:
-                copy(results[k], out=original, backend=backend)
-            kind.mark_written(original)
-            results[k] = original
-        return tuple(results) if plan.gives_tuple else results[0]
+            values = [next(collapsed) if isinstance(value, View) else value for value in inputs]
+            targets = list(collapsed)
+            grid, by_rows = map_grid(targets[0].shape)
+            specialization = self._specialization(plan, len(targets[0].shape), by_rows)
+            specialization.run([*values, *targets], grid, chosen, arguments.device, arguments.stream)
+        results = outputs.finish(lambda source, target: copy(source, out=target, backend=backend))
+        return results if plan.gives_tuple else results[0]
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program that a call runs on dense arrays of one shape, with these arguments' types."""
@@ -153,31 +132,6 @@ class Elementwise(Func):
             plan.specializations[rank, by_rows] = specialization
         return plan.specializations[rank, by_rows]
 
-    def _given_outputs(self, arguments: Arguments, plan: _Plan, out: Any) -> list[View]:
-        if out is None:
-            return []
-        arrays = out if isinstance(out, tuple) else (out,)
-        if len(arrays) != len(plan.dtypes) or not all(map(library_of, arrays)):
-            wanted = f"a tuple of {len(plan.dtypes)} arrays" if plan.gives_tuple else "an array"
-            raise ArgumentError(
-                f"`out` of `{self.__name__}` is not {wanted}.", f"pass {wanted}, or leave it out."
-            )
-        views: list[View] = []
-        for array, dtype in zip(arrays, plan.dtypes, strict=True):
-            arguments.add("out", array)
-            view = arguments.values[-1]
-            assert isinstance(view, View)
-            if view.dtype is not dtype:
-                raise ArgumentError(
-                    f"`out` has dtype {view.dtype}, but `{self.__name__}` gives {dtype} for these arguments.",
-                    f"pass an `out` of dtype {dtype}.",
-                )
-            require_writable(view.owner.original if isinstance(view.owner, Converted) else view, "out")
-            if any(layout.may_overlap(view, other) for other in views):
-                raise ArgumentError("Two arrays of `out` share memory.", "pass separate arrays.")
-            views.append(view)
-        return views
-
 
 def _result_types(result: Value) -> tuple[tuple[DType, ...], bool]:
     numbers = result if isinstance(result, tuple) else (result,)
@@ -188,11 +142,9 @@ def _result_types(result: Value) -> tuple[tuple[DType, ...], bool]:
     return tuple(ir_type(type_of(number)).concrete for number in numbers), isinstance(result, tuple)
 
 
-def _needs_scratch(out: View, inputs: Sequence[View]) -> bool:
-    """In place is safe only where each element is read by the invocation that writes it."""
-    return isinstance(out.owner, Converted) or any(
-        layout.may_overlap(out, view) and not _same_elements(out, view) for view in inputs
-    )
+def _is_safe_in_place(out: View, inputs: Sequence[View]) -> bool:
+    """Whether each element of `out` is read by the invocation that writes it, or by none."""
+    return all(not layout.may_overlap(out, view) or _same_elements(out, view) for view in inputs)
 
 
 def _same_elements(out: View, view: View) -> bool:
@@ -218,7 +170,9 @@ def _listed_as_array(name: str, value: Any) -> Any:
 def _map_arrays(kind: Kind, change: Callable[[ArrayKind], Kind]) -> Kind:
     if isinstance(kind, ArrayKind):
         return change(kind)
-    return tuple(_map_arrays(item, change) for item in kind) if isinstance(kind, tuple) else kind
+    if isinstance(kind, DType | Constant):
+        return kind
+    return tuple(_map_arrays(item, change) for item in kind)
 
 
 def _with_rank(kind: Kind, rank: int) -> Kind:

@@ -51,7 +51,7 @@ def narrow(ctx: Context, result: Value, inputs: list[DType]) -> Value:
         target = storage_type(alike) if alike else dtype
     except Fault:  # The inputs have no common type, so the function cast them itself.
         return result
-    if target is dtype or not (dtype in WEAK or dtype.widened is target.widened):
+    if target is dtype or not (dtype in (*WEAK, index) or dtype.widened is target.widened):
         return result
     number = result if isinstance(result, Scalar) else Scalar(conversion.operand(ctx, result, dtype), dtype)
     return Scalar(conversion.operand(ctx, number, target), target)

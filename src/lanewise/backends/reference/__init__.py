@@ -26,6 +26,8 @@ def _is_native(instr: Instr) -> bool:
     row = OPERATIONS.get(instr.op)
     if row is None:
         return instr.op not in GROUP_OPS
+    if instr.op in ("sin", "cos", "tan") and instr.dtype is not f32:
+        return False  # The C library misses 4 ULP for huge angles close to a multiple of pi / 2.
     return row.evaluate is not None and not (row.inexact and instr.attr == "portable" and instr.dtype is f32)
 
 
