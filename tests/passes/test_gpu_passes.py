@@ -13,7 +13,7 @@ from lanewise.ir import Instr, cooperates
 from lanewise.passes.coarsen import COARSE, Coarsening, coarsen
 from lanewise.passes.coarsening_choice import choose_coarsening
 from lanewise.passes.merge import merge_accesses
-from lanewise.passes.narrow import narrow_indices
+from lanewise.passes.narrow_indices import narrow_indices
 
 SHAPES = [Coarsening(4, 1), Coarsening(1, 4), Coarsening(2, 2), Coarsening(8, 1), Coarsening(1, 1)]
 

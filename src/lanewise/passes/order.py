@@ -13,7 +13,7 @@ from lanewise.passes.division import is_integer_division, reduce_division
 from lanewise.passes.expansion import Native, expand
 from lanewise.passes.fast_math import apply_fast_math
 from lanewise.passes.memory import lower_accesses
-from lanewise.passes.narrowing import narrow_comparisons
+from lanewise.passes.narrow_comparisons import narrow_comparisons
 from lanewise.passes.positions import lower_positions
 from lanewise.passes.simplification import simplify
 from lanewise.passes.zero_fill import fill_with_zeros

@@ -14,7 +14,7 @@ from lanewise.ir import cooperates
 from lanewise.passes.coarsen import Coarsening, coarsen
 from lanewise.passes.coarsening_choice import choose_coarsening
 from lanewise.passes.merge import merge_accesses
-from lanewise.passes.narrow import narrow_indices
+from lanewise.passes.narrow_indices import narrow_indices
 from lanewise.validate import Validated
 
 
