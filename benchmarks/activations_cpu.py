@@ -44,9 +44,7 @@ def swiglu():
     gate, up = ((2 * torch.randn(4 * MILLION)).bfloat16() for _ in range(2))
     check = close_to(formula(gate.double(), up.double()), torch.bfloat16)
     functions = {OURS: ops.swiglu, "torch eager": formula, "torch.compile": compiled(formula)}
-    contenders = {
-        key: Contender(partial(f, gate, up), check, 3 * gate.nbytes) for key, f in functions.items()
-    }
+    contenders = {key: Contender(partial(f, gate, up), check, 3 * gate.nbytes) for key, f in functions.items()}
     targets = [Target(["torch eager"], floor=1.5), Target(["torch.compile"], floor=1.15)]
     return Race(contenders, targets, calls=30, rounds=15)
 
@@ -73,9 +71,7 @@ def first_call():
     def run(name):
         with tempfile.TemporaryDirectory() as cache:
             environment = {**os.environ, "LANEWISE_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache}
-            return float(
-                subprocess.check_output([sys.executable, power_loop.__file__, name], env=environment)
-            )
+            return float(subprocess.check_output([sys.executable, power_loop.__file__, name], env=environment))
 
     def check(seconds):
         """The child compares its output with NumPy's, and prints a time only if they agree."""

@@ -102,9 +102,7 @@ def powi():
     exponent = torch.randint(-8, 9, base.shape, dtype=torch.int32, device=DEVICE)
     check = close_to(torch.pow(base.double(), exponent.double()), torch.float32)
     functions = {OURS: ops.powi, "torch.pow": torch.pow}
-    contenders = {
-        key: Contender(partial(f, base, exponent), check, 3 * ARRAY_BYTES) for key, f in functions.items()
-    }
+    contenders = {key: Contender(partial(f, base, exponent), check, 3 * ARRAY_BYTES) for key, f in functions.items()}
     return race(contenders, Target(["torch.pow"], floor=1.2))
 
 

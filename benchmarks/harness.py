@@ -153,9 +153,7 @@ ROW = "{:<30} {:>9} {:>6}  {:<15} {:>9} {:>6} {:>5} {:>5}  {}"
 
 def render(result):
     seconds, ratio = result["seconds"], result["ratio"]
-    verdict = (
-        "BELOW FLOOR" if not result["passed"] else "goal" if ratio >= (result["goal"] or math.inf) else "ok"
-    )
+    verdict = "BELOW FLOOR" if not result["passed"] else "goal" if ratio >= (result["goal"] or math.inf) else "ok"
     return ROW.format(
         result["name"],
         f"{seconds[OURS] * 1e3:.3f}",

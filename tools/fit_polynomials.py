@@ -293,9 +293,7 @@ def _approximate() -> Iterator[tuple[str, str, object]]:
     yield _solve(Fit("EXP2", formula, lambda r: (2**r - 1) / r, lambda r: r / 2**r, 0, 1, tolerance), SINGLE)
     formula = "log2(1 + f) = f * P(f), for sqrt(1/2) <= 1 + f <= sqrt(2)"
     low, high = mp.sqrt(0.5) - 1, mp.sqrt(2) - 1
-    yield _solve(
-        Fit("LOG2", formula, lambda f: mp.log(1 + f, 2) / f, lambda f: f, low, high, tolerance), SINGLE
-    )
+    yield _solve(Fit("LOG2", formula, lambda f: mp.log(1 + f, 2) / f, lambda f: f, low, high, tolerance), SINGLE)
 
     limit = 4.0
     ratios = [(z, mp.tanh(mp.sqrt(z)) / mp.sqrt(z)) for z in _grid(mp.mpf(0), limit**2)]

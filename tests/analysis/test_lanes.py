@@ -52,9 +52,7 @@ def test_widening_keeps_a_stride_only_without_wrapping(small, stride):
     assert run_lanes(b, small=small).stride(value) == stride
 
 
-@pytest.mark.parametrize(
-    ("size", "strides"), [((64, 2), [1, 0]), ((16, 16), [None, None]), ((48, 1), [1, None])]
-)
+@pytest.mark.parametrize(("size", "strides"), [((64, 2), [1, 0]), ((16, 16), [None, None]), ((48, 1), [1, None])])
 def test_local_ids_over_a_subgroup(size, strides):
     b = Builder("k", size)
     ids = b.local_id(0), b.local_id(1)
@@ -125,9 +123,7 @@ def test_workgroup_uniformity_is_the_languages():
 
 def test_workgroup_uniformity_tolerates_malformed_programs():
     lane = Instr("lane_id")
-    branch = Instr(
-        "if", (lane,), blocks=([Instr("break"), Instr("set", (Instr("var"), lane)), Instr("set")],)
-    )
+    branch = Instr("if", (lane,), blocks=([Instr("break"), Instr("set", (Instr("var"), lane)), Instr("set")],))
     body = [Instr("get"), Instr("load"), Instr("for", blocks=([],)), lane, branch]
     program = Program("k", (), (), (1, 1, 1), body)
     assert across_workgroup(program).divergent == {branch}

@@ -123,9 +123,7 @@ def random_statements(generator, depth=0, in_loop=False):
         blocks = [random_statements(generator, depth + 1, looping) for looping in inner]
         statements.append((kind, generator.randrange(3), generator.randrange(1, 99), blocks))
     if in_loop and generator.random() < 0.35:
-        statements.insert(
-            generator.randint(1, len(statements)), (generator.choice(["break", "continue"]), 0, 0, [])
-        )
+        statements.insert(generator.randint(1, len(statements)), (generator.choice(["break", "continue"]), 0, 0, []))
     return statements
 
 

@@ -218,9 +218,7 @@ def test_atomics_act_one_at_a_time(backend, dtype, space):
     for (row, name), cell in itertools.product(enumerate(names), range(cells)):
         before = found[row, places == cell].tolist()
         after = [
-            scalars.add(dtype, old, value)
-            if dtype.is_float
-            else scalars.wrap(UPDATES[name](old, value), dtype)
+            scalars.add(dtype, old, value) if dtype.is_float else scalars.wrap(UPDATES[name](old, value), dtype)
             for old, value in zip(before, operands[places == cell].tolist(), strict=True)
         ]
         assert_some_order_explains(3, before, after, finals[row, cell].item())

@@ -61,9 +61,7 @@ def test_a_constant_operand_changes_nothing(backend, dtype):
         names, constants = "add sub mul div minimum maximum lt", [0.0, -0.0, 1.0, -1.0, 2.0, 3.0, np.nan]
     else:
         names = "sub mul floor_div mod shl shr rotl bit_and lt"
-        constants = [
-            scalars.wrap(value, dtype) for value in (0, 1, -1, 7, 8, dtype.bits, 2 ** (dtype.bits - 1))
-        ]
+        constants = [scalars.wrap(value, dtype) for value in (0, 1, -1, 7, 8, dtype.bits, 2 ** (dtype.bits - 1))]
     column = tuple(scalars.edges(dtype))
     cases = [(name, value, 1) for name in names.split() for value in constants]
     cases += [(name, value, -1) for name in names.split() for value in constants[:2]]

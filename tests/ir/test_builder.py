@@ -19,9 +19,7 @@ def test_blocks_hold_their_instructions_in_order():
         b.lane_id()
     b.group_id()
     program = b.finish()
-    assert [
-        instr.op for instr in walk(program.body)
-    ] == "loop const if break continue lane_id group_id".split()
+    assert [instr.op for instr in walk(program.body)] == "loop const if break continue lane_id group_id".split()
     assert [[instr.op for instr in arm] for arm in program.body[0].blocks[0][1].blocks] == [
         ["break"],
         ["continue"],

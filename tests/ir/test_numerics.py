@@ -49,9 +49,7 @@ def test_exact_row(name):
 
         # NumPy has other loops for an operand of one element, which is how uniform values are kept.
         for place, at in itertools.product(range(len(operands)), range(0, len(cases), 29)):
-            alone = [
-                x[at : at + 1] if k == place else x[at : at + 1].repeat(19) for k, x in enumerate(operands)
-            ]
+            alone = [x[at : at + 1] if k == place else x[at : at + 1].repeat(19) for k, x in enumerate(operands)]
             result = row.evaluate(*alone).view(result_type.numpy)
             scalars.assert_same(result, expected[at : at + 1] * len(result), f"{dtype} {name}{cases[at]}")
 

@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
+from support.sources import define
 
 import lanewise as lw
-from support.sources import define
 
 
 class RandomFunction:
@@ -56,15 +56,11 @@ class RandomFunction:
             return [f"c, d = d, {self.value()}"]
         if kind == "jump":
             jump = self.random.choice([f"return {self.value()}, d"] + ["break", "continue"] * 2 * in_loop)
-            return (
-                [jump] if depth < 3 and self.random.random() < 0.3 else [f"if {self.test()}:", "    " + jump]
-            )
+            return [jump] if depth < 3 and self.random.random() < 0.3 else [f"if {self.test()}:", "    " + jump]
         if kind == "if":
             head = [f"if {self.test()}:"]
         elif kind == "for":
-            head = [
-                f"for {target} in range({self.atom()} % 5, {self.atom()} % 7, {self.random.choice([1, 2, -1])}):"
-            ]
+            head = [f"for {target} in range({self.atom()} % 5, {self.atom()} % 7, {self.random.choice([1, 2, -1])}):"]
         elif kind == "unrolled":
             head = [f"for {target} in {self.random.choice(['(1, 4)', '(2,)', 'range(2)'])}:"]
         else:

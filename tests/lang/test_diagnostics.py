@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
+from support.sources import define
 
 import lanewise as lw
 from lanewise.lang.codes import CODES
-from support.sources import define
 
 # The body of `k(x, n)`, the code, the text that the caret marks, and words from the message or the fix.
 FAULTS = [
@@ -52,9 +52,7 @@ FAULTS = [
     ),
     ("if n == 0:\n    pass\n" + "elif n == 1:\n    pass\n" * 100, "nesting-too-deep", "n == 1", "100 blocks"),
 ]
-HELPERS = (
-    "TABLE = np.zeros(3)\ndef plain(v):\n    return v\n@lw.func\ndef endless(n):\n    return endless(n)\n"
-)
+HELPERS = "TABLE = np.zeros(3)\ndef plain(v):\n    return v\n@lw.func\ndef endless(n):\n    return endless(n)\n"
 
 
 def compile_error(source, *arguments, file=None):

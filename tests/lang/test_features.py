@@ -4,9 +4,9 @@ import types
 
 import numpy as np
 import pytest
+from support.sources import define
 
 import lanewise as lw
-from support.sources import define
 
 
 def test_any_rank_and_strides(backend):

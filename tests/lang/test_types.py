@@ -7,9 +7,9 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
+from support.sources import define, formula
 
 import lanewise as lw
-from support.sources import define, formula
 
 
 def type_of(statements, **dtypes):
@@ -76,11 +76,7 @@ def test_a_variable_takes_the_promotion_of_all_that_it_is_given(statements, dtyp
 
 def edges(dtype):
     return sorted(
-        {
-            v
-            for v in (dtype.min, -1, 0, 1, 127, 2**31 - 1, 2**31, 2**63 - 1, dtype.max)
-            if dtype.min <= v <= dtype.max
-        }
+        {v for v in (dtype.min, -1, 0, 1, 127, 2**31 - 1, 2**31, 2**63 - 1, dtype.max) if dtype.min <= v <= dtype.max}
     )
 
 
@@ -99,13 +95,8 @@ def test_integer_comparisons_are_exact(left, right):
 def test_a_wide_shift_count_does_not_wrap_into_range(backend, shift):
     counts = np.array([1, 31, 32, 2**32, 2**32 + 1, -1, -(2**32) + 1])
     apply = operator.lshift if shift == "<<" else operator.rshift
-    expected = [
-        np.int64(apply(-8, min(count, 32) if count >= 0 else 32)).astype(np.int32)
-        for count in counts.tolist()
-    ]
-    np.testing.assert_array_equal(
-        formula(f"x {shift} n", "x", "n")(np.int32(-8), counts, backend=backend), expected
-    )
+    expected = [np.int64(apply(-8, min(count, 32) if count >= 0 else 32)).astype(np.int32) for count in counts.tolist()]
+    np.testing.assert_array_equal(formula(f"x {shift} n", "x", "n")(np.int32(-8), counts, backend=backend), expected)
 
 
 def test_a_literal_takes_the_type_that_its_partner_computes_in(backend):

@@ -115,9 +115,7 @@ def test_saturation_and_tails(backend):
 def test_python_numbers_take_the_array_type(backend):
     x = round_once([-60, 1, 45], lw.bf16)
     got = ops.softcap(x, 30, backend=backend)
-    assert (
-        compare(got, round_once(30 * np.tanh(np.array([-60, 1, 45]) / 30), lw.bf16), [x], 1).problem is None
-    )
+    assert compare(got, round_once(30 * np.tanh(np.array([-60, 1, 45]) / 30), lw.bf16), [x], 1).problem is None
 
 
 def test_ops_work_inside_a_kernel(backend):

@@ -44,9 +44,7 @@ class Threads(MaskedMachine):
             assert not np.any(start % (count * instr.ref.dtype.itemsize))
         self.vector_accesses += np.count_nonzero(mask & whole)
         single = Instr(instr.op.removesuffix("_run"), ref=instr.ref)
-        self.values[instr] = [
-            self.access(single, mask & rest[k], offset + k, rest[count + k]) for k in range(count)
-        ]
+        self.values[instr] = [self.access(single, mask & rest[k], offset + k, rest[count + k]) for k in range(count)]
         return None
 
 

@@ -33,13 +33,9 @@ def test_to_and_from_f32(narrow):
         wide = every.astype(np.float32)
         assert_same(converted(every, narrow, lw.f32), wide)
         half_step = 1 << (12 if narrow is lw.f16 else 15)
-        near_ties = (
-            wide.view(np.uint32)[:, None] + np.uint32([0, half_step - 1, half_step, half_step + 1])
-        ).ravel()
+        near_ties = (wide.view(np.uint32)[:, None] + np.uint32([0, half_step - 1, half_step, half_step + 1])).ravel()
         random = np.random.default_rng(0).integers(0, 2**32, 50_000, dtype=np.uint32)
-        x = np.concatenate([near_ties, random, np.float32(np.arange(64) * 2.0**-26).view(np.uint32)]).view(
-            np.float32
-        )
+        x = np.concatenate([near_ties, random, np.float32(np.arange(64) * 2.0**-26).view(np.uint32)]).view(np.float32)
         assert_same(converted(x, lw.f32, narrow), x.astype(narrow.numpy))
 
 

@@ -24,9 +24,7 @@ def test_values_combine_in_order(backend, size):
     maps = np.random.default_rng(size).integers(0, 2**32, (2 * size, 2), dtype=np.uint32) | 1
     out = np.zeros((2 * size, 3), np.uint32)
     compose_all(maps, out, groups=2, workgroup_size=size, backend=backend)
-    for group, results in zip(
-        maps.reshape(2, size, 2).tolist(), out.reshape(2, size, 3).tolist(), strict=True
-    ):
+    for group, results in zip(maps.reshape(2, size, 2).tolist(), out.reshape(2, size, 3).tolist(), strict=True):
         scale, shift = 1, 0
         for a, b in group:
             scale, shift = scale * a % 2**32, (shift * a + b) % 2**32

@@ -56,9 +56,7 @@ def test_approximations_keep_their_stated_error(name, backend):
     assert_close(apply(getattr(lang, name), x, backend), oracle, x, tolerance, floor)
 
 
-@pytest.mark.parametrize(
-    "function", [lang.approx_tanh, ACCURATE["approx_tanh"]], ids=["operation", "prelude"]
-)
+@pytest.mark.parametrize("function", [lang.approx_tanh, ACCURATE["approx_tanh"]], ids=["operation", "prelude"])
 def test_approximate_tanh_ends_at_exactly_one(function, backend):
     x = np.array([10, 50, 1e10, 3e38, np.inf], np.float32)
     assert apply(function, np.append(x, -x), backend).tolist() == [1] * 5 + [-1] * 5

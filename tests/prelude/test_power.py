@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support.sources import formula
 
 import lanewise as lw
-from support.sources import formula
 
 EXPONENT_TYPES = [lw.i8, lw.u8, lw.i16, lw.u16, lw.i32, lw.u32, lw.i64, lw.u64]
 
@@ -22,12 +22,8 @@ def square_and_multiply(base, exponent):
 )
 def test_float_bases(backend, base_type, exponent_type):
     bases = np.array([0, -0.0, 1, -1, 1.01, -2.5, 0.3, np.inf, np.nan]).astype(base_type.numpy)
-    exponents = [
-        e for e in (exponent_type.min, -9, -1, 0, 1, 2, 37, exponent_type.max) if e >= exponent_type.min
-    ]
-    result = formula("x ** n", "x", "n")(
-        bases[:, None], np.array(exponents, exponent_type.numpy), backend=backend
-    )
+    exponents = [e for e in (exponent_type.min, -9, -1, 0, 1, 2, 37, exponent_type.max) if e >= exponent_type.min]
+    result = formula("x ** n", "x", "n")(bases[:, None], np.array(exponents, exponent_type.numpy), backend=backend)
     wide = [[square_and_multiply(x, e) for e in exponents] for x in bases.astype(base_type.widened.numpy)]
     with np.errstate(all="ignore"):
         expected = np.array(wide).astype(base_type.numpy).astype(np.float64)
@@ -40,12 +36,8 @@ def test_float_bases(backend, base_type, exponent_type):
 def test_integer_bases_wrap(backend, dtype):
     bases = [b for b in (-3, -1, 0, 1, 2, 3) if b >= dtype.min]
     exponents = [-(2**31), -3, 0, 1, 39, 2**31 - 1]
-    result = formula("x ** n", "x", "n")(
-        np.array(bases, dtype.numpy)[:, None], np.int32(exponents), backend=backend
-    )
-    expected = [
-        [0 if e < 0 and abs(b) != 1 else pow(b, abs(e), 2**dtype.bits) for e in exponents] for b in bases
-    ]
+    result = formula("x ** n", "x", "n")(np.array(bases, dtype.numpy)[:, None], np.int32(exponents), backend=backend)
+    expected = [[0 if e < 0 and abs(b) != 1 else pow(b, abs(e), 2**dtype.bits) for e in exponents] for b in bases]
     assert result.astype(dtype.unsigned.numpy).tolist() == expected
 
 

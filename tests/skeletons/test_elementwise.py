@@ -1,9 +1,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from support.sources import formula
 
 import lanewise as lw
-from support.sources import formula
 
 bfloat16 = ml_dtypes.bfloat16
 

@@ -119,9 +119,7 @@ def _unary_operands(name, rng, dtype, count):
 
 def _pow_operands(rng, dtype, count):
     info = np.finfo(dtype)
-    bases = np.concatenate(
-        [abs(any_floats(rng, dtype, count)), _around(rng, [1, 2**0.5, 0.5**0.5], dtype, 3 * count)]
-    )
+    bases = np.concatenate([abs(any_floats(rng, dtype, count)), _around(rng, [1, 2**0.5, 0.5**0.5], dtype, 3 * count)])
     # Exponents that spread the results over the whole range, where an error in the logarithm counts most.
     exponents = rng.uniform(-1.2, 1.05, len(bases)) * info.maxexp / np.log2(bases.astype(np.float64))
     x = [bases, rng.uniform(-10, 10, count), rng.uniform(0, 10, count), any_floats(rng, dtype, count)]

@@ -205,10 +205,7 @@ def from_bits(bits, dtype):
 def random_values(dtype, count, seed=0):
     """Values of uniformly random bit patterns."""
     generator = random.Random(seed)
-    return [
-        from_bits(generator.getrandbits(1 if dtype.kind == "bool" else dtype.bits), dtype)
-        for _ in range(count)
-    ]
+    return [from_bits(generator.getrandbits(1 if dtype.kind == "bool" else dtype.bits), dtype) for _ in range(count)]
 
 
 @functools.cache
@@ -246,9 +243,7 @@ def triples(dtype):
 def cast_inputs(dtype):
     """Edge values, the ends of every integer range, and ties that rounding twice would get wrong."""
     values = [3 * 10**9, 65519, 65520, 259, 2051]
-    values += [
-        2**bits + step for bits in (7, 8, 15, 16, 31, 32, 63, 64) for step in (-1, 0, 1, Fraction(-1, 2))
-    ]
+    values += [2**bits + step for bits in (7, 8, 15, 16, 31, 32, 63, 64) for step in (-1, 0, 1, Fraction(-1, 2))]
     for precision, scale in itertools.product((8, 11, 24, 53), (-130, -15, 0, 14, 30, 62, 63, 127)):
         for odd in (1, 3, 2**precision - 1):
             tie = (1 + Fraction(odd, 2**precision)) * Fraction(2) ** scale
@@ -279,9 +274,7 @@ def hard_fma_cases(dtype, count=150):
 
 def array(values, dtype):
     """Values that `dtype` holds exactly, as a user's NumPy array."""
-    return (
-        np.array(values, np.float64).astype(dtype.numpy) if dtype.is_float else np.array(values, dtype.numpy)
-    )
+    return np.array(values, np.float64).astype(dtype.numpy) if dtype.is_float else np.array(values, dtype.numpy)
 
 
 def assert_same(actual, expected, label, *inputs):

@@ -137,9 +137,7 @@ def test_several_results_updated_in_place():
 )
 def test_each_law_can_pass_and_fail(law, inputs, obeys, breaks):
     assert run(as_op(obeys), obeys, inputs=inputs, laws=[law]).passed
-    assert {failure.kind for failure in run(as_op(breaks), breaks, inputs=inputs, laws=[law]).failures} == {
-        "law"
-    }
+    assert {failure.kind for failure in run(as_op(breaks), breaks, inputs=inputs, laws=[law]).failures} == {"law"}
 
 
 def test_a_mistaken_id_or_backend_is_an_error():

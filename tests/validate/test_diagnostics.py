@@ -79,9 +79,7 @@ def lowered_row(b):
     b.op("quot", one(b), one(b))  # here
 
 
-@case(
-    "internal-operation", "This `read` is for the compiler's own use, because it skips checks.", "use load."
-)
+@case("internal-operation", "This `read` is for the compiler's own use, because it skips checks.", "use load.")
 def lowered_instruction(b):
     b.load(b.buffer("x", lw.f32), b.global_id()).op = "read"  # here
 

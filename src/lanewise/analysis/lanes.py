@@ -67,9 +67,7 @@ def across_run(program: Program, facts: Facts, width: int) -> Lanes:
     return _solve(program, StrideRules(program, facts, width).shape_of, _SUBGROUP_REDUCTIONS)
 
 
-def _solve(
-    program: Program, shape_of: Callable[[Instr, Shapes], Shape | None], reductions: frozenset[str]
-) -> Lanes:
+def _solve(program: Program, shape_of: Callable[[Instr, Shapes], Shape | None], reductions: frozenset[str]) -> Lanes:
     """`shape_of` is asked only when no operand that the value depends on is varying."""
     shapes: Shapes = {}
     divergent: set[Instr] = set()

@@ -22,9 +22,7 @@ def conform(
     patterns: Patterns = None,
     backend: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Test this backend. The default is LANEWISE_BACKEND, or every one."
-        ),
+        typer.Option(metavar="NAME", help="Test this backend. The default is LANEWISE_BACKEND, or every one."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the reports as JSON.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="Choose other random inputs.")] = 0,

@@ -128,9 +128,7 @@ def demo(
     code = Syntax(source.rstrip(), "python", theme="ansi_dark", background_color="default")
     output.print(Padding(code, (1, 4), expand=False))
 
-    table = terminal.table(
-        "", "Type", *map(terminal.number, ["Elements", "Lanewise", "NumPy", "Speed-up"]), ""
-    )
+    table = terminal.table("", "Type", *map(terminal.number, ["Elements", "Lanewise", "NumPy", "Speed-up"]), "")
     verdicts = []
     with terminal.progress() as progress:
         for job in progress.track(_jobs(size), description="timing"):

@@ -87,9 +87,7 @@ class Builder:
     []
     """
 
-    def __init__(
-        self, name: str, workgroup_size: int | Sequence[int] = 256, math: MathMode = "accurate"
-    ) -> None:
+    def __init__(self, name: str, workgroup_size: int | Sequence[int] = 256, math: MathMode = "accurate") -> None:
         self._name = _name(name)
         self._emitter = Emitter(as_workgroup_size(workgroup_size), as_math_mode(math))
         self._params: list[Buffer | Parameter] = []
@@ -158,9 +156,7 @@ class Builder:
         value = value.item() if hasattr(value, "item") and getattr(value, "ndim", 1) == 0 else value
         _require(value, Real, "pass a Python number.")
         if not dtype.is_float and not (dtype.min <= value <= dtype.max and value == int(value)):
-            raise ArgumentError(
-                f"{value!r} does not fit {dtype}.", f"pass an integer from {dtype.min} to {dtype.max}."
-            )
+            raise ArgumentError(f"{value!r} does not fit {dtype}.", f"pass an integer from {dtype.min} to {dtype.max}.")
         return self._here().const(value, dtype)
 
     def op(self, name: str, *operands: Instr) -> Instr:
@@ -219,9 +215,7 @@ class Builder:
             raise ArgumentError(f"There is no atomic called {name!r}.", f"pass one of {known}.")
         return self._access(f"atomic_{name}", buffer, index, operands, flat=False)
 
-    def _access(
-        self, op: str, buffer: Buffer, index: Indices, operands: Sequence[Instr], flat: bool
-    ) -> Instr:
+    def _access(self, op: str, buffer: Buffer, index: Indices, operands: Sequence[Instr], flat: bool) -> Instr:
         args = _values(*(index if isinstance(index, tuple | list) else (index,)), *operands)
         dtype = _array(buffer).dtype
         return self._here().emit(
@@ -292,6 +286,4 @@ class Builder:
             raise ArgumentError("finish() was called inside a block.", "call it after the `with` has ended.")
         self._finished = True
         arrays = tuple(emitter.arrays)
-        return Program(
-            self._name, tuple(self._params), arrays, emitter.workgroup_size, self._body, self._site
-        )
+        return Program(self._name, tuple(self._params), arrays, emitter.workgroup_size, self._body, self._site)

@@ -27,9 +27,7 @@ class Emitter:
         self.block.append(instr)
         return instr
 
-    def emit(
-        self, op: str, *args: Instr, dtype: DType | None = None, attr: Any = None, ref: Any = None
-    ) -> Instr:
+    def emit(self, op: str, *args: Instr, dtype: DType | None = None, attr: Any = None, ref: Any = None) -> Instr:
         return self.append(Instr(op, args, dtype, attr, ref, (), self.site))
 
     def const(self, value: float, dtype: DType = index) -> Instr:

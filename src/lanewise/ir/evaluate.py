@@ -32,6 +32,4 @@ def fold(instr: Instr) -> int | None:
     if any(arg.op != "const" for arg in instr.args):
         return None
     with np.errstate(all="ignore"):
-        return numerics.to_bits(
-            evaluate(instr, [numerics.from_bits(arg.attr, arg.type) for arg in instr.args])
-        )
+        return numerics.to_bits(evaluate(instr, [numerics.from_bits(arg.attr, arg.type) for arg in instr.args]))

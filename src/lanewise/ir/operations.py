@@ -67,9 +67,7 @@ class Operation(NamedTuple):
         return shared if self.result == "T" else bool_
 
 
-def _math(
-    name: str, function: Callable[..., Values], operands: str = "T", domain: Domain = FLOAT
-) -> Operation:
+def _math(name: str, function: Callable[..., Values], operands: str = "T", domain: Domain = FLOAT) -> Operation:
     return Operation(name, operands, "T", domain, in_f64(function), inexact=True)
 
 

@@ -95,9 +95,7 @@ subgroup_ballot = vote("subgroup_ballot", "A u32 whose bit k is the truth of the
 group_sum = combination("group_sum", "The sum over the workgroup.")
 group_min = combination("group_min", "The least value in the workgroup.")
 group_max = combination("group_max", "The greatest value in the workgroup.")
-group_scan = combination(
-    "group_scan", "The sum over this invocation and the ones before it in the workgroup."
-)
+group_scan = combination("group_scan", "The sum over this invocation and the ones before it in the workgroup.")
 
 __all__ = [
     "SUBGROUP_SIZE",

@@ -86,9 +86,7 @@ def _integer_power(ctx: Context, base: Value, exponent: Value) -> Value:
         dtype = base_type.widened
     if isinstance(exponent, int) and exponent > index.max:
         exponent_type = u64
-    return wrap(
-        ctx.op("powi", operand(ctx, base, dtype), operand(ctx, exponent, exponent_type.widened)), dtype
-    )
+    return wrap(ctx.op("powi", operand(ctx, base, dtype), operand(ctx, exponent, exponent_type.widened)), dtype)
 
 
 def _shift(ctx: Context, name: str, value: Value, count: Value) -> Value:
@@ -113,9 +111,7 @@ def _compare_integers(ctx: Context, name: str, left: Value, right: Value) -> Val
         if not dtype.min <= literal <= dtype.max:
             return compare(0, right) if typed is left else compare(left, 0)
         return _emit(ctx, name, (left, right), dtype)
-    a, b = (
-        side.dtype.widened if side.dtype.is_signed or side.dtype.bits >= 32 else u32 for side in (left, right)
-    )
+    a, b = (side.dtype.widened if side.dtype.is_signed or side.dtype.bits >= 32 else u32 for side in (left, right))
     if left.dtype.is_narrow and right.dtype.is_narrow:
         return _emit(ctx, name, (left, right), left.dtype.widened)
     if a.kind == b.kind:

@@ -72,9 +72,7 @@ class Compiler(Context):
         arguments = {}
         for name, parameter in function.signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                raise Fault(
-                    "unsupported-syntax", f"`{function.__name__}` takes `**{name}`.", "name each parameter."
-                )
+                raise Fault("unsupported-syntax", f"`{function.__name__}` takes `**{name}`.", "name each parameter.")
             default = () if parameter.default is parameter.empty else parameter.default
             arguments[name] = given[name] if name in given else adopt(self, default, name)
             if function.pins.get(name) is comptime:
@@ -95,11 +93,7 @@ class Compiler(Context):
         frame = Frame(self, function, dict(arguments), call)
         frame.is_kernel = is_kernel
         for name, pin in function.pins.items():
-            if (
-                isinstance(pin, DType)
-                and name in arguments
-                and not isinstance(arguments[name], Array | tuple)
-            ):
+            if isinstance(pin, DType) and name in arguments and not isinstance(arguments[name], Array | tuple):
                 frame.pins[name] = pin
                 frame.variables[name] = conversion.pinned(self, arguments[name], pin)
 
@@ -145,9 +139,7 @@ def _require_binding(
     try:
         return signature.bind(*args, **kwargs)
     except TypeError as error:
-        parameters = ", ".join(
-            str(each.replace(annotation=each.empty)) for each in signature.parameters.values()
-        )
+        parameters = ", ".join(str(each.replace(annotation=each.empty)) for each in signature.parameters.values())
         raise Fault(
             "bad-call", f"This call of `{name}` is wrong: {error}.", f"call it as `{name}({parameters})`."
         ) from None
@@ -176,9 +168,7 @@ def compile_kernel(
         ctx.run(function, ctx.receive_all(arguments), is_kernel=True)
     body = ctx.finished_block()
     _set_access_modes(ctx.params, body)
-    return Program(
-        shown_as.__name__, tuple(ctx.params), tuple(ctx.arrays), workgroup_size, body, site
-    ), ctx.captures
+    return Program(shown_as.__name__, tuple(ctx.params), tuple(ctx.arrays), workgroup_size, body, site), ctx.captures
 
 
 def probe(function: Func, arguments: dict[str, Argument], look: Callable[[Value], T]) -> tuple[T, Captures]:

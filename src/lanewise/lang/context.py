@@ -45,9 +45,7 @@ class Context(Emitter, ABC):
             return super().append(instr)
         key = instr.dtype, bits
         if key not in self.constants:
-            self.constants[key] = Instr(
-                "const", dtype=instr.dtype, attr=bits, site=instr.site._replace(regions=())
-            )
+            self.constants[key] = Instr("const", dtype=instr.dtype, attr=bits, site=instr.site._replace(regions=()))
         return self.constants[key]
 
     def require_room(self, count: int) -> None:

@@ -95,10 +95,7 @@ def _as_branches(block: Block, target: Target, depth: int) -> Block | None:
         staying = [arm for arm in instr.blocks if not _always_leaves(arm)]
         if rest and len(staying) > 1:
             return None
-        arms = [
-            _as_branches(arm if _always_leaves(arm) else arm + rest, target, depth - 1)
-            for arm in instr.blocks
-        ]
+        arms = [_as_branches(arm if _always_leaves(arm) else arm + rest, target, depth - 1) for arm in instr.blocks]
         if arms[0] is None or arms[1] is None:
             return None
         return [*block[:position], Instr("if", instr.args, blocks=(arms[0], arms[1]), site=instr.site)]

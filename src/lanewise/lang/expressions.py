@@ -57,9 +57,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.IfExp():
             test = condition(frame, node.test)
             frame.at(node)
-            return _choose(
-                frame, test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)
-            )
+            return _choose(frame, test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
         case ast.Tuple() | ast.List():
             return _unpacked(frame, node.elts)
         case ast.Slice():
@@ -116,9 +114,7 @@ def _short_circuit(frame: Frame, node: ast.BoolOp, value_of: Callable[[ast.expr]
     for operand in node.values[1:]:
         frame.at(node)
         arms: list[Thunk] = [lambda operand=operand: value_of(operand), lambda value=value: value]  # type: ignore[misc]
-        value = _choose(
-            frame, truth(frame.ctx, value), *(arms if isinstance(node.op, ast.And) else arms[::-1])
-        )
+        value = _choose(frame, truth(frame.ctx, value), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
     return value
 
 
@@ -128,9 +124,7 @@ def _compare(frame: Frame, node: ast.Compare, left: Value, link: int) -> Value:
     holds = operate(frame.ctx, node.ops[link], left, right)
     if link + 1 == len(node.ops):
         return holds
-    return _choose(
-        frame, truth(frame.ctx, holds), lambda: _compare(frame, node, right, link + 1), lambda: False
-    )
+    return _choose(frame, truth(frame.ctx, holds), lambda: _compare(frame, node, right, link + 1), lambda: False)
 
 
 def _unpacked(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
@@ -195,9 +189,7 @@ def destructure(frame: Frame, target: ast.expr, value: Value) -> list[tuple[ast.
             f"There are {len(targets)} targets for {len(items)} values.",
             "give each value one target.",
         )
-    return [
-        pair for each, item in zip(targets, items, strict=True) for pair in destructure(frame, each, item)
-    ]
+    return [pair for each, item in zip(targets, items, strict=True) for pair in destructure(frame, each, item)]
 
 
 def _formatted(frame: Frame, node: ast.FormattedValue) -> Value:

@@ -61,9 +61,7 @@ class Frame:
             ctx.block += block
             return
         self.has_exits = self.is_live = True
-        self.variables = join(
-            ctx, Instr("scope", ref=target, blocks=(block,), site=site), target.paths, before
-        )
+        self.variables = join(ctx, Instr("scope", ref=target, blocks=(block,), site=site), target.paths, before)
 
     def branch(self, condition: Instr | bool, if_true: Action, if_false: Action) -> None:
         if isinstance(condition, bool):

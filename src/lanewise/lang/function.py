@@ -54,11 +54,7 @@ class Func:
     def pins(self) -> dict[str, DType | type[comptime]]:
         """The parameters whose annotation is a type or `comptime`. Other annotations mean nothing here."""
         annotations = {name: self._resolve(value) for name, value in self.function.__annotations__.items()}
-        return {
-            name: value
-            for name, value in annotations.items()
-            if value is comptime or isinstance(value, DType)
-        }
+        return {name: value for name, value in annotations.items() if value is comptime or isinstance(value, DType)}
 
     def _resolve(self, annotation: Any) -> Any:
         if not isinstance(annotation, str):

@@ -28,11 +28,7 @@ from lanewise.lang.values import (
 
 def position(ctx: Context, value: Value) -> Instr:
     if not is_number(value) or not type_of(value).is_integer:
-        fix = (
-            "use `//` in place of `/`, or cast with `int(...)`."
-            if is_number(value)
-            else "give one integer an axis."
-        )
+        fix = "use `//` in place of `/`, or cast with `int(...)`." if is_number(value) else "give one integer an axis."
         shown = "a slice" if isinstance(value, slice) else describe(value)
         raise Fault("bad-index", f"An index must be an integer, but this is {shown}.", fix)
     return operand(ctx, value, index)
@@ -80,9 +76,7 @@ def get_item(ctx: Context, owner: Value, key: Value) -> Value:
     if isinstance(items, tuple | str | bytes | range):
         return vector(ctx, read()) if isinstance(owner, Vector) and isinstance(key, slice) else read()
     read()
-    return adopt(
-        ctx, ctx.captures.watch((id(items), repr(key)), partial(operator.getitem, items, key)), "This"
-    )
+    return adopt(ctx, ctx.captures.watch((id(items), repr(key)), partial(operator.getitem, items, key)), "This")
 
 
 def with_element(ctx: Context, owner: Vector, key: Value, value: Value) -> Vector:
@@ -92,7 +86,5 @@ def with_element(ctx: Context, owner: Vector, key: Value, value: Value) -> Vecto
     if isinstance(key, int):
         at_compile_time(operator.setitem, elements, key, value)
     else:
-        elements = [
-            apply(ctx, "select", apply(ctx, "eq", where, k), value, old) for k, old in enumerate(elements)
-        ]
+        elements = [apply(ctx, "select", apply(ctx, "eq", where, k), value, old) for k, old in enumerate(elements)]
     return vector(ctx, tuple(elements))

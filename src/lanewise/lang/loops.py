@@ -78,9 +78,7 @@ def _assigned_names(node: ast.For | ast.While) -> list[str]:
     for part in (*node.body, *([node.target] if isinstance(node, ast.For) else [])):
         for inner in ast.walk(part):
             if isinstance(inner, ast.Name | ast.Subscript) and isinstance(inner.ctx, ast.Store):
-                owner = (
-                    inner.value if isinstance(inner, ast.Subscript) else inner
-                )  # `v[k] = s` rebinds a vector.
+                owner = inner.value if isinstance(inner, ast.Subscript) else inner  # `v[k] = s` rebinds a vector.
                 names += [owner.id] if isinstance(owner, ast.Name) else []
     return list(dict.fromkeys(names))
 
@@ -100,9 +98,7 @@ class _Loop:
         self.counter = bounds and counter_type(bounds)
         self.bounds: tuple[Instr, ...] = ()
         if bounds and self.counter:
-            self.bounds = tuple(
-                operand(self.ctx, v, self.counter) for v in (bounds.start, bounds.stop, bounds.step)
-            )
+            self.bounds = tuple(operand(self.ctx, v, self.counter) for v in (bounds.start, bounds.stop, bounds.step))
 
     def compile(self) -> None:
         """Try the body with the types so far, until no variable that it carries needs a wider one."""

@@ -88,9 +88,7 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
     if name == "dtype" and (is_number(owner) or isinstance(owner, Vector)):
         return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
     if isinstance(owner, Scalar | Vector):
-        fix = (
-            "it has only `.dtype`. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
-        )
+        fix = "it has only `.dtype`. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
     elif not hasattr(owner, name):
         fix = _suggestion(name, dir(owner)) or "check the spelling."
     elif isinstance(owner, DType | int | float | str | tuple) or (

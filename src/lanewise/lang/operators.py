@@ -80,9 +80,7 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
 def _on_constants(name: str, function: Callable[..., Any], *operands: Any) -> int | float | None:
     """Python's result, or None where Python has none or a kernel's differs from it."""
     first, last = operands[0], operands[-1]
-    if (name in ("pow", "shl") and abs(last) > _LARGEST_EXPONENT) or (
-        name == "bit_not" and isinstance(first, bool)
-    ):
+    if (name in ("pow", "shl") and abs(last) > _LARGEST_EXPONENT) or (name == "bit_not" and isinstance(first, bool)):
         return None
     if isinstance(first, int) and first.bit_length() > limits.INSTRUCTIONS:
         return None
@@ -111,6 +109,4 @@ def _contains(ctx: Context, item: Value, collection: Value) -> Value:
     if is_compile_time((item, collection)):
         return at_compile_time(operator.contains, collection, item)
     choices = sorted(collection) if isinstance(collection, frozenset) else elements_of(collection)
-    return reduce(
-        lambda found, choice: apply(ctx, "bit_or", found, apply(ctx, "eq", item, choice)), choices, False
-    )
+    return reduce(lambda found, choice: apply(ctx, "bit_or", found, apply(ctx, "eq", item, choice)), choices, False)

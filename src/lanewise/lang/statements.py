@@ -38,9 +38,7 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
         case ast.AugAssign():
             _update(frame, node)
         case ast.AnnAssign():
-            if isinstance(node.target, ast.Name) and isinstance(
-                pin := evaluate(frame, node.annotation), DType
-            ):
+            if isinstance(node.target, ast.Name) and isinstance(pin := evaluate(frame, node.annotation), DType):
                 frame.pins[node.target.id] = pin
             if node.value is not None:
                 _assign(frame, node.target, evaluate(frame, node.value))
@@ -127,13 +125,9 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
             "check it in Python before the launch, or write a status to an array.",
         )
     if not holds:
-        reason = (
-            known(evaluate(frame, node.msg), "An assertion's message") if node.msg else ast.unparse(node.test)
-        )
+        reason = known(evaluate(frame, node.msg), "An assertion's message") if node.msg else ast.unparse(node.test)
         frame.at(node.test)
-        raise Fault(
-            "failed-assertion", f"An assertion failed: {reason}", "pass arguments for which it holds."
-        )
+        raise Fault("failed-assertion", f"An assertion failed: {reason}", "pass arguments for which it holds.")
 
 
 def _for(frame: Frame, node: ast.For) -> None:
@@ -149,9 +143,7 @@ def _for(frame: Frame, node: ast.For) -> None:
         bounds = Range(items.start, items.stop, items.step)
         run_time_loop(frame, node, bounds, iteration, otherwise if node.orelse else None)
     else:
-        unrolled_loop(
-            frame, (partial(iteration, item) for item in frame.ctx.unrolled(elements_of(items))), otherwise
-        )
+        unrolled_loop(frame, (partial(iteration, item) for item in frame.ctx.unrolled(elements_of(items))), otherwise)
 
 
 def _while(frame: Frame, node: ast.While) -> None:

@@ -36,7 +36,5 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
 
 
 def unsupported(node: ast.AST) -> Fault:
-    what, fix = _UNSUPPORTED.get(
-        type(node), ("This syntax", "rewrite it with assignments, `if`, `for` and `while`.")
-    )
+    what, fix = _UNSUPPORTED.get(type(node), ("This syntax", "rewrite it with assignments, `if`, `for` and `while`."))
     return Fault("unsupported-syntax", f"{what} is not part of the kernel language.", fix)

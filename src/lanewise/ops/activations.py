@@ -51,9 +51,7 @@ def _activation(
                     )
             for key, allowed in options.items():
                 if arguments[key] not in allowed:
-                    raise ArgumentError(
-                        f"{name} has no {key}={arguments[key]!r}.", f"pass {_either(allowed)}."
-                    )
+                    raise ArgumentError(f"{name} has no {key}={arguments[key]!r}.", f"pass {_either(allowed)}.")
 
         op = Elementwise(function, region=f"lanewise.nn.{name}", check=check)
         register(f"lanewise.nn.{name}", op, tier="library", **entry)
@@ -80,9 +78,7 @@ def _either(items: Sequence[object]) -> str:
 
 def _within(ulps: int, oracle: int, scale: Callable[..., Any] | None = None) -> Tolerance:
     """`ulps` of the true value. The oracle's own error adds its rounding in f32, and `oracle` in f64."""
-    return Tolerance(
-        {types.f16: 1, types.bf16: 1, types.f32: ulps + ROUNDING, types.f64: ulps + oracle}, scale
-    )
+    return Tolerance({types.f16: 1, types.bf16: 1, types.f32: ulps + ROUNDING, types.f64: ulps + oracle}, scale)
 
 
 def _known(*columns: Sequence[float], **kwargs: Any) -> Case:
@@ -193,9 +189,7 @@ def _skip_gate_scale(dtype: DType, gate: Array, branch: Any, skip: Any) -> Array
     taken, skipped = _logistic(gate), _logistic(-gate)
     larger = np.maximum(abs(taken * branch), abs(skipped * skip))
     sizes = np.minimum(abs(taken * branch) + abs(skipped * skip), np.finfo(np.float64).max)
-    terms = np.where(
-        np.isfinite(larger) & (np.signbit(branch) != np.signbit(skip)), np.fmax(sizes, 5e-324), 0
-    )
+    terms = np.where(np.isfinite(larger) & (np.signbit(branch) != np.signbit(skip)), np.fmax(sizes, 5e-324), 0)
     return np.asarray(terms + _underflow(dtype, taken, branch) + _underflow(dtype, skipped, skip))
 
 

@@ -45,9 +45,7 @@ register(
     oracle=lambda x, out: x + 1,
     updates=[1],
     inputs=_plus_one_inputs,
-    cases=[
-        Case((np.array([1, 2, 3, 4], np.uint32), np.zeros(4, np.uint32)), np.array([2, 3, 4, 5], np.uint32))
-    ],
+    cases=[Case((np.array([1, 2, 3, 4], np.uint32), np.zeros(4, np.uint32)), np.array([2, 3, 4, 5], np.uint32))],
     tier="primitive",
 )
 

@@ -60,9 +60,7 @@ def random_values(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]
         far = round_once(rng.uniform(-reach, reach, size), dtype)
     else:
         near, far = (
-            rng.integers(max(-limit, dtype.min), min(limit, dtype.max), size, endpoint=True).astype(
-                dtype.numpy
-            )
+            rng.integers(max(-limit, dtype.min), min(limit, dtype.max), size, endpoint=True).astype(dtype.numpy)
             for limit in (8, 160)
         )
     anything = np.frombuffer(rng.bytes(size * dtype.itemsize), dtype.numpy)

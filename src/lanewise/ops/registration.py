@@ -63,13 +63,9 @@ def register(
         raise ArgumentError(f"The op {id} is registered already.", "choose another id, or pass replace=True.")
     for name, value in (("function", function), ("oracle", oracle), ("inputs", inputs)):
         if not callable(value) and (name != "inputs" or value is not None):
-            raise ArgumentError(
-                f"The {name} of {id} is {value!r}, which cannot be called.", "pass a function."
-            )
+            raise ArgumentError(f"The {name} of {id} is {value!r}, which cannot be called.", "pass a function.")
     if not isinstance(tolerance, Tolerance):
-        raise ArgumentError(
-            f"The tolerance of {id} is {tolerance!r}.", "pass one such as lw.Tolerance(ulps=4)."
-        )
+        raise ArgumentError(f"The tolerance of {id} is {tolerance!r}.", "pass one such as lw.Tolerance(ulps=4).")
     known = _all_of(Case, cases, f"cases of {id}")
     if any(case.expected is None for case in known):
         raise ArgumentError(

@@ -174,9 +174,7 @@ class _Coarsener(Rewriter):
         offset = lane = self.control("for", self.const(0), count, one)
         with self.inside(lane.blocks[0]):
             if repeat > 1:
-                apart = self.op(
-                    "mul", self.op("bit_and", lane, self.const(-width)), self.const(SUBGROUP_SIZE)
-                )
+                apart = self.op("mul", self.op("bit_and", lane, self.const(-width)), self.const(SUBGROUP_SIZE))
                 offset = self.op("add", apart, self.op("bit_and", lane, self.const(width - 1)))
             self._id = self.op("add", self._first, offset)
             guard = self.control("if", self.op("lt", self._id, self.position("grid", 0)))

@@ -92,9 +92,7 @@ def _in_lockstep(block: Block, lanes: Lanes, expected: Expectations) -> Iterator
         arm = expected.arm(instr)
         if arm is not None or instr not in lanes.divergent:
             for inner in instr.blocks:
-                yield from (
-                    _in_lockstep(inner, lanes, expected) if arm is None or inner is arm else walk(inner)
-                )
+                yield from (_in_lockstep(inner, lanes, expected) if arm is None or inner is arm else walk(inner))
 
 
 def _can_be_vector(access: Instr, width: int, lanes: Lanes, offsets: Offsets) -> bool:

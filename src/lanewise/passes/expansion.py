@@ -104,7 +104,5 @@ class _Expander(Inliner):
             return self.append(rebuilt)
         if (value := self.inline(instr, args, prelude.expansion)) is None:
             types = ", ".join(str(arg.dtype) for arg in args)
-            raise InternalError(
-                f"Neither the backend nor the prelude has {instr.op}({types}) -> {instr.dtype}."
-            )
+            raise InternalError(f"Neither the backend nor the prelude has {instr.op}({types}) -> {instr.dtype}.")
         return value

@@ -27,11 +27,7 @@ class _FastMath(Inliner):
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
         if not _is_fast(instr):
             return self.copy(instr, args)
-        return (
-            self._contract(instr, args)
-            or self.inline(instr, args, prelude.fast_expansion)
-            or self.copy(instr, args)
-        )
+        return self._contract(instr, args) or self.inline(instr, args, prelude.fast_expansion) or self.copy(instr, args)
 
     def _contract(self, instr: Instr, args: tuple[Instr, ...]) -> Instr | None:
         if instr.op not in ("add", "sub"):

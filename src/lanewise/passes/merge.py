@@ -95,10 +95,7 @@ class _BlockPlan:
         if group := groups.get(key):
             twin = group.members.get(constant)
             if twin and access.op == "read":
-                if (
-                    twin.args[1:] == access.args[1:]
-                    or twin.args[1].constant is access.args[1].constant is True
-                ):
+                if twin.args[1:] == access.args[1:] or twin.args[1].constant is access.args[1].constant is True:
                     self.repeats[access] = twin
                 return
             if twin or (access.op == "read" and needs >= group.start):

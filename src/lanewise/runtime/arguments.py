@@ -175,9 +175,7 @@ class Binder:
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
-            listed = ", ".join(
-                str(each.replace(annotation=each.empty)) for each in self.signature.parameters.values()
-            )
+            listed = ", ".join(str(each.replace(annotation=each.empty)) for each in self.signature.parameters.values())
             raise ArgumentError(
                 f"This call of `{self.name}` is wrong: {error}.", f"call it as `{self.name}({listed})`."
             ) from None

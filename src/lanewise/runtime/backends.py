@@ -84,9 +84,7 @@ def emit(program: Program, target: str) -> str:
     >>> print(lw.emit(kernel.program(x, out), "cuda"))
     """
     if not isinstance(target, str) or target not in SOURCE_TARGETS:
-        raise ArgumentError(
-            f"There is no target called {target!r}.", f"use one of {', '.join(SOURCE_TARGETS)}."
-        )
+        raise ArgumentError(f"There is no target called {target!r}.", f"use one of {', '.join(SOURCE_TARGETS)}.")
     validated = check(program)
     write: Callable[..., str] = importlib.import_module(f"lanewise.backends.{SOURCE_TARGETS[target]}").emit
     return write(validated, Facts.typical(program))

@@ -66,9 +66,7 @@ class Kernel(ABC):
                 "pass `grid=n` for n invocations, or `groups=g` for g whole workgroups.",
             )
         size = specialization.program.workgroup_size
-        x, y, z = (
-            _counts("grid", grid) if groups is None else map(operator.mul, _counts("groups", groups), size)
-        )
+        x, y, z = _counts("grid", grid) if groups is None else map(operator.mul, _counts("groups", groups), size)
         if math.prod((x or 1, y or 1, z or 1)) > _MOST_INVOCATIONS:
             raise ArgumentError("The launch has more than 2**62 invocations.", "check the grid's size.")
         if specialization.cooperates and x * y * z and (x % size[0] or y % size[1] or z % size[2]):
@@ -117,9 +115,7 @@ class SourceKernel(Kernel):
         size = self._workgroup_size if workgroup_size is None else as_workgroup_size(workgroup_size)
         names, pins = self._names, self._function.pins
         values = self._bind(args, kwargs)
-        kinds = tuple(
-            [arguments.add(name, value, pins.get(name)) for name, value in zip(names, values, strict=True)]
-        )
+        kinds = tuple([arguments.add(name, value, pins.get(name)) for name, value in zip(names, values, strict=True)])
         found = self._specializations.get((kinds, size))
         if found is None or not found.captures.unchanged():
             found = Specialization(*self._compile(declare_all(names, kinds), size))
@@ -207,9 +203,7 @@ def kernel(
     """
     if isinstance(function, Program):
         if workgroup_size is not None or math is not None:
-            raise ArgumentError(
-                "A program has its workgroup size and math mode already.", "give them to lw.Builder."
-            )
+            raise ArgumentError("A program has its workgroup size and math mode already.", "give them to lw.Builder.")
         return ProgramKernel(function)
     size = as_workgroup_size(DEFAULT_WORKGROUP_SIZE if workgroup_size is None else workgroup_size)
     mode = as_math_mode("accurate" if math is None else math)

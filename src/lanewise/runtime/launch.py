@@ -23,9 +23,7 @@ def require_writable(view: View, name: str) -> None:
             "pass an aligned array in the machine's byte order, and copy from that.",
         )
     if not view.writable:
-        raise ArgumentError(
-            f"`{name}` is written, but it is read-only.", "pass a writable array, such as a copy."
-        )
+        raise ArgumentError(f"`{name}` is written, but it is read-only.", "pass a writable array, such as a copy.")
     if layout.overlaps_itself(view):
         raise ArgumentError(
             f"`{name}` is written, but its elements share memory, as a broadcast view's do.",
@@ -56,9 +54,7 @@ class Specialization:
             library, array = arguments.arrays[k]
             library.mark_written(array)
 
-    def run(
-        self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int
-    ) -> None:
+    def run(self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int) -> None:
         """Run on arguments that are known to be good. Host arrays go to the backend's device and back."""
         if 0 in grid:
             return

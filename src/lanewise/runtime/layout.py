@@ -46,9 +46,7 @@ def may_overlap(a: View, b: View) -> bool:
 
 
 def overlaps_itself(view: View) -> bool:
-    axes = sorted(
-        (abs(stride), extent) for extent, stride in zip(view.shape, view.strides, strict=True) if extent > 1
-    )
+    axes = sorted((abs(stride), extent) for extent, stride in zip(view.shape, view.strides, strict=True) if extent > 1)
     reach = 0
     for stride, extent in axes:
         if stride <= reach:

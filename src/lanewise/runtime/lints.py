@@ -12,9 +12,7 @@ from lanewise.ir.types import f64, weak_float
 
 def warn_of_implicit_f64(program: Program) -> None:
     instructions = list(walk(program.body))
-    arithmetic = [
-        i for i in instructions if i.dtype is weak_float and i.op in OPERATIONS and i.op != "select"
-    ]
+    arithmetic = [i for i in instructions if i.dtype is weak_float and i.op in OPERATIONS and i.op != "select"]
     if not arithmetic or any(each.dtype is f64 for each in (*program.params, *program.arrays, *instructions)):
         return
     lanes = across_workgroup(program)
@@ -26,7 +24,5 @@ def warn_of_implicit_f64(program: Program) -> None:
                 "cast an operand, as in `lw.f32(i) * 0.5`. Write `lw.f64(i)` if f64 is what you want.",
                 instr.site,
             )
-            warnings.warn_explicit(
-                diagnostic.render("warning"), PerformanceWarning, instr.site.file, instr.site.line
-            )
+            warnings.warn_explicit(diagnostic.render("warning"), PerformanceWarning, instr.site.file, instr.site.line)
             return

@@ -32,9 +32,7 @@ class Outputs:
             )
         for array, dtype in zip(self._arrays, dtypes, strict=False):
             if (library := library_of(array)) is None:
-                raise ArgumentError(
-                    f"`out` is of type {type(array).__name__}.", "pass an array, or leave it out."
-                )
+                raise ArgumentError(f"`out` is of type {type(array).__name__}.", "pass an array, or leave it out.")
             view = arguments.add_array("out", array, library)
             if view.dtype is not dtype:
                 raise ArgumentError(

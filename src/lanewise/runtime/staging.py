@@ -40,9 +40,7 @@ def download(copy: View, host: View, backend: DeviceBackend, stream: int = 0) ->
         return
     scratch = np.empty(high - low, np.uint8)
     backend.download(scratch.ctypes.data, low, high - low, copy.device, stream)
-    host.to_numpy()[...] = replace(
-        copy, address=scratch.ctypes.data + copy.address - low, owner=scratch
-    ).to_numpy()
+    host.to_numpy()[...] = replace(copy, address=scratch.ctypes.data + copy.address - low, owner=scratch).to_numpy()
 
 
 def _bytes_of(view: View) -> int:

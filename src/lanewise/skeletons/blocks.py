@@ -64,13 +64,9 @@ class _IndexedMap(SourceKernel):
 
 
 @overload
-def indexed_map(
-    function: Callable[..., Any], /, *, workgroup_size: Size = ..., math: MathMode = ...
-) -> Kernel: ...
+def indexed_map(function: Callable[..., Any], /, *, workgroup_size: Size = ..., math: MathMode = ...) -> Kernel: ...
 @overload
-def indexed_map(
-    *, workgroup_size: Size = ..., math: MathMode = ...
-) -> Callable[[Callable[..., Any]], Kernel]: ...
+def indexed_map(*, workgroup_size: Size = ..., math: MathMode = ...) -> Callable[[Callable[..., Any]], Kernel]: ...
 def indexed_map(
     function: Callable[..., Any] | None = None,
     /,
@@ -94,9 +90,7 @@ def indexed_map(
 
 
 @functools.partial(lw.Func, region="lanewise.core.strided_accumulate")
-def strided_accumulate(
-    step: lw.Value, initial: lw.Value, count: lw.Value, scratch: lw.Value, *args: lw.Value
-) -> None:
+def strided_accumulate(step: lw.Value, initial: lw.Value, count: lw.Value, scratch: lw.Value, *args: lw.Value) -> None:
     """Leave one partial result for each invocation of the workgroup in `scratch`.
 
     Of w invocations, invocation l starts from `initial`, folds `acc = step(index, acc, *args)` over the indices

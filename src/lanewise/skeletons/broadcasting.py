@@ -23,9 +23,7 @@ def broadcast_shape(shapes: Sequence[Shape], names: Sequence[str]) -> Shape:
                 "counting from the last axis, make each pair of sizes equal, or one of them 1.",
             )
         rank = max(len(shape), len(result))
-        result = tuple(
-            b if a == 1 else a for a, b in zip(_padded(shape, rank), _padded(result, rank), strict=True)
-        )
+        result = tuple(b if a == 1 else a for a, b in zip(_padded(shape, rank), _padded(result, rank), strict=True))
     return result
 
 

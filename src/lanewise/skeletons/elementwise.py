@@ -77,9 +77,7 @@ class Elementwise(Func):
         views = [value for value in inputs if isinstance(value, View)]
         outputs = Outputs(self.__name__, arguments, out, plan.dtypes)
         chosen = backends.choose(arguments.device, backend)
-        shape = broadcasting.broadcast_shape(
-            [view.shape for view in (*views, *outputs.given)], arguments.names
-        )
+        shape = broadcasting.broadcast_shape([view.shape for view in (*views, *outputs.given)], arguments.names)
         order = broadcasting.memory_order(shape, [*outputs.given, *views])
         targets = [
             outputs.target(k, shape, order, lambda given: _is_safe_in_place(given, views))
@@ -109,9 +107,7 @@ class Elementwise(Func):
         if plan is None or not plan.captures.unchanged():
             if self._check is not None:
                 self._check({name: _described(kind) for name, kind in zip(names, kinds, strict=True)})
-            declared = {
-                name: declare(name, _as_scalars(kind)) for name, kind in zip(names, kinds, strict=True)
-            }
+            declared = {name: declare(name, _as_scalars(kind)) for name, kind in zip(names, kinds, strict=True)}
             (dtypes, gives_tuple), captures = probe(self, declared, _result_types)
             plan = self._plans[kinds] = _Plan(kinds, dtypes, gives_tuple, captures)
         return plan
@@ -136,9 +132,7 @@ class Elementwise(Func):
 def _result_types(result: Value) -> tuple[tuple[DType, ...], bool]:
     numbers = result if isinstance(result, tuple) else (result,)
     if not numbers or not all(map(is_number, numbers)):
-        raise Fault(
-            "wrong-kind", "This function does not give numbers.", "return a number, or a tuple of numbers."
-        )
+        raise Fault("wrong-kind", "This function does not give numbers.", "return a number, or a tuple of numbers.")
     return tuple(ir_type(type_of(number)).concrete for number in numbers), isinstance(result, tuple)
 
 
@@ -162,9 +156,7 @@ def _listed_as_array(name: str, value: Any) -> Any:
     try:
         return np.asarray(value) if type(value) is list else value
     except ValueError as error:
-        raise ArgumentError(
-            f"`{name}` is a list that makes no array: {error}", "give its rows one length."
-        ) from None
+        raise ArgumentError(f"`{name}` is a list that makes no array: {error}", "give its rows one length.") from None
 
 
 def _map_arrays(kind: Kind, change: Callable[[ArrayKind], Kind]) -> Kind:

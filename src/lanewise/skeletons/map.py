@@ -46,11 +46,7 @@ def element(ctx: Context, value: lw.Value, where: lw.Value) -> lw.Value:
 def map_elements(function: lw.Value, by_rows: lw.Value, inputs: lw.Value, outputs: lw.Value) -> None:
     """Every array has the same shape."""
     shape = outputs[0].shape
-    where = (
-        (*unravel(lw.global_id(1), shape[:-1]), lw.global_id(0))
-        if by_rows
-        else unravel(lw.global_id(), shape)
-    )
+    where = (*unravel(lw.global_id(1), shape[:-1]), lw.global_id(0)) if by_rows else unravel(lw.global_id(), shape)
     results = invoke(function, element(inputs, where))
     for out, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=True):
         out[where] = result

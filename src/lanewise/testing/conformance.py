@@ -55,9 +55,7 @@ class Report:
         return self.passed
 
     def __str__(self) -> str:
-        headline = (
-            f"{self.id} on {self.backend}: {len(self.failures)} of {sum(self.checks.values())} checks failed"
-        )
+        headline = f"{self.id} on {self.backend}: {len(self.failures)} of {sum(self.checks.values())} checks failed"
         return "\n  ".join([headline, *map(str, self.failures)])
 
 
@@ -144,9 +142,7 @@ class _Run:
 
     def _law(self, law: Law, case: Case) -> str | None:
         def op(*args: Any, **kwargs: Any) -> Any:
-            results = self._call(
-                copy.deepcopy(args) if self.entry.updates else args, {**case.kwargs, **kwargs}
-            )
+            results = self._call(copy.deepcopy(args) if self.entry.updates else args, {**case.kwargs, **kwargs})
             return results[0] if len(results) == 1 else results
 
         holds = np.asarray(law.holds(op, *case.args), bool)
@@ -178,9 +174,7 @@ class _Run:
             return "the op wrote outside its results"
         return self._compare(got, expected, case, scales)
 
-    def _compare(
-        self, got: Sequence[Array], expected: Sequence[Array], case: Case, scales: Any = None
-    ) -> str | None:
+    def _compare(self, got: Sequence[Array], expected: Sequence[Array], case: Case, scales: Any = None) -> str | None:
         """Without `scales` this is a known answer, which no scale excuses."""
         if len(got) != len(expected):
             return f"got {len(got)} results, expected {len(expected)}"

@@ -18,9 +18,7 @@ def size_faults(program: Program) -> list[Diagnostic]:
         block, depth = pending.pop()
         count += len(block)
         if count > limits.INSTRUCTIONS:
-            message = (
-                f"`{program.name}` has more than {limits.INSTRUCTIONS:,} instructions, which is the limit."
-            )
+            message = f"`{program.name}` has more than {limits.INSTRUCTIONS:,} instructions, which is the limit."
             fix = "replace an unrolled loop with a run-time loop, or split the kernel."
             return [fault("too-many-instructions", program.site, message, fix)]
         for instr in block:
@@ -45,18 +43,14 @@ def _workgroup(program: Program) -> Iterator[Diagnostic]:
     elif min(size) < 1:
         yield fault("workgroup-size", program.site, f"The workgroup size {size} has no invocations.", fix)
     elif (total := math.prod(size)) > limits.WORKGROUP_INVOCATIONS:
-        yield fault(
-            "workgroup-size", program.site, f"The workgroup size {size} makes {total} invocations.", fix
-        )
+        yield fault("workgroup-size", program.site, f"The workgroup size {size} makes {total} invocations.", fix)
 
 
 def _parameters(program: Program) -> Iterator[Diagnostic]:
     names: set[str] = set()
     for param in program.params:
         if param.name in names:
-            yield fault(
-                "duplicate-name", param.site, f"Two parameters are named `{param.name}`.", "rename one."
-            )
+            yield fault("duplicate-name", param.site, f"Two parameters are named `{param.name}`.", "rename one.")
         names.add(param.name)
         if isinstance(param, Buffer):
             yield from _buffer(param, is_parameter=True)

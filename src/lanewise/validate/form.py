@@ -70,9 +70,7 @@ def _misbuilt(instr: Instr) -> str | None:
         return f"{counted(len(instr.blocks), 'block')}, not {_BLOCKS.get(op, 0)}"
     names = Buffer if op in ACCESSES or op == "extent" else Parameter if op == "param" else type(None)
     if not isinstance(instr.ref, names):
-        return (
-            "no array or parameter" if instr.ref is None else f"a reference to a {type(instr.ref).__name__}"
-        )
+        return "no array or parameter" if instr.ref is None else f"a reference to a {type(instr.ref).__name__}"
     if not isinstance(instr.dtype, DType) and (instr.dtype is not None or op in ("const", "cast", "bitcast")):
         return f"the type {instr.dtype!r}"
     if not all(isinstance(arg, Instr) for arg in instr.args):

@@ -64,9 +64,7 @@ class InstructionChecker:
     def _block(self, block: Block, in_loop: bool) -> None:
         for instr in block:
             if instr in self.types:
-                self._report(
-                    "malformed", instr, f"This `{instr.op}` is in the program twice.", "make a new one."
-                )
+                self._report("malformed", instr, f"This `{instr.op}` is in the program twice.", "make a new one.")
                 continue
             self.types[instr] = self._instruction(instr)
             if instr.op in JUMPS and not in_loop:
@@ -120,9 +118,7 @@ class InstructionChecker:
         else:
             return self.types[arg]
         what = "loop counter" if arg.op == "for" else f"`{arg.op}`"
-        self._report(
-            code, user, f"`{user.op}` uses the {what} of line {arg.site.line}, which {problem}.", fix
-        )
+        self._report(code, user, f"`{user.op}` uses the {what} of line {arg.site.line}, which {problem}.", fix)
         return None
 
     def _infer(self, instr: Instr, operands: Types) -> DType | None:
@@ -168,9 +164,7 @@ class InstructionChecker:
             elif letter == "T" and dtype not in shared:
                 shared.append(dtype)
         if len(shared) > 1:
-            message = (
-                f"`{row.name}` needs operands of one type, and was given {' and '.join(map(str, shared))}."
-            )
+            message = f"`{row.name}` needs operands of one type, and was given {' and '.join(map(str, shared))}."
             widest = max(shared, key=lambda dtype: (dtype.is_float, dtype.bits))
             self._report("operand-mismatch", instr, message, f"cast them to one type, such as {widest}.")
         return None
@@ -184,8 +178,7 @@ class InstructionChecker:
                 instr,
                 f"`{instr.op}` needs whole subgroups of {SUBGROUP_SIZE}, and the workgroup has "
                 f"{counted(size, 'invocation')}.",
-                f"use a workgroup size that is a multiple of {SUBGROUP_SIZE}, "
-                f"such as {size + -size % SUBGROUP_SIZE}.",
+                f"use a workgroup size that is a multiple of {SUBGROUP_SIZE}, such as {size + -size % SUBGROUP_SIZE}.",
             )
         self._subgroups_checked = True
         for lane in operands[1:]:
@@ -223,9 +216,7 @@ class InstructionChecker:
 
     def _index_type(self, instr: Instr, dtype: DType | None, what: str) -> None:
         if dtype is not None and dtype is not index:
-            self._report(
-                "index-type", instr, f"{what} is {dtype}, and must be index.", "cast it to lw.index."
-            )
+            self._report("index-type", instr, f"{what} is {dtype}, and must be index.", "cast it to lw.index.")
 
     def _reference(self, instr: Instr, operands: Types) -> DType | None:
         """An instruction that names an array or a scalar parameter."""
@@ -270,15 +261,11 @@ class InstructionChecker:
             wanted = counted(indices, "index", "indices")
             if op in ATOMICS or len(operands) < values:  # The surplus or the gap could be in either part.
                 wanted += f" and {counted(values, 'value')}"
-                message = (
-                    f"`{op}` on `{name}` takes {wanted}, and was given {counted(len(operands), 'operand')}."
-                )
+                message = f"`{op}` on `{name}` takes {wanted}, and was given {counted(len(operands), 'operand')}."
                 self._report("operand-count", instr, message, f"pass {wanted}.")
             else:
                 message = f"This access to `{name}` takes {wanted}, and was given {len(operands) - values}."
-                self._report(
-                    "index-count", instr, message, "give one index for each axis, or one flat index."
-                )
+                self._report("index-count", instr, message, "give one index for each axis, or one flat index.")
             return
         for arg, dtype in zip(instr.args[:indices], operands[:indices], strict=True):
             self._index_type(instr, dtype, f"An index of `{name}`")

@@ -66,9 +66,7 @@ def _diagnostic(collective: Instr, control: Instr, cause: Instr) -> Diagnostic:
         fix = "let every invocation carry on to it, and put only the other work under the condition."
     elif cause.op == "if":
         reason = f"the condition at {line} may differ between them"
-        fix = (
-            "move it out of the branch and ahead of any return, or use a condition that the workgroup shares."
-        )
+        fix = "move it out of the branch and ahead of any return, or use a condition that the workgroup shares."
     else:
         reason = f"the loop at {line} may run a different number of times for each"
         fix = "loop over a range that the whole workgroup shares, and guard the other work with an if."

@@ -43,9 +43,7 @@ def results(backend, program, facts, arrays, grid):
 
 
 def assert_same(program, facts, arrays, grid):
-    pairs = zip(
-        *(results(backend, program, facts, arrays, grid) for backend in (cpu, reference)), strict=True
-    )
+    pairs = zip(*(results(backend, program, facts, arrays, grid) for backend in (cpu, reference)), strict=True)
     for found, expected in pairs:
         np.testing.assert_array_equal(found, expected)
 
@@ -83,9 +81,7 @@ class Cooperating:
         return self.b.op(name, a, self.b.const(b, a.dtype) if isinstance(b, int) else b)
 
     def value(self, dtype=index):
-        return self.b.cast(
-            self.rng.choice(self.values[-3:] if self.rng.random() < 0.5 else self.values), dtype
-        )
+        return self.b.cast(self.rng.choice(self.values[-3:] if self.rng.random() < 0.5 else self.values), dtype)
 
     def observe(self, value):
         b, at = self.b, (self.b.group_id(), self.me)
@@ -102,9 +98,7 @@ class Cooperating:
 
     def spaced_index(self, strides):
         stride = self.rng.choice(strides)
-        return self.op(
-            "add", self.op("mul", self.me, stride), self.rng.choice([-1, 0, 5] if stride > 0 else [140])
-        )
+        return self.op("add", self.op("mul", self.me, stride), self.rng.choice([-1, 0, 5] if stride > 0 else [140]))
 
     @contextmanager
     def scope(self):
@@ -153,9 +147,7 @@ class Cooperating:
                 self.value(i32),
             )
             lane = rng.choice([self.value(), self.op("bit_xor", b.lane_id(), 5)])
-            args = (
-                [self.condition(False)] if name in ("ballot", "all") else [x, lane][: 1 + (name == "shuffle")]
-            )
+            args = [self.condition(False)] if name in ("ballot", "all") else [x, lane][: 1 + (name == "shuffle")]
             self.keep(b.op(f"subgroup_{name}", *args))
             return
         if roll == 2:
@@ -170,9 +162,7 @@ class Cooperating:
         b, rng = self.b, self.rng
         match rng.randrange(9):
             case 0 | 1:
-                self.keep(
-                    b.load(rng.choice(self.inputs), rng.choice([self.value(), self.spaced_index(STRIDES)]))
-                )
+                self.keep(b.load(rng.choice(self.inputs), rng.choice([self.value(), self.spaced_index(STRIDES)])))
             case 2:
                 slot = rng.choice(self.slots)
                 b.set(slot, self.op("add", b.get(slot), self.value()))

@@ -53,9 +53,7 @@ class CpuBackend:
         return [f"{target.cpu} ({target.architecture}), {options.threads()} threads, {target.width} lanes"]
 
     def traits(self, device: Device) -> Traits:
-        return Traits(
-            serial_workgroups=True, vector_bytes=0, units=options.threads(), shared_bytes=limits.SHARED_BYTES
-        )
+        return Traits(serial_workgroups=True, vector_bytes=0, units=options.threads(), shared_bytes=limits.SHARED_BYTES)
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> CpuExecutable:
         target = jit.current_target()

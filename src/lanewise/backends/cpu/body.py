@@ -271,9 +271,7 @@ class Body:
         is_innermost = not any(instr.op == "for" and instr in self.divergent for instr in inside)
         return is_innermost and not self.effects.jumps[loop] and len(inside) <= _MAX_PEELED
 
-    def _whole_iterations(
-        self, instr: Instr, mask: Value, going: Value, advance: Callable[[], Value]
-    ) -> Value:
+    def _whole_iterations(self, instr: Instr, mask: Value, going: Value, advance: Callable[[], Value]) -> Value:
         """Run the iterations that no lane sits out, with no new mask. It gives the lanes that have more."""
         simd, out = self.simd, self.out
         whole, rest, partial = out.fresh("whole"), out.fresh("rest"), out.fresh("partial")
@@ -340,6 +338,4 @@ class Body:
 
 
 def _is_cheap(arm: Block) -> bool:
-    return (
-        all(instr.op in _CHEAP for instr in arm) and sum(instr.op != "const" for instr in arm) <= _CHEAP_ARM
-    )
+    return all(instr.op in _CHEAP for instr in arm) and sum(instr.op != "const" for instr in arm) <= _CHEAP_ARM

@@ -42,9 +42,7 @@ class Frame:
         ]
         self.grid = self._words[:3]
 
-        indexed = {
-            instr.ref for instr in walk(program.body) if instr.op in ACCESSES and instr.args[0].op != "const"
-        }
+        indexed = {instr.ref for instr in walk(program.body) if instr.op in ACCESSES and instr.args[0].op != "const"}
         self._places = {
             array: self.reserve(array.size * array.dtype.itemsize * simd.width)
             if array.space == "local"

@@ -141,9 +141,7 @@ class Access:
             sums = out.binary("add", sums, out.shuffle(sums, earlier, zeros))
         total = out.extract(sums, width - 1)
         nothing = Type(self.element).constant(0)
-        old = simd.choose(
-            simd.any(active), lambda: self._update("add", self._first(), [total]), lambda: nothing
-        )
+        old = simd.choose(simd.any(active), lambda: self._update("add", self._first(), [total]), lambda: nothing)
         if old is None or not is_used:
             return varying(self.dtype, zeros)
         before = out.binary("add", out.splat(old, width), out.binary("sub", sums, own))
@@ -160,14 +158,10 @@ class Access:
             out.store(x, pointer)
             return old
         if kind == "cas":
-            pair = out.let(
-                Type(f"{{{type}, i1}}"), f"cmpxchg {pointer}, {operands[0]}, {x} monotonic monotonic"
-            )
+            pair = out.let(Type(f"{{{type}, i1}}"), f"cmpxchg {pointer}, {operands[0]}, {x} monotonic monotonic")
             return out.let(type, f"extractvalue {pair}, 0")
         prefix = "f" if dtype.is_float else "u" if kind in ("min", "max") and not dtype.is_signed else ""
-        return out.let(
-            type, f"atomicrmw {'xchg' if kind == 'exchange' else prefix + kind} {pointer}, {x} monotonic"
-        )
+        return out.let(type, f"atomicrmw {'xchg' if kind == 'exchange' else prefix + kind} {pointer}, {x} monotonic")
 
     @property
     def _is_masked_run(self) -> bool:
@@ -181,9 +175,7 @@ class Access:
     def _is_plain(self) -> Operand:
         """The flag that says that the offsets are a ramp, and that no lane needs testing."""
         simd, flags = self.simd, [self.offset.when]
-        if self.offset.when == NO or (
-            self.allowed.when == NO and self._is_masked_run and self.offset.is_affine
-        ):
+        if self.offset.when == NO or (self.allowed.when == NO and self._is_masked_run and self.offset.is_affine):
             return NO
         for mask in (self.allowed,) if self._keeps_mask else (self.allowed, self.mask):
             flags.append(simd.all(simd.vector(mask)) if mask.when == NO else mask.holds)

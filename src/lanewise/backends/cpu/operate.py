@@ -142,8 +142,7 @@ def _compare(simd: Simd, op: str, first: Operand, a: Value, b: Value) -> tuple[O
             return YES, first
         ends = (a.base, b.base), (_last(simd, a), _last(simd, b))
         below, above = (
-            out.both(*(out.compare(predicate(order, a.dtype), *end) for end in ends))
-            for order in ("lt", "gt")
+            out.both(*(out.compare(predicate(order, a.dtype), *end) for end in ends)) for order in ("lt", "gt")
         )
         apart = out.both(_never_wraps(simd, a), _never_wraps(simd, b), out.either(below, above))
         return apart, apart if op == "ne" else NO

@@ -62,9 +62,7 @@ def _permute(simd: Simd, data: Operand, lanes: Operand) -> Operand:
         halves = list(_LANES[:16]), list(_LANES[16:])
         low, high = (out.shuffle(out.convert("bitcast", data, "i32"), half) for half in halves)
         first, second = (
-            out.call(
-                Type(I32.element, 16), "llvm.x86.avx512.vpermi2var.d.512", low, out.shuffle(lanes, half), high
-            )
+            out.call(Type(I32.element, 16), "llvm.x86.avx512.vpermi2var.d.512", low, out.shuffle(lanes, half), high)
             for half in halves
         )
         return out.convert("bitcast", out.shuffle(first, list(_LANES), second), element)

@@ -76,6 +76,4 @@ def requested() -> Target | None:
 def typical() -> Target:
     """A target for showing code, chosen without asking LLVM about the host."""
     architecture = host_architecture()
-    return requested() or (
-        NAMED["x86-64-v4"] if architecture == "x86_64" else Target(architecture, "generic")
-    )
+    return requested() or (NAMED["x86-64-v4"] if architecture == "x86_64" else Target(architecture, "generic"))

@@ -85,9 +85,7 @@ class Simd:
         vector = self.out.splat(base, self.width)
         if stride == 0:
             return vector
-        return self.out.binary(
-            "add", vector, listed(base.type.element, [k * stride for k in range(self.width)])
-        )
+        return self.out.binary("add", vector, listed(base.type.element, [k * stride for k in range(self.width)]))
 
     def low_half(self, value: Value) -> Operand:
         """The vector of an integer's low 32 bits."""
@@ -141,9 +139,7 @@ class Simd:
 
     def put(self, cell: Cell, value: Value) -> None:
         assert cell.stride is None or (value.is_affine and value.stride == cell.stride)
-        self.out.store(
-            self.vector(value) if cell.stride is None else value.base, cell.pointer, cell.dtype.itemsize
-        )
+        self.out.store(self.vector(value) if cell.stride is None else value.base, cell.pointer, cell.dtype.itemsize)
 
     def tray(self, role: str, vector: Operand | Type) -> Operand:
         """Stack memory for a vector, so that a loop can visit its lanes. Every such loop reuses it."""

@@ -42,9 +42,7 @@ class Workgroup(Body):
         self._saved: dict[Variable, tuple[tuple[int, int], DType, int | None]] = {}
 
     def _find_barriers(self, block: Block) -> bool:
-        joint = [
-            instr for instr in block if instr.op == "barrier" or sum(map(self._find_barriers, instr.blocks))
-        ]
+        joint = [instr for instr in block if instr.op == "barrier" or sum(map(self._find_barriers, instr.blocks))]
         self._joint.update(joint)
         return bool(joint)
 

@@ -190,9 +190,7 @@ class Writer:
         return self.let(Type(x.type.element), f"extractelement {x}, {position}")
 
     def shuffle(self, a: Operand, lanes: list[int], b: Operand | None = None) -> Operand:
-        return self.let(
-            Type(a.type.element, len(lanes)), f"shufflevector {a}, {b or a}, {listed('i32', lanes)}"
-        )
+        return self.let(Type(a.type.element, len(lanes)), f"shufflevector {a}, {b or a}, {listed('i32', lanes)}")
 
     def offset(self, pointer: Operand, element: str, count: Operand | int) -> Operand:
         """The address `count` elements on. It may be anywhere, so it is not marked `inbounds`."""

@@ -48,9 +48,7 @@ class CudaBackend:
 
     def traits(self, device: Device) -> Traits:
         gpu = self._driver.gpu(device.ordinal)
-        return Traits(
-            serial_workgroups=False, vector_bytes=ALIGNMENT, units=gpu.units, shared_bytes=gpu.shared_bytes
-        )
+        return Traits(serial_workgroups=False, vector_bytes=ALIGNMENT, units=gpu.units, shared_bytes=gpu.shared_bytes)
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> CudaExecutable:
         gpu, name = self._driver.gpu(device.ordinal), program.program.name
@@ -67,9 +65,7 @@ class CudaBackend:
                 "use smaller shared arrays.",
             )
         cubin = nvrtc.compile_cubin(source.text, gpu.architecture)
-        return CudaExecutable(
-            gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program
-        )
+        return CudaExecutable(gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program)
 
     def current_device(self) -> Device:
         self._driver.refuse_fork()

@@ -13,13 +13,9 @@ from lanewise.backends.cuda.nvrtc import INSTALL_FIX
 from lanewise.errors import BackendError
 
 _UPDATE_FIX = "install an NVIDIA driver for CUDA 13, which is version 580 or later."
-_FORK_FIX = (
-    'start worker processes with multiprocessing\'s "spawn" method, or fork before anything uses CUDA.'
-)
+_FORK_FIX = 'start worker processes with multiprocessing\'s "spawn" method, or fork before anything uses CUDA.'
 _RESTART_FIX = "restart the process. To find a fault in earlier GPU work, run it under compute-sanitizer."
-_CAPTURE_FIX = (
-    "make arrays and copies before capturing a CUDA graph, and capture only calls on device arrays."
-)
+_CAPTURE_FIX = "make arrays and copies before capturing a CUDA graph, and capture only calls on device arrays."
 _FIXES = {
     "OUT_OF_MEMORY": "free some GPU memory, or use smaller arrays.",
     "NO_DEVICE": 'check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use backend="cpu".',
@@ -59,9 +55,7 @@ class Driver:
         try:
             started = self.api.cuInit(0)
         except (OSError, RuntimeError):
-            raise BackendError(
-                "No NVIDIA driver was found.", f'use backend="cpu", or {_UPDATE_FIX}'
-            ) from None
+            raise BackendError("No NVIDIA driver was found.", f'use backend="cpu", or {_UPDATE_FIX}') from None
         checked(started, "start")
         version = checked(self.api.cuDriverGetVersion(), "tell its version")
         if version < _OLDEST_DRIVER:
@@ -75,16 +69,12 @@ class Driver:
 
     def refuse_fork(self) -> None:
         if self.forked:
-            raise BackendError(
-                "CUDA cannot be used in a process that was forked after it started.", _FORK_FIX
-            )
+            raise BackendError("CUDA cannot be used in a process that was forked after it started.", _FORK_FIX)
 
     def gpu(self, ordinal: int) -> Gpu:
         self.refuse_fork()
         if not 0 <= ordinal < self.count:
-            raise BackendError(
-                f"There is no GPU cuda:{ordinal}.", f"use a device number from 0 to {self.count - 1}."
-            )
+            raise BackendError(f"There is no GPU cuda:{ordinal}.", f"use a device number from 0 to {self.count - 1}.")
         with self._lock:
             if ordinal not in self._gpus:
                 self._gpus[ordinal] = Gpu(self, ordinal)
@@ -142,8 +132,6 @@ class Gpu:
                 function = checked(self.api.cuModuleGetFunction(module, entry.encode()), "find a kernel")
                 if dynamic_bytes:
                     limit = self.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                    checked(
-                        self.api.cuFuncSetAttribute(function, limit, dynamic_bytes), "reserve shared memory"
-                    )
+                    checked(self.api.cuFuncSetAttribute(function, limit, dynamic_bytes), "reserve shared memory")
             self._functions[cubin, entry] = function
         return self._functions[cubin, entry]

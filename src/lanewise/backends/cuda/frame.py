@@ -98,9 +98,7 @@ class Frame:
         if instr.op == "group_id":
             return self._block(_AXES[axis])
         inner, outer = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
-        return (
-            "threadIdx.x" + (f" / {inner}" if inner > 1 else "") + (f" % {sizes[axis]}" if outer > 1 else "")
-        )
+        return "threadIdx.x" + (f" / {inner}" if inner > 1 else "") + (f" % {sizes[axis]}" if outer > 1 else "")
 
     def _arrays(self) -> list[str]:
         lines = [f"extern __shared__ __align__({ALIGNMENT}) u8 shared[];"] if self.dynamic_bytes else []

@@ -48,8 +48,7 @@ class CudaExecutable:
             else:
                 shape = geometry.of_invocations(grid, coarsening, gpu.units)
             return [
-                (_HEADER.pack(*first, shape.coarse), (*blocks, *shape.threads))
-                for first, blocks in shape.launches()
+                (_HEADER.pack(*first, shape.coarse), (*blocks, *shape.threads)) for first, blocks in shape.launches()
             ]
 
         self._launches = launches

@@ -19,9 +19,7 @@ def _api() -> Any:
         api.nvrtcVersion()  # The first call loads the library.
     except (ImportError, OSError, RuntimeError) as error:
         reason = str(error).partition("\n")[0]
-        raise BackendError(
-            f"NVRTC, which compiles CUDA code, cannot be loaded: {reason}", INSTALL_FIX
-        ) from None
+        raise BackendError(f"NVRTC, which compiles CUDA code, cannot be loaded: {reason}", INSTALL_FIX) from None
     return api
 
 

@@ -29,9 +29,7 @@ def write(program: Program, frame: Frame, ranges: Mapping[Instr, tuple[int, int]
         comment(f"{program.name}, compiled by Lanewise. Its results depend on --fmad=false."),
         helpers.TYPEDEFS,
         "\n".join(helpers.definitions(printer.helpers)),
-        "\n".join(
-            [frame.signature(), "{", *(f"    {line}" for line in frame.prologue()), *printer.lines, "}"]
-        ),
+        "\n".join([frame.signature(), "{", *(f"    {line}" for line in frame.prologue()), *printer.lines, "}"]),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -42,9 +40,7 @@ def _rounds_in_pairs(instr: Instr) -> bool:
         instr.op == "write_run"
         and instr.ref.dtype.bits == 16
         and instr.ref.dtype.is_float
-        and all(
-            value.op == "cast" and value.args[0].dtype is f32 for value in instr.args[-instr.attr.count :]
-        )
+        and all(value.op == "cast" and value.args[0].dtype is f32 for value in instr.args[-instr.attr.count :])
     )
 
 
@@ -113,9 +109,7 @@ class _Printer:
             text = f"region {' > '.join(site.regions)}" if site.regions else "end of region"
             self.lines.append(indent + comment(text))
         if site.line and place[:2] != self._place[:2]:
-            self.lines.append(
-                indent + comment(f"{PurePath(site.file).name}:{site.line}: {site.source.strip()}")
-            )
+            self.lines.append(indent + comment(f"{PurePath(site.file).name}:{site.line}: {site.source.strip()}"))
         self._place = place
 
     def _name(self, instr: Instr) -> str:

@@ -19,9 +19,7 @@ _NUMBERS = f"{_INTEGERS} {_FLOATS}"
 
 # CUDA documents these as at most 3 ULP from the correctly rounded result. Its f32 tan, erfc and pow and its
 # f64 erfc may be 4 or more from it, and so more than 4 from the true value: the prelude has those.
-_LIBRARY = (
-    "sqrt floor ceil trunc rsqrt exp exp2 expm1 log log2 log1p sin cos asin acos atan sinh cosh tanh erf"
-)
+_LIBRARY = "sqrt floor ceil trunc rsqrt exp exp2 expm1 log log2 log1p sin cos asin acos atan sinh cosh tanh erf"
 _LIBRARY_CALLS = {name: f"{name}$F({{0}})" for name in _LIBRARY.split()} | {
     "abs": "fabs$F({0})",
     "round": "rint$F({0})",

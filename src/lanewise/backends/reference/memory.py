@@ -67,9 +67,7 @@ class Memory:
             values = reached.take(values, active)
             self.storage[instr.ref].elements[offsets] = values[-1:] if len(offsets) == 1 else values
 
-    def atomic(
-        self, instr: Instr, active: Active, indices: Sequence[Values], operands: Sequence[Values]
-    ) -> Values:
+    def atomic(self, instr: Instr, active: Active, indices: Sequence[Values], operands: Sequence[Values]) -> Values:
         reached, offsets = self.locate(instr, active, indices)
         zero = np.zeros(1, instr.type.carrier)
         if reached is None:
@@ -115,6 +113,4 @@ def _allocate(array: Buffer, batch: Batch) -> Storage:
         elements.view(np.uint8).fill(_UNSET_BYTE)
     origins = np.arange(copies, dtype=np.int64) * array.size
     strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
-    return Storage(
-        elements, array.shape, strides, origins if copies == 1 else origins.repeat(batch.size // copies)
-    )
+    return Storage(elements, array.shape, strides, origins if copies == 1 else origins.repeat(batch.size // copies))

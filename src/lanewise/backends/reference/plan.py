@@ -14,9 +14,7 @@ class Plan:
     def __init__(self, program: Program) -> None:
         self.body = program.body
         self.constants = {
-            instr: numerics.from_bits(instr.attr, instr.type)
-            for instr in walk(program.body)
-            if instr.op == "const"
+            instr: numerics.from_bits(instr.attr, instr.type) for instr in walk(program.body) if instr.op == "const"
         }
         self.dead_after: dict[Instr, list[Instr]] = {}
         """The values that nothing needs once an instruction has run, so a long chain takes little memory."""

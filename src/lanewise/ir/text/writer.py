@@ -30,9 +30,7 @@ def _quote(name: str) -> str:
         return name
     # JSON leaves some line breaks and invisible characters as they are.
     text = json.dumps(name, ensure_ascii=False)
-    return "".join(
-        character if character.isprintable() else json.dumps(character)[1:-1] for character in text
-    )
+    return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in text)
 
 
 @lru_cache(maxsize=1024)

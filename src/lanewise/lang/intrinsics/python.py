@@ -41,9 +41,7 @@ def _len(ctx: Context, value: Value, /) -> Value:
     if not isinstance(value, Array):
         return at_compile_time(len, value if is_compile_time(value) else elements_of(value))
     if not (shape := shape_of(ctx, value)):
-        raise Fault(
-            "bad-index", f"`{value.buffer.name}` has no axes, and so no length.", "read it with `x[()]`."
-        )
+        raise Fault("bad-index", f"`{value.buffer.name}` has no axes, and so no length.", "read it with `x[()]`.")
     return shape[0]
 
 
@@ -62,9 +60,7 @@ def _reversed(ctx: Context, value: Value, /) -> Value:
             "Only a run-time range with a step of 1 or -1 can be reversed.",
             "use a negative step.",
         )
-    start, stop = (
-        apply(ctx, "sub", conversion.cast(ctx, end, index), step) for end in (value.stop, value.start)
-    )
+    start, stop = (apply(ctx, "sub", conversion.cast(ctx, end, index), step) for end in (value.stop, value.start))
     return Range(start, stop, -step)
 
 
@@ -77,11 +73,7 @@ def _extreme(name: str, ctx: Context, first: Value, /, *others: Value) -> Value:
 
 def _sum(ctx: Context, values: Value, /, start: Value = None) -> Value:
     terms = [*([] if start is None else [start]), *_items(ctx, values)] or [0]
-    return (
-        reduce(partial(operate, ctx, ast.Add()), terms)
-        if len(terms) > 1
-        else operate(ctx, ast.Mult(), terms[0], 1)
-    )
+    return reduce(partial(operate, ctx, ast.Add()), terms) if len(terms) > 1 else operate(ctx, ast.Mult(), terms[0], 1)
 
 
 def _quantifier(name: str, ctx: Context, values: Value, /) -> Value:
@@ -90,23 +82,15 @@ def _quantifier(name: str, ctx: Context, values: Value, /) -> Value:
 
 
 def _bool(ctx: Context, value: Value = False, /) -> Value:
-    return (
-        conversion.cast(ctx, value, bool_)
-        if isinstance(value, Scalar | Vector)
-        else conversion.truth(ctx, value)
-    )
+    return conversion.cast(ctx, value, bool_) if isinstance(value, Scalar | Vector) else conversion.truth(ctx, value)
 
 
 def _zip(ctx: Context, *columns: Value, strict: Value = False) -> Value:
-    return at_compile_time(
-        tuple, zip(*(_items(ctx, column) for column in columns), strict=known(strict, "`strict`"))
-    )
+    return at_compile_time(tuple, zip(*(_items(ctx, column) for column in columns), strict=known(strict, "`strict`")))
 
 
 def _isinstance(ctx: Context, value: Value, kinds: Value, /) -> Value:
-    return at_compile_time(
-        isinstance, value if kinds is tuple else known(value, "What `isinstance` tests"), kinds
-    )
+    return at_compile_time(isinstance, value if kinds is tuple else known(value, "What `isinstance` tests"), kinds)
 
 
 def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n") -> None:
@@ -165,9 +149,7 @@ _STRUCTURAL: dict[Any, Callable[..., Value]] = {
     reversed: _reversed,
     zip: _zip,
     isinstance: _isinstance,
-    enumerate: lambda ctx, values, start=0: tuple(
-        enumerate(_items(ctx, values), known_int(start, "`start`"))
-    ),
+    enumerate: lambda ctx, values, start=0: tuple(enumerate(_items(ctx, values), known_int(start, "`start`"))),
     tuple: lambda ctx, values=(), /: tuple(_items(ctx, values)),
     list: lambda ctx, values=(), /: tuple(_items(ctx, values)),
     min: partial(_extreme, "minimum"),

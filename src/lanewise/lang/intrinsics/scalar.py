@@ -66,8 +66,6 @@ def bitcast(ctx: Context, value: Value, dtype: Value) -> Value:
                 f"The bits of {source} cannot be read as {target}.",
                 "both types must have one width, and neither can be bool. Cast to the right width first.",
             )
-        return Scalar(
-            ctx.emit("bitcast", conversion.operand(ctx, element, source), dtype=target), target, is_cast=True
-        )
+        return Scalar(ctx.emit("bitcast", conversion.operand(ctx, element, source), dtype=target), target, is_cast=True)
 
     return conversion.each(convert, value)

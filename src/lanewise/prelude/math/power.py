@@ -28,9 +28,7 @@ def _long_log(x: lw.Value) -> lw.Value:
     cube_tail = lw.fma(square_tail, s, cube_tail)
     higher = polynomial(square, k.POW_LOG)
     series = lw.fma(square, higher, k.TWO_THIRDS[0])
-    series_tail = lw.fma(square, higher, k.TWO_THIRDS[0] - series) + lw.fma(
-        square_tail, higher, k.TWO_THIRDS[1]
-    )
+    series_tail = lw.fma(square, higher, k.TWO_THIRDS[0] - series) + lw.fma(square_tail, higher, k.TWO_THIRDS[1])
     term, tail = exact_product(cube, series)
     tail = lw.fma(cube, series_tail, lw.fma(cube_tail, series, tail))
     slope = lw.fma(lw.fma(square, 2.0, 2.0), square, 2.0)  # Of 2 atanh, at s.
@@ -39,9 +37,7 @@ def _long_log(x: lw.Value) -> lw.Value:
     fraction, fraction_tail = exact_sum(s + s, term)
     whole, whole_tail = exact_product(n, k.LN2[0])
     head, head_tail = exact_sum(whole, fraction)
-    return with_special_values(x, head), head_tail + (
-        lw.fma(n, k.LN2[1], whole_tail) + (fraction_tail + tail)
-    )
+    return with_special_values(x, head), head_tail + (lw.fma(n, k.LN2[1], whole_tail) + (fraction_tail + tail))
 
 
 @lw.func

@@ -21,9 +21,7 @@ class Converted:
     def __init__(self, original: NDArray[Any]) -> None:
         self.copy = original.astype(original.dtype.newbyteorder("="))
         self.reason = "unaligned" if original.dtype.isnative else "byte-swapped"
-        self.original = View(
-            0, u8, original.shape, original.strides, HOST, original.flags.writeable, original
-        )
+        self.original = View(0, u8, original.shape, original.strides, HOST, original.flags.writeable, original)
         """Enough of it to tell whether NumPy can write a result there."""
 
 
@@ -54,9 +52,7 @@ class Exporter(NumPy):
 
     def view(self, array: Any, name: str) -> View:
         if isinstance(array, np.ma.MaskedArray):
-            raise ArgumentError(
-                f"`{name}` is a masked array, whose mask would be lost.", "pass `.filled(value)`."
-            )
+            raise ArgumentError(f"`{name}` is a masked array, whose mask would be lost.", "pass `.filled(value)`.")
         try:
             if hasattr(array, "__dlpack__"):
                 return view_of_numpy(np.from_dlpack(array), name)

@@ -41,7 +41,5 @@ class DTypeTable(dict[Any, DType]):
             try:
                 dtype = self[foreign] = as_dtype(foreign)
             except ArgumentError as error:
-                raise ArgumentError(
-                    f"`{name}` has dtype {foreign}, which kernels do not have.", error.fix
-                ) from None
+                raise ArgumentError(f"`{name}` has dtype {foreign}, which kernels do not have.", error.fix) from None
         return dtype

@@ -117,9 +117,7 @@ def zeros(shape: Any, dtype: Any, backend: str | None = None) -> Array:
     array([0, 0, 0], dtype=int32)
     """
     element = as_dtype(dtype).concrete
-    return _placed(
-        replace(view_of_numpy(np.zeros(_as_shape(shape), element.carrier), ""), dtype=element), backend
-    )
+    return _placed(replace(view_of_numpy(np.zeros(_as_shape(shape), element.carrier), ""), dtype=element), backend)
 
 
 def asarray(x: Any, backend: str | None = None) -> Array:
@@ -135,9 +133,7 @@ def asarray(x: Any, backend: str | None = None) -> Array:
     try:
         host = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise ArgumentError(
-            f"`x` is not host data: {error}", "pass a NumPy array or a list of numbers."
-        ) from None
+        raise ArgumentError(f"`x` is not host data: {error}", "pass a NumPy array or a list of numbers.") from None
     return _placed(view_of_numpy(host, "x"), backend)
 
 
@@ -145,7 +141,5 @@ def _placed(host: View, backend: str | None) -> Array:
     device = _device_of(backend)
     if device == HOST:
         return Array(host)
-    dense = replace(
-        view_of_numpy(np.asarray(host.to_numpy(), order="C"), "x"), dtype=host.dtype, writable=True
-    )
+    dense = replace(view_of_numpy(np.asarray(host.to_numpy(), order="C"), "x"), dtype=host.dtype, writable=True)
     return Array(staging.upload_all([dense], backends.owner_of(device), device)[0])

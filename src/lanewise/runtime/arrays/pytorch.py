@@ -46,9 +46,7 @@ class PyTorch(Library):
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
         torch_dtype = self.torch_dtypes[dtype]
         if device == HOST and math.prod(shape) * dtype.itemsize >= _HUGE_PAGES_FROM:
-            storage = self.torch.from_numpy(
-                np.empty(math.prod(shape), dtype.signed.carrier)
-            ).untyped_storage()
+            storage = self.torch.from_numpy(np.empty(math.prod(shape), dtype.signed.carrier)).untyped_storage()
             return self.torch.empty(0, dtype=torch_dtype, device="cpu").set_(storage, 0, shape, strides)
         where = "cpu" if device == HOST else device.ordinal
         return self.torch.empty_strided(shape, strides, dtype=torch_dtype, device=where)
