@@ -106,8 +106,7 @@ def powi():
     return race(contenders, Target(["torch.pow"], floor=1.2))
 
 
-# The races that need torch.compile take seconds each, so they come last. For the same reason bf16 stands for
-# both 16-bit types there: they share their code, but for the conversions.
+# The races that need torch.compile take seconds each, so they come last.
 RACES = {
     **{
         f"{'kernel' if plain else 'op'}/{name}/{key}": partial(against_copy, name, dtype, plain)
@@ -116,7 +115,7 @@ RACES = {
         for key, dtype in DTYPES.items()
     },
     "op/powi/f32": powi,
-    **{f"unary/{name}/{key}": partial(unary, name, DTYPES[key]) for key in ("bf16", "f32") for name in UNARY},
+    **{f"unary/{name}/{key}": partial(unary, name, dtype) for key, dtype in DTYPES.items() for name in UNARY},
 }
 
 

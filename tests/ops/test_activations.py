@@ -61,14 +61,15 @@ def test_16_bit_results_survive_the_worst_approximations_allowed(exp2_error, rcp
     def flush(x):
         return np.where(abs(x) < 2.0**-126, np.copysign(0, x), x).astype(np.float32)
 
-    def degrade(name, function, sign):
+    def degrade(name, function, error):
         def evaluate(x):
-            return flush(function(flush(x).astype(np.float64)) * (1 + sign * 2.0**-16))
+            return flush(function(flush(x).astype(np.float64)) * (1 + error))
 
         monkeypatch.setitem(OPERATIONS, name, OPERATIONS[name]._replace(evaluate=evaluate))
 
-    degrade("approx_exp2", np.exp2, exp2_error)
-    degrade("approx_rcp", np.reciprocal, rcp_error)
+    degrade("approx_exp2", np.exp2, exp2_error * 2.0**-16)
+    degrade("approx_rcp", np.reciprocal, rcp_error * 2.0**-16)
+    degrade("approx_tanh", np.tanh, rcp_error * 2.0**-10)
     for name, kwargs in UNARY[3:]:
         test_every_16_bit_input(name, kwargs, "reference")
 

@@ -14,7 +14,7 @@ TINY = np.finfo(np.float32).tiny
 APPROXIMATE = {
     "approx_exp2": (np.exp2, "exp2", 2**-16, 0),
     "approx_log2": (np.log2, "log2", 2**-16, 1),
-    "approx_rcp": (np.reciprocal, "atan", 2**-16, 0),
+    "approx_rcp": (np.reciprocal, "atan", 2**-22, 0),
     "approx_rsqrt": (ORACLES["rsqrt"][0], "rsqrt", 2**-16, 0),
     "approx_tanh": (np.tanh, "tanh", 2**-10, 0),
 }

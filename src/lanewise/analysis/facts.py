@@ -7,6 +7,7 @@ from typing import NamedTuple
 from lanewise.ir import Buffer, Program
 
 ALIGNMENT = 16
+HUGE_BYTES = 64 << 20
 SMALL_LIMIT = 2**31 - 2**16
 """Short of 2**31, so that rounding a small size up to whole blocks still fits 32 bits."""
 
@@ -21,6 +22,8 @@ class Layout(NamedTuple):
     aligned: bool = False
     """The first element, and the start of every row along the last axis, is at a multiple of `ALIGNMENT`
     bytes. The stride of an outer axis of extent 1 is then given as a multiple too."""
+    huge: bool = False
+    """It is on the host and has at least `HUGE_BYTES`, so what is written to it will not stay in a cache."""
 
 
 class Facts(NamedTuple):

@@ -141,8 +141,9 @@ _ROWS = (
     _math("erfc", np.frompyfunc(math.erfc, 1, 1)),
     _math("sigmoid", numerics.sigmoid),
     _math("pow", numerics.power, "TT"),
-    # What a GPU does in one instruction. The relative error is under 2**-16 (2**-10 for tanh, and absolute
-    # for log2 near 1). Subnormal operands and results may count as zero; infinities and NaN keep their meaning.
+    # What a GPU does in one instruction. The relative error is under 2**-16 (2**-22 for rcp, 2**-10 for tanh,
+    # and absolute for log2 near 1). Subnormal operands and results may count as zero; infinities and NaN keep
+    # their meaning.
     _math("approx_exp2", np.exp2, domain=F32),
     _math("approx_log2", np.log2, domain=F32),
     _math("approx_rcp", np.reciprocal, domain=F32),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lanewise.analysis.facts import ALIGNMENT, SMALL_LIMIT, Layout
+from lanewise.analysis.facts import ALIGNMENT, HUGE_BYTES, SMALL_LIMIT, Layout
 from lanewise.backends.interface import View
 
 _OVERLAP_EFFORT = 1000
@@ -83,5 +83,6 @@ def describe(view: View) -> tuple[View, Layout, bool]:
         size *= extent
         reach += (extent - 1) * abs(stride)
     inner = strides[-1] if strides else 1
-    layout = Layout(inner if inner in (0, 1) else None, contiguous, misalignment % ALIGNMENT == 0)
+    huge = contiguous and size * itemsize >= HUGE_BYTES and view.device.kind == "cpu"
+    layout = Layout(inner if inner in (0, 1) else None, contiguous, misalignment % ALIGNMENT == 0, huge)
     return view, layout, max(size, reach) < SMALL_LIMIT

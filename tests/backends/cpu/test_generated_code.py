@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+import lanewise as lw
 from lanewise.analysis.facts import Facts
 from lanewise.backends import cpu
 from lanewise.backends.cpu import jit
@@ -132,3 +133,14 @@ def test_the_pages_around_an_array_are_never_touched(dtype, stride):
         executable.launch([*views, start % 2**64], (70, 1, 1), 0)
         np.testing.assert_array_equal(result, expected)
         np.testing.assert_array_equal(x, remaining)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_an_output_larger_than_the_caches(shift):
+    @lw.kernel
+    def count(shift, out):
+        out[lw.global_id() + shift] = lw.global_id()
+
+    out = np.zeros(2**24 + 5, np.int32)
+    count(shift, out, grid=len(out))
+    np.testing.assert_array_equal(out[shift:], np.arange(len(out) - shift, dtype=np.int32))

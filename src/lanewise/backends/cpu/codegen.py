@@ -59,6 +59,8 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
 
     unit = program.workgroup_size if is_group else (simd.width, 1, 1)
     _each_unit(simd.out, frame, unit, run_unit)
+    if frame.streamed:
+        simd.out.call(VOID, "llvm.x86.sse.sfence")  # Nothing else orders such stores for other threads.
     symbol = "lanewise_" + plain_name(program.name)
     parameters = f"ptr noalias {ARGUMENTS.name}, ptr noalias align 64 {SCRATCH.name}, {_FIRST}, {_STOP}"
     cost = _cost(program.body)

@@ -25,6 +25,7 @@ class Frame:
         """`copies` is how many subgroups are under way at once, each with its own local arrays."""
         self._simd, self._out, self._program = simd, simd.out, program
         self._small, self._copies = facts.small, copies
+        self.streamed = _streamed(program, facts) if simd.target.architecture == "x86_64" else []
         self.scratch_bytes = 0
         self.unit = [I64.constant(0)] * 3
         """The place of the workgroup, or else of the run of lanes."""
@@ -65,7 +66,7 @@ class Frame:
 
     def array(self, buffer: Buffer) -> Array:
         if buffer.space == "global":
-            return Array(buffer, self._words[self._first_word[buffer]], self._small)
+            return Array(buffer, self._words[self._first_word[buffer]], self._small, buffer in self.streamed)
         return Array(buffer, self.address(self._places[buffer]), small=True)
 
     def element(self, access: Instr) -> tuple[Buffer, int] | None:
@@ -133,3 +134,9 @@ class Frame:
         if dtype is bool_:
             return self._out.compare("ne", word, 0)
         return self._out.bitcast(self._out.convert("trunc", word, f"i{dtype.bits}"), Type(element_of(dtype)))
+
+
+def _streamed(program: Program, facts: Facts) -> list[Buffer]:
+    """The outputs whose stores should bypass the cache, which saves reading each line before it is written."""
+    layouts = facts.by_buffer(program).items()
+    return [buffer for buffer, layout in layouts if buffer.access == "write" and layout.huge and facts.disjoint]

@@ -17,6 +17,7 @@ ZEROS = Operand(PTR, "@zeros")
 _MAX_STRIDE = 4
 """Up to here, loading whole runs and shuffling them beats a gather."""
 _UNROLL = 4
+_STREAM_ALIGNMENT = 16
 _COMBINE = {
     "add": "add",
     "and": "bit_and",
@@ -32,6 +33,8 @@ class Array(NamedTuple):
     address: Operand
     small: bool
     """Whether every element's offset fits an i32."""
+    streamed: bool = False
+    """Whether whole runs are stored past the cache."""
 
 
 def stored_element(buffer: Buffer) -> str:
@@ -217,7 +220,15 @@ class Access:
 
     def _store_run(self, data: Operand) -> None:
         out, width, stride = self.out, self.simd.width, self.offset.stride
-        if stride == 1:
+        if stride == 1 and self.array.streamed and width * self.align >= _STREAM_ALIGNMENT:
+            first = self._first()
+            misalignment = out.binary("and", out.convert("ptrtoint", first, "i64"), _STREAM_ALIGNMENT - 1)
+            self.simd.choose(
+                out.compare("eq", misalignment, 0),
+                lambda: out.do(f"store {data}, {first}, align {_STREAM_ALIGNMENT}, !nontemporal !{{i32 1}}"),
+                lambda: out.store(data, first, self.align),
+            )
+        elif stride == 1:
             out.store(data, self._first(), self.align)
         elif stride == -1:
             out.store(out.shuffle(data, list(range(width))[::-1]), self._first(1 - width), self.align)
