@@ -104,3 +104,18 @@ def finish_in_a_block(b):
 def test_misuse(misuse, text):
     with pytest.raises(lw.ArgumentError, match=text):
         misuse(lw.Builder("misuse"))
+
+
+def test_a_block_without_with_is_refused():
+    for make in (lambda b, i: b.if_(b.op("lt", i, i)), lambda b, i: b.for_(i, i), lambda b, i: b.loop()):
+        b = lw.Builder("forgetful")
+        make(b, b.global_id())
+        with pytest.raises(lw.ArgumentError, match="never entered"):
+            b.finish()
+
+
+def test_an_axis_may_be_a_numpy_integer():
+    b = lw.Builder("axes")
+    out = b.buffer("out", lw.i64)
+    b.store(out, b.global_id(np.int64(0)), b.cast(b.length(out, np.int64(0)), lw.i64))
+    assert lw.validate(b.finish()) == []

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 from lanewise.errors import ArgumentError, Site
 from lanewise.ir.emitter import Emitter
@@ -30,6 +30,7 @@ from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.types import DType, as_dtype
 
 Indices = Instr | Sequence[Instr]
+T = TypeVar("T")
 
 
 def as_workgroup_size(size: Any) -> tuple[int, int, int]:
@@ -45,7 +46,7 @@ def as_workgroup_size(size: Any) -> tuple[int, int, int]:
 
 def as_math_mode(math: Any) -> MathMode:
     for mode in MATH_MODES:
-        if math == mode:
+        if isinstance(math, str) and math == mode:
             return mode
     raise ArgumentError(f"math is {math!r}.", f"pass one of {', '.join(map(repr, MATH_MODES))}.")
 
@@ -72,6 +73,11 @@ def _name(name: Any) -> str:
     return str(_require(name, str, "pass the name as a string."))
 
 
+def _axis(axis: Any) -> Any:
+    """NumPy's integers as Python's. The validator reports whatever else is no axis."""
+    return int(axis) if isinstance(axis, Integral) and not isinstance(axis, bool) else axis
+
+
 def _array(buffer: Any) -> Any:
     return _require(buffer, Buffer, "pass an array from b.buffer, b.shared or b.local.")
 
@@ -95,6 +101,7 @@ class Builder:
         self._body = self._emitter.block
         self._awaiting_else: Instr | None = None
         self._finished = False
+        self._unentered: dict[object, int] = {}
         self._site = self._here().site
 
     def _here(self) -> Emitter:
@@ -110,7 +117,7 @@ class Builder:
 
     def buffer(self, name: str, dtype: DType, access: Access = "read_write", ndim: int = 1) -> Buffer:
         """Add an array parameter."""
-        if access not in ("read", "write", "read_write"):
+        if not isinstance(access, str) or access not in ("read", "write", "read_write"):
             raise ArgumentError(f"access is {access!r}.", 'pass "read", "write" or "read_write".')
         rank = int(_require(ndim, Integral, "pass the number of axes as an integer."))
         buffer = Buffer(_name(name), as_dtype(dtype), rank, access, site=self._here().site)
@@ -181,23 +188,23 @@ class Builder:
         return self._here().emit("bitcast", *_values(value), dtype=as_dtype(dtype))
 
     def global_id(self, axis: int = 0) -> Instr:
-        return self._here().position("global_id", axis)
+        return self._here().position("global_id", _axis(axis))
 
     def local_id(self, axis: int = 0) -> Instr:
-        return self._here().position("local_id", axis)
+        return self._here().position("local_id", _axis(axis))
 
     def group_id(self, axis: int = 0) -> Instr:
-        return self._here().position("group_id", axis)
+        return self._here().position("group_id", _axis(axis))
 
     def group_count(self, axis: int = 0) -> Instr:
-        return self._here().position("group_count", axis)
+        return self._here().position("group_count", _axis(axis))
 
     def lane_id(self) -> Instr:
         return self._here().position("lane_id")
 
     def length(self, buffer: Buffer, axis: int = 0) -> Instr:
         """The extent of one axis."""
-        return self._here().extent(_array(buffer), axis)
+        return self._here().extent(_array(buffer), _axis(axis))
 
     def load(self, buffer: Buffer, index: Indices, fill: Instr | None = None, flat: bool = False) -> Instr:
         """An element. Outside the array it is `fill`, or 0. With `flat`, one index counts in row-major order."""
@@ -235,8 +242,24 @@ class Builder:
     def set(self, variable: Instr, value: Instr) -> None:
         self._here().set(*_values(variable, value))
 
+    def _block(self, manager: AbstractContextManager[T]) -> AbstractContextManager[T]:
+        """`manager`, remembered until it is entered: without `with`, its body would run unconditionally."""
+
+        @contextmanager
+        def entered() -> Iterator[T]:
+            del self._unentered[manager]
+            with manager as value:
+                yield value
+
+        self._unentered[manager] = self._here().site.line
+        return entered()
+
+    def if_(self, condition: Instr) -> AbstractContextManager[None]:
+        """A block that runs where `condition` holds."""
+        return self._block(self._if(condition))
+
     @contextmanager
-    def if_(self, condition: Instr) -> Iterator[None]:
+    def _if(self, condition: Instr) -> Iterator[None]:
         branch = self._here().control("if", *_values(condition))
         with self._emitter.inside(branch.blocks[0]):
             yield
@@ -248,15 +271,18 @@ class Builder:
         if not block or block[-1] is not self._awaiting_else:
             raise ArgumentError("else_() follows no if_().", "put it right after a `with b.if_(...)` block.")
         self._awaiting_else = None
-        return self._emitter.inside(block[-1].blocks[1])
+        return self._block(self._emitter.inside(block[-1].blocks[1]))
 
     def loop(self) -> AbstractContextManager[None]:
         """A block that repeats until `break_`."""
-        return self._emitter.inside(self._here().control("loop").blocks[0])
+        return self._block(self._emitter.inside(self._here().control("loop").blocks[0]))
+
+    def for_(self, start: Instr, stop: Instr, step: Instr | None = None) -> AbstractContextManager[Instr]:
+        """A loop over Python's `range`. It gives the counter."""
+        return self._block(self._for(start, stop, step))
 
     @contextmanager
-    def for_(self, start: Instr, stop: Instr, step: Instr | None = None) -> Iterator[Instr]:
-        """A loop over Python's `range`. It gives the counter."""
+    def _for(self, start: Instr, stop: Instr, step: Instr | None) -> Iterator[Instr]:
         emitter = self._here()
         start, stop = _values(start, stop)
         if step is None:
@@ -284,6 +310,11 @@ class Builder:
         emitter = self._here()
         if emitter.block is not self._body:
             raise ArgumentError("finish() was called inside a block.", "call it after the `with` has ended.")
+        if self._unentered:
+            raise ArgumentError(
+                f"The block made at line {min(self._unentered.values())} was never entered.",
+                "put `with` before it, as in `with b.if_(condition):`, and indent its body.",
+            )
         self._finished = True
         arrays = tuple(emitter.arrays)
         return Program(self._name, tuple(self._params), arrays, emitter.workgroup_size, self._body, self._site)
