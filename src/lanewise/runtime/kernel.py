@@ -101,6 +101,10 @@ class SourceKernel(Kernel):
         self._names, self._bind = self._make_binder()
         self._specializations: dict[Any, Specialization] = {}
 
+    def __reduce__(self) -> str:
+        """Pickled by name and copied as itself, as a function is."""
+        return str(self._function.function.__qualname__)
+
     def _make_binder(self) -> tuple[tuple[str, ...], Callable[..., tuple[Any, ...]]]:
         """The names of the launch's parameters, and what finds their values in a call."""
         binder = Binder(self.__name__, self._function.signature, RESERVED)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanewise.analysis.facts import ALIGNMENT, HUGE_BYTES, SMALL_LIMIT, Layout
 from lanewise.backends.interface import View
@@ -42,7 +44,11 @@ def may_overlap(a: View, b: View) -> bool:
     if max(a_low, b_low) >= min(a_high, b_high):
         return False
     # NumPy reads only the addresses, so this serves device memory too.
-    return bool(np.may_share_memory(a.to_numpy(), b.to_numpy(), max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
+    return arrays_may_overlap(a.to_numpy(), b.to_numpy())
+
+
+def arrays_may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    return bool(np.may_share_memory(a, b, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
 
 
 def overlaps_itself(view: View) -> bool:

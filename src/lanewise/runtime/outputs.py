@@ -17,6 +17,14 @@ from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.launch import require_writable
 
 
+def _share_memory(first: View, second: View) -> bool:
+    """Whether the caller's arrays overlap, which their converted copies would hide."""
+    a, b = (view.owner.original.owner if isinstance(view.owner, Converted) else None for view in (first, second))
+    if a is None and b is None:
+        return layout.may_overlap(first, second)
+    return layout.arrays_may_overlap(first.to_numpy() if a is None else a, second.to_numpy() if b is None else b)
+
+
 class Outputs:
     """Checks `out` and adds it to `arguments`. An `out` that cannot be written in place gets a stand-in."""
 
@@ -40,7 +48,7 @@ class Outputs:
                     f"pass an `out` of dtype {dtype}.",
                 )
             require_writable(view.owner.original if isinstance(view.owner, Converted) else view, "out")
-            if any(layout.may_overlap(view, other) for other in self.given):
+            if any(_share_memory(view, other) for other in self.given):
                 raise ArgumentError("Two arrays of `out` share memory.", "pass separate arrays.")
             self.given.append(view)
 

@@ -18,7 +18,7 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.codes import Fault
 from lanewise.lang.compiler import compile_kernel, probe
 from lanewise.lang.context import Context
-from lanewise.lang.function import Func
+from lanewise.lang.function import Func, comptime
 from lanewise.lang.values import Value, ir_type, is_number, type_of
 from lanewise.runtime import backends, layout
 from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Constant, Kind, declare
@@ -93,6 +93,10 @@ class Elementwise(Func):
         results = outputs.finish(lambda source, target: copy(source, out=target, backend=backend))
         return results if plan.gives_tuple else results[0]
 
+    def __reduce__(self) -> str:
+        """Pickled by name and copied as itself, as a function is."""
+        return str(self.function.__qualname__)
+
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program that a call runs on dense arrays of one shape, with these arguments' types."""
         return self._specialization(self._plan(Arguments(), args, kwargs), 1, False).program
@@ -106,7 +110,9 @@ class Elementwise(Func):
         plan = self._plans.get(kinds)
         if plan is None or not plan.captures.unchanged():
             if self._check is not None:
-                self._check({name: _described(kind) for name, kind in zip(names, kinds, strict=True)})
+                self._check(
+                    {name: _described(name, kind, pins.get(name)) for name, kind in zip(names, kinds, strict=True)}
+                )
             declared = {name: declare(name, _as_scalars(kind)) for name, kind in zip(names, kinds, strict=True)}
             (dtypes, gives_tuple), captures = probe(self, declared, _result_types)
             plan = self._plans[kinds] = _Plan(kinds, dtypes, gives_tuple, captures)
@@ -155,8 +161,11 @@ def _pin_for(value: Any, pin: Any) -> Any:
 def _listed_as_array(name: str, value: Any) -> Any:
     try:
         return np.asarray(value) if type(value) is list else value
-    except ValueError as error:
-        raise ArgumentError(f"`{name}` is a list that makes no array: {error}", "give its rows one length.") from None
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"`{name}` is a list that makes no array: {error}",
+            "pass numbers in rows of one length, or stack the items into one array.",
+        ) from None
 
 
 def _map_arrays(kind: Kind, change: Callable[[ArrayKind], Kind]) -> Kind:
@@ -175,7 +184,11 @@ def _as_scalars(kind: Kind) -> Kind:
     return _map_arrays(kind, lambda array: array.dtype)
 
 
-def _described(kind: Kind) -> Any:
+def _described(name: str, kind: Kind, pin: Any) -> Any:
+    """What a check sees: a dtype, or the value of a `comptime` parameter."""
+    if pin is not comptime and not isinstance(kind, ArrayKind | DType):
+        found = repr(kind.value) if isinstance(kind, Constant) else "a tuple"
+        raise ArgumentError(f"`{name}` is {found}, which is neither an array nor a number.", "pass one of those.")
     return kind.value if isinstance(kind, Constant) else _as_scalars(kind)
 
 

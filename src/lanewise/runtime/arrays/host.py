@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,16 @@ def view_of_numpy(array: NDArray[Any], name: str) -> View:
     return View(array.ctypes.data, dtype, array.shape, strides, HOST, writable, owner)
 
 
+def host_empty(shape: Sequence[int], dtype: np.dtype[Any], zeroed: bool = False) -> NDArray[Any]:
+    try:
+        return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+    except (MemoryError, ValueError) as error:
+        raise ArgumentError(
+            f"An array of {math.prod(shape):,} elements cannot be made: {error}",
+            "check the shapes, and that they broadcast as you meant, or work on a part at a time.",
+        ) from None
+
+
 class NumPy(Library):
     def view(self, array: Any, name: str) -> View:
         return view_of_numpy(array, name)
@@ -43,8 +55,8 @@ class NumPy(Library):
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
         order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
         if order == sorted(order):
-            return np.empty(shape, dtype.numpy)
-        return np.empty([shape[axis] for axis in order], dtype.numpy).transpose(np.argsort(order))
+            return host_empty(shape, dtype.numpy)
+        return host_empty([shape[axis] for axis in order], dtype.numpy).transpose(np.argsort(order))
 
 
 class Exporter(NumPy):

@@ -15,7 +15,7 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import as_dtype
 from lanewise.runtime import backends, staging
-from lanewise.runtime.arrays.host import view_of_numpy
+from lanewise.runtime.arrays.host import Converted, host_empty, view_of_numpy
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.layout import dense_strides
 
@@ -64,6 +64,11 @@ class Array:
         staging.download(view, view_of_numpy(result, "result"), backends.owner_of(view.device))
         return result
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._view.device != HOST:
+            raise ArgumentError(f"NumPy cannot read an array on {self.device}.", "copy it to the host with `.numpy()`.")
+        return np.array(self.numpy(), dtype, copy=copy)
+
     def __repr__(self) -> str:
         return f"lw.Array(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
@@ -77,7 +82,7 @@ class Own(Library):
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Array:
         size = math.prod(shape)
         if device == HOST:
-            owner: Any = np.empty(size, dtype.carrier)
+            owner: Any = host_empty((size,), dtype.carrier)
             address = owner.ctypes.data
         else:
             owner = backends.owner_of(device).allocate(max(size * dtype.itemsize, 1), device, 0)
@@ -117,11 +122,12 @@ def zeros(shape: Any, dtype: Any, backend: str | None = None) -> Array:
     array([0, 0, 0], dtype=int32)
     """
     element = as_dtype(dtype).concrete
-    return _placed(replace(view_of_numpy(np.zeros(_as_shape(shape), element.carrier), ""), dtype=element), backend)
+    host = host_empty(_as_shape(shape), element.carrier, zeroed=True)
+    return _placed(replace(view_of_numpy(host, ""), dtype=element), backend)
 
 
 def asarray(x: Any, backend: str | None = None) -> Array:
-    """Host data as an array of a backend. It is copied only to reach a device.
+    """Host data as an array of a backend. It is copied only to reach a device, or if byte-swapped or unaligned.
 
     >>> lw.asarray(np.ones(4, np.float32), backend="cpu").dtype
     f32
@@ -134,7 +140,10 @@ def asarray(x: Any, backend: str | None = None) -> Array:
         host = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ArgumentError(f"`x` is not host data: {error}", "pass a NumPy array or a list of numbers.") from None
-    return _placed(view_of_numpy(host, "x"), backend)
+    view = view_of_numpy(host, "x")
+    if isinstance(view.owner, Converted):
+        view = view_of_numpy(view.owner.copy, "x")
+    return _placed(view, backend)
 
 
 def _placed(host: View, backend: str | None) -> Array:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import BY_NUMPY_NAME
+from lanewise.runtime.arrays.host import host_empty
 from lanewise.runtime.arrays.library import DTypeTable, Library
 
 _HUGE_PAGES_FROM = 4 << 20
@@ -26,6 +25,17 @@ class PyTorch(Library):
         self.torch_dtypes = {dtype: getattr(torch, name) for name, dtype in BY_NUMPY_NAME.items()}
 
     def view(self, array: Any, name: str) -> View:
+        try:
+            return self._view(array, name)
+        except ArgumentError:
+            raise
+        except (RuntimeError, ValueError) as error:
+            raise ArgumentError(
+                f"The memory of `{name}` cannot be read: {error}",
+                "pass a tensor that holds its own data, outside torch.vmap and other transforms.",
+            ) from None
+
+    def _view(self, array: Any, name: str) -> View:
         if array.requires_grad and self.torch.is_grad_enabled():
             raise ArgumentError(
                 f"`{name}` needs a gradient, which this call would lose.",
@@ -46,7 +56,7 @@ class PyTorch(Library):
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
         torch_dtype = self.torch_dtypes[dtype]
         if device == HOST and math.prod(shape) * dtype.itemsize >= _HUGE_PAGES_FROM:
-            storage = self.torch.from_numpy(np.empty(math.prod(shape), dtype.signed.carrier)).untyped_storage()
+            storage = self.torch.from_numpy(host_empty((math.prod(shape),), dtype.signed.carrier)).untyped_storage()
             return self.torch.empty(0, dtype=torch_dtype, device="cpu").set_(storage, 0, shape, strides)
         where = "cpu" if device == HOST else device.ordinal
         return self.torch.empty_strided(shape, strides, dtype=torch_dtype, device=where)
