@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,12 @@ class Captures:
         value = read()
         self._others[key] = read, value, fingerprint(value)
         return value
+
+    def result(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a pure function, and watch its result if an argument can change in place, as a dict can."""
+        if all(isinstance(arg, Hashable) for arg in args):
+            return function(*args)
+        return self.watch(object(), partial(function, *args))
 
     def unchanged(self) -> bool:
         for namespace, name, value in self._names.values():

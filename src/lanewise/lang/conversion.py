@@ -68,7 +68,7 @@ def cast(ctx: Context, value: Value, dtype: DType) -> Value:
 def truth(ctx: Context, value: Value) -> Instr | bool:
     """Python's truth of a value: a bool where it is known at compile time."""
     if isinstance(value, tuple) or is_compile_time(value):
-        return bool(value)
+        return bool(ctx.captures.result(bool, value))
     instr = ctx.cast(operand(ctx, value, type_of(value)), bool_)
     return bool(instr.attr) if instr.op == "const" else instr
 

@@ -75,9 +75,15 @@ def run_time_loop(
 
 def _assigned_names(node: ast.For | ast.While) -> list[str]:
     names = []
+    clauses = [inner for inner in ast.walk(node) if isinstance(inner, ast.comprehension)]
+    private = {name for clause in clauses for name in ast.walk(clause.target)}
     for part in (*node.body, *([node.target] if isinstance(node, ast.For) else [])):
         for inner in ast.walk(part):
-            if isinstance(inner, ast.Name | ast.Subscript) and isinstance(inner.ctx, ast.Store):
+            if (
+                isinstance(inner, ast.Name | ast.Subscript)
+                and isinstance(inner.ctx, ast.Store)
+                and inner not in private
+            ):
                 owner = inner.value if isinstance(inner, ast.Subscript) else inner  # `v[k] = s` rebinds a vector.
                 names += [owner.id] if isinstance(owner, ast.Name) else []
     return list(dict.fromkeys(names))

@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from lanewise.ir import limits
@@ -15,7 +15,7 @@ from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import truth
-from lanewise.lang.values import Scalar, Value, elements_of, is_compile_time, is_number
+from lanewise.lang.values import Range, Scalar, Value, elements_of, is_compile_time, is_number, known_int, type_of
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Add: ("add", operator.add),
@@ -46,7 +46,7 @@ _LARGEST_EXPONENT = 4096
 def at_compile_time(function: Callable[..., Any], *args: Value, **kwargs: Value) -> Value:
     try:
         return function(*args, **kwargs)
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise Fault(
             "compile-time-error",
             f"This raises {type(error).__name__} at compile time: {error}.",
@@ -68,13 +68,31 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
     if all(isinstance(value, int | float) for value in operands):
         result = _on_constants(name, function, *operands)
         return apply(ctx, name, *operands) if result is None else result
-    if isinstance(operands[0], tuple) and name in ("add", "mul"):
-        if isinstance(operands[1], int):
-            ctx.require_room(len(operands[0]) * operands[1])
-        return at_compile_time(function, *operands)
-    if is_compile_time(operands):
-        return at_compile_time(function, *operands)
+    tuples = [value for value in operands if isinstance(value, tuple)]
+    if tuples and name == "mul":
+        count = known_int(operands[operands[0] is tuples[0]], "The number of copies of a tuple")
+        ctx.require_room(len(tuples[0]) * count)
+        return at_compile_time(function, tuples[0], count)
+    if is_compile_time(operands) or (isinstance(operands[0], tuple) and name == "add"):
+        return at_compile_time(ctx.captures.result, function, *operands)
+    if tuples and name in ("eq", "ne"):
+        same = _equal(ctx, *operands)
+        return same if name == "eq" else logical_not(ctx, same)
     return apply(ctx, name, *operands)
+
+
+def _equal(ctx: Context, left: Value, right: Value) -> Value:
+    """`==` as Python applies it to tuples and to the items of a collection."""
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        if len(left) != len(right):
+            return False
+        matches = [_equal(ctx, a, b) for a, b in zip(left, right, strict=True)]
+        return reduce(partial(apply, ctx, "bit_and"), matches, True)
+    if is_compile_time((left, right)):
+        return at_compile_time(operator.eq, left, right)
+    if any(isinstance(side, str | None) for side in (left, right)):
+        return False
+    return apply(ctx, "eq", left, right)
 
 
 def _on_constants(name: str, function: Callable[..., Any], *operands: Any) -> int | float | None:
@@ -105,8 +123,16 @@ def _is_same(left: Value, right: Value) -> bool:
     return left is right
 
 
+def _is_integer(value: Value) -> bool:
+    return is_number(value) and type_of(value).is_integer
+
+
 def _contains(ctx: Context, item: Value, collection: Value) -> Value:
     if is_compile_time((item, collection)):
-        return at_compile_time(operator.contains, collection, item)
-    choices = sorted(collection) if isinstance(collection, frozenset) else elements_of(collection)
-    return reduce(lambda found, choice: apply(ctx, "bit_or", found, apply(ctx, "eq", item, choice)), choices, False)
+        return at_compile_time(ctx.captures.result, operator.contains, collection, item)
+    if isinstance(collection, range | Range) and collection.step == 1 and _is_integer(item):
+        bounds = collection.start, collection.stop
+        if all(map(_is_integer, bounds)):
+            return apply(ctx, "bit_and", apply(ctx, "ge", item, bounds[0]), apply(ctx, "lt", item, bounds[1]))
+    choices = sorted(collection, key=repr) if isinstance(collection, frozenset) else elements_of(collection)
+    return reduce(lambda found, choice: apply(ctx, "bit_or", found, _equal(ctx, item, choice)), choices, False)

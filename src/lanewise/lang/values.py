@@ -154,7 +154,12 @@ def elements_of(value: Value) -> Sequence[Value]:
     if isinstance(value, tuple | range | str | bytes):
         return value
     if isinstance(value, Range):
-        known((value.start, value.stop, value.step), "The bounds of an unrolled range")
+        start, stop, step = (
+            known_int(bound, "A bound of an unrolled range") for bound in (value.start, value.stop, value.step)
+        )
+        if step == 0:
+            raise Fault("compile-time-error", "The step of this range is 0.", "use another step.")
+        return range(start, stop, step)
     is_array = isinstance(value, Array)
     raise Fault(
         "wrong-kind",

@@ -39,7 +39,7 @@ def _items(ctx: Context, value: Value) -> Sequence[Value]:
 
 def _len(ctx: Context, value: Value, /) -> Value:
     if not isinstance(value, Array):
-        return at_compile_time(len, value if is_compile_time(value) else elements_of(value))
+        return at_compile_time(ctx.captures.result, len, value if is_compile_time(value) else elements_of(value))
     if not (shape := shape_of(ctx, value)):
         raise Fault("bad-index", f"`{value.buffer.name}` has no axes, and so no length.", "read it with `x[()]`.")
     return shape[0]
@@ -143,6 +143,38 @@ def _fmod(ctx: Context, x: Value, y: Value, /) -> Value:
     return apply(ctx, "copysign", apply(ctx, "mod", *sizes), x)
 
 
+def _modf(ctx: Context, x: Value, /) -> Value:
+    whole = apply(ctx, "trunc", apply(ctx, "mul", x, 1.0))
+    fraction = apply(ctx, "select", apply(ctx, "isinf", whole), 0.0, apply(ctx, "sub", x, whole))
+    return apply(ctx, "copysign", fraction, whole), whole
+
+
+_HUGE = 2.0**28
+"""Past this, the inverse hyperbolic sine and cosine round to log(2 * x)."""
+
+
+def _asinh(ctx: Context, x: Value, /) -> Value:
+    op = partial(apply, ctx)
+    size = op("abs", op("mul", x, 1.0))
+    root = op("sqrt", op("fma", size, size, 1.0))
+    small = op("log1p", op("fma", size, op("div", size, op("add", root, 1.0)), size))
+    return op("copysign", op("select", op("gt", size, _HUGE), op("add", op("log", size), math.log(2)), small), x)
+
+
+def _acosh(ctx: Context, x: Value, /) -> Value:
+    op = partial(apply, ctx)
+    excess = op("sub", x, 1.0)
+    small = op("log1p", op("add", excess, op("sqrt", op("fma", excess, excess, op("add", excess, excess)))))
+    result = op("select", op("gt", x, _HUGE), op("add", op("log", x), math.log(2)), small)
+    return op("select", op("lt", x, 1), math.nan, result)
+
+
+def _atanh(ctx: Context, x: Value, /) -> Value:
+    op = partial(apply, ctx)
+    size = op("abs", op("mul", x, 1.0))
+    return op("copysign", op("mul", op("log1p", op("div", op("add", size, size), op("sub", 1.0, size))), 0.5), x)
+
+
 _STRUCTURAL: dict[Any, Callable[..., Value]] = {
     len: _len,
     range: _range,
@@ -178,6 +210,10 @@ _NUMERIC: dict[Any, Callable[..., Value]] = {
     math.pow: lambda ctx, x, y, /: apply(ctx, "pow", x, apply(ctx, "mul", y, 1.0)),
     math.log: _log,
     math.log10: lambda ctx, x, /: apply(ctx, "mul", apply(ctx, "log2", x), math.log10(2)),
+    math.asinh: _asinh,
+    math.acosh: _acosh,
+    math.atanh: _atanh,
+    math.modf: _modf,
     math.degrees: lambda ctx, x, /: apply(ctx, "mul", x, 180 / math.pi),
     math.radians: lambda ctx, x, /: apply(ctx, "mul", x, math.pi / 180),
     math.hypot: _hypot,
@@ -192,7 +228,8 @@ class _Numeric(Intrinsic):
 
         def build(ctx: Context, *args: Value) -> Value:
             if compiled is None:
-                result = at_compile_time(function, *known(args, f"An argument of `{function.__name__}`"))
+                values = known(args, f"An argument of `{function.__name__}`")
+                result = at_compile_time(ctx.captures.result, function, *values)
                 return tuple(result) if isinstance(result, list) else result
             if is_compile_time(args):
                 try:
