@@ -56,7 +56,9 @@ def wall_clock(run, calls):
 def cuda_events(run, calls):
     """Seconds a call, on the GPU's clock and torch's current stream."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    run()  # Keeps the GPU busy while the first timed call is queued.
+    # The GPU spins while the calls are queued, so that no contender's host time is counted.
+    torch.cuda._sleep(calls * 800_000)
+    run()
     start.record()
     for _ in range(calls):
         run()

@@ -16,15 +16,12 @@ _MAX_COST = 2000
 """The most machine instructions, roughly, of a body in lockstep. A greater one does not wait for memory."""
 _MAX_BYTES_IN_FLIGHT = 192
 _MAX_REPEAT = 8
-_BUSY_THREAD, _BUSY_REPEAT = 100, 2
-"""A thread with this many instructions waits for memory too seldom to fill the bus with a single load."""
 
 
 def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     """For a lowered program that does not cooperate."""
     instrs = list(walk(program.body))
-    cost = max(sum(map(_cost, instrs)), 1)
-    most = _floor_power(_MAX_COST // cost)
+    most = _floor_power(_MAX_COST // max(sum(map(_cost, instrs)), 1))
     loops = [instr for instr in instrs if instr.op in LOOPS]
     if most == 1 or program.arrays or any(count_accesses(loop.blocks[0]) for loop in loops):
         return Coarsening()
@@ -55,11 +52,8 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     if not all(access in in_lockstep and _can_be_vector(access, width, lanes, offsets) for access in streams):
         width = 1
     # Repeat until a thread loads a vector's worth of its widest input.
-    steps = [step(access) * width for access in fresh if access.op == "read"] or [widest * width]
-    repeat = _floor_power(ALIGNMENT // max(steps))
-    if cost * width * repeat >= _BUSY_THREAD and sum(steps) * repeat <= ALIGNMENT:
-        repeat *= _BUSY_REPEAT
-    return Coarsening(width, min(repeat, most // width, _MAX_REPEAT))
+    loaded = max((step(access) for access in fresh if access.op == "read"), default=widest) * width
+    return Coarsening(width, min(_floor_power(ALIGNMENT // loaded), most // width, _MAX_REPEAT))
 
 
 def _grid_axes(instrs: list[Instr]) -> dict[Instr, frozenset[int]]:
