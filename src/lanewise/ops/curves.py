@@ -131,12 +131,12 @@ def scaled_tanh(ratio: lw.Value, x: lw.Value, cap: lw.Value, result: DType) -> l
 
 @lw.func
 def quotient(x: lw.Value, divisor: lw.Value, result: DType) -> lw.Value:
-    """x / divisor. The 16-bit form may give infinity for a quotient over 2**96."""
-    if result.is_narrow:
-        # One division serves all elements when the divisor is a scalar. Raising a small one keeps it finite.
-        lift = lw.select(abs(divisor) < 1.0, x.dtype(1 / LOWER), x.dtype(1))
-        return (x * lift) * (1.0 / (divisor * lift))
-    return x / divisor
+    """x / divisor, with two roundings. Below f64, a quotient over 2**96 may be infinite."""
+    if result == lw.f64:
+        return x / divisor
+    # One reciprocal serves all elements when the divisor is a scalar. The factor keeps it a normal number.
+    lift = lw.select(abs(divisor) < 1.0, x.dtype(1 / LOWER), lw.select(abs(divisor) < 2.0**64, x.dtype(1), LOWER))
+    return (x * lift) * (lw.approx_rcp(divisor * lift) if result.is_narrow else 1.0 / (divisor * lift))
 
 
 @lw.func

@@ -34,6 +34,8 @@ class Frame:
         self._program, self._facts, self._coarsening = program, facts, coarsening
         self._size = "i32" if facts.small else "i64"
         self._positions: dict[str, str] = {}
+        self.axes = frozenset({0, *(instr.attr for instr in walk(program.body) if instr.op == "global_id")})
+        """Where a thread finds its place. On the other axes the launch must be exact."""
         self.shared_bytes = sum(_padded_bytes(array) for array in program.arrays if array.space == "shared")
         self.dynamic_bytes = self.shared_bytes if self.shared_bytes > _STATIC_SHARED_BYTES else 0
 
@@ -77,14 +79,15 @@ class Frame:
         if self._coarsening is None:
             return [*self._arrays(), *self._positions.values()]
         lines, (width, repeat) = self._arrays(), self._coarsening
-        for axis in _AXES:
+        axes = [_AXES[axis] for axis in sorted(self.axes)]
+        for axis in axes:
             thread = f"({self._block(axis)}) * blockDim.{axis} + threadIdx.{axis}"
             if axis == "x" and self._coarsening.lanes > 1:
                 lines.append(f"const {self._size} thread = {thread};")
                 place = f"(thread & -{SUBGROUP_SIZE}) * {repeat} + (thread & {SUBGROUP_SIZE - 1})"
                 thread = f"coarse ? {'thread' if repeat == 1 else f'({place})'} * {width} : thread"
             lines.append(f"const {self._size} global_id_{axis} = {thread};")
-        outside = " || ".join(f"global_id_{axis} >= grid_{axis}" for axis in _AXES)
+        outside = " || ".join(f"global_id_{axis} >= grid_{axis}" for axis in axes)
         return [*lines, f"if ({outside}) return;"]
 
     def _block(self, axis: str) -> str:

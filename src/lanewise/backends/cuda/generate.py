@@ -24,6 +24,8 @@ class Source(NamedTuple):
     """The kernel's name in `text`."""
     coarsening: Coarsening | None
     """None where each block is a workgroup."""
+    axes: frozenset[int]
+    """The axes on which a thread of such a program tests that it is inside the grid."""
     shared_bytes: int
     dynamic_bytes: int
     """How much of the shared memory a launch must ask for."""
@@ -38,7 +40,7 @@ def generate(validated: Validated, facts: Facts) -> Source:
     program = narrow_indices(merge_accesses(program, facts), facts)
     frame = Frame(program, facts, coarsening)
     text = printer.write(program, frame, value_ranges(program, facts))
-    return Source(text, frame.entry, coarsening, frame.shared_bytes, frame.dynamic_bytes)
+    return Source(text, frame.entry, coarsening, frame.axes, frame.shared_bytes, frame.dynamic_bytes)
 
 
 def emit(program: Validated, facts: Facts) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from lanewise.backends.interface import Grid
@@ -40,8 +40,8 @@ def of_workgroups(grid: Grid, workgroup: Grid) -> Geometry:
     return Geometry((x, y, z), (math.prod(workgroup), 1, 1), coarse=False)
 
 
-def of_invocations(grid: Grid, coarsening: Coarsening, units: int) -> Geometry:
-    """Blocks shaped to the grid, for invocations that do not cooperate."""
+def of_invocations(grid: Grid, coarsening: Coarsening, units: int, axes: Container[int] = (0, 1, 2)) -> Geometry:
+    """Blocks shaped to the grid, for invocations that do not cooperate. They overhang it on `axes` only."""
     columns, rows, layers = grid
     total = columns * rows * layers
     # A run that crosses the end of a row takes the slow path, so short rows must be whole runs.
@@ -56,8 +56,8 @@ def of_invocations(grid: Grid, coarsening: Coarsening, units: int) -> Geometry:
     while threads > 2 * SUBGROUP_SIZE and columns * rows * layers < units * threads:
         threads //= 2
     width = _side(columns, threads, rows * layers)
-    height = _side(rows, threads // width, layers)
-    depth = min(layers, threads // (width * height), _MAX_BLOCK_DEPTH)
+    height = _side(rows, threads // width, layers) if 1 in axes else 1
+    depth = min(layers, threads // (width * height), _MAX_BLOCK_DEPTH) if 2 in axes else 1
     blocks = (_rounded_up(columns, width), _rounded_up(rows, height), _rounded_up(layers, depth))
     return Geometry(blocks, (width, height, depth), coarse)
 

@@ -46,7 +46,7 @@ class CudaExecutable:
             if coarsening is None:
                 shape = geometry.of_workgroups(grid, workgroup)
             else:
-                shape = geometry.of_invocations(grid, coarsening, gpu.units)
+                shape = geometry.of_invocations(grid, coarsening, gpu.units, source.axes)
             return [
                 (_HEADER.pack(*first, shape.coarse), (*blocks, *shape.threads)) for first, blocks in shape.launches()
             ]
