@@ -12,6 +12,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.backends.interface import Backend, Device, DeviceBackend
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import Program
+from lanewise.runtime.collector import collector_paused
 from lanewise.validate import check
 
 NAMES = ("cpu", "cuda", "reference")
@@ -76,6 +77,7 @@ def backends() -> list[str]:
     return usable
 
 
+@collector_paused()
 def emit(program: Program, target: str) -> str:
     """A program's source text for "cuda" or "llvm", as compiled for separate, dense, aligned arrays.
 

@@ -19,6 +19,7 @@ from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.function import Func
 from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, declare
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.launch import Specialization
 from lanewise.runtime.lints import warn_of_implicit_f64
 
@@ -122,7 +123,8 @@ class SourceKernel(Kernel):
         kinds = tuple([arguments.add(name, value, pins.get(name)) for name, value in zip(names, values, strict=True)])
         found = self._specializations.get((kinds, size))
         if found is None or not found.captures.unchanged():
-            found = Specialization(*self._compile(declare_all(names, kinds), size))
+            with collector_paused():
+                found = Specialization(*self._compile(declare_all(names, kinds), size))
             warn_of_implicit_f64(found.program)
             self._specializations[kinds, size] = found
         return found

@@ -13,6 +13,7 @@ from lanewise.lang.captures import Captures
 from lanewise.runtime import backends, layout, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
+from lanewise.runtime.collector import collector_paused
 from lanewise.validate import check
 
 
@@ -85,7 +86,7 @@ class Specialization:
             small = small and is_small
         key = backend, device, Facts(tuple(layouts), self._are_disjoint(views), small)
         if key not in self._executables:
-            with self._compiling:
+            with self._compiling, collector_paused():
                 if key not in self._executables:
                     self._executables[key] = backend.compile(self.validated, key[2], device)
         self._executables[key].launch(values, grid, stream)
