@@ -41,7 +41,22 @@ class Source:
 
     def _parse_def(self) -> ast.FunctionDef | None:
         first = self.code.co_firstlineno
-        block = inspect.getblock(self.lines[first - 1 :])
+        try:
+            return self._parse_block(self.lines[first - 1 : self._likely_end()])
+        except SyntaxError:  # The tokenizer is sure, but starting it takes longer than compiling a kernel.
+            return self._parse_block(inspect.getblock(self.lines[first - 1 :]))
+
+    def _likely_end(self) -> int:
+        """The last line of code, and those after it that are indented more than the definition."""
+        heading = self.lines[self.code.co_firstlineno - 1]
+        margin = len(heading) - len(heading.lstrip()) + 1
+        end = max(last or 0 for _, last, _, _ in self.code.co_positions())
+        while end < len(self.lines) and not self.lines[end][:margin].strip():
+            end += 1
+        return end
+
+    def _parse_block(self, block: list[str]) -> ast.FunctionDef | None:
+        first = self.code.co_firstlineno
         if block[0][0] in " \t":  # An `if` above it keeps the columns as they are.
             wrapper = ast.parse("\n" * (first - 2) + "if 1:\n" + "".join(block)).body[0]
             node = wrapper.body[0] if isinstance(wrapper, ast.If) else None
