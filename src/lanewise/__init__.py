@@ -120,6 +120,7 @@ from lanewise.ops.laws import Law
 from lanewise.ops.oracles import f64_oracle
 from lanewise.ops.registration import register, registry
 from lanewise.prelude.collectives import group_reduce
+from lanewise.prelude.random import random_bits, random_normal, random_uniform
 from lanewise.runtime.arrays.own import Array, asarray, empty, zeros
 from lanewise.runtime.backends import backends, emit, synchronize
 from lanewise.runtime.kernel import Kernel, kernel
@@ -227,6 +228,9 @@ __all__ = [
     "popcount",
     "pow",
     "powi",
+    "random_bits",
+    "random_normal",
+    "random_uniform",
     "register",
     "registry",
     "result_type",
