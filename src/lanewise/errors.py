@@ -105,6 +105,18 @@ class BackendError(Error):
 class SanitizerError(Error):
     """The debug backend found an out-of-bounds access, a race or a read of unset memory."""
 
+    def __init__(self, diagnostic: Diagnostic, notes: Iterable[tuple[str, Site]] = ()) -> None:
+        super().__init__(diagnostic.message, diagnostic.fix)
+        self.diagnostic = diagnostic
+        self.notes = list(notes)
+        """The other places involved, each with what happened there."""
+        self.args = (diagnostic, self.notes)  # What pickle gives back to __init__.
+
+    def __str__(self) -> str:
+        places = [(f"error[{self.diagnostic.code}]: {self.message}", self.diagnostic.site)]
+        places += [(f"note: {text}", site) for text, site in self.notes]
+        return "".join(f"{text}\n{site.quote()}\n" for text, site in places) + f"  Fix: {self.fix}"
+
 
 class InternalError(RuntimeError):
     """A fault in Lanewise itself. It is not an `Error`, so that it is never taken for the user's."""

@@ -20,7 +20,7 @@ def test_print(capsys):
     with b.if_(b.cast(i, lw.bool)):
         values = (i, b.const(0.1, lw.f32), b.const(1.5, lw.bf16), b.const(True, lw.bool))
     program = b.finish()
-    program.body[-1].blocks[0].append(Instr("print", values, attr=("i=", " {", "} ", " ", "!")))
+    program.body[-1].blocks[0].append(Instr("print", values, attr=("i=", " {", "} ", " ", "!\n")))
     lw.kernel(program)(grid=3, backend="reference")
     assert capsys.readouterr().out == "i=1 {0.1} 1.5 True!\ni=2 {0.1} 1.5 True!\n"
 

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 from lanewise import lang as lw
+from lanewise.lang.function import Func
 
 LANES = lw.SUBGROUP_SIZE
+TREE_REGION = "lw.group_reduce"
+"""Marks barriers and arrays that are inlined into a kernel but are not its own, for the debug backend."""
 
 
 @lw.func
@@ -75,7 +80,7 @@ def _one_per_subgroup(x: lw.Value, source_lane: lw.Value, padding: lw.Value) -> 
     return gathered
 
 
-@lw.func
+@functools.partial(Func, region=TREE_REGION)
 def _tree(combine: lw.Value, values: lw.Value, rank: lw.Value, count: lw.Value) -> lw.Value:
     """At rank 0, the tuples of the first `count` ranks combined: neighbours, then neighbouring pairs, and so on.
 

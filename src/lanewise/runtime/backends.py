@@ -15,7 +15,7 @@ from lanewise.ir import Program
 from lanewise.runtime.collector import collector_paused
 from lanewise.validate import check
 
-NAMES = ("cpu", "cuda", "reference")
+NAMES = ("cpu", "cuda", "reference", "debug")
 """Each is a package in `lanewise.backends`."""
 SOURCE_TARGETS = {"cuda": "cuda", "llvm": "cpu"}
 

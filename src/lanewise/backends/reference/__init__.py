@@ -36,12 +36,12 @@ class ReferenceExecutable:
         if not all(map(_is_native, walk(program.body))):
             program = passes.expand(program, _is_native)
         self._program = program
-        self._plan = Plan(program)
+        self._plan = Plan(program, memory.shadow_bytes)
         self._memory = memory
 
     def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
         bound = dict(zip(self._program.params, arguments, strict=True))
-        memory = self._memory(self._program, bound)
+        memory = self._memory(self._program, bound, grid)
         with np.errstate(all="ignore"):
             for batch in batches(grid, self._program.workgroup_size, self._plan.groups_per_batch):
                 memory.begin(batch)

@@ -72,7 +72,7 @@ class Batch:
     """`groups` workgroups from `first_group` on. A lane is an invocation's number within the batch."""
 
     def __init__(self, grid: Grid, workgroup_size: Grid, first_group: int, groups: int) -> None:
-        self.groups = groups
+        self.first_group, self.groups = first_group, groups
         self._workgroup_size = workgroup_size
         self._group_counts = _group_counts(grid, workgroup_size)
         # A workgroup wider than the grid gets no lanes for the excess.

@@ -185,4 +185,4 @@ def _print(instr: Instr, operands: list[Values], count: int) -> None:
     ]
     for lane in range(count):
         shown = (str(column[lane]) + text for column, text in zip(columns, instr.attr[1:], strict=True))
-        sys.stdout.write(instr.attr[0] + "".join(shown) + "\n")
+        sys.stdout.write(instr.attr[0] + "".join(shown))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.backends.interface import Argument, View
+from lanewise.backends.interface import Argument, Grid, View
 from lanewise.backends.reference import atomics
 from lanewise.backends.reference.batches import Active, Batch
 from lanewise.ir import Buffer, Instr, Parameter, Program
@@ -30,8 +30,11 @@ class Storage(NamedTuple):
 
 
 class Memory:
-    def __init__(self, program: Program, arguments: Mapping[Buffer | Parameter, Argument]) -> None:
-        self.program = program
+    shadow_bytes = 0
+    """What a subclass keeps for each element of a shared array. Batches are sized to leave room for it."""
+
+    def __init__(self, program: Program, arguments: Mapping[Buffer | Parameter, Argument], grid: Grid) -> None:
+        self.program, self.grid = program, grid
         self.storage = {param: _argument(view) for param, view in arguments.items() if isinstance(view, View)}
 
     def begin(self, batch: Batch) -> None:

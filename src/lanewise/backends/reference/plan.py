@@ -11,7 +11,7 @@ _BATCH_BYTES = 64 << 20
 
 
 class Plan:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, shadow_bytes: int = 0) -> None:
         self.body = program.body
         self.constants = {
             instr: numerics.from_bits(instr.attr, instr.type) for instr in walk(program.body) if instr.op == "const"
@@ -27,7 +27,10 @@ class Plan:
         size = math.prod(program.workgroup_size)
         group_bytes = size * 8 * (1 + self._most_alive(program.body))
         for array in program.arrays:
-            group_bytes += array.size * array.dtype.itemsize * (size if array.space == "local" else 1)
+            is_local = array.space == "local"
+            group_bytes += array.size * (
+                array.dtype.itemsize * size if is_local else array.dtype.itemsize + shadow_bytes
+            )
         self.groups_per_batch = max(1, min(_BATCH_LANES // size, _BATCH_BYTES // group_bytes))
 
     def _find_last_users(self, block: Block, enclosing: list[Instr]) -> None:
