@@ -71,6 +71,7 @@ def first_call():
     def run(name):
         with tempfile.TemporaryDirectory() as cache:
             environment = {**os.environ, "LANEWISE_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache}
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
             return float(subprocess.check_output([sys.executable, power_loop.__file__, name], env=environment))
 
     def check(seconds):
