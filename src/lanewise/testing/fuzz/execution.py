@@ -1,0 +1,132 @@
+"""Runs a case on backends, and compares all of its memory with the interpreter's.
+
+It goes through the backends' own interface, so that a GPU sees the same alignment and margins as the host.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from lanewise.analysis.facts import Facts
+from lanewise.backends.cpu import codegen, jit
+from lanewise.backends.cpu.target import NAMED
+from lanewise.backends.cuda import emit, geometry, nvrtc
+from lanewise.backends.interface import HOST, Argument, Device, Grid, View
+from lanewise.ir.numerics import Values
+from lanewise.ops.oracles import identical
+from lanewise.passes.coarsen import Coarsening
+from lanewise.runtime import backends, layout
+from lanewise.testing.fuzz.cases import Array, Case
+from lanewise.validate import Validated, check
+
+COMPILE_ONLY = ("aarch64", "nvrtc")
+"""Stand-ins for backends, which need no such hardware."""
+_ALIGNMENT = 64
+
+
+def disagreement(case: Case, names: Sequence[str], seen: set[str] | None = None) -> str | None:
+    """What the first of these backends gets wrong, if any does. `seen` gains notes on the paths taken."""
+    name = "the validator"
+    try:
+        program = check(case.program)
+        name = "reference"
+        expected = _run(case, program, name, set()) if set(names) - set(COMPILE_ONLY) else {}
+        for name in names:
+            if name in COMPILE_ONLY:
+                _compile(case, program, name)
+            elif difference := _difference(case, _run(case, program, name, set() if seen is None else seen), expected):
+                return f"{name} differs from the reference: {difference}"
+    except Exception:
+        return f"{name} failed:\n{traceback.format_exc()}"
+    return None
+
+
+def _arrays(case: Case) -> list[Array]:
+    return [argument for argument in case.arguments if isinstance(argument, Array)]
+
+
+def _aligned_copy(memory: Values) -> Values:
+    space = np.empty(memory.nbytes + _ALIGNMENT, np.uint8)
+    copy = space[-space.ctypes.data % _ALIGNMENT :][: memory.nbytes].view(memory.dtype)
+    copy[:] = memory
+    return copy
+
+
+def _bind(case: Case, addresses: dict[Array, int], device: Device) -> tuple[list[Argument], Facts]:
+    arguments: list[Argument] = []
+    layouts = []
+    for given in case.arguments:
+        if isinstance(given, Array):
+            address = addresses[given] + given.start * given.dtype.itemsize
+            view, known, _ = layout.describe(View(address, given.dtype, given.shape, given.strides, device, True, None))
+            arguments.append(view)
+            layouts.append(known._replace(huge=case.as_if_large and known.contiguous and device == HOST))
+        else:
+            arguments.append(int(given.view(f"u{given.itemsize}")[0]))
+    return arguments, Facts(tuple(layouts), disjoint=len(addresses) == len(layouts), small=not case.as_if_large)
+
+
+def _compile(case: Case, program: Validated, name: str) -> None:
+    _, facts = _bind(case, dict.fromkeys(_arrays(case), 0), HOST if name == "aarch64" else Device("cuda"))
+    if name == "aarch64":
+        jit.compile_object(codegen.generate(program, facts, NAMED["generic"])[0], NAMED["generic"])
+    else:
+        nvrtc.compile_cubin(emit(program, facts), 90)
+
+
+def _run(case: Case, program: Validated, name: str, seen: set[str]) -> dict[Array, Values]:
+    backend = backends.get(name)
+    memories = {array: _aligned_copy(array.memory) for array in _arrays(case)}
+    if backend.memory == "cpu":
+        arguments, facts = _bind(case, {array: memory.ctypes.data for array, memory in memories.items()}, HOST)
+        backend.compile(program, facts, HOST).launch(arguments, case.grid, 0)
+        return memories
+    owner = backends.owner_of(Device(backend.memory))
+    device = owner.current_device()
+    copies = {array: owner.allocate(memory.nbytes, device, 0) for array, memory in memories.items()}
+    for array, memory in memories.items():
+        owner.upload(copies[array].address, memory.ctypes.data, memory.nbytes, device, 0)
+    arguments, facts = _bind(case, {array: copy.address for array, copy in copies.items()}, device)
+    with _crowding(case.as_if_crowded, seen):
+        backend.compile(program, facts, device).launch(arguments, case.grid, 0)
+    for array, memory in memories.items():
+        owner.download(memory.ctypes.data, copies[array].address, memory.nbytes, device, 0)
+    return memories
+
+
+@contextmanager
+def _crowding(crowded: bool, seen: set[str]) -> Iterator[None]:
+    """CUDA coarsens only a grid that fills the GPU, and any grid fills one with no multiprocessors."""
+    choose = geometry.of_invocations
+
+    def of_invocations(grid: Grid, coarsening: Coarsening, units: int, *rest: Any) -> geometry.Geometry:
+        chosen = choose(grid, coarsening, 0 if crowded else units, *rest)
+        if chosen.coarse:
+            seen.add("coarsened launch")
+        return chosen
+
+    with mock.patch.object(geometry, "of_invocations", of_invocations):
+        yield
+
+
+def _difference(case: Case, got: dict[Array, Values], expected: dict[Array, Values]) -> str | None:
+    for buffer, array in zip(case.program.buffers, _arrays(case), strict=True):
+        if got[array].tobytes() == expected[array].tobytes():
+            continue
+        found, wanted = (memory[array].view(array.dtype.numpy) for memory in (got, expected))
+        if not array.dtype.is_float:
+            # As bytes, a bool that is neither 0 nor 1 shows.
+            found, wanted = (each.view(np.uint8) if each.dtype == bool else each for each in (found, wanted))
+        with np.errstate(all="ignore"):
+            wrong = np.flatnonzero(~identical(found, wanted))
+        if len(wrong):
+            first, places = wrong[0], np.argwhere(array.offsets() == wrong[0])
+            where = f"{buffer.name}{places[0].tolist()}" if len(places) else f"element {first} around {buffer.name}"
+            return f"{where} is {found[first]}, and should be {wanted[first]} ({len(wrong)} are wrong)."
+    return None

@@ -1,0 +1,276 @@
+"""Accesses that cannot race.
+
+An input is only read. A tally is only updated, by one commutative atomic whose result is dropped. In any other
+array each element has one owner, who alone touches it, except in a phase between two barriers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+from lanewise.ir import Buffer, DType, Instr
+from lanewise.ir.nodes import Access
+from lanewise.ir.types import f32, f64, i32, i64, index, u32, u64
+from lanewise.testing.fuzz import data
+from lanewise.testing.fuzz.cases import Array
+from lanewise.testing.fuzz.values import Values
+
+_COMMUTATIVE = ("add", "min", "max", "and", "or", "xor")
+_ATOMIC_TYPES = (i32, u32, i64, u64)
+
+
+class Owned(NamedTuple):
+    """An array that gives each invocation `share` elements."""
+
+    buffers: tuple[Buffer, ...]
+    """More than one are views of the same elements."""
+    pattern: str
+    share: int
+    shift: int
+
+
+class Memory:
+    """Arrays are declared at their first use, each from a seed of its own."""
+
+    def __init__(self, launch: data.Launch, seed: int) -> None:
+        self.values = Values(launch, self.load_input)
+        self._launch, self._seed, self._b = launch, seed, self.values.b
+        self._buffers: dict[str, tuple[Buffer, tuple[int, ...]]] = {}
+        self._owned: dict[str, Owned] = {}
+        self._phase = "own"
+        """What may be done to shared memory: "own", "read", or the name of an atomic."""
+
+    def _rng(self, name: str) -> Random:
+        return Random(f"{self._seed} {name}")
+
+    def _parameter(self, rng: Random, name: str, dtype: DType, shape: tuple[int, ...], access: Access) -> Buffer:
+        array, layout = data.array(rng, dtype, shape, self._launch.tidiness, access != "read")
+        self.values.arguments.append(array)
+        self.values.features.add(f"{layout} array")
+        return self._b.buffer(name, dtype, access, len(shape))
+
+    def _near(self, rng: Random, extent: int) -> int:
+        """An extent that fits, or falls a little short or long."""
+        return max(extent + rng.choice((0, 0, 0, 0, -1, -5, 3, 16)), 1)
+
+    def _input(self, number: int) -> tuple[Buffer, tuple[int, ...]]:
+        name, launch = f"in{number}", self._launch
+        if name not in self._buffers:
+            rng = self._rng(name)
+            columns, *outer = launch.grid[: launch.axes]
+            shape: tuple[int, ...] = (*reversed(outer), self._near(rng, columns * rng.choice((1, 1, 1, 2, 4))))
+            if rng.random() < 0.3:
+                small = tuple(rng.randint(1, 9) for _ in range(rng.randint(1, 4)))
+                shape = rng.choice(((launch.invocations,), (columns,), small, small, small, (0,), (3, 0), ()))
+            self._buffers[name] = self._parameter(rng, name, launch.storage[number % 3], shape, "read"), shape
+        return self._buffers[name]
+
+    def _index(self, rng: Random, extent: int, position: Callable[[], Instr], uniform: bool = False) -> Instr:
+        """Any index, mostly in range."""
+        v, lot = self.values, rng.random()
+        if uniform or lot < 0.08:
+            if rng.random() < 0.5:
+                return self._b.const(rng.randint(0, extent), index)
+            return v.below(rng, extent + 1, uniform=True)
+        if lot < (0.9 if self._launch.style == "streaming" else 0.55):
+            place, scale = position(), rng.choice((1, 1, 1, 1, 1, 1, 2, 4, 3, -1))
+            place = place if scale == 1 else v.op("mul", place, scale)
+            shift = rng.choice((0, 0, 0, 0, 1, -1, 4, -33)) + (extent - 1 if scale < 0 else 0)
+            place = v.op("add", place, shift) if shift else place
+            return v.op("clamp", place, 0, max(extent - 1, 0)) if rng.random() < 0.08 else place
+        v.features.add("data-dependent index")
+        if rng.random() < 0.6:
+            return v.op("sub", v.below(rng, extent + 2), 1)
+        # Added to a position, since a negative constant is refused.
+        return v.op("add", v.pick(rng, index), v.position(rng, rng.random() < 0.5))
+
+    def _anywhere(self, rng: Random, shape: tuple[int, ...], flat: bool, uniform: bool = False) -> list[Instr]:
+        v = self.values
+        if flat:
+            return [self._index(rng, math.prod(shape), lambda: v.linear(v.global_ids(), self._launch.grid), uniform)]
+        return [
+            self._index(rng, extent, partial(self._b.global_id, min(len(shape) - 1 - axis, 2)), uniform)
+            for axis, extent in enumerate(shape)
+        ]
+
+    def _load(self, rng: Random, buffer: Buffer, places: list[Instr], flat: bool, uniform: bool = False) -> Instr:
+        fill = self.values.pick(rng, buffer.dtype, uniform) if rng.random() < 0.15 else None
+        return self._b.load(buffer, places, fill, flat)
+
+    def load_input(self, rng: Random, uniform: bool) -> Instr:
+        (buffer, shape), flat = self._input(rng.randrange(4)), rng.random() < 0.2
+        if shape and rng.random() < 0.05:
+            return self._b.length(buffer, rng.randrange(len(shape)))
+        return self._load(rng, buffer, self._anywhere(rng, shape, flat, uniform), flat, uniform)
+
+    def read(self, rng: Random) -> None:
+        uniform = rng.random() < 0.15
+        self.values.offer(rng, self.load_input(rng, uniform), uniform)
+
+    def read_run(self, rng: Random) -> None:
+        """Neighbouring elements, which a backend may load at once."""
+        v, (buffer, shape) = self.values, self._input(rng.randrange(4))
+        width, flat = rng.choice((2, 2, 3, 4, 4)), not shape or rng.random() < 0.2
+        *outer, first = self._anywhere(rng, shape, flat)
+        if rng.random() < 0.6:
+            first = v.op("mul", self._b.global_id(), width)
+        v.features.add("run of accesses")
+        for k in range(width):
+            v.offer(rng, self._b.load(buffer, [*outer, v.op("add", first, k)], flat=flat))
+
+    def _output(self, name: str) -> Owned:
+        if name not in self._owned:
+            rng, launch = self._rng(name), self._launch
+            total, (columns, *outer) = launch.invocations, launch.grid[: launch.axes]
+            pattern = rng.choice(("grid", "grid", "grid", "line", "line", "flat", "backwards", "planes", "rows", "xor"))
+            share, shift = rng.choice((1, 1, 1, 2, 3, 4)), rng.choice((0, 0, 0, 0, 0, 1, -1, 4))
+            shape = {
+                "grid": (*reversed(outer), self._near(rng, columns * share)),
+                "flat": (total * share // 6 + 1, 2, 3),
+                "planes": (share, self._near(rng, total)),
+                "rows": (self._near(rng, total), share),
+            }.get(pattern, (self._near(rng, total * share),))
+            buffers = [self._parameter(rng, name, rng.choice(launch.storage), shape, "read_write")]
+            if rng.random() < 0.15:
+                self.values.arguments.append(self.values.arguments[-1])
+                self.values.features.add("aliased arrays")
+                buffers.append(self._b.buffer(f"{name}_alias", buffers[0].dtype, "read_write", len(shape)))
+            self._owned[name] = Owned(tuple(buffers), pattern, share, shift)
+        return self._owned[name]
+
+    def _shared(self, number: int) -> Owned:
+        name = f"shared{number}"
+        if name not in self._owned:
+            rng, total = self._rng(name), math.prod(self._launch.workgroup)
+            pattern, share = rng.choice(("line", "line", "backwards", "planes", "rows", "xor")), rng.choice((1, 2, 4))
+            line = (self._near(rng, total * share),)
+            shape = {"planes": (share, total), "rows": (total, share)}.get(pattern, line)
+            buffer = self._b.shared(name, rng.choice(self._launch.storage if number else _ATOMIC_TYPES), shape)
+            self._owned[name] = Owned((buffer,), pattern, share, rng.choice((0, 0, 0, 1, -1)))
+            self.values.features.add("shared memory")
+        return self._owned[name]
+
+    def _place(self, owned: Owned, part: Instr | int, ids: list[Instr]) -> list[Instr]:
+        """The indices of one part of the share of the invocation at `ids`. No two owners get the same."""
+        v, launch = self.values, self._launch
+        sizes = launch.workgroup if owned.buffers[0].space == "shared" else launch.grid
+        owner = ids[0] if owned.pattern == "grid" else v.linear(ids, sizes)
+        if owned.pattern in ("planes", "rows"):
+            part = part if isinstance(part, Instr) else self._b.const(part, index)
+            return [part, owner] if owned.pattern == "planes" else [owner, part]
+        if owned.pattern == "backwards":
+            owner = v.op("sub", self._b.const(math.prod(sizes) - 1, index), owner)
+        elif owned.pattern == "xor":
+            owner = v.op("bit_xor", owner, 5)
+        place = v.op("add", v.op("add", v.op("mul", owner, owned.share), part), owned.shift)
+        return [*reversed(ids[1:]), place] if owned.pattern == "grid" else [place]
+
+    def touch_output(self, rng: Random) -> None:
+        owned, ids = self._output(f"out{rng.randrange(3)}"), self.values.global_ids()
+        if self._phase != "read":
+            self._touch(rng, owned, ids)
+            return
+        v, width = self.values, self._launch.workgroup[0]
+        ids[0] = v.op("add", v.op("mul", self._b.group_id(), width), v.below(rng, width))
+        places = self._place(owned, rng.randrange(owned.share), ids)
+        v.offer(rng, self._load(rng, rng.choice(owned.buffers), places, owned.pattern == "flat"))
+
+    def touch_shared(self, rng: Random) -> None:
+        v, owned = self.values, self._shared(rng.randrange(2) if self._phase in ("own", "read") else 0)
+        (buffer,) = owned.buffers
+        if self._phase == "own":
+            self._touch(rng, owned, [self._b.local_id(axis) for axis in range(self._launch.axes)])
+            return
+        flat = self._phase == "read" and rng.random() < 0.3
+        places = [self._index(rng, extent, v.rank) for extent in ((buffer.size,) if flat else buffer.shape)]
+        if self._phase == "read":
+            v.offer(rng, self._load(rng, buffer, places, flat))
+        else:
+            self._b.atomic(self._phase, buffer, places, v.pick(rng, buffer.dtype))
+
+    def _touch(self, rng: Random, owned: Owned, ids: list[Instr]) -> None:
+        """An invocation's own elements, where even the order of atomics is fixed."""
+        v, dtype, flat = self.values, owned.buffers[0].dtype, owned.pattern == "flat"
+        action, lot = rng.choice(("store", "store", "store", "load", "update", "update", "atomic")), rng.random()
+        parts: list[Instr | int] = [rng.randrange(owned.share)]
+        if lot < 0.4 and owned.share > 1:
+            v.features.add("run of accesses")
+            parts = list(range(owned.share))
+        elif lot > 0.85:
+            parts = [v.below(rng, owned.share + (owned.pattern in ("planes", "rows")))]
+        for part in parts:
+            buffer, places = rng.choice(owned.buffers), self._place(owned, part, ids)
+            if action == "atomic" and not dtype.is_narrow and not flat:
+                name = "add" if dtype.is_float else rng.choice((*_COMMUTATIVE, "exchange", "cas", "cas"))
+                operands = [v.pick(rng, dtype)]
+                if name == "cas":
+                    operands.insert(0, self._b.load(buffer, places) if rng.random() < 0.5 else v.pick(rng, dtype))
+                v.offer(rng, self._b.atomic(name, buffer, places, *operands))
+                continue
+            if action != "store":
+                v.offer(rng, self._load(rng, buffer, places, flat))
+            if action != "load":
+                self._b.store(rng.choice(owned.buffers), places, v.pick(rng, dtype), flat)
+
+    def touch_local(self, rng: Random) -> None:
+        v, name = self.values, f"local{rng.choice((0, 0, 1))}"
+        if name not in self._buffers:
+            own = self._rng(name)
+            extents = own.choice(((1,), (3,), (4,), (8,), (2, 3), (2, 2, 2), (40,)))
+            self._buffers[name] = self._b.local(name, own.choice(self._launch.storage), extents), extents
+            v.features.add("local array")
+        buffer, shape = self._buffers[name]
+        for stores in (True, False):
+            flat, uniform = rng.random() < 0.25, rng.random() < 0.4
+            extents = (buffer.size,) if flat else shape
+            places = [self._index(rng, size, partial(v.below, rng, size), uniform) for size in extents]
+            if stores:
+                self._b.store(buffer, places, v.pick(rng, buffer.dtype), flat)
+            else:
+                v.offer(rng, self._load(rng, buffer, places, flat))
+
+    def tally(self, rng: Random) -> None:
+        v, name = self.values, f"tally{rng.randrange(2)}"
+        own = self._rng(name)
+        dtype = own.choice((*_ATOMIC_TYPES, f32, f64))
+        operation = "add" if dtype.is_float else own.choice(("add", *_COMMUTATIVE))
+        if name not in self._buffers:
+            extents = own.choice(((1,), (7,), (64,), (300,), (4, 5)))
+            self._buffers[name] = self._parameter(own, name, dtype, extents, "read_write"), extents
+            if dtype.is_float and isinstance(array := v.arguments[-1], Array):
+                array.memory[:] = 0
+        buffer, shape = self._buffers[name]
+        # Floats add in any order to the same bits while the sums are small integers.
+        amount = v.cast(v.below(rng, 2), dtype) if dtype.is_float else v.pick(rng, dtype)
+        self._b.atomic(operation, buffer, self._anywhere(rng, shape, flat=False), amount)
+
+    @contextmanager
+    def phase(self, rng: Random) -> Iterator[None]:
+        """Between barriers, the workgroup reads each other's elements or tallies in shared memory."""
+        outer, inner = self._phase, rng.choice(("read", "read", rng.choice(_COMMUTATIVE)))
+        ids = [self._b.local_id(axis) for axis in range(self._launch.axes)]
+        if outer == "own":
+            for number in rng.choice(((0,), (1,), (0, 1))):
+                owned = self._shared(number)
+                value = self.values.pick(rng, owned.buffers[0].dtype)
+                self._b.store(owned.buffers[0], self._place(owned, rng.randrange(owned.share), ids), value)
+        self._b.barrier()
+        self._phase = inner
+        self.touch_shared(rng)
+        yield
+        self._b.barrier()
+        self._phase = outer
+        if inner != "read" and outer == "own":
+            owned = self._shared(0)
+            self.values.offer(rng, self._b.load(owned.buffers[0], self._place(owned, 0, ids)))
+
+    def store_checksum(self) -> None:
+        v, launch = self.values, self._launch
+        shape = launch.grid[: launch.axes][::-1]
+        buffer = self._parameter(self._rng("checksums"), "checksums", u32, shape, "write")
+        self._b.store(buffer, v.global_ids()[::-1], v.checksum())

@@ -1,0 +1,119 @@
+"""A short seeded run of the fuzzer on each target, and proof that it can find a fault."""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+import pytest
+
+import lanewise as lw
+from lanewise import passes
+from lanewise.backends.cpu import jit
+from lanewise.backends.cuda import nvrtc
+from lanewise.ir import OPERATIONS, walk
+from lanewise.ir.nodes import ATOMICS, COLLECTIVES
+from lanewise.ir.types import BY_NAME
+from lanewise.testing import fuzz
+from lanewise.testing.fuzz.search import size_of
+
+TOOL = Path(__file__).parents[2] / "tools" / "fuzz.py"
+
+
+def recipes(count, steps=24):
+    rng = Random(0)
+    return [fuzz.Recipe.parse(rng.randbytes(4 + 4 * steps).hex()) for _ in range(count)]
+
+
+def assert_clean(count, seed, backend):
+    outcome = fuzz.search(count, seed, [backend])
+    assert outcome.finding is None, str(outcome.finding)
+    assert len(outcome.programs) == count
+    return outcome
+
+
+def test_the_cpu_agrees_with_the_reference():
+    sizes = sorted(assert_clean(20, 0, "cpu").programs.values())
+    assert sizes[len(sizes) // 2] > 100
+
+
+@pytest.mark.gpu
+def test_cuda_agrees_with_the_reference():
+    assert assert_clean(40, 0, "cuda").mix["coarsened launch"]
+
+
+@pytest.mark.parametrize("processor", ["x86-64-v3", "x86-64-v2"])
+def test_older_processors_agree_with_the_reference(processor, monkeypatch):
+    monkeypatch.setenv("LANEWISE_CPU", processor)
+    try:
+        jit.current_target()
+    except lw.BackendError:
+        pytest.skip(f"needs a processor that runs {processor} code")
+    assert_clean(5, processor, "cpu")
+
+
+def test_programs_compile_for_aarch64():
+    assert_clean(4, 1, "aarch64")
+
+
+def test_programs_compile_with_nvrtc():
+    try:
+        nvrtc.version()
+    except lw.BackendError:
+        pytest.skip("needs the cuda extra")
+    assert_clean(4, 2, "nvrtc")
+
+
+def test_programs_are_valid_and_cover_the_language():
+    instructions, features = [], Counter()
+    for case in map(fuzz.build, recipes(400)):
+        assert lw.validate(case.program) == []
+        instructions += walk(case.program.body)
+        features.update(case.features)
+    exact = {name for name, row in OPERATIONS.items() if not row.lowered and not row.inexact}
+    assert {instr.op for instr in instructions} >= exact | ATOMICS | COLLECTIVES | {"break", "continue", "load_or"}
+    casts = [instr for instr in instructions if instr.op == "cast"]
+    assert {cast.dtype for cast in casts} == {cast.args[0].dtype for cast in casts} == set(BY_NAME.values())
+    for layout in ("unaligned", "strided", "reversed", "transposed", "broadcast"):
+        assert features[f"{layout} array"] > 20
+    for feature in ("3-D grid", "partial workgroups", "shared memory", "local array", "portable math"):
+        assert features[feature] > 20
+
+
+def test_a_recipe_always_gives_the_same_case():
+    (recipe,) = recipes(1)
+    assert str(fuzz.build(fuzz.Recipe.parse(str(recipe)))) == str(fuzz.build(recipe))
+
+
+def test_a_planted_miscompile_is_caught_and_shrunk(monkeypatch):
+    lower = passes.lower
+
+    def swap_maximum_for_minimum(*args):
+        program = lower(*args)
+        for instr in walk(program.body):
+            if instr.op == "maximum" and instr.dtype.is_float:
+                instr.op = "minimum"
+        return program
+
+    monkeypatch.setattr(passes, "lower", swap_maximum_for_minimum)
+    outcome = fuzz.search(100, 0, ["cpu"], shrinks=40)
+    finding = outcome.finding
+    assert finding.problem.startswith("cpu differs from the reference")
+    assert sum(any(step) for step in finding.recipe.steps) <= 3
+    assert size_of(finding.case) < list(outcome.programs.values())[-1] / 2
+    assert lw.dumps(finding.case.program) in str(finding)
+    assert all(f"{param.name} = " in str(finding) for param in finding.case.program.params)
+    monkeypatch.undo()
+    assert fuzz.disagreement(finding.case, ["cpu"]) is None
+
+
+def test_the_tool_counts_what_it_ran():
+    result = subprocess.run([sys.executable, TOOL, "--count", "2"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "2 distinct programs on cpu" in result.stdout
+
+
+def test_hypothesis_is_imported_only_to_search():
+    code = "import sys, lanewise.testing.fuzz; sys.exit('hypothesis' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

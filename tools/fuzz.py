@@ -1,0 +1,116 @@
+"""Run random kernels on backends, and compare them bit for bit with the interpreter. See docs/testing.md."""
+
+import argparse
+import faulthandler
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from collections import Counter
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+
+import lanewise as lw
+from lanewise.backends.cpu import jit
+from lanewise.testing import fuzz
+
+BATCH = 25
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=1000, help="how many distinct programs to run")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--backends", nargs="+", default=["cpu"], choices=["cpu", "cuda", *fuzz.COMPILE_ONLY])
+    parser.add_argument(
+        "--processors", nargs="+", default=["host"], help="`host` or values of LANEWISE_CPU, which take turns"
+    )
+    parser.add_argument("--workers", type=int, default=1, help="processes")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no more batches after this long")
+    parser.add_argument("--shrinks", type=int, default=300, help="the most programs to try in shrinking a failure")
+    parser.add_argument("--replay", type=fuzz.Recipe.parse, metavar="RECIPE", help="run one reported case again")
+    arguments = parser.parse_args()
+    if min(arguments.count, arguments.workers) < 1 or arguments.shrinks < 0:
+        parser.error("--count and --workers must be positive, and --shrinks not negative")
+    for processor in arguments.processors:
+        use(processor)
+        try:
+            jit.current_target()
+        except lw.Error as error:
+            parser.error(str(error))
+    if "cuda" in arguments.backends and "cuda" not in lw.backends():
+        parser.error("the cuda backend cannot run here; `--backends nvrtc` compiles without a GPU")
+    return arguments
+
+
+def use(processor):
+    os.environ["LANEWISE_CPU"] = "" if processor == "host" else processor
+
+
+def run_batch(count, seed, backends, processor, shrinks):
+    faulthandler.enable()
+    use(processor)
+    outcome = fuzz.search(count, seed, backends, shrinks)
+    return outcome.programs, outcome.mix, outcome.finding and f"On {processor}, {outcome.finding}"
+
+
+def run(arguments):
+    """The programs that ran, their mix, and the number of failures."""
+    programs, mix, failures = {}, Counter(), 0
+    running, started, deadline = {}, 0, time.monotonic() + arguments.seconds
+    # Neither CUDA nor LLVM's threads survive a fork.
+    with ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn")) as pool:
+        while True:
+            wanted = arguments.count - len(programs) - sum(count for count, _, _ in running.values())
+            if wanted > 0 and len(running) < arguments.workers and time.monotonic() < deadline:
+                count, seed = min(wanted, BATCH), f"{arguments.seed}.{started}"
+                processor = arguments.processors[started % len(arguments.processors)]
+                future = pool.submit(run_batch, count, seed, arguments.backends, processor, arguments.shrinks)
+                running[future], started = (count, seed, processor), started + 1
+                continue
+            if not running:
+                return programs, mix, failures
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                try:
+                    ran, features, report = future.result()
+                except BrokenProcessPool:
+                    print(f"A worker crashed in one of these (count, seed, processor): {[*running.values()]}")
+                    return programs, mix, failures + 1
+                programs |= ran
+                mix += features + Counter({f"processor {running.pop(future)[2]}": len(ran)})
+                if report:
+                    failures += 1
+                    print(report, end="\n\n", flush=True)
+            if sys.stderr.isatty():
+                print(f"{len(programs):,} of {arguments.count:,}", end="\r", file=sys.stderr)
+
+
+def replay(arguments):
+    case, failures = fuzz.build(arguments.replay), 0
+    print(case)
+    for processor in arguments.processors:
+        use(processor)
+        problem = fuzz.disagreement(case, arguments.backends)
+        print(f"On {processor}, {problem or 'nothing is wrong.'}")
+        failures += problem is not None
+    return failures
+
+
+def main():
+    arguments, start = parse_arguments(), time.monotonic()
+    if arguments.replay:
+        return 1 if replay(arguments) else 0
+    programs, mix, failures = run(arguments)
+    for feature, count in sorted(mix.items()):
+        print(f"{count:8,}  {feature}")
+    sizes = list(programs.values()) or [0]
+    print(
+        f"{len(programs):,} distinct programs on {', '.join(arguments.backends)} in {time.monotonic() - start:.0f} s, "
+        f"of {statistics.median(sizes):.0f} instructions at the median and {max(sizes)} at most: {failures} failed."
+    )
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
