@@ -12,6 +12,7 @@ from lanewise.errors import (
     SanitizerError,
 )
 from lanewise.ir import Builder, DType, Program
+from lanewise.ir.text import dumps, loads
 from lanewise.lang import (
     SUBGROUP_SIZE,
     acos,
@@ -180,6 +181,7 @@ __all__ = [
     "cosh",
     "ctz",
     "dot",
+    "dumps",
     "elementwise",
     "emit",
     "empty",
@@ -216,6 +218,7 @@ __all__ = [
     "kernel",
     "lane_id",
     "load",
+    "loads",
     "local",
     "local_id",
     "log",

@@ -41,6 +41,7 @@ def test_a_program_reads_as_it_was_built():
         "    break",
         "  }",
         "}",
+        "end",
     ]
 
 
@@ -75,14 +76,14 @@ def test_floats_read_back_to_the_bit(dtype):
 
 @pytest.mark.parametrize("name", ['a"b', "two\nlines", "\u2028\x85\x7f", "加", "\ud800", "", "} else {"])
 def test_any_name_stays_on_its_line(name):
-    (_, line, _) = dumps(Builder(name).finish()).encode().decode().splitlines()
+    (_, line, _, _) = dumps(Builder(name).finish()).encode().decode().splitlines()
     assert json.loads(line.removeprefix("kernel ").removesuffix(" workgroup_size (256, 1, 1)")) == name
 
 
 def test_an_ill_typed_program_prints():
     b = Builder("k")
     b.op("frobnicate", b.op("add", b.const(1, i32), b.const(1, f32)))
-    assert dumps(b.finish()).splitlines()[-2:] == ["%2 = add %0, %1", "unknown[frobnicate] %2"]
+    assert dumps(b.finish()).splitlines()[-3:-1] == ["%2 = add %0, %1", "unknown[frobnicate] %2"]
 
 
 def test_only_programs_print():

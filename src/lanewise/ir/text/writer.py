@@ -3,45 +3,40 @@
 from __future__ import annotations
 
 import json
-import math
 from collections import Counter
-from functools import lru_cache
 
 from lanewise.errors import ArgumentError
-from lanewise.ir import numerics
 from lanewise.ir.nodes import Block, Buffer, Instr, Parameter, Program, walk
-from lanewise.ir.types import DType
+from lanewise.ir.text.literals import write_literal
 
-HEADER = "lanewise-ir 1"
+MAGIC = "lanewise-ir"
+VERSION = 1
+HEADER = f"{MAGIC} {VERSION}"
+_MOST_INDENT = 32
+"""Past this, blanks alone could take a valid program over the limit on the size of text."""
 
 
 def dumps(program: Program) -> str:
-    """The program as text. Equal programs give equal text."""
+    """The program as text. Equal programs give equal text, and `lw.loads` reads it back.
+
+    >>> print(lw.dumps(kernel.program(x, out)))
+    """
     if not isinstance(program, Program):
         raise ArgumentError(
             f"dumps was given a {type(program).__name__}, which is not a Program.",
             "pass the result of Builder.finish(), or of kernel.program(*args).",
         )
-    return "\n".join(_Writer(program).lines) + "\n"
+    return "\n".join(_Writer(program).lines) + "\nend\n"
 
 
 def _quote(name: str) -> str:
-    if name.isascii() and name.isidentifier():
-        return name
+    return name if name.isascii() and name.isidentifier() else _string(name)
+
+
+def _string(name: str) -> str:
     # JSON leaves some line breaks and invisible characters as they are.
     text = json.dumps(name, ensure_ascii=False)
     return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in text)
-
-
-@lru_cache(maxsize=1024)
-def _literal(bits: int, dtype: DType) -> str:
-    value = numerics.decode(bits, dtype)
-    if not dtype.is_float:
-        return str(value).lower()
-    if math.isnan(value):
-        return f"nan({bits:#x})"
-    candidates = (float(f"{value:.{digits}g}") for digits in range(1, 18))
-    return repr(next(short for short in candidates if numerics.encode(short, dtype) == bits))
 
 
 def _numbers(values: tuple[int, ...]) -> str:
@@ -50,7 +45,7 @@ def _numbers(values: tuple[int, ...]) -> str:
 
 def _attribute(attr: object) -> str:
     if isinstance(attr, tuple | list):
-        return ", ".join(map(_attribute, attr))
+        return ", ".join(_string(item) if isinstance(item, str) else str(item) for item in attr)
     return _quote(attr) if isinstance(attr, str) else str(attr)
 
 
@@ -102,7 +97,7 @@ class _Writer:
             for position, block in reversed(list(enumerate(item.blocks))):
                 if block or position == 0:
                     pending.append((closer, indent))
-                    pending += [(inner, indent + "  ") for inner in reversed(block)]
+                    pending += [(inner, (indent + "  ")[:_MOST_INDENT]) for inner in reversed(block)]
                     closer = "} else {"
 
     def _instruction(self, instr: Instr) -> str:
@@ -110,7 +105,7 @@ class _Writer:
         if instr.dtype is not None or instr in self._used:
             words.append(f"{self._value(instr)}{f': {instr.dtype}' if instr.dtype else ''} =")
         if instr.op == "const":
-            words.append(f"const {_literal(instr.attr, instr.type)}")
+            words.append(f"const {write_literal(instr.attr, instr.type)}")
         else:
             words.append(instr.op if instr.attr is None else f"{instr.op}[{_attribute(instr.attr)}]")
         if instr.ref is not None:
