@@ -119,3 +119,33 @@ def test_an_axis_may_be_a_numpy_integer():
     out = b.buffer("out", lw.i64)
     b.store(out, b.global_id(np.int64(0)), b.cast(b.length(out, np.int64(0)), lw.i64))
     assert lw.validate(b.finish()) == []
+
+
+@pytest.mark.parametrize(
+    ("use", "fix"),
+    [
+        (lambda v: 1 if v else 0, "b.if_"),
+        (lambda v: not v, "b.if_"),
+        (range, "b.for_"),
+        (lambda v: v + v, '"add"'),
+        (lambda v: 2 * v, '"mul"'),
+        (lambda v: v < 4, '"lt"'),
+        (lambda v: v == 0, '"eq"'),
+        (lambda v: v != 0.5, '"eq"'),
+    ],
+)
+def test_python_cannot_compute_with_a_builders_value(use, fix):
+    b = lw.Builder("k")
+    values = [b.global_id(), b.scalar("n", lw.i32)]
+    for value in values:
+        with pytest.raises(lw.ArgumentError, match=fix):
+            use(value)
+    assert values.index(values[1]) == 1
+    assert all(walk(b.finish().body))
+
+
+def test_print(capsys):
+    b = lw.Builder("k")
+    b.print("id", b.global_id(), "of", 2, sep="_", end="!\n")
+    lw.kernel(b.finish())(grid=2, backend="reference")
+    assert capsys.readouterr().out == "id_0_of_2!\nid_1_of_2!\n"

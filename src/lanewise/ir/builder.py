@@ -28,6 +28,7 @@ from lanewise.ir.nodes import (
 )
 from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.types import DType, as_dtype
+from lanewise.ir.unfinished import GuardingEmitter, guard, release
 
 Indices = Instr | Sequence[Instr]
 T = TypeVar("T")
@@ -58,7 +59,7 @@ def _whole_numbers(value: Any, what: str) -> tuple[int, ...]:
         raise ArgumentError(f"{what} is {value!r}.", "pass an integer or a tuple of integers.") from None
 
 
-def _require(value: Any, kind: type, fix: str) -> Any:
+def _require(value: Any, kind: Any, fix: str) -> Any:
     if not isinstance(value, kind):
         raise ArgumentError(f"The builder was given {value!r}, of type {type(value).__name__}.", fix)
     return value
@@ -95,7 +96,7 @@ class Builder:
 
     def __init__(self, name: str, workgroup_size: int | Sequence[int] = 256, math: MathMode = "accurate") -> None:
         self._name = _name(name)
-        self._emitter = Emitter(as_workgroup_size(workgroup_size), as_math_mode(math))
+        self._emitter = GuardingEmitter(as_workgroup_size(workgroup_size), as_math_mode(math))
         self._params: list[Buffer | Parameter] = []
         self._regions: tuple[str, ...] = ()
         self._body = self._emitter.block
@@ -129,7 +130,7 @@ class Builder:
         emitter = self._here()
         param = Parameter(_name(name), as_dtype(dtype), emitter.site)
         self._params.append(param)
-        value = Instr("param", dtype=param.dtype, ref=param, site=emitter.site)
+        value = guard(Instr("param", dtype=param.dtype, ref=param, site=emitter.site))
         # Ahead of any open block, so that the whole program can see it.
         self._body.insert(len(self._body) - (emitter.block is not self._body), value)
         return value
@@ -232,6 +233,20 @@ class Builder:
     def barrier(self) -> None:
         self._here().emit("barrier")
 
+    def print(self, *items: object, sep: str = " ", end: str = "\n") -> None:
+        """Print values and fixed text as Python does, once for each invocation. Only the interpreter prints."""
+        sep, end = (_require(text, str, "pass `sep` and `end` as strings.") for text in (sep, end))
+        texts, values = [""], []
+        for position, item in enumerate(items):
+            texts[-1] += sep if position else ""
+            if isinstance(item, Instr):
+                values.append(item)
+                texts.append("")
+            else:
+                texts[-1] += str(_require(item, str | Real, "print strings, numbers and the builder's values."))
+        texts[-1] += end
+        self._here().emit("print", *values, attr=tuple(texts))
+
     def var(self, initial: Instr, name: str | None = None) -> Instr:
         """A variable that a loop or a branch may change. Use it through `get` and `set`."""
         return self._here().var(_values(initial)[0], None if name is None else _name(name))
@@ -316,5 +331,6 @@ class Builder:
                 "put `with` before it, as in `with b.if_(condition):`, and indent its body.",
             )
         self._finished = True
+        release(self._body)
         arrays = tuple(emitter.arrays)
         return Program(self._name, tuple(self._params), arrays, emitter.workgroup_size, self._body, self._site)
