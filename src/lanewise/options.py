@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from lanewise.errors import ArgumentError
 
 MAX_THREADS = 1024
+
+_dumping = ContextVar("dumping", default=False)
 
 
 def backend() -> str | None:
@@ -30,3 +35,21 @@ def threads() -> int:
 def cpu_target() -> str | None:
     """LANEWISE_CPU: an LLVM processor name, such as x86-64-v3, to compile for in place of the host's."""
     return os.environ.get("LANEWISE_CPU") or None
+
+
+def dump() -> bool:
+    """LANEWISE_DUMP: whether to print the IR after each pass to standard error."""
+    text = os.environ.get("LANEWISE_DUMP", "").strip()
+    if text.lower() not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise ArgumentError(f"LANEWISE_DUMP is {text!r}.", "set it to 1 to see the IR after each pass, or unset it.")
+    return _dumping.get() or text.lower() in ("1", "true", "yes", "on")
+
+
+@contextmanager
+def dumping(on: bool) -> Iterator[None]:
+    """With `on`, act in this block as if LANEWISE_DUMP were set."""
+    token = _dumping.set(on)
+    try:
+        yield
+    finally:
+        _dumping.reset(token)

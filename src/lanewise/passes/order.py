@@ -10,6 +10,7 @@ from lanewise.ir.nodes import GROUP_OPS
 from lanewise.passes.bounds import remove_proven_tests
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.division import is_integer_division, reduce_division
+from lanewise.passes.dump import dump
 from lanewise.passes.expansion import Native, expand
 from lanewise.passes.fast_math import apply_fast_math
 from lanewise.passes.memory import lower_accesses
@@ -20,22 +21,25 @@ from lanewise.passes.zero_fill import fill_with_zeros
 from lanewise.validate import Validated
 
 
-def lower(
-    validated: Validated,
-    facts: Facts,
-    native: Native,
-    observe: Callable[[str, Program], None] | None = None,
-) -> Program:
-    """Lower a program for launches of which `facts` hold. `observe` gets each pass's name and result.
+def lower(validated: Validated, facts: Facts, native: Native) -> Program:
+    """Lower a program for launches of which `facts` hold.
 
     Ids and offsets keep the type `index`, so that their strides and linear forms stay in sight. A backend may
     compute in 32 bits whatever `value_ranges` bounds, and under `facts.small` every allowed access's offset.
     """
+    program = dump("before the passes", validated.program)
+    for name, run in pipeline(facts, native):
+        program = dump(f"after {name}", run(program))
+    return program
+
+
+def pipeline(facts: Facts, native: Native) -> tuple[tuple[str, Callable[[Program], Program]], ...]:
+    """The passes in order, each with its name."""
 
     def stays(instr: Instr) -> bool:
         return instr.op not in GROUP_OPS and native(instr)
 
-    passes: tuple[tuple[str, Callable[[Program], Program]], ...] = (
+    return (
         # First, so that the prelude sees constant operands and nothing unused is expanded.
         ("simplify", lambda p: simplify(p, facts)),
         ("dead code", remove_dead_code),
@@ -55,9 +59,3 @@ def lower(
         # This acts only if the last shared array or collective has just died.
         ("positions", lambda p: lower_positions(p, facts)),
     )
-    program = validated.program
-    for name, run in passes:
-        program = run(program)
-        if observe is not None:
-            observe(name, program)
-    return program

@@ -13,6 +13,7 @@ from lanewise.backends.cuda.spellings import is_native
 from lanewise.ir import cooperates
 from lanewise.passes.coarsen import Coarsening, coarsen
 from lanewise.passes.coarsening_choice import choose_coarsening
+from lanewise.passes.dump import dump
 from lanewise.passes.merge import merge_accesses
 from lanewise.passes.narrow_indices import narrow_indices
 from lanewise.validate import Validated
@@ -36,8 +37,9 @@ def generate(validated: Validated, facts: Facts) -> Source:
     coarsening = None
     if not cooperates(program):
         coarsening = choose_coarsening(program, facts)
-        program = coarsen(program, facts, coarsening)
-    program = narrow_indices(merge_accesses(program, facts), facts)
+        program = dump("after coarsen", coarsen(program, facts, coarsening))
+    program = dump("after merge", merge_accesses(program, facts))
+    program = dump("after narrow indices", narrow_indices(program, facts))
     frame = Frame(program, facts, coarsening)
     text = printer.write(program, frame, value_ranges(program, facts))
     return Source(text, frame.entry, coarsening, frame.axes, frame.shared_bytes, frame.dynamic_bytes)
