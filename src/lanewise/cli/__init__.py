@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Sequence
 
 import typer
 
-from lanewise.cli import conform, demo, devices, ops
-from lanewise.errors import Error
+from lanewise.cli import conform, demo, devices, ops, programs, run
+from lanewise.errors import CompileError, Error, SanitizerError
+
+FAULTS_SHOWN = 100
 
 app = typer.Typer(
     help="Compute kernels written once in Python, for CUDA and the CPU.",
@@ -17,14 +20,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, devices.devices, ops.ops, conform.conform):
+for command in (demo.demo, devices.devices, ops.ops, conform.conform, programs.check, programs.emit, run.run):
     app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Users' names may not fit the terminal's encoding.
     try:
         app(arguments, prog_name="lanewise")
+    except CompileError as error:
+        print(*error.diagnostics[:FAULTS_SHOWN], sep="\n\n", file=sys.stderr)
+        if (more := len(error.diagnostics) - FAULTS_SHOWN) > 0:
+            print(f"\nand {more:,} more, which lw.validate lists", file=sys.stderr)
+        sys.exit(1)
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, SanitizerError) else 2)
