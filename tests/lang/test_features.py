@@ -1,5 +1,7 @@
 """Arrays, vectors, helpers and compile-time values."""
 
+import copy
+import dataclasses
 import types
 
 import numpy as np
@@ -175,3 +177,38 @@ def test_postponed_annotations_pin_types():
     out = np.zeros(1)
     define(source)["k"](0.1, 4, out, grid=1, backend="reference")
     assert out[0] == float(np.float16(0.1)) * 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    value: object
+    ignored: object = dataclasses.field(default=1, compare=False)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    value: object
+
+
+@pytest.mark.parametrize(
+    ("read", "first", "second"),
+    [
+        ("c.value", Config(1), Config(1.0)),
+        ("c.value", Slotted(1), Slotted(1.0)),
+        ("c.value[0].value", Config((Slotted(1),)), Config((Slotted(1.0),))),
+        ("c.ignored", Config(0, 1), Config(0, 1.0)),
+        ("sorted(c)[0]", frozenset({1}), frozenset({1.0})),
+    ],
+)
+def test_equal_objects_that_compile_differently_recompile(read, first, second):
+    body = f"out[0] = ({read}).dtype.is_float"
+    cell = define(
+        f"@lw.kernel\ndef captured(out):\n    {body}\n@lw.kernel\ndef given(c: lw.comptime, out):\n    {body}"
+    )
+    assert first == second
+    for cell["c"], is_float in ((first, False), (second, True), (first, False)):
+        outs = np.full((2, 1), not is_float)
+        cell["captured"](outs[0], grid=1, backend="reference")
+        cell["given"](cell["c"], outs[1], grid=1, backend="reference")
+        assert (outs == is_float).all()
+    assert cell["given"].program(copy.deepcopy(first), outs[0]) is cell["given"].program(first, outs[0])

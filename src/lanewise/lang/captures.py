@@ -11,13 +11,31 @@ import numpy as np
 MISSING = object()
 
 
-def fingerprint(value: Any) -> Any:
+def fingerprint(value: Any, _inside: tuple[int, ...] = ()) -> Any:
     """Equal for values that compile alike. Unlike `==`, it tells 1, 1.0 and True apart, and 0.0 from -0.0."""
-    if isinstance(value, tuple | list):
-        return (type(value), *map(fingerprint, value))
+    kind: Any = type(value)
+    if kind in (int, bool, str) or (kind.__eq__ is object.__eq__ and isinstance(value, Hashable)):
+        return kind, value
     if isinstance(value, float | np.floating):
-        return type(value), float(value).hex()
-    return type(value), value if isinstance(value, Hashable) else id(value)
+        return kind, float(value).hex()
+    if id(value) in _inside:
+        return _inside.index(id(value))
+    inner = partial(fingerprint, _inside=(*_inside, id(value)))
+    if isinstance(value, tuple | list):
+        return (kind, *map(inner, value))
+    if isinstance(value, frozenset):
+        return kind, frozenset(map(inner, value))
+    if isinstance(value, range):
+        return kind, value.start, value.stop, value.step
+    if not isinstance(value, Hashable):
+        return kind, id(value)
+    # The class's own `==`, such as a dataclass's, may overlook what a kernel reads from its attributes.
+    return (kind, value, *((name, inner(item)) for name, item in _attributes(value).items()))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    state: Any = object.__getstate__(value)
+    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
 
 
 class Captures:
