@@ -43,7 +43,9 @@ def tanh(x: lw.Value) -> lw.Value:
 
 @lw.func
 def fast_div(a: lw.Value, b: lw.Value) -> lw.Value:
-    return a * lw.approx_rcp(b)
+    # The divisor and its reciprocal must both be normal, or 0 / tiny and inf / huge would be NaN.
+    scale = lw.select(abs(b) < 2.0**-64, lw.f32(2.0**24), lw.f32(0.25))
+    return (a * scale) * lw.approx_rcp(b * scale)
 
 
 @lw.func
