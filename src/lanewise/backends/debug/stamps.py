@@ -53,6 +53,10 @@ class Stamps:
             raise _too_large("barriers")
         stamps[active.lanes] = advanced
 
+    def all_own(self, earlier: Values, later: Values) -> bool:
+        """Whether every pair is from one invocation in one phase: the usual case, and a quick one to test."""
+        return bool((earlier ^ later).max() < self._rank_unit)
+
     def in_other_group(self, earlier: Values, later: Values) -> Values:
         return np.asarray((earlier != 0) & (earlier ^ later >= self._group_unit))
 

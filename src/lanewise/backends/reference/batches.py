@@ -45,9 +45,9 @@ class Active:
 
     def where(self, condition: Values) -> Active | None:
         """The lanes at which `condition` holds, if there are any."""
-        (places,) = condition.nonzero()
-        if len(places) == len(condition):
+        if np.count_nonzero(condition) == len(condition):
             return self
+        (places,) = condition.nonzero()
         if not len(places):
             return None
         subset = Active(self.lanes.take(places))
@@ -109,8 +109,9 @@ class Batch:
             ids = _coordinate(np.arange(self.group_size, dtype=np.int64), self._box, axis)
             return ids if len(ids) == 1 else np.tile(ids, self.groups)
         if op == "global_id":
-            first = self._position("group_id", axis) * self._workgroup_size[axis]
-            return np.asarray(first + self._position("local_id", axis))
+            firsts = _coordinate(self._group_numbers, self._group_counts, axis) * self._workgroup_size[axis]
+            ids = firsts[:, None] + _coordinate(np.arange(self.group_size, dtype=np.int64), self._box, axis)
+            return np.ravel(ids if ids.size == 1 else np.broadcast_to(ids, (self.groups, self.group_size)))
         x, y, z = (self._position("local_id", axis) for axis in range(3))
         width, height, _ = self._workgroup_size
         return np.asarray((x + width * (y + height * z)) % SUBGROUP_SIZE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -47,9 +48,9 @@ class Memory:
         """The lanes whose indices are in range, and their offsets into the storage's elements."""
         _, shape, strides, origins = self.storage[instr.ref]
         is_flat = instr.attr == "flat"
-        inside = np.ones(1, bool)
-        for index, extent in zip(indices, (math.prod(shape),) if is_flat else shape, strict=True):
-            inside = inside & in_range(index, np.array([extent], np.int64))
+        extents = (math.prod(shape),) if is_flat else shape
+        tests = [in_range(index, np.array([extent], np.int64)) for index, extent in zip(indices, extents, strict=True)]
+        inside = functools.reduce(np.logical_and, tests) if tests else np.ones(1, bool)
         offsets = active.take(origins, self.batch.whole)
         if (reached := active.where(inside)) is None:
             return None, offsets[:0]
