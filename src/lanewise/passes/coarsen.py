@@ -149,6 +149,8 @@ class _Coarsener(Rewriter):
                         self._lockstep(old)
             elif instr.op in JUMPS:
                 self.emit(instr.op)
+            elif stride and instr.dtype is not None and instr.dtype.is_narrow:
+                self._in_each_lane(instr)  # The IR has no arithmetic in which to step a narrow value.
             elif stride is not None and (instr.op in PURE or instr.op == "read"):
                 self.values = self._lane_values[0]
                 self.visit([instr])
