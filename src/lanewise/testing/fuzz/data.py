@@ -102,7 +102,7 @@ def constant(rng: Random, dtype: DType) -> float:
         choices = rng.choice(((0.0, 1.0, 2.0, 0.5), _FLOAT_EDGES, (rng.uniform(0, 8),)))
         return rng.choice(choices) * rng.choice((1, 1, -1))
     wanted = rng.choice((rng.randint(-2, 9), rng.randint(0, 70), rng.choice(_EDGES), rng.getrandbits(64)))
-    return (wanted - dtype.min) % 2**dtype.bits + dtype.min
+    return int((wanted - dtype.min) % 2**dtype.bits + dtype.min)
 
 
 def array(rng: Random, dtype: DType, shape: tuple[int, ...], tidiness: float, written: bool) -> tuple[Array, str]:

@@ -227,8 +227,8 @@ class Memory:
         buffer, shape = self._buffers[name]
         for stores in (True, False):
             flat, uniform = rng.random() < 0.25, rng.random() < 0.4
-            extents = (buffer.size,) if flat else shape
-            places = [self._index(rng, size, partial(v.below, rng, size), uniform) for size in extents]
+            sizes = (buffer.size,) if flat else shape
+            places = [self._index(rng, size, partial(v.below, rng, size), uniform) for size in sizes]
             if stores:
                 self._b.store(buffer, places, v.pick(rng, buffer.dtype), flat)
             else:
