@@ -19,7 +19,8 @@ _MOST_INDENT = 32
 def dumps(program: Program) -> str:
     """The program as text. Equal programs give equal text, and `lw.loads` reads it back.
 
-    >>> print(lw.dumps(kernel.program(x, out)))
+    >>> lw.dumps(lw.Builder("idle", workgroup_size=64).finish()).splitlines()
+    ['lanewise-ir 1', 'kernel idle workgroup_size (64, 1, 1)', '', 'end']
     """
     if not isinstance(program, Program):
         raise ArgumentError(
