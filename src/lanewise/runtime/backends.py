@@ -83,7 +83,8 @@ def emit(program: Program, target: str) -> str:
 
     It needs no GPU.
 
-    >>> print(lw.emit(kernel.program(x, out), "cuda"))
+    >>> "__global__" in lw.emit(lw.Builder("nothing").finish(), "cuda")
+    True
     """
     if not isinstance(target, str) or target not in SOURCE_TARGETS:
         raise ArgumentError(f"There is no target called {target!r}.", f"use one of {', '.join(SOURCE_TARGETS)}.")
