@@ -127,3 +127,19 @@ def test_what_cannot_be_compiled_says_why(call, words):
 def test_every_function_works_on_compile_time_values():
     function = formula("x + math.factorial(5) + math.gamma(4) + sorted((1, 3), reverse=True)[0]", "x")
     assert function(np.float32(1), backend="reference") == 130
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("math.ldexp(1.5, n)", 384),
+        ("math.ldexp(n, -4)", 0.5),
+        ("math.cbrt(n) + math.frexp(n)[0]", 2.5),
+        ("math.remainder(13, n) + math.fmod(13, n)", 2),
+        ("math.gcd(-n) + math.lcm(6, 4, n)", 32),
+        ("math.dist((n, 0), (5, 4)) + math.pow(0.5, n)", 5 + 2**-8),
+        ("n + math.isqrt(-4) + math.isnan(math.remainder(1, 0)) + math.isinf(math.ldexp(1, 5000))", 10),
+    ],
+)
+def test_literals_and_integers_as_operands(expression, expected):
+    assert formula(f"lw.f64({expression})", "n")(np.array([8], np.int32), backend="reference") == expected
