@@ -122,6 +122,7 @@ MATH = {
     "exp2": lambda x: 2**x,
     "log2": lambda x: mpmath.log(x, 2),
     "pow": mpmath.power,
+    "div": mpmath.fdiv,
 }
 
 

@@ -57,7 +57,7 @@ def test_every_inexact_operation_has_a_function_and_an_oracle():
     inexact = {name for name, row in OPERATIONS.items() if row.inexact}
     assert set(ACCURATE) == inexact
     assert set(ORACLES) == {name for name in inexact if not name.startswith("approx_")}
-    assert set(BINARY) == {name for name in inexact if len(OPERATIONS[name].operands) == 2}
+    assert set(BINARY) == {name for name in ORACLES if len(OPERATIONS[name].operands) == 2}
 
 
 @every_function

@@ -149,6 +149,8 @@ _ROWS = (
     _math("approx_rcp", np.reciprocal, domain=F32),
     _math("approx_rsqrt", _rsqrt, domain=F32),
     _math("approx_tanh", np.tanh, domain=F32),
+    # A GPU's quick division: within 2 ULP over the whole range.
+    _math("approx_div", np.divide, "TT", F32),
     # The machine's truncating division. It may trap on a zero divisor and on MIN / -1, so its user rules out
     # both with a select, never with a branch: passes and vector code may run it where the branch is not taken.
     Operation("quot", "TT", "T", INTEGER, numerics.quot, lowered=True),

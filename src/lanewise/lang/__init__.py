@@ -69,6 +69,7 @@ rotl = operation("rotl", "Rotate x left by y bits, modulo the width.")
 rotr = operation("rotr", "Rotate x right by y bits, modulo the width.")
 mul_high = operation("mul_high", "The upper half of the double-width product.")
 
+approx_div = operation("approx_div")
 approx_exp2 = operation("approx_exp2")
 approx_log2 = operation("approx_log2")
 approx_rcp = operation("approx_rcp")
@@ -102,6 +103,7 @@ __all__ = [
     "Func",
     "Value",
     "acos",
+    "approx_div",
     "approx_exp2",
     "approx_log2",
     "approx_rcp",

@@ -86,6 +86,7 @@ _DEFINITIONS = (
     *_extremum("min"),
     *_extremum("max"),
     *(_ptx(f"lw_{name}", "f32", f"{name}.approx.ftz.f32", "f32") for name in ("ex2", "lg2", "rcp", "rsqrt")),
+    _ptx("lw_quick_div", "f32", "div.full.f32", "f32", "f32"),
     _ptx("lw_tanh", "f32", "tanh.approx.f32", "f32"),
     *_truncations(),
     "u32 lw_pack(u16 a, u16 b) { return a | (u32)b << 16; }",

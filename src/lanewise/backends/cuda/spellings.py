@@ -80,6 +80,7 @@ _ROWS: tuple[tuple[str, dict[str, str]], ...] = (
     (
         "f32",
         {
+            "approx_div": "lw_quick_div({0}, {1})",
             "approx_exp2": "lw_ex2({0})",
             "approx_log2": "lw_lg2({0})",
             "approx_rcp": "lw_rcp({0})",

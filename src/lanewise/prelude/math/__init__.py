@@ -39,6 +39,7 @@ ACCURATE: dict[str, Func] = {
     "atan2": inverse_trigonometric.atan2,
     "erf": error_function.erf,
     "erfc": error_function.erfc,
+    "approx_div": approximate.div,
     "approx_exp2": approximate.exp2,
     "approx_log2": approximate.log2,
     "approx_rcp": approximate.rcp,

@@ -34,6 +34,11 @@ def rcp(x: lw.Value) -> lw.Value:
 
 
 @lw.func
+def div(a: lw.Value, b: lw.Value) -> lw.Value:
+    return a / b
+
+
+@lw.func
 def tanh(x: lw.Value) -> lw.Value:
     # Past the limit the ratio stays fixed, so the product grows until it is cut off at 1.
     square = at_most(x * x, Approximate.TANH_LIMIT**2)
@@ -43,9 +48,8 @@ def tanh(x: lw.Value) -> lw.Value:
 
 @lw.func
 def fast_div(a: lw.Value, b: lw.Value) -> lw.Value:
-    # The divisor and its reciprocal must both be normal, or 0 / tiny and inf / huge would be NaN.
-    scale = lw.select(abs(b) < 2.0**-64, lw.f32(2.0**24), lw.f32(0.25))
-    return (a * scale) * lw.approx_rcp(b * scale)
+    # A product with the reciprocal would make 0 / 1e-45 and inf / 3e38 NaN.
+    return lw.approx_div(a, b)
 
 
 @lw.func
