@@ -169,8 +169,11 @@ def render(result):
     )
 
 
-def main(races: Mapping[str, Callable[[], Race]], hardware: Callable[[], str]):
-    """The command line of a benchmark file. It exits with 1 if a race failed or missed its floor."""
+def main(races: Mapping[str, Callable[[], Race]], hardware: Callable[[], str], mean_floor: float | None = None):
+    """The command line of a benchmark file. It exits with 1 if a race failed or missed its floor.
+
+    `mean_floor` is for the geometric mean of the ratios that have floors, and applies when every race has run.
+    """
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("patterns", nargs="*", help="run the races whose names contain one of these globs")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
@@ -200,7 +203,13 @@ def main(races: Mapping[str, Callable[[], Race]], hardware: Callable[[], str]):
             print("\n".join(map(render, results)), flush=True)
         if options.json:
             options.json.write_text(json.dumps(report, indent=2) + "\n")
-    sys.exit(bool(report["errors"]) or not all(result["passed"] for result in report["results"]))
+    passed = not report["errors"] and all(result["passed"] for result in report["results"])
+    if mean_floor and len(names) == len(races) and not report["errors"]:
+        mean = statistics.geometric_mean(result["ratio"] for result in report["results"] if result["floor"])
+        verdict = "ok" if mean >= mean_floor else "BELOW FLOOR"
+        print(ROW.format("geometric mean", "", "", "", "", f"{mean:.2f}", mean_floor, "", verdict))
+        passed = passed and mean >= mean_floor
+    sys.exit(not passed)
 
 
 def _run(name, build):

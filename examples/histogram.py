@@ -5,8 +5,8 @@ import numpy as np
 import lanewise as lw
 
 BINS = 256
-CHUNK = 32768
-"""The bytes that one workgroup counts."""
+CHUNK = 2**18
+"""The bytes that one workgroup counts: many, so that merging its bins costs little."""
 
 
 @lw.kernel(workgroup_size=BINS)
@@ -27,7 +27,7 @@ def histogram(data, backend=None):
 
 
 def main():
-    data = np.random.default_rng(0).binomial(255, 0.3, 200_000).astype(np.uint8)
+    data = np.random.default_rng(0).binomial(255, 0.3, 600_000).astype(np.uint8)
     counts = histogram(data)
     np.testing.assert_array_equal(counts, np.bincount(data, minlength=BINS))
     print(f"The commonest byte is {counts.argmax()}: {counts.max()} of {len(data)}.")

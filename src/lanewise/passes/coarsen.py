@@ -16,7 +16,7 @@ from typing import NamedTuple
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.lanes import across_run
 from lanewise.analysis.ranges import fits, value_ranges
-from lanewise.ir import SUBGROUP_SIZE, Block, Instr, Parameter, Program, walk
+from lanewise.ir import SUBGROUP_SIZE, Block, Instr, Parameter, Program
 from lanewise.ir.nodes import JUMPS, NOWHERE, PURE
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
@@ -99,12 +99,7 @@ class _Coarsener(Rewriter):
         return self.op("add", value, self.const(constant, value.type))
 
     def _is_whole(self) -> Instr:
-        needed = set(self._expected.tests)
-        instrs = list(walk(self.program.body))
-        for instr in reversed(instrs):
-            if instr in needed:
-                needed.update(instr.args)
-        self.visit([instr for instr in instrs if instr in needed])
+        self.visit(self._expected.code_for(self._expected.tests))
         self.site = NOWHERE
         inside = self.op("lt", self._plus(self._first, self._offsets[-1]), self.position("grid", 0))
         tests = [self._coarse, inside]

@@ -35,7 +35,7 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
         if instr.op in ACCESSES and instr.args[0] in expected.early and lanes.stride(instr.args[0]) != 0
     ]
     reads = [instr for instr in streams if instr.op == "read"]
-    if not streams or (loops and not reads):
+    if not streams:
         return Coarsening()
     most = min(most, _floor_power(_MAX_BYTES_IN_FLIGHT // max(_bytes_read(reads, offsets, lanes), 1)))
 
@@ -46,6 +46,9 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     axes = _grid_axes(instrs)
     spanned = max(len(axes[access.args[0]]) for access in streams)
     fresh = [access for access in streams if len(axes[access.args[0]]) == spanned]
+    # A loop with nothing to wait for gains nothing, and spreading a subgroup out makes its lanes part ways more.
+    if loops and not any(access.op == "read" for access in fresh):
+        return Coarsening()
     widest = max(map(step, fresh))
     width = min(_floor_power(ALIGNMENT // widest), most)
     # What stays scalar is dense only if neighbouring threads have neighbouring invocations.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from lanewise.analysis.lanes import Lanes
 from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.nodes import ACCESSES, PURE
@@ -25,7 +27,7 @@ class Expectations:
         """Those that imply the rest. Each is uniform, or compares a strided value with a uniform one."""
         self.early: set[Instr] = set()
         """The values that can be computed before anything else, as they depend on no memory and no slot."""
-        self._lanes = lanes
+        self._program, self._lanes = program, lanes
         self._positional: set[Instr] = set()
         for instr in walk(program.body):
             if instr.op in PURE and self.early.issuperset(instr.args):
@@ -38,6 +40,14 @@ class Expectations:
         """The arm that an `if` is expected to take."""
         outcome = self.outcomes.get(instr.args[0]) if instr.op == "if" else None
         return None if outcome is None else instr.blocks[not outcome]
+
+    def code_for(self, values: Iterable[Instr]) -> Block:
+        """The instructions that compute some early values."""
+        needed, instrs = set(values), list(walk(self._program.body))
+        for instr in reversed(instrs):
+            if instr in needed:
+                needed.update(instr.args)
+        return [instr for instr in instrs if instr in needed]
 
     def _scan(self, block: Block) -> None:
         for instr in block:

@@ -150,7 +150,9 @@ class _BlockPlan:
                 if aligned:
                     possible = first % count == 0
                 else:
-                    possible = buffer.space == "global" and self._offsets.is_aligned_alike(offset, count)
+                    # Testing the address of a short pair costs more than the one access that it saves.
+                    pays = buffer.space == "global" and (count > 2 or count * size == ALIGNMENT)
+                    possible = pays and self._offsets.is_aligned_alike(offset, count)
                 if possible:
                     taken.update(constants)
                     yield tuple(members[constant] for constant in constants), Run(count, aligned)

@@ -60,11 +60,12 @@ class Body:
         self._owners: dict[Variable, Value] = {}
         """The mask that each slot was declared under. No lane outside it ever reads the slot."""
         self._loops: list[_Loop] = []
+        self._known: dict[Instr, Value] = {}
         self._place: tuple[object, ...] = ()
 
-    def run(self, block: Block, launched: Value) -> None:
-        """Write a block that no break or continue leaves."""
-        self.launched = launched
+    def run(self, block: Block, launched: Value, known: dict[Instr, Value] | None = None) -> None:
+        """Write a block that no break or continue leaves. `known` has values that need no code."""
+        self.launched, self._known = launched, known or {}
         self._owners.clear()
         self._arm(block, launched)
 
@@ -88,7 +89,9 @@ class Body:
         simd, op = self.simd, instr.op
         if op == "barrier":  # Lanes of one vector are always in step.
             return
-        if op == "get":
+        if instr in self._known:
+            self.values[instr] = self._known[instr]
+        elif op == "get":
             self.values[instr] = simd.get(self.cell(instr.args[0]))
         elif op == "var":
             self._owners[instr] = mask

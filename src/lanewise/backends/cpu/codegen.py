@@ -7,7 +7,8 @@ A unit is a workgroup if the program cooperates, and else a run of neighbouring 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from lanewise import passes
@@ -15,6 +16,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu.arithmetic import is_native
 from lanewise.backends.cpu.body import Body
 from lanewise.backends.cpu.frame import ARGUMENTS, SCRATCH, Frame
+from lanewise.backends.cpu.interior import Interior
 from lanewise.backends.cpu.memory import ZEROS
 from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.values import Simd, constant
@@ -24,6 +26,8 @@ from lanewise.backends.interface import Grid
 from lanewise.ir import SUBGROUP_SIZE, Block, cooperates, walk
 from lanewise.ir.nodes import ACCESSES, ATOMICS
 from lanewise.ir.types import bool_
+from lanewise.passes.dump import dump
+from lanewise.passes.lockstep_loops import keep_loops_in_step
 from lanewise.validate import Validated
 
 _FIRST, _STOP = Operand(I64, "%first"), Operand(I64, "%stop")
@@ -43,6 +47,7 @@ class Signature(NamedTuple):
 
 def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, Signature]:
     program = passes.lower(validated, facts, lambda instr: is_native(instr, target))
+    program = dump("after lockstep loops", keep_loops_in_step(program, facts))
     is_group = cooperates(program)
     simd = Simd(target, SUBGROUP_SIZE if is_group else target.width)
     subgroups = subgroup_count(program) if is_group else 1
@@ -50,15 +55,16 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
     frame = Frame(simd, program, facts, subgroups if has_barrier else 1)
     body = (Workgroup if subgroups > 1 else Body)(simd, frame, program, facts)
 
-    def run_unit() -> None:
-        if not is_group:
-            mask = frame.lanes_below(simd.out.binary("mul", frame.unit[0], simd.width), frame.grid[0])
-        else:
-            mask = frame.subgroup_mask() if subgroups == 1 else constant(bool_, True)
-        body.run(program.body, mask)
-
     unit = program.workgroup_size if is_group else (simd.width, 1, 1)
-    _each_unit(simd.out, frame, unit, run_unit)
+    interior = None if is_group else Interior(body, program)
+    with _each_row(simd.out, frame, unit) as (start, stop):
+        if interior:
+            interior.start_row()
+        with simd.out.count(start, stop, "units") as frame.unit[0]:
+            if interior:
+                interior.run(frame.lanes_below(simd.out.binary("mul", frame.unit[0], simd.width), frame.grid[0]))
+            else:
+                body.run(program.body, frame.subgroup_mask() if subgroups == 1 else constant(bool_, True))
     if frame.streamed:
         simd.out.call(VOID, "llvm.x86.sse.sfence")  # Nothing else orders such stores for other threads.
     symbol = "lanewise_" + plain_name(program.name)
@@ -76,8 +82,9 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
     return text, Signature(symbol, unit, frame.scratch_bytes, cost and cost * subgroups)
 
 
-def _each_unit(out: Writer, frame: Frame, unit: Grid, run_unit: Callable[[], None]) -> None:
-    """Loop over the units, dividing once for each row of them."""
+@contextmanager
+def _each_row(out: Writer, frame: Frame, unit: Grid) -> Iterator[tuple[Operand, Operand]]:
+    """Loop over the rows of units, and give each one's first column and stop."""
     columns, rows = (
         out.binary("udiv", out.binary("add", size, per_unit - 1), per_unit)
         for size, per_unit in zip(frame.grid[:2], unit, strict=False)
@@ -87,10 +94,8 @@ def _each_unit(out: Writer, frame: Frame, unit: Grid, run_unit: Callable[[], Non
         origin = out.binary("mul", row, columns)
         start = out.intrinsic("smax", out.binary("sub", _FIRST, origin), I64.constant(0))
         stop = out.intrinsic("smin", out.binary("sub", _STOP, origin), columns)
-        y, z = out.binary("urem", row, rows), out.binary("udiv", row, rows)
-        with out.count(start, stop, "units") as x:
-            frame.unit = [x, y, z]
-            run_unit()
+        frame.unit[1:] = out.binary("urem", row, rows), out.binary("udiv", row, rows)
+        yield start, stop
 
 
 def _entry(target: Target, header: str) -> str:

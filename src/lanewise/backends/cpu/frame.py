@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lanewise.analysis.facts import Facts
-from lanewise.backends.cpu.memory import Array
+from lanewise.backends.cpu.memory import CACHE_LINE, Array
 from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I64, PTR, YES, Operand, Type, element_of, plain_name
 from lanewise.backends.interface import ArgumentBlock
@@ -14,7 +14,6 @@ from lanewise.ir.nodes import ACCESSES
 from lanewise.ir.types import DType, bool_, index
 
 ARGUMENTS, SCRATCH = Operand(PTR, "%arguments"), Operand(PTR, "%scratch")
-CACHE_LINE = 64
 
 Variable = Instr | tuple[Buffer, int]
 """A slot, or an element of a local array that only constants index. Both can live in registers."""
@@ -24,7 +23,7 @@ class Frame:
     def __init__(self, simd: Simd, program: Program, facts: Facts, copies: int) -> None:
         """`copies` is how many subgroups are under way at once, each with its own local arrays."""
         self._simd, self._out, self._program = simd, simd.out, program
-        self._small, self._copies = facts.small, copies
+        self._small, self._disjoint, self._copies = facts.small, facts.disjoint, copies
         self.streamed = _streamed(program, facts) if simd.target.architecture == "x86_64" else []
         self.scratch_bytes = 0
         self.unit = [I64.constant(0)] * 3
@@ -66,7 +65,8 @@ class Frame:
 
     def array(self, buffer: Buffer) -> Array:
         if buffer.space == "global":
-            return Array(buffer, self._words[self._first_word[buffer]], self._small, buffer in self.streamed)
+            is_fixed = self._disjoint and buffer.access == "read"
+            return Array(buffer, self._words[self._first_word[buffer]], self._small, buffer in self.streamed, is_fixed)
         return Array(buffer, self.address(self._places[buffer]), small=True)
 
     def element(self, access: Instr) -> tuple[Buffer, int] | None:

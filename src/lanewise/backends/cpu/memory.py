@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from lanewise.backends.cpu.arithmetic import spell
 from lanewise.backends.cpu.operate import both, operate
-from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
+from lanewise.backends.cpu.values import Simd, Source, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I32, I64, NO, PTR, VOID, YES, Operand, Type, element_of, listed
 from lanewise.ir import Buffer
 from lanewise.ir.types import bool_, index
 
+CACHE_LINE = 64
 ZEROS = Operand(PTR, "@zeros")
 """Eight bytes that a scalar read takes its 0 from, so that it needs no branch."""
 _MAX_STRIDE = 4
 """Up to here, loading whole runs and shuffling them beats a gather."""
 _UNROLL = 4
 _STREAM_ALIGNMENT = 16
+_PREFETCH_BYTES = 2048
 _COMBINE = {
     "add": "add",
     "and": "bit_and",
@@ -35,6 +37,8 @@ class Array(NamedTuple):
     """Whether every element's offset fits an i32."""
     streamed: bool = False
     """Whether whole runs are stored past the cache."""
+    is_fixed: bool = False
+    """Whether nothing writes to it during the launch."""
 
 
 def stored_element(buffer: Buffer) -> str:
@@ -78,9 +82,20 @@ class Access:
             return self._load_run()
 
         limit = _MAX_STRIDE if simd.target.has_gather(self.dtype.bits) else 2 * _MAX_STRIDE
-        result = simd.choose(self._is_plain() if abs(self.offset.stride) <= limit else NO, usual, general)
+        is_plain = self._is_plain() if abs(self.offset.stride) <= limit else NO
+        result = simd.choose(is_plain, usual, general)
         assert result is not None
-        return varying(self.dtype, self._decode(result))
+        value = varying(self.dtype, self._decode(result))
+        is_dense = self.offset.stride == 1 and is_plain != NO and not self._keeps_mask
+        if is_dense and self.array.is_fixed and self.dtype.is_integer:
+            value.source = Source(is_plain, self._load_lane)
+        return value
+
+    def prefetch(self) -> None:
+        """Ask for what later runs of lanes will read. A prefetch never faults, wherever it points."""
+        for ahead in range(0, self.simd.width * self.align, CACHE_LINE):
+            address = self._first((_PREFETCH_BYTES + ahead) // self.align)
+            self.out.call(VOID, "llvm.prefetch.p0", address, *map(I32.constant, (0, 3, 1)))
 
     def write(self, value: Value) -> None:
         simd, out, stride = self.simd, self.out, self.offset.stride
@@ -131,7 +146,18 @@ class Access:
             if results is not None:
                 out.store(old, out.offset(results, self.element, lane))
 
-        self._each(self._active(), visit, is_hot=self.array.buffer.space == "shared")
+        def from_source(source: Source) -> None:
+            simd.every_lane(
+                lambda lane: visit(lane, out.offset(self.array.address, self.element, source.lane(lane))), simd.width
+            )
+
+        # Loading the offsets again one by one is quicker than taking their vector apart.
+        is_hot, source = self.array.buffer.space == "shared", self.offset.source
+        if is_hot and source:
+            is_whole = out.both(source.when, self.mask.holds, self.allowed.holds)
+            simd.choose(is_whole, lambda: from_source(source), lambda: self._each(self._active(), visit))
+        else:
+            self._each(self._active(), visit, is_hot)
         return varying(self.dtype, zeros if results is None else out.load(self.type, results, 1))
 
     def _add_together(self, amount: Value, is_used: bool) -> Value:
@@ -200,6 +226,9 @@ class Access:
 
     def _load_if(self, flag: Operand) -> Operand:
         return self.out.load(Type(self.element), self.out.select(flag, self._first(), ZEROS), self.align)
+
+    def _load_lane(self, lane: Operand) -> Operand:
+        return self.out.load(Type(self.element), self.out.offset(self._first(), self.element, lane), self.align)
 
     def _load_run(self) -> Operand:
         """Load from the lowest lane's element to the highest's, and keep the lanes' own."""

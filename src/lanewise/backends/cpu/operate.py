@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lanewise.backends.cpu.arithmetic import COMPARISONS, predicate, spell
-from lanewise.backends.cpu.values import Simd, Value, affine, varying
+from lanewise.backends.cpu.values import Simd, Source, Value, affine, varying
 from lanewise.backends.cpu.writer import NO, YES, Operand, wrap
 from lanewise.ir.types import DType, bool_, i32, u32
 
@@ -16,6 +16,8 @@ _MAX_WEIGHT = 24
 def operate(simd: Simd, op: str, dtype: DType, *args: Value, fits_i32: bool = False) -> Value:
     """The result of `op`. `fits_i32` says that the active lanes' 64-bit operands all fit an i32."""
     source = args[-1].dtype
+    if op == "bit_and" and dtype is bool_ and any(arg.holds == YES for arg in args):
+        return both(simd, *args)
     if all(arg.is_uniform for arg in args):
         return affine(dtype, spell(simd.out, op, source, dtype, [arg.base for arg in args]))
     if op in ("quot", "rem") and source.bits == 64 and not fits_i32:
@@ -35,6 +37,10 @@ def operate(simd: Simd, op: str, dtype: DType, *args: Value, fits_i32: bool = Fa
         result.vector = recipe()
     else:
         result.recipe, result.weight = recipe, weight
+    if op == "cast" and dtype.is_integer and (origin := args[0].source) and origin.steps < _MAX_WEIGHT:
+        result.source = Source(
+            origin.when, lambda lane: spell(simd.out, op, source, dtype, [origin.lane(lane)]), origin.steps + 1
+        )
     return result
 
 

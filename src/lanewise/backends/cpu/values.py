@@ -12,6 +12,14 @@ from lanewise.backends.cpu.writer import I32, I64, NO, YES, Operand, Type, Write
 from lanewise.ir.types import DType, bool_
 
 
+class Source(NamedTuple):
+    """A way to get an integer's lanes one at a time from where they were loaded, if the flag `when` is true."""
+
+    when: Operand
+    lane: Callable[[Operand], Operand]
+    steps: int = 0
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """If the scalar flag `when` is true at run time, lane k holds `base + k * stride`.
@@ -31,6 +39,7 @@ class Value:
     """Writes the vector, where it has been put off."""
     weight: int = 0
     """How many operations the recipe writes."""
+    source: Source | None = None
 
     @property
     def is_affine(self) -> bool:

@@ -14,6 +14,7 @@ from lanewise.ir import cooperates
 from lanewise.passes.coarsen import Coarsening, coarsen
 from lanewise.passes.coarsening_choice import choose_coarsening
 from lanewise.passes.dump import dump
+from lanewise.passes.loop_versions import version_loops
 from lanewise.passes.merge import merge_accesses
 from lanewise.passes.narrow_indices import narrow_indices
 from lanewise.validate import Validated
@@ -38,6 +39,8 @@ def generate(validated: Validated, facts: Facts) -> Source:
     if not cooperates(program):
         coarsening = choose_coarsening(program, facts)
         program = dump("after coarsen", coarsen(program, facts, coarsening))
+    if coarsening is None or coarsening.lanes == 1:  # The others have no access in a loop.
+        program = dump("after loop versions", version_loops(program, facts))
     program = dump("after merge", merge_accesses(program, facts))
     program = dump("after narrow indices", narrow_indices(program, facts))
     frame = Frame(program, facts, coarsening)

@@ -1,0 +1,64 @@
+"""Every example runs as a script, and its kernel agrees with NumPy on every backend and upsets no debugger."""
+
+import importlib.util
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+NAMES = sorted(path.stem for path in EXAMPLES.glob("*.py"))
+
+
+@cache
+def example(name):
+    spec = importlib.util.spec_from_file_location(name, EXAMPLES / f"{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def check_stencil(stencil, backend):
+    for shape in (1, 1), (2, 70), (19, 131), (8, 128):
+        heat = np.random.default_rng(0).random(shape, np.float32)
+        assert_array_equal(stencil.simulate(heat, 0.2, 3, backend), stencil.with_numpy(heat, 0.2, 3))
+
+
+def check_mandelbrot(mandelbrot, backend):
+    inputs = (*mandelbrot.axes(101, 37), 60)
+    assert_array_equal(mandelbrot.render(*inputs, backend), mandelbrot.with_numpy(*inputs))
+
+
+def check_nbody(nbody, backend):
+    inputs = nbody.cluster(77)
+    assert_allclose(nbody.accelerations(*inputs, backend), nbody.with_numpy(*inputs), atol=2e-6)
+
+
+def check_histogram(histogram, backend):
+    for size in 0, 33, histogram.CHUNK + 1001:
+        data = np.random.default_rng(0).integers(0, 256, size, np.uint8)
+        assert_array_equal(histogram.histogram(data, backend), np.bincount(data, minlength=256))
+
+
+def check_matmul(matmul, backend):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((33, 70), np.float32), rng.standard_normal((45, 70), np.float32).T
+    assert_allclose(matmul.matmul(a, b, backend), a.astype(np.float64) @ b, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_example_passes_its_own_check(name, capsys):
+    example(name).main()
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_example_agrees_with_numpy(name, backend):
+    globals()[f"check_{name}"](example(name), backend)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_debugger_finds_nothing_in_an_example(name):
+    globals()[f"check_{name}"](example(name), "debug")
