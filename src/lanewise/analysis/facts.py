@@ -8,6 +8,7 @@ from lanewise.ir import Buffer, Program
 
 ALIGNMENT = 16
 HUGE_BYTES = 64 << 20
+SHORT_ROW = 4
 SMALL_LIMIT = 2**31 - 2**16
 """Short of 2**31, so that rounding a small size up to whole blocks still fits 32 bits."""
 
@@ -24,6 +25,8 @@ class Layout(NamedTuple):
     bytes. The stride of an outer axis of extent 1 is then given as a multiple too."""
     huge: bool = False
     """It is on the host and has at least `HUGE_BYTES`, so what is written to it will not stay in a cache."""
+    short_row: int | None = None
+    """The last extent of a contiguous array of several axes, if it is 2 to `SHORT_ROW`, as for points or pixels."""
 
 
 class Facts(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import difflib
 import operator
@@ -33,7 +34,7 @@ def look_up(frame: Frame, name: str) -> Value:
             return adopt(ctx, ctx.captures.watch(id(cell), partial(getattr, cell, "cell_contents")), name)
         except ValueError:
             pass
-    if name in code.co_varnames + code.co_cellvars + code.co_freevars:
+    if name in code.co_freevars or (name in code.co_varnames + code.co_cellvars and _is_assigned(frame, name)):
         raise Fault("unset-name", f"`{name}` is read before it is set.", f"set `{name}` above this line.")
     namespace = function.__globals__
     value = namespace.get(name, MISSING) if frame.function.is_library else ctx.captures.name(namespace, name)
@@ -41,6 +42,16 @@ def look_up(frame: Frame, name: str) -> Value:
         fix = _suggestion(name, [*frame.variables, *namespace]) or "define it, or pass it as an argument."
         raise Fault("unknown-name", f"`{name}` is not defined.", fix)
     return adopt(ctx, value, name)
+
+
+def _is_assigned(frame: Frame, name: str) -> bool:
+    """Whether a statement sets it. From Python 3.12, a comprehension's variables count among the locals too."""
+    nodes = list(ast.walk(frame.function.source.tree))
+    private = {part for node in nodes if isinstance(node, ast.comprehension) for part in ast.walk(node.target)}
+    return any(
+        isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store) and node not in private
+        for node in nodes
+    )
 
 
 def usable(value: Value) -> Value:

@@ -25,6 +25,8 @@ class _Accesses(Rewriter):
         self._unsigned = u32 if facts.small else u64
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
+        if instr.op == "extent":
+            return self.extent(instr.ref, instr.attr)
         if instr.op not in ACCESSES:
             return self.copy(instr, args)
         buffer: Buffer = instr.ref
@@ -37,6 +39,11 @@ class _Accesses(Rewriter):
             other = operands[0] if operands else self.const(0, buffer.dtype)
             return self.emit("read", *place, other, dtype=instr.dtype, ref=buffer)
         return self.emit(instr.op, *place, *operands, dtype=instr.dtype, attr="offset", ref=buffer)
+
+    def extent(self, buffer: Buffer, axis: int) -> Instr:
+        if buffer.space == "global" and axis == buffer.ndim - 1 and (row := self._layouts[buffer].short_row):
+            return self.const(row)
+        return super().extent(buffer, axis)
 
     def _at(self, buffer: Buffer, indices: Sequence[Instr]) -> tuple[Instr, Instr]:
         """An element's offset, and whether it exists."""
@@ -65,6 +72,8 @@ class _Accesses(Rewriter):
         inner = 1 if layout.contiguous else layout.inner_stride
         if axis == buffer.ndim - 1 and inner is not None:
             return self.const(inner)
+        if axis == buffer.ndim - 2 and layout.short_row:
+            return self.const(layout.short_row)
         return self.emit("stride", dtype=index, attr=axis, ref=buffer)
 
     def _join(self, op: str, values: Sequence[Instr]) -> Instr | None:

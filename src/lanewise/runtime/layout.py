@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.analysis.facts import ALIGNMENT, HUGE_BYTES, SMALL_LIMIT, Layout
+from lanewise.analysis.facts import ALIGNMENT, HUGE_BYTES, SHORT_ROW, SMALL_LIMIT, Layout
 from lanewise.backends.interface import View
 
 _OVERLAP_EFFORT = 1000
@@ -90,5 +90,6 @@ def describe(view: View) -> tuple[View, Layout, bool]:
         reach += (extent - 1) * abs(stride)
     inner = strides[-1] if strides else 1
     huge = contiguous and size * itemsize >= HUGE_BYTES and view.device.kind == "cpu"
-    layout = Layout(inner if inner in (0, 1) else None, contiguous, misalignment % ALIGNMENT == 0, huge)
+    short_row = shape[-1] if contiguous and len(shape) > 1 and 1 < shape[-1] <= SHORT_ROW else None
+    layout = Layout(inner if inner in (0, 1) else None, contiguous, misalignment % ALIGNMENT == 0, huge, short_row)
     return view, layout, max(size, reach) < SMALL_LIMIT
