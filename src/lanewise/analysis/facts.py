@@ -39,6 +39,8 @@ class Facts(NamedTuple):
     small: bool = False
     """Every grid size, extent, array size and stride, and every element's offset, is within
     `SMALL_LIMIT` of zero."""
+    in_bounds: bool = False
+    """Each `load` and `store` of an argument that is reached has its indices in range. Only skeletons promise it."""
 
     def by_buffer(self, program: Program) -> dict[Buffer, Layout]:
         return dict(zip(program.buffers, self.layouts, strict=True))

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from lanewise.errors import CompileError, Diagnostic, InternalError
 from lanewise.ir import Block, Buffer, DType, Emitter, Instr, Parameter, Program, limits, walk
-from lanewise.ir.nodes import ATOMICS, LOADS, STORES, MathMode
+from lanewise.ir.fragment import Fragment
+from lanewise.ir.nodes import ATOMICS, COLLECTIVES, LOADS, POSITIONS, STORES, MathMode
 from lanewise.lang import conversion, exits
 from lanewise.lang.captures import Captures
 from lanewise.lang.codes import Fault
@@ -22,7 +23,7 @@ from lanewise.lang.joins import RESULT
 from lanewise.lang.names import adopt, usable
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.statements import execute_all, return_
-from lanewise.lang.values import Array, Scalar, Value, describe, ir_type, known, type_of
+from lanewise.lang.values import Array, Scalar, Value, describe, ir_type, is_number, known, type_of
 
 T = TypeVar("T")
 Argument = Any
@@ -127,9 +128,9 @@ class Compiler(Context):
             )
             raise CompileError([Diagnostic("nesting-too-deep", message, fix, self.site)]) from None
 
-    def finished_block(self) -> Block:
-        """What was emitted, after the constants that it uses."""
-        used = {arg for instr in walk(self.block) for arg in instr.args}
+    def finished_block(self, results: Sequence[Instr] = ()) -> Block:
+        """What was emitted, after the constants that it and `results` use."""
+        used = {*results, *(arg for instr in walk(self.block) for arg in instr.args)}
         return [constant for constant in self.constants.values() if constant in used] + self.block
 
 
@@ -177,6 +178,36 @@ def probe(function: Func, arguments: dict[str, Argument], look: Callable[[Value]
     ctx.site = function.source.site(function.source.tree, None, ())
     with ctx.reporting():
         return look(function.invoke(ctx, ctx.receive_all(arguments))), ctx.captures
+
+
+def compile_fragment(function: Func, arguments: dict[str, Argument], math: MathMode) -> tuple[Fragment, bool, Captures]:
+    """A function of scalars for these arguments, and whether it gives a tuple."""
+    ctx = Compiler((1, 1, 1), math)
+    site = ctx.site = function.source.site(function.source.tree, None, ())
+    ctx.open_loops = 1  # It may be copied into a loop, where a local array must be zeroed each time.
+    with ctx.reporting():
+        given = function.invoke(ctx, ctx.receive_all(arguments))
+        numbers = given if isinstance(given, tuple) else (given,)
+        if not numbers or not all(map(is_number, numbers)):
+            raise Fault(
+                "wrong-kind", "This function does not give numbers.", "return a number, or a tuple of numbers."
+            )
+        dtypes = [ir_type(type_of(number)) for number in numbers]
+        results = [ctx.cast(conversion.operand(ctx, n, t), t.concrete) for n, t in zip(numbers, dtypes, strict=True)]
+        _require_self_contained(ctx)
+    program = Program(function.__name__, tuple(ctx.params), tuple(ctx.arrays), (1, 1, 1), ctx.finished_block(results), site)
+    return Fragment(program, tuple(results)), isinstance(given, tuple), ctx.captures
+
+
+def _require_self_contained(ctx: Compiler) -> None:
+    for instr in walk(ctx.block):
+        if instr.op in POSITIONS | COLLECTIVES or (isinstance(instr.ref, Buffer) and instr.ref.space == "shared"):
+            ctx.site = instr.site
+            raise Fault(
+                "wrong-kind",
+                "A function of elements has no position in a grid, and no workgroup to work with.",
+                "pass the position in as an array, or write a @lw.kernel.",
+            )
 
 
 def _set_access_modes(params: Sequence[Buffer | Parameter], body: Block) -> None:

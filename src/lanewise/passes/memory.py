@@ -22,6 +22,7 @@ class _Accesses(Rewriter):
     def __init__(self, program: Program, facts: Facts) -> None:
         super().__init__(program)
         self._layouts = facts.by_buffer(program)
+        self._in_bounds = facts.in_bounds
         self._unsigned = u32 if facts.small else u64
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
@@ -33,6 +34,8 @@ class _Accesses(Rewriter):
         count = 1 if instr.attr == "flat" else buffer.ndim
         indices, operands = args[:count], args[count:]
         place = self._at(buffer, indices) if count == buffer.ndim else self._at_flat(buffer, indices[0])
+        if self._in_bounds and buffer.space == "global" and instr.op in ("load", "store"):
+            place = place[0], self.const(True, bool_)
         if instr.op == "store":
             return self.emit("write", *place, *operands, ref=buffer)
         if instr.op in ("load", "load_or"):

@@ -35,7 +35,8 @@ def require_writable(view: View, name: str) -> None:
 class Specialization:
     """A program for one set of argument types. It is compiled anew for each backend and set of facts."""
 
-    def __init__(self, program: Program, captures: Captures | None = None) -> None:
+    def __init__(self, program: Program, captures: Captures | None = None, in_bounds: bool = False) -> None:
+        self._in_bounds = in_bounds
         self.program, self.validated = program, check(program)
         self.captures = captures or Captures()
         self.cooperates = cooperates(program)
@@ -84,7 +85,7 @@ class Specialization:
             values[position], described, is_small = layout.describe(view)
             layouts.append(described)
             small = small and is_small
-        key = backend, device, Facts(tuple(layouts), self._are_disjoint(views), small)
+        key = backend, device, Facts(tuple(layouts), self._are_disjoint(views), small, self._in_bounds)
         if key not in self._executables:
             with self._compiling, collector_paused():
                 if key not in self._executables:
