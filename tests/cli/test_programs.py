@@ -52,6 +52,9 @@ def test_check(run, monkeypatch):
     assert run("check k.lwir") == (0, "ok: axpy(a, x, y, out)\n", "")
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(AXPY.encode("utf-16"))))
     assert run("check -")[0] == 0
+    monkeypatch.setattr("sys.stdin", None)
+    code, _, err = run("check -")
+    assert code == 2 and "closed" in err
 
 
 @pytest.mark.parametrize("command", ["check k.lwir", "emit k.lwir --target cuda", f"{RUN} --grid 4"])
@@ -126,6 +129,7 @@ def test_what_the_debug_backend_finds_is_a_finding(run):
     before = files()
     code, _, err = run(f"{RUN} --grid 5 --backend debug")
     assert (code, files()) == (1, before) and "k.lwir:9" in err
+    assert err.startswith("error[out-of-bounds]: ")
 
 
 @pytest.mark.parametrize(

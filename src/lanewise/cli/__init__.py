@@ -35,6 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if (more := len(error.diagnostics) - FAULTS_SHOWN) > 0:
             print(f"\nand {more:,} more, which lw.validate lists", file=sys.stderr)
         sys.exit(1)
+    except SanitizerError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1)
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, SanitizerError) else 2)
+        sys.exit(2)

@@ -22,6 +22,8 @@ Dump = Annotated[bool, typer.Option("--dump", help="Print the IR after each pass
 def read_program(file: str) -> Program:
     enough = limits.TEXT_BYTES + 1  # To be refused for its size, if it must be.
     if file == "-":
+        if sys.stdin is None:
+            raise ArgumentError("Standard input is closed.", "pipe IR text in, or name a file in place of `-`.")
         return loads(sys.stdin.buffer.read(enough), "<stdin>")
     try:
         with Path(file).open("rb") as stream:

@@ -14,7 +14,7 @@ from lanewise.lang.joins import RESULT
 from lanewise.lang.names import attribute, look_up, usable
 from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.syntax import unsupported
-from lanewise.lang.values import Text, Value, elements_of, is_compile_time, known
+from lanewise.lang.values import Scalar, Text, Value, Vector, describe, elements_of, is_compile_time, known
 
 Thunk = Callable[[], Value]
 
@@ -196,6 +196,13 @@ def _formatted(frame: Frame, node: ast.FormattedValue) -> Value:
     value = evaluate(frame, node.value)
     if node.format_spec is None and not is_compile_time(value):
         return value
+    if isinstance(value, Vector) or (isinstance(value, Scalar) and value.instr.op != "const"):
+        frame.at(node.value)
+        raise Fault(
+            "not-compile-time",
+            f"Only a compile-time value takes a format, and this is {describe(value)}.",
+            "leave out the `:` and what follows it. A run-time number prints with all its digits.",
+        )
     spec = known(evaluate(frame, node.format_spec), "A format") if node.format_spec else ""
     value = known(value, "A value with a format")
     return at_compile_time(format, repr(value) if node.conversion == ord("r") else value, spec)

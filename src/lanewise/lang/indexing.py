@@ -19,6 +19,7 @@ from lanewise.lang.values import (
     Scalar,
     Value,
     Vector,
+    call_it,
     describe,
     is_number,
     known,
@@ -28,10 +29,17 @@ from lanewise.lang.values import (
 
 def position(ctx: Context, value: Value) -> Instr:
     if not is_number(value) or not type_of(value).is_integer:
-        fix = "use `//` in place of `/`, or cast with `int(...)`." if is_number(value) else "give one integer an axis."
         shown = "a slice" if isinstance(value, slice) else describe(value)
-        raise Fault("bad-index", f"An index must be an integer, but this is {shown}.", fix)
+        raise Fault("bad-index", f"An index must be an integer, but this is {shown}.", _as_index(value))
     return operand(ctx, value, index)
+
+
+def _as_index(value: Value) -> str:
+    if not is_number(value):
+        return call_it(value) or "give one integer an axis."
+    if type_of(value).is_float:
+        return "use `//` in place of `/`, or cast with `int(...)`."
+    return "test it with `if`, or cast it with `int(...)` to get 0 or 1."
 
 
 def access(ctx: Context, op: str, array: Array, key: Value, *values: Value) -> Value:

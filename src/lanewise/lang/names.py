@@ -100,6 +100,8 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
         return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
     if isinstance(owner, Scalar | Vector):
         fix = "it has only `.dtype`. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
+    elif isinstance(owner, tuple) and not hasattr(owner, name) and hasattr(list, name):
+        fix = "in a kernel a list is a tuple, which cannot change. Make a new one, as in `items += [v]`."
     elif not hasattr(owner, name):
         fix = _suggestion(name, dir(owner)) or "check the spelling."
     elif isinstance(owner, DType | int | float | str | tuple) or (

@@ -15,6 +15,7 @@ from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import truth
+from lanewise.lang.function import Func, Intrinsic
 from lanewise.lang.values import Range, Scalar, Value, elements_of, is_compile_time, is_number, known_int, type_of
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
@@ -68,6 +69,8 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
     if all(isinstance(value, int | float) for value in operands):
         result = _on_constants(name, function, *operands)
         return apply(ctx, name, *operands) if result is None else result
+    if name not in ("eq", "ne") and any(isinstance(value, Func | Intrinsic) for value in operands):
+        return apply(ctx, name, *operands)  # It says to call the function, where Python would name our class.
     tuples = [value for value in operands if isinstance(value, tuple)]
     if tuples and name == "mul":
         count = known_int(operands[operands[0] is tuples[0]], "The number of copies of a tuple")

@@ -95,8 +95,10 @@ def type_of(value: Value) -> DType:
         fix = f"index it to get an element, as in `{value.buffer.name}[i]`."
     elif isinstance(value, Vector):
         fix = "take one element with `v[k]`, or combine them with `sum`, `any` or `all`."
+    elif value is None:
+        fix = "a helper gives None unless it returns a value."
     else:
-        fix = "a helper gives None unless it returns a value." if value is None else "use a number here."
+        fix = call_it(value) or "use a number here."
     raise Fault("wrong-kind", f"A number is needed here, but this is {describe(value)}.", fix)
 
 
@@ -121,6 +123,12 @@ def describe(value: Value) -> str:
             return f"the type {value}"
     name = getattr(value, "__name__", None)
     return f"`{name}`" if isinstance(name, str) else f"an object of type {type(value).__name__}"
+
+
+def call_it(value: Value) -> str | None:
+    """The fix for a function that stands where its result was meant, as in `i = lw.global_id`."""
+    name = getattr(value, "__name__", None)
+    return f"call it, as in `{name}(...)`." if callable(value) and isinstance(name, str) else None
 
 
 def known(value: Value, what: str) -> Value:
