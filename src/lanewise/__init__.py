@@ -11,6 +11,8 @@ from lanewise.errors import (
     PerformanceWarning,
     SanitizerError,
 )
+from lanewise.graph.elementwise import elementwise
+from lanewise.graph.fuse import fuse
 from lanewise.ir import Builder, DType, Program
 from lanewise.ir.text import dumps, loads
 from lanewise.lang import (
@@ -126,7 +128,6 @@ from lanewise.runtime.arrays.own import Array, asarray, empty, zeros
 from lanewise.runtime.backends import backends, emit, synchronize
 from lanewise.runtime.kernel import Kernel, kernel
 from lanewise.skeletons.blocks import indexed_map, strided_accumulate
-from lanewise.skeletons.elementwise import elementwise
 from lanewise.testing import conform
 from lanewise.validate import validate
 
@@ -197,6 +198,7 @@ __all__ = [
     "floor",
     "fma",
     "func",
+    "fuse",
     "global_id",
     "group_broadcast",
     "group_count",

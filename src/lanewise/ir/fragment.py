@@ -41,6 +41,9 @@ class Fragment:
     def name(self) -> str:
         return self.program.name
 
+    def renamed(self, name: str) -> Fragment:
+        return Fragment(replace(self.program, name=name), self.results)
+
     @cached_property
     def dtypes(self) -> tuple[DType, ...]:
         """Of the results."""

@@ -91,6 +91,8 @@ class DType:
         return self.carrier
 
     def __call__(self, value: Any) -> Any:
+        if hasattr(value, "__lanewise_cast__"):  # A traced array.
+            return value.__lanewise_cast__(self)
         try:
             return self.numpy.type(value)
         except (TypeError, ValueError, OverflowError) as error:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import BuiltinMethodType, FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 from lanewise.errors import CompileError, Diagnostic, InternalError
 from lanewise.ir import Block, Buffer, DType, Emitter, Instr, Parameter, Program, limits, walk
@@ -25,7 +25,6 @@ from lanewise.lang.operators import at_compile_time
 from lanewise.lang.statements import execute_all, return_
 from lanewise.lang.values import Array, Scalar, Value, describe, ir_type, is_number, known, type_of
 
-T = TypeVar("T")
 Argument = Any
 """A `Buffer`, a `Parameter`, a tuple of arguments, or a compile-time value."""
 
@@ -172,14 +171,6 @@ def compile_kernel(
     return Program(shown_as.__name__, tuple(ctx.params), tuple(ctx.arrays), workgroup_size, body, site), ctx.captures
 
 
-def probe(function: Func, arguments: dict[str, Argument], look: Callable[[Value], T]) -> tuple[T, Captures]:
-    """Compile a call only to look at its result."""
-    ctx = Compiler((1, 1, 1), "accurate")
-    ctx.site = function.source.site(function.source.tree, None, ())
-    with ctx.reporting():
-        return look(function.invoke(ctx, ctx.receive_all(arguments))), ctx.captures
-
-
 def compile_fragment(function: Func, arguments: dict[str, Argument], math: MathMode) -> tuple[Fragment, bool, Captures]:
     """A function of scalars for these arguments, and whether it gives a tuple."""
     ctx = Compiler((1, 1, 1), math)
@@ -189,13 +180,13 @@ def compile_fragment(function: Func, arguments: dict[str, Argument], math: MathM
         given = function.invoke(ctx, ctx.receive_all(arguments))
         numbers = given if isinstance(given, tuple) else (given,)
         if not numbers or not all(map(is_number, numbers)):
-            raise Fault(
-                "wrong-kind", "This function does not give numbers.", "return a number, or a tuple of numbers."
-            )
+            raise Fault("wrong-kind", "This function does not give numbers.", "return a number, or a tuple of numbers.")
         dtypes = [ir_type(type_of(number)) for number in numbers]
         results = [ctx.cast(conversion.operand(ctx, n, t), t.concrete) for n, t in zip(numbers, dtypes, strict=True)]
         _require_self_contained(ctx)
-    program = Program(function.__name__, tuple(ctx.params), tuple(ctx.arrays), (1, 1, 1), ctx.finished_block(results), site)
+    program = Program(
+        function.__name__, tuple(ctx.params), tuple(ctx.arrays), (1, 1, 1), ctx.finished_block(results), site
+    )
     return Fragment(program, tuple(results)), isinstance(given, tuple), ctx.captures
 
 

@@ -52,20 +52,7 @@ class Func:
 
     @cached_property
     def pins(self) -> dict[str, DType | type[comptime]]:
-        """The parameters whose annotation is a type or `comptime`. Other annotations mean nothing here."""
-        annotations = {name: self._resolve(value) for name, value in self.function.__annotations__.items()}
-        return {name: value for name, value in annotations.items() if value is comptime or isinstance(value, DType)}
-
-    def _resolve(self, annotation: Any) -> Any:
-        if not isinstance(annotation, str):
-            return annotation
-        first, *rest = annotation.split(".")
-        if first in self.function.__globals__:
-            return functools.reduce(
-                lambda owner, name: getattr(owner, name, None), rest, self.function.__globals__[first]
-            )
-        # Lanewise was imported inside a function, where a postponed annotation cannot see it.
-        return {**BY_NAME, "comptime": comptime}.get(rest[-1]) if rest else None
+        return pins_of(self.function)
 
     def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
         """Compile one call. A subclass may convert the arguments and the result."""
@@ -79,6 +66,22 @@ class Func:
 
     def __repr__(self) -> str:
         return f"<lanewise function {self.__name__}>"
+
+
+def pins_of(function: Any) -> dict[str, DType | type[comptime]]:
+    """The parameters whose annotation is a type or `comptime`. Other annotations mean nothing here."""
+    annotations = {name: _resolve(value, function.__globals__) for name, value in function.__annotations__.items()}
+    return {name: value for name, value in annotations.items() if value is comptime or isinstance(value, DType)}
+
+
+def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
+    if not isinstance(annotation, str):
+        return annotation
+    first, *rest = annotation.split(".")
+    if first in namespace:
+        return functools.reduce(lambda owner, name: getattr(owner, name, None), rest, namespace[first])
+    # Lanewise was imported inside a function, where a postponed annotation cannot see it.
+    return {**BY_NAME, "comptime": comptime}.get(rest[-1]) if rest else None
 
 
 def func(function: Callable[..., Any]) -> Func:

@@ -18,6 +18,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
+from lanewise.graph.elementwise import Elementwise
 from lanewise.ir import DType, types
 from lanewise.ir.types import FLOATS, INTEGERS
 from lanewise.ops import curves
@@ -26,7 +27,6 @@ from lanewise.ops.inputs import ElementwiseInputs
 from lanewise.ops.laws import Law
 from lanewise.ops.oracles import FORMATS, Array, common_float, f64_oracle
 from lanewise.ops.registration import register
-from lanewise.skeletons.elementwise import Elementwise
 
 ROUNDING, FUNCTION = 1, 8
 

@@ -9,11 +9,11 @@ from types import MappingProxyType
 from typing import Any
 
 from lanewise.errors import ArgumentError
+from lanewise.graph.elementwise import Elementwise
 from lanewise.ir.types import FLOATS
 from lanewise.ops.entries import Case, Inputs, OpEntry, Tolerance
 from lanewise.ops.inputs import ElementwiseInputs
 from lanewise.ops.laws import Law
-from lanewise.skeletons.elementwise import Elementwise
 
 _entries: dict[str, OpEntry] = {}
 _EXACT = Tolerance()

@@ -67,11 +67,11 @@ class Arguments:
         if type(value) is tuple:
             return tuple([self.add(f"{name}[{k}]", item, pin) for k, item in enumerate(value)])
         if pin is comptime and not hasattr(value, "__dlpack__"):
-            return _constant(name, value)
+            return constant(name, value)
         if (library := library_of(value)) is not None:
             view = self.add_array(name, value, library)
             return ArrayKind(view.dtype, len(view.shape))
-        if (dtype := _scalar_type(value)) is not None:
+        if (dtype := scalar_type(value)) is not None:
             self.add_scalar(name, value, dtype)
             return dtype
         if isinstance(value, tuple):
@@ -103,7 +103,7 @@ class Arguments:
         if dtype is weak_float and type(value) is float:
             self.values.append(int.from_bytes(_pack_float(value), "little"))
             return
-        given = _scalar_type(value)
+        given = scalar_type(value)
         if given is None or (given.is_float and not dtype.is_float):
             raise ArgumentError(
                 f"`{name}` must be a scalar of type {dtype}, but is of type {type(value).__name__}.",
@@ -122,7 +122,7 @@ class Arguments:
         return self.library.stream(self.device)
 
 
-def _scalar_type(value: Any) -> DType | None:
+def scalar_type(value: Any) -> DType | None:
     if isinstance(value, np.generic):
         return BY_NUMPY_NAME.get(value.dtype.name)
     if isinstance(value, int):
@@ -130,7 +130,7 @@ def _scalar_type(value: Any) -> DType | None:
     return weak_float if isinstance(value, float) else None
 
 
-def _constant(name: str, value: Any) -> Constant:
+def constant(name: str, value: Any) -> Constant:
     try:
         hash(value)
     except TypeError:

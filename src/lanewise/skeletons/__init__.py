@@ -1,1 +1,1 @@
-"""Templates in the kernel language, on which array functions and the library are built."""
+"""Templates of kernels, on which array functions and the library are built."""

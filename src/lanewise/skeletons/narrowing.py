@@ -45,8 +45,8 @@ def narrow(ctx: Context, result: Value, inputs: list[DType]) -> Value:
     # A Python integer argument is an `index`, which does not decide the result's type either.
     typed = [each for each in typed if each is not index] or typed
     alike = [each for each in typed if each.is_float == dtype.is_float]
-    if dtype is weak_int:
-        alike = [each for each in typed if each.kind != "bool"]
+    if dtype is weak_int or dtype is index:
+        alike = [each for each in (typed if dtype is weak_int else alike) if each.kind != "bool"]
     try:
         target = storage_type(alike) if alike else dtype
     except Fault:  # The inputs have no common type, so the function cast them itself.

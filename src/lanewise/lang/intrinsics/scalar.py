@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any, ClassVar
 
 from lanewise.ir import OPERATIONS, DType
 from lanewise.ir.types import FLOATS, bool_
@@ -15,7 +16,13 @@ from lanewise.lang.values import Scalar, Value, describe, type_of
 
 
 class ScalarFunction(Intrinsic):
-    """An intrinsic that maps numbers to a number."""
+    """An intrinsic that maps numbers to a number. Outside kernel code it applies to arrays, element by element."""
+
+    outside_kernels: ClassVar[Callable[[ScalarFunction, tuple[Any, ...], dict[str, Any]], Any]]
+    """Set by the layer that knows arrays."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return ScalarFunction.outside_kernels(self, args, kwargs)
 
 
 def operation(name: str, doc: str | None = None) -> ScalarFunction:

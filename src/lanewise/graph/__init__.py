@@ -1,0 +1,1 @@
+"""Functions of arrays: traced into a graph, differentiated, and grouped into kernels."""

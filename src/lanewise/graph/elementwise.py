@@ -1,0 +1,168 @@
+"""`@lw.elementwise`: a scalar function as a broadcasting array function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from lanewise import lang as lw
+from lanewise.errors import ArgumentError, Site
+from lanewise.graph import operators, primitives
+from lanewise.graph.function import ArrayFunction
+from lanewise.graph.nodes import Graph
+from lanewise.graph.operands import Tracer, graph_of, lift
+from lanewise.graph.signature import leaves, map_leaves
+from lanewise.graph.traced import Traced
+from lanewise.ir import OPERATIONS, DType, Program
+from lanewise.ir.builder import as_math_mode
+from lanewise.ir.fragment import Fragment
+from lanewise.ir.nodes import MathMode
+from lanewise.lang.captures import Captures
+from lanewise.lang.compiler import compile_fragment
+from lanewise.lang.context import Context
+from lanewise.lang.function import Func, comptime
+from lanewise.lang.intrinsics.scalar import ScalarFunction
+from lanewise.lang.values import Value
+from lanewise.runtime.arguments import Constant, Kind, constant, declare
+from lanewise.runtime.arrays import library_of
+from lanewise.skeletons.narrowing import narrow, types_in, widen
+
+Check = Callable[[dict[str, Any]], None]
+
+
+class _Compiled(NamedTuple):
+    fragment: Fragment
+    gives_tuple: bool
+    captures: Captures
+
+
+class Elementwise(ArrayFunction, Func):
+    """What `lw.elementwise` returns. `check` may refuse the arguments' types, with an `ArgumentError`."""
+
+    _is_elementwise = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        math: MathMode | None = None,
+        region: str | None = None,
+        check: Check | None = None,
+    ) -> None:
+        Func.__init__(self, function, math=math, region=region)
+        self._check = check
+        self._compiled: dict[Hashable, _Compiled] = {}
+        code = self.function.__code__
+        self._prepare(self.signature, self.pins, Site(code.co_filename, code.co_firstlineno, function=self.__name__))
+
+    def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
+        if ctx.in_elementwise:  # Only the outermost function rounds.
+            return ctx.run(self, {name: widen(ctx, value) for name, value in arguments.items()})
+        ctx.in_elementwise = True
+        result = ctx.run(self, arguments)
+        ctx.in_elementwise = False
+        inputs = [value for name, value in arguments.items() if name not in self.pins]
+        return narrow(ctx, result, list(types_in(tuple(inputs))))
+
+    def __reduce__(self) -> str:
+        """Pickled by name and copied as itself, as a function is."""
+        return str(self.function.__qualname__)
+
+    def program(self, /, *args: Any, **kwargs: Any) -> Program:
+        """The program that a call runs on dense arrays of one shape, with these arguments' types."""
+
+        def dense(value: Any) -> Any:
+            library = library_of(value)
+            return np.empty(2, library.view(value, "An argument").dtype.numpy) if library else value
+
+        args, kwargs = map_leaves(dense, (args, kwargs))
+        program = self.explain(*args, backend="reference", **kwargs).kernels[0].program
+        assert program is not None
+        return program
+
+    def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
+        kinds = {name: _kind(name, value) for name, value in zip(self._bind.names, values, strict=True)}
+        key = tuple(kinds.values()), graph.math
+        compiled = self._compiled.get(key)
+        if compiled is None or not compiled.captures.unchanged():
+            if self._check is not None:
+                self._check({name: _described(name, kind, self.pins.get(name)) for name, kind in kinds.items()})
+            declared = {name: declare(name, kind) for name, kind in kinds.items()}
+            compiled = self._compiled[key] = _Compiled(*compile_fragment(self, declared, graph.math))
+        graph.depend_on(compiled.captures)
+        operands = [value for value in leaves(values) if isinstance(value, Traced)]
+        fragment = compiled.fragment
+        results = primitives.apply(fragment, operands) if operands else primitives.constants(graph, fragment)
+        return results if compiled.gives_tuple else results[0]
+
+
+def _kind(name: str, value: Any) -> Kind:
+    if isinstance(value, tuple):
+        return tuple(_kind(name, item) for item in value)
+    return value.dtype if isinstance(value, Tracer) else constant(name, value)
+
+
+def _described(name: str, kind: Kind, pin: Any) -> Any:
+    """What a check sees: a dtype, or the value of a `comptime` parameter."""
+    if pin is comptime:
+        return declare(name, kind) if not isinstance(kind, DType) else kind
+    if not isinstance(kind, DType):
+        found = repr(kind.value) if isinstance(kind, Constant) else "a tuple"
+        raise ArgumentError(f"`{name}` is {found}, which is neither an array nor a number.", "pass one of those.")
+    return kind
+
+
+@overload
+def elementwise(function: Callable[..., Any], /, *, math: MathMode | None = None) -> Elementwise: ...
+@overload
+def elementwise(*, math: MathMode | None = None) -> Callable[[Callable[..., Any]], Elementwise]: ...
+def elementwise(function: Callable[..., Any] | None = None, /, *, math: MathMode | None = None) -> Any:
+    """Make a scalar function into an array function with NumPy's broadcasting, `out=` and `backend=`.
+
+    Kernels and fused functions can call it too. Narrow inputs compute in 32 bits, and the result is rounded
+    once, to the inputs' dtype, unless the function casts it.
+
+    >>> @lw.elementwise
+    ... def hinge(x, margin):
+    ...     return lw.maximum(margin - x, 0)
+    >>> hinge(np.array([0.25, 2.0]), 1.0)
+    array([0.75, 0.  ])
+    """
+    mode = None if math is None else as_math_mode(math)
+    return functools.partial(elementwise, math=mode) if function is None else Elementwise(function, math=mode)
+
+
+@functools.cache
+def _over_arrays(function: ScalarFunction) -> Elementwise:
+    def mapped(*x: lw.Value) -> lw.Value:
+        return function(*x)
+
+    mapped.__name__ = function.__name__
+    return Elementwise(mapped)
+
+
+def _call_on_arrays(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`lw.exp(x)` and its like, outside kernel code."""
+    call = {key: kwargs.pop(key) for key in ("out", "backend") if key in kwargs}
+    try:
+        args = function.__signature__.bind(*args, **kwargs).args
+    except TypeError as error:
+        raise ArgumentError(
+            f"This call of `lw.{function.__name__}` is wrong: {error}.",
+            f"call it as `lw.{function.__name__}{function.__signature__}`.",
+        ) from None
+    graph = graph_of(args)
+    if graph is None and not any(library_of(value) or type(value) is list for value in args):
+        # A number stays a number, so that `x / lw.sqrt(x.shape[-1])` keeps the dtype of `x`.
+        result = _over_arrays(function)(*args, backend="reference")[()]
+        return result if any(isinstance(each, np.generic | DType) for each in args) else result.item()
+    are_numbers = all(x.is_weak if isinstance(x, Tracer) else type(x) in (int, float) for x in args)
+    if graph and are_numbers and function.__name__ in OPERATIONS and function.__name__ != "select":
+        return operators.of_numbers(function.__name__, [lift(graph, x) for x in args])
+    return _over_arrays(function)(*args, **call)
+
+
+ScalarFunction.outside_kernels = _call_on_arrays

@@ -1,0 +1,176 @@
+"""The call of an array function: trace it once for these shapes, plan its kernels, and launch them."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.backends.interface import View
+from lanewise.errors import ArgumentError, Site
+from lanewise.graph import operators, views
+from lanewise.graph.demand import Storage
+from lanewise.graph.explanation import Explanation, explain
+from lanewise.graph.forms import memory_order
+from lanewise.graph.nodes import Graph
+from lanewise.graph.operands import graph_of, lift
+from lanewise.graph.plan import Plan
+from lanewise.graph.signature import Signature, leaves, map_leaves
+from lanewise.graph.traced import Traced
+from lanewise.graph.watch import watch
+from lanewise.lang.captures import Captures
+from lanewise.runtime import backends
+from lanewise.runtime.arguments import Arguments, Binder
+from lanewise.runtime.arrays.host import Converted
+from lanewise.runtime.layout import dense_strides
+from lanewise.runtime.outputs import Outputs
+
+_MOST_PLANS = 256
+
+
+class _Entry(NamedTuple):
+    plan: Plan
+    structure: Any
+    """The function's result, with the number of its storage in place of each array."""
+    captures: Sequence[Captures]
+
+
+class ArrayFunction(ABC):
+    """What `lw.elementwise`, `lw.fuse` and the library's ops have in common."""
+
+    __name__: str
+    _is_elementwise = False
+    """Whether integers are run-time values, results broadcast to `out`, and only kernel code reads globals."""
+
+    def _prepare(self, signature: inspect.Signature, pins: Mapping[str, Any], site: Site) -> None:
+        self._bind = Binder(self.__name__, signature, ("out", "backend"))
+        self._signature = Signature(self._bind.names, pins, fixes_integers=not self._is_elementwise)
+        self._site = site
+        self._entries: dict[Hashable, _Entry] = {}
+        self._inserting = threading.Lock()
+
+    @abstractmethod
+    def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
+        """The result for a value of each parameter, in which every array and run-time scalar is traced."""
+
+    def _code(self) -> list[Any]:
+        """The Python functions that `_trace` runs on the user's behalf."""
+        return []
+
+    def __call__(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Any:
+        values = self._bind(args, kwargs)
+        if graph := graph_of((values, out)):
+            if out is not None:
+                raise ArgumentError(
+                    f"`{self.__name__}` was given `out=` inside a fused function, where arrays do not change.",
+                    "return the result, and pass `out=` to the fused function itself.",
+                )
+            with graph.inside(self._region()):
+                return self._trace(graph, self._signature.as_operands(values, graph))
+        arguments, outputs, entry = self._planned(values, out, backend)
+        plan = entry.plan
+        if not outputs.views or self._fits_in_place(plan, arguments, outputs):
+            arrays = plan.run(arguments, lambda source, target: _COPY(source, out=target, backend=backend))
+        else:
+            fresh, _, stand_in = self._planned(values, None, backend, like=arguments)
+            arrays = stand_in.plan.run(fresh, lambda source, target: _COPY(source, out=target, backend=backend))
+            for k, storage in enumerate(stand_in.plan.outputs):
+                outputs.fill(k, arrays[storage.number], lambda a, b: _COPY(a, out=b, backend=backend))
+        if outputs.views:
+            arrays = {storage.number: array for storage, array in zip(plan.outputs, outputs.finish(), strict=True)}
+        return map_leaves(arrays.get, entry.structure)
+
+    def explain(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Explanation:
+        """The kernels that this call would launch, and why there is each boundary between them. It runs nothing."""
+        return explain(self.__name__, self._planned(self._bind(args, kwargs), out, backend)[2].plan)
+
+    def _region(self) -> str | None:
+        """The name that its steps go by inside another function."""
+        return None
+
+    def _fits_in_place(self, plan: Plan, arguments: Arguments, outputs: Outputs) -> bool:
+        is_addressable = not any(isinstance(view.owner, Converted) for view in outputs.views)
+        return is_addressable and all(plan.can_write_in_place(output, arguments) for output in plan.outputs)
+
+    def _planned(
+        self, values: Sequence[Any], out: Any, backend: str | None, like: Arguments | None = None
+    ) -> tuple[Arguments, Outputs, _Entry]:
+        arguments = Arguments()
+        kinds = self._signature.key(values, arguments)
+        first_output, outputs = len(arguments.values), Outputs(arguments, out)
+        if like is not None:
+            arguments.library, arguments.device = like.library, like.device
+        given = out is None, *((view.dtype, view.shape, view.strides) for view in outputs.views)
+        key = kinds, given, arguments.device, backends.choose(arguments.device, backend)
+        entry = self._entries.get(key)
+        if entry is not None and all(captures.unchanged() for captures in entry.captures):
+            return arguments, outputs, entry
+        graph, fixed = Graph(arguments, Traced), self._code()
+        try:
+            result = self._trace(graph, self._signature.as_arguments(values, graph, fixed))
+            storages, structure = self._results(graph, result, None if out is None else outputs.views, first_output)
+        finally:
+            graph.is_open = False
+        plan = Plan(graph, storages, backends.choose(arguments.device, backend), self.__name__, self._site)
+        watched = Captures() if self._is_elementwise else watch(fixed)
+        entry = _Entry(plan, structure, [*graph.captures.values(), *([watched] if watched else [])])
+        with self._inserting:
+            self._entries.pop(key, None)
+            if watched is not None and not graph.captured:
+                self._entries[key] = entry
+            if len(self._entries) > _MOST_PLANS:
+                del self._entries[next(iter(self._entries))]
+        return arguments, outputs, entry
+
+    def _results(
+        self, graph: Graph, result: Any, given: Sequence[View] | None, first: int
+    ) -> tuple[list[Storage], Any]:
+        arrays = [lift(graph, each, f"a result of {self.__name__}") for each in leaves(result) if each is not None]
+        if given is None:
+            first = len(graph.arguments.values)
+        elif len(given) != len(arrays):
+            raise ArgumentError(
+                f"`out` has {len(given)} arrays, but `{self.__name__}` gives {len(arrays)}.",
+                "pass an array for each result, in a tuple if there are several.",
+            )
+        storages = []
+        for k, array in enumerate(arrays):
+            array = operators.astype(array, array.dtype.concrete)
+            if given is None:
+                strides = dense_strides(array.shape, memory_order(array.shape, [array.node.layout]))
+            else:
+                array, strides = self._fitted(array, given[k]), given[k].strides
+            storages.append(Storage(first + k, "out" if len(arrays) == 1 else f"out[{k}]", array.node, strides))
+        numbers = iter(storages)
+        return storages, map_leaves(lambda each: None if each is None else next(numbers).number, result)
+
+    def _fitted(self, array: Traced, out: View) -> Traced:
+        if out.dtype is not array.dtype:
+            raise ArgumentError(
+                f"`out` has dtype {out.dtype}, but `{self.__name__}` gives {array.dtype} for these arguments.",
+                f"pass an `out` of dtype {array.dtype}.",
+            )
+        if self._is_elementwise:
+            with contextlib.suppress(ArgumentError):
+                array = views.broadcast_to(array, out.shape)
+        if out.shape != array.shape:
+            raise ArgumentError(
+                f"`out` has shape {out.shape}, but the result has shape {array.shape}.", "pass an `out` of that shape."
+            )
+        return array
+
+
+class _Copy(ArrayFunction):
+    __name__, _is_elementwise = "copy", True
+
+    def __init__(self) -> None:
+        self._prepare(inspect.signature(lambda x: x), {}, Site())
+
+    def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
+        return values[0]
+
+
+_COPY = _Copy()

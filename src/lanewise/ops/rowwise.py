@@ -1,0 +1,57 @@
+"""Pieces that the reductions and the neural ops share. They take traced arrays, and keep the reduced axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise import lang as lw
+from lanewise.graph import primitives, reducers
+from lanewise.graph.elementwise import Elementwise
+from lanewise.graph.traced import Traced
+from lanewise.ops.curves import HEADROOM, LOG2_E, LOWER
+
+
+def widened(x: Traced) -> Traced:
+    return x.astype(x.dtype.widened)
+
+
+def combined(operation: str, x: Traced, axes: Sequence[int]) -> Traced:
+    return primitives.reduce(reducers.by_operation(operation, x.dtype), [x], axes, keepdims=True)[0]
+
+
+def total(x: Traced, axes: Sequence[int]) -> Traced:
+    return combined("add", x, axes)
+
+
+def average(x: Traced, axes: Sequence[int]) -> Traced:
+    return total(x, axes) / float(math.prod(x.shape[axis] for axis in axes))
+
+
+@Elementwise
+def _raised_exp(x: lw.Value) -> lw.Value:
+    return lw.approx_exp2(lw.fma(x, LOG2_E, HEADROOM))
+
+
+class Exponentials(NamedTuple):
+    """`terms * scale` is `exp(x - peak)`."""
+
+    peak: Traced
+    terms: Traced
+    sum: Traced
+    scale: float
+
+    def log_sum(self) -> Traced:
+        return lw.log(self.sum * self.scale)  # type: ignore[no-any-return]
+
+    def shares(self) -> Traced:
+        return self.terms * (1 / self.sum)
+
+
+def exponentials(x: Traced, axes: Sequence[int], is_rough: bool) -> Exponentials:
+    """With `is_rough` the terms come from the hardware's approximation, which is good enough for 16-bit results."""
+    wide = widened(x)
+    peak = primitives.detached(combined("maximum", wide, axes))
+    terms = _raised_exp(wide - peak) if is_rough else lw.exp(wide - peak)
+    return Exponentials(peak, terms, total(terms, axes), LOWER if is_rough else 1.0)

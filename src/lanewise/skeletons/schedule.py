@@ -1,0 +1,163 @@
+"""Choosing a skeleton and its shape.
+
+The order in which a row is combined depends on its length and on the target, and on nothing else: not on the
+number of rows, nor on what else the kernel computes. That is what makes results repeat.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise.backends.interface import Grid, Traits
+from lanewise.ir import SUBGROUP_SIZE, DType
+from lanewise.runtime.collector import collector_paused
+from lanewise.runtime.launch import Specialization
+from lanewise.runtime.lints import warn_of_implicit_f64
+from lanewise.skeletons import stash, tiles
+from lanewise.skeletons.evaluation import Dependencies
+from lanewise.skeletons.formula import NARROW_SIZES, Domain, Formula, Reducer
+from lanewise.skeletons.map import Map
+from lanewise.skeletons.rows import BLOCK_ROUNDS, Rows
+from lanewise.skeletons.tiles import Tiles
+
+Schedule = Map | Tiles | Rows
+
+SHORTEST_RUN = 16
+"""Fewer neighbouring elements than this would leave most lanes idle."""
+
+_LONGEST_WHOLE, _CHUNK = 1 << 18, 1 << 15
+_LONGEST_WHOLE_SOLO, _SHORTEST_CHUNK, _MOST_PARTIALS = 256, 32, 1 << 22
+_LONGEST_ACROSS, _ACROSS_BYTES = 8192, 16
+_VECTOR = 8
+_COLUMNS_EACH = 16
+_LONGEST_HELD = 16384
+_HELD_TEAM = 512
+_SMALLEST_WORKGROUP = 128
+_SOLO_STEPS = 8
+_TILE_BYTES = 96 << 10
+_CACHED_STASH_BYTES = 128 << 10
+_PARTIALS_BYTES = 4 << 10
+
+
+class Kernel(NamedTuple):
+    """A formula, ready to launch on one domain."""
+
+    specialization: Specialization
+    schedule: Schedule
+    grid: Grid
+    sizes: tuple[int, ...]
+    """The arguments that follow the formula's slots."""
+
+
+def instantiate(formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int] = ()) -> Kernel:
+    """`turned` are the reads of a map whose neighbours in memory lie along the outer axis."""
+    if domain.columns > 1:
+        schedule: Schedule = _rows(formula, domain, traits)
+    else:
+        schedule = _map(formula, domain, turned)
+    sizes = {
+        **domain._asdict(),
+        "rows": domain.outer * domain.inner,
+        "chunks": -(-domain.columns // (domain.chunk or 1)),
+        "row_chunks": -(-domain.outer // (domain.chunk or 1)),
+    }
+    specialization, names = _specialize(formula, type(schedule).__name__, schedule, max(sizes.values()) > NARROW_SIZES)
+    return Kernel(specialization, schedule, schedule.grid(domain), tuple(sizes[name] for name in names))
+
+
+def chunk_length(outer: int, columns: int, inner: int) -> int:
+    """How many columns make a chunk, for a reduction that must be made in two stages to be parallel. Else 0."""
+    if inner < SHORTEST_RUN:
+        return _CHUNK if columns > _LONGEST_WHOLE else 0
+    chunks = min(columns // _SHORTEST_CHUNK, _MOST_PARTIALS // (outer * inner))
+    if columns <= _LONGEST_WHOLE_SOLO or chunks < 2:
+        return 0
+    return -(-columns // (chunks * _SOLO_STEPS)) * _SOLO_STEPS
+
+
+def can_sum_across(columns: int, reducers: Sequence[Reducer], sums: Sequence[DType]) -> bool:
+    """Whether a kernel with these reductions has room for `Across` results of these types. Their reducer is first."""
+    is_simple = all(reducer.commutative for reducer in reducers) and len(reducers[0].identities) == 1
+    fits = sum(dtype.itemsize for dtype in sums) <= _ACROSS_BYTES
+    return is_simple and fits and SUBGROUP_SIZE <= columns <= _LONGEST_ACROSS
+
+
+@functools.lru_cache(maxsize=4096)
+def _specialize(formula: Formula, _kind: str, schedule: Schedule, wide: bool) -> tuple[Specialization, list[str]]:
+    with collector_paused():
+        built = schedule.build(formula, wide)
+        specialization = Specialization(built.finish(), in_bounds=True)
+    warn_of_implicit_f64(specialization.program)
+    return specialization, list(built.sizes)
+
+
+def _map(formula: Formula, domain: Domain, turned: Sequence[int]) -> Schedule:
+    tile_bytes = tiles.TILE_ELEMENTS * stash.width(Dependencies(formula), set(turned)) if turned else 0
+    if 0 < tile_bytes <= _TILE_BYTES and min(domain.outer, domain.inner) >= tiles.SIDE // 2:
+        return Tiles(tuple(turned))
+    return Map(flat=domain.outer > 1 and domain.inner < SHORTEST_RUN)
+
+
+def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
+    chunked = bool(domain.chunk) and not formula.across
+    length = domain.chunk if chunked else domain.columns
+    in_order = any(step.op == "reduce" and not step.attr.commutative for step in formula.steps)
+    if domain.inner >= SHORTEST_RUN or length < (SUBGROUP_SIZE if traits.serial_workgroups else SHORTEST_RUN):
+        plan = _solo(length, chunked)
+    elif traits.serial_workgroups:
+        plan = Rows(SUBGROUP_SIZE, 1, 1, False, True, masked=not in_order)
+        plan = plan._replace(blocked=length > BLOCK_ROUNDS * SUBGROUP_SIZE)
+    else:
+        plan = _parallel(length, math.gcd(length, domain.columns, _VECTOR), chunked, in_order)
+    ragged = bool(length % plan.span or domain.columns % plan.span) or (plan.masked and not plan.held)
+    plan = plan._replace(ragged=ragged, along_inner=domain.inner > 1, chunked=chunked)
+    rounds = -(-length // plan.span)
+    if formula.across:
+        return plan._replace(capacity=_bucket(rounds))
+    return plan if plan.held or plan.team == 1 else _with_stash(plan, Dependencies(formula), length, traits)
+
+
+def _solo(length: int, chunked: bool) -> Rows:
+    held = length <= _SOLO_STEPS and not chunked
+    return Rows(1, 1, length if held else _SOLO_STEPS, held, True, blocked=length > 16 * BLOCK_ROUNDS * _SOLO_STEPS)
+
+
+def _parallel(length: int, vector: int, chunked: bool, in_order: bool) -> Rows:
+    if in_order:
+        is_long = length // vector >= SUBGROUP_SIZE
+        return Rows(SUBGROUP_SIZE, vector, 1, False, True) if is_long else _solo(length, chunked)
+    if chunked or length > _LONGEST_HELD:
+        team = _HELD_TEAM if chunked or length <= 4 * _LONGEST_HELD else 2 * _HELD_TEAM
+        return Rows(team, vector, 2 * _COLUMNS_EACH // vector if vector > 1 else _COLUMNS_EACH, False, True)
+    team = max(_ceil_power(-(-length // _COLUMNS_EACH)), min(_floor_power(length // vector), 4))
+    team = min(team, _HELD_TEAM)
+    teams = _SMALLEST_WORKGROUP // team if team <= SUBGROUP_SIZE else 1
+    return Rows(team, vector, -(-length // (team * vector)), True, True, teams)
+
+
+def _with_stash(plan: Rows, depends: Dependencies, length: int, traits: Traits) -> Rows:
+    kept = stash.to_save_arithmetic(depends) if traits.serial_workgroups else stash.to_save_traffic(depends)
+    rounds = length // plan.span
+    if not kept or not rounds:
+        return plan
+    room = _CACHED_STASH_BYTES if traits.serial_workgroups else traits.shared_bytes - _PARTIALS_BYTES
+    most = room // (stash.width(depends, kept) * plan.span)
+    capacity = most if traits.serial_workgroups else min(_bucket(rounds), most)
+    return plan._replace(stash=tuple(sorted(kept)), capacity=capacity, overflows=rounds > capacity) if most else plan
+
+
+def _bucket(count: int) -> int:
+    """Round up to three significant bits, so that neighbouring lengths share their code."""
+    step = max(_floor_power(count) // 4, 1)
+    return -(-count // step) * step
+
+
+def _floor_power(number: int) -> int:
+    return 1 << max(number.bit_length() - 1, 0)
+
+
+def _ceil_power(number: int) -> int:
+    return 1 << (number - 1).bit_length()
