@@ -1,13 +1,15 @@
 """Times Lanewise against its peers in one run, and reports each ratio beside its floor and goal.
 
 A benchmark file maps names to functions that build a `Race`, and hands them to `main`. Races are built one
-at a time, so only one holds memory.
+at a time, so only one holds memory, unless `--jobs` builds them all first.
 """
 
 import argparse
 import gc
+import importlib
 import json
 import math
+import multiprocessing
 import platform
 import statistics
 import sys
@@ -23,6 +25,8 @@ import numpy as np
 import torch
 
 OURS = "lanewise"
+_PATIENCE = 600
+"""Seconds to wait for another process."""
 
 
 @dataclass(frozen=True)
@@ -85,10 +89,11 @@ class Race:
 def compiled(function):
     """`function` under torch.compile, specialised on its shapes.
 
-    Dynamo falls back to eager once a piece of code has been compiled a few times. So its count is reset,
-    which also forgets earlier races' functions, and with `fullgraph` a fallback is an error.
+    Dynamo falls back to eager once a piece of code has been compiled a few times. So that limit is lifted,
+    and with `fullgraph` a fallback is an error.
     """
-    torch.compiler.reset()
+    importlib.import_module("torch._dynamo.config").recompile_limit = 100
+    importlib.import_module("torch._functorch.config").donated_buffer = False  # Else a backward pass cannot repeat.
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 
@@ -169,15 +174,22 @@ def render(result):
     )
 
 
-def main(races: Mapping[str, Callable[[], Race]], hardware: Callable[[], str], mean_floor: float | None = None):
+def main(
+    races: Mapping[str, Callable[[], Race]],
+    hardware: Callable[[], str],
+    mean_floor: float | None = None,
+    mean_of: str = "",
+):
     """The command line of a benchmark file. It exits with 1 if a race failed or missed its floor.
 
-    `mean_floor` is for the geometric mean of the ratios that have floors, and applies when every race has run.
+    `mean_floor` is for the geometric mean of the ratios that have floors, in the races whose names start with
+    `mean_of`. It applies when all of those have run.
     """
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("patterns", nargs="*", help="run the races whose names contain one of these globs")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
     parser.add_argument("--list", action="store_true", help="print the races' names and stop")
+    parser.add_argument("--jobs", type=int, default=1, help="compile in this many processes; timing is never shared")
     options = parser.parse_args()
     names = [name for name in races if any(fnmatchcase(name, f"*{p}*") for p in options.patterns or [""])]
     if not names:
@@ -186,33 +198,79 @@ def main(races: Mapping[str, Callable[[], Race]], hardware: Callable[[], str], m
         print("\n".join(names))
         return
 
-    versions = {"python": platform.python_version(), "numpy": np.__version__, "torch": torch.__version__}
-    report = {"hardware": hardware(), "versions": versions, "results": [], "errors": {}}
-    print(report["hardware"], *(f"{name} {version}" for name, version in versions.items()), sep="; ")
     print(ROW.format("race", "ours, ms", "GB/s", "peer", "its ms", "ratio", "floor", "goal", ""), flush=True)
-    for name in names:
-        # One race's failure must not cost the others, and a run that is cut short keeps what it has.
-        try:
-            results = _run(name, races[name])
-        except Exception as error:
-            traceback.print_exc(limit=-3)
-            report["errors"][name] = f"{type(error).__name__}: {error}"
+    versions = {"python": platform.python_version(), "numpy": np.__version__, "torch": torch.__version__}
+    report = {"versions": versions, "results": [], "errors": {}}
+    outcomes = _in_processes(races, names, options.jobs) if options.jobs > 1 else _in_turn(races, names)
+    for name, outcome in outcomes:
+        if isinstance(outcome, str):
+            report["errors"][name] = outcome
             print(f"{name:<30} FAILED", flush=True)
         else:
-            report["results"] += results
-            print("\n".join(map(render, results)), flush=True)
-        if options.json:
+            report["results"] += outcome
+            print("\n".join(map(render, outcome)), flush=True)
+        if options.json:  # A run that is cut short keeps what it has.
             options.json.write_text(json.dumps(report, indent=2) + "\n")
     passed = not report["errors"] and all(result["passed"] for result in report["results"])
-    if mean_floor and len(names) == len(races) and not report["errors"]:
-        mean = statistics.geometric_mean(result["ratio"] for result in report["results"] if result["floor"])
+    counted = {name for name in races if name.startswith(mean_of)}
+    if mean_floor and counted <= {result["name"] for result in report["results"]}:
+        ratios = [result["ratio"] for result in report["results"] if result["floor"] and result["name"] in counted]
+        mean = statistics.geometric_mean(ratios)
         verdict = "ok" if mean >= mean_floor else "BELOW FLOOR"
-        print(ROW.format("geometric mean", "", "", "", "", f"{mean:.2f}", mean_floor, "", verdict))
+        print(ROW.format(f"geometric mean {mean_of}", "", "", "", "", f"{mean:.2f}", mean_floor, "", verdict))
         passed = passed and mean >= mean_floor
+    report["hardware"] = hardware()
+    print(report["hardware"], *(f"{name} {version}" for name, version in versions.items()), sep="; ")
+    if options.json:
+        options.json.write_text(json.dumps(report, indent=2) + "\n")
     sys.exit(not passed)
 
 
-def _run(name, build):
+def _attempt(step, *arguments):
+    """What `step` gives, or the text of its error. One race's failure must not cost the others."""
+    try:
+        return step(*arguments)
+    except Exception as error:
+        traceback.print_exc(limit=-3)
+        return f"{type(error).__name__}: {error}"
+
+
+def _built(build):
     torch.manual_seed(0)
     race = build()
-    return list(judge(name, race, measure(race)))
+    for contender in race.contenders.values() if race.timer is not self_timed else ():
+        contender.run()
+    return race
+
+
+def _timed(name, race):
+    return race if isinstance(race, str) else _attempt(lambda: list(judge(name, race, measure(race))))
+
+
+def _in_turn(races, names):
+    for name in names:
+        yield name, _timed(name, _attempt(_built, races[name]))
+
+
+def _in_processes(races, names, jobs):
+    """The processes compile at once. When all have finished, they time their races one process at a time."""
+    context = multiprocessing.get_context("fork")
+    all_built, turn, outcomes = context.Barrier(jobs), context.Lock(), context.Queue()
+
+    def work(own):
+        built = {name: _attempt(_built, races[name]) for name in own}
+        _release_memory()
+        all_built.wait(_PATIENCE)
+        with turn:
+            for name in own:
+                outcomes.put((name, _timed(name, built.pop(name))))
+                _release_memory()
+
+    for job in range(jobs):
+        context.Process(target=work, args=(names[job::jobs],)).start()
+    return (outcomes.get(timeout=_PATIENCE) for _ in names)
+
+
+def _release_memory():
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
