@@ -1,12 +1,14 @@
 """The standard library: array functions written in the kernel language.
 
-Each broadcasts, takes any strides, `out=` and `backend=`, and can be called on scalars inside a kernel.
+Each takes any strides, `out=` and `backend=`, and fuses with its neighbours inside `@lw.fuse`. The activations
+broadcast, and can be called on scalars inside a kernel.
 `lw.registry` has each one's tolerance, laws and oracle.
 
     ops.swiglu(gate, up, out=hidden)
 """
 
 from lanewise.ops import blocks as _blocks  # noqa: F401 (It registers the building blocks.)
+from lanewise.ops import numpy_functions as _numpy_functions  # noqa: F401 (It makes NumPy's functions traceable.)
 from lanewise.ops.activations import (
     geglu,
     gelu,
@@ -24,21 +26,43 @@ from lanewise.ops.activations import (
     swiglu,
     tanh,
 )
+from lanewise.ops.folding import reduce
+from lanewise.ops.normalization import cross_entropy, l2_norm, layer_norm, log_softmax, rms_norm, softmax
+from lanewise.ops.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, std, sum, var
 
 __all__ = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "cross_entropy",
     "geglu",
     "gelu",
+    "l2_norm",
+    "layer_norm",
     "leaky_relu",
     "leaky_relu_sq",
+    "log_softmax",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
     "powi",
+    "prod",
+    "reduce",
     "relu",
     "residual_add",
+    "rms_norm",
     "sigmoid",
     "sigmoid_gate",
     "silu",
     "skip_gate",
     "softcap",
+    "softmax",
     "softplus",
+    "std",
+    "sum",
     "swiglu",
     "tanh",
+    "var",
 ]

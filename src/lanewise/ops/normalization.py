@@ -9,7 +9,8 @@ from lanewise import lang as lw
 from lanewise.graph import primitives, views
 from lanewise.graph.fuse import Fused
 from lanewise.graph.traced import Traced
-from lanewise.ops.rowwise import average, exponentials, total, widened
+from lanewise.ops import checks
+from lanewise.ops.rowwise import average, exponentials, root, total, widened
 
 
 def _op(function: Any) -> Fused:
@@ -19,7 +20,8 @@ def _op(function: Any) -> Fused:
 @_op
 def softmax(x: Traced, axis: int = -1) -> Traced:
     """exp(x) / sum(exp(x)) along an axis."""
-    axes = views.axes_of(axis, x.ndim)
+    x = checks.floats("softmax", "x", x)
+    axes = checks.axes(x, axis)
     shares = exponentials(x, axes, x.dtype.is_narrow).shares()
 
     def backward(gradient: Traced) -> tuple[Traced]:
@@ -30,19 +32,51 @@ def softmax(x: Traced, axis: int = -1) -> Traced:
 
 
 @_op
+def log_softmax(x: Traced, axis: int = -1) -> Traced:
+    """x - log(sum(exp(x))) along an axis."""
+    x = checks.floats("log_softmax", "x", x)
+    axes = checks.axes(x, axis)
+    parts = exponentials(x, axes, x.dtype.is_narrow)
+    result = widened(x) - parts.peak - parts.log_sum()
+
+    def backward(gradient: Traced) -> tuple[Traced]:
+        wide = widened(gradient)
+        return ((wide - parts.terms * (total(wide, axes) / parts.sum)).astype(x.dtype),)
+
+    return primitives.with_derivative([result.astype(x.dtype)], [x], backward)[0]
+
+
+def _per_column(op: str, name: str, value: Any, x: Traced) -> Traced:
+    """A weight or a bias, in the type that `x` computes in."""
+    reason = f"the rows of `x` have shape {x.shape[-1:]}"
+    return checks.shaped(op, name, checks.floats(op, name, value), x.shape[-1:], reason).astype(x.dtype.widened)
+
+
+@_op
+def l2_norm(x: Traced, eps: Any = 1e-12) -> Traced:
+    """x / max(sqrt(sum(x**2)), eps), along the last axis."""
+    x, eps = checks.float_rows("l2_norm", "x", x), checks.number("l2_norm", "eps", eps)
+    wide = widened(x)
+    length = lw.maximum(root(total(wide * wide, (x.ndim - 1,))), eps).astype(wide.dtype)
+    return (wide * (1 / length)).astype(x.dtype)
+
+
+@_op
 def rms_norm(x: Traced, weight: Traced | None = None, eps: Any = 1e-6) -> Traced:
     """x / sqrt(mean(x**2) + eps) * weight, along the last axis."""
+    x, eps = checks.float_rows("rms_norm", "x", x), checks.number("rms_norm", "eps", eps)
     wide, axes = widened(x), (x.ndim - 1,)
-    normal = wide * lw.rsqrt(average(wide * wide, axes) + eps)
-    return (normal if weight is None else normal * weight.astype(wide.dtype)).astype(x.dtype)  # type: ignore[no-any-return]
+    normal: Traced = wide * lw.rsqrt((average(wide * wide, axes) + eps).astype(wide.dtype))
+    return (normal if weight is None else normal * _per_column("rms_norm", "weight", weight, x)).astype(x.dtype)
 
 
 @_op
 def layer_norm(x: Traced, weight: Traced | None = None, bias: Traced | None = None, eps: Any = 1e-5) -> Traced:
     """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, along the last axis."""
+    x, eps = checks.float_rows("layer_norm", "x", x), checks.number("layer_norm", "eps", eps)
     wide, axes = widened(x), (x.ndim - 1,)
     centred = wide - average(wide, axes)
-    scale = lw.rsqrt(average(centred * centred, axes) + eps)
+    scale = lw.rsqrt((average(centred * centred, axes) + eps).astype(wide.dtype))
     normal = centred * scale
 
     def backward(gradient: Traced) -> tuple[Traced]:
@@ -50,13 +84,17 @@ def layer_norm(x: Traced, weight: Traced | None = None, bias: Traced | None = No
         return ((gradient - average(gradient, axes) - normal * slope) * scale,)
 
     (result,) = primitives.with_derivative([normal], [wide], backward)
-    result = result if weight is None else result * weight.astype(wide.dtype)
-    return (result if bias is None else result + bias.astype(wide.dtype)).astype(x.dtype)
+    result = result if weight is None else result * _per_column("layer_norm", "weight", weight, x)
+    return (result if bias is None else result + _per_column("layer_norm", "bias", bias, x)).astype(x.dtype)
 
 
 @_op
 def cross_entropy(logits: Traced, labels: Traced, ignore_index: int = -100) -> Traced:
     """One f32 loss for each row of logits along the last axis."""
+    logits = checks.float_rows("cross_entropy", "logits", logits)
+    labels = checks.integers("cross_entropy", "labels", checks.lifted(logits, labels))
+    checks.shaped("cross_entropy", "labels", labels, logits.shape[:-1], f"`logits` has shape {logits.shape}")
+    ignore_index = views.integer(ignore_index, "The ignore_index of cross_entropy")
     axis, classes, label = logits.ndim - 1, logits.shape[-1], labels[..., None]
     parts = exponentials(logits, (axis,), logits.dtype.is_narrow)
     loss = parts.log_sum() + (parts.peak - widened(primitives.take(logits, label, axis)))

@@ -25,8 +25,22 @@ def total(x: Traced, axes: Sequence[int]) -> Traced:
     return combined("add", x, axes)
 
 
+def count(x: Traced, axes: Sequence[int]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
 def average(x: Traced, axes: Sequence[int]) -> Traced:
-    return total(x, axes) / float(math.prod(x.shape[axis] for axis in axes))
+    return total(x, axes) / float(count(x, axes))
+
+
+def root(squares: Traced) -> Traced:
+    """The square root of a sum of squares. Its slope at 0 is taken as 0, as for PyTorch's norms."""
+    result = lw.sqrt(squares)
+
+    def backward(gradient: Traced) -> tuple[Traced]:
+        return (lw.select(result == 0, 0.0, gradient / (result + result)),)
+
+    return primitives.with_derivative([result], [squares], backward)[0]
 
 
 @Elementwise
@@ -49,9 +63,13 @@ class Exponentials(NamedTuple):
         return self.terms * (1 / self.sum)
 
 
-def exponentials(x: Traced, axes: Sequence[int], is_rough: bool) -> Exponentials:
-    """With `is_rough` the terms come from the hardware's approximation, which is good enough for 16-bit results."""
+def exponentials(x: Traced, axes: Sequence[int], is_rough: bool, finite_peak: bool = False) -> Exponentials:
+    """With `is_rough` the terms come from the hardware's approximation, which is good enough for 16-bit results.
+
+    With `finite_peak`, 0 stands in for an infinite peak, which would make every term NaN.
+    """
     wide = widened(x)
     peak = primitives.detached(combined("maximum", wide, axes))
+    peak = lw.select(lw.isinf(peak), 0.0, peak) if finite_peak else peak
     terms = _raised_exp(wide - peak) if is_rough else lw.exp(wide - peak)
     return Exponentials(peak, terms, total(terms, axes), LOWER if is_rough else 1.0)

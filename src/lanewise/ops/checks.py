@@ -1,0 +1,77 @@
+"""The checks that the library's fused ops make of their arguments. `op` is the name of the one that was called."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+from lanewise.errors import ArgumentError
+from lanewise.graph import views
+from lanewise.graph.operands import lift
+from lanewise.graph.traced import Traced
+from lanewise.ir.types import FLOATS, INTEGERS
+
+
+def either(items: Sequence[object]) -> str:
+    return ", ".join(map(repr, items[:-1])) + f" or {items[-1]!r}"
+
+
+def lifted(beside: Traced, value: Any) -> Any:
+    """An integer as an array without axes."""
+    return lift(beside.graph, value) if isinstance(value, Integral) else value
+
+
+def array(op: str, name: str, value: Any) -> Traced:
+    if not isinstance(value, Traced):
+        found = "a tuple" if isinstance(value, tuple) else f"{value!r:.60}"
+        raise ArgumentError(f"The argument `{name}` of {op} is {found}, which is not an array.", "pass an array.")
+    return value.astype(value.dtype)
+
+
+def floats(op: str, name: str, value: Any) -> Traced:
+    x = array(op, name, value)
+    if not x.dtype.is_float:
+        raise ArgumentError(
+            f"{op} works on {either(FLOATS)}, and its argument `{name}` is {x.dtype}.",
+            f"convert `{name}` to one of those types first.",
+        )
+    return x
+
+
+def float_rows(op: str, name: str, value: Any) -> Traced:
+    x = floats(op, name, value)
+    if not x.ndim:
+        raise ArgumentError(f"{op} works along the last axis, and `{name}` has no axes.", "pass an array that has one.")
+    return x
+
+
+def integers(op: str, name: str, value: Any) -> Traced:
+    x = array(op, name, value)
+    if not x.dtype.is_integer:
+        raise ArgumentError(
+            f"The argument `{name}` of {op} is {x.dtype}, but it must hold integers.",
+            f"pass an array of {either(INTEGERS)}.",
+        )
+    return x
+
+
+def number(op: str, name: str, value: Any) -> Any:
+    if not isinstance(value, Integral | float) and not (isinstance(value, Traced) and not value.ndim):
+        raise ArgumentError(f"The argument `{name}` of {op} is {value!r:.60}, which is not a number.", "pass a float.")
+    return value
+
+
+def shaped(op: str, name: str, x: Traced, shape: tuple[int, ...], reason: str) -> Traced:
+    if x.shape != shape:
+        raise ArgumentError(
+            f"The argument `{name}` of {op} has shape {x.shape}, but {reason}.", f"pass one of shape {shape}."
+        )
+    return x
+
+
+def axes(x: Traced, axis: Any) -> tuple[int, ...]:
+    """As in NumPy and PyTorch, an array without axes may be asked for its first or its last."""
+    if not x.ndim and type(axis) is int and axis in (0, -1):
+        return ()
+    return views.axes_of(axis, x.ndim)
