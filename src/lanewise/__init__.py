@@ -11,8 +11,10 @@ from lanewise.errors import (
     PerformanceWarning,
     SanitizerError,
 )
+from lanewise.graph.custom import custom_vjp, stop_gradient
 from lanewise.graph.elementwise import elementwise
 from lanewise.graph.fuse import fuse
+from lanewise.graph.vjp import vjp
 from lanewise.ir import Builder, DType, Program
 from lanewise.ir.text import dumps, loads
 from lanewise.lang import (
@@ -181,6 +183,7 @@ __all__ = [
     "cos",
     "cosh",
     "ctz",
+    "custom_vjp",
     "dot",
     "dumps",
     "elementwise",
@@ -252,6 +255,7 @@ __all__ = [
     "sinh",
     "splat",
     "sqrt",
+    "stop_gradient",
     "store",
     "strided_accumulate",
     "subgroup_all",
@@ -273,6 +277,7 @@ __all__ = [
     "unroll",
     "validate",
     "vector",
+    "vjp",
     "workgroup_size",
     "zeros",
 ]

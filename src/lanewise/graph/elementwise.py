@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError, Site
-from lanewise.graph import operators, primitives
+from lanewise.graph import marks, operators, primitives
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.nodes import Graph
 from lanewise.graph.operands import Tracer, graph_of, lift
@@ -40,7 +40,11 @@ class _Compiled(NamedTuple):
 
 
 class Elementwise(ArrayFunction, Func):
-    """What `lw.elementwise` returns. `check` may refuse the arguments' types, with an `ArgumentError`."""
+    """What `lw.elementwise` returns. `check` may refuse the arguments' types, with an `ArgumentError`.
+
+    `slopes` overrules the derivative of a function with one result. It takes the same arguments, and gives a tuple
+    with the slope for each of the leading ones. With `is_gated`, a slope of 0 is a branch not taken.
+    """
 
     _is_elementwise = True
 
@@ -51,21 +55,30 @@ class Elementwise(ArrayFunction, Func):
         math: MathMode | None = None,
         region: str | None = None,
         check: Check | None = None,
+        slopes: Func | None = None,
+        is_gated: bool = False,
     ) -> None:
         Func.__init__(self, function, math=math, region=region)
-        self._check = check
+        self._check, self._slopes, self._is_gated = check, slopes, is_gated
         self._compiled: dict[Hashable, _Compiled] = {}
         code = self.function.__code__
         self._prepare(self.signature, self.pins, Site(code.co_filename, code.co_firstlineno, function=self.__name__))
 
     def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
         if ctx.in_elementwise:  # Only the outermost function rounds.
-            return ctx.run(self, {name: widen(ctx, value) for name, value in arguments.items()})
+            return self._run(ctx, {name: widen(ctx, value) for name, value in arguments.items()})
         ctx.in_elementwise = True
-        result = ctx.run(self, arguments)
+        result = self._run(ctx, arguments)
         ctx.in_elementwise = False
         inputs = [value for name, value in arguments.items() if name not in self.pins]
         return narrow(ctx, result, list(types_in(tuple(inputs))))
+
+    def _run(self, ctx: Context, arguments: dict[str, Value]) -> Value:
+        result = ctx.run(self, arguments)
+        if self._slopes is None or not marks.is_marking():
+            return result
+        slopes = ctx.call(self._slopes, *arguments.values())
+        return marks.marked(ctx, result, list(zip(arguments.values(), slopes, strict=False)), self._is_gated)
 
     def __reduce__(self) -> str:
         """Pickled by name and copied as itself, as a function is."""
@@ -90,13 +103,22 @@ class Elementwise(ArrayFunction, Func):
         if compiled is None or not compiled.captures.unchanged():
             if self._check is not None:
                 self._check({name: _described(name, kind, self.pins.get(name)) for name, kind in kinds.items()})
-            declared = {name: declare(name, kind) for name, kind in kinds.items()}
-            compiled = self._compiled[key] = _Compiled(*compile_fragment(self, declared, graph.math))
+            plain, gives_tuple, captures = self._compile(kinds, graph.math)
+            with_marks = functools.partial(self._compile_with_marks, kinds, graph.math)
+            markable = marks.Markable(plain.program, plain.results, with_marks)
+            compiled = self._compiled[key] = _Compiled(markable, gives_tuple, captures)
         graph.depend_on(compiled.captures)
         operands = [value for value in leaves(values) if isinstance(value, Traced)]
         fragment = compiled.fragment
         results = primitives.apply(fragment, operands) if operands else primitives.constants(graph, fragment)
         return results if compiled.gives_tuple else results[0]
+
+    def _compile(self, kinds: dict[str, Kind], math: MathMode) -> tuple[Fragment, bool, Captures]:
+        return compile_fragment(self, {name: declare(name, kind) for name, kind in kinds.items()}, math)
+
+    def _compile_with_marks(self, kinds: dict[str, Kind], math: MathMode) -> Fragment:
+        with marks.marking():
+            return self._compile(kinds, math)[0]
 
 
 def _kind(name: str, value: Any) -> Kind:

@@ -1,0 +1,172 @@
+"""`lw.custom_vjp` and `lw.stop_gradient`: the two ways to overrule a derivative."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from lanewise.errors import ArgumentError
+from lanewise.graph import marks, primitives
+from lanewise.graph.forms import Shape
+from lanewise.graph.nodes import Graph
+from lanewise.graph.operands import graph_of, lift
+from lanewise.graph.scatter import zeros
+from lanewise.graph.signature import leaves, map_leaves
+from lanewise.graph.traced import Traced
+from lanewise.ir import DType
+from lanewise.lang.context import Context
+from lanewise.lang.function import Intrinsic
+from lanewise.lang.values import Value
+from lanewise.runtime.arrays import library_of
+
+_OPERAND = object()
+"""Stands where an array or a run-time scalar goes."""
+
+
+def _filled(template: Any, items: Sequence[Any]) -> Any:
+    rest = iter(items)
+    return map_leaves(lambda each: next(rest) if each is _OPERAND else each, template)
+
+
+def _stand_in(x: Traced) -> Any:
+    if x.node.is_scalar:
+        return (0.0 if x.dtype.is_float else 0) if x.is_weak else x.dtype(0)
+    return zeros(x.graph.arguments.library, x.graph.arguments.device, x.shape, x.dtype)
+
+
+def _opaque(graph: Graph, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+    """Trace a call of a function of real arrays. A dry run on zeros tells the shapes of its results."""
+    operands = [x for x in leaves((args, kwargs)) if isinstance(x, Traced)]
+    template = map_leaves(lambda x: _OPERAND if isinstance(x, Traced) else x, (args, kwargs))
+
+    def invoke(values: Sequence[Any]) -> Any:
+        real_args, real_kwargs = _filled(template, values)
+        return function(*real_args, **real_kwargs)
+
+    def run(*values: Any, backend: str) -> list[Any]:
+        found = [x for x in leaves(invoke(values)) if x is not None]
+        if len(found) != len(kinds):
+            raise ArgumentError(
+                f"`{name}` gave {len(found)} arrays, where {len(kinds)} were due.",
+                "let the number of its results depend on the shapes and dtypes of its arguments alone.",
+            )
+        return found
+
+    trial = invoke([_stand_in(x) for x in operands])
+    kinds = [_kind(name, x) for x in leaves(trial) if x is not None]
+    results = primitives.call(name, run, operands, kinds)
+    return _filled(map_leaves(lambda x: x if x is None else _OPERAND, trial), results)
+
+
+def _kind(name: str, result: Any) -> tuple[Shape, DType]:
+    if (library := library_of(result)) is None:
+        raise ArgumentError(
+            f"`{name}` gave a {type(result).__name__}, which is not an array.",
+            "return arrays, with no axes for a single number, or None.",
+        )
+    view = library.view(result, f"a result of {name}")
+    return view.shape, view.dtype
+
+
+class CustomVjp:
+    """What `lw.custom_vjp` returns."""
+
+    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, forward, updated=())
+        self.__name__: str = getattr(forward, "__name__", type(forward).__name__)
+        self._forward, self._backward = forward, backward
+
+    def __repr__(self) -> str:
+        return f"<lanewise function {self.__name__}, with its own gradient>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        graph = graph_of((args, kwargs))
+        if graph is None:
+            return self._forward(*args, **kwargs)
+        args, kwargs = map_leaves(lambda x: lift(graph, x) if library_of(x) else x, (args, kwargs))
+        result = _opaque(graph, self.__name__, self._forward, args, kwargs)
+        arrays = [x for x in leaves(result) if x is not None]
+        if not arrays:
+            raise ArgumentError(f"`{self.__name__}` gave no array.", "allocate its result, and return it.")
+        template = map_leaves(lambda x: x if x is None else _OPERAND, result)
+        name = getattr(self._backward, "__name__", "backward")
+
+        def backward(*gradients: Traced | None) -> list[Traced | None]:
+            given = [_in_full(*pair) for pair in zip(gradients, arrays, strict=True)]
+            found = _opaque(graph, name, self._backward, (_filled(template, given), *args), kwargs)
+            is_bare = len(args) == 1 and not isinstance(found, tuple)
+            return _matched(name, args, (found,) if is_bare else found, "its arguments")
+
+        inputs = [x for x in leaves(args) if isinstance(x, Traced)]
+        return _filled(template, primitives.with_derivative(arrays, inputs, backward))
+
+
+def _in_full(gradient: Traced | None, result: Traced) -> Traced | None:
+    if gradient is not None:
+        return gradient.astype(result.dtype)
+    return primitives.full(result.graph, result.shape, 0, result.dtype) if result.dtype.is_float else None
+
+
+def _matched(name: str, arg: Any, gradient: Any, what: str) -> list[Traced | None]:
+    """A gradient, or None, for each traced value in `arg`."""
+    traced = [x for x in leaves(arg) if isinstance(x, Traced)]
+    if gradient is None or not any(x.dtype.is_float for x in traced):
+        return [None] * len(traced)
+    if isinstance(arg, Traced):
+        # A Python float has no type of its own.
+        if isinstance(gradient, Traced) and gradient.shape == arg.shape and gradient.dtype.is_float:
+            return [gradient]
+        found = f"{gradient.dtype}{list(gradient.shape)}" if isinstance(gradient, Traced) else "several arrays"
+        raise ArgumentError(
+            f"`{name}` gave {found} as the gradient of {what}, which is {arg.dtype.concrete}{list(arg.shape)}.",
+            "return floats in the argument's shape, or None.",
+        )
+    keys: list[Hashable] = list(arg if isinstance(arg, dict) else range(len(arg)))
+    if not isinstance(gradient, dict if isinstance(arg, dict) else tuple | list) or len(gradient) != len(arg):
+        raise ArgumentError(
+            f"`{name}` did not give {len(arg)} gradients for {what}.",
+            "return a tuple with a gradient, or None, for each argument.",
+        )
+    prefix = "args" if what == "its arguments" else what
+    return [x for key in keys for x in _matched(name, arg[key], gradient[key], f"{prefix}[{key!r}]")]
+
+
+def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any]) -> CustomVjp:
+    """Give a gradient to a function that launches its own kernels, so that `lw.vjp` and `lw.fuse` can call it.
+
+    Both get real arrays and return new ones. `backward(gradient, *args)` gives a tuple with a gradient, or None,
+    for each argument. While tracing, each is run once on arrays of zeros, to learn the shapes of its results.
+
+    >>> straight_through = lw.custom_vjp(lambda x: lw.round(x), lambda gradient, x: gradient)
+    >>> lw.vjp(straight_through, np.array([0.3, 1.6]))[1](np.array([1.0, 2.0]))
+    (array([1., 2.]),)
+    """
+    for name, function in (("forward", forward), ("backward", backward)):
+        if not callable(function):
+            raise ArgumentError(
+                f"`{name}` is a {type(function).__name__}, which is not a function.",
+                "call it as `lw.custom_vjp(forward, backward)`.",
+            )
+    return CustomVjp(forward, backward)
+
+
+def _stop_gradient(ctx: Context, x: Value) -> Value:
+    """The same values, through which no gradient flows. It takes arrays, and scalars in an elementwise function.
+
+    >>> lw.vjp(lambda x: x * lw.stop_gradient(x), np.array([3.0]))[1](np.ones(1))
+    (array([3.]),)
+    """
+    return map_leaves(lambda each: marks.marked(ctx, each, ()), x) if marks.is_marking() else x
+
+
+class _StopGradient(Intrinsic):
+    def __call__(self, x: Any) -> Any:
+        return map_leaves(_detached, x)
+
+
+def _detached(x: Any) -> Any:
+    return primitives.detached(x) if isinstance(x, Traced) else x.detach() if hasattr(x, "detach") else x
+
+
+stop_gradient = _StopGradient(_stop_gradient, "stop_gradient")
