@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 from lanewise.errors import ArgumentError
 
@@ -17,6 +18,17 @@ _dumping = ContextVar("dumping", default=False)
 def backend() -> str | None:
     """LANEWISE_BACKEND: the backend for calls on host arrays that name none."""
     return os.environ.get("LANEWISE_BACKEND") or None
+
+
+def _quick_reader(name: str) -> Callable[[], object]:
+    """`os.environ.get` takes longer than a short launch, so this looks in the dictionary behind it."""
+    if isinstance(encoded := getattr(os.environ, "_data", None), dict):
+        return partial(encoded.get, os.environ.encodekey(name))
+    return partial(os.environ.get, name)
+
+
+backend_token = _quick_reader("LANEWISE_BACKEND")
+"""Gives something that changes whenever `backend()` does."""
 
 
 def threads() -> int:

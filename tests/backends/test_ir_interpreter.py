@@ -1,6 +1,7 @@
 """What only the reference interpreter does, or could get wrong."""
 
 import _thread
+import signal
 import threading
 import tracemalloc
 
@@ -30,9 +31,11 @@ def test_ctrl_c_stops_an_endless_loop():
     with b.loop():
         pass
     executable = ReferenceExecutable(b.finish())
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.05, _thread.interrupt_main).start()
         executable.launch([], (1, 1, 1), 0)
+    signal.signal(signal.SIGINT, handler)
 
 
 def test_memory_grows_with_neither_the_grid_nor_the_program():

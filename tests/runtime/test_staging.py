@@ -26,6 +26,9 @@ class MockDevice:
     def current_device(self):
         return Device("cuda")
 
+    def traits(self, device):
+        return backends.get("reference").traits(HOST)
+
     def allocate(self, size, device, stream):
         self.allocations.append(Memory(size))
         return self.allocations[-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -92,6 +92,17 @@ class Executable(Protocol):
         """
 
 
+Relaunch = Callable[[Sequence[int], int], None]
+"""Takes a word for each parameter, which is an array's address or a scalar's bits, and then the stream."""
+
+
+class Repeatable(Protocol):
+    """An executable whose launches are short enough for their preparation to matter."""
+
+    def prepare(self, arguments: Sequence[Argument], grid: Grid) -> Relaunch:
+        """This launch, for other words of which the same facts hold. It keeps no array alive."""
+
+
 class Backend(Protocol):
     """A backend's package has `emit(program, facts) -> str` if it has source text, and `open() -> Backend`.
 
@@ -158,3 +169,20 @@ class ArgumentBlock:
             else:
                 words.append(argument)
         return self._pack(*words)
+
+    def repacker(
+        self, arguments: Sequence[Argument], grid: Grid, header: bytes = b""
+    ) -> Callable[[Sequence[int]], bytes]:
+        """What packs these arguments again, after `header`, from a new first word for each."""
+        block = header + self.pack(arguments, grid)
+        starts = [len(header) + 8 * word for word in self.first_word.values()]
+        fixed = [block[low:high] for low, high in zip([0, *(at + 8 for at in starts)], [*starts, None], strict=True)]
+        pack = struct.Struct("<" + "Q".join(f"{len(part)}s" for part in fixed)).pack
+        template: list[Any] = [item for part in fixed for item in (part, 0)][:-1]
+
+        def repack(words: Sequence[int]) -> bytes:
+            items = template.copy()
+            items[1::2] = words
+            return pack(*items)
+
+        return repack

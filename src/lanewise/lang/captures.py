@@ -61,6 +61,10 @@ class Captures:
             return function(*args)
         return self.watch(object(), partial(function, *args))
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._names and not self._others
+
     def unchanged(self) -> bool:
         for namespace, name, value in self._names.values():
             now = namespace.get(name, MISSING)

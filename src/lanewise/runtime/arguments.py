@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -100,26 +101,30 @@ class Arguments:
         return view
 
     def add_scalar(self, name: str, value: Any, dtype: DType) -> None:
-        if dtype is weak_float and type(value) is float:
-            self.values.append(int.from_bytes(_pack_float(value), "little"))
-            return
-        given = scalar_type(value)
-        if given is None or (given.is_float and not dtype.is_float):
-            raise ArgumentError(
-                f"`{name}` must be a scalar of type {dtype}, but is of type {type(value).__name__}.",
-                f"pass {'a number' if dtype.is_float else 'an integer'}.",
-            )
-        number = float(value) if given.is_float else int(value)
-        if not dtype.is_float and not dtype.min <= number <= dtype.max:
-            raise ArgumentError(
-                f"`{name}` is out of the range of {dtype}, {dtype.min} to {dtype.max}.",
-                "pass a smaller number, or one of a type that holds it, such as `lw.u64(value)`.",
-            )
-        self.values.append(numerics.encode(number, dtype))
+        self.values.append(encode_scalar(name, value, dtype))
 
     @property
     def stream(self) -> int:
         return self.library.stream(self.device)
+
+
+def encode_scalar(name: str, value: Any, dtype: DType) -> int:
+    """The bits of a scalar argument."""
+    if dtype is weak_float and type(value) is float:
+        return int.from_bytes(_pack_float(value), "little")
+    given = scalar_type(value)
+    if given is None or (given.is_float and not dtype.is_float):
+        raise ArgumentError(
+            f"`{name}` must be a scalar of type {dtype}, but is of type {type(value).__name__}.",
+            f"pass {'a number' if dtype.is_float else 'an integer'}.",
+        )
+    number = float(value) if given.is_float else int(value)
+    if not dtype.is_float and not dtype.min <= number <= dtype.max:
+        raise ArgumentError(
+            f"`{name}` is out of the range of {dtype}, {dtype.min} to {dtype.max}.",
+            "pass a smaller number, or one of a type that holds it, such as `lw.u64(value)`.",
+        )
+    return numerics.encode(number, dtype)
 
 
 def scalar_type(value: Any) -> DType | None:
@@ -153,7 +158,7 @@ def declare(name: str, kind: Kind) -> Any:
 
 
 class Binder:
-    """Matches a call to a signature, quickly where every argument is given by position."""
+    """Matches a call to a signature, quickly once it has seen a call of that form."""
 
     def __init__(self, name: str, signature: inspect.Signature, reserved: tuple[str, ...]) -> None:
         self.name, self.signature = name, signature
@@ -166,18 +171,29 @@ class Binder:
                     f"name each parameter, and leave these names to the call: {', '.join(reserved)}.",
                 )
         is_plain = all(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters)
-        self._plain_count = len(self.names) if is_plain else -1
+        self.plain_count = len(self.names) if is_plain else -1
+        self._orders: dict[tuple[Any, ...], Callable[[tuple[Any, ...]], tuple[Any, ...]]] = {}
+        """For a number of positional arguments and some keywords, what puts their values in order."""
 
     def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """A value for each of `names`."""
-        if len(args) == self._plain_count and not kwargs:
+        if len(args) == self.plain_count and not kwargs:
             return args
+        if (in_order := self._orders.get((len(args), *kwargs))) is None:
+            in_order = self._orders[(len(args), *kwargs)] = self._order(len(args), list(kwargs))
+        return in_order((*args, *kwargs.values()))
+
+    def _order(self, count: int, keywords: list[str]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
         try:
-            bound = self.signature.bind(*args, **kwargs)
+            bound = self.signature.bind(*range(count), **{name: count + k for k, name in enumerate(keywords)})
         except TypeError as error:
             listed = ", ".join(str(each.replace(annotation=each.empty)) for each in self.signature.parameters.values())
             raise ArgumentError(
                 f"This call of `{self.name}` is wrong: {error}.", f"call it as `{self.name}({listed})`."
             ) from None
-        bound.apply_defaults()
-        return tuple(bound.arguments.values())
+        parameters = self.signature.parameters.values()
+        defaults = tuple(() if each.default is each.empty else each.default for each in parameters)
+        given = [bound.arguments.get(name, k - len(defaults)) for k, name in enumerate(self.names)]
+        # `*args` is a run of positions. Two more items make `itemgetter` give a tuple whatever the count.
+        pick = operator.itemgetter(*(slice(at[0], at[-1] + 1) if isinstance(at, tuple) else at for at in given), 0, 0)
+        return lambda values: pick((*values, None, *defaults))[:-2]

@@ -11,7 +11,7 @@ from typing import Any, overload
 
 from lanewise.backends.interface import Grid
 from lanewise.errors import ArgumentError
-from lanewise.ir import Buffer, Program
+from lanewise.ir import Buffer, DType, Program
 from lanewise.ir.builder import as_math_mode, as_workgroup_size
 from lanewise.ir.nodes import MathMode
 from lanewise.lang.captures import Captures
@@ -22,6 +22,7 @@ from lanewise.runtime.arrays import library_of
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.launch import Specialization
 from lanewise.runtime.lints import warn_of_implicit_f64
+from lanewise.runtime.shortcuts import MISSED, Role, Shortcuts
 
 RESERVED = ("grid", "groups", "workgroup_size", "backend")
 DEFAULT_WORKGROUP_SIZE = 256
@@ -35,6 +36,11 @@ class Kernel(ABC):
 
     __name__: str
 
+    def __init__(self, bind: Callable[..., tuple[Any, ...]]) -> None:
+        """`bind(args, kwargs)` gives the value of each of the launch's parameters."""
+        self._bind, self._shortcuts = bind, Shortcuts()
+        self._plain_count = getattr(bind, "plain_count", -1)
+
     def __call__(
         self,
         /,
@@ -46,19 +52,28 @@ class Kernel(ABC):
         **kwargs: Any,
     ) -> None:
         """Run exactly `grid` invocations, or `groups` whole workgroups."""
+        values = self._bind(args, kwargs) if kwargs or len(args) != self._plain_count else args
+        # With the types, so that 8.0 does not pass for 8.
+        settings: Any = grid, groups, workgroup_size, backend, type(grid), type(groups)
+        if self._shortcuts.call(values, settings) is not MISSED:
+            return
         arguments = Arguments()
-        specialization = self._specialize(arguments, args, kwargs, workgroup_size)
-        specialization.launch(arguments, self._grid(specialization, grid, groups), backend)
+        specialization, kinds = self._specialize(arguments, values, workgroup_size)
+        repeat = specialization.launch(arguments, self._grid(specialization, grid, groups), backend)
+        if repeat is not None and all(map(_is_plain, settings[:4])):
+            roles = _roles(values, kinds)
+            written, captures = specialization.written, [specialization.captures]
+            self._shortcuts.learn(values, roles, settings, arguments, written, captures, repeat)
 
     def program(self, /, *args: Any, workgroup_size: Size | None = None, **kwargs: Any) -> Program:
         """The program that a launch with these arguments runs."""
-        return self._specialize(Arguments(), args, kwargs, workgroup_size).program
+        return self._specialize(Arguments(), self._bind(args, kwargs), workgroup_size)[0].program
 
     @abstractmethod
     def _specialize(
-        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any], workgroup_size: Size | None
-    ) -> Specialization:
-        """Fill `arguments`, and find the program for them."""
+        self, arguments: Arguments, values: tuple[Any, ...], workgroup_size: Size | None
+    ) -> tuple[Specialization, Sequence[Kind]]:
+        """Fill `arguments`, and find the program for them and what it was told of each."""
 
     def _grid(self, specialization: Specialization, grid: Size | None, groups: Size | None) -> Grid:
         if (grid is None) == (groups is None):
@@ -82,6 +97,19 @@ class Kernel(ABC):
         return f"<lanewise kernel {self.__name__}>"
 
 
+def _is_plain(setting: Any) -> bool:
+    return all(map(_is_plain, setting)) if type(setting) is tuple else setting is None or type(setting) in (int, str)
+
+
+def _roles(values: Sequence[Any], kinds: Sequence[Kind]) -> tuple[Role, ...]:
+    def role(value: Any, kind: Kind) -> Role:
+        if isinstance(kind, tuple):
+            return _roles(value, kind)
+        return library_of(value) if isinstance(kind, ArrayKind) else kind if isinstance(kind, DType) else None
+
+    return tuple(map(role, values, kinds))
+
+
 def _counts(keyword: str, size: Any) -> Grid:
     try:
         counts = [*map(operator.index, size)] if isinstance(size, tuple | list) else [operator.index(size)]
@@ -99,7 +127,8 @@ class SourceKernel(Kernel):
     def __init__(self, function: Func, workgroup_size: Size) -> None:
         functools.update_wrapper(self, function.function)
         self._function, self._workgroup_size = function, as_workgroup_size(workgroup_size)
-        self._names, self._bind = self._make_binder()
+        self._names, bind = self._make_binder()
+        super().__init__(bind)
         self._specializations: dict[Any, Specialization] = {}
 
     def __reduce__(self) -> str:
@@ -115,11 +144,10 @@ class SourceKernel(Kernel):
         return compile_kernel(self._function, declared, size)
 
     def _specialize(
-        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any], workgroup_size: Size | None
-    ) -> Specialization:
+        self, arguments: Arguments, values: tuple[Any, ...], workgroup_size: Size | None
+    ) -> tuple[Specialization, Sequence[Kind]]:
         size = self._workgroup_size if workgroup_size is None else as_workgroup_size(workgroup_size)
         names, pins = self._names, self._function.pins
-        values = self._bind(args, kwargs)
         kinds = tuple([arguments.add(name, value, pins.get(name)) for name, value in zip(names, values, strict=True)])
         found = self._specializations.get((kinds, size))
         if found is None or not found.captures.unchanged():
@@ -127,7 +155,7 @@ class SourceKernel(Kernel):
                 found = Specialization(*self._compile(declare_all(names, kinds), size))
             warn_of_implicit_f64(found.program)
             self._specializations[kinds, size] = found
-        return found
+        return found, kinds
 
 
 def declare_all(names: Sequence[str], kinds: Sequence[Kind]) -> dict[str, Any]:
@@ -140,17 +168,18 @@ class ProgramKernel(Kernel):
     def __init__(self, program: Program) -> None:
         self.__name__ = program.name
         self._specialization = Specialization(program)
+        super().__init__(self._in_order)
 
     def _specialize(
-        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any], workgroup_size: Size | None
-    ) -> Specialization:
+        self, arguments: Arguments, values: tuple[Any, ...], workgroup_size: Size | None
+    ) -> tuple[Specialization, Sequence[Kind]]:
         program = self._specialization.program
         if workgroup_size is not None and as_workgroup_size(workgroup_size) != program.workgroup_size:
             raise ArgumentError(
                 f"`{program.name}` was built for workgroups of {program.workgroup_size}.",
                 "leave out `workgroup_size`, or give the new size to lw.Builder.",
             )
-        for param, value in zip(program.params, self._in_order(args, kwargs), strict=True):
+        for param, value in zip(program.params, values, strict=True):
             if not isinstance(param, Buffer):
                 arguments.add_scalar(param.name, value, param.dtype)
                 continue
@@ -161,7 +190,8 @@ class ProgramKernel(Kernel):
                     f"`{param.name}` must be a {param.ndim}-D array of {param.dtype.concrete}, but is {found}.",
                     "pass an array of that type and number of axes.",
                 )
-        return self._specialization
+        kinds = [ArrayKind(p.dtype, p.ndim) if isinstance(p, Buffer) else p.dtype for p in program.params]
+        return self._specialization, kinds
 
     def _in_order(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         # A program's names are any text, which `inspect.Signature` would refuse.

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
-from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, View
+from lanewise.backends.interface import HOST, Argument, Backend, Device, Executable, Grid, Relaunch, Repeatable, View
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates
 from lanewise.lang.captures import Captures
@@ -14,6 +15,7 @@ from lanewise.runtime import backends, layout, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.collector import collector_paused
+from lanewise.runtime.shortcuts import Run
 from lanewise.validate import check
 
 
@@ -32,6 +34,17 @@ def require_writable(view: View, name: str) -> None:
         )
 
 
+class Launched(NamedTuple):
+    """A launch that was made on the caller's own memory, and can be repeated."""
+
+    executable: Repeatable
+    values: Sequence[Argument]
+    grid: Grid
+
+    def prepare(self) -> Relaunch:
+        return self.executable.prepare(self.values, self.grid)
+
+
 class Specialization:
     """A program for one set of argument types. It is compiled anew for each backend and set of facts."""
 
@@ -45,31 +58,51 @@ class Specialization:
         self._executables: dict[tuple[Backend, Device, Facts], Executable] = {}
         self._compiling = threading.Lock()
 
-    def launch(self, arguments: Arguments, grid: Grid, backend_name: str | None) -> None:
-        """Check the arrays that are written, then run."""
+    @property
+    def written(self) -> list[int]:
+        """The positions of the parameters that are written."""
+        return [self._positions[k] for k in self._written]
+
+    def launch(self, arguments: Arguments, grid: Grid, backend_name: str | None) -> Run | None:
+        """Check the arrays that are written, and run. The result repeats the launch for a shortcut, if one can."""
         backend = backends.choose(arguments.device, backend_name)
         for k in self._written:
             position = self._positions[k]
             require_writable(arguments.values[position], self.program.params[position].name)  # type: ignore[arg-type]
-        self.run(arguments.values, grid, backend, arguments.device, arguments.stream)
+        launched = self.run(arguments.values, grid, backend, arguments.device, arguments.stream)
         for k in self._written:
             library, array = arguments.arrays[k]
             library.mark_written(array)
+        if launched is None:
+            return None
+        relaunch, stream, device = launched.prepare(), arguments.library.stream, arguments.device
+        marks = [(k, library.mark_written) for k in self._written if (library := arguments.arrays[k][0]).tracks_writes]
+        if device == HOST and not marks:
+            return cast(Run, relaunch)  # The host has no streams, so its second argument goes unread.
 
-    def run(self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int) -> None:
+        def repeat(words: list[int], arrays: list[Any]) -> None:
+            relaunch(words, stream(device))
+            for k, mark in marks:
+                mark(arrays[k])
+
+        return repeat
+
+    def run(
+        self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int
+    ) -> Launched | None:
         """Run on arguments that are known to be good. Host arrays go to the backend's device and back."""
         if 0 in grid:
-            return
+            return None
         views: list[View] = [values[k] for k in self._positions]  # type: ignore[misc]
         if backend.memory == device.kind:
-            self._run_in_place(values, views, grid, backend, device, stream)
-            return
+            return self._run_in_place(values, views, grid, backend, device, stream)
         owner = backends.owner_of(Device(backend.memory))
         device = owner.current_device()
         copies = staging.upload_all(views, owner, device)
         self._run_in_place(values, copies, grid, backend, device, 0)
         for k in self._written:
             staging.download(copies[k], views[k], owner)
+        return None
 
     def _run_in_place(
         self,
@@ -79,7 +112,7 @@ class Specialization:
         backend: Backend,
         device: Device,
         stream: int,
-    ) -> None:
+    ) -> Launched | None:
         values, layouts, small = list(values), [], max(grid) < SMALL_LIMIT
         for position, view in zip(self._positions, views, strict=True):
             values[position], described, is_small = layout.describe(view)
@@ -90,7 +123,9 @@ class Specialization:
             with self._compiling, collector_paused():
                 if key not in self._executables:
                     self._executables[key] = backend.compile(self.validated, key[2], device)
-        self._executables[key].launch(values, grid, stream)
+        executable = self._executables[key]
+        executable.launch(values, grid, stream)
+        return Launched(cast(Repeatable, executable), values, grid) if hasattr(executable, "prepare") else None
 
     def _are_disjoint(self, views: list[View]) -> bool:
         spans = list(map(layout.span, views))

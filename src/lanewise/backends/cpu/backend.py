@@ -9,7 +9,7 @@ from lanewise import options
 from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu import jit, pool
 from lanewise.backends.cpu.codegen import Signature, generate
-from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Traits
+from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Relaunch, Traits
 from lanewise.ir import Program, limits
 from lanewise.validate import Validated
 
@@ -26,7 +26,9 @@ class CpuExecutable:
         self._library = jit.Library(object_file)
         self._address = self._library.address(signature.symbol)
         self._kernel = _Kernel(self._address)
-        self._pack = ArgumentBlock(program).pack
+        # Without declared parameters ctypes converts nothing, which saves a third of a short launch.
+        self._brief_kernel = ctypes.CFUNCTYPE(None)(self._address)
+        self._block = ArgumentBlock(program)
         self._unit, self._scratch_bytes = signature.unit, signature.scratch_bytes
         # With loops of unknown length, even two units may be worth sharing. Offering them costs little.
         cost = signature.cost or _SHORT_JOB
@@ -34,8 +36,20 @@ class CpuExecutable:
         self._short_chunk = max(_SHORT_CHUNK // cost, 1)
 
     def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
-        block, (x, y, z) = self._pack(arguments, grid), self._unit
-        units = -(-grid[0] // x) * (grid[1] // y) * (grid[2] // z)
+        self._run(self._block.pack(arguments, grid), self._units(grid))
+
+    def prepare(self, arguments: Sequence[Argument], grid: Grid) -> Relaunch:
+        repack, units = self._block.repacker(arguments, grid), self._units(grid)
+        if units > self._short_job or self._scratch_bytes:
+            return lambda words, stream: self._run(repack(words), units)
+        first, stop = ctypes.c_int64(0), ctypes.c_int64(units)
+        return lambda words, stream: self._brief_kernel(repack(words), None, first, stop)
+
+    def _units(self, grid: Grid) -> int:
+        x, y, z = self._unit
+        return -(-grid[0] // x) * (grid[1] // y) * (grid[2] // z)
+
+    def _run(self, block: bytes, units: int) -> None:
         size = self._scratch_bytes
         if units > self._short_job and (threads := min(options.threads(), units // self._short_chunk)) > 1:
             chunk = max(units // (threads * _CHUNKS_PER_THREAD), self._short_chunk)

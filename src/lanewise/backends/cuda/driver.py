@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import importlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise.backends.cuda.nvrtc import INSTALL_FIX
 from lanewise.errors import BackendError
@@ -30,6 +32,13 @@ _FIXES = {
     "STREAM_CAPTURE_IMPLICIT": _CAPTURE_FIX,
 }
 _OLDEST_DRIVER = 13000
+_LEGACY_STREAM = 1
+"""Asks for the functions to which stream 0 is the default stream of the whole process."""
+
+
+class RawCalls(NamedTuple):
+    current_context: Callable[..., int]
+    launch: Callable[..., int]
 
 
 def failure(status: Any, action: str) -> BackendError:
@@ -66,6 +75,20 @@ class Driver:
         self._lock = threading.Lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
+
+    @functools.cached_property
+    def raw(self) -> RawCalls:
+        """The two calls of a launch, through ctypes, which is quicker than the bindings."""
+
+        def find(name: bytes, prototype: Any) -> Any:
+            status, address, *_ = self.api.cuGetProcAddress(name, _OLDEST_DRIVER, _LEGACY_STREAM)
+            return prototype(int(checked((status, address), f"find {name.decode()}")))
+
+        pointer, status = ctypes.c_void_p, ctypes.c_int
+        return RawCalls(
+            find(b"cuCtxGetCurrent", ctypes.PYFUNCTYPE(status, pointer)),
+            find(b"cuLaunchKernelEx", ctypes.CFUNCTYPE(status, ctypes.c_char_p, pointer, pointer, pointer)),
+        )
 
     def refuse_fork(self) -> None:
         if self.forked:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from lanewise.backends.interface import Device, View
@@ -16,6 +18,13 @@ class Library(ABC):
 
     precedence = 0
     """Results are of the argument's kind that has the highest."""
+    quick_key = ""
+    """For shortcuts: Python expressions in an array `{0}` that are equal only if its views are, but for the address.
+    A library without them has every call take the full way."""
+    quick_address = ""
+    """The expression for the address."""
+    tracks_writes = False
+    """Whether `mark_written` does anything."""
 
     @abstractmethod
     def view(self, array: Any, name: str) -> View:
@@ -24,6 +33,25 @@ class Library(ABC):
     @abstractmethod
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
         """A new array. The strides are dense, in some order of the axes."""
+
+    def quick_names(self) -> dict[str, Any]:
+        """The globals of the quick expressions."""
+        return {}
+
+    def is_direct(self, view: View) -> bool:
+        """Whether a view is of the caller's own memory, and not of a copy."""
+        return True
+
+    def allocator(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device
+    ) -> Callable[[], Any]:
+        """`empty`, for calling many times."""
+        return functools.partial(self.empty, shape, strides, dtype, device)
+
+    @functools.cached_property
+    def address(self) -> Callable[[Any], int]:
+        """The address of an array that `empty` made."""
+        return eval(f"lambda array: {self.quick_address.format('array')}", self.quick_names())  # type: ignore[no-any-return]
 
     def stream(self, device: Device) -> int:
         """The stream on which the caller works now."""

@@ -75,6 +75,8 @@ class Array:
 
 class Own(Library):
     precedence = 1
+    quick_key = "{0}._view.dtype, {0}._view.shape, {0}._view.strides, {0}._view.device, {0}._view.writable"
+    quick_address = "{0}._view.address"
 
     def view(self, array: Any, name: str) -> View:
         return array._view  # type: ignore[no-any-return]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from lanewise.backends.interface import HOST, Device, View
@@ -18,6 +20,9 @@ _HUGE_PAGES_FROM = 4 << 20
 
 class PyTorch(Library):
     precedence = 2
+    quick_key = "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), {0}.requires_grad and is_grad_enabled()"
+    quick_address = "{0}.data_ptr()"
+    tracks_writes = True
 
     def __init__(self, torch: Any) -> None:
         self.torch = torch
@@ -60,6 +65,17 @@ class PyTorch(Library):
             return self.torch.empty(0, dtype=torch_dtype, device="cpu").set_(storage, 0, shape, strides)
         where = "cpu" if device == HOST else device.ordinal
         return self.torch.empty_strided(shape, strides, dtype=torch_dtype, device=where)
+
+    def quick_names(self) -> dict[str, Any]:
+        return {"is_grad_enabled": self.torch.is_grad_enabled}
+
+    def allocator(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device
+    ) -> Callable[[], Any]:
+        if device == HOST:
+            return super().allocator(shape, strides, dtype, device)
+        where = self.torch.device("cuda", device.ordinal)
+        return functools.partial(self.torch.empty_strided, shape, strides, dtype=self.torch_dtypes[dtype], device=where)
 
     def stream(self, device: Device) -> int:
         # The public `current_stream` takes longer than the launch itself.
