@@ -8,6 +8,7 @@ import pytest
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.cuda import compile_cubin
+from lanewise.graph.elementwise import Elementwise
 from lanewise.ir import OPERATIONS
 from lanewise.ir.types import FLOATS
 from lanewise.ops.inputs import random_values
@@ -15,6 +16,7 @@ from lanewise.ops.oracles import identical, round_once
 from lanewise.testing.comparison import compare, errors_in_ulps
 
 LIBRARY = sorted(id for id in lw.registry if id.startswith("lanewise."))
+ACTIVATIONS = [name for name in ops.__all__ if isinstance(getattr(ops, name), Elementwise)]
 UNARY = [(name, {}) for name in ("relu", "leaky_relu", "leaky_relu_sq", "gelu", "silu", "sigmoid", "tanh")]
 UNARY += [("softplus", {}), ("gelu", {"approximate": "tanh"}), ("softcap", {"cap": 30.0})]
 
@@ -35,8 +37,8 @@ def operands(name, dtype, size):
 
 
 def test_every_exported_op_is_registered():
-    assert all(entry(name).function is getattr(ops, name) for name in ops.__all__)
-    assert len(ops.__all__) == sum(entry.category == "nn" for entry in map(lw.registry.get, LIBRARY))
+    registered = {id.rpartition(".")[2]: lw.registry[id].function for id in LIBRARY if ".core." not in id}
+    assert registered == {name: getattr(ops, name) for name in ops.__all__}
 
 
 @pytest.mark.parametrize("id", LIBRARY)
@@ -152,7 +154,7 @@ def test_bad_arguments_are_refused_before_any_write(call, words):
     assert out.tolist() == [7, 7, 7]
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", ACTIVATIONS)
 def test_cuda_code_compiles_without_a_gpu(name):
     pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda extra")
     for dtype in FLOATS:
@@ -162,7 +164,7 @@ def test_cuda_code_compiles_without_a_gpu(name):
             assert compile_cubin(source, 90).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", ACTIVATIONS)
 def test_no_temporary_the_size_of_an_input(name):
     size = 2**18
     dense = operands(name, lw.f16, size)

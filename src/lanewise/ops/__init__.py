@@ -26,16 +26,22 @@ from lanewise.ops.activations import (
     swiglu,
     tanh,
 )
+from lanewise.ops.adamw import adamw_step
+from lanewise.ops.embeddings import embedding, rope
 from lanewise.ops.folding import reduce
 from lanewise.ops.normalization import cross_entropy, l2_norm, layer_norm, log_softmax, rms_norm, softmax
+from lanewise.ops.quantization import dequantize, quantize
 from lanewise.ops.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, std, sum, var
 
 __all__ = [
+    "adamw_step",
     "all",
     "any",
     "argmax",
     "argmin",
     "cross_entropy",
+    "dequantize",
+    "embedding",
     "geglu",
     "gelu",
     "l2_norm",
@@ -49,10 +55,12 @@ __all__ = [
     "min",
     "powi",
     "prod",
+    "quantize",
     "reduce",
     "relu",
     "residual_add",
     "rms_norm",
+    "rope",
     "sigmoid",
     "sigmoid_gate",
     "silu",

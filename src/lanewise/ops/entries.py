@@ -48,13 +48,15 @@ class Tolerance:
     `scale(dtype, *args, **kwargs)` is for formulas that cancel or underflow. It gets the result's dtype and
     the op's arguments, with float arrays as f64, and gives a magnitude for each element (a tuple of them for
     several results). Where that is larger than the result, errors are counted in its ULPs. Wherever it is
-    not 0, a zero may have either sign, and where it is infinite any result passes.
+    not 0, a zero may have either sign, and where it is infinite any result passes. With `by_operand` it
+    gets the first argument's dtype instead, for an op whose result has one type however precise its operand is.
 
         lw.Tolerance(2, scale=lambda dtype, a, b, c: abs(a * b) + abs(c))
     """
 
     ulps: float | Mapping[DType, float] = 0
     scale: Callable[..., Any] | None = None
+    by_operand: bool = False
 
     def ulps_for(self, dtype: DType) -> float:
         """The bound on results of `dtype`. A type that a mapping leaves out is exact."""

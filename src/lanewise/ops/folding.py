@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from numbers import Real
 from types import FunctionType
 from typing import Any
@@ -12,7 +13,6 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
-from lanewise.graph.fuse import Fused
 from lanewise.graph.operators import UFUNCS
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType, Parameter
@@ -24,6 +24,10 @@ from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.function import Func
 from lanewise.lang.intrinsics.scalar import operation
 from lanewise.ops import checks
+from lanewise.ops.definition import fused_op
+from lanewise.ops.entries import Case
+from lanewise.ops.oracles import Array, as_rows, widen
+from lanewise.ops.row_inputs import moderate, samples
 from lanewise.skeletons.formula import Reducer
 
 
@@ -83,7 +87,56 @@ def _identity(value: Any, dtype: DType) -> float:
     )
 
 
-def _reduce(fn: lw.comptime, x: Traced, identity: lw.comptime, axis: Any = None, keepdims: bool = False) -> Traced:
+@lw.func
+def _then(first: lw.Value, second: lw.Value) -> lw.Value:
+    """A u32 stands for `t -> (high + 1) * t + low` in 16 bits. Composing such maps is far from commutative."""
+    factor = (second >> 16) + 1
+    return (factor * ((first >> 16) + 1) - 1) << 16 | (factor * first + second) & 0xFFFF
+
+
+def _compose(first: int, second: int) -> int:
+    (a, b), (c, d) = divmod(first, 65536), divmod(second, 65536)
+    return ((a + 1) * (c + 1) - 1) % 65536 * 65536 + ((c + 1) * b + d) % 65536
+
+
+@lw.func
+def _last_nonzero(left: lw.Value, right: lw.Value) -> lw.Value:
+    return right if right != 0 else left
+
+
+_IN_PYTHON: dict[Any, Any] = {_then: _compose, _last_nonzero: lambda left, right: right or left}
+
+
+def _fold_in_python(fn: Any, x: Array, identity: float, axis: Any = None, keepdims: bool = False) -> Array:
+    rows = as_rows(widen(x), axis, keepdims)
+    places = np.ndindex(rows.shape[:-1])
+    results = [functools.reduce(_IN_PYTHON.get(fn, fn), rows[place].tolist(), identity) for place in places]
+    return np.array(results, x.dtype).reshape(rows.shape[:-1])
+
+
+def _inputs(rng: np.random.Generator) -> Iterator[Case]:
+    def invertible(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
+        """An even factor would wipe out what came before."""
+        return np.asarray(rng.integers(2**32, size=shape) & ~65536, np.uint32)
+
+    for label, x, axis in samples(rng, [lw.u32], invertible, any_axis=True):
+        yield Case((_then, x, 0), kwargs={"axis": axis}, label=label)
+    for dtype in (bool_, lw.i8, lw.u64, lw.bf16, lw.f64):
+        x = moderate(rng, dtype, (5, 130))
+        x[rng.random(x.shape) < 0.9] = 0
+        yield Case((_last_nonzero, x, 0), kwargs={"axis": 1, "keepdims": True})
+
+
+@fused_op(
+    "reduce",
+    oracle=_fold_in_python,
+    inputs=_inputs,
+    cases=[
+        Case((_last_nonzero, np.array([[3, 0], [7, 0]], np.int32), 0), np.array(7, np.int32)),
+        Case((max, np.zeros((2, 0), np.float32), -1.5, 1), np.array([-1.5, -1.5], np.float32)),
+    ],
+)
+def reduce(fn: lw.comptime, x: Traced, identity: lw.comptime, axis: Any = None, keepdims: bool = False) -> Traced:
     """Combine the elements with `fn(left, right)`, in row-major order. The result has the dtype of `x`.
 
     `fn` is a function in the kernel language, decorated or not. It must be associative, but need not be commutative.
@@ -101,7 +154,3 @@ def _reduce(fn: lw.comptime, x: Traced, identity: lw.comptime, axis: Any = None,
     combine, captures = _combiner(fn, wide.dtype, x.graph.math).current()
     x.graph.depend_on(captures)
     return primitives.reduce(_reducer(combine, start, repr(start)), [wide], axes, keepdims)[0].astype(x.dtype)
-
-
-_reduce.__name__ = _reduce.__qualname__ = "reduce"
-reduce = Fused(_reduce, region="lanewise.reduce.reduce")

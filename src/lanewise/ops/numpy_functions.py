@@ -16,9 +16,9 @@ from lanewise.graph import operators, primitives, views
 from lanewise.graph.operands import graph_of, lift
 from lanewise.graph.traced import NUMPY_FUNCTIONS, Traced
 from lanewise.ir import DType
-from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import as_dtype, bool_
 from lanewise.ops import reductions
+from lanewise.ops.rowwise import selected
 
 Function = Callable[..., Any]
 
@@ -113,17 +113,11 @@ def _common_type(arrays: Sequence[Traced]) -> DType:
     return functools.reduce(lambda a, b: a + b, scalars).dtype.concrete
 
 
-@functools.cache
-def _select(dtype: DType) -> Fragment:
-    return Fragment.build("where", (bool_, dtype, dtype), lambda out, *operands: out.op("select", *operands))
-
-
 @_stands_for(np.where)
 def _where(condition: Any, x: Any, y: Any) -> Traced:
     truth, *choices = _lifted([condition, x, y])
     dtype = _common_type(choices)
-    operands = [truth.astype(bool_), *(each.astype(dtype) for each in choices)]
-    return primitives.apply(_select(dtype), operands, ("condition", "x", "y"))[0]
+    return selected(truth.astype(bool_), *(each.astype(dtype) for each in choices))
 
 
 @_stands_for(np.clip)
@@ -222,6 +216,7 @@ def _stack(arrays: Sequence[Any], axis: Any = 0) -> Traced:
             f"Arrays of shapes {', '.join(str(x.shape) for x in parts)} cannot be stacked.", "give them one shape."
         )
     axis, dtype = views.axis_of(axis, parts[0].ndim + 1), _common_type(parts)
+    result: Traced
     result, *others = (_expand_dims(x, axis).astype(dtype) for x in parts)
     positions = primitives.iota(result.graph, tuple(len(parts) if k == axis else 1 for k in range(result.ndim)))
     for k, part in enumerate(others, 1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -83,3 +84,28 @@ def f64_oracle(formula: Callable[..., Any]) -> Callable[..., Any]:
         return tuple(map(narrow, results)) if isinstance(results, tuple) else narrow(results)
 
     return oracle
+
+
+def first_type_oracle(formula: Callable[..., Any]) -> Callable[..., Array]:
+    """As `f64_oracle`, for an op whose result has its first argument's type whatever the others have."""
+
+    def oracle(x: Array, *args: Any, **kwargs: Any) -> Array:
+        with np.errstate(all="ignore"):
+            result = formula(widen(x), *map(widen, args), **{name: widen(value) for name, value in kwargs.items()})
+        return round_once(result, common_float([x]))
+
+    return oracle
+
+
+def as_rows(x: Any, axis: Any, keepdims: bool = False) -> Array:
+    """The elements that each result of a reduction combines, as dense rows, which NumPy adds pairwise."""
+    x = np.asarray(x)
+    axes = range(x.ndim) if axis is None else sorted(k % x.ndim for k in np.atleast_1d(axis))
+    shape = [1 if k in axes else extent for k, extent in enumerate(x.shape) if keepdims or k not in axes]
+    moved = x.transpose([*(k for k in range(x.ndim) if k not in axes), *axes])
+    return np.ascontiguousarray(moved).reshape(*shape, math.prod(x.shape[k] for k in axes))
+
+
+def row_mean(rows: Array) -> Array:
+    """Along the last axis, which it keeps. An empty row gives NaN, without NumPy's warning."""
+    return np.asarray(rows.sum(-1, keepdims=True) / rows.shape[-1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,11 +11,24 @@ from lanewise import lang as lw
 from lanewise.graph import primitives, reducers
 from lanewise.graph.elementwise import Elementwise
 from lanewise.graph.traced import Traced
+from lanewise.ir import DType
+from lanewise.ir.fragment import Fragment
+from lanewise.ir.types import bool_
 from lanewise.ops.curves import HEADROOM, LOG2_E, LOWER
 
 
 def widened(x: Traced) -> Traced:
     return x.astype(x.dtype.widened)
+
+
+@functools.cache
+def _select(dtype: DType) -> Fragment:
+    return Fragment.build("where", (bool_, dtype, dtype), lambda out, *operands: out.op("select", *operands))
+
+
+def selected(condition: Traced, x: Traced, y: Traced) -> Traced:
+    """One of two arrays of one dtype, which it keeps."""
+    return primitives.apply(_select(x.dtype), (condition, x, y), ("condition", "x", "y"))[0]
 
 
 def combined(operation: str, x: Traced, axes: Sequence[int]) -> Traced:

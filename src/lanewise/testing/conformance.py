@@ -73,7 +73,7 @@ def conform(op: str | OpEntry, backend: str | None = None, *, seed: int = 0) -> 
     run = _Run(entry, Report(entry.id, backend))
     with np.errstate(all="ignore"):
         for case in entry.cases:
-            run.check("known answer", case, partial(run.known_answer, copy.deepcopy(case)))
+            run.check("known answer", case, partial(run.known_answer, _copied(case)))
         rng = np.random.default_rng([seed, zlib.crc32(entry.id.encode())])
         law_cases = 0
         for case in entry.inputs(rng) if entry.inputs else ():
@@ -126,7 +126,8 @@ class _Run:
         expected = tuple(map(np.copy, _arrays(self.entry.oracle(*case.args, **case.kwargs))))
         scales: Any = (0,) * len(expected)
         if self.entry.tolerance.scale:
-            dtype = next((dtype for dtype in map(dtype_of, expected) if dtype in FORMATS), None)
+            deciding = case.args if self.entry.tolerance.by_operand else expected
+            dtype = next((dtype for dtype in map(dtype_of, deciding) if dtype in FORMATS), None)
             keywords = {name: widen(value) for name, value in case.kwargs.items()}
             scales = _arrays(self.entry.tolerance.scale(dtype, *map(widen, case.args), **keywords))
         return self._call_and_compare(case, expected, scales * len(expected) if len(scales) == 1 else scales)
@@ -188,6 +189,11 @@ class _Run:
             if problem:
                 return f"result {k}: {problem}" if len(got) > 1 else problem
         return None
+
+
+def _copied(case: Case) -> Case:
+    """A case that an op may write to. A function among its arguments stays itself."""
+    return copy.deepcopy(case, {id(arg): arg for arg in case.args if callable(arg)})
 
 
 def _arrays(results: Any) -> tuple[Array, ...]:

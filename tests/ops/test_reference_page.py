@@ -1,0 +1,11 @@
+import runpy
+from pathlib import Path
+
+from lanewise import ops
+
+
+def test_the_page_is_current_and_has_every_op():
+    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "op_reference.py"))
+    page = tool["PAGE"].read_text("utf-8")
+    assert page == tool["render"](), "run `python tools/op_reference.py`"
+    assert [name for name in ops.__all__ if f"### `{name}(" not in page] == []

@@ -1,0 +1,71 @@
+"""Write docs/ops.md from the registry: `python tools/op_reference.py`."""
+
+import inspect
+from pathlib import Path
+
+import lanewise as lw
+from lanewise import ops
+from lanewise.graph.elementwise import Elementwise
+
+PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
+
+INTRODUCTION = """\
+# The library
+
+<!-- tools/op_reference.py writes this page from the registry. -->
+
+`lanewise.ops` follows NumPy where NumPy has the function, and PyTorch otherwise. An op takes any strides, empty arrays
+and `backend=`. Unless it works in place, it also takes `out=` and fuses with its neighbours inside `@lw.fuse`.
+
+```python
+import numpy as np
+from lanewise import ops
+
+x = np.array([[1, 2, 3], [4, 5, 9]], np.float32)
+assert ops.mean(x, axis=1).tolist() == [2, 6]
+assert ops.reduce(lambda a, b: a * b, x, 1.0, axis=0).tolist() == [4, 10, 27]
+```
+
+f16 and bf16 are computed in f32 and rounded once. A sum of squares overflows where it would in f32, which for bf16 and
+f32 is at magnitudes near 1e19.
+
+A tolerance is a bound from an error analysis, in units in the last place (ULP) of the result, against an oracle that
+computes in f64. "Scaled" means that where terms cancel or underflow, the ULPs are those of the terms. Integer results
+are exact. `lanewise conform` checks each op's tolerance, laws and known answers on this machine.
+"""
+
+FAMILIES = {
+    "Activations": "These broadcast, work on floats, and can be called on scalars inside a kernel.",
+    "Reductions": "`axis` is an integer, a tuple of them, or None for all axes.",
+    "Neural": "These work on floats, unless they say otherwise.",
+}
+
+
+def family(entry: lw.OpEntry) -> str:
+    if isinstance(entry.function, Elementwise):
+        return "Activations"
+    return {"reduce": "Reductions", "nn": "Neural"}[entry.category]
+
+
+def section(entry: lw.OpEntry) -> str:
+    name = entry.id.rpartition(".")[2]
+    laws = f" Laws: {', '.join(f'`{law}`' for law in entry.laws)}." if entry.laws else ""
+    # Outside code spans, Markdown would read a formula's stars as emphasis.
+    spans = (inspect.getdoc(entry.function) or "").split("`")
+    text = "`".join(span if k % 2 else span.replace("*", r"\*") for k, span in enumerate(spans))
+    return f"### `{name}{entry.signature}`\n\n{text}\n\nTolerance: {entry.tolerance}.{laws}\n"
+
+
+def render() -> str:
+    exported = [getattr(ops, name) for name in ops.__all__]
+    entries = [
+        entry for id, entry in sorted(lw.registry.items()) if entry.tier == "library" and entry.function in exported
+    ]
+    parts = [INTRODUCTION]
+    for title, remark in FAMILIES.items():
+        parts += [f"## {title}\n\n{remark}\n", *(section(entry) for entry in entries if family(entry) == title)]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), "utf-8")
