@@ -1,4 +1,4 @@
-"""Run random kernels on backends, and compare them bit for bit with the interpreter. See docs/testing.md."""
+"""Compare random kernels with the interpreter, or random array functions with NumPy. See docs/testing.md."""
 
 import argparse
 import faulthandler
@@ -14,15 +14,20 @@ from concurrent.futures.process import BrokenProcessPool
 import lanewise as lw
 from lanewise.backends.cpu import jit
 from lanewise.testing import fuzz
+from lanewise.testing.fuzz import arrays
 
 BATCH = 25
+INTERPRETERS = ("reference", "debug")
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000, help="how many distinct programs to run")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--backends", nargs="+", default=["cpu"], choices=["cpu", "cuda", *fuzz.COMPILE_ONLY])
+    parser.add_argument("--arrays", action="store_true", help="run fused functions of arrays, and not kernels")
+    parser.add_argument(
+        "--backends", nargs="+", default=["cpu"], choices=["cpu", "cuda", *INTERPRETERS, *fuzz.COMPILE_ONLY]
+    )
     parser.add_argument(
         "--processors", nargs="+", default=["host"], help="`host` or values of LANEWISE_CPU, which take turns"
     )
@@ -33,6 +38,9 @@ def parse_arguments():
     arguments = parser.parse_args()
     if min(arguments.count, arguments.workers) < 1 or arguments.shrinks < 0:
         parser.error("--count and --workers must be positive, and --shrinks not negative")
+    if unfit := set(arguments.backends) & set(fuzz.COMPILE_ONLY if arguments.arrays else INTERPRETERS):
+        parser.error(f"`--backends {min(unfit)}` works only {'without' if arguments.arrays else 'with'} --arrays")
+    arguments.search = arrays.search if arguments.arrays else fuzz.search
     for processor in arguments.processors:
         use(processor)
         try:
@@ -48,10 +56,10 @@ def use(processor):
     os.environ["LANEWISE_CPU"] = "" if processor == "host" else processor
 
 
-def run_batch(count, seed, backends, processor, shrinks):
+def run_batch(search, count, seed, backends, processor, shrinks):
     faulthandler.enable()
     use(processor)
-    outcome = fuzz.search(count, seed, backends, shrinks)
+    outcome = search(count, seed, backends, shrinks)
     return outcome.programs, outcome.mix, outcome.finding and f"On {processor}, {outcome.finding}"
 
 
@@ -66,7 +74,9 @@ def run(arguments):
             if wanted > 0 and len(running) < arguments.workers and time.monotonic() < deadline:
                 count, seed = min(wanted, BATCH), f"{arguments.seed}.{started}"
                 processor = arguments.processors[started % len(arguments.processors)]
-                future = pool.submit(run_batch, count, seed, arguments.backends, processor, arguments.shrinks)
+                future = pool.submit(
+                    run_batch, arguments.search, count, seed, arguments.backends, processor, arguments.shrinks
+                )
                 running[future], started = (count, seed, processor), started + 1
                 continue
             if not running:
@@ -87,11 +97,12 @@ def run(arguments):
 
 
 def replay(arguments):
-    case, failures = fuzz.build(arguments.replay), 0
+    fuzzer = arrays if arguments.arrays else fuzz
+    case, failures = fuzzer.build(arguments.replay), 0
     print(case)
     for processor in arguments.processors:
         use(processor)
-        problem = fuzz.disagreement(case, arguments.backends)
+        problem = fuzzer.disagreement(case, arguments.backends)
         print(f"On {processor}, {problem or 'nothing is wrong.'}")
         failures += problem is not None
     return failures
@@ -104,10 +115,10 @@ def main():
     programs, mix, failures = run(arguments)
     for feature, count in sorted(mix.items()):
         print(f"{count:8,}  {feature}")
-    sizes = list(programs.values()) or [0]
+    sizes, unit = list(programs.values()) or [0], "lines" if arguments.arrays else "instructions"
     print(
         f"{len(programs):,} distinct programs on {', '.join(arguments.backends)} in {time.monotonic() - start:.0f} s, "
-        f"of {statistics.median(sizes):.0f} instructions at the median and {max(sizes)} at most: {failures} failed."
+        f"of {statistics.median(sizes):.0f} {unit} at the median and {max(sizes)} at most: {failures} failed."
     )
     return 1 if failures else 0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lanewise.graph.demand import Storage
@@ -56,7 +57,7 @@ def _launch(plan: Plan, number: int) -> Launch:
     ]
     if number and not reasons:
         reasons = [_apart(stage, plan.stages[number - 1])]
-    arrays = tuple(map(_described, group.reads)), tuple(map(_described, group.roots))
+    arrays = _described(group.reads), _described(group.roots)
     if kernel is None:
         assert group.call is not None
         return Launch(None, None, "a call", (group.call.attr.name,), *arrays, tuple(reasons))
@@ -88,5 +89,6 @@ def _extent(stage: Stage) -> str:
     return f"{outer * inner} rows of {columns}" + (f" that lie {inner} apart" if inner > 1 else "")
 
 
-def _described(storage: Storage) -> str:
-    return f"{storage.name} {storage.node.dtype}{list(storage.node.shape)}"
+def _described(storages: Iterable[Storage]) -> tuple[str, ...]:
+    in_order = sorted(storages, key=lambda storage: storage.number)
+    return tuple(f"{each.name} {each.node.dtype}{list(each.node.shape)}" for each in in_order)

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.backends.interface import View
@@ -49,7 +49,7 @@ class ArrayFunction(ABC):
         self._bind = Binder(self.__name__, signature, ("out", "backend"))
         self._signature = Signature(self._bind.names, pins, fixes_integers=not self._is_elementwise)
         self._site = site
-        self._entries: dict[Hashable, _Entry] = {}
+        self._entries: dict[object, _Entry] = {}
         self._inserting = threading.Lock()
 
     @abstractmethod
@@ -63,6 +63,7 @@ class ArrayFunction(ABC):
     def __call__(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Any:
         values = self._bind(args, kwargs)
         if graph := graph_of((values, out)):
+            graph.require_open()
             if out is not None:
                 raise ArgumentError(
                     f"`{self.__name__}` was given `out=` inside a fused function, where arrays do not change.",
@@ -104,7 +105,8 @@ class ArrayFunction(ABC):
         if like is not None:
             arguments.library, arguments.device = like.library, like.device
         given = out is None, *((view.dtype, view.shape, view.strides) for view in outputs.views)
-        key = kinds, given, arguments.device, backends.choose(arguments.device, backend)
+        chosen = backends.choose(arguments.device, backend)
+        key = kinds, given, arguments.device, chosen
         entry = self._entries.get(key)
         if entry is not None and all(captures.unchanged() for captures in entry.captures):
             return arguments, outputs, entry
@@ -114,7 +116,7 @@ class ArrayFunction(ABC):
             storages, structure = self._results(graph, result, None if out is None else outputs.views, first_output)
         finally:
             graph.is_open = False
-        plan = Plan(graph, storages, backends.choose(arguments.device, backend), self.__name__, self._site)
+        plan = Plan(graph, storages, chosen, self.__name__, self._site)
         watched = Captures() if self._is_elementwise else watch(fixed)
         entry = _Entry(plan, structure, [*graph.captures.values(), *([watched] if watched else [])])
         with self._inserting:
@@ -133,7 +135,7 @@ class ArrayFunction(ABC):
             first = len(graph.arguments.values)
         elif len(given) != len(arrays):
             raise ArgumentError(
-                f"`out` has {len(given)} arrays, but `{self.__name__}` gives {len(arrays)}.",
+                f"`out` has {len(given)} array{'s' * (len(given) != 1)}, but `{self.__name__}` gives {len(arrays)}.",
                 "pass an array for each result, in a tuple if there are several.",
             )
         storages = []

@@ -5,15 +5,22 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from types import MethodType
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from lanewise.errors import ArgumentError, Site
+from lanewise.graph.explanation import Explanation
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.nodes import Graph
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
 from lanewise.lang.function import pins_of
+
+
+class _Method(functools.partial[Any]):
+    """A fused function that is bound to an instance, for `explain` too."""
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        return cast(Fused, self.func).explain(*self.args, *args, **kwargs)
 
 
 class Fused(ArrayFunction):
@@ -38,7 +45,7 @@ class Fused(ArrayFunction):
         self._prepare(signature, pins_of(plain) if code else {}, site)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> str:
         """Pickled by name and copied as itself, as a function is."""

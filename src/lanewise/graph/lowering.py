@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Generator, Hashable
 from typing import Any, NamedTuple
 
-from lanewise.errors import Site
+from lanewise.errors import InternalError, Site
 from lanewise.graph.demand import Read, Storage, Want
-from lanewise.graph.forms import Form, Term
+from lanewise.graph.forms import Form, Shape, Term
 from lanewise.graph.grouping import Group
 from lanewise.graph.nodes import Node
 from lanewise.ir import DType
@@ -143,7 +143,7 @@ class Lowering:
         shape, strides = tuple(term.extent for term in terms), tuple(term.step for term in terms)
         key = storage, form, written
         slot = Slot(storage.name, storage.node.type, len(terms), written)
-        self._slots[key] = slot, Region(storage, form, shape, strides, written)
+        self._slots[key] = slot, _checked(Region(storage, form, shape, strides, written))
         return key, indices
 
     def _digit(self, term: Term) -> Emission:
@@ -183,6 +183,22 @@ class Lowering:
         key = "number", number
         self._slots[key] = Slot("step", index), number % 2**64
         return self._step("uniform", attr=key)
+
+
+def _checked(region: Region) -> Region:
+    """Kernels test no bounds, and the debug backend sees the region alone."""
+    storage = region.storage
+    low, high = _reach(region.shape, region.strides)
+    least, most = _reach(storage.node.shape, storage.strides)
+    if not (storage.node.size and least <= region.form.offset + low and region.form.offset + high <= most):
+        raise InternalError(f"A fused kernel would reach outside `{storage.name}`, with {region.form}.")
+    return region
+
+
+def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """The lowest and the highest offset from the first element."""
+    ends = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
 
 
 def _in_order(form: Form) -> list[Term]:

@@ -114,17 +114,20 @@ class Graph:
         attr: Any = None,
         layout: Shape | None = None,
     ) -> Node:
-        if not self.is_open:
-            raise ArgumentError(
-                "A traced array was used after its function had returned.",
-                "return it from the fused function, and use the result.",
-            )
+        self.require_open()
         key = op, args, shape, dtype, attr
         if key not in self._known:
             strides = dense_strides(shape) if layout is None else layout
             self._known[key] = Node(op, args, shape, dtype, attr, strides, self.regions, len(self.nodes))
             self.nodes.append(self._known[key])
         return self._known[key]
+
+    def require_open(self) -> None:
+        if not self.is_open:
+            raise ArgumentError(
+                "A traced array was used after its function had returned.",
+                "return it from the fused function, and use the result.",
+            )
 
     def origin(self, op: str, inputs: tuple[Traced, ...], attr: Any = None) -> Origin:
         self._origins += 1

@@ -98,7 +98,7 @@ class Plan:
                 for storage, array in self._call(stage, arguments, arrays, scalars):
                     view = _checked(array, storage, stage, arguments)
                     arrays[storage.number], memory[storage.number] = array, view
-                    if not Storage(0, "", storage.node, view.strides).is_dense and storage.node.size:
+                    if storage.node.size and not Storage(0, "", storage.node, view.strides).is_dense:
                         allocate(storage)
                         copy(array, arrays[storage.number])
             else:
@@ -109,6 +109,7 @@ class Plan:
                     for each in stage.bindings
                 ]
                 stage.kernel.specialization.run(values, stage.kernel.grid, self.backend, device, stream)
+                del values  # They would keep spent temporaries alive.
             for storage in stage.spent:
                 del arrays[storage.number], memory[storage.number]
         return arrays

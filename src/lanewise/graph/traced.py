@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from lanewise.ir.types import as_dtype
 
 NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """What stands in for each of NumPy's functions on traced arrays. The library adds its own."""
+
+
+class _NoAttribute(ArgumentError, AttributeError):
+    """`hasattr` still works."""
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Traced]:
@@ -152,6 +156,17 @@ class Traced(Tracer):
 
     def __matmul__(self, other: Any) -> Any:
         return self.__array_function__(np.matmul, (), (self, other), {})
+
+    def __format__(self, spec: str) -> str:
+        return self._unknown() if spec else repr(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise _NoAttribute(
+                f"A traced array has no `{name}`.",
+                "use NumPy's spelling, whatever the kind of array, or a function of `lw` or `lanewise.ops`.",
+            )
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections import deque
 from collections.abc import Iterator
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ _MOST_WATCHED = 500
 _FIXED_PACKAGES = {"lanewise", "numpy", "torch", "ml_dtypes", *sys.stdlib_module_names}
 _PLAIN = (int, float, str, bytes, range, np.generic, np.dtype, DType, BuiltinFunctionType, type(None))
 _SELF_WATCHING = (Func, Intrinsic, Kernel)
+_OPERATORS = "call getitem getattr iter len bool contains index float add radd sub rsub mul rmul truediv rtruediv"
+_CALLED_UNNAMED = ("forward", *(f"__{name}__" for name in _OPERATORS.split()))
+"""Methods that run without being mentioned. PyTorch's modules call `forward`."""
 
 
 def watch(roots: list[Any]) -> Captures | None:
@@ -32,10 +36,10 @@ class _Watcher:
     def __init__(self) -> None:
         self.captures = Captures()
         self._seen: dict[int, Any] = {}
-        self._names: dict[str, None] = {}
-        """Every global and attribute that the code found so far mentions."""
-        self._owners: list[tuple[Any, set[str]]] = []
-        """Modules, classes and objects, each with the attributes that have been looked for in it."""
+        self._names: dict[str, None] = dict.fromkeys(_CALLED_UNNAMED)
+        """What the code found so far mentions. A string counts, because it may be meant for `getattr`."""
+        self._owners: list[tuple[Any, set[str], set[str]]] = []
+        """Modules, classes and objects, each with the attributes that it has and those that it lacks."""
 
     def follow(self, pending: list[Any]) -> bool:
         count = 0
@@ -43,7 +47,9 @@ class _Watcher:
             value, count = pending.pop(), count + 1
             if count > _MOST_WATCHED:
                 return False
-            if not isinstance(value, _PLAIN + _SELF_WATCHING) and id(value) not in self._seen:
+            if isinstance(value, str):
+                self._names[value] = None
+            elif not isinstance(value, _PLAIN + _SELF_WATCHING) and id(value) not in self._seen:
                 if library_of(value) is not None:
                     return False
                 self._seen[id(value)] = value
@@ -53,7 +59,10 @@ class _Watcher:
 
     def _parts(self, value: Any) -> list[Any]:
         if isinstance(value, FunctionType):
-            return [] if _is_fixed(value.__module__) else list(self._read_by(value))
+            if _is_fixed(value.__module__):
+                return []
+            self._owners += [(value, set(), set())] if vars(value) else []
+            return list(self._read_by(value))
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, functools.partial):
@@ -62,20 +71,23 @@ class _Watcher:
             return [value.fget]
         if isinstance(value, tuple | frozenset):
             return list(value)
-        if isinstance(value, list | set | dict):
+        if isinstance(value, list | set | dict | deque):
             read = (lambda: (*value, *value.values())) if isinstance(value, dict) else (lambda: tuple(value))
             return list(self.captures.watch(id(value), read))
         if isinstance(value, ModuleType | type):
             if not _is_fixed(value.__name__ if isinstance(value, ModuleType) else value.__module__):
-                self._owners.append((value, set()))
+                self._owners.append((value, set(), set()))
             return [] if isinstance(value, ModuleType) else list(value.__bases__)
-        if wrapped := getattr(value, "__dict__", {}).get("__wrapped__", getattr(value, "__func__", None)):
+        if isinstance(value, staticmethod | classmethod):
+            return [value.__func__]
+        if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
             return [wrapped]
-        self._owners.append((value, set()))
+        self._owners.append((value, set(), set()))
         return [type(value)]
 
     def _read_by(self, function: FunctionType) -> Iterator[Any]:
-        for name in dict.fromkeys(_names_in(function.__code__)):
+        self._names.update(dict.fromkeys(_strings_in(function.__code__)))
+        for name in dict.fromkeys(name for code in _nested(function.__code__) for name in code.co_names):
             self._names[name] = None
             if name in function.__globals__:
                 yield self.captures.name(function.__globals__, name)
@@ -86,11 +98,15 @@ class _Watcher:
 
     def _attributes(self) -> list[Any]:
         found = []
-        for owner, looked_for in self._owners:
-            for name in (name for name in ("__call__", "__getitem__", *self._names) if name not in looked_for):
-                looked_for.add(name)
-                if _attribute(owner, name) is not MISSING:
+        for owner, has, lacks in self._owners:
+            for name in [name for name in self._names if name not in has and name not in lacks]:
+                if _attribute(owner, name) is MISSING:
+                    lacks.add(name)
+                else:
+                    has.add(name)
                     found.append(self.captures.watch((id(owner), name), functools.partial(_attribute, owner, name)))
+            # A new attribute may hide that of a class, or be what `hasattr` asks for.
+            self.captures.watch((id(owner), None), functools.partial(_still_lacks, owner, lacks))
         return found
 
 
@@ -98,11 +114,16 @@ def _is_fixed(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _FIXED_PACKAGES
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _nested(constant)
+
+
+def _strings_in(code: CodeType) -> Iterator[str]:
+    for constant in (constant for each in _nested(code) for constant in each.co_consts):
+        yield from (each for each in (constant if isinstance(constant, tuple) else [constant]) if isinstance(each, str))
 
 
 def _contents(cell: Any) -> Any:
@@ -116,6 +137,17 @@ def _attribute(owner: Any, name: str) -> Any:
     """What the owner itself holds. A class is watched on its own, and no property is run."""
     if name in getattr(owner, "__dict__", ()):
         return owner.__dict__[name]
-    if isinstance(owner, ModuleType | type) or hasattr(type(owner), name) != (name in getattr(owner, "__slots__", ())):
+    if isinstance(owner, ModuleType | type):
         return MISSING
-    return getattr(owner, name, MISSING)
+    of_class = getattr(type(owner), name, MISSING)
+    is_forwarded = of_class is MISSING and hasattr(type(owner), "__getattr__")
+    if not is_forwarded and not isinstance(of_class, MemberDescriptorType):
+        return MISSING
+    try:
+        return getattr(owner, name)
+    except (AttributeError, LookupError):
+        return MISSING
+
+
+def _still_lacks(owner: Any, names: set[str]) -> bool:
+    return getattr(owner, "__dict__", {}).keys().isdisjoint(names)

@@ -1,0 +1,130 @@
+"""What cannot be traced is refused by name, with a fix."""
+
+import math
+
+import numpy as np
+import pytest
+from support.fusion import whole
+
+import lanewise as lw
+from lanewise import ops
+
+
+def assign(x):
+    x[0] = 1
+
+
+@lw.kernel
+def fill(x):
+    x[lw.global_id(), 0] = 1
+
+
+REFUSED = [
+    (lambda x: x if x.sum() > 0 else -x, r"`if`.*<traced bool\[\]>.*\n.*lw\.select"),
+    (lambda x: (x > 0) and (x < 1), "`and`"),
+    (lambda x: max(x, 0), "lw.select"),
+    (lambda x: float(x[0, 0]), "not known until the kernel runs"),
+    (lambda x: math.sqrt(x[0, 0]), "lw.sqrt"),
+    (lambda x: range(x.argmax()), "not known"),
+    (lambda x: x.tolist(), "not known"),
+    (lambda x: f"{x.sum():.2f}", "not known"),
+    (lambda x: np.asarray(x), "not known"),
+    (assign, "cannot be changed in place"),
+    (lambda x: np.fft.fft(x), "`fft` cannot be traced"),
+    (lambda x: np.add.accumulate(x), "`add` cannot be traced, when used in this way"),
+    (lambda x: np.add(x, x, out=x), "`add` cannot be traced, when used in this way"),
+    (lambda x: np.linalg.norm(x), "`norm` cannot be traced"),
+    (lambda x: x.unsqueeze(0), "no `unsqueeze`"),
+    (lambda x: fill(x, grid=3), "`x`"),
+    (lambda x: x[x > 0], "For a mask"),
+    (lambda x: x[[0, 1]], "cannot be indexed"),
+    (lambda x: x[np.array([0, 1])], "cannot be indexed"),
+    (lambda x: x[True], "cannot be indexed"),
+    (lambda x: x[::0], "cannot be indexed"),
+    (lambda x: x[1.5:], "cannot be indexed"),
+    (lambda x: x[3], "index 3 is outside an axis of size 3"),
+    (lambda x: x[0, 0, 0], "too many indices"),
+    (lambda x: len(x[0, 0]), "no axes"),
+    (lambda x: x.reshape(5, -1), r"\(3, 4\) cannot be reshaped to \(5, -1\)"),
+    (lambda x: x.reshape(-1, -1), "cannot be reshaped"),
+    (lambda x: x.reshape(2.0, 6), "not an integer"),
+    (lambda x: x.transpose(0, 0), "one axis twice"),
+    (lambda x: x.transpose(0), "not all 2"),
+    (lambda x: x.squeeze(0), "cannot be squeezed"),
+    (lambda x: x.sum(axis=2), "no axis 2"),
+    (lambda x: x + x.T, r"\(3, 4\).*\(4, 3\).*do not broadcast"),
+    (lambda x: x & 1, "`bitwise_and` is not defined for f32 and int"),
+    (lambda x: x.astype(np.uint8) + 256, "256 does not fit u8"),
+    (lambda x: x + "one", "type str"),
+    (lambda x: x + 1j, "type complex"),
+    (lambda x: x.astype(np.complex64), "complex64"),
+    (lambda x: (x, "label"), "a result of <lambda>.*str"),
+    (lambda x: ops.relu(x, out=x), "`out=` inside a fused function"),
+    (lambda x: lw.exp(x, x), "call of `lw.exp` is wrong"),
+    (lambda x: x + lw.global_id(), "global_id"),
+]
+
+
+@pytest.mark.parametrize(("function", "message"), REFUSED, ids=[str(k) for k in range(len(REFUSED))])
+def test_refusals_inside_the_function(function, message):
+    with pytest.raises(lw.Error, match=message) as caught:
+        lw.fuse(function)(whole(3, 4))
+    assert "Fix:" in str(caught.value)
+
+
+def test_a_missing_attribute_is_still_an_attribute_error():
+    assert lw.fuse(lambda x: x + hasattr(x, "is_cuda"))(np.zeros(1)) == 0
+
+
+def test_branching_on_a_float_argument():
+    with pytest.raises(lw.ArgumentError, match=r"annotate it `lw\.comptime`"):
+        lw.fuse(lambda x, p: x * p if p > 0 else x)(whole(3), 0.5)
+
+
+def test_a_traced_value_for_a_compile_time_parameter():
+    @lw.fuse
+    def inner(x, p: lw.comptime):
+        return x * p
+
+    with pytest.raises(lw.ArgumentError, match="`p` is a compile-time argument, but it was given a traced value"):
+        lw.fuse(lambda x, p: inner(x, p))(whole(3), 0.5)
+
+
+def test_leaked_tracers():
+    leaked = []
+    lw.fuse(lambda x: leaked.append(x) or x)(whole(3))
+    for use in (lambda x: x + 1, lambda x: x[1:], ops.relu, lw.exp, lw.fuse(lambda x: x)):
+        with pytest.raises(lw.ArgumentError, match="after its function had returned"):
+            use(leaked[0])
+    for function in (lambda x: x + leaked[0], lambda x: leaked[0] + x, lambda x: leaked[0]):
+        with pytest.raises(lw.ArgumentError, match=r"two different calls|after its function"):
+            lw.fuse(function)(whole(3))
+
+
+def test_the_users_own_exception_passes_through_and_spoils_nothing():
+    @lw.fuse
+    def function(x, k):
+        return x * (6 // k)
+
+    with pytest.raises(ZeroDivisionError):
+        function(whole(3), 0)
+    assert function(np.ones(1), 2) == 3
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: lw.fuse("fast"), "not a Python function"),
+        (lambda: lw.fuse(math="quick"), "quick"),
+        (lambda: lw.fuse(lambda x, out: x), "cannot have the parameter `out`"),
+        (lambda: lw.fuse(lambda **named: 0), r"cannot have the parameter `\*\*named`"),
+        (lambda: lw.fuse(lambda x: x)(), "missing a required argument"),
+        (lambda: lw.fuse(lambda x: x)({1, 2}), "not hashable"),
+        (lambda: lw.fuse(lambda x: x)([[1], [2, 3]]), "makes no array"),
+        (lambda: lw.fuse(lambda x: x)(np.ones(2, complex)), "complex"),
+        (lambda: lw.fuse(lambda x: x)(np.ones(2), backend="tpu"), "tpu"),
+    ],
+)
+def test_refusals_of_definitions_and_calls(call, message):
+    with pytest.raises(lw.Error, match=message):
+        call()

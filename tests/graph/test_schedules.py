@@ -1,0 +1,130 @@
+"""Each way of sharing out a kernel's work gives exact answers, without a race or a stray access."""
+
+import numpy as np
+import pytest
+from support.fusion import BF16, assert_as_numpy, assert_same, normal, whole
+
+import lanewise as lw
+from lanewise import ops
+from lanewise.backends.cuda import emit, nvrtc
+from lanewise.runtime.launch import Specialization
+from lanewise.skeletons.rows import Rows
+from lanewise.skeletons.tiles import Tiles
+from lanewise.testing.fuzz.arrays.functions import names_for_numpy, names_for_tracing
+
+
+def along(axis):
+    def function(x):
+        shifted = x - x.max(axis=axis, keepdims=True)
+        total = shifted.sum(axis=axis, keepdims=True)
+        return shifted * 2 + total, total, x.argmax(axis=axis)
+
+    return function
+
+
+def across(x):
+    return x - x.sum(axis=1, keepdims=True), (x * x).sum(axis=0)
+
+
+def ordered(x):
+    names = names_for_numpy() if isinstance(x, np.ndarray) else names_for_tracing()
+    return names["last_nonzero"](x.astype(np.int32) // 7, 1)
+
+
+def turned(x):
+    return x + x.reshape(x.shape[::-1]).T
+
+
+def rows(condition):
+    return lambda plan: isinstance(plan, Rows) and condition(plan)
+
+
+CASES = {
+    "solo": (along(1), (300, 5), rows(lambda plan: plan.team == 1 and not plan.along_inner)),
+    "solo down the columns": (along(0), (70, 100), rows(lambda plan: plan.team == 1 and plan.along_inner)),
+    "a middle axis": (along(1), (3, 200, 5), rows(lambda plan: plan.team > 1 and plan.along_inner)),
+    "several teams": (along(1), (37, 128), rows(lambda plan: plan.teams > 1)),
+    "held": (along(1), (3, 4096), rows(lambda plan: plan.held and plan.team > 32 and not plan.ragged)),
+    "ragged": (along(1), (3, 1001), rows(lambda plan: plan.held and plan.ragged)),
+    "stash": (along(1), (2, 20000), rows(lambda plan: plan.stash and not plan.overflows)),
+    "odd stash": (along(1), (2, 20001), rows(lambda plan: plan.stash and plan.ragged)),
+    "overflowing stash": (along(1), (2, 100_003), rows(lambda plan: plan.overflows)),
+    "chunked": (along(None), (3, 100_003), rows(lambda plan: plan.chunked and plan.team > 1)),
+    "chunked down the columns": (along(0), (1001, 40), rows(lambda plan: plan.chunked and plan.team == 1)),
+    "across": (across, (301, 100), rows(lambda plan: plan.capacity and not plan.stash)),
+    "across long rows": (across, (270, 1500), rows(lambda plan: plan.capacity and plan.team > 32)),
+    "ordered": (ordered, (5, 1001), rows(lambda plan: plan.team > 1)),
+    "ordered in chunks": (ordered, (1, 300_001), rows(lambda plan: plan.chunked)),
+    "tiles": (turned, (70, 130), lambda plan: isinstance(plan, Tiles)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_exact_answers(name, backend):
+    function, shape, _ = CASES[name]
+    assert_as_numpy(function, whole(*shape), backend=backend)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_case_reaches_its_schedule_and_is_clean(name):
+    function, shape, is_meant = CASES[name]
+    x, fused = whole(*shape), lw.fuse(function)
+    assert_same(fused(x, backend="debug"), function(x))
+    (entry,) = fused._entries.values()
+    schedules = [stage.kernel.schedule for stage in entry.plan.stages]
+    assert any(map(is_meant, schedules)), schedules
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_nvrtc_compiles_it(name, monkeypatch):
+    try:
+        nvrtc.version()
+    except lw.BackendError:
+        pytest.skip("needs the cuda extra")
+    function, shape, _ = CASES[name]
+    launched, run = [], Specialization.run
+
+    def record(self, *args):
+        run(self, *args)
+        launched.extend((self.validated, facts) for _, _, facts in self._executables)
+
+    monkeypatch.setattr(Specialization, "run", record)
+    lw.fuse(function)(whole(*shape), backend="reference")
+    assert launched
+    for program, facts in launched:
+        assert nvrtc.compile_cubin(emit(program, facts), 90)
+
+
+@pytest.mark.parametrize("name", ["solo", "several teams", "ragged", "odd stash", "overflowing stash", "chunked"])
+def test_in_place(name, backend):
+    function, shape, _ = CASES[name]
+    for where in {backend, "debug" if backend == "reference" else backend}:
+        x = whole(*shape)
+        expected = function(x)[0]
+        lw.fuse(lambda x: function(x)[0])(x, out=x, backend=where)
+        assert_same(x, expected)
+
+
+@pytest.mark.parametrize("length", [7, 100, 4097, 20001])
+@pytest.mark.parametrize("dtype", [np.float32, BF16], ids=["f32", "bf16"])
+def test_a_rows_bits_depend_on_nothing_but_the_row(length, dtype, backend):
+    x = normal(5, length + 1, dtype=dtype)[:, 1:]
+    wide = lw.fuse(lambda x: x.astype(lw.f32).sum(axis=1))
+    busy = lw.fuse(lambda x: (x.astype(lw.f32).sum(axis=1), ops.softmax(x)))
+    expected = wide(x, backend=backend)
+    assert_same(wide(x[3:4].copy(), backend=backend), expected[3:4])
+    assert_same(busy(x.copy(), backend=backend)[0], expected)
+
+
+def test_unaligned_rows_right_after_aligned_ones(backend):
+    sums, x = lw.fuse(lambda x: x.sum(axis=1)), np.arange(21).reshape(3, 7)
+    assert sums(x[:, 1:].copy(), backend=backend).tolist() == [21, 63, 105]
+    assert sums(x[:, 1:], backend=backend).tolist() == [21, 63, 105]
+
+
+@pytest.mark.parametrize("shape", [(0,), (3, 0), (0, 40), ()])
+def test_empty_arrays_and_those_without_axes(shape, backend):
+    def function(x):
+        return x * 2, x.sum(), (x + 1).sum(axis=-1 if shape else None), x - x.sum(), x.T.reshape(1, x.size)
+
+    assert_as_numpy(function, whole(*shape), backend=backend)
