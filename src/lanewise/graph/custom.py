@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -15,11 +17,13 @@ from lanewise.graph.scatter import zeros
 from lanewise.graph.signature import leaves, map_leaves
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
+from lanewise.lang.captures import fingerprint
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic
 from lanewise.lang.values import Value
 from lanewise.runtime.arrays import library_of
 
+_MOST_TRIALS = 256
 _OPERAND = object()
 """Stands where an array or a run-time scalar goes."""
 
@@ -35,28 +39,45 @@ def _stand_in(x: Traced) -> Any:
     return zeros(x.graph.arguments.library, x.graph.arguments.device, x.shape, x.dtype)
 
 
-def _opaque(graph: Graph, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
-    """Trace a call of a function of real arrays. A dry run on zeros tells the shapes of its results."""
-    operands = [x for x in leaves((args, kwargs)) if isinstance(x, Traced)]
-    template = map_leaves(lambda x: _OPERAND if isinstance(x, Traced) else x, (args, kwargs))
+class _Opaque:
+    """A function of real arrays, in a trace. A dry run on zeros tells the shapes of its results."""
 
-    def invoke(values: Sequence[Any]) -> Any:
-        real_args, real_kwargs = _filled(template, values)
-        return function(*real_args, **real_kwargs)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
+        self._trials: dict[Hashable, tuple[Any, list[tuple[Shape, DType]]]] = {}
 
-    def run(*values: Any, backend: str) -> list[Any]:
-        found = [x for x in leaves(invoke(values)) if x is not None]
-        if len(found) != len(kinds):
-            raise ArgumentError(
-                f"`{name}` gave {len(found)} arrays, where {len(kinds)} were due.",
-                "let the number of its results depend on the shapes and dtypes of its arguments alone.",
-            )
-        return found
+    def __call__(self, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        operands = [x for x in leaves((args, kwargs)) if isinstance(x, Traced)]
+        template = map_leaves(lambda x: _OPERAND if isinstance(x, Traced) else x, (args, kwargs))
 
-    trial = invoke([_stand_in(x) for x in operands])
-    kinds = [_kind(name, x) for x in leaves(trial) if x is not None]
-    results = primitives.call(name, run, operands, kinds)
-    return _filled(map_leaves(lambda x: x if x is None else _OPERAND, trial), results)
+        def invoke(values: Sequence[Any]) -> Any:
+            real_args, real_kwargs = _filled(template, values)
+            return self.function(*real_args, **real_kwargs)
+
+        def run(*values: Any, backend: str) -> list[Any]:
+            found = [x for x in leaves(invoke(values)) if x is not None]
+            if len(found) != len(kinds):
+                raise ArgumentError(
+                    f"`{self.name}` gave {len(found)} arrays, where {len(kinds)} were due.",
+                    "let the number of its results depend on the shapes and dtypes of its arguments alone.",
+                )
+            return found
+
+        fixed = leaves(template)
+        key = repr(_template(template)), fingerprint(fixed), *((x.shape, x.dtype) for x in operands)
+        if (known := self._trials.get(key)) is None:
+            trial = invoke([_stand_in(x) for x in operands])
+            known = _template(trial), [_kind(self.name, x) for x in leaves(trial) if x is not None]
+            if len(self._trials) >= _MOST_TRIALS:
+                self._trials.clear()
+            if all(isinstance(each, Hashable) for each in fixed):
+                self._trials[key] = known
+        structure, kinds = known
+        return _filled(structure, primitives.call(self.name, run, operands, kinds))
+
+
+def _template(result: Any) -> Any:
+    return map_leaves(lambda x: x if x is None else _OPERAND, result)
 
 
 def _kind(name: str, result: Any) -> tuple[Shape, DType]:
@@ -74,8 +95,8 @@ class CustomVjp:
 
     def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
         functools.update_wrapper(self, forward, updated=())
-        self.__name__: str = getattr(forward, "__name__", type(forward).__name__)
-        self._forward, self._backward = forward, backward
+        self._forward, self._backward = _Opaque(forward), _Opaque(backward)
+        self.__name__: str = self._forward.name
 
     def __repr__(self) -> str:
         return f"<lanewise function {self.__name__}, with its own gradient>"
@@ -83,23 +104,33 @@ class CustomVjp:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         graph = graph_of((args, kwargs))
         if graph is None:
-            return self._forward(*args, **kwargs)
+            return self._forward.function(*args, **kwargs)
+        if kwargs:
+            with contextlib.suppress(TypeError, ValueError):  # The dry run reports a wrong call.
+                bound = inspect.signature(self._forward.function).bind(*args, **kwargs)
+                args, kwargs = bound.args, bound.kwargs
         args, kwargs = map_leaves(lambda x: lift(graph, x) if library_of(x) else x, (args, kwargs))
-        result = _opaque(graph, self.__name__, self._forward, args, kwargs)
+        result = self._forward(graph, args, kwargs)
         arrays = [x for x in leaves(result) if x is not None]
         if not arrays:
             raise ArgumentError(f"`{self.__name__}` gave no array.", "allocate its result, and return it.")
-        template = map_leaves(lambda x: x if x is None else _OPERAND, result)
-        name = getattr(self._backward, "__name__", "backward")
+        template = _template(result)
+        # A gradient that is wanted for a keyword argument is refused, where it would otherwise be a silent zero.
+        refusing = [
+            Traced(graph, x.node, graph.origin("call", (x,), f"{self.__name__}({key}=...)"))
+            for key, value in kwargs.items()
+            for x in leaves(value)
+            if isinstance(x, Traced)
+        ]
 
         def backward(*gradients: Traced | None) -> list[Traced | None]:
             given = [_in_full(*pair) for pair in zip(gradients, arrays, strict=True)]
-            found = _opaque(graph, name, self._backward, (_filled(template, given), *args), kwargs)
+            found = self._backward(graph, (_filled(template, given), *args), kwargs)
             is_bare = len(args) == 1 and not isinstance(found, tuple)
-            return _matched(name, args, (found,) if is_bare else found, "its arguments")
+            return [*_matched(self._backward.name, args, (found,) if is_bare else found, "args"), *refusing]
 
         inputs = [x for x in leaves(args) if isinstance(x, Traced)]
-        return _filled(template, primitives.with_derivative(arrays, inputs, backward))
+        return _filled(template, primitives.with_derivative(arrays, [*inputs, *refusing], backward))
 
 
 def _in_full(gradient: Traced | None, result: Traced) -> Traced | None:
@@ -114,7 +145,6 @@ def _matched(name: str, arg: Any, gradient: Any, what: str) -> list[Traced | Non
     if gradient is None or not any(x.dtype.is_float for x in traced):
         return [None] * len(traced)
     if isinstance(arg, Traced):
-        # A Python float has no type of its own.
         if isinstance(gradient, Traced) and gradient.shape == arg.shape and gradient.dtype.is_float:
             return [gradient]
         found = f"{gradient.dtype}{list(gradient.shape)}" if isinstance(gradient, Traced) else "several arrays"
@@ -122,14 +152,13 @@ def _matched(name: str, arg: Any, gradient: Any, what: str) -> list[Traced | Non
             f"`{name}` gave {found} as the gradient of {what}, which is {arg.dtype.concrete}{list(arg.shape)}.",
             "return floats in the argument's shape, or None.",
         )
-    keys: list[Hashable] = list(arg if isinstance(arg, dict) else range(len(arg)))
+    keys: list[Any] = list(arg if isinstance(arg, dict) else range(len(arg)))
     if not isinstance(gradient, dict if isinstance(arg, dict) else tuple | list) or len(gradient) != len(arg):
         raise ArgumentError(
             f"`{name}` did not give {len(arg)} gradients for {what}.",
             "return a tuple with a gradient, or None, for each argument.",
         )
-    prefix = "args" if what == "its arguments" else what
-    return [x for key in keys for x in _matched(name, arg[key], gradient[key], f"{prefix}[{key!r}]")]
+    return [x for key in keys for x in _matched(name, arg[key], gradient[key], f"{what}[{key!r}]")]
 
 
 def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any]) -> CustomVjp:

@@ -150,7 +150,7 @@ def _apply(origin: Origin, given: Gradients, wanted: Sequence[int]) -> Gradients
 def _reduce(origin: Origin, given: Gradients, _: Sequence[int]) -> Gradients:
     (reducer, axes), x = origin.attr, origin.inputs[0]
     if reducer.operation not in ("add", "mul", "minimum", "maximum"):
-        _refuse(f"The reduction by `{reducer.name}`")
+        _refuse(f"The reduction `ops.{reducer.name}`")
     gradient, is_gated = given[0].value.astype(x.dtype), given[0].is_gated
     if reducer.operation == "add":
         return {0: Gradient(views.broadcast_to(gradient, x.shape), is_gated)}

@@ -39,10 +39,7 @@ def _scatter_add(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.
 
 def zeros(library: Library, device: Device, shape: Shape, dtype: DType, backend: str | None = None) -> Any:
     array = library.empty(shape, dense_strides(shape), dtype, device)
-    if shape:
-        _clear(array, grid=math.prod(shape), backend=backend)
-    else:
-        _clear(array.reshape(1), grid=1, backend=backend)
+    _clear(array, grid=math.prod(shape), backend=backend)
     return array
 
 

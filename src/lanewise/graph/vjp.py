@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph import primitives, reverse
+from lanewise.graph.custom import CustomVjp
 from lanewise.graph.explanation import Explanation
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.nodes import Graph
@@ -25,11 +26,11 @@ _MOST_FUNCTIONS = 128
 
 
 class _Call(NamedTuple):
-    """How a function is called: the first `count` values by position, and the others by keyword."""
+    """How a function is called: the first `positional` values by position, and the others by keyword."""
 
     names: tuple[str, ...]
     pins: dict[str, Any]
-    count: int
+    positional: int
 
     @classmethod
     def of(cls, function: Callable[..., Any], count: int, keywords: Sequence[str]) -> _Call:
@@ -44,8 +45,8 @@ class _Call(NamedTuple):
         return cls(names, pins_of(plain) if hasattr(plain, "__globals__") else {}, count)
 
     def invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
-        keywords = dict(zip(self.names[self.count :], values[self.count :], strict=True))
-        return function(*values[: self.count], **keywords)
+        keywords = dict(zip(self.names[self.positional :], values[self.positional :], strict=True))
+        return function(*values[: self.positional], **keywords)
 
 
 class _Tape:
@@ -53,8 +54,8 @@ class _Tape:
 
     def __init__(self, graph: Graph, function: Callable[..., Any], call: _Call, values: Sequence[Any]) -> None:
         self._graph, self._name = graph, _name_of(function)
-        self._args = map_leaves(lambda x: reverse.variable(x) if _is_float(x) else x, tuple(values[: call.count]))
-        result = call.invoke(function, (*self._args, *values[call.count :]))
+        self._args = map_leaves(lambda x: reverse.variable(x) if _is_float(x) else x, tuple(values[: call.positional]))
+        result = call.invoke(function, (*self._args, *values[call.positional :]))
         self.result = map_leaves(lambda x: x if x is None else lift(graph, x, f"a result of {self._name}"), result)
 
     def pull(self, gradient: Any, wrt: Sequence[int]) -> tuple[Any, ...]:
@@ -234,6 +235,8 @@ def vjp(function: Callable[..., Any], /, *args: Any, backend: str | None = None,
     forward, backward = _fused(function, len(args), tuple(kwargs))
     if isinstance(function, ArrayFunction):
         result = function(*args, backend=backend, **kwargs)
+    elif isinstance(function, CustomVjp):
+        result = function(*args, **kwargs)
     else:
         result = forward(*values, backend=backend)
     return result, Pullback(function, backward, values, len(args), backend)
