@@ -76,6 +76,22 @@ def test_a_missing_attribute_is_still_an_attribute_error():
     assert lw.fuse(lambda x: x + hasattr(x, "is_cuda"))(np.zeros(1)) == 0
 
 
+@lw.elementwise
+def numbered(x):
+    return x + lw.global_id()
+
+
+@lw.elementwise
+def pooled(x):
+    return lw.subgroup_sum(x)
+
+
+@pytest.mark.parametrize("function", [numbered, pooled])
+def test_an_elementwise_function_has_no_position_or_workgroup(function):
+    with pytest.raises(lw.CompileError, match="has no position in a grid"):
+        lw.fuse(lambda x: function(x) + 1)(whole(3))
+
+
 def test_branching_on_a_float_argument():
     with pytest.raises(lw.ArgumentError, match=r"annotate it `lw\.comptime`"):
         lw.fuse(lambda x, p: x * p if p > 0 else x)(whole(3), 0.5)

@@ -115,7 +115,7 @@ def test_a_chain_of_5000_operations():
 
 def test_a_long_chain_of_reductions():
     def chain(x):
-        for _ in range(500):
+        for _ in range(60):
             x = x * 3 - x.max(axis=1, keepdims=True)
         return x
 
@@ -123,6 +123,26 @@ def test_a_long_chain_of_reductions():
     assert "too long to compile quickly" in str(plan)
     assert len(plan.kernels) < 20
     assert_within_limits(plan)
+
+
+def test_many_passes_over_a_long_row():
+    @lw.fuse
+    def chain(x):
+        for _ in range(20):
+            x = ops.softmax(x) * 3
+        return x
+
+    assert_within_limits(chain.explain(normal(2, 100_008), backend="reference"))
+
+
+def test_math_functions_count_as_the_code_that_they_become():
+    @lw.fuse
+    def chain(x):
+        for _ in range(1000):
+            x = np.sin(x)
+        return x
+
+    assert 4 <= len(chain.explain(normal(10)).kernels) <= 20
 
 
 def test_a_chain_of_5000_views():

@@ -19,7 +19,7 @@ MOST_FORMS = 16
 """An array that is wanted at more places than this, as in a stencil of stencils, is computed once and stored."""
 MAP_BUDGET, ROW_BUDGET = 20_000, 1_500
 """Roughly the most instructions of one kernel. A kernel with reductions has a copy for each column in a round."""
-_READ_COST, _SCALAR_COST = 40, 4
+_READ_COST, _SCALAR_COST, _REDUCTION_COST, _ROUTINE_WEIGHT = 40, 4, 8, 8
 
 
 @dataclass(eq=False)
@@ -85,13 +85,23 @@ def cost(node: Node) -> int:
 
 def epochs(nodes: Sequence[Node], budget: int) -> list[int]:
     """For each node, a number that goes up whenever a kernel's worth of instructions has gone by."""
-    numbers, epoch, spent = [], 0, 0
+    numbers: list[int] = []
+    depths: list[int] = []
+    epoch = spent = arithmetic = deepest = 0
     for node in nodes:
+        is_reduction = node.op in ("reduce", "partial")
+        depths.append(max((depths[arg.serial] for arg in node.args), default=0) + is_reduction)
         own = 0 if node.op in ("input", "argument") else cost(node)
-        own += _READ_COST * sum(arg.op == "input" for arg in node.args) + (node.op in ("reduce", "partial"))
-        if own and spent and spent + own > budget:
-            epoch, spent = epoch + 1, 0
-        spent += own
+        own += _READ_COST * sum(arg.op == "input" for arg in node.args) + _REDUCTION_COST * is_reduction
+        if node.op == "apply" and budget == MAP_BUDGET:  # A math function is one instruction until it is expanded.
+            own += _ROUTINE_WEIGHT * max(node.attr.cost - node.attr.size, 0)
+        # Each layer of reductions adds a pass over the row, which may compute all that came before it again.
+        again = arithmetic if is_reduction and depths[-1] > deepest else 0
+        if own and spent and spent + own + again > budget:
+            epoch, spent, arithmetic, deepest, again = epoch + 1, 0, 0, 0, 0
+        spent += own + again
+        arithmetic += cost(node) if node.op == "apply" else 0
+        deepest = max(deepest, depths[-1] * is_reduction)
         numbers.append(epoch)
     return numbers
 

@@ -49,6 +49,7 @@ class _Writer:
         self._names["s0"] = self._arguments["s0"]
         self._pool: list[str] = []
         """The values that later steps may use."""
+        self._results: list[str] = []
         shape, dtype = random_shape(rng), rng.choice(_TYPES)
         self._input(shape, dtype)
         for _ in range(rng.randrange(3)):
@@ -61,14 +62,14 @@ class _Writer:
         kinds: dict[Callable[[str], str | None], float] = {
             self._binary: 6, self._unary: 2, self._convert: 1, self._select: 1, self._exponential: 0.7,
             self._reduce: 3, self._normalize: 4, self._slice: 1.5, self._stencil: 1, self._transpose: 1.5,
-            self._reshape: 1.5, self._take: 0.7,
+            self._reshape: 1.5, self._take: 0.7, self._turn: 0.7, self._rows_and_columns: 1,
         }  # fmt: skip
         (kind,) = rng.choices(list(kinds), list(kinds.values()))
         if name := kind(self._pool[-1] if rng.random() < 0.6 else rng.choice(self._pool)):
             self._pool.append(name)
 
     def finish(self, rng: Random) -> Function:
-        results = [self._pool[-1], *rng.choices(self._pool, k=rng.choice([0, 1, 1, 2, 3]))]
+        results = [self._pool[-1], *self._results, *rng.choices(self._pool, k=rng.choice([0, 1, 1, 2, 3]))]
         live = set(results)
         for name in reversed(self._lines):
             live.update(variables_in(self._lines[name]) if name in live else ())
@@ -184,6 +185,18 @@ class _Writer:
         """A reduction that goes back into its rows, as in softmax."""
         self._pool.append(reduced := self._reduce(x, keepdims=True))
         return self._combine(x, reduced)
+
+    def _rows_and_columns(self, x: str) -> str | None:
+        """As in the backward pass of a norm."""
+        if len(self._shape(x)) < 2:
+            return None
+        x = self._summand(self._number(x))
+        self._results.append(self._combine(x, self._let(f"{x}.sum(axis=-1, keepdims=True)")))
+        return self._let(f"{self._summand(self._number(self._binary(x)))}.sum(axis=0)")
+
+    def _turn(self, x: str) -> str:
+        """Operands that lie in opposite orders."""
+        return self._combine(x, self._let(f"{x}.reshape({self._shape(x)[::-1]}).T"))
 
     def _slice(self, x: str) -> str:
         rng, items = self._rng, []

@@ -25,6 +25,8 @@ def random_shape(rng: Random) -> Shape:
     """Its extents lie on both sides of the lengths at which the schedule changes."""
     if rng.random() < 0.04:
         return rng.choice([(), (0,), (3, 0), (0, 40), (1, 1)])
+    if rng.random() < 0.15:
+        return rng.randint(257, 420), rng.choice([32, 33, 40, 64, 70, 128, 200, 264, 600])
     extents = [rng.choice(rng.choices([_SHORT, _MIDDLE, _LONG], [6, 6, 1.5])[0])]
     for _ in range(rng.choice([0, 1, 1, 1, 1, 2, 2, 3])):
         room = max(_MOST_ELEMENTS // math.prod(extents), 2 if len(extents) == 1 else 1)
