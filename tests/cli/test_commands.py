@@ -93,4 +93,4 @@ def test_bad_usage_exits_with_2(run, arguments, words):
 def test_demo(run, backend):
     code, out, _ = run("demo", "--size", "5000", "--backend", backend)
     assert code == 0
-    assert out.count("matches") == 6 and "@lw.kernel" in out and "type: ignore" not in out
+    assert out.count("matches") == 7 and "@lw.kernel" in out and "@lw.fuse" in out and "type: ignore" not in out

@@ -18,12 +18,14 @@ from rich.text import Text
 from lanewise import lang as lw
 from lanewise import ops, options
 from lanewise.cli import terminal
+from lanewise.graph.fuse import fuse
 from lanewise.ops.oracles import Array, dtype_of
 from lanewise.runtime import backends
 from lanewise.runtime.arrays.own import asarray
 from lanewise.runtime.kernel import kernel
 
 ROUNDS = 3
+_ROW = 1024
 
 
 def escape_time(re, im, out):  # type: ignore[no-untyped-def]
@@ -47,6 +49,17 @@ def _numpy_escape_time(re: Array, im: Array, out: Array) -> None:
         re, im, points = re[inside], im[inside], points[inside]
 
 
+def block(x, residual, weight):  # type: ignore[no-untyped-def]
+    h = residual + x * lw.sigmoid(x)
+    return ops.rms_norm(h, weight)
+
+
+def _numpy_block(x: Array, residual: Array, weight: Array, out: Array) -> None:
+    h = residual + x / (1 + np.exp(-x))
+    h /= np.sqrt(np.einsum("ij,ij->i", h, h)[:, None] / h.shape[1] + 1e-6)
+    np.multiply(h, weight, out=out)
+
+
 @dataclass(frozen=True)
 class _Job:
     name: str
@@ -55,6 +68,8 @@ class _Job:
     numpy: Callable[..., Any]
     """Both take the operands and `out`."""
     rtol: float = 0
+    atol: float = 0
+    """For results in which terms cancel."""
 
 
 def _jobs(size: int) -> list[_Job]:
@@ -65,6 +80,8 @@ def _jobs(size: int) -> list[_Job]:
     side = max(int(size**0.5) // 2, 1)
     plane = np.meshgrid(np.linspace(-2, 0.6, side), np.linspace(-1.2, 1.2, side))
     points = tuple(axis.astype(np.float32).ravel() for axis in plane)
+    width = min(size, _ROW)
+    rows = [each[: size // width * width].reshape(-1, width) for each in (a, b)]
     escape = kernel(escape_time)
 
     def launch(re: Any, im: Any, out: Any, backend: str) -> None:
@@ -79,6 +96,7 @@ def _jobs(size: int) -> list[_Job]:
 
     return [
         _Job("escape_time", points, launch, _numpy_escape_time),
+        _Job("block", (*rows, powers[0][:width]), fuse(block), _numpy_block, 1e-5, 2e-6),
         _Job("ops.residual_add", (a, b), ops.residual_add, np.add),
         _Job("ops.sigmoid_gate", (a, b), ops.sigmoid_gate, sigmoid_gate, 2e-6),
         _Job("ops.swiglu", (a, b), ops.swiglu, swiglu, 2e-6),
@@ -108,8 +126,14 @@ def _race(job: _Job, backend: str) -> tuple[float, float, bool]:
     ours = _seconds(lambda: job.ours(*operands, out=out, backend=backend), calls=1 if on_host else 20)
     theirs = _seconds(lambda: job.numpy(*job.operands, out=expected))
     got = np.asarray(out if on_host else out.numpy(), np.float32)
-    atol = float(np.finfo(expected.dtype).smallest_subnormal) if job.rtol else 0
+    atol = job.atol or (float(np.finfo(expected.dtype).smallest_subnormal) if job.rtol else 0)
     return ours, theirs, np.allclose(got, expected.astype(np.float32), job.rtol, atol)
+
+
+def _listing(decorator: str, function: Callable[..., Any]) -> Padding:
+    source = f"{decorator}\n{inspect.getsource(function)}".replace("  # type: ignore[no-untyped-def]", "")
+    code = Syntax(source.rstrip(), "python", theme="ansi_dark", background_color="default")
+    return Padding(code, (1, 4), expand=False)
 
 
 def demo(
@@ -118,15 +142,15 @@ def demo(
     ] = None,
     size: Annotated[int, typer.Option(min=1, max=2**30, help="Elements in each array.")] = 2**23,
 ) -> None:
-    """Run a kernel and the library on large arrays, checked and timed against NumPy."""
+    """Run a kernel, a fused function and the library on large arrays, checked and timed against NumPy."""
     backend = backend or options.backend() or ("cuda" if "cuda" in backends.backends() else "cpu")
     device = backends.get(backend).describe()[0]
     output = terminal.console()
     output.print(Text.assemble("\n", ("Lanewise", "bold cyan"), f" on {backend}: {device}\n"))
     output.print("A kernel is a Python function. This one compiles to SIMD on every core, or to CUDA:")
-    source = "@lw.kernel\n" + inspect.getsource(escape_time).replace("  # type: ignore[no-untyped-def]", "")
-    code = Syntax(source.rstrip(), "python", theme="ansi_dark", background_color="default")
-    output.print(Padding(code, (1, 4), expand=False))
+    output.print(_listing("@lw.kernel", escape_time))
+    output.print("A formula over arrays is fused. This one is one kernel, and one trip through memory:")
+    output.print(_listing("@lw.fuse", block))
 
     table = terminal.table("", "Type", *map(terminal.number, ["Elements", "Lanewise", "NumPy", "Speed-up"]), "")
     verdicts = []
