@@ -113,6 +113,22 @@ def test_torch_tensors(backend):
     assert x._version > version
 
 
+def test_torchs_functions_are_refused_and_its_operators_give_way():
+    torch = pytest.importorskip("torch")
+    w = torch.tensor([2.0, 3.0])
+    got = lw.fuse(lambda x: (w * x, w - x, w / x, w**x, w < x, w // x))(torch.tensor([1.0, 4.0]))
+    assert [each.tolist() for each in got] == [[2, 12], [1, -1], [2, 0.75], [2, 81], [False, True], [2, 0]]
+    with pytest.raises(lw.ArgumentError, match="PyTorch's `exp` cannot be traced"):
+        lw.fuse(lambda x: torch.exp(x))(w)
+
+
+def test_lesser_habits_of_numpy_code():
+    def function(x):
+        return *divmod(25, x), *divmod(x, 2), x.astype(np.int8, copy=False), copy.deepcopy(x) + copy.copy(x), +x
+
+    assert_as_numpy(function, np.array([3, -4]), backend="reference")
+
+
 def test_lanewise_arrays(backend):
     x = lw.asarray(whole(400, 40), backend=backend)
     got = lw.fuse(lambda x: centred(x) + x.max(axis=0))(x, backend=backend)

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import gc
+import sys
 import threading
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -207,6 +209,40 @@ def test_an_attribute_of_a_torch_submodule():
     assert fused(X) == 11
     model.norm.eps = 2.0
     assert fused(X) == 12
+
+
+def test_a_module_that_is_imported_inside_the_function(monkeypatch):
+    @lw.fuse
+    def function(x):
+        from fusion_settings import scale
+
+        return x * scale
+
+    monkeypatch.setitem(sys.modules, "fusion_settings", module := types.ModuleType("fusion_settings"))
+    for module.scale in (2, 3):
+        assert function(X) == 10 * module.scale
+
+
+class Layer(NamedTuple):
+    bias: int
+
+    def apply(self, x):
+        return x * K + self.bias
+
+
+def test_containers_with_methods_or_attributes(monkeypatch):
+    layer, table = Layer(0), type("Table", (dict,), {})()
+    table.scale = 2
+    calls = [
+        functools.partial(lw.fuse(lambda x: layer.apply(x)), X),
+        functools.partial(lw.fuse(lambda x, layer: layer.apply(x)), X, layer),
+        functools.partial(lw.fuse(lambda x, steps: steps[0](x)), X, [helper]),
+        functools.partial(lw.fuse(lambda x: x * table.scale), X),
+    ]
+    assert [call() for call in calls] == [20] * 4
+    monkeypatch.setitem(globals(), "K", 3)
+    table.scale = 3
+    assert [call() for call in calls] == [30] * 4
 
 
 def test_changed_containers():

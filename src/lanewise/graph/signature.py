@@ -82,7 +82,12 @@ class Signature:
             value = graph.arguments.values[number]
             return operands.argument(graph, number, name, role if isinstance(role, DType) else value.dtype)
 
-        return self._walk_all(values, leaf, rebuilt)
+        def join(container: Any, items: Sequence[Any]) -> Any:
+            if hasattr(container, "_make"):  # A named tuple may have methods.
+                fixed.append(type(container))
+            return rebuilt(container, items)
+
+        return self._walk_all(values, leaf, join)
 
     def as_operands(self, values: Sequence[Any], graph: Graph) -> list[Any]:
         """Traced values for a call that is made inside a trace."""
@@ -107,7 +112,7 @@ class Signature:
 
     def _is_structure(self, items: list[Any]) -> bool:
         """Whether a list holds several arguments. If not, it is an array."""
-        return self._fixes_integers and any(isinstance(item, Tracer) or library_of(item) for item in leaves(items))
+        return self._fixes_integers and any(scalar_type(item) is None for item in leaves(items))
 
     def _role(self, name: str, value: Any, pin: Any) -> Role:
         if isinstance(value, Tracer):

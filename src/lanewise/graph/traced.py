@@ -66,12 +66,18 @@ class Traced(Tracer):
     def __divmod__(self, other: Any) -> tuple[Traced, Traced]:
         return self // other, self % other
 
-    def astype(self, dtype: Any) -> Traced:
+    def __rdivmod__(self, other: Any) -> tuple[Traced, Traced]:
+        return other // self, other % self
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Traced:
         return operators.astype(self, as_dtype(dtype).concrete)
 
     __lanewise_cast__ = astype
 
     def copy(self) -> Traced:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Traced:
         return self
 
     def reshape(self, *shape: Any) -> Traced:
@@ -131,6 +137,14 @@ class Traced(Tracer):
                 "use `lanewise.ops`, `lw` math or a @lw.elementwise function, or call it outside the fused function.",
             )
         return NUMPY_FUNCTIONS[function](*args, **kwargs)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+        # This is a `TypeError` too, so a tensor's operators give way to the reflected ones here.
+        raise ArgumentError(
+            f"PyTorch's `{function.__name__}` cannot be traced.",
+            "use `lanewise.ops`, `lw` math or a @lw.elementwise function, or call it outside the fused function.",
+        )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise ArgumentError(

@@ -20,6 +20,7 @@ from lanewise.runtime.kernel import Kernel
 _MOST_WATCHED = 500
 _FIXED_PACKAGES = {"lanewise", "numpy", "torch", "ml_dtypes", *sys.stdlib_module_names}
 _PLAIN = (int, float, str, bytes, range, np.generic, np.dtype, DType, BuiltinFunctionType, type(None))
+_CONTAINERS = (tuple, frozenset, list, set, dict, deque)
 _SELF_WATCHING = (Func, Intrinsic, Kernel)
 _OPERATORS = "call getitem getattr iter len bool contains index float add radd sub rsub mul rmul truediv rtruediv"
 _CALLED_UNNAMED = ("forward", *(f"__{name}__" for name in _OPERATORS.split()))
@@ -69,11 +70,6 @@ class _Watcher:
             return [value.func, value.args, value.keywords]
         if isinstance(value, property):
             return [value.fget]
-        if isinstance(value, tuple | frozenset):
-            return list(value)
-        if isinstance(value, list | set | dict | deque):
-            read = (lambda: (*value, *value.values())) if isinstance(value, dict) else (lambda: tuple(value))
-            return list(self.captures.watch(id(value), read))
         if isinstance(value, ModuleType | type):
             if not _is_fixed(value.__name__ if isinstance(value, ModuleType) else value.__module__):
                 self._owners.append((value, set(), set()))
@@ -82,8 +78,18 @@ class _Watcher:
             return [value.__func__]
         if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
             return [wrapped]
-        self._owners.append((value, set(), set()))
-        return [type(value)]
+        if type(value) not in _CONTAINERS:
+            self._owners.append((value, set(), set()))
+            return [type(value), *self._items(value)]
+        return self._items(value)
+
+    def _items(self, value: Any) -> list[Any]:
+        if isinstance(value, tuple | frozenset):
+            return list(value)
+        if not isinstance(value, _CONTAINERS):
+            return []
+        read = (lambda: (*value, *value.values())) if isinstance(value, dict) else (lambda: tuple(value))
+        return list(self.captures.watch(id(value), read))
 
     def _read_by(self, function: FunctionType) -> Iterator[Any]:
         self._names.update(dict.fromkeys(_strings_in(function.__code__)))
@@ -91,6 +97,8 @@ class _Watcher:
             self._names[name] = None
             if name in function.__globals__:
                 yield self.captures.name(function.__globals__, name)
+            elif name in sys.modules:  # It may be imported inside the function.
+                yield sys.modules[name]
         for cell in function.__closure__ or ():
             yield self.captures.watch(id(cell), functools.partial(_contents, cell))
         yield function.__defaults__
