@@ -137,7 +137,7 @@ class _Writer:
         if not self._dtype(x) is self._dtype(y) is bf16:
             x, y = self._number(x), self._number(y)
         forms = ["{} + {}", "{} - {}", "{} * {}"] * 2 + ["np.maximum({}, {})", "np.minimum({}, {})", "{} < {}"]
-        if self._dtype(x).is_integer and self._dtype(y).is_integer:
+        if np.result_type(self._names[x], self._names[y]).kind in "iu":
             forms += ["{} ^ {}", "{} // {}", "{} % {}"]
         elif self._dtype(y).name in ("f32", "f64"):
             forms += ["{} / (abs({}) + 1)"]  # NumPy leaves the sign of some zeros open, so none is a divisor.
