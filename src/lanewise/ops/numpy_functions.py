@@ -209,14 +209,13 @@ def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Traced:
 
 
 @_stands_for(np.stack)
-def _stack(arrays: Sequence[Any], axis: Any = 0) -> Traced:
+def _stack(arrays: Sequence[Any], axis: Any = 0) -> Any:
     parts = _lifted(list(arrays))
     if len({x.shape for x in parts}) > 1:
         raise ArgumentError(
             f"Arrays of shapes {', '.join(str(x.shape) for x in parts)} cannot be stacked.", "give them one shape."
         )
     axis, dtype = views.axis_of(axis, parts[0].ndim + 1), _common_type(parts)
-    result: Traced
     result, *others = (_expand_dims(x, axis).astype(dtype) for x in parts)
     positions = primitives.iota(result.graph, tuple(len(parts) if k == axis else 1 for k in range(result.ndim)))
     for k, part in enumerate(others, 1):

@@ -79,7 +79,7 @@ def quantize(x: Traced, bits: int = 8, group_size: int = 128) -> tuple[Traced, T
     A scale is its group's largest magnitude over 127, or over 7 for 4 bits, as f32 (f64 for f64). A code is
     `round(x / scale)`. 8-bit codes are i8. 4-bit codes are packed in u8 as two's complement, the even element in
     the low half. A group of zeros has scale 0. A group with NaN or infinity has that scale and codes of 0, so all of
-    it comes back as NaN.
+    it comes back as NaN. The very largest f32 or f64 may come back as infinity, because its scale is rounded.
     """
     x = checks.float_rows("quantize", "x", x)
     bits, group_size = views.integer(bits, "The bits of quantize"), views.integer(group_size, "A group_size")
