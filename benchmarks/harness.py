@@ -163,10 +163,10 @@ def render(result):
     verdict = "BELOW FLOOR" if not result["passed"] else "goal" if ratio >= (result["goal"] or math.inf) else "ok"
     return ROW.format(
         result["name"],
-        f"{seconds[OURS] * 1e3:.3f}",
+        f"{seconds[OURS] * 1e3:.4g}",
         f"{result['gb_per_s']:.0f}" if result["gb_per_s"] else "",
         result["peer"],
-        f"{seconds[result['peer']] * 1e3:.3f}",
+        f"{seconds[result['peer']] * 1e3:.4g}",
         f"{ratio:.2f}",
         result["floor"] or "",
         result["goal"] or "",

@@ -18,15 +18,19 @@ from lanewise.graph.forms import memory_order
 from lanewise.graph.nodes import Graph
 from lanewise.graph.operands import graph_of, lift
 from lanewise.graph.plan import Plan
+from lanewise.graph.replay import replay_of
 from lanewise.graph.signature import Signature, leaves, map_leaves
 from lanewise.graph.traced import Traced
 from lanewise.graph.watch import watch
 from lanewise.lang.captures import Captures
 from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments, Binder
+from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.host import Converted
+from lanewise.runtime.launch import Launched
 from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.outputs import Outputs
+from lanewise.runtime.shortcuts import MISSED, Shortcuts
 
 _MOST_PLANS = 256
 
@@ -36,6 +40,8 @@ class _Entry(NamedTuple):
     structure: Any
     """The function's result, with the number of its storage in place of each array."""
     captures: Sequence[Captures]
+    is_kept: bool
+    """Whether it may serve another call."""
 
 
 class ArrayFunction(ABC):
@@ -48,7 +54,7 @@ class ArrayFunction(ABC):
     def _prepare(self, signature: inspect.Signature, pins: Mapping[str, Any], site: Site) -> None:
         self._bind = Binder(self.__name__, signature, ("out", "backend"))
         self._signature = Signature(self._bind.names, pins, fixes_integers=not self._is_elementwise)
-        self._site = site
+        self._site, self._shortcuts = site, Shortcuts()
         self._entries: dict[object, _Entry] = {}
         self._inserting = threading.Lock()
 
@@ -61,7 +67,11 @@ class ArrayFunction(ABC):
         return []
 
     def __call__(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Any:
-        values = self._bind(args, kwargs)
+        values = self._bind(args, kwargs) if kwargs or len(args) != self._bind.plain_count else args
+        result = self._shortcuts.call(values if out is None else (*values, out), backend)
+        return self._full_call(values, out, backend) if result is MISSED else result
+
+    def _full_call(self, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
         if graph := graph_of((values, out)):
             graph.require_open()
             if out is not None:
@@ -74,7 +84,15 @@ class ArrayFunction(ABC):
         arguments, outputs, entry = self._planned(values, out, backend)
         plan = entry.plan
         if not outputs.views or self._fits_in_place(plan, arguments, outputs):
-            arrays = plan.run(arguments, lambda source, target: _COPY(source, out=target, backend=backend))
+            launched: list[Launched | None] = []
+            arrays = plan.run(arguments, lambda source, target: _COPY(source, out=target, backend=backend), launched)
+            if entry.is_kept and (replay := replay_of(plan, launched, arguments, entry.structure)):
+                roles = self._signature.roles(values)
+                if out is not None:
+                    values = (*values, out)
+                    roles.append(tuple(map(library_of, out)) if isinstance(out, tuple) else library_of(out))
+                written = [output.number for output in plan.outputs if outputs.views]
+                self._shortcuts.learn(values, tuple(roles), backend, arguments, written, entry.captures, replay)
         else:
             fresh, _, stand_in = self._planned(values, None, backend, like=arguments)
             arrays = stand_in.plan.run(fresh, lambda source, target: _COPY(source, out=target, backend=backend))
@@ -118,10 +136,11 @@ class ArrayFunction(ABC):
             graph.is_open = False
         plan = Plan(graph, storages, chosen, self.__name__, self._site)
         watched = Captures() if self._is_elementwise else watch(fixed)
-        entry = _Entry(plan, structure, [*graph.captures.values(), *([watched] if watched else [])])
+        captures = [*graph.captures.values(), *([watched] if watched else [])]
+        entry = _Entry(plan, structure, captures, is_kept=watched is not None and not graph.captured)
         with self._inserting:
             self._entries.pop(key, None)
-            if watched is not None and not graph.captured:
+            if entry.is_kept:
                 self._entries[key] = entry
             if len(self._entries) > _MOST_PLANS:
                 del self._entries[next(iter(self._entries))]

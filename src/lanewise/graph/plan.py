@@ -17,6 +17,7 @@ from lanewise.ir.types import index, weak_float
 from lanewise.runtime import layout
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.launch import Launched
 from lanewise.skeletons.formula import COLUMN
 from lanewise.skeletons.schedule import Kernel, instantiate
 from lanewise.skeletons.tiles import Tiles
@@ -56,7 +57,7 @@ class Plan:
             lowered = Lowering(group, name, site, graph.names)
             kernel = instantiate(lowered.formula, group.space.domain, traits, lowered.turned)
             self.stages.append(Stage(group, kernel, [*lowered.bindings, *kernel.sizes], fresh, spent))
-        self._scalars = _scalars_behind([b for stage in self.stages for b in stage.bindings if isinstance(b, Node)])
+        self.scalars = _scalars_behind([b for stage in self.stages for b in stage.bindings if isinstance(b, Node)])
 
     def can_write_in_place(self, output: Storage, arguments: Arguments) -> bool:
         """Whether writing a given `out` as the kernels go leaves alone whatever they have yet to read."""
@@ -74,13 +75,13 @@ class Plan:
                     return False
         return True
 
-    def run(self, arguments: Arguments, copy: Copy) -> dict[int, Any]:
-        """Launch, and return the caller's kind of array for each result, by its number."""
+    def run(self, arguments: Arguments, copy: Copy, launched: list[Launched | None] | None = None) -> dict[int, Any]:
+        """Launch, and return the caller's kind of array for each result, by its number. `launched` gets a record."""
         library, device, stream = arguments.library, arguments.device, arguments.stream
         memory: dict[int, Argument] = dict(enumerate(arguments.values))
         arrays: dict[int, Any] = {}
         scalars: dict[Node, int] = {}
-        for node in self._scalars:
+        for node in self.scalars:
             if node.op == "host":
                 scalars[node] = host_value(node, [scalars[arg] for arg in node.args])
             else:
@@ -108,7 +109,9 @@ class Plan:
                     _part(memory[each.storage.number], each) if type(each) is Region else scalars.get(each, each)  # type: ignore[arg-type]
                     for each in stage.bindings
                 ]
-                stage.kernel.specialization.run(values, stage.kernel.grid, self.backend, device, stream)
+                record = stage.kernel.specialization.run(values, stage.kernel.grid, self.backend, device, stream)
+                if launched is not None:
+                    launched.append(record)
                 del values  # They would keep spent temporaries alive.
             for storage in stage.spent:
                 del arrays[storage.number], memory[storage.number]

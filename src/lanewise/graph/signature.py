@@ -70,6 +70,10 @@ class Signature:
 
         return tuple(self._walk_all(values, leaf, join))
 
+    def roles(self, values: Sequence[Any]) -> list[Any]:
+        """The `Role` of each value, or a tuple of those for a container."""
+        return self._walk_all(values, lambda name, value, role: role, lambda container, items: tuple(items))
+
     def as_arguments(self, values: Sequence[Any], graph: Graph, fixed: list[Any]) -> list[Any]:
         """Traced values for the arguments that `key` has added. The others are appended to `fixed` too."""
         numbers = itertools.count()

@@ -35,7 +35,7 @@ def require_writable(view: View, name: str) -> None:
 
 
 class Launched(NamedTuple):
-    """A launch that was made on the caller's own memory, and can be repeated."""
+    """A launch that was made on the caller's own memory, and can be repeated. It keeps no array alive."""
 
     executable: Repeatable
     values: Sequence[Argument]
@@ -125,7 +125,12 @@ class Specialization:
                     self._executables[key] = backend.compile(self.validated, key[2], device)
         executable = self._executables[key]
         executable.launch(values, grid, stream)
-        return Launched(cast(Repeatable, executable), values, grid) if hasattr(executable, "prepare") else None
+        if not hasattr(executable, "prepare"):
+            return None
+        for position, view in zip(self._positions, views, strict=True):
+            strides = cast(View, values[position]).strides
+            values[position] = View(view.address, view.dtype, view.shape, strides, device, False, None)
+        return Launched(cast(Repeatable, executable), values, grid)
 
     def _are_disjoint(self, views: list[View]) -> bool:
         spans = list(map(layout.span, views))

@@ -37,7 +37,7 @@ Run = Callable[[list[int], list[Any]], Any]
 
 class Replay(NamedTuple):
     run: Run
-    unchanged: Callable[[], bool]
+    unchanged: Callable[[], bool] | None
     apart: Sequence[tuple[int, int, int, int]]
     """Two words, and the open range in which their difference must not lie, or their arrays would overlap."""
     together: Sequence[tuple[int, int, int]]
@@ -81,7 +81,7 @@ class Shortcuts:
         if len(replays) >= _MOST_REPLAYS:
             replays.clear()
         checks = [each.unchanged for each in captures if not each.is_empty]
-        unchanged = checks[0] if len(checks) == 1 else lambda: all(check() for check in checks)
+        unchanged = checks[0] if len(checks) == 1 else (lambda: all(check() for check in checks)) if checks else None
         replays[key_of(values, settings)] = Replay(run, unchanged, *_distances(arguments.values, written))
 
 
@@ -133,7 +133,7 @@ def make(replays, otherwise):
                 return MISSED
         if together and not as_before(words, together):
             return MISSED
-        return run(words, [{arrays}]) if unchanged() else MISSED
+        return run(words, [{arrays}]) if unchanged is None or unchanged() else MISSED
 
     return key_of, call
 """
