@@ -95,9 +95,9 @@ def in_f64(arguments):
     return [x.detach().double() if x.is_floating_point() else x for x in arguments]
 
 
-def agrees_with(reference, dtype):
+def agrees_with(reference, dtype, roundings=4):
     """A check against `reference()`, which is in f64 and too large to keep. Terms of a typical size may cancel."""
-    tolerance = max(4 * torch.finfo(dtype).eps, 2e-5)
+    tolerance = max(roundings * torch.finfo(dtype).eps, 2e-5)
 
     def check(results):
         for result, expected in zip(
@@ -138,13 +138,14 @@ def backward(formula, shape, dtype, device):
     def run():
         return tuple(each for each in pullback(gradient) if each is not None)
 
-    check, traffic = (
-        agrees_with(lambda: autograd(theirs, in_f64(arguments))(), dtype),
-        bytes_of(arguments, gradient, run()),
-    )
+    def check(name):
+        """PyTorch may add up a weight's gradient in 16 bits."""
+        return agrees_with(lambda: autograd(theirs, in_f64(arguments))(), dtype, 4 if name == OURS else 32)
+
+    traffic = bytes_of(arguments, gradient, run())
     runs = {
         OURS: run,
         "torch eager": autograd(theirs, arguments),
         "torch.compile": autograd(compiled(theirs), arguments),
     }
-    return {name: Contender(each, check, traffic) for name, each in runs.items()}
+    return {name: Contender(each, check(name), traffic) for name, each in runs.items()}
