@@ -32,7 +32,7 @@ _LONGEST_WHOLE, _CHUNK = 1 << 18, 1 << 15
 _LONGEST_WHOLE_SOLO, _SHORTEST_CHUNK, _MOST_PARTIALS = 256, 32, 1 << 22
 _LONGEST_ACROSS, _ACROSS_BYTES = 8192, 16
 _VECTOR = 8
-_COLUMNS_EACH = 16
+_COLUMNS_EACH, _STREAMED_COLUMNS, _MOST_LOADS = 24, 32, 8
 _LONGEST_HELD = 16384
 _HELD_TEAM = 512
 _SMALLEST_WORKGROUP = 128
@@ -130,8 +130,9 @@ def _parallel(length: int, vector: int, chunked: bool, in_order: bool) -> Rows:
         is_long = length // vector >= SUBGROUP_SIZE
         return Rows(SUBGROUP_SIZE, vector, 1, False, True) if is_long else _solo(length, chunked)
     if chunked or length > _LONGEST_HELD:
-        team = _HELD_TEAM if chunked or length <= 4 * _LONGEST_HELD else 2 * _HELD_TEAM
-        return Rows(team, vector, 2 * _COLUMNS_EACH // vector if vector > 1 else _COLUMNS_EACH, False, True)
+        # Narrow loads need more invocations to keep as many bytes in flight, and so does a row that fills a unit.
+        is_large = vector == 1 or (length > 4 * _LONGEST_HELD and not chunked)
+        return Rows(_HELD_TEAM * (1 + is_large), vector, min(_STREAMED_COLUMNS // vector, _MOST_LOADS), False, True)
     team = max(_ceil_power(-(-length // _COLUMNS_EACH)), min(_floor_power(length // vector), 4))
     team = min(team, _HELD_TEAM)
     teams = _SMALLEST_WORKGROUP // team if team <= SUBGROUP_SIZE else 1

@@ -9,7 +9,7 @@ from lanewise.backends.cuda import geometry
 from lanewise.backends.cuda.spellings import c_type, stored_type
 from lanewise.backends.cuda.text import Namer
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS
+from lanewise.ir.nodes import ATOMICS, LOOPS
 from lanewise.passes.coarsen import COARSE, Coarsening
 
 LAUNCH_WORDS = 4
@@ -71,8 +71,12 @@ class Frame:
             sizes = (self.names[op, param, axis] for op in ("extent", "stride") for axis in range(param.ndim))
             rows.append(", ".join([f"{pointer} {self.names[param]}", *(f"{self._size} {n}" for n in sizes)]))
         threads = geometry.BLOCK_THREADS if self._coarsening else math.prod(self._program.workgroup_size)
+        # Unless told that one block is enough, the assembler saves registers by holding a loop's loads back.
+        loops = (instr for instr in walk(self._program.body) if instr.op in LOOPS)
+        waits = self._coarsening and any(isinstance(i.ref, Buffer) for loop in loops for i in walk(loop.blocks[0]))
+        bounds = f"{threads}, 1" if waits else threads
         parameters = ",\n    ".join(rows)
-        return f'extern "C" __global__ void __launch_bounds__({threads}) {self.entry}(\n    {parameters})'
+        return f'extern "C" __global__ void __launch_bounds__({bounds}) {self.entry}(\n    {parameters})'
 
     def prologue(self) -> list[str]:
         """The first statements. Ask for them after the body has named its leaves."""
