@@ -108,8 +108,7 @@ def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
     if domain.inner >= SHORTEST_RUN or length < (SUBGROUP_SIZE if traits.serial_workgroups else SHORTEST_RUN):
         plan = _solo(length, chunked)
     elif traits.serial_workgroups:
-        plan = Rows(SUBGROUP_SIZE, 1, 1, False, True, masked=not in_order)
-        plan = plan._replace(blocked=length > BLOCK_ROUNDS * SUBGROUP_SIZE)
+        plan = _serial(length, in_order)
     else:
         plan = _parallel(length, math.gcd(length, domain.columns, _VECTOR), chunked, in_order)
     ragged = bool(length % plan.span or domain.columns % plan.span) or (plan.masked and not plan.held)
@@ -123,6 +122,13 @@ def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
 def _solo(length: int, chunked: bool) -> Rows:
     held = length <= _SOLO_STEPS and not chunked
     return Rows(1, 1, length if held else _SOLO_STEPS, held, True, blocked=length > 16 * BLOCK_ROUNDS * _SOLO_STEPS)
+
+
+def _serial(length: int, in_order: bool) -> Rows:
+    steps, rest = divmod(length, SUBGROUP_SIZE)
+    if steps <= _SOLO_STEPS and not rest:
+        return Rows(SUBGROUP_SIZE, 1, steps, True, False)
+    return Rows(SUBGROUP_SIZE, 1, 1, False, True, masked=not in_order, blocked=steps > BLOCK_ROUNDS)
 
 
 def _parallel(length: int, vector: int, chunked: bool, in_order: bool) -> Rows:

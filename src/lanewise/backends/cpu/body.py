@@ -16,6 +16,7 @@ from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.backends.cpu.arithmetic import spell
 from lanewise.backends.cpu.frame import Frame, Variable
 from lanewise.backends.cpu.memory import Access
+from lanewise.backends.cpu.next_rows import second_pass_reads
 from lanewise.backends.cpu.operate import both, operate
 from lanewise.backends.cpu.subgroups import subgroup_operation
 from lanewise.backends.cpu.values import Cell, Simd, Value, affine, constant, varying
@@ -52,6 +53,7 @@ class Body:
         self.values: dict[Instr, Value] = {}
         self.launched = constant(bool_, True)
         """The lanes of this run that are invocations."""
+        self._second_pass = second_pass_reads(program, self.lanes)
         self._ranges = value_ranges(program, facts)
         self._positions = {instr: at for at, instr in enumerate(walk(program.body))}
         self._last_get = {instr.args[0]: at for instr, at in self._positions.items() if instr.op == "get"}
@@ -142,6 +144,8 @@ class Body:
             return None
         access = Access(simd, self.frame.array(instr.ref), offset, allowed, mask)
         if instr.op == "read":
+            if instr in self._second_pass and offset.is_affine:
+                access.prefetch_row(self.frame.row_stride(instr.ref))
             return access.read(operands[0])
         if instr.op == "write":
             access.write(operands[0])

@@ -69,6 +69,9 @@ class Frame:
             return Array(buffer, self._words[self._first_word[buffer]], self._small, buffer in self.streamed, is_fixed)
         return Array(buffer, self.address(self._places[buffer]), small=True)
 
+    def row_stride(self, buffer: Buffer) -> Operand:
+        return self._words[self._first_word[buffer] + 2 * buffer.ndim - 1]
+
     def element(self, access: Instr) -> tuple[Buffer, int] | None:
         """The variable that an access names, if its array lives in registers."""
         if access.ref.space != "local" or access.ref in self._places:
@@ -139,4 +142,6 @@ class Frame:
 def _streamed(program: Program, facts: Facts) -> list[Buffer]:
     """The outputs whose stores should bypass the cache, which saves reading each line before it is written."""
     layouts = facts.by_buffer(program).items()
-    return [buffer for buffer, layout in layouts if buffer.access == "write" and layout.huge and facts.disjoint]
+    outputs = [buffer for buffer, layout in layouts if buffer.access == "write" and layout.huge and facts.disjoint]
+    # Several streams push each other's half-filled lines out of the processor's few write buffers.
+    return outputs if len(outputs) == 1 else []

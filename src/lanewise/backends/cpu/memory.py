@@ -97,6 +97,12 @@ class Access:
             address = self._first((_PREFETCH_BYTES + ahead) // self.align)
             self.out.call(VOID, "llvm.prefetch.p0", address, *map(I32.constant, (0, 3, 1)))
 
+    def prefetch_row(self, stride: Operand) -> None:
+        """Ask for the same lanes of the next row, into the second-level cache: the first holds this row."""
+        for ahead in range(0, self.simd.width * self.align, CACHE_LINE):
+            address = self.out.offset(self._first(ahead // self.align), self.element, stride)
+            self.out.call(VOID, "llvm.prefetch.p0", address, *map(I32.constant, (0, 2, 1)))
+
     def write(self, value: Value) -> None:
         simd, out, stride = self.simd, self.out, self.offset.stride
         if self.offset.is_uniform:
