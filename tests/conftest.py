@@ -1,5 +1,8 @@
 """One suite, run on every backend: a test that takes `backend` runs once on each."""
 
+import os
+import tempfile
+
 import pytest
 
 import lanewise as lw
@@ -10,6 +13,30 @@ BACKENDS = ["reference", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     return request.param
+
+
+def pytest_configure(config):
+    """The suite has a disk cache of its own, which xdist's workers inherit."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="lanewise-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["LANEWISE_CACHE_DIR"] = folder.name
+        os.environ.pop("LANEWISE_CACHE_SIZE", None)
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """No key knows of a patch to the compiler, so a test that patches neither reads nor writes the disk cache."""
+    monkeypatch.setenv("LANEWISE_CACHE_SIZE", "0")
+    return monkeypatch
+
+
+@pytest.fixture
+def cache_folder(monkeypatch, tmp_path):
+    """A disk cache for one test. It does not exist yet."""
+    monkeypatch.delenv("LANEWISE_CACHE_SIZE")
+    monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 def pytest_runtest_setup(item):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from functools import partial
 from lanewise.errors import ArgumentError
 
 MAX_THREADS = 1024
+CACHE_BYTES = 128 << 20
 
 _dumping = ContextVar("dumping", default=False)
 
@@ -47,6 +49,32 @@ def threads() -> int:
 def cpu_target() -> str | None:
     """LANEWISE_CPU: an LLVM processor name, such as x86-64-v3, to compile for in place of the host's."""
     return os.environ.get("LANEWISE_CPU") or None
+
+
+def cache_folder() -> str | None:
+    """LANEWISE_CACHE_DIR: the disk cache's folder. By default the platform's, and None if that cannot be found."""
+    if named := os.environ.get("LANEWISE_CACHE_DIR"):
+        return os.path.expanduser(named)
+    try:
+        import platformdirs
+
+        folder: str = platformdirs.user_cache_dir("lanewise", appauthor=False)
+    except (ImportError, OSError, RuntimeError):
+        return None
+    return folder if os.path.isabs(folder) else None  # It is relative for a user with no home.
+
+
+def cache_bytes() -> int:
+    """LANEWISE_CACHE_SIZE: the most that the disk cache holds. 0 turns it off."""
+    text = os.environ.get("LANEWISE_CACHE_SIZE", "").strip()
+    if not text:
+        return CACHE_BYTES
+    if not (match := re.fullmatch(r"([0-9]{1,18}) ?(?:([KMG])I?)?B?", text.upper())):
+        raise ArgumentError(
+            f"LANEWISE_CACHE_SIZE is {text!r}, which is not a size.",
+            "set it to one such as 500M or 2G, or to 0 to turn the disk cache off.",
+        )
+    return int(match[1]) << {None: 0, "K": 10, "M": 20, "G": 30}[match[2]]
 
 
 def dump() -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from lanewise.cli import conform, demo, devices, ops, programs, run
+from lanewise.cli import cache, conform, demo, devices, ops, programs, run
 from lanewise.errors import CompileError, Error, SanitizerError
 
 FAULTS_SHOWN = 100
@@ -20,7 +20,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, devices.devices, ops.ops, conform.conform, programs.check, programs.emit, run.run):
+for command in (
+    demo.demo,
+    devices.devices,
+    ops.ops,
+    cache.cache,
+    conform.conform,
+    programs.check,
+    programs.emit,
+    run.run,
+):
     app.command()(command)
 
 

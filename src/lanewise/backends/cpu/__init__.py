@@ -9,7 +9,6 @@ from __future__ import annotations
 from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu import jit, target
 from lanewise.backends.cpu.backend import CpuBackend
-from lanewise.backends.cpu.codegen import generate
 from lanewise.backends.interface import Backend
 from lanewise.validate import Validated
 
@@ -18,6 +17,8 @@ __all__ = ["emit", "open"]
 
 def emit(program: Validated, facts: Facts) -> str:
     """The program as LLVM IR, for the processor that LANEWISE_CPU names or else a recent one."""
+    from lanewise.backends.cpu.codegen import generate  # Slow to import, and not needed with a warm cache.
+
     return generate(program, facts, target.typical())[0]
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 
-from lanewise import options
+from lanewise import cache, options
 from lanewise.analysis.facts import Facts
+from lanewise.backends import stored
 from lanewise.backends.cpu import jit, pool
-from lanewise.backends.cpu.codegen import Signature, generate
+from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Relaunch, Traits
 from lanewise.ir import Program, limits
 from lanewise.validate import Validated
@@ -71,5 +72,12 @@ class CpuBackend:
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> CpuExecutable:
         target = jit.current_target()
-        text, signature = generate(program, facts, target)
-        return CpuExecutable(program.program, jit.compile_object(text, target), signature)
+
+        def build() -> cache.Entry:
+            from lanewise.backends.cpu.codegen import generate  # Slow to import, and not needed with a warm cache.
+
+            text, signature = generate(program, facts, target)
+            return cache.Entry(tuple(signature), jit.compile_object(text, target))
+
+        entry = stored.load_or_build(build, self.name, jit.identity(target), facts, stored.content(program.program))
+        return CpuExecutable(program.program, entry.data, Signature(*entry.details))

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from lanewise import passes
 from lanewise.analysis.facts import Facts
@@ -18,6 +17,7 @@ from lanewise.backends.cpu.body import Body
 from lanewise.backends.cpu.frame import ARGUMENTS, SCRATCH, Frame
 from lanewise.backends.cpu.interior import Interior
 from lanewise.backends.cpu.memory import ZEROS
+from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.values import Simd, constant
 from lanewise.backends.cpu.workgroup import Workgroup, subgroup_count
@@ -32,17 +32,6 @@ from lanewise.validate import Validated
 
 _FIRST, _STOP = Operand(I64, "%first"), Operand(I64, "%stop")
 _DEFAULT_MXCSR = 0x1F80
-
-
-class Signature(NamedTuple):
-    """What a launch must know about compiled code. It is plain data, to be stored beside the object file."""
-
-    symbol: str
-    unit: Grid
-    """The invocations in a unit."""
-    scratch_bytes: int
-    cost: int | None
-    """Roughly the cycles that a unit takes, or None if run-time values decide that."""
 
 
 def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, Signature]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from functools import cache
 from typing import Any
@@ -52,6 +53,14 @@ def current_target() -> Target:
             "name an older processor of the same architecture, or unset it.",
         )
     return named or host
+
+
+def identity(target: Target) -> tuple[object, ...]:
+    """All that shapes an object file apart from its text, as part of a cache key."""
+    with _lock:
+        llvm, (host, features) = _llvm(), _host()
+        compiler = sys.modules["llvmlite"].__version__, llvm.llvm_version_info, llvm.get_process_triple()
+    return *compiler, target.architecture, target.cpu, sorted(target.features), features if target == host else ""
 
 
 def _machine(target: Target) -> Any:

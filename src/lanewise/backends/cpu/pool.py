@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from lanewise import options
+from lanewise.backends import stored
 from lanewise.backends.cpu import jit
 from lanewise.backends.cpu.pool_code import Own, Shared, pool_module
+from lanewise.cache import Entry
 from lanewise.errors import BackendError
 
 _PAGE = 4096
@@ -57,7 +59,11 @@ def _python_api(name: str, result: Any, *parameters: Any) -> Any:
 @cache
 def _code() -> tuple[Any, int]:
     target = jit.current_target()
-    library = jit.Library(jit.compile_object(pool_module(target), target))
+
+    def build() -> Entry:
+        return Entry(None, jit.compile_object(pool_module(target), target))
+
+    library = jit.Library(stored.load_or_build(build, "thread pool", jit.identity(target)).data)
     code = _Dispatch(library.address("dispatch")), library.address("work")
     library.keep_forever()
     return code

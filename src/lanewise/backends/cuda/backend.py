@@ -9,8 +9,8 @@ from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.cuda import nvrtc
 from lanewise.backends.cuda.driver import Driver, Gpu, checked
 from lanewise.backends.cuda.frame import LAUNCH_WORDS
-from lanewise.backends.cuda.generate import generate
 from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable
+from lanewise.backends.cuda.machine_code import machine_code
 from lanewise.backends.interface import ArgumentBlock, Device, Traits
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.validate import Validated
@@ -57,14 +57,7 @@ class CudaBackend:
                 f"{name} has {words:,} scalars, addresses, extents and strides. CUDA takes {MAX_WORDS:,}.",
                 "pass fewer arrays, or arrays with fewer axes.",
             )
-        source = generate(program, facts)
-        if source.shared_bytes > gpu.shared_bytes:
-            raise BackendError(
-                f"{name} needs {source.shared_bytes:,} bytes of shared memory, and {gpu.name} gives a "
-                f"workgroup {gpu.shared_bytes:,}.",
-                "use smaller shared arrays.",
-            )
-        cubin = nvrtc.compile_cubin(source.text, gpu.architecture)
+        source, cubin = machine_code(program, facts, gpu.architecture, gpu.shared_bytes)
         return CudaExecutable(gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program)
 
     def current_device(self) -> Device:

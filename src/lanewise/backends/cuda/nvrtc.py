@@ -35,6 +35,16 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+@cache
+def identity() -> tuple[object, ...]:
+    """All that shapes a cubin apart from its source and architecture, as part of a cache key.
+
+    `version` leaves out the patch level. The comment that opens any PTX has it, and the build's number.
+    """
+    ptx = compile_ptx("", min(_checked(_api().nvrtcGetSupportedArchs())))
+    return version(), [line for line in ptx.splitlines() if line.startswith("//")], OPTIONS
+
+
 def compile_cubin(source: str, architecture: int) -> bytes:
     """Machine code for a compute capability such as 90."""
     return _compile(source, architecture, "CUBIN")

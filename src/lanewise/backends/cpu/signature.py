@@ -1,0 +1,18 @@
+"""What a launch must know about compiled code."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.backends.interface import Grid
+
+
+class Signature(NamedTuple):
+    """It is plain data, to be stored beside the object file."""
+
+    symbol: str
+    unit: Grid
+    """The invocations in a unit."""
+    scratch_bytes: int
+    cost: int | None
+    """Roughly the cycles that a unit takes, or None if run-time values decide that."""
