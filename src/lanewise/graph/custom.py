@@ -20,6 +20,7 @@ from lanewise.ir import DType
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic
+from lanewise.lang.portable import Portable, Recipe
 from lanewise.lang.values import Value
 from lanewise.runtime.arrays import library_of
 
@@ -90,13 +91,16 @@ def _kind(name: str, result: Any) -> tuple[Shape, DType]:
     return view.shape, view.dtype
 
 
-class CustomVjp:
+class CustomVjp(Portable):
     """What `lw.custom_vjp` returns."""
 
     def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
         functools.update_wrapper(self, forward, updated=())
         self._forward, self._backward = _Opaque(forward), _Opaque(backward)
         self.__name__: str = self._forward.name
+
+    def _recipe(self) -> Recipe:
+        return (self._forward.function, self._backward.function), {}
 
     def __repr__(self) -> str:
         return f"<lanewise function {self.__name__}, with its own gradient>"

@@ -80,10 +80,6 @@ class Elementwise(ArrayFunction, Func):
         slopes = ctx.call(self._slopes, *arguments.values())
         return marks.marked(ctx, result, list(zip(arguments.values(), slopes, strict=False)), self._is_gated)
 
-    def __reduce__(self) -> str:
-        """Pickled by name and copied as itself, as a function is."""
-        return str(self.function.__qualname__)
-
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program that a call runs on dense arrays of one shape, with these arguments' types."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from lanewise.graph.signature import Signature, leaves, map_leaves
 from lanewise.graph.traced import Traced
 from lanewise.graph.watch import watch
 from lanewise.lang.captures import Captures
+from lanewise.locks import new_lock
 from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments, Binder
 from lanewise.runtime.arrays import library_of
@@ -56,7 +56,7 @@ class ArrayFunction(ABC):
         self._signature = Signature(self._bind.names, pins, fixes_integers=not self._is_elementwise)
         self._site, self._shortcuts = site, Shortcuts()
         self._entries: dict[object, _Entry] = {}
-        self._inserting = threading.Lock()
+        self._inserting = new_lock()
 
     @abstractmethod
     def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:

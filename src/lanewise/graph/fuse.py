@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, cast, overload
 
 from lanewise.errors import ArgumentError, Site
@@ -14,6 +15,7 @@ from lanewise.graph.nodes import Graph
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
 from lanewise.lang.function import pins_of
+from lanewise.lang.portable import Portable, Recipe, twin_of
 
 
 class _Method(functools.partial[Any]):
@@ -23,7 +25,7 @@ class _Method(functools.partial[Any]):
         return cast(Fused, self.func).explain(*self.args, *args, **kwargs)
 
 
-class Fused(ArrayFunction):
+class Fused(ArrayFunction, Portable):
     """What `lw.fuse` returns. A `region` names its steps in every kernel, and marks it as library code."""
 
     def __init__(
@@ -47,9 +49,16 @@ class Fused(ArrayFunction):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
-    def __reduce__(self) -> str:
-        """Pickled by name and copied as itself, as a function is."""
-        return str(getattr(self._function, "__qualname__", self.__name__))
+    @functools.cached_property
+    def _twin(self) -> Callable[..., Any]:
+        if not isinstance(self._function, FunctionType):
+            return self._function
+        twin = twin_of(self._function)
+        twin.__annotations__ = dict(pins_of(self._function))
+        return twin
+
+    def _recipe(self) -> Recipe:
+        return (self._twin,), {"math": self._math, "region": self._own_region}
 
     def __repr__(self) -> str:
         return f"<lanewise fused function {self.__name__}>"

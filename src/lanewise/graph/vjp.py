@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MethodType
@@ -21,6 +20,7 @@ from lanewise.graph.operands import graph_of, lift
 from lanewise.graph.signature import Signature, leaves, map_leaves
 from lanewise.graph.traced import Traced
 from lanewise.lang.function import pins_of
+from lanewise.locks import new_lock
 
 _MOST_FUNCTIONS = 128
 
@@ -133,7 +133,7 @@ class _Backward(_Forward):
 
 
 _FUSED: dict[Hashable, tuple[_Forward, _Backward]] = {}
-_INSERTING = threading.Lock()
+_INSERTING = new_lock()
 
 
 def _fused(function: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> tuple[_Forward, _Backward]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from types import FunctionType
@@ -13,7 +14,8 @@ from lanewise.errors import ArgumentError
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import BY_NAME, DType
 from lanewise.lang.context import Context
-from lanewise.lang.source import Source
+from lanewise.lang.portable import Portable, Recipe, twin_of
+from lanewise.lang.source import CARRIED, Source
 from lanewise.lang.values import Value
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ else:
         """Annotates a parameter that takes any hashable value at compile time: `flag: lw.comptime`."""
 
 
-class Func:
+class Func(Portable):
     """A function in the kernel language. It is inlined at each call."""
 
     __name__: str
@@ -53,6 +55,16 @@ class Func:
     @cached_property
     def pins(self) -> dict[str, DType | type[comptime]]:
         return pins_of(self.function)
+
+    @cached_property
+    def _twin(self) -> FunctionType:
+        twin = twin_of(self.function)
+        twin.__annotations__ = dict(self.pins)
+        setattr(twin, CARRIED, self.source.to_carry(self.function.__globals__))
+        return twin
+
+    def _recipe(self) -> Recipe:
+        return (self._twin,), {"math": self.math, "region": self.region}
 
     def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
         """Compile one call. A subclass may convert the arguments and the result."""
@@ -113,5 +125,15 @@ class Intrinsic:
             "call it from a function decorated with @lw.kernel, @lw.func or @lw.elementwise.",
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _exported, (self.__name__,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Intrinsic:
+        return self
+
     def __repr__(self) -> str:
         return f"<lanewise intrinsic {self.__name__}>"
+
+
+def _exported(name: str) -> Any:
+    return getattr(sys.modules["lanewise"], name, None) or getattr(sys.modules["lanewise.lang"], name)

@@ -8,8 +8,20 @@ import linecache
 import tokenize
 from functools import cached_property
 from types import FunctionType
+from typing import Any, NamedTuple
 
 from lanewise.errors import CompileError, Diagnostic, Site
+
+CARRIED = "__lanewise_source__"
+"""The attribute in which a pickled function brings its source along."""
+
+
+class Carried(NamedTuple):
+    first_line: int
+    lines: list[str]
+    tree: ast.FunctionDef
+    annotation_globals: dict[str, Any]
+    """Python never evaluates a local variable's annotation, so a pickler does not see these being used."""
 
 
 class Source:
@@ -18,8 +30,21 @@ class Source:
     def __init__(self, function: FunctionType) -> None:
         self.code = function.__code__
         self.file = self.code.co_filename
-        linecache.checkcache(self.file)
-        self.lines = linecache.getlines(self.file, function.__globals__)
+        carried: Carried | None = function.__dict__.get(CARRIED)
+        if carried is not None and carried.first_line == self.code.co_firstlineno:
+            self.lines, self.tree = carried.lines, carried.tree
+            function.__globals__.update(carried.annotation_globals | function.__globals__)
+        else:
+            linecache.checkcache(self.file)
+            self.lines = linecache.getlines(self.file, function.__globals__)
+
+    def to_carry(self, namespace: dict[str, Any]) -> Carried:
+        """What a process without the file needs. The rest of the file stays behind."""
+        tree, first = self.tree, self.code.co_firstlineno
+        annotations = (node.annotation for node in ast.walk(tree) if isinstance(node, ast.AnnAssign))
+        names = {node.id for annotation in annotations for node in ast.walk(annotation) if isinstance(node, ast.Name)}
+        lines = ["\n"] * (first - 1) + self.lines[first - 1 : tree.end_lineno]
+        return Carried(first, lines, tree, {name: namespace[name] for name in sorted(names) if name in namespace})
 
     @cached_property
     def tree(self) -> ast.FunctionDef:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import threading
 from collections.abc import Callable
 from typing import cast
 
@@ -12,6 +11,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.backends.interface import Backend, Device, DeviceBackend
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import Program
+from lanewise.locks import new_lock
 from lanewise.runtime.collector import collector_paused
 from lanewise.validate import check
 
@@ -20,7 +20,7 @@ NAMES = ("cpu", "cuda", "reference", "debug")
 SOURCE_TARGETS = {"cuda": "cuda", "llvm": "cpu"}
 
 _opened: dict[str, Backend] = {}
-_opening = threading.Lock()
+_opening = new_lock()
 
 
 def get(name: str) -> Backend:

@@ -17,6 +17,7 @@ from lanewise.ir.nodes import MathMode
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.function import Func
+from lanewise.lang.portable import Portable, Recipe
 from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, declare
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.collector import collector_paused
@@ -31,7 +32,7 @@ _MOST_INVOCATIONS = 2**62
 Size = int | Sequence[int]
 
 
-class Kernel(ABC):
+class Kernel(Portable, ABC):
     """What `lw.kernel` returns. Call it with `grid=` or `groups=` to launch it."""
 
     __name__: str
@@ -131,9 +132,12 @@ class SourceKernel(Kernel):
         super().__init__(bind)
         self._specializations: dict[Any, Specialization] = {}
 
-    def __reduce__(self) -> str:
-        """Pickled by name and copied as itself, as a function is."""
-        return str(self._function.function.__qualname__)
+    @property
+    def _twin(self) -> Callable[..., Any]:
+        return self._function._twin
+
+    def _recipe(self) -> Recipe:
+        return (self._function, self._workgroup_size), {}
 
     def _make_binder(self) -> tuple[tuple[str, ...], Callable[..., tuple[Any, ...]]]:
         """The names of the launch's parameters, and what finds their values in a call."""
@@ -169,6 +173,9 @@ class ProgramKernel(Kernel):
         self.__name__ = program.name
         self._specialization = Specialization(program)
         super().__init__(self._in_order)
+
+    def _recipe(self) -> Recipe:
+        return (self._specialization.program,), {}
 
     def _specialize(
         self, arguments: Arguments, values: tuple[Any, ...], workgroup_size: Size | None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -11,6 +10,7 @@ from lanewise.backends.interface import HOST, Argument, Backend, Device, Executa
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates
 from lanewise.lang.captures import Captures
+from lanewise.locks import new_lock
 from lanewise.runtime import backends, layout, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
@@ -56,7 +56,7 @@ class Specialization:
         self._positions = [k for k, param in enumerate(program.params) if isinstance(param, Buffer)]
         self._written = [k for k, buffer in enumerate(program.buffers) if buffer.access != "read"]
         self._executables: dict[tuple[Backend, Device, Facts], Executable] = {}
-        self._compiling = threading.Lock()
+        self._compiling = new_lock()
 
     @property
     def written(self) -> list[int]:

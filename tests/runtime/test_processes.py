@@ -1,0 +1,158 @@
+"""Threads, forks, affinity and long runs, through the public API."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
+
+PREAMBLE = """
+import os, sys, threading
+import numpy as np
+import lanewise as lw
+
+@lw.kernel
+def add(a, b, out):
+    i = lw.global_id()
+    out[i] = a[i] + b[i]
+
+def check(size=1_000_000, dtype=np.float32):
+    a, out = np.arange(size, dtype=dtype), np.empty(size, dtype)
+    add(a, a, out, grid=size)
+    assert np.array_equal(out, 2 * a)
+"""
+
+
+def run_script(folder, body, **variables):
+    script = folder / "script.py"
+    script.write_text(PREAMBLE + textwrap.dedent(body))
+    environment = {key: value for key, value in os.environ.items() if key != "LANEWISE_THREADS"} | variables
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=240, env=environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_eight_threads_make_the_first_call_together(backend):
+    @lw.kernel
+    def shift(x, by, out):
+        out[lw.global_id()] = x[lw.global_id()] + by
+
+    @lw.fuse
+    def centred(x, by):
+        return x - x.max() + by
+
+    start = threading.Barrier(8)
+
+    def work(number):
+        start.wait()
+        for size in range(1, 12):
+            x, out = np.arange(size, dtype=np.float32), np.empty(size, np.float32)
+            shift(x, float(number), out, grid=size, backend=backend)
+            assert out.tolist() == [k + number for k in range(size)]
+            assert centred(x, float(number), backend=backend).tolist() == [k - size + 1 + number for k in range(size)]
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(work, range(8)))
+
+
+def test_python_runs_while_a_cpu_kernel_does():
+    @lw.kernel
+    def wait_for_python(flags):
+        lw.atomic_exchange(flags, 0, 1)
+        for _ in range(2**31):  # Ends by itself if Python never answers.
+            if lw.atomic_add(flags, 1, 0):
+                flags[2] = 1
+                return
+
+    for _ in range(2):  # The second launch takes the shortcut.
+        flags = np.zeros(3, np.int32)
+        thread = threading.Thread(target=wait_for_python, args=(flags,), kwargs={"grid": 1, "backend": "cpu"})
+        thread.start()
+        while not flags[0] and thread.is_alive():
+            pass
+        flags[1] = 1
+        thread.join()
+        assert flags[2] == 1
+
+
+@needs_linux
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    body = """
+        from lanewise.runtime import backends
+        check()
+        cpu, inside, leave = backends.get("cpu"), threading.Event(), threading.Event()
+        compile = cpu.compile
+
+        def paused(*args):
+            cpu.compile = compile
+            inside.set(), leave.wait()
+            return compile(*args)
+
+        cpu.compile = paused
+        thread = threading.Thread(target=check, args=(100, np.float64))
+        thread.start(), inside.wait()
+        if os.fork() == 0:
+            import gc, signal
+            signal.alarm(60)
+            check(), check(100, np.float64)
+            os._exit(7 if gc.isenabled() else 1)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+        leave.set(), thread.join()
+    """
+    assert run_script(tmp_path, body) == "7"
+
+
+@needs_linux
+def test_no_more_threads_than_the_affinity_allows(tmp_path):
+    body = """
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        before = len(os.listdir("/proc/self/task"))
+        check()
+        print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run_script(tmp_path, body) == "0"
+    assert run_script(tmp_path, body, LANEWISE_THREADS="3") == "2"
+
+
+def test_exit_while_a_daemon_thread_launches(tmp_path):
+    body = """
+        started = threading.Event()
+
+        def forever():
+            while True:
+                check(), started.set()
+
+        threading.Thread(target=forever, daemon=True).start()
+        started.wait()
+        print("done")
+    """
+    assert run_script(tmp_path, body) == "done"
+
+
+@needs_linux
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_100_000_calls_over_1_000_sizes_leak_nothing(tmp_path, name):
+    body = f"""
+        import gc
+        arrays = [lw.asarray(np.ones(size, np.float32), backend={name!r}) for size in range(1, 1001)]
+
+        def usage(rounds):
+            for _ in range(rounds):
+                for a in arrays:
+                    add(a, a, lw.ops.relu(a), grid=len(a))
+            lw.synchronize(), gc.collect()
+            pages = int(open("/proc/self/statm").read().split()[1])
+            return pages * os.sysconf("SC_PAGE_SIZE") >> 20, len(os.listdir("/proc/self/fd")), sys.getallocatedblocks()
+
+        print(*(after - before for before, after in zip(usage(3), usage(50))))
+    """
+    mebibytes, handles, objects = map(int, run_script(tmp_path, body).split())
+    assert mebibytes <= 2 and handles == 0 and objects < 1000
