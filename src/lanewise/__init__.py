@@ -1,6 +1,9 @@
 """Lanewise: write a compute kernel once in Python, and run it on CUDA or the CPU with the same answer."""
 
-from lanewise import ops
+from typing import TYPE_CHECKING
+
+from lanewise import cache as _cache  # noqa: F401 (It stamps the compiler's source before that is read.)
+from lanewise import lazy, ops
 from lanewise.errors import (
     ArgumentError,
     BackendError,
@@ -11,12 +14,7 @@ from lanewise.errors import (
     PerformanceWarning,
     SanitizerError,
 )
-from lanewise.graph.custom import custom_vjp, stop_gradient
-from lanewise.graph.elementwise import elementwise
-from lanewise.graph.fuse import fuse
-from lanewise.graph.vjp import vjp
 from lanewise.ir import Builder, DType, Program
-from lanewise.ir.text import dumps, loads
 from lanewise.lang import (
     SUBGROUP_SIZE,
     acos,
@@ -119,19 +117,49 @@ from lanewise.lang import (
     vector,
     workgroup_size,
 )
-from lanewise.ops.entries import Case, OpEntry, Tolerance
-from lanewise.ops.inputs import ElementwiseInputs
-from lanewise.ops.laws import Law
-from lanewise.ops.oracles import f64_oracle
-from lanewise.ops.registration import register, registry
-from lanewise.prelude.collectives import group_reduce
-from lanewise.prelude.random import random_bits, random_normal, random_uniform
-from lanewise.runtime.arrays.own import Array, asarray, empty, zeros
+from lanewise.runtime.arrays.adoption import asarray
+from lanewise.runtime.arrays.own import Array, empty, zeros
 from lanewise.runtime.backends import backends, emit, synchronize
 from lanewise.runtime.kernel import Kernel, kernel
-from lanewise.skeletons.blocks import indexed_map, strided_accumulate
-from lanewise.testing import conform
 from lanewise.validate import validate
+
+if TYPE_CHECKING:
+    from lanewise.graph.custom import custom_vjp, stop_gradient
+    from lanewise.graph.elementwise import elementwise
+    from lanewise.graph.fuse import fuse
+    from lanewise.graph.vjp import vjp
+    from lanewise.ir.text import dumps, loads
+    from lanewise.ops.entries import Case, OpEntry, Tolerance
+    from lanewise.ops.inputs import ElementwiseInputs
+    from lanewise.ops.laws import Law
+    from lanewise.ops.oracles import f64_oracle
+    from lanewise.ops.registration import register, registry
+    from lanewise.prelude.collectives import group_reduce
+    from lanewise.prelude.random import random_bits, random_normal, random_uniform
+    from lanewise.runtime.tuning import Autotuned, autotune
+    from lanewise.skeletons.blocks import indexed_map, strided_accumulate
+    from lanewise.testing import conform
+
+lazy.export(
+    globals(),
+    {
+        "graph.custom": "custom_vjp stop_gradient",
+        "graph.elementwise": "elementwise",
+        "graph.fuse": "fuse",
+        "graph.vjp": "vjp",
+        "ir.text": "dumps loads",
+        "ops.entries": "Case OpEntry Tolerance",
+        "ops.inputs": "ElementwiseInputs",
+        "ops.laws": "Law",
+        "ops.oracles": "f64_oracle",
+        "ops.registration": "register registry",
+        "prelude.collectives": "group_reduce",
+        "prelude.random": "random_bits random_normal random_uniform",
+        "runtime.tuning": "Autotuned autotune",
+        "skeletons.blocks": "indexed_map strided_accumulate",
+        "testing": "conform",
+    },
+)
 
 __version__ = "0.1.0"
 
@@ -139,6 +167,7 @@ __all__ = [
     "SUBGROUP_SIZE",
     "ArgumentError",
     "Array",
+    "Autotuned",
     "BackendError",
     "Builder",
     "Case",
@@ -168,6 +197,7 @@ __all__ = [
     "atomic_min",
     "atomic_or",
     "atomic_xor",
+    "autotune",
     "backends",
     "barrier",
     "bf16",

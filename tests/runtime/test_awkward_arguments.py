@@ -34,13 +34,13 @@ def test_an_array_made_from_byte_swapped_data_is_an_ordinary_one():
     assert np.asarray(out).tolist() == [0, 2]
 
 
-@pytest.mark.parametrize("extent", [2**29, 2**40])
-def test_a_result_too_large_for_memory_is_refused(extent):
+@pytest.mark.parametrize(("extent", "error"), [(2**29, lw.BackendError), (2**40, lw.ArgumentError)])
+def test_a_result_too_large_for_memory_is_refused(extent, error):
     column = np.broadcast_to(np.float32(1), (extent, 1))
-    with pytest.raises(lw.ArgumentError, match="broadcast"):
+    with pytest.raises(error, match="broadcast"):
         ops.residual_add(column, column.T)
     for make in (lw.empty, lw.zeros):
-        with pytest.raises(lw.ArgumentError, match="cannot be made"):
+        with pytest.raises(error, match="cannot be made"):
             make((extent, extent), lw.f32, backend="cpu")
 
 

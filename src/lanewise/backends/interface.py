@@ -122,9 +122,12 @@ class Backend(Protocol):
 
 
 class Allocation(Protocol):
-    """Device memory, aligned to 256 bytes and freed with this object."""
+    """Device memory, aligned to 256 bytes and freed with this object, after the work queued on stream 0."""
 
     address: int
+
+    def mark_exported(self) -> None:
+        """Another library has the address, so freeing must wait for every stream."""
 
 
 class DeviceBackend(Backend, Protocol):
@@ -135,13 +138,46 @@ class DeviceBackend(Backend, Protocol):
     def synchronize(self, device: Device) -> None:
         """Wait for all the work queued on a device."""
 
-    def allocate(self, size: int, device: Device, stream: int) -> Allocation: ...
+    def device_of(self, address: int) -> Device: ...
+
+    def wait_for(self, stream: int, other_stream: int, device: Device) -> None:
+        """Make work queued on `stream` from now on wait for what is already queued on `other_stream`."""
+
+    def finish(self, stream: int, device: Device) -> None:
+        """Wait for the work queued on a stream."""
+
+    def is_capturing(self, stream: int, device: Device) -> bool:
+        """Whether work on a stream is being recorded for later, and not run."""
+
+    def allocate(self, size: int, device: Device, stream: int) -> Allocation:
+        """Memory for work queued on `stream` from now on. Running out is a `BackendError`."""
+
+    def trim(self, device: Device) -> None:
+        """Give the system the memory that is kept for later allocations."""
+
+    def clear(self, target: int, size: int, device: Device, stream: int) -> None:
+        """Queue the zeroing of `size` bytes."""
 
     def upload(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
         """Copy `size` bytes from a host address. The source may be reused once this returns."""
 
     def download(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
         """Copy `size` bytes to a host address, after the work queued on `stream`, and wait for it."""
+
+
+class Stopwatch(Protocol):
+    """Times launches on one device and stream, and holds their scratch data.
+
+    A backend that can be tuned for has `stopwatch(device, stream)`, which gives one, or None if it cannot just now.
+    """
+
+    def allocate(self, size: int) -> Allocation: ...
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Copy within the device, in the stream's order."""
+
+    def seconds(self, launch: Callable[[], object]) -> float:
+        """How long the device takes over what `launch` queues. It waits for that."""
 
 
 class ArgumentBlock:

@@ -21,7 +21,7 @@ from lanewise.cli import terminal
 from lanewise.graph.fuse import fuse
 from lanewise.ops.oracles import Array, dtype_of
 from lanewise.runtime import backends
-from lanewise.runtime.arrays.own import asarray
+from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.kernel import kernel
 
 ROUNDS = 3

@@ -37,7 +37,8 @@ def _filled(template: Any, items: Sequence[Any]) -> Any:
 def _stand_in(x: Traced) -> Any:
     if x.node.is_scalar:
         return (0.0 if x.dtype.is_float else 0) if x.is_weak else x.dtype(0)
-    return zeros(x.graph.arguments.library, x.graph.arguments.device, x.shape, x.dtype)
+    library = x.graph.arguments.library
+    return library.finish(zeros(library, x.graph.arguments.device, x.shape, x.dtype))
 
 
 class _Opaque:

@@ -27,6 +27,7 @@ from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments, Binder
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.host import Converted
+from lanewise.runtime.arrays.own import Array
 from lanewise.runtime.launch import Launched
 from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.outputs import Outputs
@@ -100,6 +101,8 @@ class ArrayFunction(ABC):
                 outputs.fill(k, arrays[storage.number], lambda a, b: _COPY(a, out=b, backend=backend))
         if outputs.views:
             arrays = {storage.number: array for storage, array in zip(plan.outputs, outputs.finish(), strict=True)}
+        else:
+            arrays = {number: arguments.library.finish(array) for number, array in arrays.items()}
         return map_leaves(arrays.get, entry.structure)
 
     def explain(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Explanation:
@@ -194,4 +197,4 @@ class _Copy(ArrayFunction):
         return values[0]
 
 
-_COPY = _Copy()
+_COPY = Array._copy_kernel = _Copy()

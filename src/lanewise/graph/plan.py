@@ -18,6 +18,7 @@ from lanewise.runtime import layout
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.launch import Launched
+from lanewise.runtime.streams import in_order
 from lanewise.skeletons.formula import COLUMN
 from lanewise.skeletons.schedule import Kernel, instantiate
 from lanewise.skeletons.tiles import Tiles
@@ -77,6 +78,10 @@ class Plan:
 
     def run(self, arguments: Arguments, copy: Copy, launched: list[Launched | None] | None = None) -> dict[int, Any]:
         """Launch, and return the caller's kind of array for each result, by its number. `launched` gets a record."""
+        with in_order(arguments):
+            return self._run(arguments, copy, launched)
+
+    def _run(self, arguments: Arguments, copy: Copy, launched: list[Launched | None] | None) -> dict[int, Any]:
         library, device, stream = arguments.library, arguments.device, arguments.stream
         memory: dict[int, Argument] = dict(enumerate(arguments.values))
         arrays: dict[int, Any] = {}
@@ -123,7 +128,8 @@ class Plan:
         call = stage.group.call
         assert call is not None
         numbers = [k for k, value in enumerate(arguments.values) if isinstance(value, View)]
-        known = {number: array for number, (_, array) in zip(numbers, arguments.arrays, strict=True)} | arrays
+        known = {number: array for number, (_, array) in zip(numbers, arguments.arrays, strict=True)}
+        known |= {k: arguments.library.finish(arrays[k]) for each in stage.group.reads if (k := each.number) in arrays}
         reads = iter(stage.group.reads)
         operands = [_number(arg, scalars[arg]) if arg.is_scalar else known[next(reads).number] for arg in call.args]
         results = call.attr.function(*operands, backend=self.backend.name)

@@ -18,6 +18,7 @@ from lanewise.graph.signature import map_leaves
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.launch import Launched
 from lanewise.runtime.shortcuts import MISSED, Run
+from lanewise.runtime.streams import repeating_in_order
 
 _TRIFLING_BYTES = 256 << 10
 
@@ -45,11 +46,14 @@ def replay_of(plan: Plan, launched: Sequence[Launched | None], arguments: Argume
     result = _assembler(map_leaves(places.get, structure))
 
     def repeat(words: list[int], arrays: list[Any]) -> Any:
-        for make in makers:
-            arrays.append(array := make())
-            words.append(word := address(array))
-            if word % ALIGNMENT:
-                return MISSED
+        try:
+            for make in makers:
+                arrays.append(array := make())
+                words.append(word := address(array))
+                if word % ALIGNMENT:
+                    return MISSED
+        except (MemoryError, RuntimeError):  # The full call frees what it can, and has the error message.
+            return MISSED
         words += fixed
         for node, operands in computed:
             words.append(host_value(node, [words[k] for k in operands]))
@@ -60,7 +64,7 @@ def replay_of(plan: Plan, launched: Sequence[Launched | None], arguments: Argume
             mark(arrays[k])
         return result(arrays)
 
-    return repeat
+    return repeating_in_order(arguments, repeat)
 
 
 def _bytes_of(storages: Sequence[Storage]) -> int:

@@ -16,6 +16,7 @@ from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.shortcuts import Run
+from lanewise.runtime.streams import in_order, repeating_in_order
 from lanewise.validate import check
 
 
@@ -26,7 +27,10 @@ def require_writable(view: View, name: str) -> None:
             "pass an aligned array in the machine's byte order, and copy from that.",
         )
     if not view.writable:
-        raise ArgumentError(f"`{name}` is written, but it is read-only.", "pass a writable array, such as a copy.")
+        raise ArgumentError(
+            f"`{name}` is written, but it is read-only.",
+            "pass a writable array, such as a copy or one from `lw.empty`. A JAX array never is.",
+        )
     if layout.overlaps_itself(view):
         raise ArgumentError(
             f"`{name}` is written, but its elements share memory, as a broadcast view's do.",
@@ -69,7 +73,8 @@ class Specialization:
         for k in self._written:
             position = self._positions[k]
             require_writable(arguments.values[position], self.program.params[position].name)  # type: ignore[arg-type]
-        launched = self.run(arguments.values, grid, backend, arguments.device, arguments.stream)
+        with in_order(arguments):
+            launched = self.run(arguments.values, grid, backend, arguments.device, arguments.stream)
         for k in self._written:
             library, array = arguments.arrays[k]
             library.mark_written(array)
@@ -85,7 +90,7 @@ class Specialization:
             for k, mark in marks:
                 mark(arrays[k])
 
-        return repeat
+        return repeating_in_order(arguments, repeat)
 
     def run(
         self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int

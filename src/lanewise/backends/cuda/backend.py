@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-import weakref
-from contextlib import suppress
-
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.cuda import nvrtc
-from lanewise.backends.cuda.driver import Driver, Gpu, checked
+from lanewise.backends.cuda.driver import Driver, checked
 from lanewise.backends.cuda.frame import LAUNCH_WORDS
 from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable
 from lanewise.backends.cuda.machine_code import machine_code
+from lanewise.backends.cuda.pool import CudaAllocation, Pool
+from lanewise.backends.cuda.stopwatch import CudaStopwatch, is_capturing
 from lanewise.backends.interface import ArgumentBlock, Device, Traits
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.validate import Validated
-
-
-class CudaAllocation:
-    def __init__(self, gpu: Gpu, size: int) -> None:
-        with gpu.current():
-            self.address = int(checked(gpu.api.cuMemAlloc(max(size, 1)), f"allocate {size:,} bytes"))
-        weakref.finalize(self, _free, gpu, self.address).atexit = False
-
-
-def _free(gpu: Gpu, address: int) -> None:
-    """The driver waits for queued work first. It fails only after a fork or a fault, when all is lost."""
-    with suppress(BackendError), gpu.beside_capture():
-        checked(gpu.api.cuMemFree(address), "free memory")
 
 
 class CudaBackend:
@@ -36,6 +22,7 @@ class CudaBackend:
     def __init__(self) -> None:
         self._driver = Driver()
         self._api = self._driver.api
+        self._pools: dict[int, Pool] = {}
         nvrtc.version()  # A backend that cannot compile is not usable.
 
     def describe(self) -> list[str]:
@@ -59,6 +46,12 @@ class CudaBackend:
             )
         source, cubin = machine_code(program, facts, gpu.architecture, gpu.shared_bytes)
         return CudaExecutable(gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program)
+
+    def stopwatch(self, device: Device, stream: int) -> CudaStopwatch | None:
+        gpu = self._driver.gpu(device.ordinal)
+        if is_capturing(gpu, stream):
+            return None
+        return CudaStopwatch(gpu, stream, lambda size: self.allocate(size, device, stream))
 
     def current_device(self) -> Device:
         self._driver.refuse_fork()
@@ -93,12 +86,33 @@ class CudaBackend:
             finally:
                 checked(api.cuEventDestroy(event), action)
 
+    def is_capturing(self, stream: int, device: Device) -> bool:
+        gpu = self._driver.gpu(device.ordinal)
+        with gpu.current():
+            return gpu.is_capturing(stream)
+
+    def finish(self, stream: int, device: Device) -> None:
+        gpu = self._driver.gpu(device.ordinal)
+        with gpu.beside_capture():
+            if not gpu.is_capturing(stream):
+                checked(self._api.cuStreamSynchronize(stream), "finish the queued work")
+
     def synchronize(self, device: Device) -> None:
-        with self._driver.gpu(device.ordinal).current():
-            checked(self._api.cuCtxSynchronize(), "finish the queued work")
+        self._pool(device).synchronize()
+
+    def _pool(self, device: Device) -> Pool:
+        ordinal = device.ordinal
+        return self._pools.get(ordinal) or self._pools.setdefault(ordinal, Pool(self._driver.gpu(ordinal)))
 
     def allocate(self, size: int, device: Device, stream: int) -> CudaAllocation:
-        return CudaAllocation(self._driver.gpu(device.ordinal), size)
+        return self._pool(device).allocate(size, stream)
+
+    def trim(self, device: Device) -> None:
+        self._pool(device).trim()
+
+    def clear(self, target: int, size: int, device: Device, stream: int) -> None:
+        with self._driver.gpu(device.ordinal).current():
+            checked(self._api.cuMemsetD8Async(target, 0, size, stream), "clear memory")
 
     def upload(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
         with self._driver.gpu(device.ordinal).current():

@@ -98,17 +98,18 @@ class Driver:
         self.refuse_fork()
         if not 0 <= ordinal < self.count:
             raise BackendError(f"There is no GPU cuda:{ordinal}.", f"use a device number from 0 to {self.count - 1}.")
-        with self._lock:
-            if ordinal not in self._gpus:
-                self._gpus[ordinal] = Gpu(self, ordinal)
-            return self._gpus[ordinal]
+        if ordinal not in self._gpus:  # A finalizer may ask for a GPU while this thread holds the lock.
+            with self._lock:
+                if ordinal not in self._gpus:
+                    self._gpus[ordinal] = Gpu(self, ordinal)
+        return self._gpus[ordinal]
 
 
 class Gpu:
     """One device. Its primary context, which PyTorch and CuPy use too, starts when it is first needed."""
 
     def __init__(self, driver: Driver, ordinal: int) -> None:
-        self.driver, self.api = driver, driver.api
+        self.driver, self.api, self.ordinal = driver, driver.api, ordinal
         self._handle = checked(self.api.cuDeviceGet(ordinal), f"open cuda:{ordinal}")
         name = checked(self.api.cuDeviceGetName(256, self._handle), "name a GPU")
         self.name: str = name.partition(b"\0")[0].decode(errors="replace")
@@ -117,6 +118,7 @@ class Gpu:
         self.architecture = 10 * major + minor
         self.units = self._attribute("MULTIPROCESSOR_COUNT")
         self.shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
         self.context = 0
         self._functions: dict[tuple[bytes, str], Any] = {}
 
@@ -146,6 +148,15 @@ class Gpu:
                 yield
             finally:
                 checked(exchange(mode), action)
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work on a stream would become part of a CUDA graph, or spoil one. This GPU must be current."""
+        result = self.api.cuStreamIsCapturing(stream)
+        if result[0] == self.api.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+            return True
+        return bool(
+            checked(result, "ask about a stream") != self.api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+        )
 
     def load(self, cubin: bytes, entry: str, dynamic_bytes: int) -> Any:
         """A kernel's function. It is never unloaded, because a CUDA graph may hold it."""

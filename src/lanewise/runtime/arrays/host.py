@@ -1,4 +1,4 @@
-"""NumPy arrays, and whatever NumPy can view without a copy."""
+"""NumPy arrays."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.backends.interface import HOST, Device, View
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir.types import DType, u8
 from lanewise.runtime.arrays.library import DTypeTable, Library
 
@@ -44,8 +44,8 @@ def host_empty(shape: Sequence[int], dtype: np.dtype[Any], zeroed: bool = False)
     try:
         return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
     except (MemoryError, ValueError) as error:
-        raise ArgumentError(
-            f"An array of {math.prod(shape):,} elements cannot be made: {error}",
+        raise (BackendError if isinstance(error, MemoryError) else ArgumentError)(
+            f"An array of {math.prod(shape) * dtype.itemsize:,} bytes cannot be made: {error}",
             "check the shapes, and that they broadcast as you meant, or work on a part at a time.",
         ) from None
 
@@ -83,24 +83,3 @@ class NumPy(Library):
         if order == sorted(order):
             return host_empty(shape, dtype.numpy)
         return host_empty([shape[axis] for axis in order], dtype.numpy).transpose(np.argsort(order))
-
-
-class Exporter(NumPy):
-    """Host memory behind DLPack or the buffer protocol. Results are NumPy arrays."""
-
-    quick_key = ""
-
-    def view(self, array: Any, name: str) -> View:
-        if isinstance(array, np.ma.MaskedArray):
-            raise ArgumentError(f"`{name}` is a masked array, whose mask would be lost.", "pass `.filled(value)`.")
-        try:
-            if hasattr(array, "__dlpack__"):
-                return view_of_numpy(np.from_dlpack(array), name)
-            return view_of_numpy(np.asarray(memoryview(array)), name)
-        except ArgumentError:
-            raise
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise ArgumentError(
-                f"The memory of `{name}`, of type {type(array).__name__}, cannot be read: {error}",
-                "pass a NumPy array or a torch tensor.",
-            ) from None

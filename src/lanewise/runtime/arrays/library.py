@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise.backends.interface import Device, View
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import DType
 from lanewise.ir.types import as_dtype
+from lanewise.runtime import backends
 
 
 class Library(ABC):
@@ -25,6 +27,8 @@ class Library(ABC):
     """The expression for the address."""
     tracks_writes = False
     """Whether `mark_written` does anything."""
+    hides_streams = False
+    """Whether the library's later work cannot be made to wait for a kernel, so that the call itself must."""
 
     @abstractmethod
     def view(self, array: Any, name: str) -> View:
@@ -33,6 +37,14 @@ class Library(ABC):
     @abstractmethod
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
         """A new array. The strides are dense, in some order of the axes."""
+
+    def finish(self, array: Any) -> Any:
+        """What the caller gets for an array that `empty` made, once the kernels that write it are queued."""
+        return array
+
+    def keeper(self, view: View) -> Any:
+        """What keeps a view's memory alive for longer than a call."""
+        return view.owner
 
     def quick_names(self) -> dict[str, Any]:
         """The globals of the quick expressions."""
@@ -59,6 +71,30 @@ class Library(ABC):
 
     def mark_written(self, array: Any) -> None:  # noqa: B027 (most libraries do not care)
         """Tell the library that a kernel changed the array."""
+
+
+def allocated(
+    make: Callable[[], Any], exhausted: type[Exception], shape: Sequence[int], dtype: DType, device: Device
+) -> Any:
+    """A device array from another library's allocator, which raises `exhausted` when memory runs out."""
+    try:
+        return make()
+    except exhausted:
+        backends.owner_of(device).trim(device)
+    try:
+        return make()
+    except exhausted:
+        raise BackendError(
+            f"{device} is out of memory for an array of {math.prod(shape) * dtype.itemsize:,} bytes.",
+            "free some GPU memory, or use smaller arrays.",
+        ) from None
+
+
+def element_strides(shape: Sequence[int], strides: Sequence[int], dtype: DType, name: str) -> tuple[int, ...]:
+    """Strides in bytes, as strides in elements."""
+    if any(stride % dtype.itemsize and extent > 1 for extent, stride in zip(shape, strides, strict=True)):
+        raise ArgumentError(f"`{name}` has strides that are not whole elements.", "pass a copy.")
+    return tuple([int(stride) // dtype.itemsize for stride in strides])
 
 
 class DTypeTable(dict[Any, DType]):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,15 @@ from numpy.typing import NDArray
 from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
-from lanewise.ir.types import as_dtype
+from lanewise.ir.types import as_dtype, bf16, u8
 from lanewise.runtime import backends, staging
-from lanewise.runtime.arrays.host import Converted, host_empty, view_of_numpy
+from lanewise.runtime.arrays import dlpack, geometry
+from lanewise.runtime.arrays.host import host_empty, view_of_numpy
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.layout import dense_strides
+
+_HOST_ALIGNMENT = 64
+"""JAX copies host memory that is aligned to less."""
 
 
 class Array:
@@ -26,6 +30,9 @@ class Array:
     >>> lw.asarray([1.0, 2.0], backend="cpu").numpy()
     array([1., 2.])
     """
+
+    _copy_kernel: ClassVar[Callable[..., Any]]
+    """Copies an array to `out=`. The layer that builds kernels sets it."""
 
     def __init__(self, view: View) -> None:
         self._view = view
@@ -55,12 +62,49 @@ class Array:
             raise ArgumentError("An array with no axes has no length.", "use `.size`.")
         return self.shape[0]
 
+    def __getitem__(self, key: Any) -> Array:
+        """A view, by integers, slices, `...` and None.
+
+        >>> lw.asarray([[1, 2], [3, 4]], backend="cpu")[::-1, 0].numpy()
+        array([3, 1])
+        """
+        return Array(geometry.indexed(self._view, key))
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def transpose(self, *axes: Any) -> Array:
+        """A view with the axes in this order, or reversed."""
+        return Array(geometry.transposed(self._view, axes))
+
+    @property
+    def T(self) -> Array:
+        return self.transpose()
+
+    def reshape(self, *shape: Any) -> Array:
+        """The elements in another shape, in which one size may be -1: a view if strides allow it, or else a copy."""
+        view = geometry.reshaped(self._view, geometry.resolved_shape(self._view, shape))
+        return self.copy().reshape(*shape) if view is None else Array(view)
+
+    def contiguous(self) -> Array:
+        """This array if it is dense with the last axis fastest, and otherwise such a copy."""
+        return self if geometry.is_dense(self._view) else self.copy()
+
+    def copy(self) -> Array:
+        """A dense copy on the same device."""
+        result = OWN.empty(self.shape, dense_strides(self.shape), self.dtype, self._view.device)
+        if self._view.device == HOST:
+            result._view.to_numpy()[...] = self._view.to_numpy()
+        else:
+            Array._copy_kernel(self, out=result)
+        return result
+
     def numpy(self) -> NDArray[Any]:
         """The elements on the host: a view of a host array, and otherwise a copy, once queued work is done."""
         view = self._view
         if view.device == HOST:
             return view.to_numpy().view(view.dtype.numpy)
-        result = np.empty(view.shape, view.dtype.numpy)
+        result = host_empty(view.shape, view.dtype.numpy)
         staging.download(view, view_of_numpy(result, "result"), backends.owner_of(view.device))
         return result
 
@@ -69,32 +113,101 @@ class Array:
             raise ArgumentError(f"NumPy cannot read an array on {self.device}.", "copy it to the host with `.numpy()`.")
         return np.array(self.numpy(), dtype, copy=copy)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_pair(self._view.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A capsule of this memory, ready on the consumer's `stream`. The protocol asks for `BufferError`."""
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if copy is False or tuple(dl_device) != dlpack.device_pair(HOST):
+                raise BufferError(f"An array on {self.device} cannot be shared with DLPack device {dl_device}.")
+            return dlpack.export(view_of_numpy(self.numpy(), "array"), max_version, is_copy=True)
+        view = (self.copy() if copy else self)._view
+        if view.device != HOST:
+            if stream is not None and (not isinstance(stream, int) or stream < -1):
+                raise ArgumentError(f"{stream!r} is not a stream.", "pass a stream's handle as an integer, or None.")
+            view.owner.mark_exported()
+            if stream not in (None, -1, dlpack.DEFAULT_STREAM):
+                backends.owner_of(view.device).wait_for(stream, 0, view.device)
+        return dlpack.export(view, max_version, is_copy=bool(copy))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        view = self._view
+        if view.device.kind != "cuda" or view.dtype is bf16:
+            raise AttributeError(f"The CUDA array interface cannot describe {self!r}. Fix: use DLPack.")
+        view.owner.mark_exported()
+        return {
+            "version": 3,
+            "shape": view.shape,
+            "typestr": view.dtype.numpy.str,
+            "data": (view.address if self.size else 0, not view.writable),
+            "strides": None if geometry.is_dense(view) else tuple(step * view.dtype.itemsize for step in view.strides),
+            "stream": dlpack.DEFAULT_STREAM,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The elements travel through the host, to the current device of the same backend."""
+        return _restored, (self.numpy(), self._view.device.kind)
+
     def __repr__(self) -> str:
         return f"lw.Array(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
 
 class Own(Library):
-    precedence = 1
+    precedence = 2
     quick_key = "{0}._view.dtype, {0}._view.shape, {0}._view.strides, {0}._view.device, {0}._view.writable"
     quick_address = "{0}._view.address"
 
     def view(self, array: Any, name: str) -> View:
         return array._view  # type: ignore[no-any-return]
 
-    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Array:
-        size = math.prod(shape)
+    def empty(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device, zeroed: bool = False
+    ) -> Array:
+        size = math.prod(shape) * dtype.itemsize
         if device == HOST:
-            owner: Any = host_empty((size,), dtype.carrier)
+            owner: Any = host_empty((size + _HOST_ALIGNMENT,), u8.carrier, zeroed)
             address = owner.ctypes.data
+            address += -address % _HOST_ALIGNMENT
         else:
-            owner = backends.owner_of(device).allocate(max(size * dtype.itemsize, 1), device, 0)
+            backend = backends.owner_of(device)
+            owner = backend.allocate(max(size, 1), device, 0)
             address = owner.address
+            if zeroed and size:
+                backend.clear(address, size, device, 0)
         return Array(View(address, dtype, shape, strides, device, True, owner))
 
 
-def _device_of(backend: str | None) -> Device:
+OWN = Own()
+
+
+def device_of(backend: str | None) -> Device:
+    """Where a new array of a backend goes."""
     memory = backends.choose(HOST, backend).memory
     return HOST if memory == "cpu" else backends.owner_of(Device(memory)).current_device()
+
+
+def placed(host: NDArray[Any], device: Device) -> Array:
+    """A dense copy of aligned host data."""
+    array = OWN.empty(host.shape, dense_strides(host.shape), as_dtype(host.dtype), device)
+    if device == HOST:
+        array.numpy()[...] = host
+    elif host.size:
+        dense = np.asarray(host, order="C")
+        backends.owner_of(device).upload(array._view.address, dense.ctypes.data, dense.nbytes, device, 0)
+    return array
+
+
+def _restored(host: NDArray[Any], backend: str) -> Array:
+    return placed(host, device_of(backend))
 
 
 def _as_shape(shape: Any) -> tuple[int, ...]:
@@ -114,7 +227,7 @@ def empty(shape: Any, dtype: Any, backend: str | None = None) -> Array:
     (2, 3)
     """
     extents = _as_shape(shape)
-    return Own().empty(extents, dense_strides(extents), as_dtype(dtype).concrete, _device_of(backend))
+    return OWN.empty(extents, dense_strides(extents), as_dtype(dtype).concrete, device_of(backend))
 
 
 def zeros(shape: Any, dtype: Any, backend: str | None = None) -> Array:
@@ -123,34 +236,5 @@ def zeros(shape: Any, dtype: Any, backend: str | None = None) -> Array:
     >>> lw.zeros(3, lw.i32, backend="cpu").numpy()
     array([0, 0, 0], dtype=int32)
     """
-    element = as_dtype(dtype).concrete
-    host = host_empty(_as_shape(shape), element.carrier, zeroed=True)
-    return _placed(replace(view_of_numpy(host, ""), dtype=element), backend)
-
-
-def asarray(x: Any, backend: str | None = None) -> Array:
-    """Host data as an array of a backend. It is copied only to reach a device, or if byte-swapped or unaligned.
-
-    >>> lw.asarray(np.ones(4, np.float32), backend="cpu").dtype
-    f32
-    """
-    if isinstance(x, Array):
-        if backend is None or x._view.device.kind == backends.get(backend).memory:
-            return x
-        x = x.numpy()
-    try:
-        host = np.asarray(x)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ArgumentError(f"`x` is not host data: {error}", "pass a NumPy array or a list of numbers.") from None
-    view = view_of_numpy(host, "x")
-    if isinstance(view.owner, Converted):
-        view = view_of_numpy(view.owner.copy, "x")
-    return _placed(view, backend)
-
-
-def _placed(host: View, backend: str | None) -> Array:
-    device = _device_of(backend)
-    if device == HOST:
-        return Array(host)
-    dense = replace(view_of_numpy(np.asarray(host.to_numpy(), order="C"), "x"), dtype=host.dtype, writable=True)
-    return Array(staging.upload_all([dense], backends.owner_of(device), device)[0])
+    extents = _as_shape(shape)
+    return OWN.empty(extents, dense_strides(extents), as_dtype(dtype).concrete, device_of(backend), zeroed=True)

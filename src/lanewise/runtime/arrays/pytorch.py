@@ -12,14 +12,14 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import BY_NUMPY_NAME
 from lanewise.runtime.arrays.host import host_empty
-from lanewise.runtime.arrays.library import DTypeTable, Library
+from lanewise.runtime.arrays.library import DTypeTable, Library, allocated
 
 _HUGE_PAGES_FROM = 4 << 20
 """From this size NumPy asks for huge pages and PyTorch does not, which makes the first write far slower."""
 
 
 class PyTorch(Library):
-    precedence = 2
+    precedence = 5
     quick_key = "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), {0}.requires_grad and is_grad_enabled()"
     quick_address = "{0}.data_ptr()"
     tracks_writes = True
@@ -63,8 +63,13 @@ class PyTorch(Library):
         if device == HOST and math.prod(shape) * dtype.itemsize >= _HUGE_PAGES_FROM:
             storage = self.torch.from_numpy(host_empty((math.prod(shape),), dtype.signed.carrier)).untyped_storage()
             return self.torch.empty(0, dtype=torch_dtype, device="cpu").set_(storage, 0, shape, strides)
-        where = "cpu" if device == HOST else device.ordinal
-        return self.torch.empty_strided(shape, strides, dtype=torch_dtype, device=where)
+        if device == HOST:
+            return self.torch.empty_strided(shape, strides, dtype=torch_dtype, device="cpu")
+        make = self.allocator(shape, strides, dtype, device)
+        return allocated(make, self.torch.cuda.OutOfMemoryError, shape, dtype, device)
+
+    def keeper(self, view: View) -> Any:
+        return view.owner.untyped_storage()  # Assigning to `.data` gives a tensor other memory.
 
     def quick_names(self) -> dict[str, Any]:
         return {"is_grad_enabled": self.torch.is_grad_enabled}

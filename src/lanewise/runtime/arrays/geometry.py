@@ -1,0 +1,104 @@
+"""Other views of the same memory: indexed, transposed and reshaped."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+from typing import Any
+
+from lanewise.backends.interface import View
+from lanewise.errors import ArgumentError
+from lanewise.runtime.layout import dense_strides
+
+_INDEX_FIX = "index with integers, slices, `...` and None. `ops.gather` takes an array of indices."
+
+
+def is_dense(view: View) -> bool:
+    """Whether the elements lie one after another, with the last axis fastest."""
+    axes = zip(view.shape, view.strides, dense_strides(view.shape), strict=True)
+    return 0 in view.shape or all(extent == 1 or stride == dense for extent, stride, dense in axes)
+
+
+def indexed(view: View, key: Any) -> View:
+    items = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [k for k, item in enumerate(items) if item is Ellipsis]
+    spare = len(view.shape) - sum(item is not None and item is not Ellipsis for item in items)
+    if spare < 0 or len(ellipses) > 1:
+        raise ArgumentError(
+            f"There are too many indices for an array of shape {view.shape}.",
+            "give at most one for each axis, and one `...`.",
+        )
+    at = ellipses[0] if ellipses else len(items)
+    items[at : at + 1] = [slice(None)] * spare
+    axes, offset, shape, strides = zip(view.shape, view.strides, strict=True), 0, [], []
+    for item in items:
+        extent, stride = (1, 0) if item is None else next(axes)
+        picked = _picked(slice(None) if item is None else item, extent)
+        if isinstance(picked, range):
+            shape.append(len(picked))
+            strides.append(stride * picked.step if len(picked) > 1 else stride)
+        offset += stride * (picked.start if isinstance(picked, range) else picked)
+    address = view.address + (0 if 0 in shape else offset * view.dtype.itemsize)
+    return replace(view, address=address, shape=tuple(shape), strides=tuple(strides))
+
+
+def _picked(item: Any, extent: int) -> range | int:
+    try:
+        if isinstance(item, bool):
+            raise TypeError
+        return range(extent)[item]  # type: ignore[no-any-return]
+    except IndexError:
+        raise ArgumentError(f"Index {item} is outside an axis of {extent}.", "use an index inside it.") from None
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{item!r:.60} cannot index a lw.Array.", _INDEX_FIX) from None
+
+
+def _integers(given: tuple[Any, ...], what: str) -> list[int]:
+    """From `f(2, 3)` or `f((2, 3))`."""
+    items = given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given
+    try:
+        return [operator.index(item) for item in items]
+    except TypeError:
+        raise ArgumentError(f"{items!r:.60} is not {what}.", "pass integers.") from None
+
+
+def transposed(view: View, axes: tuple[Any, ...]) -> View:
+    count = len(view.shape)
+    given = _integers(axes, "an order of axes") if axes and axes[0] is not None else list(range(count))[::-1]
+    order = [axis + count if axis < 0 else axis for axis in given]
+    if sorted(order) != list(range(count)):
+        raise ArgumentError(f"{tuple(given)} is not an order of {count} axes.", "name each axis once.")
+    return replace(view, shape=tuple(view.shape[k] for k in order), strides=tuple(view.strides[k] for k in order))
+
+
+def resolved_shape(view: View, given: tuple[Any, ...]) -> tuple[int, ...]:
+    """A shape of the view's size, with a -1 worked out."""
+    wanted, size = _integers(given, "a shape"), math.prod(view.shape)
+    known = math.prod(extent for extent in wanted if extent != -1)
+    shape = tuple(size // known if extent == -1 and known and wanted.count(-1) == 1 else extent for extent in wanted)
+    if min(shape, default=0) < 0 or math.prod(shape) != size:
+        raise ArgumentError(
+            f"An array of shape {view.shape} cannot take the shape {tuple(wanted)}.",
+            f"pass a shape of {size} elements, with at most one -1.",
+        )
+    return shape
+
+
+def reshaped(view: View, shape: tuple[int, ...]) -> View | None:
+    """None if the elements are not evenly spaced along each new axis."""
+    if is_dense(view):
+        return replace(view, shape=shape, strides=dense_strides(shape))
+    old = [axis for axis in zip(view.shape, view.strides, strict=True) if axis[0] != 1]
+    strides, left, step = [], 1, 1  # What remains of a run of evenly spaced elements, and their spacing.
+    for extent in reversed(shape):
+        while left % extent:
+            outer, stride = old.pop()
+            if left == 1:
+                step = stride
+            elif stride != left * step:
+                return None
+            left *= outer
+        strides.append(step)
+        left, step = left // extent, step * extent
+    return replace(view, shape=shape, strides=tuple(reversed(strides)))

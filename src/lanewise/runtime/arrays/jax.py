@@ -1,0 +1,44 @@
+"""JAX arrays, which are read and never written. This is used only once the caller has imported JAX."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from lanewise.backends.interface import Device, View
+from lanewise.errors import ArgumentError
+from lanewise.ir import DType
+from lanewise.runtime.arrays.foreign import Exporter
+from lanewise.runtime.arrays.own import OWN, Array
+
+
+class Jax(Exporter):
+    """A result is a `lw.Array` while kernels write it, and then JAX takes over its memory."""
+
+    precedence = 3
+
+    def __init__(self, jax: Any) -> None:
+        self.jax = jax
+
+    def _view(self, array: Any, name: str) -> View:
+        if isinstance(array, self.jax.core.Tracer):
+            raise ArgumentError(
+                f"`{name}` is being traced by jax.jit, jax.grad or jax.vmap, so it has no memory.",
+                "make this call outside the transformed function, or through `jax.pure_callback`.",
+            )
+        if (count := len(array.sharding.device_set)) > 1:
+            raise ArgumentError(
+                f"`{name}` is sharded over {count} devices.",
+                f"pass the `.data` of each of `{name}.addressable_shards`, or gather it with `jax.device_put`.",
+            )
+        return replace(super()._view(array.block_until_ready(), name), writable=False)
+
+    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
+        return OWN.empty(shape, strides, dtype, device)
+
+    def finish(self, array: Any) -> Any:
+        if not isinstance(array, Array):
+            return array
+        # JAX's own operations want the last axis fastest, and plain strides on axes of one element.
+        dense = array.contiguous().reshape(array.shape)
+        return self.jax.numpy.from_dlpack(dense if OWN.view(dense, "result").writable else dense.copy())
