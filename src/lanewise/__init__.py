@@ -117,6 +117,7 @@ from lanewise.lang import (
     vector,
     workgroup_size,
 )
+from lanewise.runtime import copying as _copying  # noqa: F401 (It gives lw.Array its kernel.)
 from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.arrays.own import Array, empty, zeros
 from lanewise.runtime.backends import backends, emit, synchronize

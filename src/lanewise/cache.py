@@ -12,12 +12,16 @@ import re
 import stat
 import sys
 from contextlib import suppress
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise import options
+
+try:
+    from _blake2 import blake2b  # What hashlib gives, without the milliseconds that loading OpenSSL takes.
+except ImportError:
+    from hashlib import blake2b
 
 _DIGEST_BYTES = 32
 _OUR_FILES = r"[0-9a-f]{64}\.lanewise(\.[0-9a-f]{16})?"

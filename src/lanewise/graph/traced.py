@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +17,12 @@ NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """What stands in for each of NumPy's functions on traced arrays. The library adds its own."""
 
 
+def _stand_ins() -> dict[Any, Callable[..., Any]]:
+    """The library is loaded by name, as a backend is, since most traces need none of it."""
+    importlib.import_module("lanewise.ops.numpy_functions")
+    return NUMPY_FUNCTIONS
+
+
 class _NoAttribute(ArgumentError, AttributeError):
     """`hasattr` still works."""
 
@@ -25,7 +32,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Traced]
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Traced]:
-    return lambda *args, **kwargs: NUMPY_FUNCTIONS[function](*args, **kwargs)
+    return lambda *args, **kwargs: _stand_ins()[function](*args, **kwargs)
 
 
 def _sizes(arguments: tuple[Any, ...]) -> Any:
@@ -130,7 +137,7 @@ class Traced(Tracer):
         )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function not in NUMPY_FUNCTIONS:
+        if function not in _stand_ins():
             owner = getattr(getattr(function, "__self__", None), "__name__", None)
             raise ArgumentError(
                 f"NumPy's `{owner or function.__name__}` cannot be traced{', when used in this way' if owner else ''}.",

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -99,6 +98,8 @@ def _exact_fma(a: float, b: float, c: float) -> float:
         return a * b + c
     if not math.isfinite(c):
         return c
+    from fractions import Fraction  # Slow to import.
+
     exact = Fraction(a) * Fraction(b) + Fraction(c)
     try:
         return float(exact)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import difflib
 import operator
 from functools import partial
 from types import ModuleType
@@ -61,6 +60,8 @@ def usable(value: Value) -> Value:
 
 
 def _suggestion(name: str, candidates: list[str]) -> str | None:
+    import difflib  # Only a mistake needs it.
+
     close = difflib.get_close_matches(name, candidates, 1)
     return f"did you mean `{close[0]}`?" if close else None
 

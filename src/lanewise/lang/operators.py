@@ -6,7 +6,6 @@ import ast
 import math
 import operator
 from collections.abc import Callable
-from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
 
@@ -111,6 +110,8 @@ def _on_constants(name: str, function: Callable[..., Any], *operands: Any) -> in
         return None
     if name == "pow" and isinstance(first, float) and isinstance(last, int):
         # Repeated squaring and Python's pow agree for certain only where nothing is rounded.
+        from fractions import Fraction  # Slow to import.
+
         is_exact = first != 0 and math.isfinite(first) and Fraction(first) ** last == result
         return result if is_exact else None
     return result if isinstance(result, int | float) else None

@@ -7,31 +7,48 @@ broadcast, and can be called on scalars inside a kernel.
     ops.swiglu(gate, up, out=hidden)
 """
 
-from lanewise.ops import blocks as _blocks  # noqa: F401 (It registers the building blocks.)
-from lanewise.ops import numpy_functions as _numpy_functions  # noqa: F401 (It makes NumPy's functions traceable.)
-from lanewise.ops.activations import (
-    geglu,
-    gelu,
-    leaky_relu,
-    leaky_relu_sq,
-    powi,
-    relu,
-    residual_add,
-    sigmoid,
-    sigmoid_gate,
-    silu,
-    skip_gate,
-    softcap,
-    softplus,
-    swiglu,
-    tanh,
+from typing import TYPE_CHECKING
+
+from lanewise import lazy
+
+if TYPE_CHECKING:
+    from lanewise.ops.activations import (
+        geglu,
+        gelu,
+        leaky_relu,
+        leaky_relu_sq,
+        powi,
+        relu,
+        residual_add,
+        sigmoid,
+        sigmoid_gate,
+        silu,
+        skip_gate,
+        softcap,
+        softplus,
+        swiglu,
+        tanh,
+    )
+    from lanewise.ops.adamw import adamw_step
+    from lanewise.ops.embeddings import embedding, rope
+    from lanewise.ops.folding import reduce
+    from lanewise.ops.normalization import cross_entropy, l2_norm, layer_norm, log_softmax, rms_norm, softmax
+    from lanewise.ops.quantization import dequantize, quantize
+    from lanewise.ops.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, std, sum, var
+
+lazy.export(
+    globals(),
+    {
+        "activations": "geglu gelu leaky_relu leaky_relu_sq powi relu "
+        "residual_add sigmoid sigmoid_gate silu skip_gate softcap softplus swiglu tanh",
+        "adamw": "adamw_step",
+        "embeddings": "embedding rope",
+        "folding": "reduce",
+        "normalization": "cross_entropy l2_norm layer_norm log_softmax rms_norm softmax",
+        "quantization": "dequantize quantize",
+        "reductions": "all any argmax argmin logsumexp max mean min prod std sum var",
+    },
 )
-from lanewise.ops.adamw import adamw_step
-from lanewise.ops.embeddings import embedding, rope
-from lanewise.ops.folding import reduce
-from lanewise.ops.normalization import cross_entropy, l2_norm, layer_norm, log_softmax, rms_norm, softmax
-from lanewise.ops.quantization import dequantize, quantize
-from lanewise.ops.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, std, sum, var
 
 __all__ = [
     "adamw_step",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph.elementwise import Elementwise
 from lanewise.ir.types import FLOATS
@@ -17,8 +18,32 @@ from lanewise.ops.laws import Law
 
 _entries: dict[str, OpEntry] = {}
 _EXACT = Tolerance()
+_OWN_TIERS = ("library", "primitive")
 
-registry: Mapping[str, OpEntry] = MappingProxyType(_entries)
+
+def _all_entries() -> dict[str, OpEntry]:
+    """The library's modules register their ops when they are imported, which nothing may have needed yet."""
+    for name in ops.__all__:
+        getattr(ops, name)
+    importlib.import_module("lanewise.ops.blocks")
+    return _entries
+
+
+class _Registry(Mapping[str, OpEntry]):
+    def __getitem__(self, id: str) -> OpEntry:
+        return _all_entries()[id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(_all_entries()))
+
+    def __len__(self) -> int:
+        return len(_all_entries())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+registry: Mapping[str, OpEntry] = _Registry()
 """Every op by its id, such as "lanewise.nn.residual_add". It is read-only: `register` adds to it."""
 
 
@@ -59,7 +84,7 @@ def register(
     """
     if not isinstance(id, str) or not re.fullmatch(r"\w+(\.\w+)+", id):
         raise ArgumentError(f"{id!r} is not an op id.", 'use dotted names, such as "mypackage.nn.mish".')
-    if id in _entries and not replace:
+    if id in (_entries if tier in _OWN_TIERS else _all_entries()) and not replace:
         raise ArgumentError(f"The op {id} is registered already.", "choose another id, or pass replace=True.")
     for name, value in (("function", function), ("oracle", oracle), ("inputs", inputs)):
         if not callable(value) and (name != "inputs" or value is not None):

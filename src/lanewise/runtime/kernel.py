@@ -61,8 +61,8 @@ class Kernel(Portable, ABC):
         arguments = Arguments()
         specialization, kinds = self._specialize(arguments, values, workgroup_size)
         repeat = specialization.launch(arguments, self._grid(specialization, grid, groups), backend)
-        if repeat is not None and all(map(_is_plain, settings[:4])):
-            roles = _roles(values, kinds)
+        if repeat is not None and all(map(is_plain, settings[:4])):
+            roles = roles_of(values, kinds)
             written, captures = specialization.written, [specialization.captures]
             self._shortcuts.learn(values, roles, settings, arguments, written, captures, repeat)
 
@@ -98,14 +98,14 @@ class Kernel(Portable, ABC):
         return f"<lanewise kernel {self.__name__}>"
 
 
-def _is_plain(setting: Any) -> bool:
-    return all(map(_is_plain, setting)) if type(setting) is tuple else setting is None or type(setting) in (int, str)
+def is_plain(setting: Any) -> bool:
+    return all(map(is_plain, setting)) if type(setting) is tuple else setting is None or type(setting) in (int, str)
 
 
-def _roles(values: Sequence[Any], kinds: Sequence[Kind]) -> tuple[Role, ...]:
+def roles_of(values: Sequence[Any], kinds: Sequence[Kind]) -> tuple[Role, ...]:
     def role(value: Any, kind: Kind) -> Role:
         if isinstance(kind, tuple):
-            return _roles(value, kind)
+            return roles_of(value, kind)
         return library_of(value) if isinstance(kind, ArrayKind) else kind if isinstance(kind, DType) else None
 
     return tuple(map(role, values, kinds))
@@ -147,16 +147,19 @@ class SourceKernel(Kernel):
     def _compile(self, declared: dict[str, Any], size: Grid) -> tuple[Program, Captures]:
         return compile_kernel(self._function, declared, size)
 
+    def _classify(self, arguments: Arguments, values: tuple[Any, ...]) -> tuple[Kind, ...]:
+        names, pins = self._names, self._function.pins
+        return tuple([arguments.add(name, value, pins.get(name)) for name, value in zip(names, values, strict=True)])
+
     def _specialize(
         self, arguments: Arguments, values: tuple[Any, ...], workgroup_size: Size | None
     ) -> tuple[Specialization, Sequence[Kind]]:
         size = self._workgroup_size if workgroup_size is None else as_workgroup_size(workgroup_size)
-        names, pins = self._names, self._function.pins
-        kinds = tuple([arguments.add(name, value, pins.get(name)) for name, value in zip(names, values, strict=True)])
+        kinds = self._classify(arguments, values)
         found = self._specializations.get((kinds, size))
         if found is None or not found.captures.unchanged():
             with collector_paused():
-                found = Specialization(*self._compile(declare_all(names, kinds), size))
+                found = Specialization(*self._compile(declare_all(self._names, kinds), size))
             warn_of_implicit_f64(found.program)
             self._specializations[kinds, size] = found
         return found, kinds

@@ -16,7 +16,7 @@ from lanewise.runtime.layout import span
 def upload_all(views: Sequence[View], backend: DeviceBackend, device: Device) -> list[View]:
     """Device copies with the same strides. Views that share memory on the host share it on the device."""
     copies = list(views)
-    for low, high, members in _overlapping_groups(views):
+    for low, high, members in overlapping_groups(views):
         if len(members) == 1 and high - low > 2 * _bytes_of(views[members[0]]):
             copies[members[0]] = _packed(views[members[0]])
             low, high = span(copies[members[0]])
@@ -51,7 +51,7 @@ def _packed(view: View) -> View:
     return replace(view_of_numpy(view.to_numpy().copy(), ""), dtype=view.dtype)
 
 
-def _overlapping_groups(views: Sequence[View]) -> list[tuple[int, int, list[int]]]:
+def overlapping_groups(views: Sequence[View]) -> list[tuple[int, int, list[int]]]:
     groups: list[tuple[int, int, list[int]]] = []
     for (low, high), k in sorted((span(view), k) for k, view in enumerate(views)):
         if groups and low < groups[-1][1]:

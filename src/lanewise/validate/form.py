@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
-
 from lanewise.errors import Diagnostic
 from lanewise.ir import OPERATIONS, Buffer, DType, Instr, Parameter
 from lanewise.ir.nodes import ACCESSES, COLLECTIVES, GROUP_OPS, JUMPS, LOOPS, POSITIONS, SUBGROUP_OPS
@@ -54,6 +52,8 @@ def form_fault(instr: Instr) -> Diagnostic | None:
 
 
 def _unknown(instr: Instr, name: str) -> Diagnostic:
+    import difflib  # Only a mistake needs it.
+
     close = difflib.get_close_matches(_SYNONYMS.get(name.lower(), name.lower()), _PUBLIC_NAMES, n=1)
     if name in _INSTRUCTIONS:
         fix = f"`{name}` is an instruction: use the builder's own method for it, not b.op."

@@ -10,6 +10,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.backends import stored
 from lanewise.backends.cpu import jit, pool
 from lanewise.backends.cpu.signature import Signature
+from lanewise.backends.cpu.stopwatch import CpuStopwatch
 from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Relaunch, Traits
 from lanewise.ir import Program, limits
 from lanewise.validate import Validated
@@ -69,6 +70,9 @@ class CpuBackend:
 
     def traits(self, device: Device) -> Traits:
         return Traits(serial_workgroups=True, vector_bytes=0, units=options.threads(), shared_bytes=limits.SHARED_BYTES)
+
+    def stopwatch(self, device: Device, stream: int) -> CpuStopwatch:
+        return CpuStopwatch()
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> CpuExecutable:
         target = jit.current_target()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -15,11 +16,16 @@ from lanewise.lang.function import Intrinsic
 from lanewise.lang.values import Scalar, Value, describe, type_of
 
 
+def _first_call_outside(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    importlib.import_module("lanewise.graph.elementwise")
+    return ScalarFunction.outside_kernels(function, args, kwargs)
+
+
 class ScalarFunction(Intrinsic):
     """An intrinsic that maps numbers to a number. Outside kernel code it applies to arrays, element by element."""
 
-    outside_kernels: ClassVar[Callable[[ScalarFunction, tuple[Any, ...], dict[str, Any]], Any]]
-    """Set by the layer that knows arrays."""
+    outside_kernels: ClassVar[Callable[[ScalarFunction, tuple[Any, ...], dict[str, Any]], Any]] = _first_call_outside
+    """Set by the layer that knows arrays, which is loaded on first use."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return ScalarFunction.outside_kernels(self, args, kwargs)
