@@ -122,7 +122,7 @@ class Backend(Protocol):
 
 
 class Allocation(Protocol):
-    """Device memory, aligned to 256 bytes and freed with this object, after the work queued on stream 0."""
+    """Device memory, aligned to 256 bytes and freed with this object, after the work on the stream it was made for."""
 
     address: int
 

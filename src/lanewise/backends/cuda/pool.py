@@ -1,6 +1,6 @@
 """A GPU's memory, from a stream-ordered pool of the driver's.
 
-Memory is freed on the default stream, so work on any other stream must be joined to that one before the last
+Memory is freed on the stream that it was made for, so work on any other must be joined to that one before the last
 reference goes. Memory that another library has seen may be in use on any stream, so it waits for the whole GPU.
 """
 
@@ -26,6 +26,7 @@ _MOST_RETIRED_BLOCKS = 256
 class _Block:
     address: int
     size: int
+    stream: int
     is_exported: bool = False
 
 
@@ -60,7 +61,7 @@ class Pool:
             if result[0] == exhausted:
                 self.trim()
                 result = self._request(size, stream)
-            return CudaAllocation(self, _Block(int(checked(result, action)), size))
+            return CudaAllocation(self, _Block(int(checked(result, action)), size, stream))
 
     def release(self, block: _Block) -> None:
         """This runs on any thread, and for an exported block even in a CUDA callback, where the driver is barred."""
@@ -69,10 +70,10 @@ class Pool:
             return
         # It fails only after a fork or a fault, when all is lost.
         with suppress(BackendError), self._gpu.beside_capture():
-            if self._gpu.is_capturing(0):
+            if self._gpu.is_capturing(block.stream):
                 self._retired.append(block)
             else:
-                self._free(block)
+                self._free(block, block.stream)
 
     def synchronize(self) -> None:
         """Wait for the whole GPU, and free what was waiting for that."""
@@ -85,7 +86,7 @@ class Pool:
                 self._retired.extend(blocks)
                 raise failure(status, "finish the queued work")
             for block in blocks:
-                self._free(block)
+                self._free(block, 0)
 
     def trim(self) -> None:
         """Give the system all the memory that is not in use."""
@@ -107,9 +108,9 @@ class Pool:
                     self._handle = self._create()
         return self._api.cuMemAllocFromPoolAsync(size, self._handle, stream)
 
-    def _free(self, block: _Block) -> None:
+    def _free(self, block: _Block, stream: int) -> None:
         api = self._api
-        result = api.cuMemFreeAsync(block.address, 0) if self._gpu.has_pools else api.cuMemFree(block.address)
+        result = api.cuMemFreeAsync(block.address, stream) if self._gpu.has_pools else api.cuMemFree(block.address)
         checked(result, "free memory")
 
     def _create(self) -> Any:

@@ -32,7 +32,7 @@ class Array:
     """
 
     _copy_kernel: ClassVar[Callable[..., Any]]
-    """Copies an array to `out=`. The layer that builds kernels sets it."""
+    """`runtime/copying.py` sets it."""
 
     def __init__(self, view: View) -> None:
         self._view = view
@@ -96,7 +96,7 @@ class Array:
         if self._view.device == HOST:
             result._view.to_numpy()[...] = self._view.to_numpy()
         else:
-            Array._copy_kernel(self, out=result)
+            Array._copy_kernel(self, result, grid=self.size)
         return result
 
     def numpy(self) -> NDArray[Any]:
