@@ -10,6 +10,7 @@ from support.lazy_gpu import CAPACITY, FakeCuPy, LazyBackend, LazyDriver
 
 import lanewise as lw
 from lanewise.backends.cuda import nvrtc
+from lanewise.graph import function, scatter
 from lanewise.runtime import backends, copying
 from lanewise.runtime.arrays import dlpack
 
@@ -96,6 +97,15 @@ def test_adopted_memory_is_waited_for_and_given_back_after_the_kernels(driver, c
     del adopted
     host.fill(-1)
     assert result.numpy().tolist() == [6] * 8
+
+
+def test_a_hand_written_step_may_give_an_array_of_another_stream(driver, cupy, monkeypatch):
+    monkeypatch.setattr(function, "_COPY", function._Copy())
+    monkeypatch.setattr(scatter, "_clear", lw.kernel(scatter._clear.__wrapped__))
+    step = lw.custom_vjp(lambda x: ones(), lambda gradient, x: gradient)
+    result = lw.fuse(lambda x: step(x) + x)(cupy.asarray(filled_later(driver, 5)))
+    driver.cuCtxSynchronize()
+    assert result.host.tolist() == [6] * 8
 
 
 def interface(host, **changes):

@@ -27,7 +27,6 @@ from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments, Binder
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.host import Converted
-from lanewise.runtime.arrays.own import Array
 from lanewise.runtime.launch import Launched
 from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.outputs import Outputs
@@ -197,4 +196,4 @@ class _Copy(ArrayFunction):
         return values[0]
 
 
-_COPY = Array._copy_kernel = _Copy()
+_COPY = _Copy()

@@ -18,7 +18,7 @@ from lanewise.runtime import layout
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.launch import Launched
-from lanewise.runtime.streams import in_order
+from lanewise.runtime.streams import in_order, is_in_step
 from lanewise.skeletons.formula import COLUMN
 from lanewise.skeletons.schedule import Kernel, instantiate
 from lanewise.skeletons.tiles import Tiles
@@ -104,7 +104,8 @@ class Plan:
                 for storage, array in self._call(stage, arguments, arrays, scalars):
                     view = _checked(array, storage, stage, arguments)
                     arrays[storage.number], memory[storage.number] = array, view
-                    if storage.node.size and not Storage(0, "", storage.node, view.strides).is_dense:
+                    is_dense = Storage(0, "", storage.node, view.strides).is_dense
+                    if storage.node.size and not (is_dense and is_in_step(array, stream, device)):
                         allocate(storage)
                         copy(array, arrays[storage.number])
             else:

@@ -14,6 +14,7 @@ from typing import Any
 from lanewise.backends.interface import HOST, Device
 from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments
+from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.shortcuts import Run
 
@@ -35,6 +36,12 @@ def repeating_in_order(arguments: Arguments, run: Run) -> Run:
             return run(words, arrays)
 
     return repeat
+
+
+def is_in_step(array: Any, stream: int, device: Device) -> bool:
+    """Whether an array that turns up in the middle of a call may be read on its stream, and then dropped."""
+    library = library_of(array)
+    return device == HOST or (library is not None and not library.hides_streams and library.stream(device) == stream)
 
 
 def _to_join(arguments: Arguments) -> list[Library]:
