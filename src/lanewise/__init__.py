@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from lanewise import cache as _cache  # noqa: F401 (It stamps the compiler's source before that is read.)
+from lanewise import interop as _interop  # noqa: F401 (It fills in the runtime's hooks.)
 from lanewise import lazy, ops
 from lanewise.errors import (
     ArgumentError,

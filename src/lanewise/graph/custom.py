@@ -11,6 +11,7 @@ from typing import Any
 from lanewise.errors import ArgumentError
 from lanewise.graph import marks, primitives
 from lanewise.graph.forms import Shape
+from lanewise.graph.fuse import Fused
 from lanewise.graph.nodes import Graph
 from lanewise.graph.operands import graph_of, lift
 from lanewise.graph.scatter import zeros
@@ -22,7 +23,9 @@ from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic
 from lanewise.lang.portable import Portable, Recipe
 from lanewise.lang.values import Value
+from lanewise.runtime import hooks
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.shortcuts import MISSED
 
 _MOST_TRIALS = 256
 _OPERAND = object()
@@ -106,10 +109,23 @@ class CustomVjp(Portable):
     def __repr__(self) -> str:
         return f"<lanewise function {self.__name__}, with its own gradient>"
 
+    @functools.cached_property
+    def fused(self) -> Fused:
+        """The same function, of a tuple of arguments and a dict of keyword arguments."""
+
+        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return self(*args, **kwargs)
+
+        call.__name__ = self.__name__
+        return Fused(call)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if hooks.is_compiling():
+            return hooks.compile(self, args, kwargs)
         graph = graph_of((args, kwargs))
         if graph is None:
-            return self._forward.function(*args, **kwargs)
+            recorded = hooks.record(self, (args, kwargs), None, None)
+            return self._forward.function(*args, **kwargs) if recorded is MISSED else recorded
         if kwargs:
             with contextlib.suppress(TypeError, ValueError):  # The dry run reports a wrong call.
                 bound = inspect.signature(self._forward.function).bind(*args, **kwargs)

@@ -26,6 +26,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.function import Func, comptime
 from lanewise.lang.intrinsics.scalar import ScalarFunction
 from lanewise.lang.values import Value
+from lanewise.runtime import hooks
 from lanewise.runtime.arguments import Constant, Kind, constant, declare
 from lanewise.runtime.arrays import library_of
 from lanewise.skeletons.narrowing import narrow, types_in, widen
@@ -154,7 +155,7 @@ def elementwise(function: Callable[..., Any] | None = None, /, *, math: MathMode
 
 
 @functools.cache
-def _over_arrays(function: ScalarFunction) -> Elementwise:
+def over_arrays(function: ScalarFunction) -> Elementwise:
     def mapped(*x: lw.Value) -> lw.Value:
         return function(*x)
 
@@ -162,25 +163,31 @@ def _over_arrays(function: ScalarFunction) -> Elementwise:
     return Elementwise(mapped)
 
 
-def _call_on_arrays(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`lw.exp(x)` and its like, outside kernel code."""
-    call = {key: kwargs.pop(key) for key in ("out", "backend") if key in kwargs}
+def positional(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     try:
-        args = function.__signature__.bind(*args, **kwargs).args
+        return function.__signature__.bind(*args, **kwargs).args
     except TypeError as error:
         raise ArgumentError(
             f"This call of `lw.{function.__name__}` is wrong: {error}.",
             f"call it as `lw.{function.__name__}{function.__signature__}`.",
         ) from None
+
+
+def _call_on_arrays(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`lw.exp(x)` and its like, outside kernel code."""
+    if hooks.is_compiling():
+        return hooks.compile(function, args, kwargs)
+    call = {key: kwargs.pop(key) for key in ("out", "backend") if key in kwargs}
+    args = positional(function, args, kwargs)
     graph = graph_of(args)
     if graph is None and not any(library_of(value) or type(value) is list for value in args):
         # A number stays a number, so that `x / lw.sqrt(x.shape[-1])` keeps the dtype of `x`.
-        result = _over_arrays(function)(*args, backend="reference")[()]
+        result = over_arrays(function)(*args, backend="reference")[()]
         return result if any(isinstance(each, np.generic | DType) for each in args) else result.item()
     are_numbers = all(x.is_weak if isinstance(x, Tracer) else type(x) in (int, float) for x in args)
     if graph and are_numbers and function.__name__ in OPERATIONS and function.__name__ != "select":
         return operators.of_numbers(function.__name__, [lift(graph, x) for x in args])
-    return _over_arrays(function)(*args, **call)
+    return over_arrays(function)(*args, **call)
 
 
 ScalarFunction.outside_kernels = _call_on_arrays

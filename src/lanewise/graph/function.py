@@ -23,10 +23,11 @@ from lanewise.graph.traced import Traced
 from lanewise.graph.watch import watch
 from lanewise.lang.captures import Captures
 from lanewise.locks import new_lock
-from lanewise.runtime import backends
+from lanewise.runtime import backends, hooks
 from lanewise.runtime.arguments import Arguments, Binder
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.host import Converted
+from lanewise.runtime.hooks import is_compiling
 from lanewise.runtime.launch import Launched
 from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.outputs import Outputs
@@ -56,6 +57,7 @@ class ArrayFunction(ABC):
         self._signature = Signature(self._bind.names, pins, fixes_integers=not self._is_elementwise)
         self._site, self._shortcuts = site, Shortcuts()
         self._entries: dict[object, _Entry] = {}
+        self._backwards: dict[object, ArrayFunction] = {}
         self._inserting = new_lock()
 
     @abstractmethod
@@ -67,7 +69,14 @@ class ArrayFunction(ABC):
         return []
 
     def __call__(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Any:
+        if is_compiling():
+            return hooks.compile(self, args, {**kwargs, "out": out, "backend": backend})
         values = self._bind(args, kwargs) if kwargs or len(args) != self._bind.plain_count else args
+        result = self._shortcuts.call(values if out is None else (*values, out), backend)
+        return self._full_call(values, out, backend) if result is MISSED else result
+
+    def _apply(self, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
+        """A call with a value for each parameter."""
         result = self._shortcuts.call(values if out is None else (*values, out), backend)
         return self._full_call(values, out, backend) if result is MISSED else result
 
@@ -81,6 +90,8 @@ class ArrayFunction(ABC):
                 )
             with graph.inside(self._region()):
                 return self._trace(graph, self._signature.as_operands(values, graph))
+        if (recorded := hooks.record(self, values, out, backend)) is not MISSED:
+            return recorded
         arguments, outputs, entry = self._planned(values, out, backend)
         plan = entry.plan
         if not outputs.views or self._fits_in_place(plan, arguments, outputs):
@@ -132,8 +143,8 @@ class ArrayFunction(ABC):
             return arguments, outputs, entry
         graph, fixed = Graph(arguments, Traced), self._code()
         try:
-            result = self._trace(graph, self._signature.as_arguments(values, graph, fixed))
-            storages, structure = self._results(graph, result, None if out is None else outputs.views, first_output)
+            traced = self._signature.as_arguments(values, graph, fixed)
+            storages, structure = self._results(graph, traced, None if out is None else outputs.views, first_output)
         finally:
             graph.is_open = False
         plan = Plan(graph, storages, chosen, self.__name__, self._site)
@@ -149,8 +160,9 @@ class ArrayFunction(ABC):
         return arguments, outputs, entry
 
     def _results(
-        self, graph: Graph, result: Any, given: Sequence[View] | None, first: int
+        self, graph: Graph, values: Sequence[Any], given: Sequence[View] | None, first: int
     ) -> tuple[list[Storage], Any]:
+        result = self._trace(graph, values)
         arrays = [lift(graph, each, f"a result of {self.__name__}") for each in leaves(result) if each is not None]
         if given is None:
             first = len(graph.arguments.values)
@@ -163,12 +175,16 @@ class ArrayFunction(ABC):
         for k, array in enumerate(arrays):
             array = operators.astype(array, array.dtype.concrete)
             if given is None:
-                strides = dense_strides(array.shape, memory_order(array.shape, [array.node.layout]))
+                strides = dense_strides(array.shape, memory_order(array.shape, self._layouts(k, array, values)))
             else:
                 array, strides = self._fitted(array, given[k]), given[k].strides
             storages.append(Storage(first + k, "out" if len(arrays) == 1 else f"out[{k}]", array.node, strides))
         numbers = iter(storages)
         return storages, map_leaves(lambda each: None if each is None else next(numbers).number, result)
+
+    def _layouts(self, k: int, result: Traced, values: Sequence[Any]) -> list[tuple[int, ...]]:
+        """Strides whose order of axes result `k` should take, the most wanted first."""
+        return [result.node.layout]
 
     def _fitted(self, array: Traced, out: View) -> Traced:
         if out.dtype is not array.dtype:

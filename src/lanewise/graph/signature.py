@@ -51,7 +51,7 @@ class Signature:
 
     def __init__(self, names: Sequence[str], pins: Mapping[str, Any], fixes_integers: bool) -> None:
         self._parameters = [(name, pins.get(name)) for name in names]
-        self._fixes_integers = fixes_integers
+        self.pins, self._fixes_integers = pins, fixes_integers
 
     def key(self, values: Sequence[Any], arguments: Arguments) -> Hashable:
         """Add the run-time values to `arguments`. Calls with equal keys have the same plan."""

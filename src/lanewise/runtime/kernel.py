@@ -18,9 +18,11 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.function import Func
 from lanewise.lang.portable import Portable, Recipe
+from lanewise.runtime import hooks
 from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, declare
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.collector import collector_paused
+from lanewise.runtime.hooks import is_compiling
 from lanewise.runtime.launch import Specialization
 from lanewise.runtime.lints import warn_of_implicit_f64
 from lanewise.runtime.shortcuts import MISSED, Role, Shortcuts
@@ -53,6 +55,10 @@ class Kernel(Portable, ABC):
         **kwargs: Any,
     ) -> None:
         """Run exactly `grid` invocations, or `groups` whole workgroups."""
+        if is_compiling():
+            options = {"grid": grid, "groups": groups, "workgroup_size": workgroup_size, "backend": backend}
+            hooks.compile(self, args, {**kwargs, **options})
+            return
         values = self._bind(args, kwargs) if kwargs or len(args) != self._plain_count else args
         # With the types, so that 8.0 does not pass for 8.
         settings: Any = grid, groups, workgroup_size, backend, type(grid), type(groups)

@@ -18,9 +18,24 @@ _HUGE_PAGES_FROM = 4 << 20
 """From this size NumPy asks for huge pages and PyTorch does not, which makes the first write far slower."""
 
 
+def _has_tangent(torch: Any, tensor: Any) -> bool:
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def refuse_tangent(torch: Any, tensor: Any, name: str) -> None:
+    if torch.autograd.forward_ad._current_level >= 0 and _has_tangent(torch, tensor):
+        raise ArgumentError(
+            f"`{name}` has a forward-mode tangent, which this call would lose.",
+            "use reverse mode, as `backward()` does.",
+        )
+
+
 class PyTorch(Library):
     precedence = 5
-    quick_key = "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), {0}.requires_grad and is_grad_enabled()"
+    quick_key = (
+        "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), "
+        "{0}.requires_grad and is_grad_enabled() or forward_ad._current_level >= 0 and has_tangent({0})"
+    )
     quick_address = "{0}.data_ptr()"
     tracks_writes = True
 
@@ -44,8 +59,10 @@ class PyTorch(Library):
         if array.requires_grad and self.torch.is_grad_enabled():
             raise ArgumentError(
                 f"`{name}` needs a gradient, which this call would lose.",
-                f"pass `{name}.detach()`, or call under `torch.no_grad()`.",
+                "detach it, or call under `torch.no_grad()`. For a gradient, pass it as an argument to a fused "
+                "function, or give a kernel one with `lw.custom_vjp`.",
             )
+        refuse_tangent(self.torch, array, name)
         is_plain = array.layout is self.torch.strided and not array.is_nested and not array.is_neg()
         if not is_plain or not (array.is_cuda or array.is_cpu):
             raise ArgumentError(
@@ -72,7 +89,11 @@ class PyTorch(Library):
         return view.owner.untyped_storage()  # Assigning to `.data` gives a tensor other memory.
 
     def quick_names(self) -> dict[str, Any]:
-        return {"is_grad_enabled": self.torch.is_grad_enabled}
+        return {
+            "is_grad_enabled": self.torch.is_grad_enabled,
+            "forward_ad": self.torch.autograd.forward_ad,
+            "has_tangent": functools.partial(_has_tangent, self.torch),
+        }
 
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device

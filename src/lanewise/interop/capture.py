@@ -1,0 +1,147 @@
+"""What torch.compile reads in place of a call.
+
+Dynamo follows `capture` and `_split` only. They hand what is constant to `_remember`, which runs as the code is read,
+and put `_in_graph` in the graph, where the later stages trace it down to the operator.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import uuid
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+
+from lanewise.graph.backward import replaced
+from lanewise.graph.custom import CustomVjp
+from lanewise.graph.elementwise import over_arrays, positional
+from lanewise.graph.function import ArrayFunction
+from lanewise.graph.signature import leaves, map_leaves
+from lanewise.interop import autograd
+from lanewise.interop.custom_op import emit, identity
+from lanewise.lang.intrinsics.scalar import ScalarFunction
+from lanewise.runtime.kernel import Kernel
+
+_OPERAND = object()
+_CALLS: dict[str, tuple[Any, Any]] = {}
+"""A function and its `(args, kwargs, backend)`, with `_OPERAND` for each tensor or number."""
+_NAMES: dict[Hashable, str] = {}
+_STRUCTURES: dict[str, Any] = {}
+
+
+def capture(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if isinstance(function, Kernel):
+        return _outside_graph(function, args, kwargs)
+    options = dict(kwargs)
+    is_custom = isinstance(function, CustomVjp)
+    out, backend = (None, None) if is_custom else (options.pop("out", None), options.pop("backend", None))
+    operands: list[Any] = []
+    template = _split((args, options, backend), operands)
+    tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+    if not tensors:
+        return _outside_graph(function, args, kwargs)
+    name = _remember(id(function), template)
+    arrays = _in_graph(name, *operands)
+    if out is not None:
+        targets = list(out) if isinstance(out, tuple) else [out]
+        if not _can_fill(targets, arrays, tensors):
+            return _outside_graph(function, args, kwargs)  # Which says what is wrong, if anything is.
+        arrays = [target.copy_(array) for target, array in zip(targets, arrays, strict=True)]
+    return _assembled(_structure(name), arrays)
+
+
+def _can_fill(targets: list[Any], arrays: list[Any], tensors: list[Any]) -> bool:
+    if len(targets) != len(arrays) or not all(isinstance(each, torch.Tensor) for each in targets):
+        return False
+    pairs = zip(targets, arrays, strict=True)
+    are_alike = all(a.shape == b.shape and a.dtype == b.dtype and a.device == b.device for a, b in pairs)
+    return are_alike and not autograd.need_gradients(tensors + targets)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_graph(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _split(value: Any, operands: list[Any]) -> Any:
+    """A description of `value` in plain constants, which leaves out what it appends to `operands`."""
+    if isinstance(value, (torch.Tensor, int, float)) and not isinstance(value, bool):
+        operands.append(value)
+        return ("operand",)
+    if isinstance(value, dict):
+        return "dict", tuple(value), tuple([_split(item, operands) for item in value.values()])
+    if isinstance(value, (tuple, list)):
+        return "sequence", type(value), tuple([_split(item, operands) for item in value])
+    if value is None or isinstance(value, (bool, str, type, torch.dtype)):
+        return "constant", value
+    return "object", id(value)
+
+
+def _joined(kind: str, *parts: Any) -> Any:
+    if kind == "operand":
+        return _OPERAND
+    if kind in ("constant", "object"):
+        return parts[0] if kind == "constant" else _object_at(parts[0])
+    items = [_joined(*each) for each in parts[1]]
+    if kind == "dict":
+        return dict(zip(parts[0], items, strict=True))
+    return getattr(parts[0], "_make", parts[0])(items)
+
+
+def _object_at(address: int) -> Any:
+    """Dynamo passes an object's `id` as a constant, and guards it, where it would not pass the object."""
+    return ctypes.cast(address, ctypes.py_object).value
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _remember(function: int, template: Any) -> str:
+    call = _object_at(function), _joined(*template)
+    # No other process has this name, so no cache can skip the tracing of `_in_graph`.
+    name = _NAMES.setdefault(identity(call), uuid.uuid4().hex)
+    _CALLS[name] = call
+    return name
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _structure(name: str) -> Any:
+    """The result of the call that was just traced, with a position in place of each tensor."""
+    return _STRUCTURES[name]
+
+
+def _assembled(structure: Any, arrays: list[Any]) -> Any:
+    if isinstance(structure, dict):
+        return {key: _assembled(item, arrays) for key, item in structure.items()}
+    if not isinstance(structure, (tuple, list)):
+        return None if structure is None else arrays[structure]
+    items = [_assembled(item, arrays) for item in structure]
+    return type(structure)(items) if type(structure) in (tuple, list) else type(structure)(*items)
+
+
+def _bound(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ArrayFunction, tuple[Any, ...]]:
+    if isinstance(function, CustomVjp):
+        return function.fused, (args, kwargs)
+    if isinstance(function, ScalarFunction):
+        function, args, kwargs = over_arrays(function), positional(function, args, kwargs), {}
+    return function, function._bind(args, kwargs)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _in_graph(name: str, *operands: Any) -> list[Any]:
+    callee, template = _CALLS[name]
+    rest = iter(operands)
+    args, kwargs, backend = map_leaves(lambda each: next(rest) if each is _OPERAND else each, template)
+    function, values = _bound(callee, args, kwargs)
+    paths, tensors = autograd.tensors_in(values)
+    if not any(map(is_fake, tensors)):  # A backend may run Dynamo's graph as it is.
+        return [each for each in leaves(function._apply(values, None, backend)) if each is not None]
+    if autograd.need_gradients(tensors):
+        result = emit(function, tuple(replaced(values, paths, autograd.detached(tensors))), backend)
+        result = autograd.joined(result, function, values, paths, tensors, backend, emit)
+    else:
+        result = emit(function, values, backend)
+    arrays = [each for each in leaves(result) if each is not None]
+    positions = iter(range(len(arrays)))
+    _STRUCTURES[name] = map_leaves(lambda each: None if each is None else next(positions), result)
+    return arrays

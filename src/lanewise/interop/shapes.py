@@ -1,0 +1,124 @@
+"""The results of a call on tensors that have no memory, and whose sizes may be symbols."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from lanewise.backends.interface import HOST, Device
+from lanewise.errors import ArgumentError
+from lanewise.graph.backward import Outline, outline, replaced
+from lanewise.graph.function import ArrayFunction
+from lanewise.interop.autograd import tensors_in
+from lanewise.ir.types import as_dtype
+from lanewise.runtime.arrays.pytorch import PyTorch
+from lanewise.runtime.layout import dense_strides
+
+_LIBRARY = PyTorch(torch)
+
+
+class Result(NamedTuple):
+    shape: list[Any]
+    dtype: Any
+    order: tuple[int, ...]
+    """The axes, from the outermost in memory."""
+
+
+def example(number: Any) -> Any:
+    """The value that a symbol has in the call being compiled. Asking for it does not fix it."""
+    if not isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return number
+    if number.node.hint is None:
+        raise ArgumentError(
+            f"The value of {number} depends on a tensor's contents, so torch.compile cannot trace this call.",
+            "make the call in a function under `torch.compiler.disable`.",
+        )
+    return number.node.hint
+
+
+def results_of(function: ArrayFunction, values: Sequence[Any]) -> tuple[list[Result], Any]:
+    """Each result, and their structure.
+
+    A trace needs numbers for sizes. So each symbol is given other values in turn. It stays a symbol if every size of
+    the results ignores it or is a whole multiple of it, and is otherwise fixed, so that a new value compiles again.
+    """
+    paths, tensors = tensors_in(values)
+    device = Device("cuda", tensors[0].device.index) if tensors[0].device.type == "cuda" else HOST
+
+    def trace(old: int | None = None, new: int = 0) -> Outline:
+        stand_ins = [_stand_in(tensor, old, new) for tensor in tensors]
+        with _disable_current_modes():  # The halves of a `custom_vjp` are tried on real tensors.
+            return outline(function, replaced(values, paths, stand_ins), _LIBRARY, device)
+
+    found = trace()
+    if any(isinstance(view.owner, torch.Tensor) for view in found.captured):
+        raise ArgumentError(
+            f"`{function.__name__}` captures a tensor, which torch.compile would not see.",
+            "pass the tensor as an argument.",
+        )
+    symbols: dict[int, list[Any]] = {}
+    for size in (size for tensor in tensors for size in tensor.shape):
+        if _is_symbol(size):
+            symbols.setdefault(example(size), []).append(size)
+    sizes, factors = _sizes(found), [1] * len(_sizes(found))
+    for value, (symbol, *alike) in symbols.items():
+        scaled = _scaled_sizes(trace, found, value)
+        is_free = scaled is not None and all(sizes[k] % value == 0 for k in scaled)
+        for other in alike if is_free else (symbol, *alike):
+            torch._check(other == (symbol if is_free else value))
+        for k in scaled if scaled and is_free else ():
+            sizes[k], factors[k] = sizes[k] // value, factors[k] * symbol
+    rest = iter([size * factor for size, factor in zip(sizes, factors, strict=True)])
+    results = [
+        Result([next(rest) for _ in each.node.shape], _LIBRARY.torch_dtypes[each.node.type], _order(each.strides))
+        for each in found.results
+    ]
+    return results, found.structure
+
+
+def _is_symbol(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and not size.node.expr.is_number
+
+
+def _order(strides: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+
+
+def _stand_in(tensor: Any, old: int | None, new: int) -> Any:
+    """An array that only looks as large, with `new` in place of each symbol whose value is `old`."""
+    shape = tuple(new if _is_symbol(size) and example(size) == old else example(size) for size in tensor.shape)
+    strides = [example(stride) for stride in tensor.stride()]
+    steps = strides if old is None else dense_strides(shape, _order(strides))
+    cell = np.zeros(1, as_dtype(tensor.dtype).numpy)
+    carrier = cell.view(f"u{cell.itemsize}")
+    spread = np.lib.stride_tricks.as_strided(carrier, shape, [step * cell.itemsize for step in steps], writeable=False)
+    return spread.view(cell.dtype)
+
+
+def _sizes(found: Outline) -> list[int]:
+    return [size for each in found.results for size in each.node.shape]
+
+
+def _form(found: Outline) -> Any:
+    return found.structure, [(each.node.type, len(each.node.shape)) for each in found.results]
+
+
+def _scaled_sizes(trace: Callable[[int, int], Outline], found: Outline, value: int) -> set[int] | None:
+    """Which of the results' sizes are in proportion to a symbol, or None if it changes the results in another way."""
+    answers = []
+    for other in value + 1, 2 * value + 3:
+        try:
+            probe = trace(value, other)
+        except Exception:  # The user's own code may refuse this size, in any way.
+            return None
+        if _form(probe) != _form(found):
+            return None
+        pairs = list(zip(_sizes(found), _sizes(probe), strict=True))
+        answers.append({k for k, (old, new) in enumerate(pairs) if old != new})
+        if any(pairs[k][0] * other != pairs[k][1] * value for k in answers[-1]):
+            return None
+    return answers[0] if answers[0] == answers[1] else None
