@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from lanewise import hooks
 from lanewise.errors import ArgumentError
 from lanewise.graph import marks, primitives
 from lanewise.graph.forms import Shape
@@ -23,7 +24,6 @@ from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic
 from lanewise.lang.portable import Portable, Recipe
 from lanewise.lang.values import Value
-from lanewise.runtime import hooks
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.shortcuts import MISSED
 

@@ -26,7 +26,6 @@ from lanewise.lang.context import Context
 from lanewise.lang.function import Func, comptime
 from lanewise.lang.intrinsics.scalar import ScalarFunction
 from lanewise.lang.values import Value
-from lanewise.runtime import hooks
 from lanewise.runtime.arguments import Constant, Kind, constant, declare
 from lanewise.runtime.arrays import library_of
 from lanewise.skeletons.narrowing import narrow, types_in, widen
@@ -175,8 +174,6 @@ def positional(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str
 
 def _call_on_arrays(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`lw.exp(x)` and its like, outside kernel code."""
-    if hooks.is_compiling():
-        return hooks.compile(function, args, kwargs)
     call = {key: kwargs.pop(key) for key in ("out", "backend") if key in kwargs}
     args = positional(function, args, kwargs)
     graph = graph_of(args)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from lanewise import hooks
 from lanewise.backends.interface import View
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph import operators, views
@@ -21,13 +22,13 @@ from lanewise.graph.replay import replay_of
 from lanewise.graph.signature import Signature, leaves, map_leaves
 from lanewise.graph.traced import Traced
 from lanewise.graph.watch import watch
+from lanewise.hooks import is_compiling
 from lanewise.lang.captures import Captures
 from lanewise.locks import new_lock
-from lanewise.runtime import backends, hooks
+from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments, Binder
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.host import Converted
-from lanewise.runtime.hooks import is_compiling
 from lanewise.runtime.launch import Launched
 from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.outputs import Outputs

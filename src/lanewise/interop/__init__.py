@@ -7,7 +7,7 @@ import importlib
 import sys
 from typing import Any
 
-from lanewise.runtime import hooks
+from lanewise import hooks
 from lanewise.runtime.shortcuts import MISSED
 
 

@@ -22,7 +22,6 @@ from lanewise.graph.signature import leaves, map_leaves
 from lanewise.interop import autograd
 from lanewise.interop.custom_op import emit, identity
 from lanewise.lang.intrinsics.scalar import ScalarFunction
-from lanewise.runtime.kernel import Kernel
 
 _OPERAND = object()
 _CALLS: dict[str, tuple[Any, Any]] = {}
@@ -32,7 +31,7 @@ _STRUCTURES: dict[str, Any] = {}
 
 
 def capture(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if isinstance(function, Kernel):
+    if not isinstance(function, (ArrayFunction, CustomVjp, ScalarFunction)):
         return _outside_graph(function, args, kwargs)
     options = dict(kwargs)
     is_custom = isinstance(function, CustomVjp)
@@ -106,17 +105,31 @@ def _remember(function: int, template: Any) -> str:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _structure(name: str) -> Any:
-    """The result of the call that was just traced, with a position in place of each tensor."""
-    return _STRUCTURES[name]
+    """The result of the call that was just traced, in plain constants, with a position in place of each tensor."""
+    return _described(_STRUCTURES[name])
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, dict):
+        return tuple(value), tuple(map(_described, value.values()))
+    if not isinstance(value, tuple | list):
+        return value
+    kind = id(type(value)) if hasattr(value, "_make") else type(value).__name__
+    return kind, tuple(map(_described, value))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _named_tuple(address: int) -> Any:
+    return _object_at(address)
 
 
 def _assembled(structure: Any, arrays: list[Any]) -> Any:
-    if isinstance(structure, dict):
-        return {key: _assembled(item, arrays) for key, item in structure.items()}
-    if not isinstance(structure, (tuple, list)):
+    if not isinstance(structure, tuple):
         return None if structure is None else arrays[structure]
-    items = [_assembled(item, arrays) for item in structure]
-    return type(structure)(items) if type(structure) in (tuple, list) else type(structure)(*items)
+    kind, items = structure[0], [_assembled(item, arrays) for item in structure[1]]
+    if isinstance(kind, tuple):
+        return dict(zip(kind, items, strict=True))
+    return items if kind == "list" else tuple(items) if kind == "tuple" else _named_tuple(kind)(*items)
 
 
 def _bound(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ArrayFunction, tuple[Any, ...]]:

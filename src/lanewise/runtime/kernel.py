@@ -9,8 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
+from lanewise import hooks
 from lanewise.backends.interface import Grid
 from lanewise.errors import ArgumentError
+from lanewise.hooks import is_compiling
 from lanewise.ir import Buffer, DType, Program
 from lanewise.ir.builder import as_math_mode, as_workgroup_size
 from lanewise.ir.nodes import MathMode
@@ -18,11 +20,9 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.function import Func
 from lanewise.lang.portable import Portable, Recipe
-from lanewise.runtime import hooks
 from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, declare
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.collector import collector_paused
-from lanewise.runtime.hooks import is_compiling
 from lanewise.runtime.launch import Specialization
 from lanewise.runtime.lints import warn_of_implicit_f64
 from lanewise.runtime.shortcuts import MISSED, Role, Shortcuts

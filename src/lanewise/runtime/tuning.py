@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lanewise import cache
+from lanewise import cache, hooks
 from lanewise.backends import stored
 from lanewise.backends.interface import Backend, View
 from lanewise.errors import ArgumentError, CompileError, Error
@@ -99,6 +99,10 @@ class Autotuned(Portable):
         **kwargs: Any,
     ) -> None:
         """Run with the best config. `grid` or `groups` may be a function of the config."""
+        if hooks.is_compiling():
+            options = {"grid": grid, "groups": groups, "workgroup_size": workgroup_size, "backend": backend}
+            hooks.compile(self, args, {**kwargs, **options})
+            return
         if kwargs or workgroup_size is not None:
             self._refuse_tuned_names(kwargs, workgroup_size)
         values = self.kernel._bind(args, kwargs | self._constants[0])

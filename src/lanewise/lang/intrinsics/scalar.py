@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from lanewise import hooks
 from lanewise.ir import OPERATIONS, DType
 from lanewise.ir.types import FLOATS, bool_
 from lanewise.lang import conversion
@@ -28,6 +29,8 @@ class ScalarFunction(Intrinsic):
     """Set by the layer that knows arrays, which is loaded on first use."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if hooks.is_compiling():
+            return hooks.compile(self, args, kwargs)
         return ScalarFunction.outside_kernels(self, args, kwargs)
 
 

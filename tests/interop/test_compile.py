@@ -1,0 +1,143 @@
+"""Calls under torch.compile stay in one graph, and give PyTorch's results and gradients."""
+
+import os
+import subprocess
+import sys
+from collections import namedtuple
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.tensors import CALLS, assert_same_gradients, block, double
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.testing import assert_close
+
+import lanewise as lw
+from lanewise import ops
+
+Extremes = namedtuple("Extremes", "low high")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def compiled(function, backend="aot_eager", **options):
+    return torch.compile(function, backend=backend, fullgraph=True, **options)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_results_and_gradients_are_pytorchs(name):
+    ours, theirs, shapes = CALLS[name]
+    assert_same_gradients(compiled(ours), theirs, shapes)
+
+
+@pytest.mark.parametrize("compiler", ["eager", "inductor"])
+def test_other_compilers(compiler):
+    ours, theirs, _ = CALLS["fused"]
+    function = compiled(ours, compiler)
+    for rows in 3, 5:
+        assert_same_gradients(function, theirs, [(rows, 8), (rows, 8), (8,)])
+
+
+def test_structures_objects_and_types_as_arguments():
+    @lw.func
+    def larger(a, b):
+        return lw.maximum(a, b)
+
+    @lw.fuse
+    def f(named, fn, dtype):
+        x = named["x"][0]
+        return {"ends": Extremes(x.min(), ops.reduce(fn, x, -1e9)), "rest": [None, ops.argmax(x), x.astype(dtype)]}
+
+    x = torch.tensor([2.0, 7.0, -1.0])
+    result = compiled(lambda x: f({"x": [x + 1]}, larger, lw.f16))(x)
+    assert result["ends"] == Extremes(0, 8) and result["ends"].high == 8 and result["rest"][:2] == [None, 1]
+    assert_close(result["rest"][2], (x + 1).half())
+
+
+def test_one_graph_serves_many_sizes():
+    @lw.fuse
+    def flat_norm(x, weight):
+        return ops.rms_norm(x, weight).reshape(-1, x.shape[-1])
+
+    counter = CompileCounterWithBackend("aot_eager")
+    function = compiled(lambda x, w: flat_norm(x, w) + 1, counter, dynamic=True)
+    for batch in (2, 3), (5, 4), (7, 7), (3, 100):
+        assert_same_gradients(
+            function, lambda x, w: F.rms_norm(x, (8,), w, 1e-6).flatten(0, 1) + 1, [(*batch, 8), (8,)]
+        )
+    assert counter.frame_count == 1
+
+
+def test_a_size_that_is_not_a_multiple_compiles_again():
+    halved = lw.fuse(lambda x: x[::2] * 2)
+    function = compiled(lambda x: halved(x).flip(0), dynamic=True)
+    for size in 6, 7, 9:
+        assert_same_gradients(function, lambda x: x[::2].flip(0) * 2, [(size,)])
+
+
+def test_a_shape_that_was_foreseen_wrongly_is_an_error():
+    first = lw.fuse(lambda x: x[:100] * 2)
+    function = compiled(lambda x: first(x), dynamic=True)
+    assert function(torch.ones(5)).tolist() == [2] * 5
+    with pytest.raises(lw.ArgumentError, match="shape"):
+        function(torch.ones(101))
+
+
+def test_numbers_that_change():
+    x, weight = torch.randn(4, 4), torch.ones(4)
+    function = compiled(lambda x, gain, axis: ops.sum(ops.powi(block(x, x, weight, gain)[0], axis + 1), axis))
+    for gain, axis in (0.5, 0), (2.0, 1), (3.0, 0):
+        assert_close(function(x, gain, axis), ((x + x * gain) ** (axis + 1)).sum(axis))
+
+
+def test_another_function_in_the_same_place_compiles_again():
+    function, x = compiled(lambda f, x: f(x)), torch.randn(5)
+    assert_close([function(ops.silu, x), function(ops.relu, x)], [F.silu(x), F.relu(x)])
+
+
+def test_out():
+    x, out = torch.randn(5), torch.zeros(5)
+    assert_close(compiled(lambda x, out: ops.silu(x, out=out) + 1)(x, out), F.silu(x) + 1)
+    assert_close(out, F.silu(x))
+    with pytest.raises(lw.ArgumentError, match="needs a gradient"):
+        torch.compile(lambda x: ops.silu(x, out=out), backend="aot_eager")(x.requires_grad_())
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_captured_tensor_is_refused(needs_gradient):
+    weight = torch.ones(3, requires_grad=needs_gradient)
+    scaled = lw.fuse(lambda x: x * weight)
+    with pytest.raises(Exception, match=r"as an argument"):
+        compiled(lambda x: scaled(x))(torch.ones(3, requires_grad=True))
+
+
+def test_a_bare_kernel_runs_between_two_graphs():
+    def f(x):
+        out = torch.empty_like(x)
+        double(x + 1, out, grid=len(x))
+        return out - 1
+
+    function = torch.compile(f, backend="aot_eager")
+    for size in 3, 4:
+        assert function(torch.ones(size)).tolist() == [3] * size
+
+
+_FIRST_CALL = """
+import {0}, {1}, sys
+assert "lanewise.interop.capture" not in sys.modules
+f = lanewise.fuse(lambda x: x.sum(axis={2}))
+x = torch.arange(6.0).reshape(2, 3).requires_grad_()
+y = torch.compile(lambda x: f(x), fullgraph=True)(x)
+assert y.tolist() == x.sum({2}).tolist(), y
+y.backward(y)
+assert torch.equal(x.grad, y.unsqueeze({2}).expand(2, 3)), x.grad
+"""
+
+
+def test_a_first_call_under_compile_and_a_disk_cache_that_has_seen_another_function(tmp_path):
+    environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    for details in ("lanewise", "torch", 0), ("torch", "lanewise", 1):
+        subprocess.run([sys.executable, "-c", _FIRST_CALL.format(*details)], check=True, env=environment)
