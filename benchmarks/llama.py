@@ -57,9 +57,8 @@ def training_step():
 
     expected_loss, expected_gradient = step(False)
     loss, gradient = step(True)
-    print(
-        f"loss: ours {loss:.5f}, eager {expected_loss:.5f}; gradients differ by {_distance(gradient, expected_gradient):.2%}"
-    )
+    distance = _distance(gradient, expected_gradient)
+    print(f"loss: ours {loss:.5f}, eager {expected_loss:.5f}; the first layer's gradients differ by {distance:.2%}")
     del gradient
     peaks = [peak_bytes(True), peak_bytes(False)] if HAS_GPU else None
     if peaks:

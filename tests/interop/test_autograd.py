@@ -123,7 +123,7 @@ def test_second_derivatives_are_pytorchs(name):
 def test_a_second_derivative_of_hand_written_halves_is_refused():
     (x,) = leaves_like([(4,)])
     (slope,) = torch.autograd.grad(flip(x).square().sum(), x, create_graph=True)
-    with pytest.raises(lw.Error, match="derivative|gradient"):
+    with pytest.raises(lw.Error, match=r"derivative|gradient"):
         slope.square().sum().backward()
 
 

@@ -1,8 +1,8 @@
 """A tiny Llama with the layers of examples/llm.py gives the stock model's tokens and gradients."""
 
-import runpy
+import importlib.util
+import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,7 +12,9 @@ from lanewise import ops
 from lanewise.graph.backward import Backward
 
 transformers = pytest.importorskip("transformers")
-llm = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "examples" / "llm.py")))
+_SPEC = importlib.util.spec_from_file_location("llm", Path(__file__).parents[2] / "examples" / "llm.py")
+llm = sys.modules["llm"] = importlib.util.module_from_spec(_SPEC)
+_SPEC.loader.exec_module(llm)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -30,6 +30,10 @@ _NAMES: dict[Hashable, str] = {}
 _STRUCTURES: dict[str, Any] = {}
 
 
+class _NamedTuples:
+    """Holds the classes of results, because Dynamo calls only a class that it can find by name."""
+
+
 def capture(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not isinstance(function, (ArrayFunction, CustomVjp, ScalarFunction)):
         return _outside_graph(function, args, kwargs)
@@ -114,13 +118,11 @@ def _described(value: Any) -> Any:
         return tuple(value), tuple(map(_described, value.values()))
     if not isinstance(value, tuple | list):
         return value
-    kind = id(type(value)) if hasattr(value, "_make") else type(value).__name__
+    kind = type(value).__name__
+    if hasattr(value, "_make"):
+        kind = f"type_{id(type(value))}"
+        setattr(_NamedTuples, kind, type(value))
     return kind, tuple(map(_described, value))
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _named_tuple(address: int) -> Any:
-    return _object_at(address)
 
 
 def _assembled(structure: Any, arrays: list[Any]) -> Any:
@@ -129,7 +131,7 @@ def _assembled(structure: Any, arrays: list[Any]) -> Any:
     kind, items = structure[0], [_assembled(item, arrays) for item in structure[1]]
     if isinstance(kind, tuple):
         return dict(zip(kind, items, strict=True))
-    return items if kind == "list" else tuple(items) if kind == "tuple" else _named_tuple(kind)(*items)
+    return items if kind == "list" else tuple(items) if kind == "tuple" else getattr(_NamedTuples, kind)(*items)
 
 
 def _bound(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ArrayFunction, tuple[Any, ...]]:
