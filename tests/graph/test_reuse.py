@@ -1,5 +1,7 @@
 """What makes a fused function trace or compile again, and what does not."""
 
+import collections
+import contextvars
 import dataclasses
 import functools
 import gc
@@ -285,3 +287,84 @@ def test_threads_make_the_first_call_together(backend):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(call, range(8)))
+
+
+def _wrapping(function):
+    def make(state):
+        @functools.wraps(function)
+        def wrapper(x):
+            return function(x) * state["k"]
+
+        return wrapper
+
+    return make
+
+
+class Wrapper:
+    def __init__(self, state):
+        functools.update_wrapper(self, ops.relu)
+        self.state = state
+
+    def __call__(self, x):
+        return self.__wrapped__(x) * self.state["k"]
+
+
+def _through(reach, read):
+    def make(state):
+        reached = reach(state)
+        return lambda x: x * read(reached)
+
+    return make
+
+
+def _user_dict(state):
+    table = collections.UserDict()
+    table.data = state
+    return table
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        _wrapping(ops.relu),
+        _wrapping(np.copy),
+        Wrapper,
+        _through(lambda state: state.get, lambda get: get("k")),
+        _through(lambda state: state.__getitem__, lambda get: get("k")),
+        _through(dict.values, sum),
+        _through(dict.items, lambda items: dict(items)["k"]),
+        _through(types.MappingProxyType, lambda table: table["k"]),
+        _through(collections.ChainMap, lambda table: table["k"]),
+        _through(_user_dict, lambda table: table.get("k")),
+        _through(lambda state: functools.singledispatch(lambda _: state["k"]), lambda get: get(0)),
+    ],
+)
+def test_state_behind_a_wrapper_or_a_view(make, traces):
+    state = {"k": 2}
+    function = make(state)
+    fused = lw.fuse(lambda x: function(x))
+    assert ([fused(X) for _ in range(3)], traces.count(fused)) == ([20] * 3, 1)
+    state["k"] = 3
+    assert fused(X) == 30
+
+
+def test_a_context_variable():
+    scale = contextvars.ContextVar("scale", default=2)
+    fused = lw.fuse(lambda x: x * scale.get())
+    assert fused(X) == 20
+    scale.set(3)
+    assert fused(X) == 30
+
+
+def test_state_that_pytorchs_own_methods_read(traces):
+    torch = pytest.importorskip("torch")
+    layers = torch.nn.ModuleList([torch.nn.LayerNorm(1, eps=1.0)])
+    optimizer = torch.optim.SGD(layers.parameters(), lr=4.0)
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.5)
+    fused = lw.fuse(lambda x: x * schedule.get_last_lr()[0] + layers[0].eps)
+    assert (fused(X), fused(X), len(traces)) == (41, 41, 1)
+    layers[0].eps = 2.0
+    assert fused(X) == 42
+    optimizer.step()
+    schedule.step()
+    assert fused(X) == 22

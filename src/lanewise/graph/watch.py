@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from contextvars import ContextVar
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -19,8 +30,18 @@ from lanewise.runtime.kernel import Kernel
 
 _MOST_WATCHED = 500
 _FIXED_PACKAGES = {"lanewise", "numpy", "torch", "ml_dtypes", *sys.stdlib_module_names}
-_PLAIN = (int, float, str, bytes, range, np.generic, np.dtype, DType, BuiltinFunctionType, type(None))
-_CONTAINERS = (tuple, frozenset, list, set, dict, deque)
+_PLAIN = (int, float, str, bytes, range, np.generic, np.dtype, DType, type(None))
+_MAPPINGS = (dict, MappingProxyType)
+_CONTAINERS: tuple[type[Any], ...] = (
+    tuple,
+    frozenset,
+    list,
+    set,
+    deque,
+    *_MAPPINGS,
+    type({}.keys()),
+    type({}.values()),
+)
 _SELF_WATCHING = (Func, Intrinsic, Kernel)
 _OPERATORS = "call getitem getattr iter len bool contains index float add radd sub rsub mul rmul truediv rtruediv"
 _CALLED_UNNAMED = ("forward", *(f"__{name}__" for name in _OPERATORS.split()))
@@ -60,12 +81,19 @@ class _Watcher:
 
     def _parts(self, value: Any) -> list[Any]:
         if isinstance(value, FunctionType):
-            if _is_fixed(value.__module__):
-                return []
+            if _is_library_code(value):
+                # A library's wrapper, such as `torch.no_grad()` or `functools.singledispatch`, runs the user's code.
+                return [vars(value)[name] for name in ("__wrapped__", "registry") if name in vars(value)]
             self._owners += [(value, set(), set())] if vars(value) else []
             return list(self._read_by(value))
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
+        if isinstance(value, BuiltinFunctionType | MethodWrapperType):
+            return [value.__self__]
+        if isinstance(value, ContextVar):
+            return [self.captures.watch(id(value), functools.partial(value.get, None))]
+        if isinstance(value, type({}.items())):
+            return [value.mapping]
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
         if isinstance(value, property):
@@ -76,7 +104,7 @@ class _Watcher:
             return [] if isinstance(value, ModuleType) else list(value.__bases__)
         if isinstance(value, staticmethod | classmethod):
             return [value.__func__]
-        if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
+        if _is_fixed(type(value).__module__) and (wrapped := getattr(value, "__dict__", {}).get("__wrapped__")):
             return [wrapped]
         if type(value) not in _CONTAINERS:
             self._owners.append((value, set(), set()))
@@ -88,7 +116,7 @@ class _Watcher:
             return list(value)
         if not isinstance(value, _CONTAINERS):
             return []
-        read = (lambda: (*value, *value.values())) if isinstance(value, dict) else (lambda: tuple(value))
+        read = (lambda: (*value, *value.values())) if isinstance(value, _MAPPINGS) else (lambda: tuple(value))
         return list(self.captures.watch(id(value), read))
 
     def _read_by(self, function: FunctionType) -> Iterator[Any]:
@@ -107,7 +135,11 @@ class _Watcher:
     def _attributes(self) -> list[Any]:
         found = []
         for owner, has, lacks in self._owners:
-            for name in [name for name in self._names if name not in has and name not in lacks]:
+            new = [name for name in self._names if name not in has and name not in lacks]
+            while new:
+                if (name := new.pop()) in has or name in lacks:
+                    continue
+                new += _read_by_library(type(owner), name)
                 if _attribute(owner, name) is MISSING:
                     lacks.add(name)
                 else:
@@ -120,6 +152,23 @@ class _Watcher:
 
 def _is_fixed(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _FIXED_PACKAGES
+
+
+def _is_library_code(function: FunctionType) -> bool:
+    """Its `__module__` does not tell, because `functools.wraps` copies that."""
+    return _is_fixed(function.__globals__.get("__name__"))
+
+
+def _read_by_library(kind: type, name: str) -> list[str]:
+    """What a library's method mentions. Its code is not followed, but the object's state may change."""
+    method = inspect.getattr_static(kind, name, None) if hasattr(kind, name) else None
+    method = method.fget if isinstance(method, property) else method
+    if not isinstance(method, FunctionType) or not _is_library_code(method):
+        return []
+    if name == "forward" or method.__module__ == "torch.nn.modules.module":
+        return []  # These lead to every parameter of a PyTorch module, used or not.
+    code = getattr(inspect.unwrap(method), "__code__", method.__code__)
+    return [each for inner in _nested(code) for each in inner.co_names]
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
