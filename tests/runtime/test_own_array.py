@@ -107,3 +107,22 @@ assert not {"torch", "jax", "cupy"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_one_element_is_a_python_number(backend):
+    x = lw.asarray(np.array([0.0, 2.5], np.float32), backend=backend)
+    assert (bool(x[:1]), bool(x[1]), int(x[1]), float(x[1]), x[1].item()) == (False, True, 2, 2.5, 2.5)
+    assert x.tolist() == [0, 2.5]
+    with pytest.raises(lw.ArgumentError, match="not one number"):
+        bool(x)
+
+
+def test_its_dtype_equals_numpys_and_pytorchs():
+    torch = pytest.importorskip("torch")
+    dtype = lw.asarray(HOST, backend="cpu").dtype
+    for same in (lw.f32, np.float32, HOST.dtype, "float32", torch.float32):
+        assert (dtype == same, same == dtype, dtype != same) == (True, True, False)
+    for other in (lw.i32, np.float64, np.dtype("i4"), np.floating, float, "text", torch.int32, None, 3):
+        assert (dtype == other, other == dtype, dtype != other) == (False, False, True)
+    assert np.dtype(dtype) is HOST.dtype
+    assert lw.index != lw.i64

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -15,6 +17,7 @@ from lanewise.errors import ArgumentError
 class DType:
     """A scalar type. There is one object per type, so compare with `is` or `==`.
 
+    It also equals the NumPy or PyTorch dtype that it stands for, and NumPy takes it as a dtype.
     Calling one casts in a kernel, and elsewhere makes a typed scalar argument: `lw.f32(0.5)`.
     """
 
@@ -86,9 +89,28 @@ class DType:
         if self is bf16:
             import ml_dtypes  # Slow to import, and needed for nothing else.
 
-            bfloat16: type[np.generic] = ml_dtypes.bfloat16
+            bfloat16: builtins.type[np.generic] = ml_dtypes.bfloat16
             return np.dtype(bfloat16)
         return self.carrier
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy looks for this in what it is given as a dtype."""
+        return self.numpy
+
+    @property
+    def type(self) -> Any:
+        """NumPy's scalar type, as in `x.dtype.type(0)`."""
+        return self.numpy.type
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, DType):
+            return self is other
+        if isinstance(other, np.dtype | type | str) or type(other).__module__ == "torch":
+            return _named_by(other) in (self, self.concrete)
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def __call__(self, value: Any) -> Any:
         if hasattr(value, "__lanewise_cast__"):  # A traced array.
@@ -124,18 +146,26 @@ BY_NAME = {dtype.name: dtype for dtype in (*STORAGE_TYPES, index, weak_float)}
 BY_NUMPY_NAME = {"bfloat16" if dtype is bf16 else dtype.carrier.name: dtype for dtype in STORAGE_TYPES}
 
 
+def _name_of(value: Any) -> str:
+    is_scalar_type = isinstance(value, type) and (issubclass(value, np.generic) or value in (bool, int, float))
+    with contextlib.suppress(TypeError):  # An abstract type, such as `np.floating`, is no dtype.
+        if is_scalar_type or isinstance(value, np.dtype):
+            return str(np.dtype(value).name)
+    return str(value).removeprefix("torch.")
+
+
+def _named_by(value: Any) -> DType | None:
+    name = _name_of(value)
+    return BY_NAME.get(name) or BY_NUMPY_NAME.get(name)
+
+
 def as_dtype(value: Any) -> DType:
     """The type that `value` names: a `DType`, its name, or a NumPy or PyTorch dtype."""
     if isinstance(value, DType):
         return value
-    name = str(value).removeprefix("torch.")
-    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
-        name = np.dtype(value).name
-    elif value is bool or value is int or value is float:
-        name = np.dtype(value).name
-    if (dtype := BY_NAME.get(name) or BY_NUMPY_NAME.get(name)) is None:
+    if (dtype := _named_by(value)) is None:
         raise ArgumentError(
-            f"{name} is not a type that Lanewise has.",
+            f"{_name_of(value)} is not a type that Lanewise has.",
             f"use one of {', '.join(dtype.name for dtype in STORAGE_TYPES)}.",
         )
     return dtype

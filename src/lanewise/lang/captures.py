@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.ir.types import DType
+
 MISSING = object()
 
 
 def fingerprint(value: Any, _inside: tuple[int, ...] = ()) -> Any:
     """Equal for values that compile alike. Unlike `==`, it tells 1, 1.0 and True apart, and 0.0 from -0.0."""
     kind: Any = type(value)
-    if kind in (int, bool, str) or (kind.__eq__ is object.__eq__ and isinstance(value, Hashable)):
+    if kind in (int, bool, str, DType) or (kind.__eq__ is object.__eq__ and isinstance(value, Hashable)):
         return kind, value
     if isinstance(value, float | np.floating):
         return kind, float(value).hex()

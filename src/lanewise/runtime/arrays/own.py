@@ -108,6 +108,27 @@ class Array:
         staging.download(view, view_of_numpy(result, "result"), backends.owner_of(view.device))
         return result
 
+    def item(self) -> Any:
+        """The one element as a Python number, once queued work is done."""
+        if self.size != 1:
+            raise ArgumentError(
+                f"An array of shape {self.shape} is not one number.",
+                "index one element, reduce it with `ops.any` or `ops.sum`, or read it all with `.numpy()`.",
+            )
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self._view.device != HOST:
             raise ArgumentError(f"NumPy cannot read an array on {self.device}.", "copy it to the host with `.numpy()`.")
