@@ -344,3 +344,14 @@ def test_one_dry_run_serves_every_trace():
 def test_a_custom_backward_has_no_derivative_itself():
     with pytest.raises(lw.ArgumentError, match="`cumulate_backward` has no derivative"):
         gradient(lambda x: lw.vjp(cumulative, x, 1.0)[1](x)[0], np.ones(3))
+
+
+def test_the_gradient_of_joined_arrays_is_slices(backend):
+    a, b = normal(3, 5), normal(3, 5, seed=1)
+    check(lambda a, b: np.stack([a * b, b, a], 1), lambda a, b: torch.stack([a * b, b, a], 1), a, b, backend=backend)
+    check(lambda a: np.roll(a, 2, 1) * a, lambda a: torch.roll(a, 2, 1) * a, a, backend=backend)
+    result, pullback = lw.vjp(lambda a, b: np.concatenate([a, b[:, :0], b], 1), a, b, backend=backend)
+    assert len(pullback.explain(result).kernels) == 1
+    # An element that is sliced away again is a branch not taken.
+    (found,) = gradient(lambda x: np.concatenate([x, lw.sqrt(x)])[:2], np.array([-1.0, 0.0]), backend=backend)
+    assert found.tolist() == [1, 1]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise import ops
 
 X = (np.arange(24).reshape(2, 3, 4) * 7 % 11 - 4).astype(np.float32)
 
@@ -33,6 +34,14 @@ FUNCTIONS = [
     lambda x: (np.concatenate([x, -x[:1]]), np.concatenate([-x[..., 2:], x[..., :0], x[..., :2]], axis=-1)),
     lambda x: (np.concatenate([x[0], x > 0], axis=None), np.concatenate([x[:0], x.astype(np.float64)])),
     lambda x: (np.stack([x, x + 1, x > 0], 1), np.stack([x], -1), np.stack([x.sum(), x.max()])),
+    lambda x: (np.hstack([x, x[:, :1]]), np.hstack([x[0, 0], 1.5 * x.max()]), np.vstack([x[0, 0], x[1]])),
+    lambda x: (np.roll(x, 5), np.roll(x, -1, 2), np.roll(x, (1, 7), (1, 2)), np.roll(x, 1, (0, 1)), np.roll(x[:0], 1)),
+    lambda x: (np.diff(x), np.diff(x, 2, 1), np.diff(x > 0, axis=0), np.count_nonzero(x, 1), np.matrix_transpose(x)),
+    lambda x: (np.round(x / 2), x.astype(np.int8).round(), np.astype(x, "i2"), x.astype("f8", casting="safe")),
+    lambda x: (x.reshape(4, 6, order="F"), x.ravel("F"), np.reshape(x, -1, "F"), x.copy("C")),
+    lambda x: (x * np.finfo(x.dtype).eps, x + np.arange(4, dtype=x.dtype), x * x.dtype.type(0.1)),
+    lambda x: (x * (x.dtype == np.float32), x * (x.dtype != "float32"), x * np.issubdtype(x.dtype, np.floating)),
+    lambda x: (x.astype(np.result_type(x, np.int32)), x.astype(np.result_type(x > 0, x.astype(np.int8), 1))),
 ]
 
 
@@ -53,6 +62,13 @@ def test_a_traced_function_gives_what_numpy_does(function, backend):
         (lambda x: np.stack([x, x[:1]]), "cannot be stacked"),
         (lambda x: np.moveaxis(x, (0, 1), 2), "cannot move"),
         (lambda x: np.broadcast_to(x, (-2, 3, 4)), "negative"),
+        (lambda x: x.astype("i8"), "8 bytes in NumPy"),
+        (lambda x: x.astype(np.int32, casting="safe"), "not 'safe'"),
+        (lambda x: x.flatten(1), "order 1"),
+        (lambda x: x.round(2), "0 decimals"),
+        (lambda x: ops.sum(x, 1, np.float64), "`keepdims`.*not a bool"),
+        (lambda x: ops.argmax(x, 1, x), "`keepdims`.*not a bool"),
+        (lambda x: ops.sum(x, [0, 1]), "as a tuple"),
     ],
 )
 def test_what_cannot_be_traced_is_refused(function, message):

@@ -98,7 +98,7 @@ def reduce(
             if is_reduced:
                 values = _reduce_run(reducer, values, order, list(run))
     results = _wrapped(graph, [x.node for x in values], graph.origin("reduce", inputs, (reducer, tuple(axes))))
-    final = kept if keepdims else [extent for axis, extent in enumerate(shape) if axis not in axes]
+    final = [n for axis, n in enumerate(kept) if views.flag(keepdims, "`keepdims`") or axis not in axes]
     return tuple(views.reshape(x, final) for x in results)
 
 

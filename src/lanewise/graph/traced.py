@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -11,7 +12,7 @@ import numpy as np
 from lanewise.errors import ArgumentError
 from lanewise.graph import operators, views
 from lanewise.graph.operands import Tracer
-from lanewise.ir.types import as_dtype
+from lanewise.ir.types import BY_NAME, DType, as_dtype
 
 NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """What stands in for each of NumPy's functions on traced arrays. The library adds its own."""
@@ -37,6 +38,18 @@ def _method(function: Callable[..., Any]) -> Callable[..., Traced]:
 
 def _sizes(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+
+
+def _as_numpy_means(dtype: Any) -> DType:
+    if isinstance(dtype, str) and dtype in ("i8", "u8"):
+        raise ArgumentError(
+            f"The type {dtype!r} has 8 bytes in NumPy, and 8 bits in Lanewise.",
+            f"pass `lw.{dtype[0]}64` or `lw.{dtype}`.",
+        )
+    if isinstance(dtype, str) and dtype not in BY_NAME:
+        with contextlib.suppress(TypeError):
+            dtype = np.dtype(dtype)
+    return as_dtype(dtype).concrete
 
 
 class Traced(Tracer):
@@ -66,6 +79,7 @@ class Traced(Tracer):
     sum, mean, var, std = _method(np.sum), _method(np.mean), _method(np.var), _method(np.std)
     max, min, argmax, argmin = _method(np.max), _method(np.min), _method(np.argmax), _method(np.argmin)
     any, all, prod, clip = _method(np.any), _method(np.all), _method(np.prod), _method(np.clip)
+    round = _method(np.round)
 
     def __pos__(self) -> Traced:
         return self
@@ -76,22 +90,30 @@ class Traced(Tracer):
     def __rdivmod__(self, other: Any) -> tuple[Traced, Traced]:
         return other // self, other % self
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Traced:
-        return operators.astype(self, as_dtype(dtype).concrete)
+    def astype(self, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Traced:
+        target = _as_numpy_means(dtype)
+        if casting != "unsafe" and not np.can_cast(self.dtype.numpy, target.numpy, casting):
+            raise ArgumentError(f"A cast from {self.dtype} to {target} is not {casting!r}.", "leave `casting` out.")
+        return operators.astype(self, target)
 
     __lanewise_cast__ = astype
 
-    def copy(self) -> Traced:
+    def copy(self, order: str = "C") -> Traced:
         return self
 
     def __deepcopy__(self, memo: Any) -> Traced:
         return self
 
-    def reshape(self, *shape: Any) -> Traced:
-        return views.reshape(self, _sizes(shape))
+    def reshape(self, *shape: Any, order: str = "C") -> Traced:
+        if order not in ("C", "F"):
+            raise ArgumentError(
+                f"A traced array cannot be read in the order {order!r}.",
+                "pass 'C' or 'F'. To merge only some of the axes, give `.reshape` the new shape.",
+            )
+        return views.reshape(self, _sizes(shape)) if order == "C" else self.T.reshape(_sizes(shape)[::-1]).T
 
-    def ravel(self) -> Traced:
-        return self.reshape(-1)
+    def ravel(self, order: str = "C") -> Traced:
+        return self.reshape(-1, order=order)
 
     flatten = ravel
 
@@ -186,7 +208,9 @@ class Traced(Tracer):
         def __getattr__(self, name):
             raise _NoAttribute(
                 f"A traced array has no `{name}`.",
-                "use NumPy's spelling, whatever the kind of array, or a function of `lw` or `lanewise.ops`.",
+                "use a function of `lw` or `lanewise.ops`."
+                if hasattr(np.ndarray, name)
+                else "use NumPy's spelling, whatever the kind of array, or a function of `lw` or `lanewise.ops`.",
             )
 
     def __repr__(self) -> str:

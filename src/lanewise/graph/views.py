@@ -7,6 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from lanewise.errors import ArgumentError
 from lanewise.graph.forms import Form, Shape, Term, Window
 from lanewise.graph.nodes import Node
@@ -22,7 +24,18 @@ def integer(value: Any, what: str) -> int:
             return operator.index(value)
     except TypeError:
         pass
-    raise ArgumentError(f"{what} is {value!r}, which is not an integer.", "pass a Python int.")
+    raise ArgumentError(
+        f"{what} is {value!r}, which is not an integer.",
+        "pass a Python int, and several as a tuple: an argument that is a list is taken for an array."
+        if getattr(value, "ndim", 0)
+        else "pass a Python int.",
+    )
+
+
+def flag(value: Any, what: str) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer):
+        raise ArgumentError(f"{what} is {value!r}, which is not a bool.", "pass True or False.")
+    return bool(value)
 
 
 def axis_of(axis: Any, ndim: int) -> int:

@@ -16,7 +16,7 @@ from lanewise.graph import operators, primitives, views
 from lanewise.graph.operands import graph_of, lift
 from lanewise.graph.traced import NUMPY_FUNCTIONS, Traced
 from lanewise.ir import DType
-from lanewise.ir.types import as_dtype, bool_
+from lanewise.ir.types import bool_
 from lanewise.ops import reductions
 from lanewise.ops.rowwise import selected
 
@@ -75,8 +75,11 @@ _stands_for(np.shape)(lambda a: a.shape)
 _stands_for(np.ndim)(lambda a: a.ndim)
 _stands_for(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[views.axis_of(axis, a.ndim)])
 _stands_for(np.copy, np.positive)(lambda a: a)
-_stands_for(np.reshape)(lambda a, shape: a.reshape(shape))
-_stands_for(np.ravel)(lambda a: a.ravel())
+_stands_for(np.reshape)(lambda a, shape, order="C": a.reshape(shape, order=order))
+_stands_for(np.ravel)(lambda a, order="C": a.ravel(order))
+_stands_for(np.astype)(lambda x, dtype, *, copy=True: x.astype(dtype))
+_stands_for(np.matrix_transpose)(lambda x: x.mT)
+_stands_for(np.count_nonzero)(lambda a, axis=None, *, keepdims=False: reductions.sum(a != 0, axis, keepdims))
 _stands_for(np.squeeze)(lambda a, axis=None: a.squeeze(axis))
 _stands_for(np.transpose)(lambda a, axes=None: a.transpose(axes))
 _stands_for(np.swapaxes)(lambda a, axis1, axis2: a.swapaxes(axis1, axis2))
@@ -113,6 +116,21 @@ def _common_type(arrays: Sequence[Traced]) -> DType:
     return functools.reduce(lambda a, b: a + b, scalars).dtype.concrete
 
 
+@_stands_for(np.result_type)
+def _result_type(*items: Any) -> Any:
+    graph = graph_of(items)
+    assert graph is not None
+    values = [lift(graph, 0).astype(x) if isinstance(x, DType | np.dtype | type | str) else x for x in items]
+    return _common_type(_lifted(values)).numpy
+
+
+@_stands_for(np.round, np.around)
+def _round(a: Traced, decimals: Any = 0) -> Any:
+    if decimals:
+        raise ArgumentError("`np.round` is traced for 0 decimals only.", "scale by hand: `np.rint(x * 100) / 100`.")
+    return a if a.dtype.is_integer else np.rint(a)
+
+
 @_stands_for(np.where)
 def _where(condition: Any, x: Any, y: Any) -> Traced:
     truth, *choices = _lifted([condition, x, y])
@@ -144,7 +162,7 @@ def _broadcast_to(array: Traced, shape: Any) -> Traced:
 
 @_stands_for(np.full_like)
 def _full_like(a: Traced, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
-    value = lift(a.graph, fill_value).astype(a.dtype if dtype is None else as_dtype(dtype))
+    value = lift(a.graph, fill_value).astype(a.dtype if dtype is None else dtype)
     return views.broadcast_to(value, a.shape if shape is None else _shape(shape))
 
 
@@ -175,6 +193,35 @@ def _flip(m: Traced, axis: Any = None) -> Traced:
     return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
 
 
+def _along(x: Traced, axis: int, start: Any, stop: Any) -> Traced:
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
+@_stands_for(np.diff)
+def _diff(a: Traced, n: Any = 1, axis: Any = -1) -> Traced:
+    axis = views.axis_of(axis, a.ndim)
+    if views.integer(n, "The order of `np.diff`") < 0:
+        raise ArgumentError(f"The order of `np.diff` is {n}.", "pass 0 or more.")
+    for _ in range(n):
+        later, earlier = _along(a, axis, 1, None), _along(a, axis, None, -1)
+        a = later ^ earlier if a.dtype is bool_ else later - earlier
+    return a
+
+
+@_stands_for(np.roll)
+def _roll(a: Traced, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+    shifts, axes = (list(x) if isinstance(x, tuple | list) else [x] for x in (shift, axis))
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ArgumentError(f"The shifts {shift} do not match the axes {axis}.", "give each axis one shift.")
+    for amount, each in itertools.product(shifts, axes) if len(shifts) != len(axes) else zip(shifts, axes, strict=True):
+        k = views.axis_of(each, a.ndim)
+        if cut := -views.integer(amount, "A shift") % max(a.shape[k], 1):
+            a = _concatenate([_along(a, k, cut, None), _along(a, k, None, cut)], k)
+    return a
+
+
 @_stands_for(np.split)
 def _split(ary: Traced, indices_or_sections: Any, axis: Any = 0) -> list[Traced]:
     axis = views.axis_of(axis, ary.ndim)
@@ -187,7 +234,7 @@ def _split(ary: Traced, indices_or_sections: Any, axis: Any = 0) -> list[Traced]
                 "pass a number that divides it, or the indices to cut at.",
             )
         cuts = [extent // sections * k for k in range(1, sections)]
-    return [ary[(*[slice(None)] * axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, extent])]
+    return [_along(ary, axis, *ends) for ends in itertools.pairwise([0, *cuts, extent])]
 
 
 @_stands_for(np.concatenate)
@@ -205,7 +252,16 @@ def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Traced:
     result = primitives.take(parts[0], positions, axis).astype(dtype)
     for start, part in zip(starts[1:], parts[1:], strict=True):
         result = _where(positions < start, result, primitives.take(part, positions - start, axis).astype(dtype))
-    return result
+    return _joined(result, parts, axis, [*starts, length])
+
+
+def _joined(result: Traced, parts: Sequence[Traced], axis: int, ends: Sequence[int]) -> Traced:
+    """Each part's gradient is a slice of the result's, with no sum and no scatter."""
+
+    def backward(gradient: Traced) -> list[Traced]:
+        return [_along(gradient, axis, *ends[k : k + 2]).reshape(part.shape) for k, part in enumerate(parts)]
+
+    return primitives.with_derivative([result], parts, backward)[0]
 
 
 @_stands_for(np.stack)
@@ -220,4 +276,15 @@ def _stack(arrays: Sequence[Any], axis: Any = 0) -> Any:
     positions = primitives.iota(result.graph, tuple(len(parts) if k == axis else 1 for k in range(result.ndim)))
     for k, part in enumerate(others, 1):
         result = _where(positions < k, result, part)
-    return result
+    return _joined(result, parts, axis, range(len(parts) + 1))
+
+
+@_stands_for(np.hstack)
+def _hstack(tup: Sequence[Any]) -> Any:
+    parts = [x if x.ndim else x[None] for x in _lifted(list(tup))]
+    return _concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@_stands_for(np.vstack)
+def _vstack(tup: Sequence[Any]) -> Any:
+    return _concatenate([x if x.ndim > 1 else x.reshape(1, x.size) for x in _lifted(list(tup))])

@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import primitives, reducers
+from lanewise.graph import primitives, reducers, views
 from lanewise.graph.operands import lift
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
@@ -69,7 +69,7 @@ def _filled_operand(op: str, x: Any, axis: Any) -> tuple[Traced, tuple[int, ...]
 
 
 def _finished(result: Traced, axes: Sequence[int], keepdims: Any) -> Traced:
-    return result if keepdims else result.squeeze(tuple(axes))
+    return result if views.flag(keepdims, "`keepdims`") else result.squeeze(tuple(axes))
 
 
 def _for_totals(x: Traced) -> Traced:
