@@ -49,7 +49,7 @@ class Backward(ArrayFunction):
     """
 
     def __init__(self, function: ArrayFunction, paths: tuple[Path, ...]) -> None:
-        self.__name__, self._function, self._paths = f"{function.__name__}_backward", function, paths
+        self.__name__, self._function, self.paths = f"{function.__name__}_backward", function, paths
         self._is_elementwise = function._is_elementwise
         names = [*function._bind.names, "gradient"]
         while names[-1] in names[:-1]:
@@ -65,8 +65,8 @@ class Backward(ArrayFunction):
         return self._function._code()
 
     def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
-        variables = [reverse.variable(item_at(values, path)) for path in self._paths]
-        result = self._function._trace(graph, replaced(values[:-1], self._paths, variables))
+        variables = [reverse.variable(item_at(values, path)) for path in self.paths]
+        result = self._function._trace(graph, replaced(values[:-1], self.paths, variables))
         arrays = [lift(graph, each) for each in leaves(result) if each is not None]
         seeds = [(array, seed) for array, seed in zip(arrays, values[-1], strict=True) if seed is not None]
         return tuple(
@@ -76,7 +76,7 @@ class Backward(ArrayFunction):
 
     def _layouts(self, k: int, result: Traced, values: Sequence[Any]) -> list[tuple[int, ...]]:
         # Autograd would copy a gradient that is not laid out as its array is.
-        return [item_at(values, self._paths[k]).node.layout, result.node.layout]
+        return [item_at(values, self.paths[k]).node.layout, result.node.layout]
 
 
 class Outline(NamedTuple):

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from lanewise.backends.interface import HOST, Device
 from lanewise.errors import ArgumentError
-from lanewise.graph.backward import Outline, outline, replaced
+from lanewise.graph.backward import Backward, Outline, item_at, outline, replaced
 from lanewise.graph.function import ArrayFunction
 from lanewise.interop.autograd import tensors_in
 from lanewise.ir.types import as_dtype
@@ -41,11 +41,7 @@ def example(number: Any) -> Any:
 
 
 def results_of(function: ArrayFunction, values: Sequence[Any]) -> tuple[list[Result], Any]:
-    """Each result, and their structure.
-
-    A trace needs numbers for sizes. So each symbol is given other values in turn. It stays a symbol if every size of
-    the results ignores it or is a whole multiple of it, and is otherwise fixed, so that a new value compiles again.
-    """
+    """Each result, and their structure."""
     paths, tensors = tensors_in(values)
     device = Device("cuda", tensors[0].device.index) if tensors[0].device.type == "cuda" else HOST
 
@@ -60,6 +56,23 @@ def results_of(function: ArrayFunction, values: Sequence[Any]) -> tuple[list[Res
             f"`{function.__name__}` captures a tensor, which torch.compile would not see.",
             "pass the tensor as an argument.",
         )
+    if isinstance(function, Backward):
+        shapes = [list(item_at(values, path).shape) for path in function.paths]
+    else:
+        shapes = _symbolic_shapes(trace, found, tensors)
+    results = [
+        Result(shape, _LIBRARY.torch_dtypes[each.node.type], _order(each.strides))
+        for shape, each in zip(shapes, found.results, strict=True)
+    ]
+    return results, found.structure
+
+
+def _symbolic_shapes(trace: Callable[[int, int], Outline], found: Outline, tensors: Sequence[Any]) -> list[list[Any]]:
+    """A trace needs numbers for sizes, so each symbol is given other values in turn.
+
+    It stays a symbol if every size of the results ignores it or is a whole multiple of it. Otherwise it is fixed, so
+    that a new value compiles again.
+    """
     symbols: dict[int, list[Any]] = {}
     for size in (size for tensor in tensors for size in tensor.shape):
         if _is_symbol(size):
@@ -73,11 +86,7 @@ def results_of(function: ArrayFunction, values: Sequence[Any]) -> tuple[list[Res
         for k in scaled if scaled and is_free else ():
             sizes[k], factors[k] = sizes[k] // value, factors[k] * symbol
     rest = iter([size * factor for size, factor in zip(sizes, factors, strict=True)])
-    results = [
-        Result([next(rest) for _ in each.node.shape], _LIBRARY.torch_dtypes[each.node.type], _order(each.strides))
-        for each in found.results
-    ]
-    return results, found.structure
+    return [[next(rest) for _ in each.node.shape] for each in found.results]
 
 
 def _is_symbol(size: Any) -> bool:
