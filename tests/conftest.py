@@ -6,8 +6,14 @@ import tempfile
 import pytest
 
 import lanewise as lw
+from lanewise.runtime import backends
 
-BACKENDS = ["reference", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+BACKENDS = [
+    "reference",
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.gpu),
+    pytest.param("webgpu", marks=pytest.mark.webgpu),
+]
 
 
 @pytest.fixture(params=BACKENDS)
@@ -42,3 +48,8 @@ def cache_folder(monkeypatch, tmp_path):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and "cuda" not in lw.backends():
         pytest.skip("needs an NVIDIA GPU, its driver and the cuda extra")
+    if item.get_closest_marker("webgpu"):
+        try:
+            backends.get("webgpu")
+        except lw.BackendError as error:
+            pytest.skip(str(error))

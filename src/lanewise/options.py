@@ -51,6 +51,16 @@ def cpu_target() -> str | None:
     return os.environ.get("LANEWISE_CPU") or None
 
 
+def webgpu_baseline() -> bool:
+    """LANEWISE_WEBGPU=baseline: open the adapter with WebGPU's default limits and no optional feature."""
+    text = os.environ.get("LANEWISE_WEBGPU", "").strip()
+    if text not in ("", "baseline"):
+        raise ArgumentError(
+            f"LANEWISE_WEBGPU is {text!r}.", "set it to baseline, or unset it to use all of the adapter."
+        )
+    return bool(text)
+
+
 def cache_folder() -> str | None:
     """LANEWISE_CACHE_DIR: the disk cache's folder. By default the platform's, and None if that cannot be found."""
     if named := os.environ.get("LANEWISE_CACHE_DIR"):

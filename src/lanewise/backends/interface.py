@@ -80,6 +80,11 @@ class Traits:
     units: int
     """How many cores or multiprocessors there are."""
     shared_bytes: int
+    shared_item_bytes: int = 1
+    """The least that an element of a shared array takes."""
+    largest_workgroup: int = 1024
+    has_int64: bool = True
+    has_float64: bool = True
 
 
 class Executable(Protocol):

@@ -69,6 +69,12 @@ def coarsen(program: Program, facts: Facts, coarsening: Coarsening) -> Program:
     return result
 
 
+def coarsen_whole_runs(program: Program, facts: Facts, coarsening: Coarsening) -> Program | None:
+    """The body in lockstep alone, for a launch of whole runs. None if it has tests that a run may fail."""
+    lockstep = _Coarsener(program, facts, coarsening).run_whole()
+    return lockstep and remove_dead_code(simplify(lockstep, facts))
+
+
 class _Coarsener(Rewriter):
     """`values` is that of the invocation being written, and `_id` its position on axis 0."""
 
@@ -85,12 +91,21 @@ class _Coarsener(Rewriter):
     def run(self) -> Program:
         branch = self.control("if", self._is_whole())
         with self.inside(branch.blocks[0]):
-            # The mask changes nothing here. It shows later passes the alignment.
-            self._id = self.op("bit_and", self._first, self.const(-self._coarsening.width))
-            self._lockstep(self.program.body)
+            self._all_lanes()
         with self.inside(branch.blocks[1]):
             self._one_by_one()
         return self.finish_like(self.program)
+
+    def run_whole(self) -> Program | None:
+        if self._expected.tests:
+            return None
+        self._all_lanes()
+        return self.finish_like(self.program)
+
+    def _all_lanes(self) -> None:
+        # The mask changes nothing here. It shows later passes the alignment.
+        self._id = self.op("bit_and", self._first, self.const(-self._coarsening.width))
+        self._lockstep(self.program.body)
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
         return self._id if instr.op == "global_id" and instr.attr == 0 else self.copy(instr, args)

@@ -17,17 +17,20 @@ from lanewise.passes.memory import lower_accesses
 from lanewise.passes.narrow_comparisons import narrow_comparisons
 from lanewise.passes.positions import lower_positions
 from lanewise.passes.simplification import simplify
+from lanewise.passes.weak_types import narrow_weak_types
 from lanewise.passes.zero_fill import fill_with_zeros
 from lanewise.validate import Validated
 
 
-def lower(validated: Validated, facts: Facts, native: Native) -> Program:
+def lower(validated: Validated, facts: Facts, native: Native, index_bits: int = 64) -> Program:
     """Lower a program for launches of which `facts` hold.
 
     Ids and offsets keep the type `index`, so that their strides and linear forms stay in sight. A backend may
     compute in 32 bits whatever `value_ranges` bounds, and under `facts.small` every allowed access's offset.
     """
     program = dump("before the passes", validated.program)
+    if index_bits == 32:
+        program = dump("after weak types", narrow_weak_types(program))
     for name, run in pipeline(facts, native):
         program = dump(f"after {name}", run(program))
     return program

@@ -40,7 +40,8 @@ def _exact_remainder(size: lw.Value, divisor: lw.Value) -> lw.Value:
         scaled *= _STEP
     while True:
         size = lw.fma(-lw.floor(size / scaled), scaled, size)
-        size = lw.select(size < 0, size + scaled, size)
+        # A GPU's quotient may also fall just short.
+        size = lw.select(size < 0, size + scaled, lw.select(size >= scaled, size - scaled, size))
         if scaled == divisor:
             return size
         scaled *= 1 / _STEP

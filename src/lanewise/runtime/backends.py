@@ -15,9 +15,9 @@ from lanewise.locks import new_lock
 from lanewise.runtime.collector import collector_paused
 from lanewise.validate import check
 
-NAMES = ("cpu", "cuda", "reference", "debug")
+NAMES = ("cpu", "cuda", "webgpu", "reference", "debug")
 """Each is a package in `lanewise.backends`."""
-SOURCE_TARGETS = {"cuda": "cuda", "llvm": "cpu"}
+SOURCE_TARGETS = {"cuda": "cuda", "llvm": "cpu", "wgsl": "webgpu"}
 
 _opened: dict[str, Backend] = {}
 _opening = new_lock()
@@ -79,7 +79,7 @@ def backends() -> list[str]:
 
 @collector_paused()
 def emit(program: Program, target: str) -> str:
-    """A program's source text for "cuda" or "llvm", as compiled for separate, dense, aligned arrays.
+    """A program's source text for "cuda", "llvm" or "wgsl", as compiled for separate, dense, aligned arrays.
 
     It needs no GPU.
 

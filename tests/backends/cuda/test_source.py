@@ -10,7 +10,7 @@ from support.streaming_kernels import CASES
 from lanewise.analysis.facts import Facts
 from lanewise.backends import cuda
 from lanewise.backends.cuda import nvrtc, spellings
-from lanewise.backends.cuda.text import Namer, comment
+from lanewise.backends.text import Namer, comment
 from lanewise.errors import BackendError, InternalError
 from lanewise.ir import OPERATIONS, Builder, Instr
 from lanewise.ir.types import STORAGE_TYPES, bool_, f32, f64, i32, i64, index, u32, u64

@@ -7,7 +7,7 @@ import math
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.cuda import geometry
 from lanewise.backends.cuda.spellings import c_type, stored_type
-from lanewise.backends.cuda.text import Namer
+from lanewise.backends.text import Namer
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
 from lanewise.ir.nodes import ATOMICS, LOOPS
 from lanewise.passes.coarsen import COARSE, Coarsening

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from lanewise.backends.cuda import helpers, memory, spellings
 from lanewise.backends.cuda.frame import Frame
 from lanewise.backends.cuda.spellings import c_type
-from lanewise.backends.cuda.text import comment
+from lanewise.backends.text import comment
 from lanewise.errors import Site
 from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.nodes import ATOMICS, JUMPS, POSITIONS, PURE, SUBGROUP_OPS

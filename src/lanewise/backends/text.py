@@ -1,4 +1,4 @@
-"""Users' names and text, made safe to stand in C++."""
+"""Users' names and text, made safe to stand in C++ and WGSL."""
 
 from __future__ import annotations
 

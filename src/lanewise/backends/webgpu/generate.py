@@ -1,0 +1,112 @@
+"""From a validated program to WGSL, with what a launch must know about it. It needs no adapter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise import passes
+from lanewise.analysis.facts import Facts
+from lanewise.analysis.ranges import value_ranges
+from lanewise.backends.text import comment
+from lanewise.backends.webgpu import helpers, limits, spellings
+from lanewise.backends.webgpu.bindings import Binding
+from lanewise.backends.webgpu.frame import BLOCK_THREADS, ENTRY, Field, Frame
+from lanewise.backends.webgpu.printer import Printer
+from lanewise.backends.webgpu.target import STANDARD, Target
+from lanewise.ir import Buffer, Program
+from lanewise.passes.coarsen import Coarsening
+from lanewise.passes.dump import dump
+from lanewise.passes.merge import merge_accesses
+from lanewise.validate import Validated
+
+_MEANINGS = {
+    "zero": "0",
+    "fold": f"0, or k to make each workgroup {BLOCK_THREADS} >> k invocations wide and 1 << k high",
+    "end": "where the whole runs end",
+    "first": "0, or where this dispatch starts if the grid takes several",
+    "grid": "the number of invocations",
+    "start": "the position of element 0 in the buffer, in elements",
+    "extent": "the array's size on that axis",
+    "stride": "in elements",
+    "scalar": "the argument",
+    "word": "half of the argument's bits",
+}
+
+
+class Source(NamedTuple):
+    text: str
+    fields: list[Field]
+    """The parameter block, which is binding 0."""
+    bindings: list[Binding]
+    """The rest, in order."""
+
+
+def lower(validated: Validated, facts: Facts, target: Target) -> Program:
+    program = passes.lower(validated, facts, lambda instr: spellings.is_native(instr, target), index_bits=32)
+    limits.check_types(program, target)
+    return program
+
+
+def generate(
+    lowered: Program,
+    facts: Facts,
+    target: Target,
+    groups: Sequence[Sequence[Buffer]] | None = None,
+    coarsening: Coarsening | None = None,
+) -> Source:
+    """`groups` has the arrays in each buffer. By default each has its own."""
+    program = dump("after merge", merge_accesses(lowered, facts))
+    frame = Frame(program, groups or [[array] for array in program.buffers], coarsening)
+    printer = Printer(frame, target, value_ranges(program, facts))
+    body = [*(f"    {line}" for line in frame.prologue()), *printer.code.lines]
+    functions = helpers.definitions(body, target)
+    variables = [*frame.shared_arrays(), *sorted(f"var<workgroup> lw_vote_{each}: {each};" for each in printer.votes)]
+    shared_bytes = frame.shared_bytes() + 16 * len(printer.votes)
+    if any(helpers.EXCHANGE in function for function in functions):
+        variables += [f"var<workgroup> {helpers.EXCHANGE}: array<u32, {frame.threads}>;", "var<private> rank: u32;"]
+        body.insert(0, "    rank = local;")
+        shared_bytes += 4 * frame.threads
+    limits.check_sizes(frame, shared_bytes, printer.code.deepest, target)
+    members = [f"    {field.name}: {field.dtype},  // {_MEANINGS[field.kind]}" for field in frame.fields]
+    sections = [
+        _header(frame),
+        ["struct Arguments {", *members, "}"],
+        [
+            "@group(0) @binding(0) var<uniform> args: Arguments;",
+            *(binding.declaration(number) for number, binding in enumerate(frame.bindings, 1)),
+            *variables,
+        ],
+        functions,
+        [
+            f"@compute @workgroup_size({frame.threads})",
+            f"fn {ENTRY}(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {{",
+            *body,
+            "}",
+        ],
+    ]
+    text = "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+    return Source(text, frame.fields, frame.bindings)
+
+
+def _header(frame: Frame) -> list[str]:
+    lines = [
+        f"{frame.program.name}, compiled by Lanewise. The entry point is `{ENTRY}`.",
+        f"binding 0: uniform, `Arguments` below, {len(frame.fields)} words with no padding",
+    ]
+    for number, binding in enumerate(frame.bindings, 1):
+        arrays = " and ".join(f"{array.name} ({array.ndim}-D {array.dtype.concrete})" for array in binding.arrays)
+        lines.append(f"binding {number}: {'storage' if binding.writable else 'read-only-storage'}, {arrays}")
+    lines.append("Pad each buffer to a multiple of 16 bytes. A bool is one byte.")
+    if frame.cooperates:
+        lines.append(
+            f"Dispatch one workgroup for each {' x '.join(map(str, frame.program.workgroup_size))} invocations."
+        )
+    else:
+        lines.append(f"Dispatch (ceil(grid_x / {BLOCK_THREADS}), grid_y, grid_z) workgroups.")
+    return list(map(comment, lines))
+
+
+def emit(program: Validated, facts: Facts) -> str:
+    """The program as standard WGSL, which needs no feature and only WebGPU's default limits."""
+    return generate(lower(program, facts, STANDARD), facts, STANDARD).text

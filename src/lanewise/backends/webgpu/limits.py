@@ -1,0 +1,84 @@
+"""What a target cannot do, refused by name before any shader is compiled."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from lanewise.backends.webgpu.frame import Frame
+from lanewise.backends.webgpu.target import STANDARD, Target
+from lanewise.errors import BackendError
+from lanewise.ir import Buffer, DType, Instr, Program, walk
+from lanewise.ir.nodes import ATOMICS
+from lanewise.ir.types import f64, i64, u64
+
+_DEEPEST = 127
+
+
+def _owner(target: Target) -> str:
+    return "standard WebGPU" if target is STANDARD else "this WebGPU adapter"
+
+
+def _stored_type(instr: Instr) -> DType | None:
+    is_argument = isinstance(instr.ref, Buffer) and instr.ref.space == "global" and instr.args
+    return instr.ref.dtype.concrete if is_argument else None
+
+
+def check_types(program: Program, target: Target) -> None:
+    """Of a lowered program. An array is named if one is at fault, and otherwise a line."""
+    features = {i64: target.int64, u64: target.int64, f64: target.float64}
+    instrs = list(walk(program.body))
+    uses = [(_stored_type(instr), instr) for instr in instrs] + [(instr.dtype, instr) for instr in instrs[::-1]]
+    for dtype, instr in uses:
+        if dtype not in features:
+            continue
+        if not features[dtype]:
+            lacking, feature = str(dtype), "shader-f64" if dtype is f64 else "shader-int64"
+        elif instr.op in ATOMICS and not target.atomics64:
+            lacking, feature = "64-bit atomics", "shader-int64-atomic-all-ops"
+        else:
+            continue
+        line = f" at {PurePath(instr.site.file).name}:{instr.site.line}" if instr.site.line else ""
+        raise BackendError(
+            f"{program.name} needs {lacking}{f' for `{instr.ref.name}`' if instr.ref else line}, "
+            f"and {_owner(target)} lacks the feature {feature}.",
+            f"use {'f32' if dtype is f64 else 'i32 or u32'} there, or another backend.",
+        )
+
+
+def check_sizes(frame: Frame, shared_bytes: int, depth: int, target: Target) -> None:
+    needs = (
+        (
+            frame.threads,
+            target.workgroup_size,
+            "invocations in a workgroup",
+            "maxComputeInvocationsPerWorkgroup",
+            "use a smaller workgroup.",
+        ),
+        (
+            shared_bytes,
+            target.shared_bytes,
+            "bytes of shared memory",
+            "maxComputeWorkgroupStorageSize",
+            "use smaller shared arrays. Each element takes at least 4 bytes.",
+        ),
+        (
+            len(frame.bindings),
+            target.bindings,
+            "buffers",
+            "maxStorageBuffersPerShaderStage",
+            "pass fewer arrays, or views of one array, which count once.",
+        ),
+        (
+            4 * len(frame.fields),
+            target.parameter_bytes,
+            "bytes of scalars and sizes",
+            "maxUniformBufferBindingSize",
+            "pass fewer arguments.",
+        ),
+        (depth, _DEEPEST, "nested blocks", "WGSL's nesting depth", "nest loops and branches less deeply."),
+    )
+    for needed, limit, what, name, fix in needs:
+        if needed > limit:
+            raise BackendError(
+                f"{frame.program.name} needs {needed:,} {what}, and {_owner(target)} allows {limit:,} ({name}).", fix
+            )

@@ -1,0 +1,27 @@
+"""What an adapter can do, as far as it shapes a shader."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    """The defaults are standard WGSL, within the limits that every WebGPU device has."""
+
+    int64: bool = False
+    float64: bool = False
+    atomics64: bool = False
+    subgroups: bool = False
+    """Whether each run of 32 invocations is one of the adapter's subgroups."""
+    fused_fma: bool = True
+    exact_halves: bool = False
+    """Whether packing f16 rounds to nearest even, and keeps subnormals, infinities and NaN."""
+    special_values: bool = False
+    """Whether `exp2`, `log2` and `inverseSqrt` are right for zeros, infinities and NaN."""
+    workgroup_size: int = 256
+    shared_bytes: int = 16384
+    bindings: int = 8
+    parameter_bytes: int = 65536
+
+
+STANDARD = Target()
