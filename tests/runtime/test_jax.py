@@ -100,3 +100,10 @@ lw.ops.relu(jax.device_put(np.ones(4), NamedSharding(Mesh(jax.devices(), "a"), P
     settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     done = subprocess.run([sys.executable, "-c", script], env=settings, capture_output=True, text=True, check=False)
     assert "ArgumentError: `x` is sharded over 2 devices" in done.stderr
+
+
+def test_jaxs_scalar_types_name_dtypes():
+    jnp = pytest.importorskip("jax.numpy")
+    narrow = lw.fuse(lambda x: x.astype(jnp.bfloat16) if x.dtype == jnp.float32 else x)
+    assert narrow(np.ones(2, np.float32)).dtype == jnp.bfloat16
+    assert narrow(np.ones(2, np.int32)).dtype == jnp.int32

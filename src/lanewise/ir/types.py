@@ -147,6 +147,8 @@ BY_NUMPY_NAME = {"bfloat16" if dtype is bf16 else dtype.carrier.name: dtype for 
 
 
 def _name_of(value: Any) -> str:
+    if isinstance(value, type) and isinstance(getattr(value, "dtype", None), np.dtype):  # As `jax.numpy.float32` has.
+        value = np.dtype(value)
     is_scalar_type = isinstance(value, type) and (issubclass(value, np.generic) or value in (bool, int, float))
     with contextlib.suppress(TypeError):  # An abstract type, such as `np.floating`, is no dtype.
         if is_scalar_type or isinstance(value, np.dtype):
