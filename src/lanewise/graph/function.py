@@ -142,7 +142,8 @@ class ArrayFunction(ABC):
         entry = self._entries.get(key)
         if entry is not None and all(captures.unchanged() for captures in entry.captures):
             return arguments, outputs, entry
-        graph, fixed = Graph(arguments, Traced), self._code()
+        traits = backends.traits_of(chosen, arguments.device)
+        graph, fixed = Graph(arguments, Traced, traits), self._code()
         try:
             traced = self._signature.as_arguments(values, graph, fixed)
             storages, structure = self._results(graph, traced, None if out is None else outputs.views, first_output)

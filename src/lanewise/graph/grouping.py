@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lanewise.backends.interface import Traits
 from lanewise.graph.demand import MAP_BUDGET, ROW_BUDGET, Demand, Read, Space, Storage, Want, cost, epochs
 from lanewise.graph.forms import Form, Window, memory_order
 from lanewise.graph.nodes import Graph, Node
@@ -45,7 +46,8 @@ class _Home(NamedTuple):
 class Grouping:
     """`groups` is the order of work. `reasons` says why a later kernel reads an array instead of computing it."""
 
-    def __init__(self, graph: Graph, outputs: Sequence[Storage], first_free: int) -> None:
+    def __init__(self, graph: Graph, outputs: Sequence[Storage], first_free: int, traits: Traits) -> None:
+        self._traits = traits
         self.groups: list[Group] = []
         self.reasons: dict[Storage, str] = {}
         self.temporaries: list[Storage] = []
@@ -146,7 +148,7 @@ class Grouping:
         """Add every target that the group can compute without waiting for anything more."""
         uses, budget = dict(demand.uses), MAP_BUDGET if group.space.domain.columns == 1 else ROW_BUDGET
         for target in [*ready, *(each for each in self._waits if _partial_of(each.node) and each not in ready)]:
-            for space, form in () if target in group.roots else _places_in(group, target, uses):
+            for space, form in () if target in group.roots else _places_in(group, target, uses, self._traits):
                 more = self._demand(target, space, form)
                 both = uses | more.uses
                 if not more.cuts and sum(cost(want.node) for want in both) + len(group.roots) <= 2 * budget:
@@ -200,7 +202,9 @@ def _placements(target: Storage, space: Space) -> Iterator[Form]:
             yield form
 
 
-def _places_in(group: Group, target: Storage, uses: Mapping[Want, object]) -> Iterator[tuple[Space, Form]]:
+def _places_in(
+    group: Group, target: Storage, uses: Mapping[Want, object], traits: Traits
+) -> Iterator[tuple[Space, Form]]:
     space, partial = group.space, _partial_of(target.node)
     if partial is None:
         yield from ((space, form) for form in _placements(target, space))
@@ -213,7 +217,7 @@ def _places_in(group: Group, target: Storage, uses: Mapping[Want, object]) -> It
     reducers = [reducer, *(want.node.attr for want in uses if want.node.op == "reduce")]
     sums = [each.node.type for each in (*group.roots, target) if _partial_of(each.node)]
     fits = partial.args[0].shape == (1, outer, columns) and inner == 1 and chunk in (0, length)
-    if fits and schedule.can_sum_across(columns, reducers, sums):
+    if fits and schedule.can_sum_across(columns, reducers, sums, traits):
         across = Space(space.domain._replace(chunk=length), across=True)
         yield across, across.chunks
 

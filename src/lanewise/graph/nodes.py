@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lanewise.backends.interface import Traits
 from lanewise.errors import ArgumentError
 from lanewise.graph.forms import Shape
 from lanewise.ir import DType
 from lanewise.ir.nodes import MathMode
+from lanewise.ir.types import f32, f64, i32, i64
 from lanewise.lang.captures import Captures
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.layout import dense_strides
@@ -90,8 +92,12 @@ class Origin(NamedTuple):
 
 
 class Graph:
-    def __init__(self, arguments: Arguments, wrap: type[Traced]) -> None:
+    def __init__(self, arguments: Arguments, wrap: type[Traced], traits: Traits | None = None) -> None:
         self.arguments, self.wrap = arguments, wrap
+        self.long = i64 if traits is None or traits.has_int64 else i32
+        """The type of positions and of integer totals."""
+        self.double = f64 if traits is None or traits.has_float64 else f32
+        """The type of the means of integers."""
         self.math: MathMode = "accurate"
         self.regions: tuple[str, ...] = ()
         self.nodes: list[Node] = []

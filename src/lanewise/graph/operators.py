@@ -16,7 +16,7 @@ from lanewise.graph.operands import Tracer, graph_of, lift, literal, on_host
 from lanewise.ir import OPERATIONS, DType, Parameter, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
-from lanewise.ir.types import as_dtype, bf16, bool_, f16, f32, i64, index, weak_float
+from lanewise.ir.types import as_dtype, bf16, bool_, f16, f32, index, weak_float
 from lanewise.lang.arithmetic import COMPARISONS
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.intrinsics.scalar import operation
@@ -137,7 +137,7 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
         return x, None if is_exponent else cast  # type: ignore[return-value]
     if isinstance(x, Tracer):
         is_exact = is_exponent or (is_integer and name in COMPARISONS and not cast.is_float)
-        return astype(x, i64 if is_exact else cast.widened), None  # type: ignore[arg-type]
+        return astype(x, graph.long if is_exact else cast.widened), None  # type: ignore[arg-type]
     if not cast.is_float and not cast.min <= x <= cast.max:
         if name in COMPARISONS:
             return x, None

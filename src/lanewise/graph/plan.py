@@ -14,7 +14,7 @@ from lanewise.graph.nodes import Graph, Node
 from lanewise.graph.operands import host_value
 from lanewise.ir import numerics
 from lanewise.ir.types import index, weak_float
-from lanewise.runtime import layout
+from lanewise.runtime import backends, layout
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.launch import Launched
@@ -44,10 +44,10 @@ class Plan:
     def __init__(self, graph: Graph, outputs: Sequence[Storage], backend: Backend, name: str, site: Site) -> None:
         arguments = graph.arguments
         self.outputs, self.backend = outputs, backend
-        grouping = Grouping(graph, outputs, len(arguments.values) + len(outputs))
+        traits = backends.traits_of(backend, arguments.device)
+        grouping = Grouping(graph, outputs, len(arguments.values) + len(outputs), traits)
         self.reasons, temporaries = grouping.reasons, set(grouping.temporaries)
         last_reader = {storage: k for k, group in enumerate(grouping.groups) for storage in group.reads}
-        traits = backend.traits(arguments.device if backend.memory == arguments.device.kind else _current(backend))
         self.stages: list[Stage] = []
         for k, group in enumerate(grouping.groups):
             fresh = [each for each in group.roots if each in temporaries]
@@ -135,10 +135,6 @@ class Plan:
         operands = [_number(arg, scalars[arg]) if arg.is_scalar else known[next(reads).number] for arg in call.args]
         results = call.attr.function(*operands, backend=self.backend.name)
         return [(storage, results[storage.node.attr]) for storage in stage.group.roots]
-
-
-def _current(backend: Any) -> Any:
-    return backend.current_device()
 
 
 def _view(value: Argument) -> View:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -21,7 +22,10 @@ from lanewise.skeletons.schedule import chunk_length
 if TYPE_CHECKING:
     from lanewise.graph.traced import Traced
 
-_CLAMP = Fragment.build("clamp", (i64, i64), lambda out, x, last: out.op("clamp", x, out.const(0, i64), last))
+
+@functools.cache
+def _clamp(dtype: DType) -> Fragment:
+    return Fragment.build("clamp", (dtype, dtype), lambda out, x, last: out.op("clamp", x, out.const(0, dtype), last))
 
 
 def _items(graph: Graph, node: Node, dtypes: Sequence[DType]) -> tuple[Node, ...]:
@@ -55,8 +59,8 @@ def full(graph: Graph, shape: Shape, value: float, dtype: DType) -> Traced:
 
 
 def iota(graph: Graph, shape: Shape) -> Traced:
-    """Each element's position in row-major order, as i64."""
-    return graph.wrap(graph, graph.node("iota", (), shape, i64, layout=(0,) * len(shape)))
+    """Each element's position in row-major order, as `graph.long`."""
+    return graph.wrap(graph, graph.node("iota", (), shape, graph.long, layout=(0,) * len(shape)))
 
 
 def take(x: Traced, indices: Traced, axis: int) -> Traced:
@@ -67,7 +71,9 @@ def take(x: Traced, indices: Traced, axis: int) -> Traced:
     source_shape, shape = ((*common[:axis], each.shape[axis], *common[axis + 1 :]) for each in (x, indices))
     if extent == 0:
         return full(graph, shape, 0, x.dtype)
-    (clamped,) = apply(_CLAMP, (indices, literal(graph, extent - 1, i64)))
+    # A target without 64-bit integers must refuse such indices, and not cut them short.
+    dtype = i64 if indices.dtype.bits == 64 else graph.long
+    (clamped,) = apply(_clamp(dtype), (indices, literal(graph, extent - 1, dtype)))
     node = graph.node(
         "take",
         (views.broadcast_to(x, source_shape).node, views.broadcast_to(clamped, shape).node),

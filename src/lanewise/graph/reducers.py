@@ -29,8 +29,8 @@ def by_operation(operation: str, dtype: DType) -> Reducer:
 
 
 @functools.cache
-def first_extreme(operation: str, dtype: DType) -> Reducer:
-    """Of (value, i64 position) pairs, the minimum or maximum with the least position. NaN beats every number."""
+def first_extreme(operation: str, dtype: DType, position: DType = i64) -> Reducer:
+    """Of (value, position) pairs, the minimum or maximum with the least position. NaN beats every number."""
 
     def combine(out: Emitter, x: Instr, at_x: Instr, y: Instr, at_y: Instr) -> tuple[Instr, Instr]:
         beats, ties = out.op("lt" if operation == "minimum" else "gt", x, y), out.op("eq", x, y)
@@ -41,4 +41,6 @@ def first_extreme(operation: str, dtype: DType) -> Reducer:
         return out.op("select", wins, x, y), out.op("select", wins, at_x, at_y)
 
     name = f"arg{operation[:3]}"
-    return Reducer(name, Fragment.build(name, (dtype, i64) * 2, combine), (_identity(operation, dtype), i64.max))
+    return Reducer(
+        name, Fragment.build(name, (dtype, position) * 2, combine), (_identity(operation, dtype), position.max)
+    )

@@ -15,7 +15,7 @@ from lanewise.graph import primitives, reducers, views
 from lanewise.graph.operands import lift
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
-from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, f64, i64, u64
+from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, f64, i64
 from lanewise.ops import checks
 from lanewise.ops.bounds import EXPONENTIALS, ROUGH_EXP, ROUNDING, SUM, log_sum_size, unit, within
 from lanewise.ops.definition import fused_op, known
@@ -73,11 +73,12 @@ def _finished(result: Traced, axes: Sequence[int], keepdims: Any) -> Traced:
 
 
 def _for_totals(x: Traced) -> Traced:
-    return x if x.dtype.is_float else x.astype(u64 if x.dtype.kind == "uint" else i64)
+    total = i64 if x.dtype.bits == 64 else x.graph.long
+    return x if x.dtype.is_float else x.astype(total.unsigned if x.dtype.kind == "uint" else total)
 
 
 def _for_moments(x: Traced) -> Traced:
-    return x if x.dtype.is_float else x.astype(f64)
+    return x if x.dtype.is_float else x.astype(x.graph.double)
 
 
 @fused_op(
@@ -243,7 +244,9 @@ def _position(op: str, operation: str, x: Traced, axis: Any, keepdims: bool) -> 
     x, axes = _filled_operand(op, x, axis)
     wide = primitives.detached(widened(x))
     positions = primitives.iota(x.graph, tuple(n if k in axes else 1 for k, n in enumerate(x.shape)))
-    return primitives.reduce(reducers.first_extreme(operation, wide.dtype), [wide, positions], axes, keepdims)[1]
+    return primitives.reduce(
+        reducers.first_extreme(operation, wide.dtype, positions.dtype), [wide, positions], axes, keepdims
+    )[1]
 
 
 @fused_op(

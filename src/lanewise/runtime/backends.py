@@ -8,7 +8,7 @@ from typing import cast
 
 from lanewise import options
 from lanewise.analysis.facts import Facts
-from lanewise.backends.interface import Backend, Device, DeviceBackend
+from lanewise.backends.interface import Backend, Device, DeviceBackend, Traits
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import Program
 from lanewise.locks import new_lock
@@ -59,6 +59,12 @@ def choose(device: Device, requested: str | None) -> Backend:
             "leave out `backend=`, or copy the arrays to the host first.",
         )
     return backend
+
+
+def traits_of(backend: Backend, device: Device) -> Traits:
+    """Of the device that would run work on arrays that are on `device`."""
+    is_staged = backend.memory != device.kind
+    return backend.traits(cast(DeviceBackend, backend).current_device() if is_staged else device)
 
 
 def backends() -> list[str]:

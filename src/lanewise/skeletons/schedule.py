@@ -57,7 +57,7 @@ def instantiate(formula: Formula, domain: Domain, traits: Traits, turned: Sequen
     if domain.columns > 1:
         schedule: Schedule = _rows(formula, domain, traits)
     else:
-        schedule = _map(formula, domain, turned)
+        schedule = _map(formula, domain, traits, turned)
     sizes = {
         **domain._asdict(),
         "rows": domain.outer * domain.inner,
@@ -78,11 +78,17 @@ def chunk_length(outer: int, columns: int, inner: int) -> int:
     return -(-columns // (chunks * _SOLO_STEPS)) * _SOLO_STEPS
 
 
-def can_sum_across(columns: int, reducers: Sequence[Reducer], sums: Sequence[DType]) -> bool:
+def can_sum_across(columns: int, reducers: Sequence[Reducer], sums: Sequence[DType], traits: Traits) -> bool:
     """Whether a kernel with these reductions has room for `Across` results of these types. Their reducer is first."""
     is_simple = all(reducer.commutative for reducer in reducers) and len(reducers[0].identities) == 1
-    fits = sum(dtype.itemsize for dtype in sums) <= _ACROSS_BYTES
-    return is_simple and fits and SUBGROUP_SIZE <= columns <= _LONGEST_ACROSS
+    if not (is_simple and SUBGROUP_SIZE <= columns <= _LONGEST_ACROSS):
+        return False
+    width = sum(dtype.itemsize for dtype in sums)
+    if traits.serial_workgroups or width > _ACROSS_BYTES:
+        return width <= _ACROSS_BYTES
+    plan = _parallel(columns, math.gcd(columns, _VECTOR), False, False, traits)
+    each = sum(max(dtype.itemsize, traits.shared_item_bytes) for dtype in sums)
+    return each * plan.span * plan.teams <= traits.shared_bytes - _PARTIALS_BYTES
 
 
 @functools.lru_cache(maxsize=4096)
@@ -94,9 +100,12 @@ def _specialize(formula: Formula, _kind: str, schedule: Schedule, wide: bool) ->
     return specialization, list(built.sizes)
 
 
-def _map(formula: Formula, domain: Domain, turned: Sequence[int]) -> Schedule:
-    tile_bytes = tiles.TILE_ELEMENTS * stash.width(Dependencies(formula), set(turned)) if turned else 0
-    if 0 < tile_bytes <= _TILE_BYTES and min(domain.outer, domain.inner) >= tiles.SIDE // 2:
+def _map(formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int]) -> Schedule:
+    width = stash.width(Dependencies(formula), set(turned), traits.shared_item_bytes) if turned else 0
+    if (
+        0 < width * tiles.TILE_ELEMENTS <= min(_TILE_BYTES, traits.shared_bytes)
+        and min(domain.outer, domain.inner) >= tiles.SIDE // 2
+    ):
         return Tiles(tuple(turned))
     return Map(flat=domain.outer > 1 and domain.inner < SHORTEST_RUN)
 
@@ -110,7 +119,7 @@ def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
     elif traits.serial_workgroups:
         plan = _serial(length, in_order)
     else:
-        plan = _parallel(length, math.gcd(length, domain.columns, _VECTOR), chunked, in_order)
+        plan = _parallel(length, math.gcd(length, domain.columns, _VECTOR), chunked, in_order, traits)
     ragged = bool(length % plan.span or domain.columns % plan.span) or (plan.masked and not plan.held)
     plan = plan._replace(ragged=ragged, along_inner=domain.inner > 1, chunked=chunked)
     rounds = -(-length // plan.span)
@@ -131,16 +140,18 @@ def _serial(length: int, in_order: bool) -> Rows:
     return Rows(SUBGROUP_SIZE, 1, 1, False, True, masked=not in_order, blocked=steps > BLOCK_ROUNDS)
 
 
-def _parallel(length: int, vector: int, chunked: bool, in_order: bool) -> Rows:
+def _parallel(length: int, vector: int, chunked: bool, in_order: bool, traits: Traits) -> Rows:
     if in_order:
         is_long = length // vector >= SUBGROUP_SIZE
         return Rows(SUBGROUP_SIZE, vector, 1, False, True) if is_long else _solo(length, chunked)
-    if chunked or length > _LONGEST_HELD:
+    largest = _floor_power(traits.largest_workgroup)
+    if chunked or length > _LONGEST_HELD * min(largest, _HELD_TEAM) // _HELD_TEAM:
         # Narrow loads need more invocations to keep as many bytes in flight, and so does a row that fills a unit.
         is_large = vector == 1 or (length > 4 * _LONGEST_HELD and not chunked)
-        return Rows(_HELD_TEAM * (1 + is_large), vector, min(_STREAMED_COLUMNS // vector, _MOST_LOADS), False, True)
+        team = min(_HELD_TEAM * (1 + is_large), largest)
+        return Rows(team, vector, min(_STREAMED_COLUMNS // vector, _MOST_LOADS), False, True)
     team = max(_ceil_power(-(-length // _COLUMNS_EACH)), min(_floor_power(length // vector), 4))
-    team = min(team, _HELD_TEAM)
+    team = min(team, _HELD_TEAM, largest)
     teams = _SMALLEST_WORKGROUP // team if team <= SUBGROUP_SIZE else 1
     return Rows(team, vector, -(-length // (team * vector)), True, True, teams)
 
@@ -151,7 +162,7 @@ def _with_stash(plan: Rows, depends: Dependencies, length: int, traits: Traits) 
     if not kept or not rounds:
         return plan
     room = _CACHED_STASH_BYTES if traits.serial_workgroups else traits.shared_bytes - _PARTIALS_BYTES
-    most = room // (stash.width(depends, kept) * plan.span)
+    most = room // (stash.width(depends, kept, traits.shared_item_bytes) * plan.span)
     capacity = most if traits.serial_workgroups else min(_bucket(rounds), most)
     return plan._replace(stash=tuple(sorted(kept)), capacity=capacity, overflows=rounds > capacity) if most else plan
 

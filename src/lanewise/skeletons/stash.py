@@ -11,9 +11,9 @@ _DEARER_THAN_A_LOAD = 12
 _MOST_TRIALS = 64
 
 
-def width(depends: Dependencies, stash: Set[int]) -> int:
-    """The bytes for one column."""
-    return sum(dtype.itemsize for k in stash if (dtype := depends.steps[k].dtype))
+def width(depends: Dependencies, stash: Set[int], least: int = 1) -> int:
+    """The bytes for one column, if an element takes at least `least`."""
+    return sum(max(dtype.itemsize, least) for k in stash if (dtype := depends.steps[k].dtype))
 
 
 def _used_again(depends: Dependencies, candidates: Set[int]) -> set[int]:

@@ -18,7 +18,8 @@ fn main(@builtin(local_invocation_index) k: u32) {{
     let x = inputs[k];
     let half = f32(pack2x16float(vec2(x.x, 0f)));
     let wide = unpack2x16float(u32(x.y)).x;
-    results[k] = array(half, wide, exp2(x.z), log2(x.z), inverseSqrt(x.z), fma(x.w, x.w, -inputs[0].w), {double}, {lane});
+    let fused = fma(x.w, x.w, -inputs[0].w);
+    results[k] = array(half, wide, exp2(x.z), log2(x.z), inverseSqrt(x.z), fused, {double}, {lane});
 }}
 """
 _SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan]
