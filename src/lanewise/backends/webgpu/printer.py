@@ -86,7 +86,9 @@ class Printer:
                         f"{self._frame.program.name} uses {value:,} as an `index`{where}, which is 32 bits on WebGPU.",
                         "give it a type that holds it, as in `lw.i64(value)`.",
                     )
-        return spellings.literal(value, instr.type)
+        text = spellings.literal(value, instr.type)
+        # wgpu cannot convert a 64-bit literal.
+        return self.code.let(text) if held_as(instr.type).bits == 64 else text
 
     def _range(self, value: Instr) -> tuple[int, int]:
         dtype = held_as(value.type)
