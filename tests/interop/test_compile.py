@@ -98,6 +98,33 @@ def test_another_function_in_the_same_place_compiles_again():
     assert_close([function(ops.silu, x), function(ops.relu, x)], [F.silu(x), F.relu(x)])
 
 
+def test_a_fused_method_and_stop_gradient():
+    class Layer(torch.nn.Module):
+        gain = 3.0
+
+        @lw.fuse
+        def scaled(self, x):
+            return x * self.gain
+
+        def forward(self, x):
+            return self.scaled(x) * lw.stop_gradient(x)
+
+    assert_same_gradients(compiled(Layer()), lambda x: x * 3 * x.detach(), [(4,)])
+
+
+def test_an_optimizer_step_in_place():
+    ours, theirs = ([torch.full((4,), value) for value in (1.0, 0.5, 0.0, 0.0)] for _ in range(2))
+    torch.compile(lambda *state: ops.adamw_step(*state, step=1), backend="aot_eager")(*ours)
+    theirs[0].grad = theirs[1]
+    torch.optim.AdamW(theirs[:1]).step()
+    assert_close(ours[0], theirs[0])
+
+
+def test_a_list_of_tensors_is_not_an_array():
+    with pytest.raises(Exception, match=r"torch\.stack"):
+        compiled(lambda x: ops.relu([x, x]))(torch.ones(3))
+
+
 def test_out():
     x, out = torch.randn(5), torch.zeros(5)
     assert_close(compiled(lambda x, out: ops.silu(x, out=out) + 1)(x, out), F.silu(x) + 1)

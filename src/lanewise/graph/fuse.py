@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, cast, overload
 
+from lanewise import hooks
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph.explanation import Explanation
 from lanewise.graph.function import ArrayFunction
@@ -47,7 +48,9 @@ class Fused(ArrayFunction, Portable):
         self._prepare(signature, pins_of(plain) if code else {}, site)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _Method(self, instance)
+        if instance is None:
+            return self
+        return functools.partial(self, instance) if hooks.is_compiling() else _Method(self, instance)
 
     @functools.cached_property
     def _twin(self) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from lanewise.errors import ArgumentError
-from lanewise.graph.backward import Backward, Path, replaced
+from lanewise.graph.backward import Backward, Path, item_at, replaced
 from lanewise.graph.custom import CustomVjp
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.signature import leaves, map_leaves
@@ -37,11 +37,14 @@ def need_gradients(tensors: Sequence[Any]) -> bool:
     return any([each.requires_grad for each in tensors]) and torch.is_grad_enabled()  # noqa: C419 (It is quicker.)
 
 
-def out_refusal(name: str) -> ArgumentError:
-    return ArgumentError(
-        f"`{name}` was given `out=` and a tensor that needs a gradient, which autograd cannot record.",
-        "leave out `out=`, or call under `torch.no_grad()`.",
-    )
+def refuse_lists(function: ArrayFunction, values: Sequence[Any], paths: list[Path]) -> None:
+    """An elementwise function would copy a list into a NumPy array, out of PyTorch's sight."""
+    for path in paths if function._is_elementwise else ():
+        if len(path) > 1 and any(type(item_at(values, path[:k])) is list for k in range(1, len(path))):
+            raise ArgumentError(
+                f"`{function._bind.names[path[0]]}` of `{function.__name__}` holds a list of tensors.",
+                "make them one with `torch.stack`.",
+            )
 
 
 def run_now(function: ArrayFunction, values: tuple[Any, ...], backend: str | None) -> Any:
@@ -57,10 +60,14 @@ def record(function: ArrayFunction | CustomVjp, values: tuple[Any, ...], out: An
     if not need_gradients(tensors if out is None else tensors + tensors_in((out,))[1]):
         return MISSED
     if out is not None:
-        raise out_refusal(function.__name__)
+        raise ArgumentError(
+            f"`{function.__name__}` was given `out=` and a tensor that needs a gradient, which autograd cannot record.",
+            "leave out `out=`, or call under `torch.no_grad()`.",
+        )
     if isinstance(function, CustomVjp):
         args, kwargs = replaced(values, paths, detached(tensors))
         return joined(function(*args, **kwargs), function.fused, values, paths, tensors, backend, run_now)
+    refuse_lists(function, values, paths)
     # Gradients stay enabled, so that a tensor that the function captures is refused if it needs one.
     result = function._apply(tuple(replaced(values, paths, detached(tensors))), None, backend)
     return joined(result, function, values, paths, tensors, backend, run_now)

@@ -13,7 +13,7 @@ from lanewise.backends.interface import HOST, Device
 from lanewise.errors import ArgumentError
 from lanewise.graph.backward import Backward, Outline, item_at, outline, replaced
 from lanewise.graph.function import ArrayFunction
-from lanewise.interop.autograd import tensors_in
+from lanewise.interop.autograd import refuse_lists, tensors_in
 from lanewise.ir.types import as_dtype
 from lanewise.runtime.arrays.pytorch import PyTorch
 from lanewise.runtime.layout import dense_strides
@@ -43,6 +43,7 @@ def example(number: Any) -> Any:
 def results_of(function: ArrayFunction, values: Sequence[Any]) -> tuple[list[Result], Any]:
     """Each result, and their structure."""
     paths, tensors = tensors_in(values)
+    refuse_lists(function, values, paths)
     device = Device("cuda", tensors[0].device.index) if tensors[0].device.type == "cuda" else HOST
 
     def trace(old: int | None = None, new: int = 0) -> Outline:
