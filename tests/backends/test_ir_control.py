@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from support.differences import skipping_past_adapter_limits
 
 import lanewise as lw
 
@@ -214,7 +215,8 @@ def test_blocks_nested_to_the_limit(backend):
 
     nest(0)
     result = np.full(120, -1, np.int32)
-    lw.kernel(b.finish())(result, grid=120, backend=backend)
+    with skipping_past_adapter_limits():
+        lw.kernel(b.finish())(result, grid=120, backend=backend)
     assert result.tolist() == [min(i, 100) for i in range(120)]
 
 

@@ -6,6 +6,7 @@ import operator
 import numpy as np
 import pytest
 from support import scalars
+from support.differences import WEAK_TYPES, differs
 
 import lanewise as lw
 
@@ -110,7 +111,8 @@ def test_neighbouring_lanes_straddle_both_ends(backend):
     loaded = b.load(x, b.op("add", i, b.scalar("read_shift", lw.index)), fill=b.const(0.5, lw.f32))
     b.store(out, b.op("add", i, b.scalar("write_shift", lw.index)), loaded)
     kernel, source = lw.kernel(b.finish()), np.arange(200, dtype=np.float32)
-    for read_shift, write_shift in itertools.product([0, -3, 37, 2**32], [0, -35, 5, -(2**32)]):
+    far = 2**31 - 1 if differs(backend, WEAK_TYPES) else 2**32
+    for read_shift, write_shift in itertools.product([0, -3, 37, far], [0, -35, 5, -far]):
         result, expected = np.full((2, 200), -1, np.float32)
         kernel(source[16:115], result[16:117], read_shift, write_shift, grid=140, backend=backend)
         for i in range(140):

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from support import scalars
+from support.differences import FMA, WEAK_TYPES, differs, skip_if_it_differs
 
 import lanewise as lw
 from lanewise.ir.types import STORAGE_TYPES, bool_, f32, f64, i32, i64, index, u32, u64, weak_float
@@ -13,26 +14,31 @@ PUBLIC_ROWS = [row for row in scalars.EXACT_ROWS if not row.lowered and row.name
 ARITHMETIC_TYPES = [i32, u32, i64, u64, f32, f64]
 
 
+def meaning(backend, dtype):
+    """The fixed type that `dtype` stands for."""
+    return {index: i32, weak_float: f32}.get(dtype, dtype) if differs(backend, WEAK_TYPES) else dtype.concrete
+
+
 def compute(backend, inputs, formulas):
     """Run `formulas(b, *values)` on each row of `inputs`, a list of (column, type). Gives its columns."""
     b = lw.Builder("scalars", workgroup_size=64)
     i = b.global_id()
     values = []
     for place, (_, dtype) in enumerate(inputs):
-        loaded = b.load(b.buffer(f"x{place}", dtype.concrete, access="read"), i)
+        loaded = b.load(b.buffer(f"x{place}", meaning(backend, dtype), access="read"), i)
         values.append(loaded if dtype is dtype.concrete else b.cast(loaded, dtype))
     results = formulas(b, *values)
     count = len(inputs[0][0])
-    types = dict.fromkeys(result.dtype.concrete for result in results)
+    types = dict.fromkeys(meaning(backend, result.dtype) for result in results)
     buffers = {dtype: b.buffer(f"out_{dtype}", dtype, access="write", ndim=2) for dtype in types}
     outputs = {dtype: np.ones((len(results), count), dtype.numpy) for dtype in types}
     for place, result in enumerate(results):
-        dtype = result.dtype.concrete
+        dtype = meaning(backend, result.dtype)
         stored = result if result.dtype is dtype else b.cast(result, dtype)
         b.store(buffers[dtype], (b.const(place, index), i), stored)
-    arrays = [scalars.array(column, dtype) for column, dtype in inputs]
+    arrays = [scalars.array(column, meaning(backend, dtype)) for column, dtype in inputs]
     lw.kernel(b.finish())(*arrays, *outputs.values(), grid=count, backend=backend)
-    return [outputs[result.dtype.concrete][place] for place, result in enumerate(results)]
+    return [outputs[meaning(backend, result.dtype)][place] for place, result in enumerate(results)]
 
 
 @functools.cache
@@ -43,7 +49,9 @@ def oracle(name, dtype, *columns):
 @pytest.mark.parametrize("dtype", [bool_, *ARITHMETIC_TYPES, index, weak_float], ids=str)
 def test_exact_rows(backend, dtype):
     rows = [row for row in PUBLIC_ROWS if dtype in row.domain.dtypes]
-    columns = scalars.triples(dtype.concrete)
+    if dtype is f64 and differs(backend, FMA):
+        rows = [row for row in rows if row.name != "fma"]
+    columns = scalars.triples(meaning(backend, dtype))
     results = compute(
         backend,
         [(column, dtype) for column in columns],
@@ -51,7 +59,7 @@ def test_exact_rows(backend, dtype):
     )
     for row, result in zip(rows, results, strict=True):
         operands = columns[: len(row.operands)]
-        scalars.assert_same(result, oracle(row.name, dtype.concrete, *operands), row.name, *operands)
+        scalars.assert_same(result, oracle(row.name, meaning(backend, dtype), *operands), row.name, *operands)
 
 
 @pytest.mark.parametrize("dtype", ARITHMETIC_TYPES, ids=str)
@@ -84,9 +92,10 @@ def test_fma_rounds_once_and_a_product_and_sum_twice(backend, dtype):
         [(column, dtype) for column in columns],
         lambda b, x, y, z: [b.fma(x, y, z), b.op("add", b.op("mul", x, y), z)],
     )
-    scalars.assert_same(fused, oracle("fma", dtype, *columns), "fma", *columns)
     products = tuple(oracle("mul", dtype, *columns[:2]))
     scalars.assert_same(separate, oracle("add", dtype, products, columns[2]), "mul, add", *columns)
+    skip_if_it_differs(backend, FMA)
+    scalars.assert_same(fused, oracle("fma", dtype, *columns), "fma", *columns)
 
 
 @pytest.mark.parametrize("exponent_type", [i32, u32, i64, u64], ids=str)
@@ -110,11 +119,12 @@ def test_powi(backend, exponent_type):
 
 @pytest.mark.parametrize("source", [*STORAGE_TYPES, index], ids=str)
 def test_casts(backend, source):
-    column = scalars.cast_inputs(source.concrete)
+    column = scalars.cast_inputs(meaning(backend, source))
     targets = [*STORAGE_TYPES, index, weak_float]
     results = compute(backend, [(column, source)], lambda b, x: [b.cast(x, target) for target in targets])
     for target, result in zip(targets, results, strict=True):
-        scalars.assert_same(result, [scalars.cast(value, target) for value in column], f"to {target}", column)
+        fixed = meaning(backend, target)
+        scalars.assert_same(result, [scalars.cast(value, fixed) for value in column], f"to {target}", column)
 
 
 def test_bitcasts(backend):

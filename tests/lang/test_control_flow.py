@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from support.differences import WEAK_TYPES, skip_if_it_differs, skipping_past_adapter_limits
 from support.sources import define
 
 import lanewise as lw
@@ -90,7 +91,8 @@ def test_random_functions(backend):
 
 def test_many_early_returns_do_not_nest(backend):
     cases = "".join(f"    if a * 7 + b == {k - 20}:\n        return {k * k}, 1\n" for k in range(120))
-    check_against_python(f"def f(a, b):\n{cases}    return -1, 0\n", backend)
+    with skipping_past_adapter_limits():
+        check_against_python(f"def f(a, b):\n{cases}    return -1, 0\n", backend)
 
 
 def test_while_true_sets_what_every_break_sets(backend):
@@ -129,6 +131,8 @@ def test_loop_variable_outlives_the_loop(backend):
     [((10, -1, -3), 4, 22), ((2**31 - 2, 2**31 + 3, 1), 5, 5 * 2**31), ((0, 9, 0), 0, 0), ((9, 0, 0), 0, 0)],
 )
 def test_range_with_run_time_bounds(backend, bounds, count, total):
+    if max(bounds) >= 2**31:
+        skip_if_it_differs(backend, WEAK_TYPES)
     out = np.zeros(2, np.int64)
     count_and_sum(*bounds, out, grid=1, backend=backend)
     assert out.tolist() == [count, total]

@@ -4,6 +4,7 @@ from math import inf, nan
 
 import numpy as np
 import pytest
+from support.differences import WEAK_TYPES, skip_if_it_differs
 from support.sources import define
 
 import lanewise as lw
@@ -92,6 +93,8 @@ def test_an_array_of_more_than_2_to_the_31_bytes():
 
 
 def test_ranges_with_constant_bounds(backend):
+    skip_if_it_differs(backend, WEAK_TYPES)
+
     @lw.kernel
     def loops(out):
         for _ in range(2**31 - 2, 2**31 + 3):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy import stats
+from support.differences import WEAK_TYPES, differs
 from support.sources import formula
 
 import lanewise as lw
@@ -80,7 +81,7 @@ def test_constants_and_vectors(backend):
         lw.store(out, 4, lw.random_bits(lw.vector(seed, seed + 1), 5))
 
     out = np.zeros(6, np.uint32)
-    mixed(2**50, out, grid=1, backend=backend)
+    mixed(lw.i64(2**50) if differs(backend, WEAK_TYPES) else 2**50, out, grid=1, backend=backend)
     pairs = (-3, 2**40), (-3, -1), (2**50, 5), (2**50, 6), (2**50, 5), (2**50 + 1, 5)
     assert out.tolist() == [promised(*pair)[0] for pair in pairs]
 

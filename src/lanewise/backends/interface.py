@@ -85,6 +85,9 @@ class Traits:
     largest_workgroup: int = 1024
     has_int64: bool = True
     has_float64: bool = True
+    has_fma: bool = True
+    has_subnormals: bool = True
+    index_bits: int = 64
 
 
 class Executable(Protocol):

@@ -6,7 +6,7 @@ import copy
 import difflib
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -14,12 +14,13 @@ import numpy as np
 
 from lanewise import options
 from lanewise.errors import ArgumentError
+from lanewise.ir import DType
 from lanewise.ops.entries import Case, OpEntry
 from lanewise.ops.laws import Law
 from lanewise.ops.oracles import FORMATS, Array, dtype_of, widen
 from lanewise.ops.registration import registry
-from lanewise.runtime import backends
 from lanewise.testing.comparison import compare, describe, locate
+from lanewise.testing.differences import Difference, differences, flush_subnormals, stand_in, with_underflow_undone
 
 Kind = Literal["known answer", "oracle", "law"]
 
@@ -69,14 +70,14 @@ def conform(op: str | OpEntry, backend: str | None = None, *, seed: int = 0) -> 
     """
     entry = op if isinstance(op, OpEntry) else _look_up(op)
     backend = backend or options.backend() or "cpu"
-    backends.get(backend)  # A missing backend is the caller's error, not a fault in the op.
-    run = _Run(entry, Report(entry.id, backend))
+    # A missing backend is the caller's error, not a fault in the op.
+    run = _Run(entry, Report(entry.id, backend), differences(backend))
     with np.errstate(all="ignore"):
-        for case in entry.cases:
-            run.check("known answer", case, partial(run.known_answer, _copied(case)))
+        for case in map(run.adapted, map(_copied, entry.cases)):
+            run.check("known answer", case, partial(run.against_oracle, case))
         rng = np.random.default_rng([seed, zlib.crc32(entry.id.encode())])
         law_cases = 0
-        for case in entry.inputs(rng) if entry.inputs else ():
+        for case in map(run.adapted, entry.inputs(rng) if entry.inputs else ()):
             law_cases += run.laws(case)
             run.check("oracle", case, partial(run.against_oracle, case))
         if not law_cases and not sum(map(run.laws, entry.cases)):
@@ -101,8 +102,23 @@ class _Run:
 
     entry: OpEntry
     report: Report
+    differences: frozenset[Difference]
+
+    def adapted(self, case: Case) -> Case:
+        """Without subnormals, if the device has none. That spoils a known answer, so the oracle gives it."""
+        arrays = [_whole(each) for each in (*case.args, *case.kwargs.values()) if isinstance(each, np.ndarray)]
+        if Difference.SUBNORMALS in self.differences and flush_subnormals(arrays):
+            return replace(case, expected=None)
+        return case
+
+    def _lacks_a_type(self, case: Case) -> bool:
+        values = (*case.args, *case.kwargs.values())
+        dtypes = [dtype_of(each) if isinstance(each, np.ndarray) else each for each in values]
+        return any(stand_in(each, self.differences) is not each for each in dtypes if isinstance(each, DType))
 
     def check(self, kind: Kind, case: Case, find_problem: Callable[[], str | None]) -> None:
+        if self._lacks_a_type(case):
+            return
         self.report.checks[kind] += 1
         try:
             problem = find_problem()
@@ -181,6 +197,10 @@ class _Run:
             return f"got {len(got)} results, expected {len(expected)}"
         for k, (result, right) in enumerate(zip(got, expected, strict=True)):
             dtype = dtype_of(right)
+            if dtype and (narrower := stand_in(dtype, self.differences)) is not dtype:
+                right, dtype = right.astype(narrower.numpy), narrower
+            if Difference.SUBNORMALS in self.differences:
+                result = with_underflow_undone(result, right, case.args)
             ulps = self.entry.tolerance.ulps_for(dtype) if dtype else 0
             scale = scales[k] if scales else 0
             problem, worst = compare(result, right, case.args, ulps, scale, strict_ends=not scales)

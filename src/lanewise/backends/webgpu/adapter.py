@@ -11,6 +11,8 @@ from lanewise.errors import BackendError
 from lanewise.ir import SUBGROUP_SIZE
 
 _FEATURES = ("shader-int64", "shader-f64", "shader-int64-atomic-all-ops", "subgroup")
+_LLVMPIPE_NESTING = 76
+"""Mesa's software driver ignores the conditions of blocks that lie 80 deep, and adds a few of its own."""
 _DEFAULT_LIMITS = {
     "max-compute-invocations-per-workgroup": STANDARD.workgroup_size,
     "max-compute-workgroup-size-x": STANDARD.workgroup_size,
@@ -63,6 +65,8 @@ def open_adapter(baseline: bool) -> Opened:
         bindings=limits["max-storage-buffers-per-shader-stage"],
         parameter_bytes=min(limits["max-uniform-buffer-binding-size"], STANDARD.parameter_bytes),
     )
+    if adapter.info["vendor"] == "llvmpipe":
+        target = target._replace(nesting=_LLVMPIPE_NESTING, jumps_nest=True)
     return Opened(device, f"{adapter.info['device']}, {adapter.info['backend_type']}", target)
 
 

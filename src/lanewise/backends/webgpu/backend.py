@@ -10,6 +10,7 @@ from lanewise.backends.webgpu.generate import lower
 from lanewise.backends.webgpu.launch import WebGpuExecutable
 from lanewise.backends.webgpu.probe import probed
 from lanewise.backends.webgpu.queue import Queue
+from lanewise.backends.webgpu.stopwatch import WebGpuStopwatch
 from lanewise.errors import BackendError
 from lanewise.validate import Validated
 
@@ -35,6 +36,7 @@ class WebGpuBackend:
             "64-bit atomics": target.atomics64,
             "subgroups of 32": target.subgroups,
             "fma": target.fused_fma,
+            "subnormals": target.subnormals,
             "f16 rounding": target.exact_halves,
         }
         return [
@@ -55,6 +57,9 @@ class WebGpuBackend:
             largest_workgroup=target.workgroup_size,
             has_int64=target.int64,
             has_float64=target.float64,
+            has_fma=target.fused_fma,
+            has_subnormals=target.subnormals,
+            index_bits=32,
         )
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> WebGpuExecutable:
@@ -65,6 +70,9 @@ class WebGpuBackend:
                 "work on smaller slices.",
             )
         return WebGpuExecutable(lower(program, facts, self.target), facts, self.target, self.queue, self._memory)
+
+    def stopwatch(self, device: Device, stream: int) -> WebGpuStopwatch:
+        return WebGpuStopwatch(self.queue, self._memory)
 
     def current_device(self) -> Device:
         self.queue.require_usable()

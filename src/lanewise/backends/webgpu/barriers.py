@@ -39,7 +39,3 @@ def after_accesses(program: Program, arrays: Container[object]) -> set[Instr]:
         if accessed and instr.op == "barrier":
             found.add(instr)
     return found
-
-
-def has_exit(loop: Instr) -> bool:
-    return any(jump.op == "break" for jump in ControlEffects([loop]).jumps[loop])

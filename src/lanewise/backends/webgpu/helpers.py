@@ -1,7 +1,7 @@
 """The WGSL functions that spellings call. A shader gets only those that it uses.
 
-Shader compilers may reassociate, contract, and assume that there is no NaN. They cannot see through an exclusive
-or with `args.zero`, which is 0 only at run time, nor drop a test of a float's bits.
+Shader compilers may reassociate, contract, and assume that there is no NaN. They cannot see through the addition
+of `args.zero` to a float's bits, as it is 0 only at run time, nor drop a test of those bits.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def _for_float(t: DType) -> str:
     size = f"(bitcast<{u}>(x) & {sign - 1:#x}{suffix})"
     return f"""
 fn lw_bits_{t}(x: {t}) -> {u} {{ return bitcast<{u}>(x); }}
-fn lw_float_{t}(bits: {u}) -> {t} {{ return bitcast<{t}>(bits ^ {u}(args.zero)); }}
+fn lw_float_{t}(bits: {u}) -> {t} {{ return bitcast<{t}>(bits + {u}(args.zero)); }}
 fn lw_keep_{t}(x: {t}) -> {t} {{ return lw_float_{t}(bitcast<{u}>(x)); }}
 fn lw_neg_{t}(x: {t}) -> {t} {{ return bitcast<{t}>(bitcast<{u}>(x) ^ {sign:#x}{suffix}); }}
 fn lw_isnan_{t}(x: {t}) -> bool {{ return {size} > {infinity:#x}{suffix}; }}

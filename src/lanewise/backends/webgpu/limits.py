@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from pathlib import PurePath
 
+from lanewise.analysis.control import ControlEffects
 from lanewise.backends.webgpu.frame import Frame
 from lanewise.backends.webgpu.target import STANDARD, Target
 from lanewise.errors import BackendError
 from lanewise.ir import Buffer, DType, Instr, Program, walk
 from lanewise.ir.nodes import ATOMICS
 from lanewise.ir.types import f64, i64, u64
-
-_DEEPEST = 127
 
 
 def _owner(target: Target) -> str:
@@ -46,6 +45,8 @@ def check_types(program: Program, target: Target) -> None:
 
 
 def check_sizes(frame: Frame, shared_bytes: int, depth: int, target: Target) -> None:
+    if target.jumps_nest:
+        depth += max(map(len, ControlEffects(frame.program.body).jumps.values()), default=0)
     needs = (
         (
             frame.threads,
@@ -75,7 +76,7 @@ def check_sizes(frame: Frame, shared_bytes: int, depth: int, target: Target) -> 
             "maxUniformBufferBindingSize",
             "pass fewer arguments.",
         ),
-        (depth, _DEEPEST, "nested blocks", "WGSL's nesting depth", "nest loops and branches less deeply."),
+        (depth, target.nesting, "nested blocks", "its nesting depth", "nest loops and branches less deeply."),
     )
     for needed, limit, what, name, fix in needs:
         if needed > limit:

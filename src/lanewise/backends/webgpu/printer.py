@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import PurePath
 
+from lanewise.analysis.control import ControlEffects
 from lanewise.backends.text import comment
 from lanewise.backends.webgpu import barriers, spellings
 from lanewise.backends.webgpu.code import Code
@@ -151,10 +152,7 @@ class Printer:
                     with code.block("else"):
                         self._block(instr.blocks[1])
             case "loop":
-                with code.block("loop"):
-                    if not barriers.has_exit(instr):
-                        code.line("if args.zero != 0u { break; }")  # WGSL refuses a loop that plainly never ends.
-                    self._block(instr.blocks[0])
+                self._loop(instr)
             case "for":
                 with code.block(self._loop_header(instr, *args)):
                     self._text[instr] = code.let(self._text[instr])
@@ -176,6 +174,12 @@ class Printer:
             case _:
                 assert instr.op in ATOMICS, f"{instr.op} should have been lowered"
                 self._text[instr] = self._accesses.atomic(instr, args)
+
+    def _loop(self, loop: Instr) -> None:
+        with self.code.block("loop"):
+            if not any(jump.op == "break" for jump in ControlEffects([loop]).jumps[loop]):
+                self.code.line("if args.zero != 0u { break; }")  # WGSL refuses a loop that plainly never ends.
+            self._block(loop.blocks[0])
 
     def _uniform(self, text: str, value: Instr) -> str:
         self.votes.add(dtype := held_as(value.type))

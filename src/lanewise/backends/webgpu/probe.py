@@ -8,7 +8,7 @@ from lanewise.backends.webgpu.buffers import Memory
 from lanewise.backends.webgpu.queue import Queue
 from lanewise.backends.webgpu.target import Target
 
-_THREADS, _RESULTS = 64, 8
+_THREADS, _RESULTS = 64, 9
 _SHADER = """
 @group(0) @binding(0) var<uniform> inputs: array<vec4<f32>, {threads}>;
 @group(0) @binding(1) var<storage, read_write> results: array<array<f32, {results}>>;
@@ -18,8 +18,9 @@ fn main(@builtin(local_invocation_index) k: u32) {{
     let x = inputs[k];
     let half = f32(pack2x16float(vec2(x.x, 0f)));
     let wide = unpack2x16float(u32(x.y)).x;
+    let tiny = bitcast<f32>(k) * inputs[0].w + bitcast<f32>(k + 1u);
     let fused = fma(x.w, x.w, -inputs[0].w);
-    results[k] = array(half, wide, exp2(x.z), log2(x.z), inverseSqrt(x.z), fused, {double}, {lane});
+    results[k] = array(half, wide, exp2(x.z), log2(x.z), inverseSqrt(x.z), fused, tiny, {double}, {lane});
 }}
 """
 _SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan]
@@ -48,11 +49,12 @@ def probed(target: Target, queue: Queue, memory: Memory) -> Target:
     pipeline = queue.compile("the adapter's probe", text, inputs.nbytes, [True])
     queue.dispatch(pipeline, ((block.buffer, 0, results.nbytes),), inputs.tobytes(), (1, 1, 1))
     memory.download(results.ctypes.data, allocation.address, results.nbytes)
-    half, wide, *approximate, fused, fused_double, lane = results.T
+    half, wide, *approximate, fused, tiny, fused_double, lane = results.T
     exact = (near_one.astype(np.float64) ** 2 - 1).astype(np.float32)
     return target._replace(
         subgroups=target.subgroups and np.array_equal(lane, np.arange(_THREADS) // 32 * 32 + 5),
         fused_fma=np.array_equal(fused, exact) and bool(fused_double[1] > 0),
+        subnormals=np.array_equal(tiny.view(np.uint32), 2 * np.arange(_THREADS) + 1),
         exact_halves=_same(half.astype(np.uint16).view(np.float16), halves) and _same(wide, halves.astype(np.float32)),
         special_values=all(map(_same, approximate, functions)),
     )

@@ -167,13 +167,16 @@ class Queue:
     def finish(self) -> None:
         """Wait for all the work."""
         with self._working("finish the queued work"):
-            self._encoding()
             self.flush()
             self._device.queue.on_submitted_work_done_sync()
 
     def clear(self, buffer: Any, offset: int, size: int) -> None:
         with self._working("clear memory"):
             self._encoding().clear_buffer(buffer, offset, size)
+
+    def copy(self, target: Any, target_offset: int, source: Any, source_offset: int, size: int) -> None:
+        with self._working("copy memory"):
+            self._encoding().copy_buffer_to_buffer(source, source_offset, target, target_offset, size)
 
     def write(self, buffer: Any, offset: int, data: Any) -> None:
         with self._working("copy to the device"):
@@ -184,7 +187,7 @@ class Queue:
         """The bytes, after the queued work."""
         staging = self.create_buffer(size, "MAP_READ|COPY_DST")
         with self._working("copy from the device"):
-            self._encoding().copy_buffer_to_buffer(buffer, offset, staging, 0, size)
+            self.copy(staging, 0, buffer, offset, size)
             self.flush()
             staging.map_sync("READ_NOSYNC")
             data = staging.read_mapped()

@@ -115,7 +115,7 @@ def cast(source: DType, target: DType) -> str:
     if source is f16:
         return "unpack2x16float({0}).x"
     if target is f16:
-        return "pack2x16float(vec2({0}, 0f)) ^ args.zero"
+        return "pack2x16float(vec2({0}, 0f)) + args.zero"
     if target is bool_:
         return f"!({{0}} == {held_as(source)}(0))"
     if source is bool_:
@@ -126,7 +126,7 @@ def cast(source: DType, target: DType) -> str:
         return f"lw_to_{target}_{source}({{0}})"
     if target.is_narrow:
         return from_low_bits(target, "u32({0})")
-    if source is i32 and target is u64:
+    if held_as(source) is i32 and target is u64:
         return "u64(i64({0}))"
     if held_as(source) is u32 and target is i64:
         return "i64(u64({0}))"

@@ -14,6 +14,8 @@ class Target(NamedTuple):
     subgroups: bool = False
     """Whether each run of 32 invocations is one of the adapter's subgroups."""
     fused_fma: bool = True
+    subnormals: bool = False
+    """Whether f32 arithmetic keeps them."""
     exact_halves: bool = False
     """Whether packing f16 rounds to nearest even, and keeps subnormals, infinities and NaN."""
     special_values: bool = False
@@ -22,6 +24,9 @@ class Target(NamedTuple):
     shared_bytes: int = 16384
     bindings: int = 8
     parameter_bytes: int = 65536
+    nesting: int = 127
+    jumps_nest: bool = False
+    """Whether the driver puts what follows each `break` or `continue` in a block of its own."""
 
 
 STANDARD = Target()
