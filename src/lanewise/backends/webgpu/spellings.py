@@ -63,12 +63,10 @@ _ROWS: _Rows = (
     (_FLOATS, {name: f"lw_{name}_$T({{0}})" for name in ("neg", "isnan", "isinf", "isfinite")}),
     # wgpu's `!=` is false for NaN.
     (_FLOATS, {"div": "{0} / {1}", "ne": "!({0} == {1})"}),
+    (_FLOATS, {"fma": "fma({0}, {1}, {2})"}),
     ("f32", {"approx_div": "{0} / {1}", "approx_rcp": "1f / {0}"}),
 )
-_WITH_FMA: _Rows = (
-    (_FLOATS, {"fma": "fma({0}, {1}, {2})"}),
-    ("f32", {"div": "lw_divide({0}, {1})", "sqrt": "lw_sqrt({0})"}),
-)
+_WITH_FMA: _Rows = (("f32", {"div": "lw_divide({0}, {1})", "sqrt": "lw_sqrt({0})"}),)
 _THROUGH_F64: _Rows = (("f32", {"fma": "lw_fma({0}, {1}, {2})"}),)
 _APPROXIMATE: _Rows = (
     ("f32", {"approx_exp2": "exp2({0})", "approx_log2": "log2({0})", "approx_rsqrt": "inverseSqrt({0})"}),
@@ -97,6 +95,9 @@ def is_native(instr: Instr, target: Target) -> bool:
     if instr.op == "cast":
         types = {instr.args[0].type, instr.type}
         return types.isdisjoint((f16, bf16)) or (target.exact_halves and types == {f16, f32})
+    if instr.op == "fma" and not (target.fused_fma or (target.float64 and instr.dtype is f32)):
+        # A step of a polynomial loses little by a second rounding, and the exact stand-in is long.
+        return instr.args[2].op == "const" and instr.args[0].op in ("const", "fma")
     return instr.op not in _EXPANDABLE or (instr.op, in_32_bits(instr.args[0].type).name) in _spellings(target)
 
 
