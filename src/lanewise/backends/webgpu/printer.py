@@ -20,6 +20,8 @@ from lanewise.ir.types import bf16, f16, f32, f64, i32, index, u32
 
 _LEAVES = POSITIONS | {"extent", "stride"}
 _ROUNDS = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "approx_div", "approx_rcp"})
+_KEEP_ROUNDING = frozenset({"write", "write_run", "bitcast", "approx_exp2"})
+"""Nothing can be merged into these."""
 _WRAPS = frozenset({"add", "sub", "mul", "bit_and", "bit_or", "bit_xor"})
 """Their low 32 bits depend on those of the operands alone."""
 
@@ -129,7 +131,7 @@ class Printer:
         if instr.op not in _ROUNDS or instr.attr == "fast" or not instr.type.is_float:
             return False
         # No compiler takes a chain of fused multiply-adds apart, and polynomials are made of them.
-        return not all(user.op.startswith("write") or user.op == instr.op == "fma" for user in self._users[instr])
+        return not all(user.op in _KEEP_ROUNDING or user.op == instr.op == "fma" for user in self._users[instr])
 
     def _statement(self, instr: Instr, args: list[str]) -> None:
         code = self.code

@@ -29,17 +29,17 @@ _TO_HALF = [*_SPECIAL, 2049, 2051, 2049.001, -2051, 65519, 65520, 1e9, 2.0**-24,
 
 def probed(target: Target, queue: Queue, memory: Memory) -> Target:
     with np.errstate(all="ignore"):
-        to_half = np.resize(np.float32(_TO_HALF), _THREADS)
+        to_half = np.resize(np.array(_TO_HALF, np.float32), _THREADS)
         halves = to_half.astype(np.float16)
-        special = np.resize(np.float32([*_SPECIAL, 1]), _THREADS)
+        special = np.resize(np.array([*_SPECIAL, 1], np.float32), _THREADS)
         near_one = 1 + np.arange(_THREADS, dtype=np.float32) * np.float32(2.0**-13)
         functions = np.exp2(special), np.log2(special), 1 / np.sqrt(special)
     # The square of 1 + 2**-30 k has digits that only a fused f64 keeps.
-    near = "(1lf + f64(x.w - 1f) / 131072lf)"
+    near = "(1lf + f64(x.w - 1f) * 7.62939453125e-6lf)"
     text = _SHADER.format(
         threads=_THREADS,
         results=_RESULTS,
-        double=f"f32(fma({near}, {near}, -1lf - f64(x.w - 1f) / 65536lf))" if target.float64 else "1f",
+        double=f"f32(fma({near}, {near}, -1lf - f64(x.w - 1f) * 1.52587890625e-5lf))" if target.float64 else "1f",
         lane="f32(subgroupShuffle(k, 5u))" if target.subgroups else "0f",
     )
     inputs = np.stack([to_half, halves.view(np.uint16).astype(np.float32), special, near_one], axis=1)

@@ -22,6 +22,7 @@ _BATCH_WORKGROUPS = 1 << 17
 """So much work should not wait for more."""
 _PARAMETER_BYTES = 2 * STANDARD.parameter_bytes
 _PARAMETER_ALIGNMENT = 256
+_LARGE_WRITE = 1 << 20
 _REMEMBERED_GROUPS = 4096
 
 
@@ -182,6 +183,8 @@ class Queue:
         with self._working("copy to the device"):
             self.flush()  # A write goes ahead of whatever has not been submitted.
             self._device.queue.write_buffer(buffer, offset, data)
+            if data.nbytes >= _LARGE_WRITE:  # Its staging copy lives until the next submission.
+                self._device.queue.submit([])
 
     def read(self, buffer: Any, offset: int, size: int) -> Any:
         """The bytes, after the queued work."""

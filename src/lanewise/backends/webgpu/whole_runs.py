@@ -35,7 +35,7 @@ def whole_runs(program: Program, facts: Facts) -> WholeRuns | None:
     unguarded = remove_dead_code(simplify(assumer.run(), facts))
     coarsening = choose_coarsening(unguarded, facts)
     lockstep = coarsen_whole_runs(unguarded, facts, coarsening) if coarsening.lanes > 1 else None
-    return lockstep and WholeRuns(lockstep, coarsening, assumer.limits)
+    return None if lockstep is None else WholeRuns(lockstep, coarsening, assumer.limits)
 
 
 class _Assumer(Rewriter):
