@@ -1,11 +1,12 @@
 """Every exact operation and every cast, on every backend. A program holds many, so that few are compiled."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
 from support import scalars
-from support.differences import FMA, WEAK_TYPES, differs, skip_if_it_differs
+from support.differences import FMA, WEAK_TYPES, differs, promised, skip_if_it_differs
 
 import lanewise as lw
 from lanewise.ir.types import STORAGE_TYPES, bool_, f32, f64, i32, i64, index, u32, u64, weak_float
@@ -41,6 +42,14 @@ def compute(backend, inputs, formulas):
     return [outputs[meaning(backend, result.dtype)][place] for place, result in enumerate(results)]
 
 
+def check(backend, dtype, result, expected, label, *columns):
+    """The columns of floats have the type `dtype`."""
+    floats = [scalars.array(each, meaning(backend, dtype)) for each in columns if isinstance(each[0], float)]
+    keep = promised(backend, np.array(expected, result.dtype), *floats)
+    expected, *columns = (list(itertools.compress(each, keep)) for each in (expected, *columns))
+    scalars.assert_same(result[keep], expected, label, *columns)
+
+
 @functools.cache
 def oracle(name, dtype, *columns):
     return [scalars.apply(name, dtype, *case) for case in zip(*columns, strict=True)]
@@ -59,7 +68,7 @@ def test_exact_rows(backend, dtype):
     )
     for row, result in zip(rows, results, strict=True):
         operands = columns[: len(row.operands)]
-        scalars.assert_same(result, oracle(row.name, meaning(backend, dtype), *operands), row.name, *operands)
+        check(backend, dtype, result, oracle(row.name, meaning(backend, dtype), *operands), row.name, *operands)
 
 
 @pytest.mark.parametrize("dtype", ARITHMETIC_TYPES, ids=str)
@@ -81,7 +90,7 @@ def test_a_constant_operand_changes_nothing(backend, dtype):
     for (name, value, order), result in zip(cases, results, strict=True):
         operands = (column, (value,) * len(column))[::order]
         expected = [scalars.apply(name, dtype, *case) for case in zip(*operands, strict=True)]
-        scalars.assert_same(result, expected, name, *operands)
+        check(backend, dtype, result, expected, name, *operands)
 
 
 @pytest.mark.parametrize("dtype", [f32, f64], ids=str)
@@ -93,9 +102,9 @@ def test_fma_rounds_once_and_a_product_and_sum_twice(backend, dtype):
         lambda b, x, y, z: [b.fma(x, y, z), b.op("add", b.op("mul", x, y), z)],
     )
     products = tuple(oracle("mul", dtype, *columns[:2]))
-    scalars.assert_same(separate, oracle("add", dtype, products, columns[2]), "mul, add", *columns)
+    check(backend, dtype, separate, oracle("add", dtype, products, columns[2]), "mul, add", *columns, products)
     skip_if_it_differs(backend, FMA)
-    scalars.assert_same(fused, oracle("fma", dtype, *columns), "fma", *columns)
+    check(backend, dtype, fused, oracle("fma", dtype, *columns), "fma", *columns)
 
 
 @pytest.mark.parametrize("exponent_type", [i32, u32, i64, u64], ids=str)
@@ -114,7 +123,7 @@ def test_powi(backend, exponent_type):
     )
     for (dtype, column), result in zip(bases.items(), results, strict=True):
         expected = oracle("powi", dtype, tuple(column), exponents)
-        scalars.assert_same(result, expected, f"{dtype} powi", column, exponents)
+        check(backend, dtype, result, expected, f"{dtype} powi", column, exponents)
 
 
 @pytest.mark.parametrize("source", [*STORAGE_TYPES, index], ids=str)
@@ -124,7 +133,7 @@ def test_casts(backend, source):
     results = compute(backend, [(column, source)], lambda b, x: [b.cast(x, target) for target in targets])
     for target, result in zip(targets, results, strict=True):
         fixed = meaning(backend, target)
-        scalars.assert_same(result, [scalars.cast(value, fixed) for value in column], f"to {target}", column)
+        check(backend, source, result, [scalars.cast(value, fixed) for value in column], f"to {target}", column)
 
 
 def test_bitcasts(backend):

@@ -1,10 +1,11 @@
 """Cases that kernel compilers are known to get wrong, with operands known at run time and at compile time."""
 
+import itertools
 from math import inf, nan
 
 import numpy as np
 import pytest
-from support.differences import WEAK_TYPES, skip_if_it_differs
+from support.differences import WEAK_TYPES, promised, skip_if_it_differs
 from support.sources import define
 
 import lanewise as lw
@@ -56,7 +57,8 @@ def test_numbers(statements, a, b, expected, backend):
     out = np.full((len(FORMS), len(expected[1])), 99, expected[0].numpy)
     arrays = [np.array(values, dtype.numpy) for dtype, values in operands.values()]
     define(source, inf=inf, nan=nan)["k"](*arrays, out, grid=1, backend=backend)
-    assert out.tolist() == [expected[1]] * len(FORMS)
+    keep = promised(backend, np.array(expected[1], out.dtype))
+    assert out[:, keep].tolist() == [list(itertools.compress(expected[1], keep))] * len(FORMS)
 
 
 def test_bytes_add_up_past_their_type(backend):

@@ -6,6 +6,7 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
+from support.differences import only_promised
 from support.math_cases import any_floats, special_values
 from support.sources import formula
 
@@ -29,7 +30,7 @@ def assert_same(actual, expected):
 
 @floats
 def test_frexp(dtype, backend):
-    x = everywhere(dtype)
+    (x,) = only_promised(backend, everywhere(dtype))
     fraction, exponent = formula("math.frexp(x)", "x")(x, backend=backend)
     assert_same(fraction, np.frexp(x)[0])
     assert exponent.tolist() == [math.frexp(value)[1] for value in x.tolist()]
@@ -41,12 +42,14 @@ def test_ldexp_rounds_once(dtype, backend):
     targets = [*range(info.minexp - info.nmant - 3, info.minexp + 2), 0, info.maxexp, info.maxexp + 1]
     n = np.hstack([targets - np.frexp(x)[1], np.tile([0, 2**40, -(2**40), 2**63 - 1, -(2**63)], (len(x), 1))])
     with np.errstate(all="ignore"):
-        assert_same(formula("math.ldexp(x, n)", "x", "n")(x, n, backend=backend), np.ldexp(x, n.clip(-9999, 9999)))
+        x, n, expected = only_promised(backend, x, n, np.ldexp(x, n.clip(-9999, 9999)))
+        assert_same(formula("math.ldexp(x, n)", "x", "n")(x, n, backend=backend), expected)
 
 
 @floats
 def test_cbrt(dtype, backend):
     cbrt, x, roots = formula("math.cbrt(x)", "x"), everywhere(dtype), np.arange(-250, 250).astype(dtype)
+    (x,) = only_promised(backend, x)
     with mp.workprec(120):
         expected = np.array([math.copysign(mp.cbrt(abs(value)), value) for value in x.tolist()], dtype)
     np.testing.assert_array_max_ulp(cbrt(x, backend=backend), expected, 1)
@@ -59,12 +62,14 @@ def test_remainder(dtype, backend):
     pairs = [*itertools.product(special_values(dtype), repeat=2), *itertools.product(ties, repeat=2)]
     x, y = np.array([*pairs, *zip(everywhere(dtype), everywhere(dtype, 1), strict=True)], dtype).T
     expected = [math.nan if b == 0 or math.isinf(a) else math.remainder(a, b) for a, b in zip(x, y, strict=True)]
-    assert_same(formula("math.remainder(x, y)", "x", "y")(x, y, backend=backend), np.array(expected, dtype))
+    x, y, expected = only_promised(backend, x, y, np.array(expected, dtype))
+    assert_same(formula("math.remainder(x, y)", "x", "y")(x, y, backend=backend), expected)
 
 
 @pytest.mark.parametrize("options", ["", ", rel_tol=0.4", ", abs_tol=1, rel_tol=0"])
 def test_isclose(options, backend):
     x, y = np.array(list(itertools.product([*special_values(np.float64), 1 + 1e-10, 1 + 1e-8], repeat=2))).T
+    x, y = only_promised(backend, x, y)
     expected = [eval(f"math.isclose(a, b{options})") for a, b in zip(x, y, strict=True)]
     assert formula(f"math.isclose(x, y{options})", "x", "y")(x, y, backend=backend).tolist() == expected
 

@@ -4,6 +4,7 @@ from math import inf, nan
 import mpmath
 import numpy as np
 import pytest
+from support.differences import SUBNORMALS, differs
 
 import lanewise as lw
 from lanewise import ops
@@ -14,6 +15,7 @@ from lanewise.ir.types import FLOATS
 from lanewise.ops.inputs import random_values
 from lanewise.ops.oracles import identical, round_once
 from lanewise.testing.comparison import compare, errors_in_ulps
+from lanewise.testing.differences import with_underflow_undone
 
 LIBRARY = sorted(id for id in lw.registry if id.startswith("lanewise."))
 ACTIVATIONS = [name for name in ops.__all__ if isinstance(getattr(ops, name), Elementwise)]
@@ -55,6 +57,8 @@ def test_every_16_bit_input(name, kwargs, backend):
         got, expected = getattr(ops, name)(x, **kwargs, backend=backend), entry(name).oracle(x, **kwargs)
         ulps = entry(name).tolerance.ulps_for(dtype)
         assert ulps <= 1
+        if differs(backend, SUBNORMALS):
+            got = with_underflow_undone(got, expected, [x])
         assert compare(got, expected, [x], ulps).problem is None
 
 

@@ -7,6 +7,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 import torch
+from support.differences import skipping_past_adapter_limits
 
 import lanewise as lw
 from lanewise import ops
@@ -134,8 +135,10 @@ def uniform_rows(length):
 @pytest.mark.parametrize("length", [30, 500, 1000, 16_000, 270_001])
 def test_sums_are_as_accurate_as_numpys_pairwise_sums(length, backend):
     x = uniform_rows(length)
+    with skipping_past_adapter_limits():
+        sums = ops.sum(x, 1, backend=backend)
     # From 128 rows, the ratio of two such estimates has a standard deviation of 0.09.
-    assert typical_error(ops.sum(x, 1, backend=backend), x) <= 1.3 * typical_error(x.sum(1), x)
+    assert typical_error(sums, x) <= 1.3 * typical_error(x.sum(1), x)
 
 
 @pytest.mark.parametrize("length", [30, 256, 5000, 50_000])

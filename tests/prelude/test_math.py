@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.differences import only_promised
 from support.math_cases import BINARY, ORACLES, hardest_angles, operands, special_operands, ulp_errors
 
 import lanewise as lw
@@ -28,9 +29,12 @@ def apply(function, arguments, backend, math="accurate"):
     return out
 
 
-def whole_range(name, dtype):
+def whole_range(name, dtype, backend):
     sampled = operands(name, dtype, 4000 if dtype is np.float32 else 100)
-    return tuple(map(np.concatenate, zip(special_operands(name, dtype), sampled, strict=True)))
+    arguments = tuple(map(np.concatenate, zip(special_operands(name, dtype), sampled, strict=True)))
+    with np.errstate(all="ignore"):
+        answers = ORACLES[name][0](*(argument.astype(np.float64) for argument in arguments)).astype(dtype)
+    return only_promised(backend, *arguments, answers)[:-1]
 
 
 def assert_same_bits(actual, expected):
@@ -63,7 +67,7 @@ def test_every_inexact_operation_has_a_function_and_an_oracle():
 @every_function
 @both_types
 def test_within_4_ulp_over_the_whole_range(name, dtype, backend):
-    arguments = whole_range(name, dtype)
+    arguments = whole_range(name, dtype, backend)
     assert_accurate(name, arguments, apply(getattr(lw, name), arguments, backend))
 
 
@@ -76,7 +80,7 @@ def test_angles_closest_to_a_multiple_of_half_pi(name, dtype, backend):
 
 @every_function
 def test_portable_mode_gives_the_bits_of_the_prelude(name, backend):
-    arguments = whole_range(name, np.float32)
+    arguments = whole_range(name, np.float32, backend)
     results = apply(getattr(lw, name), arguments, backend, "portable")
     assert_accurate(name, arguments, results)
     assert_same_bits(results, apply(ACCURATE[name], arguments, "reference", "portable"))

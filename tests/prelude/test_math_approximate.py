@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.differences import only_promised
 from support.math_cases import ORACLES, operands, special_values
 
 import lanewise as lw
@@ -87,7 +88,7 @@ def test_fast_division_is_close_and_keeps_nan_and_infinity(backend):
 
 def test_fast_division_takes_divisors_of_every_size(backend):
     sizes = np.array([0, 1e-45, 1e-39, 2e-38, 1e-20, 1, 1e20, 1e38, 3e38, np.inf, np.nan], np.float32)
-    y = np.append(sizes, -sizes)
+    (y,) = only_promised(backend, np.append(sizes, -sizes))
     x = y[~((y != 0) & (abs(y) < TINY)), None]
     with np.errstate(all="ignore"):
         results = lw.elementwise(lambda a, b: a / b, math="fast")(x, y, backend=backend)

@@ -76,8 +76,9 @@ def log2(x: lw.Value) -> lw.Value:
 def log1p(x: lw.Value) -> lw.Value:
     k = constants(x)
     rounded = x + 1.0
-    biased = _fields(rounded)[0]
+    biased, rounded_f = _fields(rounded)
     # f comes from x, which has the bits that the sum lost. 2**-n may be subnormal, but four times it is not.
     inverse = power_of_two(2 * k.BIAS + 2 - biased, x) * 0.25
-    f = lw.fma(x, inverse, inverse - 1.0)
+    # A GPU may take it for zero all the same, but by then the sum has lost nothing that counts.
+    f = lw.select(x > 2.0**100, rounded_f, lw.fma(x, inverse, inverse - 1.0))
     return lw.select(x == 0.0, x, with_special_values(rounded, _log(_unbiased(biased, x), f)))
