@@ -130,4 +130,6 @@ if torch.cuda.is_available():
     RACES["cuda/fused"] = partial(cuda_function, gated, lambda a, b: a * torch.sigmoid(b) + b)
 
 if __name__ == "__main__":
-    main(RACES, lambda: "; ".join(backends.get(name).describe()[0] for name in lw.backends()[:-2]))
+    main(
+        RACES, lambda: "; ".join(backends.get(name).describe()[0] for name in ("cpu", "cuda") if name in lw.backends())
+    )

@@ -1,6 +1,7 @@
 """The disk cache: what makes a hit, and that nothing in its folder can do harm."""
 
 import errno
+import importlib
 import os
 import shutil
 import stat
@@ -317,5 +318,5 @@ def test_a_cubin_and_its_launch_details_come_back_whole(cache_folder, monkeypatc
 @pytest.mark.gpu
 def test_a_stored_cubin_runs(cache_folder, monkeypatch):
     assert scaled(x=np.arange(5000.0), backend="cuda") == 9998
-    monkeypatch.setattr("lanewise.backends.cuda.machine_code.generate", None)
+    monkeypatch.setattr(importlib.import_module("lanewise.backends.cuda.machine_code"), "generate", None)
     assert scaled(x=np.arange(5000.0), backend="cuda") == 9998

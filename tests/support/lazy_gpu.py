@@ -118,13 +118,14 @@ class LazyBackend(CudaBackend):
             self.full_launches += 1
             queue(arguments, grid, stream)
 
-        def prepare(arguments, grid):
+        def write_launch(script, arguments, grid, words, stream):
             def moved(old, word):
                 return replace(old, address=word) if isinstance(old, View) else word
 
-            return lambda words, stream: queue(list(map(moved, arguments, words)), grid, stream)
+            again = script.bind(lambda words, stream: queue(list(map(moved, arguments, words)), grid, stream))
+            script.add(f"{again}([{', '.join(words)}], {stream})")
 
-        return types.SimpleNamespace(launch=launch, prepare=prepare)
+        return types.SimpleNamespace(launch=launch, write_launch=write_launch)
 
 
 class FakeCuPy:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.analysis.facts import Facts
+from lanewise.backends.script import Script
 from lanewise.ir import Buffer, DType, Program
 from lanewise.validate import Validated
 
@@ -100,15 +102,16 @@ class Executable(Protocol):
         """
 
 
-Relaunch = Callable[[Sequence[int], int], None]
-"""Takes a word for each parameter, which is an array's address or a scalar's bits, and then the stream."""
-
-
 class Repeatable(Protocol):
     """An executable whose launches are short enough for their preparation to matter."""
 
-    def prepare(self, arguments: Sequence[Argument], grid: Grid) -> Relaunch:
-        """This launch, for other words of which the same facts hold. It keeps no array alive."""
+    def write_launch(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], stream: str
+    ) -> None:
+        """Write this launch again, for other words of which the same facts hold. It must keep no array alive.
+
+        `words` has an expression for each parameter: an array's address, or a scalar's bits.
+        """
 
 
 class Backend(Protocol):
@@ -214,19 +217,15 @@ class ArgumentBlock:
                 words.append(argument)
         return self._pack(*words)
 
-    def repacker(
-        self, arguments: Sequence[Argument], grid: Grid, header: bytes = b""
-    ) -> Callable[[Sequence[int]], bytes]:
-        """What packs these arguments again, after `header`, from a new first word for each."""
+    def packing(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], header: bytes = b""
+    ) -> tuple[struct.Struct, str]:
+        """A format and the items that pack these arguments again, after `header`, with a new first word for each."""
         block = header + self.pack(arguments, grid)
         starts = [len(header) + 8 * word for word in self.first_word.values()]
         fixed = [block[low:high] for low, high in zip([0, *(at + 8 for at in starts)], [*starts, None], strict=True)]
-        pack = struct.Struct("<" + "Q".join(f"{len(part)}s" for part in fixed)).pack
-        template: list[Any] = [item for part in fixed for item in (part, 0)][:-1]
+        items = [item for part, word in zip(fixed, [*words, ""], strict=True) for item in (script.bind(part), word)]
+        return _format("<" + "Q".join(f"{len(part)}s" for part in fixed)), ", ".join(items[:-1])
 
-        def repack(words: Sequence[int]) -> bytes:
-            items = template.copy()
-            items[1::2] = words
-            return pack(*items)
 
-        return repack
+_format = functools.lru_cache(maxsize=1024)(struct.Struct)

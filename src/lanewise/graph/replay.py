@@ -1,109 +1,91 @@
-"""A plan's launches, prepared so that a shortcut can repeat them on other addresses and scalars."""
+"""A plan's launches, written out so that a shortcut can repeat them on other addresses and scalars."""
 
 from __future__ import annotations
 
 import itertools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import View
+from lanewise.backends.script import Script
 from lanewise.graph.demand import Storage
 from lanewise.graph.lowering import Binding, Region
 from lanewise.graph.nodes import Node
 from lanewise.graph.operands import host_value
 from lanewise.graph.plan import Plan
-from lanewise.graph.signature import map_leaves
+from lanewise.graph.signature import rebuilt
 from lanewise.runtime.arguments import Arguments
-from lanewise.runtime.launch import Launched
-from lanewise.runtime.shortcuts import MISSED, Run
-from lanewise.runtime.streams import repeating_in_order
+from lanewise.runtime.launch import Launched, write_marks
+from lanewise.runtime.shortcuts import Body
+from lanewise.runtime.streams import writing_in_order
 
 _TRIFLING_BYTES = 256 << 10
 
 
-def replay_of(plan: Plan, launched: Sequence[Launched | None], arguments: Arguments, structure: Any) -> Run | None:
+def replay_of(plan: Plan, launched: Sequence[Launched | None], arguments: Arguments, structure: Any) -> Body | None:
     """`structure` is the function's result, with a storage's number in place of each array."""
-    library, device, count = arguments.library, arguments.device, len(arguments.values)
-    temporaries = [storage for stage in plan.stages for storage in stage.fresh]
-    prepared = [each.prepare() for each in launched if each is not None]
-    if len(prepared) < len(plan.stages) or not library.quick_key:
+    launches = [each for each in launched if each is not None]
+    if len(launches) < len(plan.stages) or not arguments.library.quick_key:
         return None
     # A replay makes all its temporaries at once, which must not take much more memory than the full call does.
     live = itertools.accumulate(n for stage in plan.stages for n in (_bytes_of(stage.fresh), -_bytes_of(stage.spent)))
-    if _bytes_of(temporaries) > 1.1 * max(live, default=0) + _TRIFLING_BYTES:
+    if sum(_bytes_of(stage.fresh) for stage in plan.stages) > 1.1 * max(live, default=0) + _TRIFLING_BYTES:
         return None
-    fresh = [*(each for each in plan.outputs if each.number >= count), *temporaries]
-    makers = [library.allocator(each.node.shape, each.strides, each.node.type, device) for each in fresh]
-    words = _Words(plan, count, [each.number for each in fresh])
-    stages = [(relaunch, words.picker(stage.bindings)) for relaunch, stage in zip(prepared, plan.stages, strict=True)]
-    numbers = [k for k, value in enumerate(arguments.values) if isinstance(value, View)]
-    places = {number: k for k, number in enumerate([*numbers, *(each.number for each in fresh)])}
-    given = [places[each.number] for each in plan.outputs if each.number < count]
-    marks = [(k, arguments.arrays[k][0].mark_written) for k in given if arguments.arrays[k][0].tracks_writes]
-    address, current_stream, fixed, computed = library.address, library.stream, words.fixed, words.computed
-    result = _assembler(map_leaves(places.get, structure))
 
-    def repeat(words: list[int], arrays: list[Any]) -> Any:
-        try:
-            for make in makers:
-                arrays.append(array := make())
-                words.append(word := address(array))
-                if word % ALIGNMENT:
-                    return MISSED
-        except (MemoryError, RuntimeError):  # The full call frees what it can, and has the error message.
-            return MISSED
-        words += fixed
-        for node, operands in computed:
-            words.append(host_value(node, [words[k] for k in operands]))
-        stream = current_stream(device)
-        for relaunch, pick in stages:
-            relaunch(pick(words), stream)
-        for k, mark in marks:
-            mark(arrays[k])
-        return result(arrays)
+    def write(script: Script, words: list[str], arrays: list[str]) -> None:
+        numbers = [k for k, value in enumerate(arguments.values) if isinstance(value, View)]
+        word_of: dict[int | Node, str] = dict(enumerate(words))
+        array_of = dict(zip(numbers, arrays, strict=True))
+        _allocate(script, plan, arguments, word_of, array_of)
+        for node in plan.scalars:
+            word_of[node] = _scalar(script, node, word_of)
+        with writing_in_order(script, arguments) as stream:
+            for launch, stage in zip(launches, plan.stages, strict=True):
+                launch.write(script, [_word(script, binding, word_of) for binding in stage.bindings], stream)
+        write_marks(script, arguments, arrays, [numbers.index(x.number) for x in plan.outputs if x.number in numbers])
+        script.add(f"return {_result(script, structure, array_of)}")
 
-    return repeating_in_order(arguments, repeat)
+    return write
 
 
 def _bytes_of(storages: Sequence[Storage]) -> int:
     return sum(each.node.size * each.node.type.itemsize for each in storages)
 
 
-def _assembler(structure: Any) -> Callable[[list[Any]], Any]:
-    if type(structure) is int:
-        return operator.itemgetter(structure)
-    return lambda arrays: map_leaves(lambda k: None if k is None else arrays[k], structure)
+def _allocate(
+    script: Script, plan: Plan, arguments: Arguments, word_of: dict[int | Node, str], array_of: dict[int, str]
+) -> None:
+    library, storages = arguments.library, [*plan.outputs, *(each for stage in plan.stages for each in stage.fresh)]
+    script.names |= library.quick_names()
+    for storage in (each for each in storages if each.number not in array_of):
+        number, node = storage.number, storage.node
+        make = script.bind(library.allocator(node.shape, storage.strides, node.type, arguments.device))
+        with script.block("try"):
+            array_of[number] = script.let(f"{make}()")
+        # The full call frees what it can, and has the error message.
+        script.add("except (MemoryError, RuntimeError): return MISSED")
+        word_of[number] = script.let(library.quick_address.format(array_of[number]))
+        script.add(f"if {word_of[number]} % {ALIGNMENT}: return MISSED")
 
 
-class _Words:
-    """Numbers a replay's words: the call's own, the new arrays' addresses, `fixed`, and then `computed`."""
+def _scalar(script: Script, node: Node, word_of: dict[int | Node, str]) -> str:
+    if node.op != "host":
+        return script.bind(node.attr) if node.op == "literal" else word_of[node.attr]
+    operands = ", ".join(word_of[arg] for arg in node.args)
+    return script.let(f"{script.bind(host_value)}({script.bind(node)}, [{operands}])")
 
-    def __init__(self, plan: Plan, count: int, fresh: Sequence[int]) -> None:
-        self._storages = {number: k for k, number in enumerate([*range(count), *fresh])}
-        sizes = [each for stage in plan.stages for each in stage.bindings if isinstance(each, int)]
-        self.fixed = list({*sizes, *(node.attr for node in plan.scalars if node.op == "literal")})
-        self._fixed = {bits: len(self._storages) + k for k, bits in enumerate(self.fixed)}
-        hosts = [node for node in plan.scalars if node.op == "host"]
-        self._computed = {node: len(self._storages) + len(self.fixed) + k for k, node in enumerate(hosts)}
-        self.computed = [(node, [self._place(arg) for arg in node.args]) for node in hosts]
 
-    def _place(self, binding: Binding) -> int:
-        if isinstance(binding, Region):
-            return self._storages[binding.storage.number]
-        if not isinstance(binding, Node):
-            return self._fixed[binding]
-        if binding.op == "host":
-            return self._computed[binding]
-        return self._fixed[binding.attr] if binding.op == "literal" else int(binding.attr)
+def _word(script: Script, binding: Binding, word_of: dict[int | Node, str]) -> str:
+    if not isinstance(binding, Region):
+        return word_of[binding] if isinstance(binding, Node) else script.bind(binding)
+    address, offset = word_of[binding.storage.number], binding.form.offset * binding.storage.node.type.itemsize
+    return f"{address} + {script.bind(offset)}" if offset else address
 
-    def picker(self, bindings: Sequence[Binding]) -> Callable[[list[int]], Sequence[int]]:
-        """What gives one launch's words, from all of them."""
-        places = [self._place(binding) for binding in bindings]
-        offsets = [
-            each.form.offset * each.storage.node.type.itemsize if isinstance(each, Region) else 0 for each in bindings
-        ]
-        if len(places) > 1 and not any(offsets):
-            return operator.itemgetter(*places)
-        return lambda words: [words[place] + offset for place, offset in zip(places, offsets, strict=True)]
+
+def _result(script: Script, structure: Any, array_of: dict[int, str]) -> str:
+    if not isinstance(structure, tuple | list | dict):
+        return "None" if structure is None else array_of[structure]
+    parts = structure.values() if isinstance(structure, dict) else structure
+    items = "".join(f"{_result(script, part, array_of)}, " for part in parts)
+    return f"({items})" if type(structure) is tuple else f"{script.bind(rebuilt)}({script.bind(structure)}, [{items}])"

@@ -67,6 +67,10 @@ class Captures:
     def is_empty(self) -> bool:
         return not self._names and not self._others
 
+    def only_names(self) -> list[tuple[dict[str, Any], str, Any]]:
+        """Each global's namespace, name and value, if nothing else is watched."""
+        return [] if self._others else list(self._names.values())
+
     def unchanged(self) -> bool:
         for namespace, name, value in self._names.values():
             now = namespace.get(name, MISSING)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, cast
 
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
-from lanewise.backends.interface import HOST, Argument, Backend, Device, Executable, Grid, Relaunch, Repeatable, View
+from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
+from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates
 from lanewise.lang.captures import Captures
@@ -15,8 +17,8 @@ from lanewise.runtime import backends, layout, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.collector import collector_paused
-from lanewise.runtime.shortcuts import Run
-from lanewise.runtime.streams import in_order, repeating_in_order
+from lanewise.runtime.shortcuts import Body
+from lanewise.runtime.streams import in_order, writing_in_order
 from lanewise.validate import check
 
 
@@ -45,8 +47,15 @@ class Launched(NamedTuple):
     values: Sequence[Argument]
     grid: Grid
 
-    def prepare(self) -> Relaunch:
-        return self.executable.prepare(self.values, self.grid)
+    def write(self, script: Script, words: Sequence[str], stream: str) -> None:
+        self.executable.write_launch(script, self.values, self.grid, words, stream)
+
+
+def write_marks(script: Script, arguments: Arguments, arrays: Sequence[str], written: Iterable[int]) -> None:
+    """Write the calls of `mark_written`. `written` are positions in `arguments.arrays`."""
+    for k in written:
+        if (library := arguments.arrays[k][0]).tracks_writes:
+            script.add(f"{script.bind(library.mark_written)}({arrays[k]})")
 
 
 class Specialization:
@@ -67,8 +76,8 @@ class Specialization:
         """The positions of the parameters that are written."""
         return [self._positions[k] for k in self._written]
 
-    def launch(self, arguments: Arguments, grid: Grid, backend_name: str | None) -> Run | None:
-        """Check the arrays that are written, and run. The result repeats the launch for a shortcut, if one can."""
+    def launch(self, arguments: Arguments, grid: Grid, backend_name: str | None) -> Body | None:
+        """Check the arrays that are written, and run. The result writes a replay of the launch, if one can."""
         backend = backends.choose(arguments.device, backend_name)
         for k in self._written:
             position = self._positions[k]
@@ -78,19 +87,14 @@ class Specialization:
         for k in self._written:
             library, array = arguments.arrays[k]
             library.mark_written(array)
-        if launched is None:
-            return None
-        relaunch, stream, device = launched.prepare(), arguments.library.stream, arguments.device
-        marks = [(k, library.mark_written) for k in self._written if (library := arguments.arrays[k][0]).tracks_writes]
-        if device == HOST and not marks:
-            return cast(Run, relaunch)  # The host has no streams, so its second argument goes unread.
+        return launched and functools.partial(self._write_replay, launched, arguments)
 
-        def repeat(words: list[int], arrays: list[Any]) -> None:
-            relaunch(words, stream(device))
-            for k, mark in marks:
-                mark(arrays[k])
-
-        return repeating_in_order(arguments, repeat)
+    def _write_replay(
+        self, launched: Launched, arguments: Arguments, script: Script, words: list[str], arrays: list[str]
+    ) -> None:
+        with writing_in_order(script, arguments) as stream:
+            launched.write(script, words, stream)
+        write_marks(script, arguments, arrays, self._written)
 
     def run(
         self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int
@@ -130,7 +134,7 @@ class Specialization:
                     self._executables[key] = backend.compile(self.validated, key[2], device)
         executable = self._executables[key]
         executable.launch(values, grid, stream)
-        if not hasattr(executable, "prepare"):
+        if not hasattr(executable, "write_launch"):
             return None
         for position, view in zip(self._positions, views, strict=True):
             strides = cast(View, values[position]).strides

@@ -2,19 +2,20 @@
 
 A full call classifies its arguments, finds code for them and packs their description. If the next call's arrays
 have the same types, shapes, strides and alignment, all of that stands, and only the *words* are new: the address of
-each array and the bits of each scalar. Whatever is in doubt takes the full way, which also has the error messages.
+each array and the bits of each scalar. So a full call leaves a *replay*: a straight-line function that tests as
+much, and launches. Whatever is in doubt takes the full way, which also has the error messages.
 """
 
 from __future__ import annotations
 
-import functools
 import struct
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from lanewise import options
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Argument, View
+from lanewise.backends.script import Script
 from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
 from lanewise.lang.captures import Captures, fingerprint
@@ -23,33 +24,42 @@ from lanewise.runtime.arguments import Arguments, encode_scalar
 from lanewise.runtime.arrays.library import Library
 
 MISSED = object()
-_MOST_REPLAYS = 2048
-_MOST_READERS = 8
-_PLAIN = (int, bool, str, type(None), DType)
+_MOST_OUTLINES, _MOST_ALIKE = 2048, 12
+_PLAIN = (int, bool, str, type(None))
 """Equal values of one of these types compile alike."""
+_SCRIPT_NAMES = {
+    "MISSED": MISSED,
+    "backend_token": options.backend_token,
+    "fingerprint": fingerprint,
+    "encode": encode_scalar,
+    "pack_float": struct.Struct("d").pack,
+    "unpack_word": struct.Struct("Q").unpack,
+}
 
 Role: TypeAlias = "Library | DType | tuple[Role, ...] | None"
 """What a value is: an array of a library, a run-time scalar of a type, a tuple, or a compile-time value."""
-Shape: TypeAlias = "tuple[type, Library | DType | tuple[Shape, ...] | None]"
-Run = Callable[[list[int], list[Any]], Any]
-"""Makes a call from its words and its arrays. It may give `MISSED`, having done nothing."""
-
-
-class Replay(NamedTuple):
-    run: Run
-    unchanged: Callable[[], bool] | None
-    apart: Sequence[tuple[int, int, int, int]]
-    """Two words, and the open range in which their difference must not lie, or their arrays would overlap."""
-    together: Sequence[tuple[int, int, int]]
-    """Two words of arrays that did overlap, and their difference."""
+Body = Callable[[Script, list[str], list[str]], None]
+"""Writes the rest of a replay, given its words and its arrays. That may return `MISSED`, having done nothing."""
 
 
 class Shortcuts:
-    """One function's replays. `call(values, options)` gives a result, or `MISSED`."""
+    """One function's replays. `call(values, settings)` gives a result, or `MISSED`."""
 
     def __init__(self) -> None:
-        self.call: Callable[[Sequence[Any], Hashable], Any] = _miss
-        self._readers: dict[Shape, tuple[Callable[..., Any], dict[Hashable, Replay]]] = {}
+        self.call: Callable[[Sequence[Any], Any], Any] = _miss
+        """The replay that last served. It hands any other call to `_search`."""
+        self._replays: dict[Hashable, list[Callable[..., Any]]] = {}
+
+    def _search(self, values: Sequence[Any], settings: Any) -> Any:
+        try:
+            alike = self._replays.get((settings, _outline(values)), ())
+        except Exception:  # Whatever a strange argument raises, the full call says it better.
+            return MISSED
+        for replay in alike:
+            if (result := replay(values, settings, _miss)) is not MISSED:
+                self.call = replay
+                return result
+        return MISSED
 
     def learn(
         self,
@@ -59,134 +69,110 @@ class Shortcuts:
         arguments: Arguments,
         written: Iterable[int],
         captures: Sequence[Captures],
-        run: Run,
+        body: Body,
     ) -> None:
         """Remember a full call. `written` are positions in `arguments.values`, and `settings` its other options."""
         views = [value for value in arguments.values if isinstance(value, View)]
-        libraries = [library for library, _ in arguments.arrays]
-        if not all(
-            library.quick_key and library.is_direct(view) for library, view in zip(libraries, views, strict=True)
-        ):
+        pairs = zip(arguments.arrays, views, strict=True)
+        if not all(library.quick_key and library.is_direct(view) for (library, _), view in pairs):
             return
-        shape = _shape_of(values, roles)
-        if shape is None:
+        if not _has_only_tuples(values, roles):
             return
-        if shape not in self._readers:
-            if len(self._readers) >= _MOST_READERS:
-                self._readers, self.call = {}, _miss
-            replays: dict[Hashable, Replay] = {}
-            key_of, self.call = _compile(shape)(replays, self.call)
-            self._readers[shape] = key_of, replays
-        key_of, replays = self._readers[shape]
-        if len(replays) >= _MOST_REPLAYS:
-            replays.clear()
-        checks = [each.unchanged for each in captures if not each.is_empty]
-        unchanged = checks[0] if len(checks) == 1 else (lambda: all(check() for check in checks)) if checks else None
-        replays[key_of(values, settings)] = Replay(run, unchanged, *_distances(arguments.values, written))
+        script = Script()
+        script.names |= _SCRIPT_NAMES | {"search": self._search}
+        with script.block("try"):
+            guard = _Guard(script, values, roles, settings)
+            guard.require(*_addresses_alike(script, guard.words, arguments.values, written))
+            guard.require(*(_unchanged(script, each) for each in captures if not each.is_empty))
+        script.add("except (ArithmeticError, RuntimeError, TypeError, ValueError): return otherwise(v, settings)")
+        body(script, guard.words, guard.arrays)
+        if len(self._replays) >= _MOST_OUTLINES:
+            self._replays = {}
+        key, self.call = (settings, _outline(values)), script.function("v, settings, otherwise=search")
+        self._replays[key] = [self.call, *self._replays.get(key, ())][:_MOST_ALIKE]
 
 
-def _miss(values: Sequence[Any], settings: Hashable) -> Any:
+def _miss(values: Sequence[Any], settings: Any) -> Any:
     return MISSED
 
 
-def _as_before(words: list[int], together: Sequence[tuple[int, int, int]]) -> bool:
-    return all(words[a] - words[b] == distance for a, b, distance in together)
+def _outline(values: Sequence[Any]) -> Hashable:
+    """It only narrows the search. Each replay makes sure for itself."""
+    return tuple([_outline(value) if type(value) is tuple else getattr(value, "shape", None) for value in values])
 
 
-def _distances(values: Sequence[Argument], written: Iterable[int]) -> tuple[list[Any], list[Any]]:
+def _has_only_tuples(value: Any, role: Role) -> bool:
+    if isinstance(role, tuple):
+        return isinstance(value, tuple) and all(map(_has_only_tuples, value, role))
+    return not isinstance(value, list | dict)
+
+
+class _Guard:
+    """Writes the tests that a call's values are like these, and the reading of its words."""
+
+    def __init__(self, script: Script, values: tuple[Any, ...], roles: tuple[Role, ...], settings: Hashable) -> None:
+        self._script = script
+        self.words: list[str] = []
+        self.arrays: list[str] = []
+        self._by_library: dict[Library, dict[str, Any]] = {}
+        self._tests = [f"settings == {script.bind(settings)}"]
+        self._tests.append(f"backend_token() == {script.bind(options.backend_token())}")
+        self._reads: list[str] = []
+        self._unpack("v", values, roles)
+        self.require(*self._tests, *(each.quick_test(script, arrays) for each, arrays in self._by_library.items()))
+        for line in self._reads:
+            script.add(line)
+
+    def require(self, *tests: str) -> None:
+        if tests:
+            self._script.add(f"if not ({' and '.join(tests)}): return otherwise(v, settings)")
+
+    def _unpack(self, v: str, values: tuple[Any, ...], roles: tuple[Role, ...]) -> None:
+        """A tuple of another length raises `ValueError`."""
+        names = [f"{v}_{k}" for k in range(len(roles))]
+        self._script.add(f"[{', '.join(names)}] = {v}")
+        self.require(*(f"type({n}) is {self._script.bind(type(x))}" for n, x in zip(names, values, strict=True)))
+        for name, value, role in zip(names, values, roles, strict=True):
+            if isinstance(role, tuple):
+                self._unpack(name, value, role)
+            elif role is not None:
+                self._read(name, value, role)
+            elif type(value) not in _PLAIN:
+                self._tests.append(f"fingerprint({name}) == {self._script.bind(fingerprint(value))}")
+            elif value is not None:
+                self._tests.append(f"{name} == {self._script.bind(value)}")
+
+    def _read(self, v: str, value: Any, role: Library | DType) -> None:
+        self.words.append(word := f"{v}_word")
+        if isinstance(role, Library):
+            self._script.names |= role.quick_names()
+            self._by_library.setdefault(role, {})[v] = value
+            self.arrays.append(v)
+            self._reads.append(f"{word} = {role.quick_address.format(v)}")
+        elif type(value) is float and role is weak_float:
+            self._reads.append(f"[{word}] = unpack_word(pack_float({v}))")
+        else:
+            quick = f"{v} if 0 <= {v} <= {index.max} else " if type(value) is int and role is index else ""
+            self._reads.append(f"{word} = {quick}encode('', {v}, {self._script.bind(role)})")
+
+
+def _addresses_alike(
+    script: Script, words: Sequence[str], values: Sequence[Argument], written: Iterable[int]
+) -> Iterator[str]:
+    """Arrays must be aligned as before, and overlap exactly as before or not at all."""
     spans = {k: (value.address, *layout.span(value)) for k, value in enumerate(values) if isinstance(value, View)}
-    apart, together = [], []
-    for a, b in {(min(k, other), max(k, other)) for k in written for other in spans if other != k}:
+    for k, (address, _, _) in spans.items():
+        yield f"{words[k]} and {words[k]} % {ALIGNMENT} == {address % ALIGNMENT}"
+    for a, b in sorted({(min(k, other), max(k, other)) for k in written for other in spans if other != k}):
         (first, low, high), (second, other_low, other_high) = spans[a], spans[b]
         if low < other_high and other_low < high:
-            together.append((a, b, first - second))
+            yield f"{words[a]} - {words[b]} == {script.bind(first - second)}"
         else:
-            apart.append((a, b, other_low - high + first - second, other_high - low + first - second))
-    return apart, together
+            least, most = (script.bind(gap + first - second) for gap in (other_low - high, other_high - low))
+            yield f"not {least} < {words[a]} - {words[b]} < {most}"
 
 
-def _shape_of(value: Any, role: Role) -> Shape | None:
-    if not isinstance(role, tuple):
-        return None if isinstance(value, list | dict) else (type(value), role)
-    parts = [_shape_of(*pair) for pair in zip(value, role, strict=True)] if isinstance(value, tuple) else [None]
-    return None if None in parts else (type(value), tuple(part for part in parts if part))
-
-
-_TEMPLATE = """
-def make(replays, otherwise):
-    def key_of(v, settings):
-        {reads}
-        return {key}
-
-    def call(v, settings):
-        try:
-            {guarded_reads}
-            replay = replays.get({key})
-        except (ArithmeticError, RuntimeError, TypeError, ValueError):
-            return MISSED
-        if replay is None{any_null}:
-            return MISSED
-        run, unchanged, apart, together = replay
-        words = [{words}]
-        for a, b, low, high in apart:
-            if low < words[a] - words[b] < high:
-                return MISSED
-        if together and not as_before(words, together):
-            return MISSED
-        return run(words, [{arrays}]) if unchanged is None or unchanged() else MISSED
-
-    return key_of, call
-"""
-
-
-@functools.lru_cache(maxsize=1024)
-def _compile(shape: Shape) -> Callable[..., Any]:
-    """Write out the reading of such values, because a loop over them would cost more than the launch.
-
-    No text of the user's gets into the source.
-    """
-    names: dict[str, Any] = {"MISSED": MISSED, "backend": options.backend_token, "fingerprint": fingerprint}
-    names |= {
-        "as_before": _as_before,
-        "encode": encode_scalar,
-        "pack": struct.Struct("d").pack,
-        "unpack": struct.Struct("Q").unpack,
-    }
-    lines: list[str] = []
-    key, words, arrays = ["settings", "backend()"], [], []
-
-    def visit(v: str, kind: type, role: Any) -> None:
-        names[f"{v}_type"], names[f"{v}_role"] = kind, role
-        if isinstance(role, tuple):
-            lines.append(f"if type({v}) is not {v}_type or len({v}) != {len(role)}: return otherwise(v, settings)")
-            lines.append(f"[{', '.join(f'{v}_{k}' for k in range(len(role)))}] = {v}")
-            for k, part in enumerate(role):
-                visit(f"{v}_{k}", *part)
-            return
-        lines.append(f"if type({v}) is not {v}_type: return otherwise(v, settings)")
-        if role is None:
-            key.append(v if kind in _PLAIN else f"fingerprint({v})")
-            return
-        words.append(f"{v}_word")
-        if isinstance(role, Library):
-            names.update(role.quick_names())
-            lines.append(f"{v}_word = {role.quick_address.format(v)}")
-            key.extend([role.quick_key.format(v), f"{v}_word & {ALIGNMENT - 1}"])
-            arrays.append(v)
-        elif (kind, role) == (float, weak_float):
-            lines.append(f"[{v}_word] = unpack(pack({v}))")
-        else:
-            quick = f"{v} if 0 <= {v} <= {index.max} else " if (kind, role) == (int, index) else ""
-            lines.append(f"{v}_word = {quick}encode('', {v}, {v}_role)")
-
-    visit("v", *shape)
-    source = _TEMPLATE.format(
-        reads="\n        ".join(lines),
-        guarded_reads="\n            ".join(lines),
-        key=f"({', '.join(key)})",
-        any_null="".join(f" or not {v}_word" for v in arrays),
-        words=", ".join(words),
-        arrays=", ".join(arrays),
-    )
-    exec(compile(source, "<lanewise shortcut>", "exec"), names)
-    return names["make"]  # type: ignore[no-any-return]
+def _unchanged(script: Script, captures: Captures) -> str:
+    test, names = f"{script.bind(captures.unchanged)}()", captures.only_names()
+    same = (f"{script.bind(space.get)}({script.bind(name)}) is {script.bind(value)}" for space, name, value in names)
+    return f"({' and '.join(same)} or {test})" if names else test

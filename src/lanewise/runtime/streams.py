@@ -7,16 +7,17 @@ stream, as if the call had run there. The stream of `lw.Array` is the default on
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from lanewise.backends.interface import HOST, Device
+from lanewise.backends.script import Script
 from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.library import Library
-from lanewise.runtime.shortcuts import Run
 
 
 def in_order(arguments: Arguments) -> AbstractContextManager[None]:
@@ -25,17 +26,13 @@ def in_order(arguments: Arguments) -> AbstractContextManager[None]:
     return _joined(arguments.library, libraries, arguments.device) if libraries else nullcontext()
 
 
-def repeating_in_order(arguments: Arguments, run: Run) -> Run:
-    """`run`, for a shortcut. It is `run` itself for one library's arrays."""
+@contextmanager
+def writing_in_order(script: Script, arguments: Arguments) -> Iterator[str]:
+    """`in_order`, for a replay. It gives an expression for the call's stream."""
     leader, libraries, device = arguments.library, _to_join(arguments), arguments.device
-    if not libraries:
-        return run
-
-    def repeat(words: list[int], arrays: list[Any]) -> Any:
-        with _joined(leader, libraries, device):
-            return run(words, arrays)
-
-    return repeat
+    joined = functools.partial(_joined, leader, libraries, device)
+    with script.block(f"with {script.bind(joined)}()") if libraries else nullcontext():
+        yield "0" if device == HOST else script.let(f"{script.bind(leader.stream_getter(device))}()")
 
 
 def is_in_step(array: Any, stream: int, device: Device) -> bool:

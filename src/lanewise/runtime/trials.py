@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from lanewise.backends.interface import Argument, Backend, Device, Grid, Stopwatch, View
+from lanewise.backends.script import Script
 from lanewise.errors import BackendError, Error
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arguments import Arguments
@@ -76,4 +77,6 @@ def _warmed_up(
     if (launched := run()) is None:
         return run
     words = [value.address if isinstance(value, View) else value for value in values]
-    return functools.partial(launched.prepare(), words, stream)
+    script = Script()
+    launched.write(script, [script.bind(word) for word in words], script.bind(stream))
+    return script.function("")

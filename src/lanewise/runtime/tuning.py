@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from lanewise import cache, hooks
 from lanewise.backends import stored
 from lanewise.backends.interface import Backend, View
+from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError, CompileError, Error
 from lanewise.ir.builder import as_workgroup_size
 from lanewise.lang.captures import Captures
@@ -29,6 +30,10 @@ Extent = Size | Callable[[Config], Size] | None
 _MOST_CONFIGS = 1000
 _timing = new_lock()
 """One for all kernels, since two that were timed at once would disturb each other."""
+
+
+def _give(number: int, script: Script, words: list[str], arrays: list[str]) -> None:
+    script.add(f"return {script.bind(number)}")
 
 
 class _Call(NamedTuple):
@@ -144,7 +149,9 @@ class Autotuned(Portable):
         number, ranking = found
         if ranking is not None and all(type(each) is bool or is_plain(each) for each in settings):
             roles = roles_of(values, kinds)
-            self._choices.learn(values, roles, settings, arguments, (), ranking.captures, lambda *_: number)
+            self._choices.learn(
+                values, roles, settings, arguments, (), ranking.captures, functools.partial(_give, number)
+            )
         return number
 
     def _remembered(self, key: Hashable, call: _Call) -> tuple[int, _Ranking | None] | None:

@@ -173,6 +173,7 @@ class _Run:
         return _arrays(tuple(args[k] for k in self.entry.updates) or returned)
 
     def _call_and_compare(self, case: Case, expected: tuple[Array, ...], scales: Any) -> str | None:
+        expected = tuple(map(self._in_device_types, expected))
         kwargs, outputs = dict(case.kwargs), [case.args[k] for k in self.entry.updates]
         if case.out:
             outputs = [case.out(like, *case.args) for like in expected[:1]]
@@ -191,14 +192,16 @@ class _Run:
             return "the op wrote outside its results"
         return self._compare(got, expected, case, scales)
 
+    def _in_device_types(self, array: Array) -> Array:
+        dtype = dtype_of(array)
+        return array.astype(stand_in(dtype, self.differences).numpy, copy=False) if dtype else array
+
     def _compare(self, got: Sequence[Array], expected: Sequence[Array], case: Case, scales: Any = None) -> str | None:
         """Without `scales` this is a known answer, which no scale excuses."""
         if len(got) != len(expected):
             return f"got {len(got)} results, expected {len(expected)}"
         for k, (result, right) in enumerate(zip(got, expected, strict=True)):
             dtype = dtype_of(right)
-            if dtype and (narrower := stand_in(dtype, self.differences)) is not dtype:
-                right, dtype = right.astype(narrower.numpy), narrower
             if Difference.SUBNORMALS in self.differences:
                 result = with_underflow_undone(result, right, case.args)
             ulps = self.entry.tolerance.ulps_for(dtype) if dtype else 0

@@ -11,7 +11,8 @@ from lanewise.backends import stored
 from lanewise.backends.cpu import jit, pool
 from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.stopwatch import CpuStopwatch
-from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Relaunch, Traits
+from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Traits
+from lanewise.backends.script import Script
 from lanewise.ir import Program, limits
 from lanewise.validate import Validated
 
@@ -40,12 +41,17 @@ class CpuExecutable:
     def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
         self._run(self._block.pack(arguments, grid), self._units(grid))
 
-    def prepare(self, arguments: Sequence[Argument], grid: Grid) -> Relaunch:
-        repack, units = self._block.repacker(arguments, grid), self._units(grid)
+    def write_launch(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], stream: str
+    ) -> None:
+        layout, items = self._block.packing(script, arguments, grid, words)
+        block, units = f"{script.bind(layout.pack)}({items})", self._units(grid)
+        script.bind(self)  # The code lives as long as this does.
         if units > self._short_job or self._scratch_bytes:
-            return lambda words, stream: self._run(repack(words), units)
-        first, stop = ctypes.c_int64(0), ctypes.c_int64(units)
-        return lambda words, stream: self._brief_kernel(repack(words), None, first, stop)
+            script.add(f"{script.bind(self._run)}({block}, {script.bind(units)})")
+        else:
+            first, stop = (script.bind(ctypes.c_int64(number)) for number in (0, units))
+            script.add(f"{script.bind(self._brief_kernel)}({block}, None, {first}, {stop})")
 
     def _units(self, grid: Grid) -> int:
         x, y, z = self._unit

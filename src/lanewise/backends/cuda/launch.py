@@ -13,7 +13,8 @@ from lanewise.backends.cuda import geometry
 from lanewise.backends.cuda.driver import Gpu, failure
 from lanewise.backends.cuda.frame import LAUNCH_WORDS
 from lanewise.backends.cuda.generate import Source
-from lanewise.backends.interface import Argument, ArgumentBlock, Grid, Relaunch
+from lanewise.backends.interface import Argument, ArgumentBlock, Grid
+from lanewise.backends.script import Script
 from lanewise.ir import Program
 
 MAX_WORDS = 4095
@@ -61,14 +62,25 @@ class CudaExecutable:
         for header, sizes in self._launches(grid):
             self._queue(header + packed, sizes, stream)
 
-    def prepare(self, arguments: Sequence[Argument], grid: Grid) -> Relaunch:
-        parts = [(self._block.repacker(arguments, grid, header), sizes) for header, sizes in self._launches(grid)]
+    def write_launch(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], stream: str
+    ) -> None:
+        """`_queue`, written out for when the thread is on the right GPU."""
+        bind, gpu = script.bind, self._gpu
+        script.add(f"block, pointers, context, where = {bind(_PARAMETERS)}.all")
+        is_elsewhere = f"{bind(self._current_context)}(where) or context.value != {bind(gpu.context)}"
+        for header, sizes in self._launches(grid):
+            layout, items = self._block.packing(script, arguments, grid, words, header)
+            with script.block(f"if {bind(gpu.driver)}.forked or {is_elsewhere}"):
+                script.add(f"{bind(self._queue)}({bind(layout.pack)}({items}), {bind(sizes)}, {stream})")
+            with script.block("else"):
+                script.add(f"{bind(layout.pack_into)}(block, 0, {items})")
+                configuration = f"{bind(_CONFIGURATION.pack)}({bind(sizes)}, {stream})"
+                call = f"{bind(self._launch)}({configuration}, {bind(self._function)}, pointers, None)"
+                script.add(f"if status := {call}: {bind(self._fail)}(status)")
 
-        def relaunch(words: Sequence[int], stream: int) -> None:
-            for repack, sizes in parts:
-                self._queue(repack(words), sizes, stream)
-
-        return relaunch
+    def _fail(self, status: int) -> None:
+        raise failure(self._gpu.api.CUresult(status), f"launch {self._name}")
 
     def _queue(self, block: bytes, sizes: bytes, stream: int) -> None:
         gpu = self._gpu
@@ -81,7 +93,7 @@ class CudaExecutable:
             return
         words[: self._size] = block
         if status := self._launch(_CONFIGURATION.pack(sizes, stream), self._function, pointers, None):
-            raise failure(gpu.api.CUresult(status), f"launch {self._name}")
+            self._fail(status)
 
 
 _PARAMETERS = _Parameters()

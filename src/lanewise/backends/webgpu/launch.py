@@ -13,7 +13,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lanewise.analysis.facts import Facts
-from lanewise.backends.interface import Argument, Grid, Relaunch, View
+from lanewise.backends.interface import Argument, Grid, View
+from lanewise.backends.script import Script
 from lanewise.backends.webgpu import geometry
 from lanewise.backends.webgpu.bindings import accesses_by_array
 from lanewise.backends.webgpu.buffers import BINDING_ALIGNMENT, Block, Memory
@@ -72,7 +73,12 @@ class WebGpuExecutable:
     def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
         self.prepare(arguments, grid)([each.address if isinstance(each, View) else each for each in arguments], stream)
 
-    def prepare(self, arguments: Sequence[Argument], grid: Grid) -> Relaunch:
+    def write_launch(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], stream: str
+    ) -> None:
+        script.add(f"{script.bind(self.prepare(arguments, grid))}([{', '.join(words)}], {stream})")
+
+    def prepare(self, arguments: Sequence[Argument], grid: Grid) -> Callable[[Sequence[int], int], None]:
         sizes = {k: (each.shape, each.strides) for k, each in enumerate(arguments) if isinstance(each, View)}
         whole = self._whole if math.prod(grid) >= _LARGE_GRID else None
         used, find, dispatch = self._used, self._memory.find, self._queue.dispatch

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lanewise.backends.interface import Device, View
+from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import DType
 from lanewise.ir.types import as_dtype
@@ -60,10 +61,22 @@ class Library(ABC):
         """`empty`, for calling many times."""
         return functools.partial(self.empty, shape, strides, dtype, device)
 
+    def quick_test(self, script: Script, arrays: Mapping[str, Any]) -> str:
+        """A test that the script's variables of these names hold arrays with the same views, but for the address."""
+        return " and ".join(
+            f"({self.quick_key.format(v)}) == {script.bind(self._key_of(x))}" for v, x in arrays.items()
+        )
+
     @functools.cached_property
-    def address(self) -> Callable[[Any], int]:
-        """The address of an array that `empty` made."""
-        return eval(f"lambda array: {self.quick_address.format('array')}", self.quick_names())  # type: ignore[no-any-return]
+    def _key_of(self) -> Callable[[Any], Any]:
+        script = Script()
+        script.names |= self.quick_names()
+        script.add(f"return {self.quick_key.format('array')}")
+        return script.function("array")
+
+    def stream_getter(self, device: Device) -> Callable[[], int]:
+        """`stream`, for calling many times."""
+        return functools.partial(self.stream, device)
 
     def stream(self, device: Device) -> int:
         """The stream on which the caller works now."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lanewise.backends.interface import HOST, Device, View
+from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import BY_NUMPY_NAME
@@ -94,6 +95,26 @@ class PyTorch(Library):
             "forward_ad": self.torch.autograd.forward_ad,
             "has_tangent": functools.partial(_has_tangent, self.torch),
         }
+
+    def quick_test(self, script: Script, arrays: Mapping[str, Any]) -> str:
+        """The guard that torch.compile uses tests all the tensors in one call, in a fifth of the time."""
+        if self.torch.autograd.forward_ad._current_level >= 0:
+            return super().quick_test(script, arrays)
+        name_of = {id(tensor): name for name, tensor in arrays.items()}  # It refuses a tensor that comes twice.
+        distinct = {name: arrays[name] for name in name_of.values()}
+        try:
+            make = self.torch._C._dynamo.guards.TensorGuards
+            check = make(*distinct.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        except (AttributeError, RuntimeError, TypeError):  # It is no public interface.
+            return super().quick_test(script, arrays)
+        tests = [f"{name} is {name_of[id(tensor)]}" for name, tensor in arrays.items() if name not in distinct]
+        tests += [f"{script.bind(check)}({', '.join(distinct)})", "forward_ad._current_level < 0"]
+        if any(tensor.requires_grad for tensor in arrays.values()):
+            tests.append(f"is_grad_enabled() is {self.torch.is_grad_enabled()}")
+        return " and ".join(tests)
+
+    def stream_getter(self, device: Device) -> Callable[[], int]:
+        return functools.partial(self.torch._C._cuda_getCurrentRawStream, device.ordinal)
 
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device

@@ -1,0 +1,56 @@
+"""A replay hands the driver the same launch as a full call does."""
+
+import ctypes
+import types
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.analysis.facts import Facts
+from lanewise.backends.cuda.generate import generate
+from lanewise.backends.cuda.launch import CudaExecutable
+from lanewise.backends.interface import Device, View
+from lanewise.backends.script import Script
+from lanewise.validate import check
+
+CONTEXT = 77
+
+
+@lw.kernel
+def scale(x, by, out):
+    out[lw.global_id(1), lw.global_id()] = by * x[lw.global_id()]
+
+
+@pytest.mark.parametrize("grid", [(100, 3, 1), (1, 2**25, 1)], ids=["one launch", "several"])
+def test_a_replay_with_new_words(grid):
+    launches = []
+
+    def current_context(address):
+        ctypes.c_uint64.from_address(address).value = CONTEXT
+        return 0
+
+    def launch(configuration, function, pointers, extra):
+        addresses = (ctypes.c_uint64 * 16).from_address(pointers)
+        launches.append((configuration, function, [ctypes.c_uint64.from_address(at).value for at in addresses]))
+        return 0
+
+    def arguments(x, by, out):
+        device = Device("cuda")
+        return (
+            View(x, lw.f32, (100,), (1,), device, True, None),
+            by,
+            View(out, lw.f32, (3, 9), (9, 1), device, True, None),
+        )
+
+    program = scale.program(np.ones(4, np.float32), 2, np.ones((2, 8), np.float32))
+    driver = types.SimpleNamespace(raw=(current_context, launch), forked=False)
+    gpu = types.SimpleNamespace(driver=driver, context=CONTEXT, units=100)
+    executable = CudaExecutable(gpu, 5, generate(check(program), Facts.typical(program)), program)
+    script = Script()
+    executable.write_launch(script, arguments(1024, 2, 2048), grid, ["x", "by", "out"], "stream")
+    script.function("x, by, out, stream")(4096, 3, 8192, 11)
+    replayed, launches[:] = launches[:], []
+    executable.launch(arguments(4096, 3, 8192), grid, 11)
+    assert replayed == launches
+    assert launches[0][2][7:] == [4096, 100, 1, 3, 8192, 3, 9, 9, 1] and (len(launches) > 1) == (grid[1] > 3)
