@@ -12,7 +12,7 @@ pytestmark = pytest.mark.webgpu
 
 
 @pytest.fixture(scope="module", autouse=True)
-def baseline(request):
+def baseline():
     try:
         backend = WebGpuBackend(baseline=True)
     except lw.BackendError as error:
@@ -31,6 +31,12 @@ def test_positions_and_totals_are_32_bits():
     results = [op(x, axis=1, backend="webgpu") for op in (ops.argmax, ops.sum, ops.mean)]
     assert [result.dtype for result in results] == [np.int32, np.int32, np.float32]
     np.testing.assert_allclose(results, [[1, 0], [16, 17], [16 / 3, 17 / 3]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("op", ["reduce.argmax", "reduce.sum", "nn.cross_entropy", "nn.embedding"])
+def test_conformance_of_ops_that_use_64_bit_integers_elsewhere(op):
+    report = lw.conform(f"lanewise.{op}", "webgpu")
+    assert report.passed and report.checks["oracle"] > 3, str(report)
 
 
 def test_64_bit_labels_are_refused_by_name():

@@ -12,6 +12,7 @@ from support.differences import skip_if_it_differs
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.webgpu import WebGpuBackend
+from lanewise.backends.webgpu.probe import probed
 from lanewise.runtime import backends
 from lanewise.testing.differences import Difference
 
@@ -230,3 +231,23 @@ def test_a_forked_child_gets_an_error_and_leaves_the_parent_alone():
         print(y.numpy().sum())
     """
     assert in_child(source).split() == ["True", "True", "2.0"]
+
+
+def test_the_probe_drops_subgroups_of_another_size():
+    backend = backends.get("webgpu")
+    if "llvmpipe" not in backend.describe()[0] or "subgroup" not in backend.queue._device.features:
+        pytest.skip("needs Mesa's software driver, whose subgroups are narrower")
+    assert probed(backend.target._replace(subgroups=True), backend.queue, backend._memory) == backend.target
+
+
+def test_refined_division_and_roots_keep_special_values(monkeypatch):
+    """An adapter with a fused fma takes this way, so here every adapter does."""
+    backend = backends.get("webgpu")
+    monkeypatch.setattr(backend, "target", backend.target._replace(fused_fma=True))
+    sizes = np.array([0, 1e-9, 0.3, 1, 6, 49, 1e20, np.inf, np.nan], np.float32)
+    x = np.append(sizes, -sizes)
+    quotients, roots = lw.elementwise(lambda a, b: (a / b, lw.sqrt(a)))(x[:, None], x, backend="webgpu")
+    with np.errstate(all="ignore"):
+        for found, expected in [(quotients, x[:, None] / x), (roots[:, 0], np.sqrt(x))]:
+            np.testing.assert_allclose(found, expected, rtol=2**-23)
+            assert np.array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))

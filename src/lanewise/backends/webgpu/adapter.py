@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lanewise.backends.webgpu.target import STANDARD, Target
 from lanewise.errors import BackendError
-from lanewise.ir import SUBGROUP_SIZE
 
 _FEATURES = ("shader-int64", "shader-f64", "shader-int64-atomic-all-ops", "subgroup")
+_NVIDIA = 0x10DE
 _LLVMPIPE_NESTING = 76
 """Mesa's software driver ignores the conditions of blocks that lie 80 deep, and adds a few of its own."""
 _DEFAULT_LIMITS = {
@@ -59,7 +60,7 @@ def open_adapter(baseline: bool) -> Opened:
         int64=int64,
         float64=int64 and "shader-f64" in features,
         atomics64="shader-int64-atomic-all-ops" in features,
-        subgroups="subgroup" in features and _subgroup_sizes(native._api, adapter) == (SUBGROUP_SIZE, SUBGROUP_SIZE),
+        subgroups="subgroup" in features and _has_subgroups_of_32(adapter.info),
         workgroup_size=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
         shared_bytes=limits["max-compute-workgroup-storage-size"],
         bindings=limits["max-storage-buffers-per-shader-stage"],
@@ -70,10 +71,6 @@ def open_adapter(baseline: bool) -> Opened:
     return Opened(device, f"{adapter.info['device']}, {adapter.info['backend_type']}", target)
 
 
-def _subgroup_sizes(api: Any, adapter: Any) -> tuple[int, int]:
-    """The least and the greatest. wgpu's Python layer leaves them out."""
-    info = api.ffi.new("WGPUAdapterInfo *")
-    api.libf.wgpuAdapterGetInfo(adapter._internal, info)
-    sizes = info.subgroupMinSize, info.subgroupMaxSize
-    api.libf.wgpuAdapterInfoFreeMembers(info[0])
-    return sizes
+def _has_subgroups_of_32(info: Mapping[str, Any]) -> bool:
+    """wgpu does not report the sizes. AMD and Intel choose one for each shader, so no probe could vouch for them."""
+    return bool(info["vendor_id"] == _NVIDIA or info["device"].startswith("Apple M"))
