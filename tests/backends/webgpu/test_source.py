@@ -38,6 +38,7 @@ def test_the_header_gives_the_layout_that_is_declared():
     assert f"{len(re.findall(r'^    [a-z_0-9]+: [iuf]32,', text, re.MULTILINE))} words" in text
 
 
+@pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
 def test_ids_python_numbers_and_collectives_need_no_feature():
     @lw.kernel(workgroup_size=64)
     def mixed(n, scale, bits, out):
