@@ -12,7 +12,7 @@ from lanewise.errors import ArgumentError
 from lanewise.graph.nodes import Graph, Node, Origin
 from lanewise.ir import DType, numerics
 from lanewise.ir.types import index, weak_float
-from lanewise.runtime.arguments import Arguments, scalar_type
+from lanewise.runtime.arguments import Arguments, as_array, scalar_type
 from lanewise.runtime.arrays import library_of
 
 if TYPE_CHECKING:
@@ -74,17 +74,6 @@ def literal(graph: Graph, value: Any, dtype: DType, name: str = "A number") -> T
     encoded = Arguments()
     encoded.add_scalar(name, value, dtype)
     return graph.wrap(graph, graph.node("literal", (), (), dtype, encoded.values[0]))
-
-
-def as_array(name: str, value: Any) -> Any:
-    """A list of numbers is an array."""
-    try:
-        return np.asarray(value) if type(value) is list else value
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(
-            f"`{name}` is a list that makes no array: {error}",
-            "pass numbers in rows of one length, or stack the items into one array.",
-        ) from None
 
 
 def lift(graph: Graph, value: Any, name: str = "operand") -> Traced:

@@ -14,7 +14,7 @@ from lanewise.graph.nodes import Graph
 from lanewise.graph.operands import Tracer
 from lanewise.ir import DType
 from lanewise.lang.function import Func, Intrinsic, comptime
-from lanewise.runtime.arguments import Arguments, constant, scalar_type
+from lanewise.runtime.arguments import Arguments, as_array, constant, scalar_type
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.library import Library
 
@@ -108,7 +108,7 @@ class Signature:
 
     def _walk(self, name: str, value: Any, pin: Any, leaf: Leaf, join: Callable[..., Any]) -> Any:
         if type(value) is list and not self._is_structure(value):
-            value = operands.as_array(name, value)
+            value = as_array(name, value)
         if isinstance(value, tuple | list) or (isinstance(value, dict) and self._fixes_integers):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             return join(value, [self._walk(f"{name}[{key!r}]", item, pin, leaf, join) for key, item in items])

@@ -1,4 +1,4 @@
-"""Defining an op of the library over traced arrays."""
+"""Defining an op of the library over traced arrays, or from kernels."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph.fuse import Fused
+from lanewise.graph.routines import TraceableRoutine
 from lanewise.ops.entries import Case
 from lanewise.ops.registration import register
 
@@ -19,6 +20,19 @@ def fused_op(family: str, **entry: Any) -> Callable[[Callable[..., Any]], Fused]
         id = f"lanewise.{family}.{function.__name__}"
         op = Fused(function, region=id)
         register(id, op, tier="library", **entry)
+        return op
+
+    return decorate
+
+
+def routine_op(
+    family: str, derivative: Callable[..., Any] | None = None, **entry: Any
+) -> Callable[[Callable[..., Any]], TraceableRoutine]:
+    """The same for a function that launches kernels in a `Workspace`, which is its first parameter."""
+
+    def decorate(function: Callable[..., Any]) -> TraceableRoutine:
+        op = TraceableRoutine(function, derivative)
+        register(f"lanewise.{family}.{function.__name__}", op, tier="library", **entry)
         return op
 
     return decorate

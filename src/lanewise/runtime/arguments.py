@@ -108,6 +108,17 @@ class Arguments:
         return self.library.stream(self.device)
 
 
+def as_array(name: str, value: Any) -> Any:
+    """A list of numbers is an array."""
+    try:
+        return np.asarray(value) if type(value) is list else value
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"`{name}` is a list that makes no array: {error}",
+            "pass numbers in rows of one length, or stack the items into one array.",
+        ) from None
+
+
 def encode_scalar(name: str, value: Any, dtype: DType) -> int:
     """The bits of a scalar argument."""
     if dtype is weak_float and type(value) is float:

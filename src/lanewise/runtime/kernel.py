@@ -72,6 +72,20 @@ class Kernel(Portable, ABC):
             written, captures = specialization.written, [specialization.captures]
             self._shortcuts.learn(values, roles, settings, arguments, written, captures, repeat)
 
+    def _prepare(
+        self,
+        /,
+        *args: Any,
+        grid: Size | None = None,
+        groups: Size | None = None,
+        workgroup_size: Size | None = None,
+        **kwargs: Any,
+    ) -> tuple[Specialization, Arguments, Grid]:
+        """All that a launch needs, for a caller that makes it itself."""
+        arguments = Arguments()
+        specialization, _ = self._specialize(arguments, self._bind(args, kwargs), workgroup_size)
+        return specialization, arguments, self._grid(specialization, grid, groups)
+
     def program(self, /, *args: Any, workgroup_size: Size | None = None, **kwargs: Any) -> Program:
         """The program that a launch with these arguments runs."""
         return self._specialize(Arguments(), self._bind(args, kwargs), workgroup_size)[0].program

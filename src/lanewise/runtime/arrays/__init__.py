@@ -20,6 +20,10 @@ _BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY, Array: OWN}
 _EXPORTER = Exporter()
 
 
+def declare_library(kind: type, library: Library) -> None:
+    _BY_TYPE[kind] = library
+
+
 def library_of(value: Any) -> Library | None:
     """The adapter for `value`, or None if it is not an array."""
     kind = type(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from lanewise.runtime.arrays import dlpack, geometry
 from lanewise.runtime.arrays.host import host_empty, view_of_numpy
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.layout import dense_strides
+
+if TYPE_CHECKING:
+    from typing import Self
 
 _HOST_ALIGNMENT = 64
 """JAX copies host memory that is aligned to less."""
@@ -62,42 +65,42 @@ class Array:
             raise ArgumentError("An array with no axes has no length.", "use `.size`.")
         return self.shape[0]
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: Any) -> Self:
         """A view, by integers, slices, `...` and None.
 
         >>> lw.asarray([[1, 2], [3, 4]], backend="cpu")[::-1, 0].numpy()
         array([3, 1])
         """
-        return Array(geometry.indexed(self._view, key))
+        return type(self)(geometry.indexed(self._view, key))
 
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
-    def transpose(self, *axes: Any) -> Array:
+    def transpose(self, *axes: Any) -> Self:
         """A view with the axes in this order, or reversed."""
-        return Array(geometry.transposed(self._view, axes))
+        return type(self)(geometry.transposed(self._view, axes))
 
     @property
-    def T(self) -> Array:
+    def T(self) -> Self:
         return self.transpose()
 
-    def reshape(self, *shape: Any) -> Array:
+    def reshape(self, *shape: Any) -> Self:
         """The elements in another shape, in which one size may be -1: a view if strides allow it, or else a copy."""
         view = geometry.reshaped(self._view, geometry.resolved_shape(self._view, shape))
-        return self.copy().reshape(*shape) if view is None else Array(view)
+        return self.copy().reshape(*shape) if view is None else type(self)(view)
 
-    def contiguous(self) -> Array:
+    def contiguous(self) -> Self:
         """This array if it is dense with the last axis fastest, and otherwise such a copy."""
         return self if geometry.is_dense(self._view) else self.copy()
 
-    def copy(self) -> Array:
+    def copy(self) -> Self:
         """A dense copy on the same device."""
         result = OWN.empty(self.shape, dense_strides(self.shape), self.dtype, self._view.device)
         if self._view.device == HOST:
             result._view.to_numpy()[...] = self._view.to_numpy()
         else:
             Array._copy_kernel(self, result, grid=self.size)
-        return result
+        return type(self)(result._view)
 
     def numpy(self) -> NDArray[Any]:
         """The elements on the host: a view of a host array, and otherwise a copy, once queued work is done."""
