@@ -20,9 +20,6 @@ from lanewise.runtime.arrays.host import host_empty, view_of_numpy
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.layout import dense_strides
 
-if TYPE_CHECKING:
-    from typing import Self
-
 _HOST_ALIGNMENT = 64
 """JAX copies host memory that is aligned to less."""
 
