@@ -13,10 +13,12 @@ from concurrent.futures.process import BrokenProcessPool
 
 import lanewise as lw
 from lanewise.backends.cpu import jit
+from lanewise.runtime import backends
 from lanewise.testing import fuzz
 from lanewise.testing.fuzz import arrays
 
 BATCH = 25
+GPUS = ("cuda", "webgpu")
 INTERPRETERS = ("reference", "debug")
 
 
@@ -26,7 +28,7 @@ def parse_arguments():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--arrays", action="store_true", help="run fused functions of arrays, and not kernels")
     parser.add_argument(
-        "--backends", nargs="+", default=["cpu"], choices=["cpu", "cuda", *INTERPRETERS, *fuzz.COMPILE_ONLY]
+        "--backends", nargs="+", default=["cpu"], choices=["cpu", *GPUS, *INTERPRETERS, *fuzz.COMPILE_ONLY]
     )
     parser.add_argument(
         "--processors", nargs="+", default=["host"], help="`host` or values of LANEWISE_CPU, which take turns"
@@ -47,8 +49,11 @@ def parse_arguments():
             jit.current_target()
         except lw.Error as error:
             parser.error(str(error))
-    if "cuda" in arguments.backends and "cuda" not in lw.backends():
-        parser.error("the cuda backend cannot run here; `--backends nvrtc` compiles without a GPU")
+    for name in set(arguments.backends) & set(GPUS):
+        try:
+            backends.get(name)
+        except lw.BackendError as error:
+            parser.error(f"the {name} backend cannot run here: {error}")
     return arguments
 
 
@@ -56,10 +61,10 @@ def use(processor):
     os.environ["LANEWISE_CPU"] = "" if processor == "host" else processor
 
 
-def run_batch(search, count, seed, backends, processor, shrinks):
+def run_batch(search, count, seed, names, processor, shrinks):
     faulthandler.enable()
     use(processor)
-    outcome = search(count, seed, backends, shrinks)
+    outcome = search(count, seed, names, shrinks)
     return outcome.programs, outcome.mix, outcome.finding and f"On {processor}, {outcome.finding}"
 
 
@@ -98,7 +103,7 @@ def run(arguments):
 
 def replay(arguments):
     fuzzer = arrays if arguments.arrays else fuzz
-    case, failures = fuzzer.build(arguments.replay), 0
+    case, failures = fuzzer.build(arguments.replay, fuzz.Dialect.of(arguments.backends)), 0
     print(case)
     for processor in arguments.processors:
         use(processor)

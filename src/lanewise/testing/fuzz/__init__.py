@@ -5,8 +5,9 @@ terminating program with its arguments. `execution` runs a case and compares. On
 """
 
 from lanewise.testing.fuzz.cases import Case, Recipe
-from lanewise.testing.fuzz.execution import COMPILE_ONLY, disagreement
+from lanewise.testing.fuzz.dialects import COMPILE_ONLY, Dialect
+from lanewise.testing.fuzz.execution import disagreement
 from lanewise.testing.fuzz.generator import build
 from lanewise.testing.fuzz.search import Finding, Outcome, search
 
-__all__ = ["COMPILE_ONLY", "Case", "Finding", "Outcome", "Recipe", "build", "disagreement", "search"]
+__all__ = ["COMPILE_ONLY", "Case", "Dialect", "Finding", "Outcome", "Recipe", "build", "disagreement", "search"]

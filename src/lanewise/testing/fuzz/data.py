@@ -15,6 +15,7 @@ from lanewise.ir.numerics import Values
 from lanewise.ir.types import STORAGE_TYPES, bool_, f32, f64, i32, i64, index, u32, u64, weak_float
 from lanewise.runtime.layout import dense_strides
 from lanewise.testing.fuzz.cases import Array
+from lanewise.testing.fuzz.dialects import TINY, Dialect
 
 _MARGIN = 32
 _POWERS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 16, 24, 31, 32, 53, 63, 64)
@@ -43,16 +44,18 @@ class Launch(NamedTuple):
     computed: tuple[DType, ...]
     tidiness: float
     """How likely an array is to be dense and aligned."""
+    dialect: Dialect
 
     @property
     def invocations(self) -> int:
         return math.prod(self.grid)
 
 
-def launch(rng: Random) -> Launch:
+def launch(rng: Random, dialect: Dialect) -> Launch:
     style = rng.choice(("streaming", "branching", "cooperating"))
     axes = rng.choice((1, 1, 1, 2, 2, 3))
     x, y, z = (*rng.choice(_WORKGROUPS[axes - 1]), 1, 1)[:3]
+    x = min(x, 256) if dialect.is_narrow else x
     outer = [rng.randint(1, 5) for _ in range(axes - 1)]
     if style == "cooperating":
         grid = [size * rng.randint(1, 3) for size in (x, y, z)[:axes]]
@@ -63,10 +66,10 @@ def launch(rng: Random) -> Launch:
     else:
         grid = [rng.choice((256, 512, 1024, rng.randint(500, 2200))), *(min(size, 3) for size in outer)]
     columns, rows, layers = (*grid, 1, 1)[:3]
-    storage = (*rng.sample(STORAGE_TYPES, 2), rng.choice((f32, f32, i32, u32, i64, u64, f64)))
-    computed = (*(dtype.widened for dtype in storage), rng.choice((index, index, index, i32, weak_float)))
+    storage = tuple(map(dialect.fit, (*rng.sample(STORAGE_TYPES, 2), rng.choice((f32, f32, i32, u32, i64, u64, f64)))))
+    computed = (*(dtype.widened for dtype in storage), dialect.fit(rng.choice((index, index, index, i32, weak_float))))
     tidiness = rng.choice((1.0, 1.0, 0.7) if style == "streaming" else (1.0, 0.6, 0.2))
-    return Launch(style, axes, (columns, rows, layers), (x, y, z), storage, computed, tidiness)
+    return Launch(style, axes, (columns, rows, layers), (x, y, z), storage, computed, tidiness, dialect)
 
 
 @cache
@@ -78,7 +81,16 @@ def _edges(dtype: DType) -> Values:
     return np.array([edge % 2**64 for edge in edges], np.uint64).astype(dtype.carrier)
 
 
-def numbers(rng: Random, dtype: DType, count: int) -> Values:
+def numbers(rng: Random, dtype: DType, count: int, dialect: Dialect) -> Values:
+    drawn = _numbers(rng, dialect.held_as(dtype), count).astype(dtype.carrier)
+    if dialect.is_narrow and dtype.is_float:
+        with np.errstate(all="ignore"):
+            size = abs(numerics.cast(drawn, dtype, f64))
+            drawn[(size > 0) & (size < TINY)] = 0
+    return drawn
+
+
+def _numbers(rng: Random, dtype: DType, count: int) -> Values:
     """Mostly modest numbers, which survive arithmetic, among edge cases and arbitrary bits."""
     source = np.random.default_rng(rng.getrandbits(32))
     if dtype is bool_:
@@ -94,21 +106,23 @@ def numbers(rng: Random, dtype: DType, count: int) -> Values:
     return np.where(lot < 0.6, edges, np.where(lot < 1, arbitrary, modest))
 
 
-def constant(rng: Random, dtype: DType) -> float:
+def constant(rng: Random, dtype: DType, dialect: Dialect) -> float:
     """A number for `Builder.const`, often one that invites an algebraic rewrite."""
     if dtype is bool_:
         return rng.random() < 0.5
     if dtype.is_float:
         choices = rng.choice(((0.0, 1.0, 2.0, 0.5), _FLOAT_EDGES, (rng.uniform(0, 8),)))
-        return rng.choice(choices) * rng.choice((1, 1, -1))
+        number = rng.choice(choices) * rng.choice((1, 1, -1))
+        return 0.0 if dialect.is_narrow and 0 < abs(number) < TINY else number
+    dtype = dialect.held_as(dtype)
     wanted = rng.choice((rng.randint(-2, 9), rng.randint(0, 70), rng.choice(_EDGES), rng.getrandbits(64)))
     return int((wanted - dtype.min) % 2**dtype.bits + dtype.min)
 
 
-def array(rng: Random, dtype: DType, shape: tuple[int, ...], tidiness: float, written: bool) -> tuple[Array, str]:
+def array(rng: Random, dtype: DType, shape: tuple[int, ...], launch: Launch, written: bool) -> tuple[Array, str]:
     """An array in some layout, and the layout's name."""
     layouts = ["unaligned", "strided", "reversed", "transposed", "padded", *([] if written else ["broadcast"])]
-    layout = "dense" if rng.random() < tidiness or not shape else rng.choice(layouts)
+    layout = "dense" if rng.random() < launch.tidiness or not shape else rng.choice(layouts)
     strides, axis = list(dense_strides(shape)), rng.randrange(len(shape) or 1)
     if layout == "strided":
         step = rng.choice((2, 3, -2))
@@ -121,6 +135,6 @@ def array(rng: Random, dtype: DType, shape: tuple[int, ...], tidiness: float, wr
         strides = list(dense_strides((*shape[:-1], shape[-1] + rng.choice((1, 16 - shape[-1] % 16)))))
     reaches = [max(extent - 1, 0) * stride for extent, stride in zip(shape, strides, strict=True)]
     margin = _MARGIN + (rng.randint(1, 3) if layout == "unaligned" else 0)
-    memory = numbers(rng, dtype, sum(map(abs, reaches)) + 1 + 2 * margin)
+    memory = numbers(rng, dtype, sum(map(abs, reaches)) + 1 + 2 * margin, launch.dialect)
     start = margin - sum(reach for reach in reaches if reach < 0)
     return Array(dtype, memory, start, shape, tuple(strides)), layout

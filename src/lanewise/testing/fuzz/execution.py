@@ -23,10 +23,9 @@ from lanewise.ops.oracles import identical
 from lanewise.passes.coarsen import Coarsening
 from lanewise.runtime import backends, layout
 from lanewise.testing.fuzz.cases import Array, Case
+from lanewise.testing.fuzz.dialects import COMPILE_ONLY
 from lanewise.validate import Validated, check
 
-COMPILE_ONLY = ("aarch64", "nvrtc")
-"""Stand-ins for backends, which need no such hardware."""
 _ALIGNMENT = 64
 
 

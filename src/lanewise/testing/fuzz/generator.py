@@ -13,6 +13,7 @@ from lanewise.ir.nodes import ATOMICS, GROUP_OPS, JUMPS, SUBGROUP_OPS
 from lanewise.ir.types import bool_, i32, i64, index, u32, u64
 from lanewise.testing.fuzz import data
 from lanewise.testing.fuzz.cases import NOTHING, Case, Recipe
+from lanewise.testing.fuzz.dialects import WHOLE, Dialect
 from lanewise.testing.fuzz.memory import Memory
 
 _MAX_DEPTH = 4
@@ -57,10 +58,10 @@ class _Context(NamedTuple):
     """Each with whether it must stay uniform."""
 
 
-def build(recipe: Recipe) -> Case:
-    """The same recipe always gives the same case."""
+def build(recipe: Recipe, dialect: Dialect = WHOLE) -> Case:
+    """The same recipe and dialect always give the same case."""
     rng = Random(recipe.launch)
-    launch = data.launch(rng)
+    launch = data.launch(rng, dialect)
     writer = _Writer(launch, rng)
     with writer.v.scope():
         writer.steps(recipe.steps, _Context())
@@ -70,7 +71,7 @@ def build(recipe: Recipe) -> Case:
     features |= {*writer.v.features, launch.style, f"{launch.axes}-D grid"}
     if any(size % step for size, step in zip(launch.grid, launch.workgroup, strict=True)):
         features.add("partial workgroups")
-    large, crowded = rng.random() < 0.2, rng.random() < 0.8
+    large, crowded = rng.random() < 0.2 and not dialect.is_narrow, rng.random() < 0.8
     return Case(program, tuple(writer.v.arguments), launch.grid, large, crowded, frozenset(features))
 
 
@@ -168,7 +169,7 @@ class _Writer:
 
     def _for(self, rng: Random, body: list[bytes], context: _Context, uniform: bool) -> None:
         v, b, lot = self.v, self.b, rng.random()
-        dtype = rng.choice((index, index, index, i32, u32, i64, u64))
+        dtype = v.dialect.fit(rng.choice((index, index, index, i32, u32, i64, u64)))
         sign = rng.choice((1, 1, -1)) if dtype.is_signed else 1
         if lot < 0.35:
             stop = b.const(rng.randint(0, 5), dtype) if lot < 0.12 else v.below(rng, 6, dtype, uniform)
@@ -178,14 +179,15 @@ class _Writer:
             start, stop, step = b.global_id(), b.const(rng.randint(1, 4 * stride), index), b.const(stride, index)
         elif lot < 0.62:
             # Steps so long that any range ends soon, where a careless counter wraps.
-            start, stop = v.pick(rng, dtype, uniform), b.const(dtype.max if sign > 0 else dtype.min, dtype)
-            step = b.const(sign * (2 ** (dtype.bits - 2) + rng.randint(0, 3)), dtype)
+            held = v.dialect.held_as(dtype)
+            start, stop = v.pick(rng, dtype, uniform), b.const(held.max if sign > 0 else held.min, dtype)
+            step = b.const(sign * (2 ** (held.bits - 2) + rng.randint(0, 3)), dtype)
         else:
             # If `stop` wraps, it lands behind `start`, and nothing runs.
             start, step = v.pick(rng, dtype, uniform), b.const(sign * rng.randint(1, 3), dtype)
             if rng.random() < 0.4:
                 step = v.op("sub", v.below(rng, 5, dtype, uniform), 2 * dtype.is_signed)
-            stop = v.op("add", start, v.op("mul", v.op("sign", step), v.below(rng, 8, dtype, uniform)))
+            stop = v.tamed(v.op("add", start, v.op("mul", v.op("sign", step), v.below(rng, 8, dtype, uniform))))
         with b.for_(start, stop, step) as counter:
             self._body(rng, body, context, counter)
 
@@ -216,7 +218,7 @@ class _Writer:
         value = self.v.pick(rng, slot.type, steady)
         if not slot.type.is_narrow and rng.random() < 0.6:
             value = self.v.op(rng.choice(("add", "add", "sub", "mul", "maximum")), self.b.get(slot), value)
-        self.b.set(slot, value)
+        self.b.set(slot, self.v.tamed(value))
 
     def _collective(self, rng: Random) -> None:
         has_subgroups = math.prod(self._launch.workgroup) % SUBGROUP_SIZE == 0

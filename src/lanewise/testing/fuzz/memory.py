@@ -40,6 +40,8 @@ class Memory:
     def __init__(self, launch: data.Launch, seed: int) -> None:
         self.values = Values(launch, self.load_input)
         self._launch, self._seed, self._b = launch, seed, self.values.b
+        # With three outputs and the checksums, a narrow dialect stays within WebGPU's eight bindings.
+        self._inputs, self._tallies = (3, 1) if launch.dialect.is_narrow else (4, 2)
         self._buffers: dict[str, tuple[Buffer, tuple[int, ...]]] = {}
         self._owned: dict[str, Owned] = {}
         self._phase = "own"
@@ -49,7 +51,7 @@ class Memory:
         return Random(f"{self._seed} {name}")
 
     def _parameter(self, rng: Random, name: str, dtype: DType, shape: tuple[int, ...], access: Access) -> Buffer:
-        array, layout = data.array(rng, dtype, shape, self._launch.tidiness, access != "read")
+        array, layout = data.array(rng, dtype, shape, self._launch, access != "read")
         self.values.arguments.append(array)
         self.values.features.add(f"{layout} array")
         return self._b.buffer(name, dtype, access, len(shape))
@@ -103,7 +105,7 @@ class Memory:
         return self._b.load(buffer, places, fill, flat)
 
     def load_input(self, rng: Random, uniform: bool) -> Instr:
-        (buffer, shape), flat = self._input(rng.randrange(4)), rng.random() < 0.2
+        (buffer, shape), flat = self._input(rng.randrange(self._inputs)), rng.random() < 0.2
         if shape and rng.random() < 0.05:
             return self._b.length(buffer, rng.randrange(len(shape)))
         return self._load(rng, buffer, self._anywhere(rng, shape, flat, uniform), flat, uniform)
@@ -114,7 +116,7 @@ class Memory:
 
     def read_run(self, rng: Random) -> None:
         """Neighbouring elements, which a backend may load at once."""
-        v, (buffer, shape) = self.values, self._input(rng.randrange(4))
+        v, (buffer, shape) = self.values, self._input(rng.randrange(self._inputs))
         width, flat = rng.choice((2, 2, 3, 4, 4)), not shape or rng.random() < 0.2
         *outer, first = self._anywhere(rng, shape, flat)
         if rng.random() < 0.6:
@@ -150,7 +152,8 @@ class Memory:
             pattern, share = rng.choice(("line", "line", "backwards", "planes", "rows", "xor")), rng.choice((1, 2, 4))
             line = (self._near(rng, total * share),)
             shape = {"planes": (share, total), "rows": (total, share)}.get(pattern, line)
-            buffer = self._b.shared(name, rng.choice(self._launch.storage if number else _ATOMIC_TYPES), shape)
+            dtype = self._launch.dialect.fit(rng.choice(self._launch.storage if number else _ATOMIC_TYPES))
+            buffer = self._b.shared(name, dtype, shape)
             self._owned[name] = Owned((buffer,), pattern, share, rng.choice((0, 0, 0, 1, -1)))
             self.values.features.add("shared memory")
         return self._owned[name]
@@ -235,9 +238,9 @@ class Memory:
                 v.offer(rng, self._load(rng, buffer, places, flat))
 
     def tally(self, rng: Random) -> None:
-        v, name = self.values, f"tally{rng.randrange(2)}"
+        v, name = self.values, f"tally{rng.randrange(self._tallies)}"
         own = self._rng(name)
-        dtype = own.choice((*_ATOMIC_TYPES, f32, f64))
+        dtype = v.dialect.fit(own.choice((*_ATOMIC_TYPES, f32, f64)))
         operation = "add" if dtype.is_float else own.choice(("add", *_COMMUTATIVE))
         if name not in self._buffers:
             extents = own.choice(((1,), (7,), (64,), (300,), (4, 5)))

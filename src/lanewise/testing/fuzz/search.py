@@ -13,6 +13,7 @@ from typing import NamedTuple
 from lanewise.ir import walk
 from lanewise.ir.text import dumps
 from lanewise.testing.fuzz.cases import NOTHING, SEED_BYTES, Case, Recipe
+from lanewise.testing.fuzz.dialects import Dialect
 from lanewise.testing.fuzz.execution import disagreement
 from lanewise.testing.fuzz.generator import build
 
@@ -72,6 +73,7 @@ class _Trials:
     def __init__(self, count: int, backends: Sequence[str], shrinks: int) -> None:
         self.outcome = Outcome()
         self._count, self._backends, self._shrinks = count, backends, shrinks
+        self._dialect = Dialect.of(backends)
         self._launches = {NOTHING}
         self._verdicts: dict[Recipe, bool] = {}
 
@@ -89,7 +91,7 @@ class _Trials:
         if NOTHING in recipe.steps or recipe.launch in self._launches:
             return False
         self._launches.add(recipe.launch)
-        case = build(recipe)
+        case = build(recipe, self._dialect)
         features = set(case.features)
         problem = disagreement(case, self._backends, features)
         outcome.programs[hashlib.sha256(dumps(case.program).encode()).digest()] = size_of(case)
@@ -105,7 +107,7 @@ class _Trials:
         if not self._shrinks:
             raise _Enough
         self._shrinks -= 1
-        case = build(recipe)
+        case = build(recipe, self._dialect)
         problem = disagreement(case, self._backends)
         if problem and size_of(case) <= size_of(finding.case):
             self.outcome.finding = Finding(recipe, case, problem)

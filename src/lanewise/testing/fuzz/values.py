@@ -7,31 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
 
-from lanewise.ir import OPERATIONS, Builder, DType, Instr, Operation
+from lanewise.ir import OPERATIONS, Builder, DType, Instr
 from lanewise.ir.numerics import Values as Numbers
-from lanewise.ir.types import BY_NAME, bool_, f32, index, u32
+from lanewise.ir.types import BY_NAME, bool_, f16, i32, index, u32
 from lanewise.testing.fuzz import data
 from lanewise.testing.fuzz.cases import Array
+from lanewise.testing.fuzz.dialects import TINY
 
 _COMMON = frozenset({"add", "sub", "mul", "select", "minimum", "maximum", "bit_and", "shr"})
-_TYPES = tuple(BY_NAME.values())
-
-
-def rows_for(dtype: DType) -> list[Operation]:
-    """The operations whose bits are the same on every backend, under portable math."""
-    return [
-        row
-        for row in OPERATIONS.values()
-        if dtype in row.domain.dtypes
-        and not row.lowered
-        and not row.name.startswith("approx_")
-        and (dtype is f32 or not row.inexact)
-    ]
 
 
 class Values:
     def __init__(self, launch: data.Launch, load: Callable[[Random, bool], Instr]) -> None:
-        self.launch = launch
+        self.launch, self.dialect = launch, launch.dialect
+        self._types = tuple(map(self.dialect.fit, BY_NAME.values()))
         self.b = Builder("fuzzed", launch.workgroup, math="portable")
         self.arguments: list[Array | Numbers] = []
         self.features: set[str] = set()
@@ -46,7 +35,25 @@ class Values:
         return self.b.op(name, first, *(x if isinstance(x, Instr) else self.b.const(x, first.type) for x in rest))
 
     def cast(self, value: Instr, dtype: DType) -> Instr:
-        return value if value.type is dtype else self.b.cast(value, dtype)
+        if value.type is dtype:
+            return value
+        return self.b.cast(self.cast(value, i32) if self._may_not_fit(value.type, dtype) else value, dtype)
+
+    def _may_not_fit(self, source: DType, target: DType) -> bool:
+        return self.dialect.is_narrow and target is index and source is not i32
+
+    def tamed(self, value: Instr) -> Instr:
+        """In a narrow dialect, an `index` wrapped to 32 bits, and 0 for a float that might soon underflow."""
+        if self.dialect.is_narrow and value.type is index:
+            return self.cast(self.cast(value, i32), index)
+        if not self.dialect.is_narrow or not value.type.is_float or value.type is f16:
+            return value
+        size = self.op("abs", self.cast(value, value.type.widened))
+        is_tiny = self.op("bit_and", self.op("gt", size, 0), self.op("lt", size, self.b.const(TINY, size.type)))
+        return self.b.select(is_tiny, self.b.const(0, value.type), value)
+
+    def constant(self, rng: Random, dtype: DType) -> Instr:
+        return self.b.const(data.constant(rng, dtype, self.dialect), dtype)
 
     def linear(self, places: Sequence[Instr], sizes: Sequence[int]) -> Instr:
         """A position as one number, with the first axis fastest."""
@@ -71,6 +78,7 @@ class Values:
 
     def offer(self, rng: Random, value: Instr, uniform: bool = False) -> None:
         """Let later steps use a value. If none does, it goes into the checksum."""
+        value = self.tamed(value)
         self._visible[value] = rng.getrandbits(32) * 2 + uniform
         if rng.random() < 0.15:
             self.observe(value)
@@ -79,7 +87,7 @@ class Values:
         self._used.add(value)
         if value.type.is_float:
             value = self.b.bitcast(self.without_nan_bits(value), value.type.unsigned)
-        if value.type.bits == 64:
+        if self.dialect.held_as(value.type).bits == 64:
             value = self.op("add", value, self.op("mul", self.op("shr", value, 32), 5))
         mixed = self.op("add", self.op("mul", self.b.get(self._checksum), 33), self.cast(value, u32))
         self.b.set(self._checksum, mixed)
@@ -101,7 +109,7 @@ class Values:
         rng = Random(rng.getrandbits(32))
         lot, salt = rng.random(), rng.getrandbits(32)
         if lot < 0.12:
-            return self.b.const(data.constant(rng, dtype), dtype)
+            return self.constant(rng, dtype)
         known = [
             value
             for value, key in self._visible.items()
@@ -119,7 +127,7 @@ class Values:
         if lot < (0.6 if dtype is index else 0.15):
             return self.position(rng, uniform)
         if lot < (0.7 if uniform or dtype is index else 0.3):
-            return self.scalar(dtype, data.numbers(rng, dtype, 1))
+            return self.scalar(dtype, data.numbers(rng, dtype, 1, self.dialect))
         return self._load(rng, uniform)
 
     def scalar(self, dtype: DType, number: Numbers) -> Instr:
@@ -154,14 +162,15 @@ class Values:
         return self.op(name, self.pick(rng, dtype, uniform), self.pick(rng, dtype, uniform))
 
     def operate(self, rng: Random) -> None:
-        dtype = rng.choice((*self.launch.computed * 3, bool_, rng.choice(_TYPES)))
-        rows, uniform = rows_for(dtype), rng.random() < 0.15
+        dtype = rng.choice((*self.launch.computed * 3, bool_, rng.choice(self._types)))
+        rows = [row for row in OPERATIONS.values() if dtype in row.domain.dtypes and self.dialect.is_exact(row, dtype)]
+        uniform = rng.random() < 0.15
         (row,) = rng.choices(rows, [0.4 if row.inexact else 3 if row.name in _COMMON else 1 for row in rows])
-        types = {"T": dtype, "B": bool_, "I": rng.choice(OPERATIONS["shl"].domain.dtypes)}
+        types = {"T": dtype, "B": bool_, "I": self.dialect.fit(rng.choice(OPERATIONS["shl"].domain.dtypes))}
         operands = [self.pick(rng, types[letter], uniform) for letter in row.operands[:-1]]
         last = types[row.operands[-1]]
         if operands and rng.random() < 0.25:
-            operands.append(self.b.const(data.constant(rng, last), last))
+            operands.append(self.constant(rng, last))
         elif last.is_integer and row.name in ("shl", "shr", "powi") and rng.random() < 0.6:
             operands.append(self.below(rng, 32, last, uniform))
         else:
@@ -173,12 +182,15 @@ class Values:
         self.offer(rng, self.b.op(row.name, *operands), uniform)
 
     def convert(self, rng: Random) -> None:
-        source, target = (rng.choice((*self.launch.storage * 2, *_TYPES)) for _ in range(2))
+        source, target = (rng.choice((*self.launch.storage * 2, *self._types)) for _ in range(2))
         uniform = rng.random() < 0.15
         value = self.pick(rng, source, uniform)
-        if source is not bool_ and rng.random() < 0.25:
-            target = rng.choice([each for each in _TYPES if each.bits == source.bits and each is not bool_])
+        fixed = [each for each in self._types if each is not bool_ and self.dialect.held_as(each) is each]
+        if source in fixed and rng.random() < 0.25:
+            target = rng.choice([each for each in fixed if each.bits == source.bits])
             self.offer(rng, self.b.bitcast(self.without_nan_bits(value), target), uniform)
+        elif self._may_not_fit(source, target):
+            self.offer(rng, self.cast(value, target), uniform)
         else:
             self.offer(rng, self.b.cast(value, target), uniform)
 
@@ -188,5 +200,6 @@ class Values:
         value = self.cast(self.position(rng, False), dtype)
         for _ in range(rng.randint(1, 3)):
             name = rng.choice(("add", "sub", "mul", "floor_div", "mod", "shl", "shr", "bit_and", "bit_xor", "minimum"))
-            value = self.op(name, value, int(rng.choice((2 ** rng.randint(0, 6), data.constant(rng, dtype)))))
+            number = rng.choice((2 ** rng.randint(0, 6), data.constant(rng, dtype, self.dialect)))
+            value = self.tamed(self.op(name, value, int(number)))
         self.offer(rng, value)

@@ -19,14 +19,15 @@ from lanewise.ir.types import BY_NAME, as_dtype, bf16, f32, f64
 from lanewise.testing.fuzz.arrays.functions import Function, names_for_numpy, variables_in
 from lanewise.testing.fuzz.arrays.layouts import Shape, random_array, random_shape, view_in
 from lanewise.testing.fuzz.cases import NOTHING, Array, Recipe
+from lanewise.testing.fuzz.dialects import WHOLE, Dialect
 
 _TYPES = ["f32"] * 8 + ["bf16", "bf16", "f16", "f64", "i32", "i32", "i64", "i8", "u8", "i16", "u32", "bool"]
 _MOST_ELEMENTS = 600_000
 _EXACT_SUM = 2**24
 
 
-def build(recipe: Recipe) -> Function:
-    writer = _Writer(Random(recipe.launch))
+def build(recipe: Recipe, dialect: Dialect = WHOLE) -> Function:
+    writer = _Writer(Random(recipe.launch), dialect)
     with np.errstate(all="ignore"):
         for seed in recipe.steps:
             if seed != NOTHING:
@@ -42,8 +43,8 @@ def _broadcast(*shapes: Shape) -> bool:
 
 
 class _Writer:
-    def __init__(self, rng: Random) -> None:
-        self._rng, self._features = rng, set[str]()
+    def __init__(self, rng: Random, dialect: Dialect) -> None:
+        self._rng, self._features, self._dialect = rng, set[str](), dialect
         self._names, self._lines = names_for_numpy(), dict[str, str]()
         self._arguments: dict[str, Array | float] = {"s0": rng.choice([0.5, -2.0, 3.0])}
         self._names["s0"] = self._arguments["s0"]
@@ -95,7 +96,9 @@ class _Writer:
 
     def _input(self, shape: Shape, dtype: str) -> None:
         name = f"x{len(self._pool)}"
-        self._arguments[name] = array = random_array(self._rng, shape, BY_NAME[dtype], self._features)
+        self._arguments[name] = array = random_array(
+            self._rng, shape, self._dialect.fit(BY_NAME[dtype]), self._features
+        )
         self._names[name] = view_in(array.memory, array)
         self._pool.append(name)
 
@@ -110,12 +113,15 @@ class _Writer:
     def _dtype(self, x: str) -> DType:
         return as_dtype(self._names[x].dtype)
 
+    def _is_missing(self, dtype: np.dtype[Any]) -> bool:
+        return self._dialect.fit(as_dtype(dtype)) is not as_dtype(dtype)
+
     def _partner(self, *names: str) -> str:
         shapes = [self._shape(name) for name in names]
         return self._rng.choice([each for each in self._pool if _broadcast(self._shape(each), *shapes)] or names)
 
     def _as(self, x: str, dtype: DType) -> str:
-        source = self._dtype(x)
+        source, dtype = self._dtype(x), self._dialect.fit(dtype)
         if source is dtype:
             return x
         if bf16 in (source, dtype) and f32 not in (source, dtype):  # ml_dtypes converts through f32.
@@ -136,17 +142,22 @@ class _Writer:
     def _combine(self, x: str, y: str) -> str:
         if not self._dtype(x) is self._dtype(y) is bf16:
             x, y = self._number(x), self._number(y)
+        if self._is_missing(np.result_type(self._names[x], self._names[y])):
+            y = self._as(y, self._dtype(x))
         forms = ["{} + {}", "{} - {}", "{} * {}"] * 2 + ["np.maximum({}, {})", "np.minimum({}, {})", "{} < {}"]
         if np.result_type(self._names[x], self._names[y]).kind in "iu":
             forms += ["{} ^ {}", "{} // {}", "{} % {}"]
-        elif self._dtype(y).name in ("f32", "f64"):
+        elif self._dtype(y).name in ("f32", "f64") and not self._dialect.is_narrow:
             forms += ["{} / (abs({}) + 1)"]  # NumPy leaves the sign of some zeros open, so none is a divisor.
         return self._let(self._rng.choice(forms).format(x, y))
 
     def _unary(self, x: str) -> str:
         x = self._number(x)
         forms = ["-{}", "abs({})", "{} * s0", "{} - (s0 + 1)", "3 - {}", "{} / 4", "{} > 0", "{} ** 2", "{} % 5"]
-        return self._let(self._rng.choice(forms).format(x))
+        expression = self._rng.choice(forms).format(x)
+        if self._is_missing(eval(expression, self._names).dtype):
+            expression = expression.replace(x, self._as(x, f32))
+        return self._let(expression)
 
     def _convert(self, x: str) -> str:
         return self._as(x, BY_NAME[self._rng.choice(_TYPES)])
@@ -179,7 +190,13 @@ class _Writer:
             return self._let(f"last_nonzero({self._as(x, BY_NAME['i32'])}, {rng.choice(choices) % len(shape)})")
         choices += [None] if "arg" in method else [None, tuple(rng.sample(axes, rng.randint(0, len(shape))))]
         x = self._summand(x) if method == "sum" else self._as(x, f32) if self._dtype(x) is bf16 else x
-        return self._let(f"{x}.{method}(axis={rng.choice(choices)}, keepdims={keepdims})")
+        expression = f"{x}.{method}(axis={rng.choice(choices)}, keepdims={keepdims})"
+        return self._let(self._in_a_type_at_hand(expression))
+
+    def _in_a_type_at_hand(self, reduction: str) -> str:
+        """NumPy's totals and positions have 64 bits."""
+        dtype = as_dtype(eval(reduction, self._names).dtype)
+        return reduction if self._dialect.fit(dtype) is dtype else f"{reduction}.astype({self._dialect.fit(dtype)})"
 
     def _normalize(self, x: str) -> str:
         """A reduction that goes back into its rows, as in softmax."""
@@ -191,8 +208,8 @@ class _Writer:
         if len(self._shape(x)) < 2:
             return None
         x = self._summand(self._number(x))
-        self._results.append(self._combine(x, self._let(f"{x}.sum(axis=-1, keepdims=True)")))
-        return self._let(f"{self._summand(self._number(self._binary(x)))}.sum(axis=0)")
+        self._results.append(self._combine(x, self._let(self._in_a_type_at_hand(f"{x}.sum(axis=-1, keepdims=True)"))))
+        return self._let(self._in_a_type_at_hand(f"{self._summand(self._number(self._binary(x)))}.sum(axis=0)"))
 
     def _turn(self, x: str) -> str:
         """Operands that lie in opposite orders."""

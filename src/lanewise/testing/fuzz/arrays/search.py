@@ -13,6 +13,7 @@ from lanewise.testing.fuzz.arrays.execution import disagreement
 from lanewise.testing.fuzz.arrays.functions import Function
 from lanewise.testing.fuzz.arrays.generator import build
 from lanewise.testing.fuzz.cases import SEED_BYTES, Recipe
+from lanewise.testing.fuzz.dialects import Dialect
 
 _LENGTHS = (1, 2, 3, 4, 5, 6, 8, 10, 14)
 
@@ -36,10 +37,10 @@ class Outcome:
 
 def search(count: int, seed: int | str, backends: Sequence[str], shrinks: int = 300) -> Outcome:
     """Run `count` distinct functions, or stop at one that fails and try up to `shrinks` simpler ones."""
-    outcome, rng = Outcome(), Random(seed)
+    outcome, rng, dialect = Outcome(), Random(seed), Dialect.of(backends)
     while len(outcome.programs) < count and outcome.finding is None:
         launch, *steps = (rng.randbytes(SEED_BYTES) for _ in range(1 + rng.choice(_LENGTHS)))
-        function = build(recipe := Recipe(launch, tuple(steps)))
+        function = build(recipe := Recipe(launch, tuple(steps)), dialect)
         features = set(function.features)
         if problem := disagreement(function, backends, features):
             outcome.finding = _shrunk(Finding(recipe, function, problem), backends, shrinks)
@@ -54,7 +55,7 @@ def _shrunk(finding: Finding, backends: Sequence[str], shrinks: int) -> Finding:
         launch, steps = finding.recipe
         if dropped == len(steps):
             break
-        function = build(recipe := Recipe(launch, steps[:dropped] + steps[dropped + 1 :]))
+        function = build(recipe := Recipe(launch, steps[:dropped] + steps[dropped + 1 :]), Dialect.of(backends))
         if problem := disagreement(function, backends):
             finding, dropped = Finding(recipe, function, problem), 0
         else:
