@@ -52,4 +52,6 @@ def pytest_runtest_setup(item):
         try:
             backends.get("webgpu")
         except lw.BackendError as error:
+            if os.environ.get("LANEWISE_TEST_NEEDS_WEBGPU"):
+                pytest.fail(f"LANEWISE_TEST_NEEDS_WEBGPU is set. {error}", pytrace=False)
             pytest.skip(str(error))

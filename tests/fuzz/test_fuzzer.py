@@ -12,6 +12,7 @@ import lanewise as lw
 from lanewise import passes
 from lanewise.backends.cpu import jit
 from lanewise.backends.cuda import nvrtc
+from lanewise.backends.webgpu import spellings
 from lanewise.ir import OPERATIONS, walk
 from lanewise.ir.nodes import ATOMICS, COLLECTIVES
 from lanewise.ir.types import BY_NAME
@@ -41,6 +42,18 @@ def test_the_cpu_agrees_with_the_reference():
 @pytest.mark.gpu
 def test_cuda_agrees_with_the_reference():
     assert assert_clean(40, 0, "cuda").mix["coarsened launch"]
+
+
+@pytest.mark.webgpu
+def test_webgpu_agrees_with_the_reference():
+    assert assert_clean(20, 0, "webgpu").mix["cooperating"]
+
+
+@pytest.mark.webgpu
+def test_a_wrong_spelling_in_wgsl_is_caught(monkeypatch):
+    spelling = spellings.spelling
+    monkeypatch.setattr(spellings, "spelling", lambda *args: spelling(*args).replace("max(", "min("))
+    assert fuzz.search(100, 0, ["webgpu"], shrinks=0).finding.problem.startswith("webgpu differs from the reference")
 
 
 @pytest.mark.parametrize("processor", ["x86-64-v3", "x86-64-v2"])

@@ -7,6 +7,8 @@ import lanewise as lw
 from lanewise import ops
 from lanewise.backends.webgpu import WebGpuBackend
 from lanewise.runtime import backends
+from lanewise.testing import fuzz
+from lanewise.testing.fuzz import arrays
 
 pytestmark = pytest.mark.webgpu
 
@@ -24,6 +26,13 @@ def baseline():
 
 def normal(*shape):
     return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("fuzzer", [fuzz, arrays], ids=["kernels", "arrays"])
+def test_fuzzed_programs_agree_with_their_oracle(fuzzer):
+    outcome = fuzzer.search(10, 0, ["webgpu"])
+    assert outcome.finding is None, str(outcome.finding)
+    assert len(outcome.programs) == 10
 
 
 def test_positions_and_totals_are_32_bits():

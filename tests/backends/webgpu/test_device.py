@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -231,6 +232,65 @@ def test_a_forked_child_gets_an_error_and_leaves_the_parent_alone():
         print(y.numpy().sum())
     """
     assert in_child(source).split() == ["True", "True", "2.0"]
+
+
+def test_threads_share_the_queue():
+    def work(k):
+        x = on_device(np.full(1001, k, np.uint8))
+        for done in range(1, 41):
+            increment(x, grid=1001)
+            if done % 8 == 0:
+                assert (ops.relu(x.numpy().astype(np.float32), backend="webgpu") == k + done).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_opening_and_leaving_with_queued_work_is_silent():
+    source = "import lanewise as lw; lw.backends(); y = lw.ops.relu(lw.zeros(9, lw.f32, backend='webgpu'))"
+    environment = {name: value for name, value in os.environ.items() if name not in ("XDG_RUNTIME_DIR", "DISPLAY")}
+    done = subprocess.run([sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@lw.kernel
+def churn(outer, inner, x):
+    value = x[0]
+    for _ in range(outer):
+        for _ in range(inner):
+            value = value * 3 + 1
+    x[0] = value
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(1, 60_000), (1, 65_536), (1, 200_000), (300, 300)])
+@pytest.mark.parametrize("wait", [lambda x: x.numpy(), lambda x: lw.synchronize()], ids=["read", "synchronize"])
+def test_long_loops_finish_or_raise(outer, inner, wait):
+    x = on_device(np.zeros(1, np.uint32))
+    churn(outer, inner, x, grid=1)
+    try:
+        wait(x)
+    except lw.BackendError as error:
+        assert outer * inner > 65_535 and "churn" in str(error) and "65,535 iterations" in str(error)
+        x, outer, inner = on_device(np.zeros(1, np.uint32)), 2, 2
+        churn(outer, inner, x, grid=1)
+    assert x.numpy()[0] == (pow(3, outer * inner, 2**33) - 1) // 2
+
+
+@pytest.mark.parametrize("size", [3, 30, 33])
+def test_a_reduction_ends_a_loop_in_a_workgroup_of_any_size(size):
+    @lw.kernel(workgroup_size=size)
+    def count_down(x, out):
+        left, total = lw.group_max(x[lw.local_id()]), lw.i32(0)
+        while True:
+            if left <= 0:
+                break
+            total += lw.group_sum(left)
+            left -= 1
+        out[lw.local_id()] = total
+
+    out = np.zeros(size, np.int32)
+    count_down(np.arange(size, dtype=np.int32) % 3, out, groups=1, backend="webgpu")
+    assert out.tolist() == [3 * size] * size
 
 
 def test_the_probe_drops_subgroups_of_another_size():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lanewise.backends.webgpu.target import STANDARD, Target
@@ -34,6 +35,11 @@ class Opened(NamedTuple):
 
 def open_adapter(baseline: bool) -> Opened:
     """With `baseline`, the device has WebGPU's default limits and no optional feature."""
+    with _without_a_display():
+        return _open(baseline)
+
+
+def _open(baseline: bool) -> Opened:
     try:
         wgpu = importlib.import_module("wgpu")
         native = importlib.import_module("wgpu.backends.wgpu_native")
@@ -46,10 +52,11 @@ def open_adapter(baseline: bool) -> Opened:
         ) from None
     try:
         adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+        is_llvmpipe = adapter.info["vendor"] == "llvmpipe"
+        # The watchdog takes a binding.
+        least = _DEFAULT_LIMITS | {"max-storage-buffers-per-shader-stage": STANDARD.bindings + is_llvmpipe}
         features = [] if baseline else [name for name in _FEATURES if name in adapter.features]
-        device = adapter.request_device_sync(
-            required_features=features, required_limits=_DEFAULT_LIMITS if baseline else {}
-        )
+        device = adapter.request_device_sync(required_features=features, required_limits=least if baseline else {})
     except (RuntimeError, wgpu.GPUError) as error:
         raise BackendError(
             f"WebGPU found no adapter that works: {error}",
@@ -66,9 +73,25 @@ def open_adapter(baseline: bool) -> Opened:
         bindings=limits["max-storage-buffers-per-shader-stage"],
         parameter_bytes=min(limits["max-uniform-buffer-binding-size"], STANDARD.parameter_bytes),
     )
-    if adapter.info["vendor"] == "llvmpipe":
-        target = target._replace(nesting=_LLVMPIPE_NESTING, jumps_nest=True)
+    if is_llvmpipe:
+        target = target._replace(
+            bindings=target.bindings - 1, nesting=_LLVMPIPE_NESTING, jumps_nest=True, cuts_loops=True, vector_lanes=16
+        )
     return Opened(device, f"{adapter.info['device']}, {adapter.info['backend_type']}", target)
+
+
+@contextlib.contextmanager
+def _without_a_display() -> Iterator[None]:
+    """Mesa's layer that orders devices asks Wayland, which prints an error where there is no desktop session."""
+    settings = ("XDG_RUNTIME_DIR", "DISPLAY", "NODEVICE_SELECT", "MESA_VK_DEVICE_SELECT", "DRI_PRIME")
+    if any(name in os.environ for name in settings):
+        yield
+        return
+    os.environ["NODEVICE_SELECT"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["NODEVICE_SELECT"]
 
 
 def _has_subgroups_of_32(info: Mapping[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from lanewise import passes
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import value_ranges
 from lanewise.backends.text import comment
-from lanewise.backends.webgpu import helpers, limits, spellings
+from lanewise.backends.webgpu import helpers, limits, spellings, watchdog
 from lanewise.backends.webgpu.bindings import Binding
 from lanewise.backends.webgpu.frame import BLOCK_THREADS, ENTRY, Field, Frame
 from lanewise.backends.webgpu.printer import Printer
@@ -40,6 +40,8 @@ class Source(NamedTuple):
     """The parameter block, which is binding 0."""
     bindings: list[Binding]
     """The rest, in order."""
+    watched: bool
+    """Whether the watchdog's word is bound after them."""
 
 
 def lower(validated: Validated, facts: Facts, target: Target) -> Program:
@@ -67,6 +69,9 @@ def generate(
         variables += [f"var<workgroup> {helpers.EXCHANGE}: array<u32, {frame.threads}>;", "var<private> rank: u32;"]
         body.insert(0, "    rank = local;")
         shared_bytes += 4 * frame.threads
+    if watched := target.cuts_loops and watchdog.has_loops([*body, *functions]):
+        variables.insert(0, watchdog.declaration(len(frame.bindings) + 1))
+        body += (f"    {line}" for line in watchdog.LAST_LINES)
     limits.check_sizes(frame, shared_bytes, printer.code.deepest, target)
     members = [f"    {field.name}: {field.dtype},  // {_MEANINGS[field.kind]}" for field in frame.fields]
     sections = [
@@ -86,7 +91,7 @@ def generate(
         ],
     ]
     text = "\n\n".join("\n".join(section) for section in sections if section) + "\n"
-    return Source(text, frame.fields, frame.bindings)
+    return Source(text, frame.fields, frame.bindings, watched)
 
 
 def _header(frame: Frame) -> list[str]:

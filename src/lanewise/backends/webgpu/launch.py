@@ -171,7 +171,7 @@ class WebGpuExecutable:
         writable = [binding.writable for binding in source.bindings]
         words = list(enumerate(fields))
         return _Shader(
-            self._queue.compile(self._program.name, source.text, 4 * len(fields), writable),
+            self._queue.compile(self._program.name, source.text, 4 * len(fields), writable, source.watched),
             fields,
             [[self._numbers[array] for array in binding.arrays] for binding in source.bindings],
             [(k, each.param, params[each.param].dtype.itemsize) for k, each in words if each.kind == "start"],

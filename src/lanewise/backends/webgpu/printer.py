@@ -157,6 +157,7 @@ class Printer:
                 self._loop(instr)
             case "for":
                 with code.block(self._loop_header(instr, *args)):
+                    self._drop_added_lanes()
                     self._text[instr] = code.let(self._text[instr])
                     self._block(instr.blocks[0])
             case "break" | "continue":
@@ -181,7 +182,13 @@ class Printer:
         with self.code.block("loop"):
             if not any(jump.op == "break" for jump in ControlEffects([loop]).jumps[loop]):
                 self.code.line("if args.zero != 0u { break; }")  # WGSL refuses a loop that plainly never ends.
+            self._drop_added_lanes()
             self._block(loop.blocks[0])
+
+    def _drop_added_lanes(self) -> None:
+        """They load zeros, and so might never leave a loop, or wait at a barrier that the others have left behind."""
+        if self._frame.threads % self._target.vector_lanes:
+            self.code.line(f"if local + args.zero >= {self._frame.threads}u {{ break; }}")
 
     def _uniform(self, text: str, value: Instr) -> str:
         self.votes.add(dtype := held_as(value.type))

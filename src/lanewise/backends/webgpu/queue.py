@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lanewise.backends.interface import Grid
+from lanewise.backends.webgpu import watchdog
 from lanewise.backends.webgpu.frame import ENTRY
 from lanewise.backends.webgpu.target import STANDARD
 from lanewise.errors import BackendError, InternalError
@@ -30,6 +31,8 @@ class Pipeline(NamedTuple):
     handle: Any
     layout: Any
     parameter_bytes: int
+    watched: str | None
+    """The kernel's name, if it may set the watchdog's word."""
 
 
 class Queue:
@@ -46,6 +49,8 @@ class Queue:
         self._dispatches = self._workgroups = 0
         self._groups: dict[tuple[Any, tuple[Window, ...]], Any] = {}
         self._uniforms = self.create_buffer(_PARAMETER_BYTES, "UNIFORM|COPY_DST")
+        self._cut_short = self.create_buffer(4, "STORAGE|COPY_SRC|COPY_DST")
+        self._suspects: set[str] = set()
 
     def require_usable(self) -> None:
         if os.getpid() != self._process:
@@ -89,11 +94,13 @@ class Queue:
             for buffer in buffers:
                 buffer.destroy()
 
-    def compile(self, name: str, text: str, parameter_bytes: int, writable: Sequence[bool]) -> Pipeline:
+    def compile(
+        self, name: str, text: str, parameter_bytes: int, writable: Sequence[bool], watched: bool = False
+    ) -> Pipeline:
         self.require_usable()
         device = self._device
         kinds: list[dict[str, Any]] = [{"type": "uniform", "has_dynamic_offset": True}]
-        kinds += ({"type": "storage" if each else "read-only-storage"} for each in writable)
+        kinds += ({"type": "storage" if each else "read-only-storage"} for each in [*writable, *[True] * watched])
         try:
             try:
                 module = device.create_shader_module(code=text)
@@ -112,7 +119,7 @@ class Queue:
                 f"The WebGPU driver could not compile {name}: {' '.join(str(error).split())}",
                 "update the driver, or use another backend.",
             ) from None
-        return Pipeline(handle, layout, -(-parameter_bytes // 16) * 16)
+        return Pipeline(handle, layout, -(-parameter_bytes // 16) * 16, name if watched else None)
 
     def dispatch(self, pipeline: Pipeline, windows: tuple[Window, ...], parameters: bytes, workgroups: Grid) -> None:
         self.require_usable()
@@ -130,6 +137,8 @@ class Queue:
                 self._pass.dispatch_workgroups(*workgroups)
             except self._errors as error:
                 self._fail("launch a kernel", error)
+            if pipeline.watched is not None:
+                self._suspects.add(pipeline.watched)
             self._dispatches += 1
             self._workgroups += workgroups[0] * workgroups[1] * workgroups[2]
             if self._dispatches >= _LONGEST_BATCH or self._workgroups >= _BATCH_WORKGROUPS:
@@ -138,9 +147,10 @@ class Queue:
     def _bind(self, pipeline: Pipeline, windows: tuple[Window, ...]) -> Any:
         if len(self._groups) >= _REMEMBERED_GROUPS:
             self._groups.clear()
+        last = [] if pipeline.watched is None else [(self._cut_short, 0, 4)]
         entries = [
             {"binding": k, "resource": {"buffer": buffer, "offset": offset, "size": size}}
-            for k, (buffer, offset, size) in enumerate([(self._uniforms, 0, pipeline.parameter_bytes), *windows])
+            for k, (buffer, offset, size) in enumerate([(self._uniforms, 0, pipeline.parameter_bytes), *windows, *last])
         ]
         group = self._device.create_bind_group(layout=pipeline.layout, entries=entries)
         self._groups[pipeline.layout, windows] = group
@@ -170,6 +180,13 @@ class Queue:
         with self._working("finish the queued work"):
             self.flush()
             self._device.queue.on_submitted_work_done_sync()
+            self._check_loops()
+
+    def _check_loops(self) -> None:
+        suspects, self._suspects = self._suspects, set()
+        if suspects and any(self.read(self._cut_short, 0, 4)):
+            self.clear(self._cut_short, 0, 4)
+            raise watchdog.error(suspects)
 
     def clear(self, buffer: Any, offset: int, size: int) -> None:
         with self._working("clear memory"):
@@ -195,4 +212,5 @@ class Queue:
             staging.map_sync("READ_NOSYNC")
             data = staging.read_mapped()
             staging.destroy()
+            self._check_loops()
         return data

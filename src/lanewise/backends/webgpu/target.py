@@ -27,6 +27,10 @@ class Target(NamedTuple):
     nesting: int = 127
     jumps_nest: bool = False
     """Whether the driver puts what follows each `break` or `continue` in a block of its own."""
+    cuts_loops: bool = False
+    """Whether the driver ends long loops early. See `watchdog`."""
+    vector_lanes: int = 1
+    """The driver may round a workgroup up to a multiple of this, and keep a loop going for the lanes that it adds."""
 
 
 STANDARD = Target()
