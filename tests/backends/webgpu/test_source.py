@@ -79,6 +79,17 @@ def test_default_limits_are_named():
         wgsl(total, *[F32] * 9)
 
 
+def test_a_local_array_that_a_browser_rejects_is_refused():
+    @lw.kernel
+    def table(x):
+        flags = lw.local(lw.u8, 65536)
+        flags[lw.global_id()] = 1
+        x[0] = flags[lw.i32(x[1])]
+
+    with pytest.raises(lw.BackendError, match=r"65,536 elements in a local array.* 65,535"):
+        wgsl(table, F32)
+
+
 def test_only_a_reduction_that_steers_a_barrier_is_loaded_uniformly():
     @lw.kernel(workgroup_size=64)
     def steered(by_reduction: lw.comptime, x):

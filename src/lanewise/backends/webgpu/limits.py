@@ -12,6 +12,8 @@ from lanewise.ir import Buffer, DType, Instr, Program, walk
 from lanewise.ir.nodes import ATOMICS
 from lanewise.ir.types import f64, i64, u64
 
+_LONGEST_ARRAY = 65535
+
 
 def _owner(target: Target) -> str:
     return "standard WebGPU" if target is STANDARD else "this WebGPU adapter"
@@ -75,6 +77,13 @@ def check_sizes(frame: Frame, shared_bytes: int, depth: int, target: Target) -> 
             "bytes of scalars and sizes",
             "maxUniformBufferBindingSize",
             "pass fewer arguments.",
+        ),
+        (
+            max((array.size for array in frame.program.arrays), default=0) if target is STANDARD else 0,
+            _LONGEST_ARRAY,
+            "elements in a local array",
+            "Chromium's array count",
+            "use a smaller one.",
         ),
         (depth, target.nesting, "nested blocks", "its nesting depth", "nest loops and branches less deeply."),
     )
