@@ -1,4 +1,4 @@
-"""The two kernels that gradients need and that a graph cannot express: a scatter-add, and its zeros."""
+"""The scatter-add, which a graph cannot express. Gradients and `ops.scatter_add` share it."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from lanewise.graph import primitives
 from lanewise.graph.forms import Shape
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
-from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.layout import dense_strides
+from lanewise.runtime.routines import Routine
+from lanewise.runtime.workspace import Part, Workspace
 
 
 @kernel
@@ -23,7 +24,8 @@ def _clear(array: lw.Value) -> None:
 
 
 @kernel
-def _scatter_add(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.comptime) -> None:
+def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.comptime) -> None:
+    """An invocation for each of `values` adds it at its index along `axis`, if that is in range."""
     i = lw.global_id()
     place: lw.Value = ()
     rest = i
@@ -34,7 +36,8 @@ def _scatter_add(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.
     # An axis of size 1 is broadcast.
     index = indices[tuple([min(place[k], indices.shape[k] - 1) for k in range(values.ndim)])]
     target = tuple([index if k == axis else min(place[k], total.shape[k] - 1) for k in range(values.ndim)])
-    lw.atomic_add(total, target, total.dtype(values[place]))
+    if 0 <= index < total.shape[axis]:
+        lw.atomic_add(total, target, total.dtype(values[place]))
 
 
 def zeros(library: Library, device: Device, shape: Shape, dtype: DType, backend: str | None = None) -> Any:
@@ -43,17 +46,19 @@ def zeros(library: Library, device: Device, shape: Shape, dtype: DType, backend:
     return array
 
 
+@Routine
+def _scattered(work: Workspace, values: Part, indices: Part, axis: int, shape: Shape) -> Part:
+    total = work.zeros(shape, values.dtype.widened)
+    work.launch(add_at, values, indices, total, axis, grid=values.size)
+    return total
+
+
 def scatter_add(values: Traced, indices: Traced, axis: int, shape: Shape) -> Traced:
     """The transpose of `take` from an array of this shape, summed in the wide type in no fixed order."""
     dtype = values.dtype.widened
 
     def run(array: Any, places: Any, backend: str) -> tuple[Any]:
-        library = library_of(array)
-        assert library is not None
-        view = library.view(array, "gradient")
-        total = zeros(library, view.device, shape, dtype, backend)
-        _scatter_add(array, places, total, axis, grid=math.prod(view.shape), backend=backend)
-        return (total,)
+        return (_scattered(array, places, axis, shape, backend=backend),)
 
     def backward(gradient: Traced) -> tuple[Traced]:
         return (primitives.take(gradient, indices, axis),)

@@ -39,10 +39,10 @@ def _combine(fn: lw.Value, left: lw.Value, right: lw.Value) -> lw.Value:
 class _Combiner:
     """A user's function, compiled for two operands of one type and again whenever what it captured changes."""
 
-    def __init__(self, fn: Any, dtype: DType, math: MathMode) -> None:
+    def __init__(self, op: str, fn: Any, dtype: DType, math: MathMode) -> None:
         self._name = getattr(fn, "__name__", "fn")
-        self._fn = Func(fn) if isinstance(fn, FunctionType) else operation(UFUNCS[fn]) if fn in UFUNCS else fn
-        self._dtype, self._math = dtype, math
+        self.fn = Func(fn) if isinstance(fn, FunctionType) else operation(UFUNCS[fn]) if fn in UFUNCS else fn
+        self._op, self._dtype, self._math = op, dtype, math
         self._compiled: tuple[Fragment, Captures] | None = None
 
     def current(self) -> tuple[Fragment, Captures]:
@@ -53,11 +53,11 @@ class _Combiner:
     def _compile(self) -> tuple[Fragment, Captures]:
         dtype = self._dtype
         operands = {name: Parameter(name, dtype) for name in ("left", "right")}
-        body, gives_tuple, captures = compile_fragment(_combine, {"fn": self._fn, **operands}, self._math)
+        body, gives_tuple, captures = compile_fragment(_combine, {"fn": self.fn, **operands}, self._math)
         if gives_tuple or (body.dtypes[0].is_float and not dtype.is_float):
             raise ArgumentError(
                 f"`{self._name}` gives {'a tuple' if gives_tuple else body.dtypes[0]} for two {dtype} values, "
-                "so reduce cannot pass its result back to it.",
+                f"so {self._op} cannot pass its result back to it.",
                 "return one number of the operands' type, or convert `x` first.",
             )
         fragment = Fragment.build(
@@ -69,26 +69,35 @@ class _Combiner:
 _combiner = functools.lru_cache(maxsize=256)(_Combiner)
 
 
+def combiner_of(op: str, fn: Any, dtype: DType, math: MathMode) -> _Combiner:
+    if not callable(fn):
+        raise ArgumentError(
+            f"The argument `fn` of {op} is {fn!r:.60}, which is not a function.",
+            "pass a function of two numbers first, such as `lw.maximum`.",
+        )
+    return _combiner(op, fn, dtype, math)
+
+
 @functools.lru_cache(maxsize=256)
 def _reducer(combine: Fragment, identity: float, _spelling: str) -> Reducer:
     """One object for each, so that other shapes share its kernels. The spelling tells -0 from +0."""
     return Reducer("reduce", combine, (identity,), commutative=False)
 
 
-def _identity(value: Any, dtype: DType) -> float:
+def identity_of(op: str, value: Any, dtype: DType) -> float:
     number = value.item() if isinstance(value, np.generic) else value
     if isinstance(number, Real) and dtype.is_float:
         return float(number)
     if isinstance(number, Real) and dtype.min <= float(number) and number <= dtype.max and not number % 1:
         return int(number)  # type: ignore[call-overload,no-any-return]
     raise ArgumentError(
-        f"The identity of reduce is {value!r:.60}, which is not a number of the array's type, {dtype}.",
+        f"The identity of {op} is {value!r:.60}, which is not a number of the array's type, {dtype}.",
         "pass the number that `fn` ignores, such as 0 for a sum.",
     )
 
 
 @lw.func
-def _then(first: lw.Value, second: lw.Value) -> lw.Value:
+def then(first: lw.Value, second: lw.Value) -> lw.Value:
     """A u32 stands for `t -> (high + 1) * t + low` in 16 bits. Composing such maps is far from commutative."""
     factor = (second >> 16) + 1
     return (factor * ((first >> 16) + 1) - 1) << 16 | (factor * first + second) & 0xFFFF
@@ -100,31 +109,32 @@ def _compose(first: int, second: int) -> int:
 
 
 @lw.func
-def _last_nonzero(left: lw.Value, right: lw.Value) -> lw.Value:
+def last_nonzero(left: lw.Value, right: lw.Value) -> lw.Value:
     return right if right != 0 else left
 
 
-_IN_PYTHON: dict[Any, Any] = {_then: _compose, _last_nonzero: lambda left, right: right or left}
+IN_PYTHON: dict[Any, Any] = {then: _compose, last_nonzero: lambda left, right: right or left}
 
 
 def _fold_in_python(fn: Any, x: Array, identity: float, axis: Any = None, keepdims: bool = False) -> Array:
     rows = as_rows(widen(x), axis, keepdims)
     places = np.ndindex(rows.shape[:-1])
-    results = [functools.reduce(_IN_PYTHON.get(fn, fn), rows[place].tolist(), identity) for place in places]
+    results = [functools.reduce(IN_PYTHON.get(fn, fn), rows[place].tolist(), identity) for place in places]
     return np.array(results, x.dtype).reshape(rows.shape[:-1])
 
 
-def _inputs(rng: np.random.Generator) -> Iterator[Case]:
-    def invertible(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
-        """An even factor would wipe out what came before."""
-        return np.asarray(rng.integers(2**32, size=shape) & ~65536, np.uint32)
+def invertible_maps(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
+    """Operands of `then`. An even factor would wipe out what came before."""
+    return np.asarray(rng.integers(2**32, size=shape) & ~65536, np.uint32)
 
-    for label, x, axis in samples(rng, [lw.u32], invertible, any_axis=True):
-        yield Case((_then, x, 0), kwargs={"axis": axis}, label=label)
+
+def _inputs(rng: np.random.Generator) -> Iterator[Case]:
+    for label, x, axis in samples(rng, [lw.u32], invertible_maps, any_axis=True):
+        yield Case((then, x, 0), kwargs={"axis": axis}, label=label)
     for dtype in (bool_, lw.i8, lw.u64, lw.bf16, lw.f64):
         x = moderate(rng, dtype, (5, 130))
         x[rng.random(x.shape) < 0.9] = 0
-        yield Case((_last_nonzero, x, 0), kwargs={"axis": 1, "keepdims": True})
+        yield Case((last_nonzero, x, 0), kwargs={"axis": 1, "keepdims": True})
 
 
 @fused_op(
@@ -132,7 +142,7 @@ def _inputs(rng: np.random.Generator) -> Iterator[Case]:
     oracle=_fold_in_python,
     inputs=_inputs,
     cases=[
-        Case((_last_nonzero, np.array([[3, 0], [7, 0]], np.int32), 0), np.array(7, np.int32)),
+        Case((last_nonzero, np.array([[3, 0], [7, 0]], np.int32), 0), np.array(7, np.int32)),
         Case((max, np.zeros((2, 0), np.float32), -1.5, 1), np.array([-1.5, -1.5], np.float32)),
     ],
 )
@@ -143,14 +153,9 @@ def reduce(fn: lw.comptime, x: Traced, identity: lw.comptime, axis: Any = None, 
     `identity` must change nothing on either side, as it may be used any number of times. Narrow types are combined
     in 32 bits.
     """
-    if not callable(fn):
-        raise ArgumentError(
-            f"The argument `fn` of reduce is {fn!r:.60}, which is not a function.",
-            "pass a function of two numbers first, such as `lw.maximum`.",
-        )
     x = checks.array("reduce", "x", x)
-    axes, start = checks.axes(x, axis), _identity(identity, x.dtype)
+    axes, start = checks.axes(x, axis), identity_of("reduce", identity, x.dtype)
     wide = x if x.dtype is bool_ else x.astype(x.dtype.widened)
-    combine, captures = _combiner(fn, wide.dtype, x.graph.math).current()
+    combine, captures = combiner_of("reduce", fn, wide.dtype, x.graph.math).current()
     x.graph.depend_on(captures)
     return primitives.reduce(_reducer(combine, start, repr(start)), [wide], axes, keepdims)[0].astype(x.dtype)

@@ -33,7 +33,7 @@ from lanewise.runtime import backends, staging
 from lanewise.runtime.arguments import Arguments, Binder, as_array
 from lanewise.runtime.arrays import geometry, library_of
 from lanewise.runtime.arrays.host import Converted
-from lanewise.runtime.launch import write_marks
+from lanewise.runtime.launch import Launched, write_marks
 from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.outputs import Outputs
 from lanewise.runtime.shortcuts import MISSED, Shortcuts
@@ -212,11 +212,14 @@ class _Ending:
             words.append(script.let(library.quick_address.format(arrays[-1])))
             script.add(f"if {words[-1]} % {ALIGNMENT}: return MISSED")
         with writing_in_order(script, self._arguments) as stream:
-            for launched, values in recording.launches:
+            for step, values in recording.steps:
                 spelled = [
                     script.bind(v) if isinstance(v, int) else f"{words[v[0]]} + {script.bind(v[1])}" for v in values
                 ]
-                launched.write(script, spelled, stream)
+                if isinstance(step, Launched):
+                    step.write(script, spelled, stream)
+                else:
+                    script.add(f"if not {script.bind(step)}({spelled[0]}, {stream}): return MISSED")
             script.add("pass")
         write_marks(script, self._arguments, arrays, self.written)
         numbers, is_tuple = iter(self._numbers), isinstance(self._returned, tuple)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -110,13 +112,23 @@ def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     return (shape,) if isinstance(shape, int) else tuple(shape)
 
 
+def _is_clear(device: Device, size: int, address: int, stream: int) -> bool:
+    if device == HOST:
+        return not any(ctypes.string_at(address, size))
+    owner, host = backends.owner_of(device), ctypes.create_string_buffer(size)
+    if owner.is_capturing(stream, device):
+        return False
+    owner.download(ctypes.addressof(host), address, size, device, stream)
+    return not any(host.raw)
+
+
 class Recording:
     """What a call did, for as long as another call like it would do the same. It keeps no array alive."""
 
     def __init__(self) -> None:
         self.allocations: list[tuple[tuple[int, ...], DType]] = []
-        self.launches: list[tuple[Launched, list[tuple[int, int] | int]]] = []
-        """With each value as a block's number and an offset in bytes, or as a scalar's bits."""
+        self.steps: list[tuple[Launched | Callable[[int, int], bool], list[tuple[int, int] | int]]] = []
+        """Launches, and tests of an address and a stream. A value is a block's number and an offset, or some bits."""
         self.captures: dict[int, Captures] = {}
 
 
@@ -196,7 +208,7 @@ class Workspace:
                 (v.owner.number, v.address - v.owner.whole.address) if isinstance(v, View) else v
                 for v in arguments.values
             ]
-            self.recording.launches.append((launched, words))
+            self.recording.steps.append((launched, words))
             self.recording.captures[id(specialization)] = specialization.captures
         elif 0 not in grid:
             self.recording = None
@@ -224,6 +236,20 @@ class Workspace:
         host = host_empty(view.shape, view.dtype.numpy)
         staging.download(view, view_of_numpy(host, "result"), owner, self.stream)
         return host
+
+    def is_clear(self, flags: Part) -> bool:
+        """Whether dense scratch memory is all zeros, as after a check that found no fault.
+
+        Unlike `read`, it lets a call be replayed and traced. A replay that finds a flag set starts the call afresh.
+        """
+        recording, was_repeatable, view = self.recording, self.is_repeatable, flags._view
+        if self.read(flags).any():
+            return False
+        self.recording, self.is_repeatable = recording, was_repeatable
+        if recording is not None:
+            test = functools.partial(_is_clear, self.device, flags.size * view.dtype.itemsize)
+            recording.steps.append((test, [(view.owner.number, view.address - view.owner.whole.address)]))
+        return True
 
     def upload(self, host: NDArray[Any]) -> Part:
         """Host data that kernels only read. A `lw.Array` that is kept on `device` needs none: launch with it."""
@@ -264,3 +290,6 @@ class Rehearsal(Workspace):
             f"What `{self.name}` gives depends on its arguments' contents, so it cannot take a traced array.",
             "call it outside the fused function, and pass its result in.",
         )
+
+    def is_clear(self, flags: Part) -> bool:
+        return True

@@ -1,0 +1,48 @@
+"""The checks that routines make of their arguments."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+from lanewise.errors import ArgumentError
+from lanewise.ir import DType
+from lanewise.runtime.workspace import Part, Workspace
+
+
+def array(work: Workspace, name: str, value: Any, *, ndim: int | None = None, has_axes: bool = False) -> Part:
+    if not isinstance(value, Part):
+        raise ArgumentError(
+            f"The argument `{name}` of {work.name} is {value!r:.60}, which is not an array.", "pass an array."
+        )
+    if (ndim is not None and value.ndim != ndim) or (has_axes and not value.ndim):
+        raise ArgumentError(
+            f"The argument `{name}` of {work.name} has shape {value.shape}.",
+            f"pass a {ndim}-D array." if ndim else "pass an array with at least one axis.",
+        )
+    return value
+
+
+def integers(work: Workspace, name: str, value: Any, *, ndim: int | None = None) -> Part:
+    x = array(work, name, value, ndim=ndim)
+    if not x.dtype.is_integer:
+        raise ArgumentError(
+            f"The argument `{name}` of {work.name} is {x.dtype}, but it must hold integers.",
+            "convert it to an integer type.",
+        )
+    return x
+
+
+def count(work: Workspace, name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise ArgumentError(
+            f"The argument `{name}` of {work.name} is {value!r:.60}.", "pass an integer that is not negative."
+        )
+    return int(value)
+
+
+def total_type(work: Workspace, dtype: DType) -> DType:
+    """The type of NumPy's sums."""
+    if dtype.is_float or dtype.bits == 64:
+        return dtype
+    return work.long.unsigned if dtype.kind == "uint" else work.long
