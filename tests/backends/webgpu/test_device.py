@@ -170,6 +170,21 @@ def test_64_bit_values_keep_their_digits_beside_python_numbers():
     assert (integers.tolist(), floats[0]) == ([2**32 + 6, 1, 0], 3.0 * 0.1)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32])
+def test_a_widened_integer_compares_with_a_constant(dtype):
+    skip_if_it_differs("webgpu", Difference.INT64)
+
+    @lw.kernel
+    def compare(x, out):
+        i = lw.global_id()
+        wide = lw.i64(x[i])
+        out[0, i], out[1, i], out[2, i], out[3, i] = wide < 3, wide >= -1, min(wide, 2), abs(wide)
+
+    x, out = np.arange(-4, 6, dtype=dtype), np.zeros((4, 10), np.int64)
+    compare(x, out, grid=10, backend="webgpu")
+    assert np.array_equal(out, [x < 3, x >= -1, np.minimum(x, 2), abs(x)])
+
+
 def test_a_u32_compares_exactly_with_an_index():
     @lw.kernel
     def compare(n, x, out):

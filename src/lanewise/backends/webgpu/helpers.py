@@ -23,7 +23,14 @@ fn lw_shuffle_wide(x: u64, lane: u32) -> u64 {
     let low = lw_shuffle(u32(x), lane);
     return lw_join(vec2(low, lw_shuffle(u32(x >> 32u), lane)));
 }
-fn lw_divide(a: f32, b: f32) -> f32 {
+fn lw_lowering(divisor: f32) -> f32 {
+    // A GPU multiplies by the reciprocal, which must not underflow.
+    return select(1f, 0x1p-8f, abs(divisor) > 0x1p100f);
+}
+fn lw_quotient(a: f32, b: f32) -> f32 { return lw_keep_f32(a * lw_lowering(b)) / lw_keep_f32(b * lw_lowering(b)); }
+fn lw_divide(dividend: f32, divisor: f32) -> f32 {
+    let a = lw_keep_f32(dividend * lw_lowering(divisor));
+    let b = lw_keep_f32(divisor * lw_lowering(divisor));
     let q = lw_keep_f32(a / b);
     let step = lw_keep_f32(fma(-q, b, a));
     let better = fma(step, 1f / b, q);

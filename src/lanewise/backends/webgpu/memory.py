@@ -136,8 +136,9 @@ class Accesses:
         dtype = array.dtype
         if array.space != "global":
             element = f"{self._frame.names[array]}[{offset}]"
-            kind = self._frame.atomic_arrays.get(array)
-            return as_type(f"atomicLoad(&{element})", kind, held_as(dtype)) if kind else element
+            if kind := self._frame.atomic_arrays.get(array):
+                return as_type(f"atomicLoad(&{element})", kind, held_as(dtype))
+            return f"{element} != 0u" if dtype is bool_ else element
         if not dtype.is_narrow:
             return self._load_run(array, offset, 1)[0]
         position = self._position(array, offset)
@@ -195,7 +196,7 @@ class Accesses:
         if kind := self._frame.atomic_arrays.get(array):
             self._code.line(f"atomicStore(&{element}, {as_type(value, held_as(array.dtype), kind)});")
         else:
-            self._code.line(f"{element} = {value};")
+            self._code.line(f"{element} = {f'u32({value})' if array.dtype is bool_ else value};")
 
 
 def _scaled(position: str, itemsize: int, unit_bytes: int) -> str:

@@ -22,6 +22,7 @@ _LEAVES = POSITIONS | {"extent", "stride"}
 _ROUNDS = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "approx_div", "approx_rcp"})
 _KEEP_ROUNDING = frozenset({"write", "write_run", "bitcast", "approx_exp2"})
 """Nothing can be merged into these."""
+_ORDERINGS = frozenset({"lt", "le", "gt", "ge"})
 _WRAPS = frozenset({"add", "sub", "mul", "bit_and", "bit_or", "bit_xor"})
 """Their low 32 bits depend on those of the operands alone."""
 
@@ -119,6 +120,12 @@ class Printer:
                 # Or `x * 0`, `x + 0`, `x - x` and `x == x` are folded as if there were no NaN and one zero.
                 if (arg.constant == 0 and instr.op in _ROUNDS) or (k and arg is instr.args[0] and instr.op != "mul"):
                     args[k] = f"lw_keep_{dtype}({args[k]})"
+            # NVIDIA's driver makes `select(x, c, x > c)` a minimum, which drops NaN, and multiplies by 1 / constant.
+            if instr.op in _ORDERINGS:
+                k = int(instr.args[0].op == "const")
+                args[k] = f"lw_keep_{dtype}({args[k]})"
+            elif instr.op == "div" and instr.args[1].op == "const" and instr.attr != "fast":
+                args[1] = f"lw_keep_{dtype}({args[1]})"
         expression = spelling.format(*args)
         if not self._must_round(instr):
             return self.code.let(expression)

@@ -26,6 +26,8 @@ _EXPANDABLE = frozenset(OPERATIONS) | SUBGROUP_OPS | GROUP_OPS
 _Rows = tuple[tuple[str, dict[str, str]], ...]
 _ROWS: _Rows = (
     (_NUMBERS, {"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "abs": "abs({0})"}),
+    # A compiler may take it that this is never negative, which is wrong for the least integer.
+    ("i32 i64", {"abs": "abs({0}) + $T(args.zero)"}),
     (_NUMBERS, {"lt": "{0} < {1}", "le": "{0} <= {1}", "gt": "{0} > {1}", "ge": "{0} >= {1}"}),
     (f"bool {_NUMBERS}", {"eq": "{0} == {1}", "ne": "{0} != {1}"}),
     (f"bool {_NUMBERS} i8 u8 i16 u16 f16 bf16", {"select": "select({2}, {1}, {0})"}),
@@ -64,7 +66,7 @@ _ROWS: _Rows = (
     # wgpu's `!=` is false for NaN.
     (_FLOATS, {"div": "{0} / {1}", "ne": "!({0} == {1})"}),
     (_FLOATS, {"fma": "fma({0}, {1}, {2})"}),
-    ("f32", {"approx_div": "{0} / {1}", "approx_rcp": "1f / {0}"}),
+    ("f32", {"div": "lw_quotient({0}, {1})", "approx_div": "lw_quotient({0}, {1})", "approx_rcp": "1f / {0}"}),
 )
 _WITH_FMA: _Rows = (("f32", {"div": "lw_divide({0}, {1})", "sqrt": "lw_sqrt({0})"}),)
 _THROUGH_F64: _Rows = (("f32", {"fma": "lw_fma({0}, {1}, {2})"}),)
@@ -127,8 +129,9 @@ def cast(source: DType, target: DType) -> str:
         return f"lw_to_{target}_{source}({{0}})"
     if target.is_narrow:
         return from_low_bits(target, "u32({0})")
-    if held_as(source) is i32 and target is u64:
-        return "u64(i64({0}))"
+    if held_as(source) is i32 and target in (i64, u64):
+        # Mesa 22 gets `i64(x) < 3` wrong if it can see the extension.
+        return f"{target}(i64({{0}}) + i64(args.zero))"
     if held_as(source) is u32 and target is i64:
         return "i64(u64({0}))"
     return f"{target}({{0}})"
