@@ -46,6 +46,7 @@ def check(backend, dtype, result, expected, label, *columns):
     """The columns of floats have the type `dtype`."""
     floats = [scalars.array(each, meaning(backend, dtype)) for each in columns if isinstance(each[0], float)]
     keep = promised(backend, np.array(expected, result.dtype), *floats)
+    keep &= promised(backend, result) | (np.array(expected, result.dtype) != 0)  # An underflow may stop short of 0.
     expected, *columns = (list(itertools.compress(each, keep)) for each in (expected, *columns))
     scalars.assert_same(result[keep], expected, label, *columns)
 

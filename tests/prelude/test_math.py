@@ -83,7 +83,8 @@ def test_portable_mode_gives_the_bits_of_the_prelude(name, backend):
     arguments = whole_range(name, np.float32, backend)
     results = apply(getattr(lw, name), arguments, backend, "portable")
     assert_accurate(name, arguments, results)
-    assert_same_bits(results, apply(ACCURATE[name], arguments, "reference", "portable"))
+    if backend != "webgpu":  # WGSL's division and square root need not be correctly rounded.
+        assert_same_bits(results, apply(ACCURATE[name], arguments, "reference", "portable"))
 
 
 @both_types
