@@ -1,6 +1,7 @@
 """Write docs/ops.md from the registry: `python tools/op_reference.py`."""
 
 import inspect
+from dataclasses import replace
 from pathlib import Path
 
 import lanewise as lw
@@ -38,28 +39,34 @@ FAMILIES = {
     "Activations": "These broadcast, work on floats, and can be called on scalars inside a kernel.",
     "Reductions": "`axis` is an integer, a tuple of them, or None for all axes.",
     "Neural": "These work on floats, unless they say otherwise.",
+    "Bytes": "`data` is bytes, a memoryview, an mmap or a u8 array, of any length, read in row-major order. These\n"
+    "wait for their device, and do not fuse. [examples/search.py](../examples/search.py) searches a folder with them.",
 }
 
 
 def family(entry: lw.OpEntry) -> str:
     if isinstance(entry.function, Elementwise):
         return "Activations"
-    return {"reduce": "Reductions", "nn": "Neural"}[entry.category]
+    return {"reduce": "Reductions", "nn": "Neural", "bytes": "Bytes"}[entry.category]
 
 
 def section(entry: lw.OpEntry) -> str:
     name = entry.id.rpartition(".")[2]
+    op, signature = getattr(ops, name), entry.signature
+    if isinstance(op, type):  # Its entry is a function that exercises it.
+        signature = replace(entry, function=op).signature
     laws = f" Laws: {', '.join(f'`{law}`' for law in entry.laws)}." if entry.laws else ""
     # Outside code spans, Markdown would read a formula's stars as emphasis.
-    spans = (inspect.getdoc(entry.function) or "").split("`")
+    spans = (inspect.getdoc(op) or "").partition("\n\n>>>")[0].split("`")
     text = "`".join(span if k % 2 else span.replace("*", r"\*") for k, span in enumerate(spans))
-    return f"### `{name}{entry.signature}`\n\n{text}\n\nTolerance: {entry.tolerance}.{laws}\n"
+    return f"### `{name}{signature}`\n\n{text}\n\nTolerance: {entry.tolerance}.{laws}\n"
 
 
 def render() -> str:
-    exported = [getattr(ops, name) for name in ops.__all__]
     entries = [
-        entry for id, entry in sorted(lw.registry.items()) if entry.tier == "library" and entry.function in exported
+        entry
+        for id, entry in sorted(lw.registry.items())
+        if entry.tier == "library" and id.rpartition(".")[2] in ops.__all__
     ]
     parts = [INTRODUCTION]
     for title, remark in FAMILIES.items():

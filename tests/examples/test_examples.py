@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"llm", "out_of_core"})  # Those have their own tests.
+HAVE_OWN_TESTS = {"llm", "out_of_core", "search"}
+NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - HAVE_OWN_TESTS)
 
 
 @cache

@@ -1,0 +1,1 @@
+"""The ops on bytes: matching, checksums, decoders and text."""
