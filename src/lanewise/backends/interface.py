@@ -88,8 +88,12 @@ class Traits:
     has_int64: bool = True
     has_float64: bool = True
     has_fma: bool = True
+    has_subgroups: bool = True
+    """Otherwise each subgroup operation goes through shared memory, between barriers."""
     has_subnormals: bool = True
     index_bits: int = 64
+    register_bytes: int = 0
+    """The size of all of a core's vector registers, where the lanes are the vector."""
 
 
 class Executable(Protocol):

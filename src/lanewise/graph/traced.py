@@ -200,6 +200,9 @@ class Traced(Tracer):
     def __matmul__(self, other: Any) -> Any:
         return self.__array_function__(np.matmul, (), (self, other), {})
 
+    def __rmatmul__(self, other: Any) -> Any:
+        return self.__array_function__(np.matmul, (), (other, self), {})
+
     def __format__(self, spec: str) -> str:
         return self._unknown() if spec else repr(self)
 

@@ -18,6 +18,7 @@ from lanewise.graph.traced import NUMPY_FUNCTIONS, Traced
 from lanewise.ir import DType
 from lanewise.ir.types import bool_
 from lanewise.ops import reductions
+from lanewise.ops.matrix_product import matmul
 from lanewise.ops.rowwise import selected
 
 Function = Callable[..., Any]
@@ -45,6 +46,11 @@ def _stands_for(*functions: Any) -> Callable[[Function], Function]:
         return stand_in
 
     return decorate
+
+
+@_stands_for(np.matmul)
+def _matmul(a: Any, b: Any) -> Any:
+    return matmul(a, b)
 
 
 def _in_dtype(op: Function) -> Function:

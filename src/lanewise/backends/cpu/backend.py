@@ -75,7 +75,13 @@ class CpuBackend:
         return [f"{target.cpu} ({target.architecture}), {options.threads()} threads, {target.width} lanes"]
 
     def traits(self, device: Device) -> Traits:
-        return Traits(serial_workgroups=True, vector_bytes=0, units=options.threads(), shared_bytes=limits.SHARED_BYTES)
+        return Traits(
+            serial_workgroups=True,
+            vector_bytes=0,
+            units=options.threads(),
+            shared_bytes=limits.SHARED_BYTES,
+            register_bytes=jit.current_target().register_bytes,
+        )
 
     def stopwatch(self, device: Device, stream: int) -> CpuStopwatch:
         return CpuStopwatch()

@@ -28,6 +28,11 @@ class Target:
         return 32 if self.has_mask_registers else 16 if "avx2" in self.features else 8
 
     @property
+    def register_bytes(self) -> int:
+        """Of all the vector registers together. Each holds half of `width` f32."""
+        return (32 if self.has_mask_registers or self.architecture == "aarch64" else 16) * self.width * 2
+
+    @property
     def has_mask_registers(self) -> bool:
         return self.features >= _V4
 

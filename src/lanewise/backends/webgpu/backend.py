@@ -55,6 +55,7 @@ class WebGpuBackend:
             shared_bytes=target.shared_bytes - (0 if target.subgroups else 4 * target.workgroup_size),
             shared_item_bytes=4,
             largest_workgroup=target.workgroup_size,
+            has_subgroups=target.subgroups,
             has_int64=target.int64,
             has_float64=target.float64,
             has_fma=target.fused_fma,

@@ -1,0 +1,150 @@
+"""matmul against NumPy. Small whole numbers make every sum exact, so the results must be equal."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from support import gradients
+from support.fusion import assert_as_numpy, assert_same
+
+import lanewise as lw
+from lanewise import ops
+from lanewise.backends.interface import HOST
+from lanewise.runtime import backends
+from lanewise.runtime.routines import Routine
+
+
+def whole(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
+def check(a, b, backend, matmul=ops.matmul):
+    assert_same(matmul(a, b, backend=backend), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [
+        *[(1, 1, 1), (15, 3, 17), (16, 1, 16), (63, 15, 65), (64, 16, 64), (65, 17, 63), (1, 40, 300), (300, 31, 1)],
+        *[(128, 8, 384), (129, 7, 257), (255, 9, 255), (385, 129, 33), (12, 128, 32), (13, 257, 31)],
+        *[(5, 32, 1), (5, 8192, 1), (3, 8193, 1), (4, 0, 70), (0, 4, 5), (4, 5, 0)],
+    ],
+)
+def test_sizes_around_each_boundary(m, k, n, backend):
+    check(whole(m, k), whole(k, n), backend)
+
+
+@pytest.mark.parametrize("turned", [(), (0,), (1,), (0, 1)], ids=str)
+def test_enough_tiles_for_any_device(turned, backend):
+    m, n = (2050, 2180) if backend in ("cpu", "cuda") else (130, 260)
+    shapes = (m, 21), (21, n)
+    check(*(whole(*each[::-1]).T if k in turned else whole(*each) for k, each in enumerate(shapes)), backend)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        *[((40,), (40,)), ((9,), (2, 9, 300)), ((2, 3, 50), (50,)), ((2, 1, 20, 5), (3, 5, 33))],
+        *[((3, 20, 5), (5, 33)), ((3, 20, 5), (1, 1, 5, 33)), ((20, 5), (3, 5, 33)), ((70, 2, 3), (70, 3, 2))],
+    ],
+    ids=str,
+)
+def test_vectors_and_batches(a, b, backend):
+    check(whole(*a), whole(*b), backend)
+
+
+def test_any_strides(backend):
+    check(whole(2, 41, 60)[::-1, 1:, ::3], whole(20, 71)[::-1, 1:], backend)
+    check(np.broadcast_to(whole(20, 1), (20, 9)), np.broadcast_to(whole(30), (9, 30)), backend)
+    check(whole(40, 300).T, whole(80)[::2], backend)
+
+
+@pytest.mark.parametrize("types", ["??", "bb", "Hh", "ii", "qq", "ee", "dd", "be", "ef", "if"])
+def test_dtypes_follow_numpy(types, backend):
+    traits = backends.traits_of(backends.get(backend), HOST)
+    if np.result_type(*types).itemsize == 8 and not (traits.has_int64 and traits.has_float64):
+        pytest.skip("this adapter lacks a 64-bit type")
+    check(whole(20, 33, dtype=types[0]), whole(33, 40, dtype=types[1]), backend)
+
+
+def test_integers_wrap(backend):
+    check(whole(20, 40, dtype=np.int32) * 123_456_789, whole(40, 20, dtype=np.int32) * 1001, backend)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 40])
+def test_narrow_floats_add_up_in_f32(columns, backend):
+    a, b = np.ones((20, 1000), bfloat16), np.ones((1000, columns), bfloat16)
+    assert_same(ops.matmul(a, b, backend=backend), np.full((20, columns), 1000, bfloat16))
+
+
+def test_padding_never_meets_an_infinity(backend):
+    a, b = whole(20, 5), whole(5, 40)
+    a[3, 4], b[4, 7] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        assert_same(ops.matmul(a, b, backend=backend), (a[:, :, None] * b).sum(1))
+
+
+@pytest.mark.parametrize("columns", [1, 5, 200])
+def test_a_rows_bits_do_not_depend_on_the_other_rows(columns, backend):
+    a, b = (gradients.normal(*shape).astype(np.float32) for shape in ((260, 150), (150, columns)))
+    assert_same(ops.matmul(a[7:8], b, backend=backend), ops.matmul(a, b, backend=backend)[7:8])
+
+
+@pytest.mark.parametrize(
+    "traits",
+    [{}, {"shared_bytes": 15 << 10}, {"serial_workgroups": True, "register_bytes": 512}],
+    ids=["tiles", "little shared memory", "blocks"],
+)
+def test_the_debug_backend_finds_nothing(traits):
+    @Routine
+    def matmul(work, a, b):
+        work.traits = replace(work.traits, **traits)
+        return ops.matmul.body(work, a, b)
+
+    for m, k, n in (130, 9, 131), (17, 20, 33), (3, 4, 5), (3, 8200, 1):
+        check(whole(m, k), whole(k, n), "debug", matmul)
+    check(whole(17, 9, dtype=np.float64), whole(9, 33), "debug", matmul)
+
+
+def test_out_may_be_an_operand(backend):
+    a = whole(40, 40)
+    expected = a @ a
+    assert_same(ops.matmul(a, a, out=a, backend=backend), expected)
+
+
+def test_the_operator_on_traced_arrays(backend):
+    assert_as_numpy(
+        lambda x, w: np.maximum(x @ w.T, 0) + np.matmul(x, x.T), whole(20, 9), whole(20, 9), backend=backend
+    )
+    assert_as_numpy(lambda x: [1, 2, 3] @ x.astype(np.float64), whole(3, 4), backend="cpu")
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((3, 4), (4, 5)),
+        ((4,), (4,)),
+        ((4,), (2, 4, 5)),
+        ((2, 3, 4), (4,)),
+        ((2, 3, 4), (4, 5)),
+        ((2, 1, 3, 4), (3, 4, 2)),
+    ],
+    ids=str,
+)
+def test_gradients(a, b):
+    gradients.check(lambda a, b: a @ b, None, gradients.normal(*a), gradients.normal(*b, seed=1))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "message"),
+    [
+        (np.ones((2, 3)), np.ones((4, 2)), r"\(2, 3\) and \(4, 2\)"),
+        (np.ones((2, 3, 3)), np.ones((4, 3, 3)), "do not broadcast"),
+        (np.ones(()), np.ones(3), "`a` of matmul has no axes"),
+        (np.ones(3), 2.0, "`b` of matmul is 2.0"),
+    ],
+)
+def test_bad_arguments(a, b, message):
+    with pytest.raises(lw.ArgumentError, match=message):
+        ops.matmul(a, b)
