@@ -61,6 +61,12 @@ def test_random_lists_of_short_and_long_patterns():
         check(pieces(rng, text, rng.integers(1, 30), rng.choice([1, 12]), rng.choice([12, 300])), text)
 
 
+@pytest.mark.parametrize("size", [30, 32_765, 32_768])
+def test_a_long_match_around_a_short_one(size):
+    long = b"<" * 12 + b"short" + b">" * size
+    check([long, b"short", long[:-17]], b"..." + long + b"." * 2 * size + long[:-1] + b"." * 2 * size)
+
+
 def test_the_bytes_around_a_view_are_not_matched(backend):
     matcher, whole = ops.Matcher(["aaa"]), memoryview(b"a" * 16)
     for begin in range(4):
@@ -94,8 +100,8 @@ def test_a_hundred_thousand_patterns():
 
 
 def test_long_patterns_in_a_run_of_one_letter():
-    """Comparing from each start would take 2e11 steps."""
-    size, long = 4_000_000, 25_000
+    """Comparing from each start would take 3e11 steps."""
+    size, long = 4_000_000, 40_000
     starts, ids = ops.Matcher([b"a" * long + b"b", b"b" + b"a" * long, b"a" * long]).find(b"a" * size + b"b")
     assert np.array_equal(starts, np.insert(np.arange(size - long + 1), -1, size - long))
     assert np.array_equal(ids, [2] * (size - long) + [0, 2])

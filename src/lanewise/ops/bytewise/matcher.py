@@ -48,7 +48,7 @@ class Matcher:
         self._patterns, self._ignore_case = _checked(patterns), bool(ignore_case)
         keys = [pattern.lower() for pattern in self._patterns] if ignore_case else self._patterns
         self._longest = max(map(len, keys))
-        self._probes, self._filter = sieve.build(keys, self._ignore_case)
+        self._probes, self._filter, self._reaches = sieve.build(keys, self._ignore_case)
         self._automaton = automaton.build(keys, self._ignore_case)
         self._placed: dict[Device, tuple[Any, ...]] = {}
 
@@ -79,9 +79,9 @@ class Matcher:
         return {**self.__dict__, "_placed": {}}
 
     def _tables_on(self, device: Device) -> tuple[Any, ...]:
-        """The filter, and then the automaton."""
+        """The sieve's two, and then the automaton's."""
         if device not in self._placed:
-            tables = (self._filter, *self._automaton)
+            tables = (self._filter, self._reaches, *self._automaton)
             self._placed[device] = tables if device == HOST else _for_any_stream(tables, device)
         return self._placed[device]
 
@@ -131,17 +131,18 @@ def _counted(work: Workspace, matcher: Matcher, data: Any) -> _Counted:
     data, traits = dense_bytes(work, data), work.traits
     if work.is_rehearsal:
         work.read(data)  # Which refuses it, before any table is placed.
-    (filter, *tables), words = matcher._tables_on(work.device), Words.of(data)
+    (filter, reaches, *tables), words = matcher._tables_on(work.device), Words.of(data)
     marks = work.empty(-(-words.end // sieve.MARK_BYTES), lw.u32)
     tiling = Tiling.of(work, words.array.size, sieve.UNROLL)
     fits = matcher._filter.nbytes <= min(_LARGEST_SHARED_FILTER, traits.shared_bytes)
     is_shared = fits and not traits.serial_workgroups
-    work.launch(sieve.mark, words.array, filter, marks, tiling.rounds, *matcher._probes, is_shared, **tiling.options)
+    work.launch(sieve.mark, words.array, filter, marks, tiling.rounds, matcher._probes, is_shared, **tiling.options)
 
     chunk_marks = max(_CHUNK_MARKS if data.size > _SHORT_TEXT else 1, -(-2 * matcher._longest // sieve.MARK_BYTES))
     counts = work.empty(-(-marks.size // chunk_marks), position_type(work))
     is_dense = len(matcher._automaton.dense) == len(matcher._automaton.fallback)
-    arguments = ((data, words.lead, marks, chunk_marks, matcher._longest), tuple(tables), is_dense)
+    text = (data, words.array, words.lead, reaches, marks, chunk_marks, matcher._longest)
+    arguments = (text, tuple(tables), matcher._probes, is_dense)
     options = serial_options(work, counts.size)
     work.launch(walk.count_matches, *arguments, counts, **options)
     offsets = exclusive_scan(work, counts)

@@ -3,6 +3,9 @@
 It probes every `stride` bytes. A match has one of those places among its first `stride` bytes, so the filter holds the
 *gram*, of up to 8 bytes, at each of these offsets of each pattern. Short patterns have shorter grams and probes of
 their own, so that they do not blunt the filter for the long ones.
+
+A second look at a marked word hashes each of its four starts. It clears most false alarms, and bounds how far a match
+can reach, so that the automaton walks less.
 """
 
 from __future__ import annotations
@@ -26,6 +29,7 @@ _LONGEST_GRAM = 8
 _LOWER_CASE = 0x20
 _WORDS_PER_GRAM = 4
 _FEWEST_BITS, _MOST_BITS = 10, 19
+_UNBOUNDED = 0x7FFF
 
 
 class Probes(NamedTuple):
@@ -34,10 +38,11 @@ class Probes(NamedTuple):
     """Their lengths."""
     ignore_case: bool
     bits: int
-    """The filter has 2**bits words."""
+    """Each table has 2**bits words. A hash's highest bits pick the word, and the fields below them pick its bits."""
 
 
-def build(patterns: Sequence[bytes], ignore_case: bool) -> tuple[Probes, NDArray[np.int32]]:
+def build(patterns: Sequence[bytes], ignore_case: bool) -> tuple[Probes, NDArray[np.int32], NDArray[np.int32]]:
+    """The filter, and the table for `reach`: a length in each word's high half, and a small filter in its low half."""
     lengths = np.array([len(pattern) for pattern in patterns])
     stride = 4 if lengths.min() >= 10 else 2 if lengths.min() >= 7 else 1
     bits = min(max((len(patterns) * stride * _WORDS_PER_GRAM - 1).bit_length(), _FEWEST_BITS), _MOST_BITS)
@@ -46,70 +51,74 @@ def build(patterns: Sequence[bytes], ignore_case: bool) -> tuple[Probes, NDArray
     width = _LONGEST_GRAM + stride - 1
     heads = np.frombuffer(b"".join(pattern[:width].ljust(width) for pattern in patterns), np.uint8).reshape(-1, width)
     heads = heads | np.uint8(_LOWER_CASE * ignore_case)
-    words, grams = np.zeros(1 << bits, np.uint32), []
-    for kind in np.unique(kinds):
-        grams.append(length := int(room[kinds == kind].min()))
+    (filter, longest, seen), grams = np.zeros((3, 1 << bits), np.int64), []
+    for is_kind in (kinds == kind for kind in np.unique(kinds)):
+        grams.append(gram := int(room[is_kind].min()))
         for offset in range(stride):
-            padded = np.pad(heads[kinds == kind, offset : offset + length], ((0, 0), (0, _LONGEST_GRAM - length)))
-            low, high = padded.view("<u4").T
-            code = low * np.uint32(_LOW_FACTOR) + high * np.uint32(_HIGH_FACTOR)
-            first, second = (np.uint32(1) << (code >> shift & 31) for shift in _bit_fields(bits))
-            np.bitwise_or.at(words, code >> (32 - bits), first | second)
-    return Probes(stride, tuple(grams), ignore_case, bits), words.view(np.int32)
+            code = _hashes(heads[is_kind, offset : offset + gram])
+            np.bitwise_or.at(filter, code >> 32 - bits, 1 << (code >> 27 - bits & 31) | 1 << (code >> 22 - bits & 31))
+        code = _hashes(heads[is_kind, : min(gram + stride - 1, _LONGEST_GRAM)])
+        np.maximum.at(longest, code >> 32 - bits, np.minimum(lengths[is_kind], _UNBOUNDED))
+        np.bitwise_or.at(seen, code >> 32 - bits, 1 << (code >> 28 - bits & 15))
+    probes = Probes(stride, tuple(grams), ignore_case, bits)
+    return probes, filter.astype(np.int32), (longest << 16 | seen).astype(np.int32)
 
 
-def _bit_fields(bits: int) -> tuple[int, int]:
-    """A hash's highest bits are its best. They pick the word, and the two fields below them pick its bits."""
-    return 27 - bits, 22 - bits
+def _hashes(grams: NDArray[np.uint8]) -> NDArray[np.int64]:
+    low, high = np.pad(grams, ((0, 0), (0, _LONGEST_GRAM - grams.shape[1]))).view("<u4").T
+    return np.asarray(low * np.uint32(_LOW_FACTOR) + high * np.uint32(_HIGH_FACTOR), np.int64)
 
 
 @lw.func
-def _passes(filter: Any, low: Any, high: Any, length: Any, bits: Any) -> Any:
-    code = (low & (256 ** min(length, 4) - 1)) * _LOW_FACTOR
+def _hash(near: Any, offset: Any, length: Any) -> Any:
+    code = (bytes_from(near[0], near[1], offset) & 256 ** min(length, 4) - 1) * _LOW_FACTOR
     if length > 4:
-        code += (high & (256 ** (length - 4) - 1)) * _HIGH_FACTOR
-    word = lw.u32(filter[code >> (32 - bits)])
-    return (word >> (code >> (27 - bits) & 31)) & (word >> (code >> (22 - bits) & 31))
+        code += (bytes_from(near[1], near[2], offset) & 256 ** (length - 4) - 1) * _HIGH_FACTOR
+    return code
 
 
 @lw.func
-def _may_start(words: Any, i: Any, filter: Any, stride: Any, grams: Any, ignore_case: Any, bits: Any) -> Any:
-    near = [lw.load(words, i + k, fill=0) | _LOWER_CASE * 0x01010101 * ignore_case for k in range(3)]
-    hits = lw.u32(0)
-    for offset in lw.unroll(range(stride - 1, 4, stride)):
-        low, high = bytes_from(near[0], near[1], offset), bytes_from(near[1], near[2], offset)
-        for length in grams:
-            hits |= _passes(filter, low, high, length, bits)
+def _words_from(words: Any, i: Any, probes: Any) -> Any:
+    return [lw.load(words, i + k, fill=0) | _LOWER_CASE * 0x01010101 * probes.ignore_case for k in range(3)]
+
+
+@lw.func
+def _may_start(words: Any, i: Any, filter: Any, probes: Any) -> Any:
+    near, hits, bits = _words_from(words, i, probes), lw.u32(0), probes.bits
+    for offset in lw.unroll(range(probes.stride - 1, 4, probes.stride)):
+        for gram in probes.grams:
+            code = _hash(near, offset, gram)
+            word = lw.u32(filter[code >> 32 - bits])
+            hits |= word >> (code >> 27 - bits & 31) & word >> (code >> 22 - bits & 31)
     return hits & 1 != 0
 
 
+@lw.func
+def reach(words: Any, i: Any, reaches: Any, probes: Any, longest: Any) -> Any:
+    """How many bytes from the start of word i hold every match that starts in it. 0 if none does."""
+    near, most, bits = _words_from(words, i, probes), lw.i32(0), probes.bits
+    for offset in lw.unroll(range(4)):
+        for gram in probes.grams:
+            code = _hash(near, offset, min(gram + probes.stride - 1, _LONGEST_GRAM))
+            entry = reaches[code >> 32 - bits]
+            most = max(most, (entry >> (code >> 28 - bits & 15) & 1) * (offset + (entry >> 16)))
+    return lw.select(most < _UNBOUNDED, lw.index(most), 3 + longest)
+
+
 @kernel
-def mark(
-    words: Any,
-    filter: Any,
-    marks: Any,
-    rounds: Any,
-    stride: lw.comptime,
-    grams: lw.comptime,
-    ignore_case: lw.comptime,
-    bits: lw.comptime,
-    is_shared: lw.comptime,
-) -> None:
+def mark(words: Any, filter: Any, marks: Any, rounds: Any, probes: lw.comptime, is_shared: lw.comptime) -> None:
     """Bit k of `marks[m]` is set if a match may start in word 32 * m + k."""
     me, size = lw.local_id(), lw.workgroup_size()
     if is_shared:
-        near = lw.shared(lw.i32, 1 << bits, zeroed=False)
-        for k in range(me, 1 << bits, size):
+        near = lw.shared(lw.i32, 1 << probes.bits, zeroed=False)
+        for k in range(me, 1 << probes.bits, size):
             near[k] = filter[k]
         lw.barrier()
     else:
         near = filter
     for round in range(rounds):
         first = (lw.group_id() * rounds + round) * UNROLL * size
-        hits = [
-            _may_start(words, first + step * size + me, near, stride, grams, ignore_case, bits)
-            for step in range(UNROLL)
-        ]
+        hits = [_may_start(words, first + step * size + me, near, probes) for step in range(UNROLL)]
         ballots = [lw.subgroup_ballot(hit) for hit in hits]
         row = first // 32 + (me // 32 if size > 32 else 0)
         if lw.lane_id() == 0:

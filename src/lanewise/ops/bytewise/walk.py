@@ -1,7 +1,8 @@
 """The kernels that run the automaton backwards over the words that the sieve marked.
 
-A *chunk* is a run of marks. Its walk begins far enough past a marked word to see the longest pattern, and carries on
-where the next marked word is as near as that. So a chunk takes at most its length plus that pattern's in steps.
+A *chunk* is a run of marks. A walk begins as far past a marked word as its matches may reach, and carries on to the
+next marked word if that is within the longest pattern. If it began too near for that word, it begins again, far enough
+for any. So a chunk takes at most twice its length plus that pattern's in steps.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise import lang as lw
+from lanewise.ops.bytewise.sieve import reach
 from lanewise.ops.bytewise.source import serial_job
 from lanewise.runtime.kernel import kernel
 
@@ -51,11 +53,11 @@ def _write(tables: Any, row: Any, start: Any, first: Any, starts: Any, found: An
 
 
 @lw.func
-def _walk(text: Any, tables: Any, is_dense: Any, chunk: Any, end: Any, results: Any) -> Any:
+def _walk(text: Any, tables: Any, probes: Any, is_dense: Any, chunk: Any, end: Any, results: Any) -> Any:
     """Count a chunk's matches, and unmark the words that have none. With `results`, write them to finish at `end`."""
-    data, lead, marks, chunk_marks, longest = text
+    data, words, lead, reaches, marks, chunk_marks, longest = text
     report, lists = tables[5:7]
-    count, state, at = lw.index(0), lw.i32(0), len(data)
+    count, state, began, at = lw.index(0), lw.i32(0), len(data), len(data)
     m, pending = min((chunk + 1) * chunk_marks, len(marks)), lw.u32(0)
     while True:
         while pending == 0 and m > chunk * chunk_marks:
@@ -65,9 +67,16 @@ def _walk(text: Any, tables: Any, is_dense: Any, chunk: Any, end: Any, results: 
             return count
         bit = 31 - lw.clz(pending)
         pending ^= lw.u32(1) << bit
-        first = 4 * (32 * m + lw.index(bit)) - lead
-        if at > first + 3 + longest:
-            state, at = lw.i32(0), first + 3 + longest
+        i = 32 * m + lw.index(bit)
+        first, needed = 4 * i - lead, reach(words, i, reaches, probes, longest)
+        if not needed:
+            if not results:
+                marks[m] ^= lw.u32(1) << bit
+            continue
+        is_apart = at > first + 3 + longest
+        if is_apart or began < min(first + needed, len(data)):
+            state = lw.i32(0)
+            began = at = min(first + (needed if is_apart else 3 + longest), len(data))
         while at > first + 4:
             at -= 1
             state = _step(tables, state, data[at], is_dense)
@@ -84,14 +93,16 @@ def _walk(text: Any, tables: Any, is_dense: Any, chunk: Any, end: Any, results: 
 
 
 @kernel
-def count_matches(text: Any, tables: Any, is_dense: lw.comptime, counts: Any) -> None:
+def count_matches(text: Any, tables: Any, probes: lw.comptime, is_dense: lw.comptime, counts: Any) -> None:
     chunk, has_job = serial_job(len(counts))
     if has_job:
-        counts[chunk] = _walk(text, tables, is_dense, chunk, 0, ())
+        counts[chunk] = _walk(text, tables, probes, is_dense, chunk, 0, ())
 
 
 @kernel
-def write_matches(text: Any, tables: Any, is_dense: lw.comptime, offsets: Any, starts: Any, found: Any) -> None:
+def write_matches(
+    text: Any, tables: Any, probes: lw.comptime, is_dense: lw.comptime, offsets: Any, starts: Any, found: Any
+) -> None:
     chunk, has_job = serial_job(len(offsets) - 1)
     if has_job and offsets[chunk + 1] > offsets[chunk]:
-        _walk(text, tables, is_dense, chunk, lw.index(offsets[chunk + 1]), (starts, found))
+        _walk(text, tables, probes, is_dense, chunk, lw.index(offsets[chunk + 1]), (starts, found))
