@@ -50,21 +50,27 @@ class Shaders:
     """The standard WGSL of each program that reaches the webgpu backend."""
 
     def __init__(self):
-        self.owners, self.problems = {}, []
+        self.owners, self.problems, self.sharing = {}, [], set()
 
     def collect(self, owner, call, launch):
         backend = backends.get("webgpu")
         compile_ = backend.compile
 
         def record(validated, *rest):
-            self.owners.setdefault(lw.emit(validated.program, "wgsl"), owner)
+            try:
+                self.owners.setdefault(lw.emit(validated.program, "wgsl"), owner)
+            except lw.BackendError as error:
+                if "maxStorageBuffersPerShaderStage" not in str(error):
+                    raise
+                self.sharing.add(owner)  # It fits if its arrays share buffers, which the launch will show.
+                return compile_(validated, *rest)
             return compile_(validated, *rest) if launch else SimpleNamespace(launch=lambda *args: None)
 
         try:
             with mock.patch.object(backend, "compile", record), contextlib.redirect_stdout(io.StringIO()):
                 call()
         except Exception as error:
-            self.problems.append(f"{owner}: {type(error).__name__}: {error}")
+            self.problems.append(f"{owner}: {type(error).__name__}: {error}".splitlines()[0])
 
     def add_op(self, entry):
         """A fused op need not run to show its kernels. Any other may choose them by what the earlier ones gave."""
@@ -261,7 +267,9 @@ def main():
     if "failure" in report:
         return f"The browser failed: {report['failure']}"
     control, *results = report["results"]
-    problems = shaders.problems + ["The browser accepted a shader that is wrong."] * (not control["problems"])
+    problems = [*dict.fromkeys(shaders.problems)] + ["The browser accepted a shader that is wrong."] * (
+        not control["problems"]
+    )
     for number, (owner, job, result) in enumerate(
         zip([*shaders.owners.values(), *launches], jobs, results, strict=True)
     ):
@@ -275,6 +283,8 @@ def main():
                 (arguments.keep / f"{number}.wgsl").write_text(job["source"])
     if silent := sorted({entry.id for entry in entries} - set(firsts)):
         print(f"No shader of their own: {', '.join(silent)}")
+    if shaders.sharing:
+        print(f"With a kernel of too many arrays to emit: {', '.join(sorted(shaders.sharing))}")
     print(*problems, sep="\n", end="\n" * bool(problems))
     print(
         f"{len(shaders.owners):,} shaders of {len(entries)} ops, {len(examples)} examples and {arguments.fuzzed} "

@@ -85,8 +85,7 @@ def numbers(rng: Random, dtype: DType, count: int, dialect: Dialect) -> Values:
     drawn = _numbers(rng, dialect.held_as(dtype), count).astype(dtype.carrier)
     if dialect.is_narrow and dtype.is_float:
         with np.errstate(all="ignore"):
-            size = abs(numerics.cast(drawn, dtype, f64))
-            drawn[(size > 0) & (size < TINY)] = 0
+            drawn[abs(numerics.cast(drawn, dtype, f64)) < TINY] = 0
     return drawn
 
 
@@ -113,7 +112,7 @@ def constant(rng: Random, dtype: DType, dialect: Dialect) -> float:
     if dtype.is_float:
         choices = rng.choice(((0.0, 1.0, 2.0, 0.5), _FLOAT_EDGES, (rng.uniform(0, 8),)))
         number = rng.choice(choices) * rng.choice((1, 1, -1))
-        return 0.0 if dialect.is_narrow and 0 < abs(number) < TINY else number
+        return 0.0 if dialect.is_narrow and abs(number) < TINY else number
     dtype = dialect.held_as(dtype)
     wanted = rng.choice((rng.randint(-2, 9), rng.randint(0, 70), rng.choice(_EDGES), rng.getrandbits(64)))
     return int((wanted - dtype.min) % 2**dtype.bits + dtype.min)

@@ -9,7 +9,7 @@ from random import Random
 
 from lanewise.ir import OPERATIONS, Builder, DType, Instr
 from lanewise.ir.numerics import Values as Numbers
-from lanewise.ir.types import BY_NAME, bool_, f16, i32, index, u32
+from lanewise.ir.types import BY_NAME, bool_, i32, index, u32
 from lanewise.testing.fuzz import data
 from lanewise.testing.fuzz.cases import Array
 from lanewise.testing.fuzz.dialects import TINY
@@ -43,13 +43,13 @@ class Values:
         return self.dialect.is_narrow and target is index and source is not i32
 
     def tamed(self, value: Instr) -> Instr:
-        """In a narrow dialect, an `index` wrapped to 32 bits, and 0 for a float that might soon underflow."""
+        """In a narrow dialect, an `index` wrapped to 32 bits, and +0 for -0 or a float that might underflow."""
         if self.dialect.is_narrow and value.type is index:
             return self.cast(self.cast(value, i32), index)
-        if not self.dialect.is_narrow or not value.type.is_float or value.type is f16:
+        if not self.dialect.is_narrow or not value.type.is_float:
             return value
         size = self.op("abs", self.cast(value, value.type.widened))
-        is_tiny = self.op("bit_and", self.op("gt", size, 0), self.op("lt", size, self.b.const(TINY, size.type)))
+        is_tiny = self.op("lt", size, self.b.const(TINY, size.type))
         return self.b.select(is_tiny, self.b.const(0, value.type), value)
 
     def constant(self, rng: Random, dtype: DType) -> Instr:
