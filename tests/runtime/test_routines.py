@@ -110,3 +110,16 @@ def test_autograd():
 def test_counts_become_offsets(backend, size):
     counts = np.random.default_rng(size).integers(256, size=size, dtype=np.uint8)
     assert np.array_equal(offsets_of(counts, backend=backend), [0, *np.cumsum(counts)])
+
+
+def test_an_atomic_load_sees_earlier_updates_and_changes_nothing(backend):
+    @lw.kernel(workgroup_size=32)
+    def look(x, seen):
+        i = lw.global_id()
+        lw.atomic_add(x, i, 5)
+        lw.barrier()
+        seen[i] = lw.atomic_or(x, 31 - i, 0) + 100 * lw.atomic_or(x, 2, 0)
+
+    x, seen = np.arange(32, dtype=np.int32), np.zeros(32, np.int32)
+    look(x, seen, groups=1, backend=backend)
+    assert (x.tolist(), seen.tolist()) == ([*range(5, 37)], [*range(736, 704, -1)])

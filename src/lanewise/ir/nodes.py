@@ -137,3 +137,8 @@ def cooperates(program: Program) -> bool:
     return any(array.space == "shared" for array in program.arrays) or any(
         instr.op in COLLECTIVES for instr in walk(program.body)
     )
+
+
+def only_reads(atomic: Instr) -> bool:
+    """Whether it is `atomic_or` with 0, which is how an atomic load is written."""
+    return atomic.op == "atomic_or" and atomic.args[-1].op == "const" and atomic.args[-1].constant == 0

@@ -19,7 +19,7 @@ from lanewise.ops.oracles import widen
 from lanewise.ops.row_inputs import samples, with_margin
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.counts import exclusive_scan
+from lanewise.skeletons.counts import alone, exclusive_scan
 
 _LANES = lw.SUBGROUP_SIZE
 _EACH, _WORKGROUP = 16, 128
@@ -53,6 +53,7 @@ def _emit(results: lw.Value, shape: lw.Value, place: lw.Value, item: lw.Value) -
 @kernel(workgroup_size=1)
 def _write_in_turn(mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.Value, shape: lw.Value) -> None:
     """An element that is not kept is written too, and then written over, so no branch depends on the mask."""
+    alone()
     place, end = lw.index(offsets[lw.group_id()]), lw.index(offsets[lw.group_id() + 1])
     for i in range(lw.group_id() * _SERIAL_CHUNK, min((lw.group_id() + 1) * _SERIAL_CHUNK, len(mask))):
         if place >= end:
@@ -65,9 +66,9 @@ def _write_in_turn(mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.V
 def _write_together(mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.Value, shape: lw.Value) -> None:
     """Lanes take neighbouring elements, so that those they keep are neighbours too."""
     number = _chunk_number()
-    positions = [(number * _EACH + k) * _LANES + lw.lane_id() for k in range(_EACH)]
-    flags = [lw.load(mask, i, fill=mask.dtype(0)) for i in positions]
-    items = [i if x is None else lw.load(x, i, fill=x.dtype(0)) for i in positions]
+    first = number * (_EACH * _LANES) + lw.lane_id()
+    flags = [lw.load(mask, first + k * _LANES, fill=mask.dtype(0)) for k in range(_EACH)]
+    items = [first + k * _LANES if x is None else lw.load(x, first + k * _LANES, fill=x.dtype(0)) for k in range(_EACH)]
     place, below = lw.index(lw.load(offsets, number, fill=0)), (lw.u32(1) << lw.lane_id()) - 1
     for flag, item in zip(flags, items, strict=True):
         kept = lw.subgroup_ballot(flag != 0)

@@ -63,7 +63,9 @@ def _count(x: lw.Value, counts: lw.Value, bins: lw.comptime, copies: lw.comptime
     if bins:
         lw.barrier()
         for k in range(lw.local_id(), min(bins, len(counts)), lw.workgroup_size()):
-            count = sum([own[k * copies + (k + copy) % copies] for copy in range(copies)])
+            count = lw.u32(0)
+            for copy in range(copies):
+                count += own[k * copies + (k + copy) % copies]
             if count:
                 lw.atomic_add(counts, k, counts.dtype(count))
 

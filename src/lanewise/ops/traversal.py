@@ -23,7 +23,7 @@ from lanewise.ops.segments import segment_of
 from lanewise.ops.sparse import Csr, check_structure, fields_of, random_matrix, refuse_contents
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.counts import exclusive_scan
+from lanewise.skeletons.counts import alone, exclusive_scan
 from lanewise.skeletons.segments import check_offsets
 
 _HEAD, _TAIL, _LEVEL = range(3)
@@ -109,6 +109,7 @@ def _cross_level(
     run: lw.comptime,
 ) -> None:
     """`offsets` number the edges that leave the frontier."""
+    alone()
     edges = lw.index(offsets[len(offsets) - 1])
     me = lw.group_id() if lw.workgroup_size() == 1 else lw.global_id()
     for first in range(me * run, edges, lw.group_count() * lw.workgroup_size() * run):

@@ -92,6 +92,7 @@ class Routine:
         chosen = backends.choose(device, backend)
         work = Workspace(self.__name__, chosen, arguments.library, device, backends.traits_of(chosen, device))
         work.arguments = [*inputs, *outputs.views]
+        work.lists = {name for name, value in zip(self._bind.names, values, strict=True) if type(value) is list}
         if self._was_repeatable and not work.is_staged and arguments.library.quick_key:
             work.recording = Recording()
         if work.is_staged:
@@ -105,7 +106,7 @@ class Routine:
             result = inside(work, lambda: ending.deliver(self._run_body(work, given)))
         self._was_repeatable = work.is_repeatable
         is_plain = all(role or isinstance(value, Hashable) for value, role in zip(values, roles, strict=True))
-        if work.recording is not None and is_plain and not any(type(value) is list for value in values):
+        if work.recording is not None and is_plain and not work.lists:
             out_roles = tuple(map(library_of, out)) if isinstance(out, tuple) else library_of(out)
             call = (values, tuple(roles)) if out is None else ((*values, out), (*roles, out_roles))
             captures = list(work.recording.captures.values())

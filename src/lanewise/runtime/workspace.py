@@ -151,6 +151,8 @@ class Workspace:
         self.outs: list[Part] = []
         """The arrays of `out`, if all can be written in place, until `results` hands them out."""
         self.updated: list[Part] = []
+        self.lists: set[str] = set()
+        """The parameters whose arrays were made from lists."""
 
     @property
     def long(self) -> DType:
@@ -185,6 +187,8 @@ class Workspace:
 
     def update(self, name: str, argument: Part) -> None:
         """Check that an argument can be written in place, and see that the caller gets what is written."""
+        if name in self.lists:
+            raise ArgumentError(f"`{name}` is written, but it is a list.", "pass an array.")
         if not self.is_rehearsal:
             require_writable(self.arguments[argument._view.owner.number], name)
         self.updated.append(argument)

@@ -34,6 +34,13 @@ def exclusive_scan(work: Workspace, counts: Part, dtype: DType | None = None) ->
     return offsets
 
 
+@lw.func
+def alone() -> None:
+    """Have a CPU run workgroups of one invocation singly, as scalar code, and not side by side in a vector's lanes."""
+    if lw.workgroup_size() == 1:
+        lw.barrier()
+
+
 @kernel
 def _total_chunks(counts: lw.Value, totals: lw.Value, chunk: lw.comptime) -> None:
     total = totals.dtype(0)
@@ -46,6 +53,7 @@ def _total_chunks(counts: lw.Value, totals: lw.Value, chunk: lw.comptime) -> Non
 
 @kernel(workgroup_size=1)
 def _walk_chunks(counts: lw.Value, starts: lw.Value, offsets: lw.Value, chunk: lw.comptime) -> None:
+    alone()
     total = offsets.dtype(0) if starts is None else starts[lw.group_id()]
     for i in range(lw.group_id() * chunk, min((lw.group_id() + 1) * chunk, len(offsets))):
         offsets[i] = total

@@ -16,7 +16,7 @@ from lanewise import lang as lw
 from lanewise.backends.interface import Traits
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.scan_steps import LANES, load_run, scan_lanes, scan_run, store_run
+from lanewise.skeletons.scan_steps import LANES, load_runs, scan_lanes, scan_run, store_run
 
 WORKGROUP, STEPS = 256, 8
 """A tile has this many vectors for each of this many invocations."""
@@ -122,7 +122,7 @@ def _scan_tile(
     levels, steps, width = shape
     dtype, lane, subgroup, subgroups = identity.dtype, lw.lane_id(), lw.local_id() // LANES, WORKGROUP // LANES
     first = ((tile * subgroups + subgroup) * steps * LANES + lane) * width
-    runs = [load_run(x, row, first + k * LANES * width, width) for k in range(steps)]
+    runs = load_runs(x, row, first, width, steps)
     scanned: lw.Value = ()
     carry = identity
     for run in runs:

@@ -18,6 +18,17 @@ def load_run(x: lw.Value, row: lw.Value, first: lw.Value, width: lw.Value) -> lw
 
 
 @lw.func
+def load_runs(x: lw.Value, row: lw.Value, first: lw.Value, width: lw.Value, count: lw.Value) -> lw.Value:
+    """A subgroup's next `count` vectors for each lane. One test stands for them all, so no branch parts the loads."""
+    step = LANES * width
+    if 0 <= first and first + ((count - 1) * step + width - 1) < x.shape[x.ndim - 1] and (x.ndim == 1 or row < len(x)):
+        runs = [load_run(x, row, first + k * step, width) for k in range(count)]
+    else:
+        runs = [load_run(x, row, first + k * step, width) for k in range(count)]
+    return runs
+
+
+@lw.func
 def store_run(x: lw.Value, row: lw.Value, first: lw.Value, values: lw.Value) -> None:
     """Store those of the values that fall inside."""
     length = x.shape[x.ndim - 1]

@@ -12,6 +12,7 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
+from lanewise.skeletons.counts import alone
 
 LANES = lw.SUBGROUP_SIZE
 WORKGROUP, EACH = 256, 8
@@ -113,6 +114,7 @@ def _sum_in_turn(
     result: lw.Value,
     tile: lw.comptime,
 ) -> None:
+    alone()
     if bad_offsets[0]:
         return
     number, column = _place(result)
@@ -152,7 +154,7 @@ def _sum_together(
         loaded = [term(operands, min(start + k + rank, stop - 1), (), dtype) for k in range(0, tile, size)]
         for k in lw.unroll(range(tile // size)):
             terms[k * size + rank] = loaded[k][0]
-        if any([is_wrong for _, is_wrong in loaded]):
+        if sum([is_wrong for _, is_wrong in loaded]):
             lw.atomic_exchange(bad_term, 0, 1)
         lw.barrier()
         for block in range(rank, tile // LANES, size):  # Each starts in another bank.

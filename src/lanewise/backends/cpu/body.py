@@ -22,7 +22,7 @@ from lanewise.backends.cpu.subgroups import subgroup_operation
 from lanewise.backends.cpu.values import Cell, Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import NO, plain_name
 from lanewise.ir import Block, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, JUMPS, LOOPS, PURE, SUBGROUP_OPS
+from lanewise.ir.nodes import ACCESSES, JUMPS, LOOPS, PURE, SUBGROUP_OPS, only_reads
 from lanewise.ir.types import DType, bool_, i32
 
 _CHEAP = (PURE | JUMPS | {"var", "get", "set"}) - {"div", "sqrt", "quot", "rem", "approx_rcp", "approx_rsqrt"}
@@ -150,7 +150,8 @@ class Body:
         if instr.op == "write":
             access.write(operands[0])
             return None
-        return access.atomic(instr.op.removeprefix("atomic_"), operands, instr in self._used)
+        kind = "load" if only_reads(instr) else instr.op.removeprefix("atomic_")
+        return access.atomic(kind, operands, instr in self._used)
 
     def _assign(self, variable: Variable, value: Value, mask: Value) -> None:
         simd, cell = self.simd, self.cell(variable)

@@ -141,6 +141,12 @@ class Access:
         zeros = self.type.constant(0)
         if self.offset.is_uniform and kind == "add" and self.dtype.is_integer:
             return self._add_together(operands[0], is_used)
+        if self.offset.is_uniform and kind == "load":
+            nothing = Type(self.element).constant(0)
+            seen = simd.choose(
+                simd.any(self._active()), lambda: self._update(kind, self._first(), [nothing]), lambda: nothing
+            )
+            return varying(self.dtype, out.select(self._active(), out.splat(seen or nothing, simd.width), zeros))
         readers = [
             simd.reader(role, x.base if x.is_uniform else simd.vector(x))
             for role, x in zip(("left", "right"), operands, strict=False)
@@ -184,6 +190,8 @@ class Access:
 
     def _update(self, kind: str, pointer: Operand, operands: Sequence[Operand]) -> Operand:
         out, dtype, x, type = self.out, self.dtype, operands[-1], Type(self.element)
+        if kind == "load":
+            return out.let(type, f"load atomic {type}, {pointer} monotonic, align {self.align}")
         if self.array.buffer.space == "shared":  # One core runs the whole workgroup.
             old = out.load(type, pointer)
             if kind == "cas":

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from lanewise.backends.cuda.spellings import c_type
 from lanewise.ir import DType, Instr
+from lanewise.ir.nodes import only_reads
 from lanewise.ir.types import bool_
 from lanewise.passes.merge import Run
 
@@ -34,6 +35,8 @@ def guarded_statement(allowed: str, statement: str) -> str:
 def atomic(instr: Instr, element: str, operands: Sequence[str]) -> str:
     """A call that updates `element` and gives its old value."""
     dtype = instr.type.concrete
+    if only_reads(instr):
+        return f"(*(volatile {c_type(dtype)}*)&{element})"
     name = _ATOMICS.get(instr.op) or "atomic" + instr.op.removeprefix("atomic_").title()
     if dtype.name == "f32" and instr.ref.space == "global":
         name = "lw_atomic_add"
