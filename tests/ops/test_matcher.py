@@ -37,7 +37,7 @@ def pieces(rng, text, count, shortest, longest):
     return [text[k:][: rng.integers(shortest, longest + 1)] for k in rng.integers(len(text) - longest, size=count)]
 
 
-@pytest.mark.parametrize("copies", [130, 600])
+@pytest.mark.parametrize("copies", [130, 4100])
 def test_nested_patterns_slide_across_every_chunk_boundary(backend, copies):
     """The period is odd, so the copies take every place in a chunk, of either size."""
     data = b"xabcde".ljust(131) * copies
@@ -85,6 +85,11 @@ def test_many_duplicates_interleave_with_their_extensions(backend):
     patterns = [b"a" * size for size in np.random.default_rng(0).choice(4, 200, p=[0.88, 0.09, 0.02, 0.01]) + 1]
     assert ops.Matcher(patterns)._automaton.lists[:, 2].any(), "no list was left to merge"
     check(patterns, b"aaaaabaabaaa", backend)
+
+
+def test_the_debugger_finds_nothing_in_deep_states_and_merges(monkeypatch):
+    monkeypatch.setattr(automaton, "_DENSE_STATES", 2)
+    check([b"a"] * 20 + [b"aab", b"a", b"aa", b"cab"], b"aaabcab" * 20, "debug")
 
 
 def test_a_hundred_thousand_patterns():

@@ -23,7 +23,7 @@ from lanewise.runtime.arrays.own import Array, placed
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.counts import exclusive_scan
 
-_CHUNK_MARKS = 4
+_CHUNK_MARKS, _SERIAL_CHUNK_MARKS = 4, 32
 _SHORT_TEXT = 1 << 16
 """Up to here a chunk is as short as it can be, so that there are enough of them."""
 _LARGEST_SHARED_FILTER = 32 << 10
@@ -138,7 +138,8 @@ def _counted(work: Workspace, matcher: Matcher, data: Any) -> _Counted:
     is_shared = fits and not traits.serial_workgroups
     work.launch(sieve.mark, words.array, filter, marks, tiling.rounds, matcher._probes, is_shared, **tiling.options)
 
-    chunk_marks = max(_CHUNK_MARKS if data.size > _SHORT_TEXT else 1, -(-2 * matcher._longest // sieve.MARK_BYTES))
+    usual = _SERIAL_CHUNK_MARKS if traits.serial_workgroups else _CHUNK_MARKS
+    chunk_marks = max(usual if data.size > _SHORT_TEXT else 1, -(-2 * matcher._longest // sieve.MARK_BYTES))
     counts = work.empty(-(-marks.size // chunk_marks), position_type(work))
     is_dense = len(matcher._automaton.dense) == len(matcher._automaton.fallback)
     text = (data, words.array, words.lead, reaches, marks, chunk_marks, matcher._longest)
