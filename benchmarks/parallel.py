@@ -1,4 +1,4 @@
-"""Scans, histograms, compaction and sparse products, against NumPy and SciPy on the CPU, and torch and CuPy on a GPU."""
+"""Scans, histograms, compaction and graphs, against NumPy and SciPy on the CPU, and torch and CuPy on a GPU."""
 
 import importlib
 import platform

@@ -10,7 +10,7 @@ from lanewise import ops
 from lanewise.ops.sparse import Csr
 
 
-@pytest.mark.parametrize(("tile", "columns"), [(2048, ()), (8192, ()), (256, (3,))])
+@pytest.mark.parametrize(("tile", "columns"), [(2048, ()), (4096, ()), (256, (3,))])
 def test_segments_that_end_around_tiles(backend, tile, columns):
     rng = np.random.default_rng(1)
     for first in range(tile - 2, tile + 2):
@@ -96,3 +96,10 @@ def test_against_scipy(backend):
 def test_refusals(call, words):
     with pytest.raises(lw.ArgumentError, match=words):
         call()
+
+
+def test_in_a_fused_function(backend):
+    fused = lw.fuse(lambda x, offsets: ops.segment_sum(ops.spmv(GOOD, x + 1), offsets) * 2)
+    assert fused(np.float32([0, 9]), np.int32([0, 2]), backend=backend).tolist() == [50]
+    with pytest.raises(lw.ArgumentError, match="only 2 rows"):
+        fused(np.float32([0, 9]), np.int32([0, 3]), backend=backend)

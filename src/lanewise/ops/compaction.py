@@ -24,6 +24,8 @@ from lanewise.skeletons.counts import alone, exclusive_scan
 _LANES = lw.SUBGROUP_SIZE
 _EACH, _WORKGROUP = 16, 128
 """On a GPU a chunk is a subgroup's, with this many elements for each lane."""
+_EACH_IN_SHADERS = 4
+"""WebGPU's compilers are slow over long code."""
 _SERIAL_CHUNK = 1 << 13
 
 
@@ -51,11 +53,13 @@ def _emit(results: lw.Value, shape: lw.Value, place: lw.Value, item: lw.Value) -
 
 
 @kernel(workgroup_size=1)
-def _write_in_turn(mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.Value, shape: lw.Value) -> None:
+def _write_in_turn(
+    mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.Value, shape: lw.Value, chunk: lw.comptime
+) -> None:
     """An element that is not kept is written too, and then written over, so no branch depends on the mask."""
     alone()
     place, end = lw.index(offsets[lw.group_id()]), lw.index(offsets[lw.group_id() + 1])
-    for i in range(lw.group_id() * _SERIAL_CHUNK, min((lw.group_id() + 1) * _SERIAL_CHUNK, len(mask))):
+    for i in range(lw.group_id() * chunk, min((lw.group_id() + 1) * chunk, len(mask))):
         if place >= end:
             break
         _emit(results, shape, place, i if x is None else x[i])
@@ -63,12 +67,14 @@ def _write_in_turn(mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.V
 
 
 @kernel(workgroup_size=_WORKGROUP)
-def _write_together(mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.Value, shape: lw.Value) -> None:
+def _write_together(
+    mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.Value, shape: lw.Value, chunk: lw.comptime
+) -> None:
     """Lanes take neighbouring elements, so that those they keep are neighbours too."""
     number = _chunk_number()
-    first = number * (_EACH * _LANES) + lw.lane_id()
-    flags = [lw.load(mask, first + k * _LANES, fill=mask.dtype(0)) for k in range(_EACH)]
-    items = [first + k * _LANES if x is None else lw.load(x, first + k * _LANES, fill=x.dtype(0)) for k in range(_EACH)]
+    first = number * chunk + lw.lane_id()
+    flags = [lw.load(mask, first + k, fill=mask.dtype(0)) for k in range(0, chunk, _LANES)]
+    items = [first + k if x is None else lw.load(x, first + k, fill=x.dtype(0)) for k in range(0, chunk, _LANES)]
     place, below = lw.index(lw.load(offsets, number, fill=0)), (lw.u32(1) << lw.lane_id()) - 1
     for flag, item in zip(flags, items, strict=True):
         kept = lw.subgroup_ballot(flag != 0)
@@ -80,14 +86,15 @@ def _write_together(mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.
 def _keep(work: Workspace, mask: Part, x: Part | None, allocate: Callable[[int], list[Part]]) -> list[Part]:
     """The elements of `x`, or else the positions, where `mask` is not 0. `allocate` is told how many there are."""
     shape, mask, is_serial = mask.shape, mask.reshape(-1), work.traits.serial_workgroups
-    chunk, width, size = (_SERIAL_CHUNK, 1, _LANES) if is_serial else (_LANES * _EACH, _EACH, _WORKGROUP)
+    each = _EACH if work.traits.index_bits == 64 else _EACH_IN_SHADERS
+    chunk, width, size = (_SERIAL_CHUNK, 1, _LANES) if is_serial else (_LANES * each, each, _WORKGROUP)
     counts = work.empty(-(-mask.size // chunk), lw.i32)
     groups = -(-counts.size * _LANES // size)
     work.launch(_count, mask, counts, chunk, width, groups=groups, workgroup_size=size)
     offsets = exclusive_scan(work, counts)
     results = allocate(int(offsets[-1]))
     write = _write_in_turn if is_serial else _write_together
-    work.launch(write, mask, x, offsets, tuple(results), shape if len(results) > 1 else (), groups=groups)
+    work.launch(write, mask, x, offsets, tuple(results), shape if len(results) > 1 else (), chunk, groups=groups)
     return results
 
 

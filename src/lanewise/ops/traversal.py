@@ -53,7 +53,7 @@ def _start(source: lw.Value, hops: lw.Value, queue: lw.Value, state: lw.Value) -
 
 @lw.func
 def _visit(vertex: lw.Value, level: lw.Value, hops: lw.Value, queue: lw.Value, state: lw.Value) -> None:
-    if lw.atomic_or(hops, vertex, 0) < 0 and lw.atomic_cas(hops, vertex, -1, level) < 0:
+    if lw.atomic_or(hops, vertex, 0) < 0 and lw.atomic_cas(hops, vertex, -1, lw.i32(level)) < 0:
         queue[lw.atomic_add(state, _TAIL, 1)] = vertex
 
 
@@ -69,8 +69,8 @@ def _cross_small_levels(
     hops: lw.Value,
     queue: lw.Value,
     state: lw.Value,
-    head: lw.i32,
-    level: lw.i32,
+    head: lw.Value,
+    level: lw.Value,
     small: lw.comptime,
 ) -> None:
     for _ in range(_LEVELS_AT_ONCE):
@@ -104,7 +104,7 @@ def _cross_level(
     queue: lw.Value,
     state: lw.Value,
     head: lw.Value,
-    level: lw.i32,
+    level: lw.Value,
     offsets: lw.Value,
     run: lw.comptime,
 ) -> None:

@@ -12,12 +12,11 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.counts import alone
 
 LANES = lw.SUBGROUP_SIZE
 WORKGROUP, EACH = 256, 8
 """A GPU's tile of single numbers has this many for each of this many invocations."""
-SERIAL_TILE, WIDE_TILE = 8192, 256
+SERIAL_TILE, WIDE_TILE = 4096, 256
 
 
 def sum_segments(
@@ -38,13 +37,16 @@ def sum_segments(
     work.launch(check_offsets, offsets, count, from_zero, faults, grid=offsets.size)
     work.launch(_find_tiles, offsets, firsts, tile, grid=tiles + 1)
     common = offsets, firsts, faults[:1], ends, result, tile
-    launch: dict[str, Any] = {"grid": (result.shape[1], tiles)} if is_wide else {"groups": tiles, "workgroup_size": 1}
-    if is_shared:
-        work.launch(_sum_together, term, operands, faults[1:], *common, groups=tiles, workgroup_size=size)
+    summed = term, operands, faults[1:], *common
+    if is_wide:
+        work.launch(_sum_columns, *summed, grid=(result.shape[1], tiles))
+        work.launch(_join, *common, False, grid=(result.shape[1], tiles))
+    elif is_shared:
+        work.launch(_sum_together, *summed, groups=tiles, workgroup_size=size)
         work.launch(_join, *common, True, groups=-(-tiles * LANES // size), workgroup_size=size)
     else:
-        work.launch(_sum_in_turn, term, operands, faults[1:], *common, **launch)
-        work.launch(_join, *common, False, **launch)
+        work.launch(_sum_in_turn, *summed, groups=tiles)
+        work.launch(_join, *common, False, grid=tiles)
     return faults
 
 
@@ -80,7 +82,7 @@ def _bounds(offsets: lw.Value, firsts: lw.Value, number: lw.Value, tile: lw.Valu
 @lw.func
 def _place(result: lw.Value) -> lw.Value:
     """This invocation's tile, and its column as a tuple of no index or one."""
-    return (lw.group_id(), ()) if result.ndim == 1 else (lw.global_id(1), (lw.global_id(0),))
+    return (lw.global_id(), ()) if result.ndim == 1 else (lw.global_id(1), (lw.global_id(0),))
 
 
 @lw.func
@@ -103,7 +105,7 @@ def _deliver(
 
 
 @kernel
-def _sum_in_turn(
+def _sum_columns(
     term: lw.comptime,
     operands: lw.Value,
     bad_term: lw.Value,
@@ -114,7 +116,7 @@ def _sum_in_turn(
     result: lw.Value,
     tile: lw.comptime,
 ) -> None:
-    alone()
+    """An invocation for each column goes through the tile."""
     if bad_offsets[0]:
         return
     number, column = _place(result)
@@ -127,6 +129,44 @@ def _sum_in_turn(
             total, is_bad = total + value, is_bad | is_wrong
         _deliver(ends, result, number, (first, last), segment, column, total)
         start = end
+    if is_bad:
+        lw.atomic_exchange(bad_term, 0, 1)
+
+
+@kernel(workgroup_size=LANES)
+def _sum_in_turn(
+    term: lw.comptime,
+    operands: lw.Value,
+    bad_term: lw.Value,
+    offsets: lw.Value,
+    firsts: lw.Value,
+    bad_offsets: lw.Value,
+    ends: lw.Value,
+    result: lw.Value,
+    tile: lw.comptime,
+) -> None:
+    """A CPU finds the terms in whole vectors, and then sums a segment at a time: one masked vector for most."""
+    if bad_offsets[0]:
+        return
+    dtype, lane, is_bad = ends.dtype, lw.lane_id(), False
+    first, last, start, stop = _bounds(offsets, firsts, lw.group_id(), tile)
+    terms = lw.shared(dtype, tile + LANES, zeroed=False)
+    for base in range(start, stop, LANES):
+        if base + lane < stop:
+            terms[base - start + lane], is_wrong = term(operands, base + lane, (), dtype)
+            is_bad |= is_wrong
+    lw.barrier()
+    at = max(lw.index(offsets[first]) - start, 0)
+    for segment in range(first, last + 1):
+        total, end = dtype(0), (stop if segment == last else lw.index(offsets[segment + 1])) - start
+        while at + LANES < end:
+            total += terms[at + lane]
+            at += LANES
+        if lane < end - at:
+            total += terms[at + lane]
+        total, at = lw.subgroup_sum(total), end
+        if lane == 0:
+            _deliver(ends, result, lw.group_id(), (first, last), segment, (), total)
     if is_bad:
         lw.atomic_exchange(bad_term, 0, 1)
 
