@@ -20,7 +20,7 @@ def keys(device, dtype, length):
 
 def race(device, ours, theirs, expected, floor=None, goal=None):
     def check(result):
-        assert torch.equal(result, expected), "the result differs from that of torch's stable sort"
+        assert torch.equal(result, expected), "the result differs from torch's"
 
     contenders = {OURS: Contender(ours, check), "torch": Contender(theirs, check)}
     timing = {"timer": cuda_events, "calls": 3, "rounds": 5} if device == "cuda" else {"calls": 1, "rounds": 3}
@@ -40,7 +40,7 @@ def sort(device, dtype, length=None):
 
 def top_k(device, k, length=None):
     x = keys(device, torch.float32, length)
-    expected = torch.sort(x, stable=True, descending=True).values[..., :k]
+    expected = torch.topk(x, k).values
     return race(device, lambda: ops.top_k(x, k)[0], lambda: torch.topk(x, k).values, expected)
 
 
