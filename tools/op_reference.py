@@ -16,7 +16,7 @@ INTRODUCTION = """\
 <!-- tools/op_reference.py writes this page from the registry. -->
 
 `lanewise.ops` follows NumPy where NumPy has the function, and PyTorch otherwise. An op takes any strides, empty arrays
-and `backend=`. Unless it works in place, it also takes `out=` and fuses with its neighbours inside `@lw.fuse`.
+and `backend=`. Unless it works in place, it also takes `out=`. The first three families fuse inside `@lw.fuse`.
 
 ```python
 import numpy as np
@@ -39,15 +39,20 @@ FAMILIES = {
     "Activations": "These broadcast, work on floats, and can be called on scalars inside a kernel.",
     "Reductions": "`axis` is an integer, a tuple of them, or None for all axes.",
     "Neural": "These work on floats, unless they say otherwise.",
+    "Parallel": "`gather` fuses. The others run kernels of their own inside `@lw.fuse`, unless they work in place or\n"
+    "their data decides a result's shape. An op that waits for its device cannot be captured in a CUDA graph.",
     "Bytes": "`data` is bytes, a memoryview, an mmap or a u8 array, of any length, read in row-major order. These\n"
     "wait for their device, and do not fuse. [examples/search.py](../examples/search.py) searches a folder with them.",
+    "Graphs": "These take a matrix in compressed sparse rows, and refuse a malformed one. They have no gradient.",
 }
 
 
 def family(entry: lw.OpEntry) -> str:
     if isinstance(entry.function, Elementwise):
         return "Activations"
-    return {"reduce": "Reductions", "nn": "Neural", "bytes": "Bytes"}[entry.category]
+    return {"reduce": "Reductions", "nn": "Neural", "parallel": "Parallel", "bytes": "Bytes", "graphs": "Graphs"}[
+        entry.category
+    ]
 
 
 def section(entry: lw.OpEntry) -> str:
