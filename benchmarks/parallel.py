@@ -91,16 +91,17 @@ def bfs(device, rows):
     sparse, graphs = map(importlib.import_module, ("scipy.sparse", "scipy.sparse.csgraph"))
     host = sparse.csr_matrix((np.ones(len(indices)), indices.cpu().numpy(), indptr.cpu().numpy()), (rows, rows))
     graph = SimpleNamespace(indptr=native(indptr), indices=native(indices), shape=host.shape)
-    order, parents = graphs.breadth_first_order(host, 0)
+    source = int(indptr.diff().argmax())
+    order, parents = graphs.breadth_first_order(host, source)
 
     def check(hops):
         hops = torch.as_tensor(hops).cpu().numpy()
-        assert hops[0] == 0 and (hops >= 0).sum() == len(order), "other vertices were reached"
+        assert hops[source] == 0 and (hops >= 0).sum() == len(order), "other vertices were reached"
         assert (hops[order[1:]] == hops[parents[order[1:]]] + 1).all(), "some hop counts are wrong"
 
-    peer = Contender(lambda: graphs.breadth_first_order(host, 0)[0], equal_to(order))
+    peer = Contender(lambda: graphs.breadth_first_order(host, source)[0], equal_to(order))
     return Race(
-        {OURS: Contender(lambda: ops.bfs(graph, 0), check), "scipy": peer}, [Target(["scipy"])], calls=1, rounds=3
+        {OURS: Contender(lambda: ops.bfs(graph, source), check), "scipy": peer}, [Target(["scipy"])], calls=1, rounds=3
     )
 
 
