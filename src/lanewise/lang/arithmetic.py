@@ -94,7 +94,7 @@ def _shift(ctx: Context, name: str, value: Value, count: Value) -> Value:
     rotates = name in ("rotl", "rotr")
     if not isinstance(count, Scalar):
         count = count % dtype.bits if rotates else count if 0 <= count < dtype.bits else dtype.bits
-    elif count.dtype is index and dtype.bits < index.bits and not rotates:
+    elif count.instr.dtype is index and dtype.bits < index.bits and not rotates:
         # Dropping the count's high bits could bring it back into range.
         count = wrap(ctx.op("clamp", count.instr, ctx.const(-1), ctx.const(dtype.bits)))
     elif count.dtype.bits > dtype.bits and not rotates:

@@ -44,6 +44,8 @@ def test_ids_python_numbers_and_collectives_need_no_feature():
     def mixed(n, scale, bits, out):
         i = lw.global_id()
         noise = lw.random_uniform(n, i) + (i // n + i % n + i**n + (bits[i] << i)) * scale / n
+        for k in range(32):
+            noise += bits[i] >> 31 - k
         out[i] = lw.group_sum(lw.f32(noise)) + lw.subgroup_scan(i) + (bits[i] < n) + lw.sin(i * 0.5)
 
     text = code_of(wgsl(mixed, 3, 0.5, np.zeros(4, np.uint32), F16))
