@@ -177,3 +177,9 @@ def test_scalar_parameters_in_every_type(backend):
         kernel(*(x for pair in zip(outputs, values, strict=True) for x in pair), grid=3, backend=backend)
         for dtype, output, value in zip(STORAGE_TYPES, outputs, values, strict=True):
             scalars.assert_same(output, [value] * 3, str(dtype))
+
+
+def test_the_low_half_of_a_float_converted_to_64_bits(backend):
+    column = [2.0**32, 2.0**32 + 512, 2.0**40 + 2**20, 5.0]
+    results = compute(backend, [(column, f32)], lambda b, x: [b.cast(b.cast(x, wide), u32) for wide in (i64, u64)])
+    assert [result.tolist() for result in results] == [[0, 512, 2**20, 5]] * 2

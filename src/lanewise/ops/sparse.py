@@ -137,7 +137,7 @@ def random_matrix(rng: np.random.Generator, dtype: DType, count: int, columns: i
 
 
 def _inputs(rng: np.random.Generator) -> Iterator[Case]:
-    for dtype in (*FLOATS, bool_, lw.i8, lw.u32):
+    for dtype in (*FLOATS, bool_, lw.i8, lw.i32, lw.u32):
         yield Case((random_matrix(rng, dtype, 300, 50), moderate(rng, dtype, (50,))))
     x = moderate(rng, lw.f32, (90, 20))
     yield Case((random_matrix(rng, lw.f32, 20000, 90), x[::-1, 0]), out=with_margin, label="skewed")

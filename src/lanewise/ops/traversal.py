@@ -7,6 +7,7 @@ is no slower than as many edges from anywhere else.
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -186,6 +187,8 @@ def _inputs(rng: np.random.Generator) -> Iterator[Case]:
     yield from (Case((hubs, source), label="hubs") for source in (1, hubs.shape[0] - 1))
     yield Case((_graph(np.arange(9001) * 3, rng.integers(9000, size=27000)), 5), label="wide levels")
     yield Case((_graph([*range(300), 299], range(1, 300)), 2), label="a path")
+    for nodes, degree in itertools.product((2, 33, 500), (1, 2)):
+        yield Case((_graph(np.arange(nodes + 1) * degree, rng.integers(nodes, size=nodes * degree)), nodes - 1))
     yield Case((_graph([0, 0], []), 0), label="no edges")
 
 

@@ -39,7 +39,8 @@ fn lw_divide(dividend: f32, divisor: f32) -> f32 {
 fn lw_sqrt(x: f32) -> f32 {
     let root = lw_keep_f32(sqrt(x));
     let step = lw_keep_f32(fma(-root, root, x));
-    let better = fma(step, 0.5f / root, root);
+    // Just under a power of four the correction is a tie, and the true root lies below it.
+    let better = fma(step, select(0.5f, 0x1.000002p-1f, step < 0f) / root, root);
     return select(root, better, lw_isfinite_f32(better) & (abs(step) > 0f));
 }
 fn lw_fma(a: f32, b: f32, c: f32) -> f32 { return f32(lw_keep_f64(f64(a) * f64(b) + f64(c))); }
@@ -99,9 +100,11 @@ fn lw_isfinite_{t}(x: {t}) -> bool {{ return {size} < {infinity:#x}{suffix}; }}
 
 def _saturating(source: DType, t: DType) -> str:
     most = f"{t.max}{'l' * (t.bits == 64)}{'i' if t.is_signed else 'u'}"
+    # Where only the low half is used, NVIDIA's driver would convert to 32 bits, and saturate there.
+    converted = f"{t}(x) >> args.zero" if t.bits == 64 else f"{t}(x)"
     return f"""
 fn lw_to_{t}_{source}(x: {source}) -> {t} {{
-    let inside = select(select({t}(x), {most}, x >= {t.max + 1}.0), ~{most}, x <= {t.min}.0);
+    let inside = select(select({converted}, {most}, x >= {t.max + 1}.0), ~{most}, x <= {t.min}.0);
     return select(inside, {t}(0), lw_isnan_{source}(x));
 }}
 """

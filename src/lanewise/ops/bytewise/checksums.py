@@ -211,7 +211,7 @@ def _true_fnv1a(data: NDArray[np.uint8], offsets: NDArray[Any], bits: int = 32) 
 
 
 def _strings(rng: np.random.Generator) -> Iterator[Case]:
-    for count, dtype in (0, np.int32), (1, np.uint8), (33, np.int64), (300, np.int32):
+    for count, dtype in itertools.product((0, 1, 33, 300), (np.uint8, np.int32, np.int64)):
         offsets = np.sort(rng.integers(201, size=count + 1)).astype(dtype)
         yield Case((rng.integers(256, size=200, dtype=np.uint8), offsets))
 

@@ -178,7 +178,7 @@ def _true_matches(data: NDArray[np.uint8], patterns: Sequence[bytes], ignore_cas
 
 
 def _searches(rng: np.random.Generator) -> Iterator[Case]:
-    for size, shortest, ignore_case in (0, 1, False), (300, 1, True), (2000, 7, False):
+    for size, shortest, ignore_case in itertools.product((0, 300, 2000), (1, 7), (False, True)):
         text = rng.choice(u8(b"abAB" if ignore_case else b"a\xff"), size + 100)
         patterns = [text[start:][: rng.integers(shortest, 12)].tobytes() for start in rng.integers(80, size=6)]
         yield Case((text[1 : size + 1],), kwargs={"patterns": patterns, "ignore_case": ignore_case})

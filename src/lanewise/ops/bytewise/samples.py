@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lanewise.ops.entries import Case, Inputs
 
-_SIZES = (0, 1, 5, 127, 1025, 20_000)
+_SIZES = (0, 1, 5, 127, 1025, 20_000, 2, 3, 16, 17, 4096)
 
 
 def u8(data: bytes) -> NDArray[np.uint8]:
