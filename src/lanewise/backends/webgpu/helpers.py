@@ -39,9 +39,13 @@ fn lw_divide(dividend: f32, divisor: f32) -> f32 {
 fn lw_sqrt(x: f32) -> f32 {
     let root = lw_keep_f32(sqrt(x));
     let step = lw_keep_f32(fma(-root, root, x));
-    // Just under a power of four the correction is a tie, and the true root lies below it.
-    let better = fma(step, select(0.5f, 0x1.000002p-1f, step < 0f) / root, root);
-    return select(root, better, lw_isfinite_f32(better) & (abs(step) > 0f));
+    let better = lw_keep_f32(fma(step, 0.5f / root, root));
+    // Tuckerman's test settles a near tie, where its products cannot underflow.
+    let bits = bitcast<u32>(better);
+    let down = fma(better, bitcast<f32>(bits - 1u), -x) >= 0f;
+    let up = fma(better, bitcast<f32>(bits + 1u), -x) < 0f;
+    let rounded = select(better, bitcast<f32>(bits - u32(down) + u32(up)), x > 0x1p-60f);
+    return select(root, rounded, lw_isfinite_f32(better) & (abs(step) > 0f));
 }
 fn lw_fma(a: f32, b: f32, c: f32) -> f32 { return f32(lw_keep_f64(f64(a) * f64(b) + f64(c))); }
 """
