@@ -16,7 +16,7 @@ INTRODUCTION = """\
 <!-- tools/op_reference.py writes this page from the registry. -->
 
 `lanewise.ops` follows NumPy where NumPy has the function, and PyTorch otherwise. An op takes any strides, empty arrays
-and `backend=`. Unless it works in place, it also takes `out=`. The first three families fuse inside `@lw.fuse`.
+and `backend=`. One that makes arrays also takes `out=`. The first three families fuse inside `@lw.fuse`.
 
 ```python
 import numpy as np
@@ -42,7 +42,9 @@ FAMILIES = {
     "Parallel": "`gather` fuses. The others run kernels of their own inside `@lw.fuse`, unless they work in place or\n"
     "their data decides a result's shape. An op that waits for its device cannot be captured in a CUDA graph.",
     "Bytes": "`data` is bytes, a memoryview, an mmap or a u8 array, of any length, read in row-major order. These\n"
-    "wait for their device, and do not fuse. [examples/search.py](../examples/search.py) searches a folder with them.",
+    "wait for their device, and do not fuse. [examples/search.py](../examples/search.py) searches a folder with them.\n"
+    "\nSome read aligned 4-byte words, and so up to 3 bytes on either side of the data. No result depends on those\n"
+    "bytes, and the read cannot fault, but a memory checker may report it.",
     "Graphs": "These take a matrix in compressed sparse rows, and refuse a malformed one. They have no gradient.",
 }
 

@@ -128,7 +128,8 @@ def argsort(work: Workspace, x: Part) -> Part:
 def top_k(work: Workspace, x: Part, k: int) -> tuple[Part, Part]:
     """The k greatest elements along the last axis in falling order, and their indices.
 
-    NaN is the greatest, and of equal elements the earliest comes first. For a small k, `x` is read once.
+    NaN is the greatest, and of equal elements the earliest comes first. For a small k, `x` is read once. Where k is
+    more than about 1% of a long row, scratch memory can be a few times the size of `x`.
 
     >>> ops.top_k(np.array([4, 9, 1, 9]), 3)
     (array([9, 9, 4]), array([1, 3, 0]))
