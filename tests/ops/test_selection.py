@@ -1,5 +1,7 @@
 """`compact`, `nonzero`, `bincount`, `gather` and `scatter_add`."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,33 @@ def test_gradient_of_gather():
 def test_refusals(call, words):
     with pytest.raises(lw.ArgumentError, match=words):
         call()
+
+
+@pytest.mark.parametrize("row", [(1,), (3,), (2, 3), (7,), (8,)])
+def test_compact_keeps_short_rows(row, backend):
+    rng = np.random.default_rng(0)
+    x = rng.integers(256, size=(700, *row), dtype=np.uint8)
+    for mask in rng.random(700) < 0.5, np.zeros(700, bool):
+        np.testing.assert_array_equal(ops.compact(x, mask, backend=backend), x[mask], strict=True)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 41])
+def test_scatter_add_into_bytes(length, backend):
+    rng = np.random.default_rng(0)
+    target, indices = rng.integers(256, size=(length, 2), dtype=np.uint8), rng.integers(length, size=99)
+    values, expected = rng.integers(256, size=(99, 2), dtype=np.uint8), target.copy()
+    np.add.at(expected, indices, values)
+    np.testing.assert_array_equal(ops.scatter_add(target, indices, values, backend=backend), expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "others"), [(ops.compact, [np.ones(1 << 20, bool)]), (ops.scatter_add, [np.arange(3), np.uint8(1)])]
+)
+def test_scratch_for_bytes_is_at_most_input_plus_output(op, others):
+    x = np.zeros((1 << 20, 2), np.uint8)
+    op(x, *others, backend="cpu")
+    tracemalloc.start()
+    result = op(x, *others, backend="cpu")
+    peak = tracemalloc.get_traced_memory()[1] - (0 if result is x else result.nbytes)
+    tracemalloc.stop()
+    assert peak <= x.nbytes + others[0].nbytes + result.nbytes + (64 << 10)  # Python's own objects count too.

@@ -24,8 +24,8 @@ def _clear(array: lw.Value) -> None:
 
 
 @kernel
-def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.comptime) -> None:
-    """An invocation for each of `values` adds it at its index along `axis`, if that is in range."""
+def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.comptime, first: lw.Value) -> None:
+    """An invocation for each of `values` adds it at its index along `axis`, less `first`, if that is in range."""
     i = lw.global_id()
     place: lw.Value = ()
     rest = i
@@ -35,8 +35,10 @@ def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.compti
     place = (rest, *place)
     # An axis of size 1 is broadcast.
     index = indices[tuple([min(place[k], indices.shape[k] - 1) for k in range(values.ndim)])]
-    target = tuple([index if k == axis else min(place[k], total.shape[k] - 1) for k in range(values.ndim)])
-    if 0 <= index < total.shape[axis]:
+    target = tuple(
+        [lw.index(index) - first if k == axis else min(place[k], total.shape[k] - 1) for k in range(values.ndim)]
+    )
+    if first <= index < first + total.shape[axis]:
         lw.atomic_add(total, target, total.dtype(values[place]))
 
 
@@ -49,7 +51,7 @@ def zeros(library: Library, device: Device, shape: Shape, dtype: DType, backend:
 @Routine
 def _scattered(work: Workspace, values: Part, indices: Part, axis: int, shape: Shape) -> Part:
     total = work.zeros(shape, values.dtype.widened)
-    work.launch(add_at, values, indices, total, axis, grid=values.size)
+    work.launch(add_at, values, indices, total, axis, 0, grid=values.size)
     return total
 
 

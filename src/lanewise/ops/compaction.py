@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from math import nan
 from typing import Any
@@ -84,7 +85,7 @@ def _write_together(
 
 
 def _keep(work: Workspace, mask: Part, x: Part | None, allocate: Callable[[int], list[Part]]) -> list[Part]:
-    """The elements of `x`, or else the positions, where `mask` is not 0. `allocate` is told how many there are."""
+    """The elements or short rows of `x`, or else the positions, where `mask` is not 0. `allocate` is told how many."""
     shape, mask, is_serial = mask.shape, mask.reshape(-1), work.traits.serial_workgroups
     each = _EACH if work.traits.index_bits == 64 else _EACH_IN_SHADERS
     chunk, width, size = (_SERIAL_CHUNK, 1, _LANES) if is_serial else (_LANES * each, each, _WORKGROUP)
@@ -94,7 +95,11 @@ def _keep(work: Workspace, mask: Part, x: Part | None, allocate: Callable[[int],
     offsets = exclusive_scan(work, counts)
     results = allocate(int(offsets[-1]))
     write = _write_in_turn if is_serial else _write_together
-    work.launch(write, mask, x, offsets, tuple(results), shape if len(results) > 1 else (), chunk, groups=groups)
+    if x is not None and x.ndim == 2:
+        for column in range(x.shape[1]):
+            work.launch(write, mask, x[:, column], offsets, (results[0][:, column],), (), chunk, groups=groups)
+    else:
+        work.launch(write, mask, x, offsets, tuple(results), shape if len(results) > 1 else (), chunk, groups=groups)
     return results
 
 
@@ -132,8 +137,18 @@ def compact(work: Workspace, x: Part, mask: Part) -> Part:
         )
     if mask.ndim == x.ndim:
         return _keep(work, mask, x.reshape(-1), lambda count: [work.result(count, x.dtype)])[0]
+    row = x.shape[mask.ndim :]
+    if 0 < (width := math.prod(row)) * x.dtype.itemsize < work.long.itemsize:  # Their numbers would take more room.
+        made: list[Part] = []
+
+        def allocate(count: int) -> list[Part]:
+            made.append(work.result((count, *row), x.dtype))
+            return [made[0].reshape(count, width)]
+
+        _keep(work, mask, x.reshape(mask.size, width), allocate)
+        return made[0]
     (rows,) = _keep(work, mask, None, lambda count: [work.empty(count, work.long)])
-    result = work.result((rows.size, *x.shape[mask.ndim :]), x.dtype)
+    result = work.result((rows.size, *row), x.dtype)
     if result.size:
         work.launch(_take_rows, x.reshape(mask.size, -1), rows, result.reshape(rows.size, -1), grid=result.size)
     return result

@@ -125,10 +125,14 @@ def scatter_add(work: Workspace, target: Part, indices: Part, values: Any) -> Pa
         return target
     terms = work.apart(values, target).broadcast_to(shape).reshape(indices.size, *target.shape[1:])
     places = work.apart(indices, target).reshape(indices.size, *[1] * (target.ndim - 1))
-    total = target if wide is target.dtype else work.empty(target.shape, wide)
-    if total is not target:
-        work.copy(target, total)
-    work.launch(add_at, terms, places, total, 0, grid=terms.size)
-    if total is not target:
-        work.copy(total, target)
+    if wide is target.dtype:
+        work.launch(add_at, terms, places, target, 0, 0, grid=terms.size)
+        return target
+    # Bytes are widened half at a time, to keep the scratch memory within input plus output.
+    total = work.empty((max(len(target) * target.dtype.itemsize // 2, 1), *target.shape[1:]), wide)
+    for first in range(0, len(target), len(total)):
+        part = target[first : first + len(total)]
+        work.copy(part, total[: len(part)])
+        work.launch(add_at, terms, places, total[: len(part)], 0, first, grid=terms.size)
+        work.copy(total[: len(part)], part)
     return target
