@@ -40,7 +40,9 @@ def operands(name, dtype, size):
 
 def test_every_exported_op_is_registered():
     registered = {id.rpartition(".")[2]: lw.registry[id].function for id in LIBRARY if ".core." not in id}
-    assert registered == {name: getattr(ops, name) for name in ops.__all__}
+    assert registered.keys() == {*ops.__all__}
+    del registered["Matcher"]  # A class, whose entry builds one and searches.
+    assert registered == {name: getattr(ops, name) for name in registered}
 
 
 @pytest.mark.parametrize("id", LIBRARY)
