@@ -16,7 +16,7 @@ from lanewise.graph.demand import Storage
 from lanewise.graph.explanation import Explanation, explain
 from lanewise.graph.forms import memory_order
 from lanewise.graph.nodes import Graph
-from lanewise.graph.operands import graph_of, lift
+from lanewise.graph.operands import graph_of_call, lift
 from lanewise.graph.plan import Plan
 from lanewise.graph.replay import replay_of
 from lanewise.graph.signature import Signature, leaves, map_leaves
@@ -82,13 +82,7 @@ class ArrayFunction(ABC):
         return self._full_call(values, out, backend) if result is MISSED else result
 
     def _full_call(self, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
-        if graph := graph_of((values, out)):
-            graph.require_open()
-            if out is not None:
-                raise ArgumentError(
-                    f"`{self.__name__}` was given `out=` inside a fused function, where arrays do not change.",
-                    "return the result, and pass `out=` to the fused function itself.",
-                )
+        if graph := graph_of_call(self.__name__, values, out):
             with graph.inside(self._region()):
                 return self._trace(graph, self._signature.as_operands(values, graph))
         if (recorded := hooks.record(self, values, out, backend)) is not MISSED:

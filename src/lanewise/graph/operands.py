@@ -62,6 +62,18 @@ def graph_of(values: Iterable[Any]) -> Graph | None:
     return None
 
 
+def graph_of_call(function: str, values: Sequence[Any], out: Any) -> Graph | None:
+    """The graph that a call joins, if it is made inside a trace."""
+    if graph := graph_of((values, out)):
+        graph.require_open()
+        if out is not None:
+            raise ArgumentError(
+                f"`{function}` was given `out=` inside a fused function, where arrays do not change.",
+                "return the result, and pass `out=` to the fused function itself.",
+            )
+    return graph
+
+
 def argument(graph: Graph, number: int, name: str, dtype: DType) -> Traced:
     """The value of the call's arguments that has this number."""
     value, graph.names[number] = graph.arguments.values[number], name

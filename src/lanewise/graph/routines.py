@@ -12,7 +12,7 @@ from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.fuse import Fused
 from lanewise.graph.nodes import Graph
-from lanewise.graph.operands import graph_of, lift
+from lanewise.graph.operands import graph_of_call, lift
 from lanewise.graph.traced import Traced
 from lanewise.ir import limits
 from lanewise.ir.types import f64, i64
@@ -44,13 +44,7 @@ class TraceableRoutine(Routine):
         return Fused(call, region=self.__name__)
 
     def _full_call(self, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
-        if graph := graph_of((values, out)):
-            graph.require_open()
-            if out is not None:
-                raise ArgumentError(
-                    f"`{self.__name__}` was given `out=` inside a fused function, where arrays do not change.",
-                    "return the result, and pass `out=` to the fused function itself.",
-                )
+        if graph := graph_of_call(self.__name__, values, out):
             return self._trace(graph, values)
         recorded = MISSED if self._derivative is None else hooks.record(self._fused, values, out, backend)
         return super()._full_call(values, out, backend) if recorded is MISSED else recorded
