@@ -43,7 +43,7 @@ def test_to_and_from_f32(narrow):
 def test_wide_sources_round_once(source):
     top = 50 if source.is_float else source.bits - 2
     values = [(257 + 2 * odd << top - 8) + nudge for odd in (0, 1) for nudge in (-1, 0, 1)]
-    values += [-value for value in values if source.kind != "uint"]
+    values += [-value for value in values if source.kind != "u"]
     step = 2 ** (top - 7)
     expected = np.array([float(round(Fraction(value, step)) * step) for value in values])
     assert_same(converted(np.array(values, source.numpy), source, lw.bf16), expected)

@@ -21,10 +21,10 @@ EXACT_ROWS = [row for row in OPERATIONS.values() if not row.inexact]
 
 
 def wrap(value, dtype):
-    if dtype.kind == "bool":
+    if dtype.kind == "b":
         return bool(value)
     value %= 2**dtype.bits
-    return value - 2**dtype.bits if dtype.kind == "int" and value >= 2 ** (dtype.bits - 1) else value
+    return value - 2**dtype.bits if dtype.kind == "i" and value >= 2 ** (dtype.bits - 1) else value
 
 
 def nearest(value, dtype):
@@ -46,7 +46,7 @@ def nearest(value, dtype):
 def cast(value, target):
     if target.is_float:
         return nearest(value, target)
-    if isinstance(value, float) and target.kind != "bool":
+    if isinstance(value, float) and target.kind != "b":
         return 0 if math.isnan(value) else int(min(max(value, target.min), target.max))
     return wrap(value, target)
 
@@ -205,13 +205,13 @@ def from_bits(bits, dtype):
 def random_values(dtype, count, seed=0):
     """Values of uniformly random bit patterns."""
     generator = random.Random(seed)
-    return [from_bits(generator.getrandbits(1 if dtype.kind == "bool" else dtype.bits), dtype) for _ in range(count)]
+    return [from_bits(generator.getrandbits(1 if dtype.kind == "b" else dtype.bits), dtype) for _ in range(count)]
 
 
 @functools.cache
 def edges(dtype):
     """The values at which operations usually go wrong."""
-    if dtype.kind == "bool":
+    if dtype.kind == "b":
         return [False, True]
     if dtype.is_integer:
         bits, top = dtype.bits, 2 ** (dtype.bits - 1)

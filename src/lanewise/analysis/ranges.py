@@ -60,7 +60,7 @@ class RangeFinder:
             return self._given(instr)
         match op:
             case "cast" | "bitcast":
-                return (0, 1) if args[0].type.kind == "bool" else ranges.get(args[0])
+                return (0, 1) if args[0].type.kind == "b" else ranges.get(args[0])
             case "select":
                 return _union(ranges[args[1]], ranges[args[2]])
             case "var":

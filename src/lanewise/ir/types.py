@@ -22,7 +22,8 @@ class DType:
     """
 
     name: str
-    kind: Literal["bool", "int", "uint", "float"]
+    kind: Literal["b", "i", "u", "f"]
+    """NumPy's letter for bool, signed, unsigned or float."""
     bits: int
 
     @property
@@ -31,16 +32,16 @@ class DType:
 
     @property
     def is_float(self) -> bool:
-        return self.kind == "float"
+        return self.kind == "f"
 
     @property
     def is_integer(self) -> bool:
-        return self.kind in ("int", "uint")
+        return self.kind in "iu"
 
     @property
     def is_signed(self) -> bool:
         """Whether this is a signed integer type."""
-        return self.kind == "int"
+        return self.kind == "i"
 
     @property
     def is_narrow(self) -> bool:
@@ -69,19 +70,19 @@ class DType:
     @cached_property
     def min(self) -> int:
         """The least value of an integer type or of bool."""
-        return -(1 << self.bits - 1) if self.kind == "int" else 0
+        return -(1 << self.bits - 1) if self.kind == "i" else 0
 
     @cached_property
     def max(self) -> int:
         """The greatest value of an integer type or of bool."""
-        return 1 if self.kind == "bool" else (1 << self.bits - self.is_signed) - 1
+        return 1 if self.kind == "b" else (1 << self.bits - self.is_signed) - 1
 
     @cached_property
     def carrier(self) -> np.dtype[Any]:
         """The NumPy type that holds values inside the compiler. For bf16 it holds the bit patterns."""
         if self is bf16:
             return np.dtype(np.uint16)
-        return np.dtype(self.kind if self.kind == "bool" else f"{self.kind}{self.bits}")
+        return np.dtype("?" if self.kind == "b" else f"{self.kind}{self.itemsize}")
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -129,15 +130,15 @@ class DType:
         return as_dtype, (self.name,)
 
 
-bool_ = DType("bool", "bool", 8)
-i8, i16, i32, i64 = (DType(f"i{bits}", "int", bits) for bits in (8, 16, 32, 64))
-u8, u16, u32, u64 = (DType(f"u{bits}", "uint", bits) for bits in (8, 16, 32, 64))
-f16, f32, f64 = (DType(f"f{bits}", "float", bits) for bits in (16, 32, 64))
-bf16 = DType("bf16", "float", 16)
+bool_ = DType("bool", "b", 8)
+i8, i16, i32, i64 = (DType(f"i{bits}", "i", bits) for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (DType(f"u{bits}", "u", bits) for bits in (8, 16, 32, 64))
+f16, f32, f64 = (DType(f"f{bits}", "f", bits) for bits in (16, 32, 64))
+bf16 = DType("bf16", "f", 16)
 
 # These two keep a program independent of its target: one without 64-bit arithmetic makes them 32 bits wide.
-index = DType("index", "int", 64)
-weak_float = DType("float", "float", 64)
+index = DType("index", "i", 64)
+weak_float = DType("float", "f", 64)
 
 FLOATS = (f16, bf16, f32, f64)
 INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)

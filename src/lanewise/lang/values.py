@@ -15,7 +15,7 @@ from lanewise.lang.codes import Fault
 
 Value: TypeAlias = Any
 
-weak_int = DType("int", "int", 64)
+weak_int = DType("int", "i", 64)
 """The type of integer literals and of what is computed from them alone. In the IR it is `index`."""
 
 

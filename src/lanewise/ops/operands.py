@@ -45,4 +45,4 @@ def total_type(work: Workspace, dtype: DType) -> DType:
     """The type of NumPy's sums."""
     if dtype.is_float or dtype.bits == 64:
         return dtype
-    return work.long.unsigned if dtype.kind == "uint" else work.long
+    return work.long.unsigned if dtype.kind == "u" else work.long

@@ -74,7 +74,7 @@ def _finished(result: Traced, axes: Sequence[int], keepdims: Any) -> Traced:
 
 def _for_totals(x: Traced) -> Traced:
     total = i64 if x.dtype.bits == 64 else x.graph.long
-    return x if x.dtype.is_float else x.astype(total.unsigned if x.dtype.kind == "uint" else total)
+    return x if x.dtype.is_float else x.astype(total.unsigned if x.dtype.kind == "u" else total)
 
 
 def _for_moments(x: Traced) -> Traced:

@@ -10,7 +10,7 @@ from lanewise import lang as lw
 @lw.func
 def sign(x: lw.Value) -> lw.Value:
     result = lw.select(x > 0, 1, lw.select(x == 0, 0, x))
-    return lw.select(x < 0, -1, result) if x.dtype.kind != "uint" else result
+    return lw.select(x < 0, -1, result) if x.dtype.kind != "u" else result
 
 
 @lw.func

@@ -27,7 +27,7 @@ def widen(ctx: Context, value: Value) -> Value:
         return tuple(widen(ctx, item) for item in value)
     if isinstance(value, Vector):
         return Vector(widen(ctx, value.elements))
-    if isinstance(value, Scalar) and value.dtype.is_narrow and value.dtype.kind != "bool":
+    if isinstance(value, Scalar) and value.dtype.is_narrow and value.dtype.kind != "b":
         return Scalar(ctx.cast(value.instr, value.dtype.widened), value.dtype.widened)
     return value
 
@@ -39,14 +39,14 @@ def narrow(ctx: Context, result: Value, inputs: list[DType]) -> Value:
     if isinstance(result, Vector):
         return Vector(narrow(ctx, result.elements, inputs))
     dtype = type_of(result)
-    if dtype.kind == "bool" or (isinstance(result, Scalar) and result.is_cast):
+    if dtype.kind == "b" or (isinstance(result, Scalar) and result.is_cast):
         return result
     typed = [each for each in inputs if each not in WEAK]
     # A Python integer argument is an `index`, which does not decide the result's type either.
     typed = [each for each in typed if each is not index] or typed
     alike = [each for each in typed if each.is_float == dtype.is_float]
     if dtype is weak_int or dtype is index:
-        alike = [each for each in (typed if dtype is weak_int else alike) if each.kind != "bool"]
+        alike = [each for each in (typed if dtype is weak_int else alike) if each.kind != "b"]
     try:
         target = storage_type(alike) if alike else dtype
     except Fault:  # The inputs have no common type, so the function cast them itself.

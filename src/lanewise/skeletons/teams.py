@@ -48,7 +48,7 @@ def across_lanes(out: Evaluator, reducer: Reducer, partial: Partial, lanes: int)
 
 
 def _shuffle(out: Evaluator, value: Instr, lane: Instr) -> Instr:
-    carried = value if value.type.kind == "bool" else out.cast(value, value.type.widened)
+    carried = value if value.type.kind == "b" else out.cast(value, value.type.widened)
     return out.cast(out.collective("subgroup_shuffle", carried, lane), value.type)
 
 

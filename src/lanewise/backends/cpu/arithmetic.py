@@ -152,7 +152,7 @@ def _cast(out: Writer, x: Operand, source: DType, target: DType) -> Operand:
         return out.convert("fpext", out.convert("bitcast", x, "half"), element)
     if target is f16:
         return out.convert("bitcast", out.convert("fptrunc", x, "half"), element)
-    if target.kind == "bool":
+    if target.kind == "b":
         return out.compare(predicate("ne", source), x, 0)
     if source.is_float and target.is_float:
         return out.convert("fpext" if target.bits > source.bits else "fptrunc", x, element)

@@ -49,7 +49,7 @@ def _shuffle(simd: Simd, instr: Instr, value: Value, source: Value) -> Value:
         return affine(dtype, out.extract(x, out.binary("and", source.base, SUBGROUP_SIZE - 1)))
     if (pattern := _pattern(instr.args[1], _PATTERN_DEPTH)) is not None:
         return varying(dtype, out.shuffle(x, [int(lane) % SUBGROUP_SIZE for lane in pattern]))
-    is_bool = dtype.kind == "bool"
+    is_bool = dtype.kind == "b"
     data = out.convert("sext", x, "i32") if is_bool else x
     lanes = out.binary("and", simd.low_half(source), SUBGROUP_SIZE - 1)
     result = _permute(simd, data, lanes)

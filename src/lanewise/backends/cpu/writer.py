@@ -74,7 +74,7 @@ def wrap(value: int, bits: int) -> int:
 
 def element_of(dtype: DType) -> str:
     """The type that holds a value in a register. 16-bit floats are held as their bits."""
-    if dtype.kind == "bool":
+    if dtype.kind == "b":
         return "i1"
     if dtype.is_float and dtype.bits >= 32:
         return "float" if dtype.bits == 32 else "double"

@@ -140,5 +140,5 @@ class Frame:
     def _array(self, array: Buffer) -> str:
         kind = self.atomic_arrays.get(array)
         # NVIDIA's driver loses the stores to a workgroup's array of bool.
-        element = f"atomic<{kind}>" if kind else "u32" if array.dtype.kind == "bool" else held_as(array.dtype)
+        element = f"atomic<{kind}>" if kind else "u32" if array.dtype.kind == "b" else held_as(array.dtype)
         return f"{self.names[array]}: array<{element}, {max(array.size, 1)}>"

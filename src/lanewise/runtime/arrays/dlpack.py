@@ -54,7 +54,7 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 def _code(dtype: DType) -> int:
-    return 4 if dtype is bf16 else {"int": 0, "uint": 1, "float": 2, "bool": 6}[dtype.kind]
+    return 4 if dtype is bf16 else {"i": 0, "u": 1, "f": 2, "b": 6}[dtype.kind]
 
 
 _DTYPES = {(_code(dtype), dtype.bits, 1): dtype for dtype in STORAGE_TYPES}

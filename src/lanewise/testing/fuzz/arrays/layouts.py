@@ -56,7 +56,7 @@ def random_array(rng: Random, shape: Shape, dtype: DType, features: set[str], wr
     start -= sum(min(stride, 0) * max(n - 1, 0) for n, stride in zip(shape, strides, strict=True))
     numbers = np.random.default_rng(rng.getrandbits(32))
     values = numbers.integers(-9, 10, math.prod(whole) + 3 * _MARGIN)
-    memory = (values > 0 if dtype.kind == "bool" else values).astype(dtype.numpy)
+    memory = (values > 0 if dtype.kind == "b" else values).astype(dtype.numpy)
     if dtype.is_float and rng.random() < 0.15:
         features.add("NaN and infinities")
         memory[numbers.integers(len(memory), size=3)] = np.nan, np.inf, -np.inf
