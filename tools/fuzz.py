@@ -18,7 +18,6 @@ from lanewise.testing import fuzz
 from lanewise.testing.fuzz import arrays
 
 BATCH = 25
-GPUS = ("cuda", "webgpu")
 INTERPRETERS = ("reference", "debug")
 
 
@@ -27,9 +26,7 @@ def parse_arguments():
     parser.add_argument("--count", type=int, default=1000, help="how many distinct programs to run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--arrays", action="store_true", help="run fused functions of arrays, and not kernels")
-    parser.add_argument(
-        "--backends", nargs="+", default=["cpu"], choices=["cpu", *GPUS, *INTERPRETERS, *fuzz.COMPILE_ONLY]
-    )
+    parser.add_argument("--backends", nargs="+", default=["cpu"], choices=[*backends.NAMES, *fuzz.COMPILE_ONLY])
     parser.add_argument(
         "--processors", nargs="+", default=["host"], help="`host` or values of LANEWISE_CPU, which take turns"
     )
@@ -49,7 +46,7 @@ def parse_arguments():
             jit.current_target()
         except lw.Error as error:
             parser.error(str(error))
-    for name in set(arguments.backends) & set(GPUS):
+    for name in set(arguments.backends) - set(fuzz.COMPILE_ONLY):
         try:
             backends.get(name)
         except lw.BackendError as error:

@@ -17,14 +17,13 @@ from lanewise.ir import OPERATIONS, walk
 from lanewise.ir.nodes import ATOMICS, COLLECTIVES
 from lanewise.ir.types import BY_NAME
 from lanewise.testing import fuzz
-from lanewise.testing.fuzz.search import size_of
 
 TOOL = Path(__file__).parents[2] / "tools" / "fuzz.py"
 
 
 def recipes(count, steps=24):
     rng = Random(0)
-    return [fuzz.Recipe.parse(rng.randbytes(4 + 4 * steps).hex()) for _ in range(count)]
+    return [fuzz.Recipe.draw(rng, steps) for _ in range(count)]
 
 
 def assert_clean(count, seed, backend):
@@ -114,7 +113,7 @@ def test_a_planted_miscompile_is_caught_and_shrunk(monkeypatch):
     finding = outcome.finding
     assert finding.problem.startswith("cpu differs from the reference")
     assert sum(any(step) for step in finding.recipe.steps) <= 3
-    assert size_of(finding.case) < list(outcome.programs.values())[-1] / 2
+    assert finding.case.size < list(outcome.programs.values())[-1] / 2
     assert lw.dumps(finding.case.program) in str(finding)
     assert all(f"{param.name} = " in str(finding) for param in finding.case.program.params)
     monkeypatch.undo()
@@ -125,8 +124,3 @@ def test_the_tool_counts_what_it_ran():
     result = subprocess.run([sys.executable, TOOL, "--count", "2"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "2 distinct programs on cpu" in result.stdout
-
-
-def test_hypothesis_is_imported_only_to_search():
-    code = "import sys, lanewise.testing.fuzz; sys.exit('hypothesis' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -34,9 +34,9 @@ def test_a_fault_is_found_shrunk_and_replayed(monkeypatch):
         patch.setattr(Plan, "can_write_in_place", lambda *args: True)
         finding = arrays.search(500, 0, ["debug"]).finding
         assert finding is not None
-        assert len(finding.recipe.steps) <= 4
+        assert sum(any(step) for step in finding.recipe.steps) <= 4
         again = arrays.build(Recipe.parse(str(finding.recipe)))
-        assert str(again) == str(finding.function)
+        assert str(again) == str(finding.case)
         assert arrays.disagreement(again, ["debug"])
     assert arrays.disagreement(again, ["debug"]) is None
 

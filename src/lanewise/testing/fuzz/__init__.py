@@ -1,13 +1,15 @@
 """A differential fuzzer: random kernels must give the interpreter's bits on every backend.
 
-`search` has Hypothesis draw and shrink recipes. `generator` turns a recipe into a `Case`: a valid, race-free,
-terminating program with its arguments. `execution` runs a case and compares. Only `search` needs Hypothesis.
+`fuzzer` draws and shrinks recipes. `generator` turns a recipe into a `Case`: a valid, race-free, terminating program
+with its arguments. `execution` runs a case and compares.
 """
 
 from lanewise.testing.fuzz.cases import Case, Recipe
 from lanewise.testing.fuzz.dialects import COMPILE_ONLY, Dialect
 from lanewise.testing.fuzz.execution import disagreement
 from lanewise.testing.fuzz.generator import build
-from lanewise.testing.fuzz.search import Finding, Outcome, search
+from lanewise.testing.fuzz.fuzzer import Fuzzer
 
-__all__ = ["COMPILE_ONLY", "Case", "Dialect", "Finding", "Outcome", "Recipe", "build", "disagreement", "search"]
+__all__ = ["COMPILE_ONLY", "Case", "Dialect", "Recipe", "build", "disagreement", "search"]
+
+search = Fuzzer(build, disagreement, lengths=(8, 10, 12, 16, 24)).search

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
 from lanewise.backends.interface import Grid
-from lanewise.ir import DType, Program
+from lanewise.ir import DType, Program, walk
 from lanewise.ir.numerics import Values
 from lanewise.ir.text import dumps
 
@@ -35,6 +36,13 @@ class Recipe(NamedTuple):
             raise ValueError(f"a recipe is a multiple of {2 * SEED_BYTES} hexadecimal digits")
         launch, *steps = (data[k : k + SEED_BYTES] for k in range(0, len(data), SEED_BYTES))
         return cls(launch, tuple(steps))
+
+    @classmethod
+    def draw(cls, rng: Random, steps: int) -> Recipe:
+        return cls(rng.randbytes(SEED_BYTES), tuple(rng.randbytes(SEED_BYTES) for _ in range(steps)))
+
+    def without(self, step: int) -> Recipe:
+        return self._replace(steps=(*self.steps[:step], NOTHING, *self.steps[step + 1 :]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +77,10 @@ class Case:
     as_if_crowded: bool
     """Launch as on a GPU that this grid fills, where a thread runs several invocations."""
     features: frozenset[str]
+
+    @property
+    def size(self) -> int:
+        return sum(1 for _ in walk(self.program.body))
 
     def __str__(self) -> str:
         lines = [dumps(self.program), f"grid {self.grid}, large {self.as_if_large}, crowded {self.as_if_crowded}"]

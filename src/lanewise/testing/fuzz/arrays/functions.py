@@ -79,6 +79,10 @@ class Function:
     features: frozenset[str]
 
     @property
+    def size(self) -> int:
+        return len(self.lines)
+
+    @property
     def source(self) -> str:
         return source_of(self.arguments, self.lines, f"({', '.join(self.results)},)")
 
