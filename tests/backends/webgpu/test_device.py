@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -309,13 +310,13 @@ def test_the_probe_drops_subgroups_of_another_size():
     backend = backends.get("webgpu")
     if "llvmpipe" not in backend.describe()[0] or "subgroup" not in backend.queue._device.features:
         pytest.skip("needs Mesa's software driver, whose subgroups are narrower")
-    assert probed(backend.target._replace(subgroups=True), backend.queue, backend._memory) == backend.target
+    assert probed(replace(backend.target, has_subgroups=True), backend.queue, backend._memory) == backend.target
 
 
 def test_refined_division_and_roots_keep_special_values(monkeypatch):
     """An adapter with a fused fma takes this way, so here every adapter does."""
     backend = backends.get("webgpu")
-    monkeypatch.setattr(backend, "target", backend.target._replace(fused_fma=True))
+    monkeypatch.setattr(backend, "target", replace(backend.target, has_fma=True))
     sizes = np.array([0, 1e-9, 0.3, 1, 6, 49, 1e20, np.inf, np.nan], np.float32)
     x = np.append(sizes, -sizes)
     quotients, roots = lw.elementwise(lambda a, b: (a / b, lw.sqrt(a)))(x[:, None], x, backend="webgpu")

@@ -1,6 +1,7 @@
 """The WGSL that is written, which needs no adapter."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import lanewise as lw
 from lanewise.analysis.facts import Facts
 from lanewise.backends.webgpu import generate, geometry
-from lanewise.backends.webgpu.target import STANDARD, Target
+from lanewise.backends.webgpu.target import STANDARD
 from lanewise.backends.webgpu.whole_runs import whole_runs
 from lanewise.validate import check
 
@@ -130,7 +131,7 @@ def test_subgroups_of_32_replace_workgroup_memory():
     def total(x):
         x[0] = lw.subgroup_sum(x[lw.local_id()])
 
-    program, target = total.program(F32), Target(subgroups=True)
+    program, target = total.program(F32), replace(STANDARD, has_subgroups=True)
     facts = Facts.typical(program)
     text = generate.generate(generate.lower(check(program), facts, target), facts, target).text
     assert "subgroupShuffle" in text and "var<workgroup>" not in text

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lanewise.backends.webgpu.target import STANDARD, Target
@@ -16,8 +17,8 @@ _NVIDIA = 0x10DE
 _LLVMPIPE_NESTING = 76
 """Mesa's software driver ignores the conditions of blocks that lie 80 deep, and adds a few of its own."""
 _DEFAULT_LIMITS = {
-    "max-compute-invocations-per-workgroup": STANDARD.workgroup_size,
-    "max-compute-workgroup-size-x": STANDARD.workgroup_size,
+    "max-compute-invocations-per-workgroup": STANDARD.largest_workgroup,
+    "max-compute-workgroup-size-x": STANDARD.largest_workgroup,
     "max-compute-workgroup-storage-size": STANDARD.shared_bytes,
     "max-storage-buffers-per-shader-stage": STANDARD.bindings,
     "max-uniform-buffer-binding-size": STANDARD.parameter_bytes,
@@ -63,19 +64,25 @@ def _open(baseline: bool) -> Opened:
             "install a Vulkan, Metal or Direct3D 12 driver. Debian's mesa-vulkan-drivers has one that needs no GPU.",
         ) from None
     limits, int64 = device.limits, "shader-int64" in features
-    target = Target(
-        int64=int64,
-        float64=int64 and "shader-f64" in features,
-        atomics64="shader-int64-atomic-all-ops" in features,
-        subgroups="subgroup" in features and _has_subgroups_of_32(adapter.info),
-        workgroup_size=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
+    target = replace(
+        STANDARD,
+        has_int64=int64,
+        has_float64=int64 and "shader-f64" in features,
+        has_atomics64="shader-int64-atomic-all-ops" in features,
+        has_subgroups="subgroup" in features and _has_subgroups_of_32(adapter.info),
+        largest_workgroup=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
         shared_bytes=limits["max-compute-workgroup-storage-size"],
         bindings=limits["max-storage-buffers-per-shader-stage"],
         parameter_bytes=min(limits["max-uniform-buffer-binding-size"], STANDARD.parameter_bytes),
     )
     if is_llvmpipe:
-        target = target._replace(
-            bindings=target.bindings - 1, nesting=_LLVMPIPE_NESTING, jumps_nest=True, cuts_loops=True, vector_lanes=16
+        target = replace(
+            target,
+            bindings=target.bindings - 1,
+            nesting=_LLVMPIPE_NESTING,
+            jumps_nest=True,
+            cuts_loops=True,
+            vector_lanes=16,
         )
     return Opened(device, f"{adapter.info['device']}, {adapter.info['backend_type']}", target)
 

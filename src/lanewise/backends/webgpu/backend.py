@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise.analysis.facts import ALIGNMENT, SMALL_LIMIT, Facts
+from lanewise.analysis.facts import SMALL_LIMIT, Facts
 from lanewise.backends.interface import Device, Traits
 from lanewise.backends.webgpu.adapter import open_adapter
 from lanewise.backends.webgpu.buffers import Memory, WebGpuAllocation
@@ -13,9 +13,6 @@ from lanewise.backends.webgpu.queue import Queue
 from lanewise.backends.webgpu.stopwatch import WebGpuStopwatch
 from lanewise.errors import BackendError
 from lanewise.validate import Validated
-
-_UNITS = 32
-"""WebGPU does not say."""
 
 
 class WebGpuBackend:
@@ -31,37 +28,22 @@ class WebGpuBackend:
     def describe(self) -> list[str]:
         target = self.target
         features = {
-            "i64": target.int64,
-            "f64": target.float64,
-            "64-bit atomics": target.atomics64,
-            "subgroups of 32": target.subgroups,
-            "fma": target.fused_fma,
-            "subnormals": target.subnormals,
+            "i64": target.has_int64,
+            "f64": target.has_float64,
+            "64-bit atomics": target.has_atomics64,
+            "subgroups of 32": target.has_subgroups,
+            "fma": target.has_fma,
+            "subnormals": target.has_subnormals,
             "f16 rounding": target.exact_halves,
         }
         return [
-            f"webgpu:0: {self._description}, workgroups of {target.workgroup_size} with "
+            f"webgpu:0: {self._description}, workgroups of {target.largest_workgroup} with "
             f"{target.shared_bytes // 1024} KiB, {self.queue.limits['max-storage-buffer-binding-size'] >> 20:,} MiB "
             f"a binding, has {', '.join(name for name, present in features.items() if present) or 'no extras'}"
         ]
 
     def traits(self, device: Device) -> Traits:
-        target = self.target
-        return Traits(
-            serial_workgroups=False,
-            vector_bytes=ALIGNMENT,
-            units=_UNITS,
-            # Without subgroups, a word for each invocation stands in for them.
-            shared_bytes=target.shared_bytes - (0 if target.subgroups else 4 * target.workgroup_size),
-            shared_item_bytes=4,
-            largest_workgroup=target.workgroup_size,
-            has_subgroups=target.subgroups,
-            has_int64=target.int64,
-            has_float64=target.float64,
-            has_fma=target.fused_fma,
-            has_subnormals=target.subnormals,
-            index_bits=32,
-        )
+        return self.target.traits
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> WebGpuExecutable:
         if not facts.small:

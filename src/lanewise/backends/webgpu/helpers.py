@@ -130,7 +130,7 @@ _COMMON = _by_name(
 
 def definitions(code: Iterable[str], target: Target) -> list[str]:
     """The functions that these lines call, and those that they call. WGSL takes them in any order."""
-    known = _COMMON | _by_name(_SUBGROUPS if target.subgroups else _WITHOUT_SUBGROUPS)
+    known = _COMMON | _by_name(_SUBGROUPS if target.has_subgroups else _WITHOUT_SUBGROUPS)
     found: dict[str, str] = {}
     pending = [line for line in code if not line.lstrip().startswith("//")]
     while pending:

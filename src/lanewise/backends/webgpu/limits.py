@@ -26,7 +26,7 @@ def _stored_type(instr: Instr) -> DType | None:
 
 def check_types(program: Program, target: Target) -> None:
     """Of a lowered program. An array is named if one is at fault, and otherwise a line."""
-    features = {i64: target.int64, u64: target.int64, f64: target.float64}
+    features = {i64: target.has_int64, u64: target.has_int64, f64: target.has_float64}
     instrs = list(walk(program.body))
     uses = [(_stored_type(instr), instr) for instr in instrs] + [(instr.dtype, instr) for instr in instrs[::-1]]
     for dtype, instr in uses:
@@ -34,7 +34,7 @@ def check_types(program: Program, target: Target) -> None:
             continue
         if not features[dtype]:
             lacking, feature = str(dtype), "shader-f64" if dtype is f64 else "shader-int64"
-        elif instr.op in ATOMICS and not target.atomics64:
+        elif instr.op in ATOMICS and not target.has_atomics64:
             lacking, feature = "64-bit atomics", "shader-int64-atomic-all-ops"
         else:
             continue
@@ -52,7 +52,7 @@ def check_sizes(frame: Frame, shared_bytes: int, depth: int, target: Target) -> 
     needs = (
         (
             frame.threads,
-            target.workgroup_size,
+            target.largest_workgroup,
             "invocations in a workgroup",
             "maxComputeInvocationsPerWorkgroup",
             "use a smaller workgroup.",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from lanewise.backends.webgpu.buffers import Memory
@@ -39,8 +41,8 @@ def probed(target: Target, queue: Queue, memory: Memory) -> Target:
     text = _SHADER.format(
         threads=_THREADS,
         results=_RESULTS,
-        double=f"f32(fma({near}, {near}, -1lf - f64(x.w - 1f) * 1.52587890625e-5lf))" if target.float64 else "1f",
-        lane="f32(subgroupShuffle(k, 5u))" if target.subgroups else "0f",
+        double=f"f32(fma({near}, {near}, -1lf - f64(x.w - 1f) * 1.52587890625e-5lf))" if target.has_float64 else "1f",
+        lane="f32(subgroupShuffle(k, 5u))" if target.has_subgroups else "0f",
     )
     inputs = np.stack([to_half, halves.view(np.uint16).astype(np.float32), special, near_one], axis=1)
     results = np.empty((_THREADS, _RESULTS), np.float32)
@@ -51,10 +53,11 @@ def probed(target: Target, queue: Queue, memory: Memory) -> Target:
     memory.download(results.ctypes.data, allocation.address, results.nbytes)
     half, wide, *approximate, fused, tiny, fused_double, lane = results.T
     exact = (near_one.astype(np.float64) ** 2 - 1).astype(np.float32)
-    return target._replace(
-        subgroups=target.subgroups and np.array_equal(lane, np.arange(_THREADS) // 32 * 32 + 5),
-        fused_fma=np.array_equal(fused, exact) and bool(fused_double[1] > 0),
-        subnormals=np.array_equal(tiny.view(np.uint32), 2 * np.arange(_THREADS) + 1),
+    return replace(
+        target,
+        has_subgroups=target.has_subgroups and np.array_equal(lane, np.arange(_THREADS) // 32 * 32 + 5),
+        has_fma=np.array_equal(fused, exact) and bool(fused_double[1] > 0),
+        has_subnormals=np.array_equal(tiny.view(np.uint32), 2 * np.arange(_THREADS) + 1),
         exact_halves=_same(half.astype(np.uint16).view(np.float16), halves) and _same(wide, halves.astype(np.float32)),
         special_values=all(map(_same, approximate, functions)),
     )

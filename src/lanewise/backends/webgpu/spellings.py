@@ -77,7 +77,7 @@ _APPROXIMATE: _Rows = (
 
 @functools.cache
 def _spellings(target: Target) -> dict[tuple[str, str], str]:
-    rows = _ROWS + (_WITH_FMA if target.fused_fma else _THROUGH_F64 if target.float64 else ())
+    rows = _ROWS + (_WITH_FMA if target.has_fma else _THROUGH_F64 if target.has_float64 else ())
     return {
         (op, name): spelling.replace("$T", name).replace("$U", f"u{name[1:]}")
         for names, row in rows + (_APPROXIMATE if target.special_values else ())
@@ -97,7 +97,7 @@ def is_native(instr: Instr, target: Target) -> bool:
     if instr.op == "cast":
         types = {instr.args[0].type, instr.type}
         return types.isdisjoint((f16, bf16)) or (target.exact_halves and types == {f16, f32})
-    if instr.op == "fma" and not (target.fused_fma or (target.float64 and instr.dtype is f32)):
+    if instr.op == "fma" and not (target.has_fma or (target.has_float64 and instr.dtype is f32)):
         # A step of a polynomial loses little by a second rounding, and the exact stand-in is long.
         return instr.args[2].op == "const" and instr.args[0].op in ("const", "fma")
     return instr.op not in _EXPANDABLE or (instr.op, in_32_bits(instr.args[0].type).name) in _spellings(target)

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lanewise.analysis.facts import ALIGNMENT
+from lanewise.backends.interface import Traits
 
 
-class Target(NamedTuple):
-    """The defaults are standard WGSL, within the limits that every WebGPU device has."""
+@dataclass(frozen=True)
+class Target(Traits):
+    """Every backend's traits, and what only WGSL needs to know. The defaults are those of standard WebGPU."""
 
-    int64: bool = False
-    float64: bool = False
-    atomics64: bool = False
-    subgroups: bool = False
-    """Whether each run of 32 invocations is one of the adapter's subgroups."""
-    fused_fma: bool = True
-    subnormals: bool = False
-    """Whether f32 arithmetic keeps them."""
+    has_atomics64: bool = False
     exact_halves: bool = False
     """Whether packing f16 rounds to nearest even, and keeps subnormals, infinities and NaN."""
     special_values: bool = False
     """Whether `exp2`, `log2` and `inverseSqrt` are right for zeros, infinities and NaN."""
-    workgroup_size: int = 256
-    shared_bytes: int = 16384
     bindings: int = 8
     parameter_bytes: int = 65536
     nesting: int = 127
@@ -32,5 +28,24 @@ class Target(NamedTuple):
     vector_lanes: int = 1
     """The driver may round a workgroup up to a multiple of this, and keep a loop going for the lanes that it adds."""
 
+    @cached_property
+    def traits(self) -> Traits:
+        """What is left for a program. Without subgroups, a shared word for each invocation stands in for them."""
+        reserved = 0 if self.has_subgroups else 4 * self.largest_workgroup
+        return replace(self, shared_bytes=self.shared_bytes - reserved)
 
-STANDARD = Target()
+
+STANDARD = Target(
+    serial_workgroups=False,
+    vector_bytes=ALIGNMENT,
+    units=32,  # WebGPU does not say.
+    shared_bytes=16384,
+    shared_item_bytes=4,
+    largest_workgroup=256,
+    has_int64=False,
+    has_float64=False,
+    has_subgroups=False,
+    has_subnormals=False,
+    index_bits=32,
+)
+"""Standard WGSL, within the limits that every WebGPU device has."""

@@ -7,8 +7,8 @@ with its arguments. `execution` runs a case and compares.
 from lanewise.testing.fuzz.cases import Case, Recipe
 from lanewise.testing.fuzz.dialects import COMPILE_ONLY, Dialect
 from lanewise.testing.fuzz.execution import disagreement
-from lanewise.testing.fuzz.generator import build
 from lanewise.testing.fuzz.fuzzer import Fuzzer
+from lanewise.testing.fuzz.generator import build
 
 __all__ = ["COMPILE_ONLY", "Case", "Dialect", "Recipe", "build", "disagreement", "search"]
 
