@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 EXTRAS := $(if $(shell command -v nvidia-smi),[cuda])
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint bench clean
 
 demo: $(VENV)/.package
 	$(BIN)/lanewise demo
@@ -18,6 +18,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+# For example: make bench ARGS="--only gpu --jobs 8". ARGS=--help lists the options.
+bench: $(VENV)/.dev $(if $(EXTRAS),$(VENV)/.cupy)
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 clean:
 	rm -rf build dist src/*.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
@@ -32,4 +36,8 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
 	$(INSTALL) -e . -r requirements-dev.txt
+	touch $@
+
+$(VENV)/.cupy: | $(BIN)/python
+	$(INSTALL) cupy-cuda13x
 	touch $@

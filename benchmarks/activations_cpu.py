@@ -1,5 +1,6 @@
 """Activations, a divergent kernel and a first call on all CPU cores, against NumPy, PyTorch and Numba."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -67,6 +68,7 @@ def while_loop():
 
 def first_call():
     """A new process each time. Parallel Numba does the same job; serial Numba is shown too."""
+    importlib.import_module("numba")  # Without it the race is skipped, where a child would fail.
 
     def run(name):
         with tempfile.TemporaryDirectory() as cache:

@@ -48,7 +48,7 @@ def contender(instructions, target):
 def growth(target):
     """The floor is 1/12: ten times the instructions may take twelve times as long."""
     contenders = {OURS: contender(LARGE, target), "a tenth the size": contender(SMALL, target)}
-    return Race(contenders, [Target(["a tenth the size"], floor=round(1 / 12, 4))], self_timed, calls=1, rounds=3)
+    return Race(contenders, [Target(["a tenth the size"], floor=1 / 12)], self_timed, calls=1, rounds=3)
 
 
 RACES = {f"growth/{target}": partial(growth, target) for target in ("llvm", "cuda")}

@@ -21,8 +21,14 @@ def race(in_place):
     check = close_to(torch.from_numpy(a).double() + torch.from_numpy(b), torch.float32)
 
     def contender(function):
-        out = a.copy() if in_place else np.full_like(a, np.nan)
-        return Contender(partial(function, out if in_place else a, b, out=out), check)
+        out = a.copy()
+        run = partial(function, out if in_place else a, b, out=out)
+
+        def check_afresh(_):
+            out[:] = a  # In place, every call so far has added to it.
+            check(run())
+
+        return Contender(run, check_afresh)
 
     contenders = {OURS: contender(partial(add, backend="debug")), "NumPy": contender(np.add)}
     return Race(contenders, [Target(["NumPy"], floor=1 / 200)])

@@ -36,9 +36,9 @@ def against_a_copy(ours, theirs, floor):
     target = torch.empty_like(x)
     contenders = {
         OURS: Contender(partial(ours, x), agrees_with(lambda: theirs(x.double()), x.dtype), x.nbytes + ours(x).nbytes),
-        "a copy": Contender(partial(target.copy_, x), agrees_with(x.double, x.dtype), 2 * x.nbytes),
+        "device copy": Contender(partial(target.copy_, x), agrees_with(x.double, x.dtype), 2 * x.nbytes),
     }
-    return Race(contenders, [Target(["a copy"], floor)], cuda_events, calls=5, rounds=5)
+    return Race(contenders, [Target(["device copy"], floor)], cuda_events, calls=5, rounds=5)
 
 
 def races():
@@ -57,4 +57,4 @@ def races():
 
 
 if __name__ == "__main__":
-    main(dict(races()), torch.cuda.get_device_name, mean_floor=1.2, mean_of="grid/")
+    main(dict(races()), torch.cuda.get_device_name, mean_floor=1.2, mean_of="grid/", mean_goal=1.35)

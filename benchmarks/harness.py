@@ -7,8 +7,6 @@ at a time, so only one holds memory, unless `--jobs` builds them all first.
 import argparse
 import gc
 import importlib
-import json
-import math
 import multiprocessing
 import platform
 import statistics
@@ -22,9 +20,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import report
 import torch
+from report import OURS
+from suite import PEER_PACKAGES
 
-OURS = "lanewise"
 _PATIENCE = 600
 """Seconds to wait for another process."""
 
@@ -40,7 +40,10 @@ class Contender:
 
 @dataclass(frozen=True)
 class Target:
-    """How many times as fast as the fastest of `peers` we must be, and would like to be."""
+    """How many times as fast as the fastest of `peers` we must be, and would like to be.
+
+    "At most 8 times the peer's time" is a floor of 1 / 8.
+    """
 
     peers: Sequence[str]
     floor: float | None = None
@@ -84,6 +87,8 @@ class Race:
     timer: Callable[[Callable[[], Any], int], float] = wall_clock
     calls: int = 5
     rounds: int = 9
+    peak_bytes: Mapping[str, int] | None = None
+    """Each contender's peak memory, where ours must be no more than any other's."""
 
 
 def compiled(function):
@@ -143,35 +148,11 @@ def judge(name, race, seconds):
 
     for target in race.targets:
         peer = min(target.peers, key=ratio)
-        yield {
-            "name": name,
-            "seconds": seconds,
-            "gb_per_s": ours and ours / seconds[OURS] / 1e9,
-            "peer": peer,
-            "ratio": ratio(peer),
-            "floor": target.floor,
-            "goal": target.goal,
-            "passed": ratio(peer) >= (target.floor or 0),
-        }
-
-
-ROW = "{:<30} {:>9} {:>6}  {:<15} {:>9} {:>6} {:>5} {:>5}  {}"
-
-
-def render(result):
-    seconds, ratio = result["seconds"], result["ratio"]
-    verdict = "BELOW FLOOR" if not result["passed"] else "goal" if ratio >= (result["goal"] or math.inf) else "ok"
-    return ROW.format(
-        result["name"],
-        f"{seconds[OURS] * 1e3:.4g}",
-        f"{result['gb_per_s']:.0f}" if result["gb_per_s"] else "",
-        result["peer"],
-        f"{seconds[result['peer']] * 1e3:.4g}",
-        f"{ratio:.2f}",
-        result["floor"] or "",
-        result["goal"] or "",
-        verdict if result["floor"] else "",
-    )
+        rate = ours and ours / seconds[OURS] / 1e9
+        yield report.result(name, peer, ratio(peer), target.floor, target.goal, seconds=seconds, gb_per_s=rate)
+    if peaks := race.peak_bytes:
+        peer = min(peaks.keys() - {OURS}, key=peaks.get)
+        yield report.result(f"{name}, memory", peer, peaks[peer] / peaks[OURS], floor=1, peak_bytes=peaks)
 
 
 def main(
@@ -179,11 +160,12 @@ def main(
     hardware: Callable[[], str],
     mean_floor: float | None = None,
     mean_of: str = "",
+    mean_goal: float | None = None,
 ):
     """The command line of a benchmark file. It exits with 1 if a race failed or missed its floor.
 
-    `mean_floor` is for the geometric mean of the ratios that have floors, in the races whose names start with
-    `mean_of`. It applies when all of those have run.
+    `mean_floor` and `mean_goal` are for the geometric mean of the ratios that have floors, in the races whose names
+    start with `mean_of`. They apply when all of those have run.
     """
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("patterns", nargs="*", help="run the races whose names contain one of these globs")
@@ -198,41 +180,47 @@ def main(
         print("\n".join(names))
         return
 
-    print(ROW.format("race", "ours, ms", "GB/s", "peer", "its ms", "ratio", "floor", "goal", ""), flush=True)
+    print(report.HEADING, flush=True)
     versions = {"python": platform.python_version(), "numpy": np.__version__, "torch": torch.__version__}
-    report = {"versions": versions, "results": [], "errors": {}}
+    record = report.new(versions=versions, races=names)
     outcomes = _in_processes(races, names, options.jobs) if options.jobs > 1 else _in_turn(races, names)
     for name, outcome in outcomes:
-        if isinstance(outcome, str):
-            report["errors"][name] = outcome
-            print(f"{name:<30} FAILED", flush=True)
+        if isinstance(outcome, _NoResult):
+            record[outcome.kind][name] = outcome.reason
+            print(f"{name:<34} {'FAILED' if outcome.kind == 'errors' else outcome.reason}", flush=True)
         else:
-            report["results"] += outcome
-            print("\n".join(map(render, outcome)), flush=True)
+            record["results"] += outcome
+            print("\n".join(map(report.render, outcome)), flush=True)
         if options.json:  # A run that is cut short keeps what it has.
-            options.json.write_text(json.dumps(report, indent=2) + "\n")
-    passed = not report["errors"] and all(result["passed"] for result in report["results"])
+            report.save(record, options.json)
     counted = {name for name in races if name.startswith(mean_of)}
-    if mean_floor and counted <= {result["name"] for result in report["results"]}:
-        ratios = [result["ratio"] for result in report["results"] if result["floor"] and result["name"] in counted]
-        mean = statistics.geometric_mean(ratios)
-        verdict = "ok" if mean >= mean_floor else "BELOW FLOOR"
-        print(ROW.format(f"geometric mean {mean_of}", "", "", "", "", f"{mean:.2f}", mean_floor, "", verdict))
-        passed = passed and mean >= mean_floor
-    report["hardware"] = hardware()
-    print(report["hardware"], *(f"{name} {version}" for name, version in versions.items()), sep="; ")
+    if mean_floor and counted <= {result["name"] for result in record["results"]}:
+        results = [result for result in record["results"] if result["floor"] and result["name"] in counted]
+        record["results"].append(report.mean(f"{mean_of}geometric mean", results, mean_floor, mean_goal))
+        print(report.render(record["results"][-1]))
+    record.update(hardware=hardware(), is_complete=True)  # Only now, since a process that has used CUDA cannot fork.
+    print(record["hardware"], *(f"{name} {version}" for name, version in versions.items()), sep="; ")
     if options.json:
-        options.json.write_text(json.dumps(report, indent=2) + "\n")
-    sys.exit(not passed)
+        report.save(record, options.json)
+    sys.exit(not report.has_passed(record))
+
+
+@dataclass(frozen=True)
+class _NoResult:
+    kind: str
+    """The part of the report that lists it: "errors" or "skipped"."""
+    reason: str
 
 
 def _attempt(step, *arguments):
-    """What `step` gives, or the text of its error. One race's failure must not cost the others."""
+    """What `step` gives, or why it gave nothing. One race's failure must not cost the others."""
     try:
         return step(*arguments)
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in PEER_PACKAGES:
+            return _NoResult("skipped", f"{error.name} is not installed")
         traceback.print_exc(limit=-3)
-        return f"{type(error).__name__}: {error}"
+        return _NoResult("errors", f"{type(error).__name__}: {error}")
 
 
 def _built(build):
@@ -244,7 +232,7 @@ def _built(build):
 
 
 def _timed(name, race):
-    return race if isinstance(race, str) else _attempt(lambda: list(judge(name, race, measure(race))))
+    return race if isinstance(race, _NoResult) else _attempt(lambda: list(judge(name, race, measure(race))))
 
 
 def _in_turn(races, names):

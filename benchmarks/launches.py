@@ -77,7 +77,7 @@ def cuda_kernel():
         "Triton": writing(lambda: triton_add[(4,)](a, b, y, 1024, BLOCK=256), y, expected),
         "torch.add": writing(lambda: torch.add(a, b, out=z), z, expected),
     }
-    return Race(contenders, [Target(["Triton"], 1.67), Target(["torch.add"], goal=1)], host_time, 300, 31)
+    return Race(contenders, [Target(["Triton"], 1 / 0.6), Target(["torch.add"], goal=1)], host_time, 300, 31)
 
 
 def cuda_function(ours, formula):
@@ -88,7 +88,7 @@ def cuda_function(ours, formula):
         "a + b": Contender(lambda: a + b, close_to(a.double() + b, torch.float32)),
         "torch.compile": Contender(lambda: optimised(a, b), check),
     }
-    return Race(contenders, [Target(["a + b"], 0.625), Target(["torch.compile"], 2)], host_time, 300, 31)
+    return Race(contenders, [Target(["a + b"], 1 / 1.6), Target(["torch.compile"], 2)], host_time, 300, 31)
 
 
 def cpu_kernel():
@@ -98,7 +98,7 @@ def cpu_kernel():
         OURS: writing(lambda: add(a, b, x, grid=32), x, expected),
         "np.add": writing(lambda: np.add(a, b, out=y), y, expected),
     }
-    return Race(contenders, [Target(["np.add"], floor=0.125, goal=0.5)], host_time, 2000, 31)
+    return Race(contenders, [Target(["np.add"], floor=1 / 8, goal=1 / 2)], host_time, 2000, 31)
 
 
 def new_process():
@@ -120,7 +120,7 @@ def new_process():
         OURS: Contender(partial(run, "ours", FIRST_RESULT), check),
         "import numpy": Contender(partial(run, "theirs", "import numpy"), check),
     }
-    return Race(contenders, [Target(["import numpy"], floor=0.333)], self_timed, calls=1, rounds=9)
+    return Race(contenders, [Target(["import numpy"], floor=1 / 3)], self_timed, calls=1, rounds=9)
 
 
 RACES = {"cpu/kernel": cpu_kernel, "cpu/new_process": new_process}

@@ -60,18 +60,18 @@ def training_step():
     distance = _distance(gradient, expected_gradient)
     print(f"loss: ours {loss:.5f}, eager {expected_loss:.5f}; the first layer's gradients differ by {distance:.2%}")
     del gradient
-    peaks = [peak_bytes(True), peak_bytes(False)] if HAS_GPU else None
+    peaks = {OURS: peak_bytes(True), "torch eager": peak_bytes(False)} if HAS_GPU else None
     if peaks:
-        print(f"peak memory: ours {peaks[0] / 2**30:.2f} GiB, eager {peaks[1] / 2**30:.2f} GiB")
+        print(f"peak memory: ours {peaks[OURS] / 2**30:.2f} GiB, eager {peaks['torch eager'] / 2**30:.2f} GiB")
 
     def check(result):
         # The two round to bf16 in different places, a dozen times in each layer.
         assert abs(result[0] - expected_loss) < 1e-3 * expected_loss, f"the loss is {result[0]}, not {expected_loss}"
         assert _distance(result[1], expected_gradient) < 0.1, "the first layer's gradient is not the stock model's"
-        assert not peaks or peaks[0] <= peaks[1], "the peak memory is more than the stock model's"
 
-    contenders = {OURS: Contender(lambda: step(True), check), "eager": Contender(lambda: step(False), check)}
-    return Race(contenders, [Target(["eager"], floor=1.15 if HAS_GPU else None)], finished, calls=2, rounds=4)
+    contenders = {OURS: Contender(lambda: step(True), check), "torch eager": Contender(lambda: step(False), check)}
+    target = Target(["torch eager"], floor=1.15 if HAS_GPU else None)
+    return Race(contenders, [target], finished, calls=2, rounds=4, peak_bytes=peaks)
 
 
 def _distance(found, expected):

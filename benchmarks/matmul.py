@@ -20,7 +20,7 @@ def product(device, a_shape, b_shape, dtype=torch.float32, turned=False, floor=N
         error = (torch.as_tensor(result) - exact).abs().max() / a.shape[-1] ** 0.5
         assert error < 600 * torch.finfo(dtype).eps, f"the product is off by {error:.1e} of a typical element"
 
-    peer, timing = ("numpy", {"calls": 1, "rounds": 7}) if device == "cpu" else ("torch", {"timer": cuda_events})
+    peer, timing = ("NumPy", {"calls": 1, "rounds": 7}) if device == "cpu" else ("torch", {"timer": cuda_events})
     a, b = (a.numpy(), b.numpy()) if device == "cpu" else (a, b)
     contenders = {OURS: Contender(lambda: ops.matmul(a, b), check), peer: Contender(lambda: a @ b, check)}
     return Race(contenders, [Target([peer], floor)], **timing)

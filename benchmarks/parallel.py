@@ -45,20 +45,20 @@ def native(tensor):
 def cumsum(device, shape, axis=0, floor=None, goal=None):
     tensor = torch.randn(shape, device=device)
     x, check = native(tensor), near(tensor.double().cumsum(axis), 1e-3)
-    peer = "torch" if tensor.is_cuda else "numpy", lambda: x.cumsum(axis)
+    peer = "torch" if tensor.is_cuda else "NumPy", lambda: x.cumsum(axis)
     return race(device, lambda: ops.cumsum(x, axis), peer, check, 2 * x.nbytes, floor, goal)
 
 
 def bincount(device, floor):
     x = native(torch.randint(256, (256 * M,), dtype=torch.uint8, device=device))
     library = torch if device == "cuda" else np
-    peer = library.__name__, lambda: library.bincount(x)
+    peer = "torch" if device == "cuda" else "NumPy", lambda: library.bincount(x)
     return race(device, lambda: ops.bincount(x), peer, equal_to(peer[1]()), x.nbytes, floor)
 
 
 def compact(device, size, floor):
     x, mask = native(torch.randn(size, device=device)), native(torch.rand(size, device=device) < 0.5)
-    peer = "torch" if device == "cuda" else "numpy", lambda: x[mask]
+    peer = "torch" if device == "cuda" else "NumPy", lambda: x[mask]
     return race(device, lambda: ops.compact(x, mask), peer, equal_to(x[mask]), 7 * size, floor)
 
 
@@ -78,7 +78,7 @@ def spmv(device, rows, floor):
     (indptr, indices, data), vector = power_law_matrix(device, rows), torch.randn(rows, device=device)
     running = torch.nn.functional.pad((data.double() * vector[indices]).cumsum(0), (1, 0))
     check = near(running[indptr].diff(), 1e-4)
-    name, module = ("cupy", "cupyx.scipy.sparse") if device == "cuda" else ("scipy", "scipy.sparse")
+    name, module = ("CuPy", "cupyx.scipy.sparse") if device == "cuda" else ("SciPy", "scipy.sparse")
     convert = importlib.import_module("cupy").asarray if device == "cuda" else native
     matrix = importlib.import_module(module).csr_matrix(tuple(map(convert, (data, indices, indptr))), (rows, rows))
     x, traffic = convert(vector), 8 * len(data) + 12 * rows
@@ -101,7 +101,7 @@ def bfs(device, rows):
 
     peer = Contender(lambda: graphs.breadth_first_order(host, source)[0], equal_to(order))
     return Race(
-        {OURS: Contender(lambda: ops.bfs(graph, source), check), "scipy": peer}, [Target(["scipy"])], calls=1, rounds=3
+        {OURS: Contender(lambda: ops.bfs(graph, source), check), "SciPy": peer}, [Target(["SciPy"])], calls=1, rounds=3
     )
 
 

@@ -40,9 +40,9 @@ def race(op, inputs, expected, floor, check=None):
     if "NVIDIA" not in adapter:
         raise RuntimeError(f"WebGPU is not on CUDA's GPU: {adapter}")
     check = check or close_to(expected, inputs[0].dtype)
-    names = {OURS: "webgpu", "cuda": "cuda"}
+    names = {OURS: "webgpu", "our cuda backend": "cuda"}
     contenders = {name: contender(backend, op, inputs, expected, check) for name, backend in names.items()}
-    return Race(contenders, [Target(["cuda"], floor)], self_timed, calls=1, rounds=5)
+    return Race(contenders, [Target(["our cuda backend"], floor)], self_timed, calls=1, rounds=5)
 
 
 def elementwise(op, formula, dtype):
