@@ -8,12 +8,9 @@ import pytest
 import lanewise as lw
 from lanewise.runtime import backends
 
-BACKENDS = [
-    "reference",
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.gpu),
-    pytest.param("webgpu", marks=pytest.mark.webgpu),
-]
+MARKS = {"cuda": pytest.mark.gpu, "webgpu": pytest.mark.webgpu}
+# The debug backend refuses what the others define, such as a read out of bounds, so tests ask for it by name.
+BACKENDS = [pytest.param(name, marks=MARKS.get(name, ())) for name in backends.NAMES if name != "debug"]
 
 
 @pytest.fixture(params=BACKENDS)

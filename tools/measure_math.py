@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 import lanewise as lw
-from lanewise.prelude.math import FAST
+from lanewise.prelude import FAST
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import math_cases

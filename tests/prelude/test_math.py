@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from support.differences import only_promised
-from support.math_cases import BINARY, ORACLES, hardest_angles, operands, special_operands, ulp_errors
+from support.math_cases import ORACLES, hardest_angles, operands, special_operands, ulp_errors
 
 import lanewise as lw
 from lanewise.ir import OPERATIONS
-from lanewise.prelude.math import ACCURATE
+from lanewise.prelude import EXPANSIONS
 
 every_function = pytest.mark.parametrize("name", ORACLES)
 both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -59,9 +59,8 @@ def assert_accurate(name, arguments, results):
 
 def test_every_inexact_operation_has_a_function_and_an_oracle():
     inexact = {name for name, row in OPERATIONS.items() if row.inexact}
-    assert set(ACCURATE) == inexact
+    assert set(EXPANSIONS) >= inexact
     assert set(ORACLES) == {name for name in inexact if not name.startswith("approx_")}
-    assert set(BINARY) == {name for name in ORACLES if len(OPERATIONS[name].operands) == 2}
 
 
 @every_function
@@ -84,7 +83,7 @@ def test_portable_mode_gives_the_bits_of_the_prelude(name, backend):
     results = apply(getattr(lw, name), arguments, backend, "portable")
     assert_accurate(name, arguments, results)
     if backend != "webgpu":  # WGSL's division and square root need not be correctly rounded.
-        assert_same_bits(results, apply(ACCURATE[name], arguments, "reference", "portable"))
+        assert_same_bits(results, apply(EXPANSIONS[name], arguments, "reference", "portable"))
 
 
 @both_types
@@ -92,13 +91,13 @@ def test_exact_results_are_exact(dtype):
     info = np.finfo(dtype)
     exponents = np.arange(info.minexp - info.nmant, info.maxexp)
     powers = np.ldexp(dtype(1), exponents)
-    assert_same_bits(apply(ACCURATE["exp2"], [exponents.astype(dtype)], "cpu"), powers)
-    assert_same_bits(apply(ACCURATE["log2"], [powers], "cpu"), exponents.astype(dtype))
+    assert_same_bits(apply(EXPANSIONS["exp2"], [exponents.astype(dtype)], "cpu"), powers)
+    assert_same_bits(apply(EXPANSIONS["log2"], [powers], "cpu"), exponents.astype(dtype))
 
     cases = [(x, n, x**n) for x in range(-100, 101) for n in range(25) if abs(x**n) <= 2 ** (info.nmant + 1)]
     cases += [(root * root, 0.5, root) for root in range(200)]
     x, y, expected = np.array(cases, dtype).T.copy()
-    assert_same_bits(apply(ACCURATE["pow"], [x, y], "cpu"), expected)
+    assert_same_bits(apply(EXPANSIONS["pow"], [x, y], "cpu"), expected)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +106,7 @@ def test_exact_results_are_exact(dtype):
 )
 @both_types
 def test_bounded_functions_keep_their_bounds(name, low, high, dtype):
-    results = apply(ACCURATE[name], operands(name, dtype, 20_000), "cpu")
+    results = apply(EXPANSIONS[name], operands(name, dtype, 20_000), "cpu")
     assert (np.nanmin(results), np.nanmax(results)) == (low, high)
 
 

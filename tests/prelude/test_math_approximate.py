@@ -7,7 +7,7 @@ from support.math_cases import ORACLES, operands, special_values
 
 import lanewise as lw
 from lanewise import lang
-from lanewise.prelude.math import ACCURATE, FAST
+from lanewise.prelude import EXPANSIONS, FAST
 
 TINY = np.finfo(np.float32).tiny
 
@@ -57,7 +57,7 @@ def test_approximations_keep_their_stated_error(name, backend):
     assert_close(apply(getattr(lang, name), x, backend), oracle, x, tolerance, floor)
 
 
-@pytest.mark.parametrize("function", [lang.approx_tanh, ACCURATE["approx_tanh"]], ids=["operation", "prelude"])
+@pytest.mark.parametrize("function", [lang.approx_tanh, EXPANSIONS["approx_tanh"]], ids=["operation", "prelude"])
 def test_approximate_tanh_ends_at_exactly_one(function, backend):
     x = np.array([10, 50, 1e10, 3e38, np.inf], np.float32)
     assert apply(function, np.append(x, -x), backend).tolist() == [1] * 5 + [-1] * 5

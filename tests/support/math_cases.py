@@ -8,6 +8,8 @@ import mpmath as mp
 import numpy as np
 from scipy import special
 
+from lanewise.ir import OPERATIONS
+
 # Name: (the function in f64, the function in any precision).
 ORACLES = {
     "rsqrt": (lambda x: 1 / np.sqrt(x), lambda x: 1 / mp.sqrt(x)),
@@ -32,7 +34,7 @@ ORACLES = {
     "erfc": (np.vectorize(math.erfc, otypes=[float]), mp.erfc),
     "pow": (np.power, mp.power),
 }
-BINARY = ("atan2", "pow")
+BINARY = [name for name in ORACLES if len(OPERATIONS[name].operands) == 2]
 
 
 def special_values(dtype):
@@ -133,7 +135,7 @@ def operands(name, dtype, count, seed=0):
     with np.errstate(all="ignore"):
         if name == "pow":
             return _pow_operands(rng, dtype, count)
-        if name == "atan2":
+        if name in BINARY:
             x = any_floats(rng, dtype, 6 * count)
             ratios = np.concatenate([rng.uniform(-3, 3, 4 * count), any_floats(rng, dtype, 2 * count)])
             return (x * ratios).astype(dtype), x

@@ -1,32 +1,41 @@
-"""What a backend may lack, written once in the kernel language."""
+"""What a backend may lack, written once in the kernel language.
+
+In the modules below, a function with an operation's name is its expansion, and `fast_` before the name marks what
+`math="fast"` puts in its place for f32.
+"""
 
 from __future__ import annotations
 
-from lanewise.ir import Instr
-from lanewise.ir.nodes import GROUP_OPS
+from lanewise.ir import OPERATIONS, Instr
+from lanewise.ir.nodes import COLLECTIVES
 from lanewise.ir.types import f32
 from lanewise.lang import Func
 from lanewise.prelude import bits, collectives, conversions, division, power, simple
-from lanewise.prelude.math import ACCURATE, FAST
+from lanewise.prelude.math import (
+    approximate,
+    error_function,
+    exponential,
+    inverse_trigonometric,
+    logarithm,
+    trigonometric,
+)
+from lanewise.prelude.math import power as real_power
 
-_SUBGROUP_OPS = [f"subgroup_{name}" for name in ("sum", "min", "max", "scan", "any", "all")]
-_FROM_BITS = ("popcount", "clz", "ctz", "reverse_bits", "mul_high", "copysign", "minimum", "maximum", "fma")
-_EXPANSIONS: dict[str, Func] = {
-    **ACCURATE,
-    "powi": power.integer_power,
-    "floor_div": division.floor_div,
-    "mod": division.mod,
-    **{name: getattr(simple, name) for name in ("sign", "clamp", "isinf", "isfinite", "rotl", "rotr")},
-    **{name: getattr(bits, name) for name in _FROM_BITS},
-    **{name: getattr(collectives, name) for name in (*_SUBGROUP_OPS, *GROUP_OPS)},
-}
+_MODULES = (
+    *(bits, collectives, division, power, simple),
+    *(approximate, error_function, exponential, inverse_trigonometric, logarithm, real_power, trigonometric),
+)
+_FUNCTIONS = {name: each for module in _MODULES for name, each in vars(module).items() if isinstance(each, Func)}
+
+EXPANSIONS = {name: function for name, function in _FUNCTIONS.items() if name in OPERATIONS or name in COLLECTIVES}
+FAST = {name.removeprefix("fast_"): function for name, function in _FUNCTIONS.items() if name.startswith("fast_")}
 
 
 def expansion(instr: Instr) -> Func | None:
     """The function that computes `instr` from its operands, with simpler instructions."""
     if instr.op == "cast":
         return conversions.conversion(instr.args[0].type, instr.type)
-    return _EXPANSIONS.get(instr.op)
+    return EXPANSIONS.get(instr.op)
 
 
 def fast_expansion(instr: Instr) -> Func | None:

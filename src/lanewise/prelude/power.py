@@ -6,7 +6,7 @@ from lanewise import lang as lw
 
 
 @lw.func
-def integer_power(base: lw.Value, exponent: lw.Value) -> lw.Value:
+def powi(base: lw.Value, exponent: lw.Value) -> lw.Value:
     """Square and multiply, from the exponent's lowest bit. A constant exponent leaves only the products."""
     # Unsigned, so that the most negative exponent has a magnitude too.
     magnitude = exponent.dtype.unsigned(exponent)

@@ -9,7 +9,7 @@ from lanewise.prelude.math.floats import at_least, at_most, bits_of, polynomial,
 
 
 @lw.func
-def exp2(x: lw.Value) -> lw.Value:
+def approx_exp2(x: lw.Value) -> lw.Value:
     # At the two ends, the exponent field spells 0 and infinity.
     x = at_most(at_least(x, -127.0), 128.0)
     n = lw.floor(x)
@@ -19,7 +19,7 @@ def exp2(x: lw.Value) -> lw.Value:
 
 
 @lw.func
-def log2(x: lw.Value) -> lw.Value:
+def approx_log2(x: lw.Value) -> lw.Value:
     bits = lw.bitcast(x, lw.i32)
     n = (bits - Single.SQRT_HALF_BITS) >> Single.FRACTION_BITS
     f = lw.bitcast(bits - (n << Single.FRACTION_BITS), lw.f32) - 1.0
@@ -28,18 +28,23 @@ def log2(x: lw.Value) -> lw.Value:
 
 
 @lw.func
-def rcp(x: lw.Value) -> lw.Value:
+def approx_rcp(x: lw.Value) -> lw.Value:
     # One vector division costs less than a guess from the bits, its refinement and the special values.
     return 1.0 / x
 
 
 @lw.func
-def div(a: lw.Value, b: lw.Value) -> lw.Value:
+def approx_rsqrt(x: lw.Value) -> lw.Value:
+    return 1.0 / lw.sqrt(x)
+
+
+@lw.func
+def approx_div(a: lw.Value, b: lw.Value) -> lw.Value:
     return a / b
 
 
 @lw.func
-def tanh(x: lw.Value) -> lw.Value:
+def approx_tanh(x: lw.Value) -> lw.Value:
     # Past the limit the ratio stays fixed, so the product grows until it is cut off at 1.
     square = at_most(x * x, Approximate.TANH_LIMIT**2)
     numerator = x * polynomial(square, Approximate.TANH_NUMERATOR)

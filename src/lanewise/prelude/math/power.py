@@ -51,7 +51,7 @@ def _long_exp(x: lw.Value, x_tail: lw.Value) -> lw.Value:
 
 
 @lw.func
-def power(x: lw.Value, y: lw.Value) -> lw.Value:
+def pow(x: lw.Value, y: lw.Value) -> lw.Value:
     size = abs(x)
     logarithm, logarithm_tail = _long_log(size)
     exponent, exponent_tail = exact_product(y, logarithm)
