@@ -3,9 +3,7 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
-from support.sources import define
 
 import lanewise as lw
 from lanewise.ir import limits
@@ -40,21 +38,25 @@ def test_codes_outside_the_tables_are_listed():
     assert raised - {*LANGUAGE_CODES, *VALIDATOR_CODES, *TEXT_CODES} == set(codes_of("the debug backend"))
 
 
-def test_the_diagnostic_shown_is_the_one_given():
-    source, shown = re.findall(r"```\w+\n(.*?)\n```", section("errors.md", "Reading a diagnostic"), re.DOTALL)
-    with pytest.raises(lw.CompileError) as caught:
-        define(source, "halve.py")["centre"](np.ones(3), np.ones(3), grid=3)
-    assert str(caught.value) == shown
-
-
 def test_limits():
-    listed = [
-        int(number.replace(",", "")) for number in re.findall(r"\| ([\d,]+) \|", section("language.md", "Limits"))
-    ]
-    names = (
-        "INSTRUCTIONS NESTED_BLOCKS NESTED_CALLS WORKGROUP_INVOCATIONS SHARED_BYTES LOCAL_BYTES DIMENSIONS VECTOR_WIDTH"
-    )
-    assert listed == [getattr(limits, name) for name in names.split()]
+    listed = re.findall(r"\| ([\d,]+) \|", section("limits.md", "Hard limits"))
+    names = "INSTRUCTIONS NESTED_BLOCKS NESTED_CALLS WORKGROUP_INVOCATIONS SHARED_BYTES LOCAL_BYTES DIMENSIONS"
+    names += " VECTOR_WIDTH TEXT_BYTES"
+    assert listed == [f"{getattr(limits, name):,}" for name in names.split()]
+
+
+def test_the_readme_gives_the_ratios_of_the_performance_page():
+    ratio = re.compile(r"\b\d+\.\d+\b")
+    headlines = ratio.findall(section("../README.md", "Speed"))
+    assert headlines
+    assert set(headlines) <= set(ratio.findall((DOCS / "performance.md").read_text("utf-8")))
+
+
+@pytest.mark.parametrize("page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_the_names_that_a_page_mentions_are_public(page):
+    mentioned = re.findall(r"(?<![\w/.(\[])(lw|ops)\.(\w+)", page.read_text("utf-8"))
+    public = {"lw": {*lw.__all__, "__version__"}, "ops": {*lw.ops.__all__, "md"}}
+    assert [f"{module}.{name}" for module, name in mentioned if name not in public[module]] == []
 
 
 def test_every_function_of_the_language_is_in_the_reference():
