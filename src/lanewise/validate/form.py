@@ -14,6 +14,8 @@ _INSTRUCTIONS = (
     POSITIONS | ACCESSES | COLLECTIVES | LOOPS | JUMPS
     | {"const", "param", "cast", "bitcast", "extent", "var", "get", "set", "if", "print"}
 )  # fmt: skip
+NAMES = (_INSTRUCTIONS - set(_LOWERED)) | {row.name for row in OPERATIONS.values() if not row.lowered}
+"""Of every instruction that a valid program may have."""
 _BLOCKS = {"if": 2, "loop": 1, "for": 1}
 _WITH_AXIS = (POSITIONS - {"lane_id"}) | {"extent"}
 
@@ -44,7 +46,7 @@ def form_fault(instr: Instr) -> Diagnostic | None:
         instead = _LOWERED.get(op) or _LOWERED_ROWS.get(op, "an index for each axis")
         message = f"This `{op}` is for the compiler's own use, because it skips checks."
         return fault("internal-operation", instr.site, message, f"use {instead}.")
-    if row is None and op not in _INSTRUCTIONS:
+    if op not in NAMES:
         return _unknown(instr, str(instr.attr) if op == "unknown" else op)
     if found := _misbuilt(instr):
         return fault("malformed", instr.site, f"This `{op}` has {found}.", "build it through lw.Builder.")

@@ -88,8 +88,10 @@ class InstructionChecker:
             return None
         inferred = self._infer(instr, self._operand_types(instr))
         if inferred is not instr.dtype and (inferred is not None or op in _VALUELESS):
-            message = f"This `{op}` gives {inferred or 'no value'}, but is marked as {instr.dtype}."
-            self._report("result-type", instr, message, "correct the marked type; only a cast converts.")
+            marked, fix = f"is marked as {instr.dtype}", "correct the marked type; only a cast converts."
+            if instr.dtype is None:
+                marked, fix = "has no type", f"begin its line with `%name: {inferred} =`."
+            self._report("result-type", instr, f"This `{op}` gives {inferred or 'no value'}, but {marked}.", fix)
             return None
         return inferred
 
