@@ -131,9 +131,8 @@ def main():
         parser.error("--inputs and --fuzzed cannot be negative")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         parser.error(f"{folder} is not an empty folder")
-    jobs = {
-        name: job for name, job in corpus(arguments.inputs, arguments.fuzzed).items() if arguments.only.search(name)
-    }
+    jobs = corpus(arguments.inputs, arguments.fuzzed)
+    jobs = {name: job for name, job in jobs.items() if arguments.only.search(name)}
     if not jobs:
         parser.error(f"no op, example or random kernel matches {arguments.only.pattern!r}")
     folder.mkdir(parents=True, exist_ok=True)

@@ -51,16 +51,7 @@ def sweep(name, count, hardest_angles):
 
 
 def apply(name, arguments, backend, mode):
-    function = getattr(lw, name)
-
-    @lw.kernel(math=mode)
-    def evaluate(out, *arrays):
-        i = lw.global_id()
-        out[i] = function(*[array[i] for array in arrays])
-
-    out = np.empty(len(arguments[0]), np.float32)
-    evaluate(out, *map(np.ascontiguousarray, arguments), grid=len(out), backend=backend)
-    return out
+    return math_cases.apply(getattr(lw, name), [*map(np.ascontiguousarray, arguments)], backend, mode)
 
 
 def ulp_errors(name, arguments, results):

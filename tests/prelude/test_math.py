@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.differences import only_promised
-from support.math_cases import ORACLES, hardest_angles, operands, special_operands, ulp_errors
+from support.math_cases import ORACLES, apply, hardest_angles, operands, special_operands, ulp_errors
 
 import lanewise as lw
 from lanewise.ir import OPERATIONS
@@ -11,22 +11,6 @@ from lanewise.prelude import EXPANSIONS
 
 every_function = pytest.mark.parametrize("name", ORACLES)
 both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-
-
-def apply(function, arguments, backend, math="accurate"):
-    @lw.kernel(math=math)
-    def unary(x, out):
-        i = lw.global_id()
-        out[i] = function(x[i])
-
-    @lw.kernel(math=math)
-    def binary(x, y, out):
-        i = lw.global_id()
-        out[i] = function(x[i], y[i])
-
-    out = np.empty_like(arguments[0])
-    (unary if len(arguments) == 1 else binary)(*arguments, out, grid=len(out), backend=backend)
-    return out
 
 
 def whole_range(name, dtype, backend):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.differences import only_promised
-from support.math_cases import ORACLES, operands, special_values
+from support.math_cases import ORACLES, apply, operands, special_values
 
 import lanewise as lw
 from lanewise import lang
@@ -19,17 +19,6 @@ APPROXIMATE = {
     "approx_rsqrt": (ORACLES["rsqrt"][0], "rsqrt", 2**-16, 0),
     "approx_tanh": (np.tanh, "tanh", 2**-10, 0),
 }
-
-
-def apply(function, x, backend, math="accurate"):
-    @lw.kernel(math=math)
-    def unary(x, out):
-        i = lw.global_id()
-        out[i] = function(x[i])
-
-    out = np.empty_like(x)
-    unary(x, out, grid=len(out), backend=backend)
-    return out
 
 
 def normal_operands(name):
@@ -54,13 +43,13 @@ def assert_close(results, oracle, x, tolerance, floor):
 def test_approximations_keep_their_stated_error(name, backend):
     oracle, like, tolerance, floor = APPROXIMATE[name]
     x = normal_operands(like)
-    assert_close(apply(getattr(lang, name), x, backend), oracle, x, tolerance, floor)
+    assert_close(apply(getattr(lang, name), [x], backend), oracle, x, tolerance, floor)
 
 
 @pytest.mark.parametrize("function", [lang.approx_tanh, EXPANSIONS["approx_tanh"]], ids=["operation", "prelude"])
 def test_approximate_tanh_ends_at_exactly_one(function, backend):
     x = np.array([10, 50, 1e10, 3e38, np.inf], np.float32)
-    assert apply(function, np.append(x, -x), backend).tolist() == [1] * 5 + [-1] * 5
+    assert apply(function, [np.append(x, -x)], backend).tolist() == [1] * 5 + [-1] * 5
 
 
 @pytest.mark.parametrize("name", [name for name in FAST if name != "div"])
@@ -69,7 +58,7 @@ def test_fast_functions_are_close_and_keep_nan_and_infinity(name, backend):
     if name == "exp":
         x = x[~(abs(x - 88.7228) < 1e-3)]  # Rounding x * log2(e) moves the overflow by a few ULP.
     tolerance, floor = 2**-10 if name == "tanh" else 2**-15, 1 if name in ("log", "log2") else 0
-    assert_close(apply(getattr(lw, name), x, backend, "fast"), ORACLES[name][0], x, tolerance, floor)
+    assert_close(apply(getattr(lw, name), [x], backend, "fast"), ORACLES[name][0], x, tolerance, floor)
 
 
 def test_fast_division_is_close_and_keeps_nan_and_infinity(backend):

@@ -1,4 +1,4 @@
-"""How a test excuses what the contract lets a backend do differently."""
+"""How a test excuses the documented ways in which a backend may differ."""
 
 from contextlib import contextmanager
 

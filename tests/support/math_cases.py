@@ -1,4 +1,4 @@
-"""Operands and independent oracles for the math functions."""
+"""Operands and independent oracles for the math functions, and a kernel that applies one."""
 
 import itertools
 import math
@@ -8,6 +8,7 @@ import mpmath as mp
 import numpy as np
 from scipy import special
 
+import lanewise as lw
 from lanewise.ir import OPERATIONS
 
 # Name: (the function in f64, the function in any precision).
@@ -35,6 +36,17 @@ ORACLES = {
     "pow": (np.power, mp.power),
 }
 BINARY = [name for name in ORACLES if len(OPERATIONS[name].operands) == 2]
+
+
+def apply(function, arguments, backend, mode="accurate"):
+    @lw.kernel(math=mode)
+    def evaluate(out, *arrays):
+        i = lw.global_id()
+        out[i] = function(*[array[i] for array in arrays])
+
+    out = np.empty_like(arguments[0])
+    evaluate(out, *arguments, grid=len(out), backend=backend)
+    return out
 
 
 def special_values(dtype):

@@ -1,4 +1,4 @@
-"""The ways in which the contract lets a backend differ. Conformance and the tests excuse nothing else."""
+"""The documented ways in which a backend may differ. Conformance and the tests excuse nothing else."""
 
 from __future__ import annotations
 
