@@ -22,10 +22,11 @@ from lanewise.lang.function import Func
 from lanewise.lang.portable import Portable, Recipe
 from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, declare
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.call_patterns import Role
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.launch import Specialization
 from lanewise.runtime.lints import warn_of_implicit_f64
-from lanewise.runtime.shortcuts import MISSED, Role, Shortcuts
+from lanewise.runtime.shortcuts import MISSED, Shortcuts
 
 RESERVED = ("grid", "groups", "workgroup_size", "backend")
 DEFAULT_WORKGROUP_SIZE = 256
@@ -66,11 +67,12 @@ class Kernel(Portable, ABC):
             return
         arguments = Arguments()
         specialization, kinds = self._specialize(arguments, values, workgroup_size)
-        repeat = specialization.launch(arguments, self._grid(specialization, grid, groups), backend)
-        if repeat is not None and all(map(is_plain, settings[:4])):
+        launched = specialization.launch(arguments, self._grid(specialization, grid, groups), backend)
+        if launched is not None and all(map(is_plain, settings[:4])):
             roles = roles_of(values, kinds)
             written, captures = specialization.written, [specialization.captures]
-            self._shortcuts.learn(values, roles, settings, arguments, written, captures, repeat)
+            body = functools.partial(specialization.write_replay, launched, arguments)
+            self._shortcuts.learn(values, roles, settings, arguments, written, captures, body, launched.native_maker())
 
     def _prepare(
         self,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
 from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
+from lanewise.backends.patterns import NativeMaker
 from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates
@@ -17,7 +17,6 @@ from lanewise.runtime import backends, layout, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.collector import collector_paused
-from lanewise.runtime.shortcuts import Body
 from lanewise.runtime.streams import in_order, writing_in_order
 from lanewise.validate import check
 
@@ -50,12 +49,17 @@ class Launched(NamedTuple):
     def write(self, script: Script, words: Sequence[str], stream: str) -> None:
         self.executable.write_launch(script, self.values, self.grid, words, stream)
 
+    def native_maker(self) -> NativeMaker | None:
+        find = getattr(self.executable, "native_maker", None)
+        return find(self.values, self.grid) if find else None
+
 
 def write_marks(script: Script, arguments: Arguments, arrays: Sequence[str], written: Iterable[int]) -> None:
     """Write the calls of `mark_written`. `written` are positions in `arguments.arrays`."""
     for k in written:
-        if (library := arguments.arrays[k][0]).tracks_writes:
-            script.add(f"{script.bind(library.mark_written)}({arrays[k]})")
+        if (library := arguments.arrays[k][0]).quick_mark:
+            script.names |= library.quick_names()
+            script.add(library.quick_mark.format(arrays[k]))
 
 
 class Specialization:
@@ -76,8 +80,8 @@ class Specialization:
         """The positions of the parameters that are written."""
         return [self._positions[k] for k in self._written]
 
-    def launch(self, arguments: Arguments, grid: Grid, backend_name: str | None) -> Body | None:
-        """Check the arrays that are written, and run. The result writes a replay of the launch, if one can."""
+    def launch(self, arguments: Arguments, grid: Grid, backend_name: str | None) -> Launched | None:
+        """Check the arrays that are written, and run. The result is for `write_replay`, if there can be one."""
         backend = backends.choose(arguments.device, backend_name)
         for k in self._written:
             position = self._positions[k]
@@ -87,9 +91,9 @@ class Specialization:
         for k in self._written:
             library, array = arguments.arrays[k]
             library.mark_written(array)
-        return launched and functools.partial(self._write_replay, launched, arguments)
+        return launched
 
-    def _write_replay(
+    def write_replay(
         self, launched: Launched, arguments: Arguments, script: Script, words: list[str], arrays: list[str]
     ) -> None:
         with writing_in_order(script, arguments) as stream:

@@ -4,26 +4,36 @@ A full call classifies its arguments, finds code for them and packs their descri
 have the same types, shapes, strides and alignment, all of that stands, and only the *words* are new: the address of
 each array and the bits of each scalar. So a full call leaves a *replay*: a straight-line function that tests as
 much, and launches. Whatever is in doubt takes the full way, which also has the error messages.
+
+A replay of a short CPU kernel on NumPy arrays that has served many calls gets a native one in front of it, which
+makes the same tests in machine code.
 """
 
 from __future__ import annotations
 
+import itertools
 import struct
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 from lanewise import options
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Argument, View
+from lanewise.backends.patterns import CallPattern, Distance, NativeMaker
 from lanewise.backends.script import Script
 from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
 from lanewise.lang.captures import Captures, fingerprint
-from lanewise.runtime import layout
 from lanewise.runtime.arguments import Arguments, encode_scalar
+from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.arrays.library import Library
+from lanewise.runtime.call_patterns import Role, distances, pattern_of_call
 
 MISSED = object()
+HOT = 1000
+"""The calls that a replay serves before it gets a native one. Loading the first takes as long as that many."""
 _MOST_OUTLINES, _MOST_ALIKE = 2048, 12
 _PLAIN = (int, bool, str, type(None))
 """Equal values of one of these types compile alike."""
@@ -36,8 +46,6 @@ _SCRIPT_NAMES = {
     "unpack_word": struct.Struct("Q").unpack,
 }
 
-Role: TypeAlias = "Library | DType | tuple[Role, ...] | None"
-"""What a value is: an array of a library, a run-time scalar of a type, a tuple, or a compile-time value."""
 Body = Callable[[Script, list[str], list[str]], None]
 """Writes the rest of a replay, given its words and its arrays. That may return `MISSED`, having done nothing."""
 
@@ -70,26 +78,41 @@ class Shortcuts:
         written: Iterable[int],
         captures: Sequence[Captures],
         body: Body,
+        native: NativeMaker | None = None,
     ) -> None:
-        """Remember a full call. `written` are positions in `arguments.values`, and `settings` its other options."""
+        """Remember a full call. `written` are positions in `arguments.values`, and `settings` its other options.
+
+        `native` makes something that does all that `body` does on NumPy arrays.
+        """
         views = [value for value in arguments.values if isinstance(value, View)]
         pairs = zip(arguments.arrays, views, strict=True)
         if not all(library.quick_key and library.is_direct(view) for (library, _), view in pairs):
             return
         if not _has_only_tuples(values, roles):
             return
-        script = Script()
+        script, key = Script(), (settings, _outline(values))
+        apart = list(distances(arguments.values, written))
         script.names |= _SCRIPT_NAMES | {"search": self._search}
         with script.block("try"):
             guard = _Guard(script, values, roles, settings)
-            guard.require(*_addresses_alike(script, guard.words, arguments.values, written))
+            guard.require(*_addresses_alike(script, guard.words, arguments.values, apart))
             guard.require(*(_unchanged(script, each) for each in captures if not each.is_empty))
         script.add("except (ArithmeticError, RuntimeError, TypeError, ValueError): return otherwise(v, settings)")
         body(script, guard.words, guard.arrays)
+        if native and all(library is NUMPY for library, _ in arguments.arrays):
+            pattern = pattern_of_call(values, roles, settings, arguments.values, apart, captures)
+            promote = script.bind(partial(self._promote, key, native, pattern))
+            script.add(f"if next({script.bind(itertools.count(1))}) == {HOT}: {promote}(itself())")
         if len(self._replays) >= _MOST_OUTLINES:
             self._replays = {}
-        key, self.call = (settings, _outline(values)), script.function("v, settings, otherwise=search")
-        self._replays[key] = [self.call, *self._replays.get(key, ())][:_MOST_ALIKE]
+        replay = script.function("v, settings, otherwise=search")
+        script.names["itself"] = weakref.ref(replay)
+        self.call = replay
+        self._replays[key] = [replay, *self._replays.get(key, ())][:_MOST_ALIKE]
+
+    def _promote(self, key: Hashable, native: NativeMaker, pattern: CallPattern, replay: Callable[..., Any]) -> None:
+        if (quicker := native(pattern, replay)) and (alike := self._replays.get(key)):
+            self.call, self._replays[key] = quicker, [quicker if each is replay else each for each in alike]
 
 
 def _miss(values: Sequence[Any], settings: Any) -> Any:
@@ -157,19 +180,17 @@ class _Guard:
 
 
 def _addresses_alike(
-    script: Script, words: Sequence[str], values: Sequence[Argument], written: Iterable[int]
+    script: Script, words: Sequence[str], values: Sequence[Argument], apart: Iterable[Distance]
 ) -> Iterator[str]:
     """Arrays must be aligned as before, and overlap exactly as before or not at all."""
-    spans = {k: (value.address, *layout.span(value)) for k, value in enumerate(values) if isinstance(value, View)}
-    for k, (address, _, _) in spans.items():
-        yield f"{words[k]} and {words[k]} % {ALIGNMENT} == {address % ALIGNMENT}"
-    for a, b in sorted({(min(k, other), max(k, other)) for k in written for other in spans if other != k}):
-        (first, low, high), (second, other_low, other_high) = spans[a], spans[b]
-        if low < other_high and other_low < high:
-            yield f"{words[a]} - {words[b]} == {script.bind(first - second)}"
+    for word, value in zip(words, values, strict=True):
+        if isinstance(value, View):
+            yield f"{word} and {word} % {ALIGNMENT} == {value.address % ALIGNMENT}"
+    for a, b, overlap, low, high in apart:
+        if overlap:
+            yield f"{words[a]} - {words[b]} == {script.bind(low)}"
         else:
-            least, most = (script.bind(gap + first - second) for gap in (other_low - high, other_high - low))
-            yield f"not {least} < {words[a]} - {words[b]} < {most}"
+            yield f"not {script.bind(low)} < {words[a]} - {words[b]} < {script.bind(high)}"
 
 
 def _unchanged(script: Script, captures: Captures) -> str:

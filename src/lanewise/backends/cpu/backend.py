@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from lanewise import cache, options
 from lanewise.analysis.facts import Facts
@@ -12,6 +13,7 @@ from lanewise.backends.cpu import jit, pool
 from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.stopwatch import CpuStopwatch
 from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Traits
+from lanewise.backends.patterns import CallPattern, NativeMaker
 from lanewise.backends.script import Script
 from lanewise.ir import Program, limits
 from lanewise.validate import Validated
@@ -47,11 +49,27 @@ class CpuExecutable:
         layout, items = self._block.packing(script, arguments, grid, words)
         block, units = f"{script.bind(layout.pack)}({items})", self._units(grid)
         script.bind(self)  # The code lives as long as this does.
-        if units > self._short_job or self._scratch_bytes:
+        if not self._is_brief(units):
             script.add(f"{script.bind(self._run)}({block}, {script.bind(units)})")
         else:
-            first, stop = (script.bind(ctypes.c_int64(number)) for number in (0, units))
+            first, stop = (script.bind(ctypes.c_int64.from_param(number)) for number in (0, units))
             script.add(f"{script.bind(self._brief_kernel)}({block}, None, {first}, {stop})")
+
+    def native_maker(self, arguments: Sequence[Argument], grid: Grid) -> NativeMaker | None:
+        if not self._is_brief(units := self._units(grid)):
+            return None
+
+        def make(call: CallPattern, fallback: Callable[..., Any]) -> Callable[..., Any] | None:
+            from lanewise.backends.cpu.replay import native_replay  # Most processes never need it.
+
+            block, places = self._block.pack(arguments, grid), list(self._block.first_word.values())
+            return native_replay(block, places, self._address, units, call, fallback)
+
+        return make
+
+    def _is_brief(self, units: int) -> bool:
+        """Whether a launch is one call of the kernel, with no threads and no scratch memory."""
+        return units <= self._short_job and not self._scratch_bytes
 
     def _units(self, grid: Grid) -> int:
         x, y, z = self._unit

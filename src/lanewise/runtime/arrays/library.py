@@ -26,8 +26,8 @@ class Library(ABC):
     A library without them has every call take the full way."""
     quick_address = ""
     """The expression for the address."""
-    tracks_writes = False
-    """Whether `mark_written` does anything."""
+    quick_mark = ""
+    """The statement for `mark_written`, if that does anything."""
     hides_streams = False
     """Whether the library's later work cannot be made to wait for a kernel, so that the call itself must."""
 

@@ -38,7 +38,7 @@ class PyTorch(Library):
         "{0}.requires_grad and is_grad_enabled() or forward_ad._current_level >= 0 and has_tangent({0})"
     )
     quick_address = "{0}.data_ptr()"
-    tracks_writes = True
+    quick_mark = "increment_versions(({0},))"
 
     def __init__(self, torch: Any) -> None:
         self.torch = torch
@@ -94,6 +94,10 @@ class PyTorch(Library):
             "is_grad_enabled": self.torch.is_grad_enabled,
             "forward_ad": self.torch.autograd.forward_ad,
             "has_tangent": functools.partial(_has_tangent, self.torch),
+            # The public wrapper takes as long again.
+            "increment_versions": getattr(
+                self.torch._C, "_increment_version", self.torch.autograd.graph.increment_version
+            ),
         }
 
     def quick_test(self, script: Script, arrays: Mapping[str, Any]) -> str:
