@@ -1,6 +1,8 @@
-"""Write docs/ops.md from the registry: `python tools/op_reference.py`."""
+"""Write docs/ops.md, and the stub of `lanewise.ops` for editors, from the ops: `python tools/op_reference.py`."""
 
 import inspect
+import re
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from lanewise import ops
 from lanewise.graph.elementwise import Elementwise
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
+STUB = Path(__file__).parents[1] / "src" / "lanewise" / "ops" / "__init__.pyi"
 
 INTRODUCTION = """\
 # The library
@@ -81,5 +84,49 @@ def render() -> str:
     return "\n".join(parts)
 
 
+STUB_IMPORTS = """\
+# tools/op_reference.py writes this file. A decorator cannot tell a type checker that it adds `out` and `backend`.
+# fmt: off
+# ruff: noqa
+
+from typing import Any, SupportsIndex
+"""
+
+
+def as_users_see(annotation: str) -> str:
+    """Inside an op an array is traced or is part of a workspace, but its caller passes any library's."""
+    return re.sub(r"\b(Traced|Part|lw\.Value|lw\.comptime)\b", "Any", annotation).replace("Any | None", "Any")
+
+
+def stub_parameters(op, gives_arrays: bool) -> list[str]:
+    own = [each for each in inspect.signature(op).parameters.values() if each.name not in ("out", "backend")]
+
+    def spelled(each: inspect.Parameter) -> str:
+        annotation = re.sub(r"\bint\b", "SupportsIndex", as_users_see(each.annotation))  # NumPy's integers too.
+        return f"{each.name}: {annotation}" + ("" if each.default is each.empty else f" = {each.default!r}")
+
+    return [
+        *(spelled(each) for each in own if each.kind is not each.KEYWORD_ONLY),
+        "*",
+        *(spelled(each) for each in own if each.kind is each.KEYWORD_ONLY),
+        *["out: Any = None"] * gives_arrays,
+        "backend: str | None = None",
+    ]
+
+
+def stub_of(name: str) -> str:
+    op = getattr(ops, name)
+    if isinstance(op, type):
+        return f"from {op.__module__} import {name} as {name}"
+    result = as_users_see(inspect.unwrap(op).__annotations__["return"])
+    parameters = ", ".join(stub_parameters(op, gives_arrays=result not in ("int", "None")))
+    return f"def {name}({parameters}) -> {result}:\n" + textwrap.indent(f'r"""{inspect.getdoc(op)}"""', "    ")
+
+
+def render_stub() -> str:
+    return "\n".join([f'"""{ops.__doc__}"""\n', STUB_IMPORTS, *map(stub_of, ops.__all__), f"__all__ = {ops.__all__}\n"])
+
+
 if __name__ == "__main__":
+    STUB.write_text(render_stub(), "utf-8")
     PAGE.write_text(render(), "utf-8")

@@ -1,4 +1,7 @@
-"""Lanewise: write a compute kernel once in Python, and run it on CUDA or the CPU with the same answer."""
+"""Lanewise: write a compute kernel once in Python, and run it on CUDA or the CPU with the same answer.
+
+What `__all__` lists here and in `lanewise.ops` is public. Every other name and module is private.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -16,6 +19,7 @@ from lanewise.errors import (
     SanitizerError,
 )
 from lanewise.ir import Builder, DType, Program
+from lanewise.ir.public_types import bf16, bool, f16, f32, f64, i8, i16, i32, i64, index, u8, u16, u32, u64
 from lanewise.lang import (
     SUBGROUP_SIZE,
     acos,
@@ -31,9 +35,7 @@ from lanewise.lang import (
     atomic_or,
     atomic_xor,
     barrier,
-    bf16,
     bitcast,
-    bool,
     cast,
     ceil,
     clamp,
@@ -49,9 +51,6 @@ from lanewise.lang import (
     exp,
     exp2,
     expm1,
-    f16,
-    f32,
-    f64,
     floor,
     fma,
     func,
@@ -63,11 +62,6 @@ from lanewise.lang import (
     group_min,
     group_scan,
     group_sum,
-    i8,
-    i16,
-    i32,
-    i64,
-    index,
     isfinite,
     isinf,
     isnan,
@@ -110,10 +104,6 @@ from lanewise.lang import (
     tan,
     tanh,
     trunc,
-    u8,
-    u16,
-    u32,
-    u64,
     unroll,
     vector,
     workgroup_size,

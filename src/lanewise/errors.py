@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Site(NamedTuple):
-    """Where a piece of a program came from."""
+    """Where a piece of a program came from. Its public members are `file` and `line`."""
 
     file: str = "<unknown>"
     line: int = 0
@@ -48,7 +48,15 @@ def _cells(text: str) -> int:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One fault in a program: a stable `code`, what is wrong, where, and what to do about it."""
+    """One fault in a program: a stable `code`, what is wrong, where, and what to do about it.
+
+    Its public members are `code`, `message`, `fix`, `file` and `line`. As a string it quotes that line.
+
+    >>> b = lw.Builder("mixed")
+    >>> total = b.op("add", b.const(1, lw.i32), b.const(1, lw.f32))
+    >>> [fault.code for fault in lw.validate(b.finish())]
+    ['operand-mismatch']
+    """
 
     code: str
     message: str
@@ -71,7 +79,15 @@ class Diagnostic:
 
 
 class Error(Exception):
-    """The base of every error that a user can cause. Its text ends with `Fix:` and what to do."""
+    """The base of every error that a user can cause. Its text is its `message`, and then its `fix` after `Fix:`.
+
+    >>> try:
+    ...     lw.zeros(-1, lw.f32)
+    ... except lw.Error as error:
+    ...     print(error)
+    -1 is not a shape.
+    Fix: pass sizes that are integers, and not negative.
+    """
 
     def __init__(self, message: str, fix: str) -> None:
         super().__init__(message, fix)
@@ -83,7 +99,17 @@ class Error(Exception):
 
 
 class CompileError(Error):
-    """A kernel or program is not valid. `diagnostics` lists the faults."""
+    """A kernel or program is not valid. `diagnostics` lists the faults.
+
+    >>> @lw.kernel
+    ... def last(x):
+    ...     x[0] = x[-1]
+    >>> try:
+    ...     last(np.ones(3), grid=1)
+    ... except lw.CompileError as error:
+    ...     print(error.diagnostics[0].code)
+    negative-index
+    """
 
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         self.diagnostics = list(diagnostics)
@@ -95,15 +121,42 @@ class CompileError(Error):
 
 
 class ArgumentError(Error, ValueError, TypeError):
-    """A call's arguments are wrong. Nothing was written."""
+    """A call's arguments are wrong. Nothing was written. It is also a `ValueError` and a `TypeError`.
+
+    >>> try:
+    ...     ops.residual_add(np.ones(2), np.ones(3))
+    ... except lw.ArgumentError:
+    ...     print("The shapes do not broadcast.")
+    The shapes do not broadcast.
+    """
 
 
 class BackendError(Error):
-    """A backend is missing, or its device cannot do what was asked."""
+    """A backend is missing, or its device cannot do what was asked.
+
+    >>> try:
+    ...     x = lw.zeros(3, lw.f32, backend="cuda")
+    ... except lw.BackendError:  # Lanewise itself never falls back.
+    ...     x = lw.zeros(3, lw.f32, backend="cpu")
+    >>> x.tolist()
+    [0.0, 0.0, 0.0]
+    """
 
 
 class SanitizerError(Error):
-    """The debug backend found an out-of-bounds access, a race or a read of unset memory."""
+    """The debug backend found an out-of-bounds access, a race or a read of unset memory.
+
+    Besides its `diagnostic` it has `notes`: a pair of a text and a place for each other access involved.
+
+    >>> @lw.kernel
+    ... def fill(x):
+    ...     x[lw.global_id()] = 1
+    >>> try:
+    ...     fill(np.zeros(3), grid=4, backend="debug")
+    ... except lw.SanitizerError as error:
+    ...     print(error.diagnostic.code)
+    out-of-bounds
+    """
 
     def __init__(self, diagnostic: Diagnostic, notes: Iterable[tuple[str, Site]] = ()) -> None:
         super().__init__(diagnostic.message, diagnostic.fix)
@@ -119,11 +172,26 @@ class SanitizerError(Error):
 
 
 class InternalError(RuntimeError):
-    """A fault in Lanewise itself. It is not an `Error`, so that it is never taken for the user's."""
+    """A fault in Lanewise itself. It is not an `Error`, so that it is never taken for the user's.
+
+    >>> issubclass(lw.InternalError, lw.Error)
+    False
+    """
 
     def __str__(self) -> str:
         return f"{super().__str__()}\nThis is a bug in Lanewise, not in your program. Please report it."
 
 
 class PerformanceWarning(UserWarning):
-    """A kernel is right, but far slower than its author probably meant."""
+    """A kernel is right, but far slower than its author probably meant.
+
+    >>> import warnings
+    >>> @lw.kernel
+    ... def ramp(out):
+    ...     out[lw.global_id()] = lw.sqrt(lw.global_id() / 3)  # This computes in f64.
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always")
+    ...     ramp(np.empty(3, np.float32), grid=3)
+    >>> caught[0].category is lw.PerformanceWarning
+    True
+    """

@@ -6,10 +6,10 @@ import importlib
 from typing import Any
 
 
-def export(namespace: dict[str, Any], names_by_module: dict[str, str]) -> None:
-    """Give a package, by its globals, these names from its own modules. The names are separated by blanks.
+def export(namespace: dict[str, Any], names_by_module: dict[str, str]) -> list[str]:
+    """Give a package, by its globals, these names from its own modules, and list them. Blanks separate the names.
 
-    Type checkers need the same imports under `if TYPE_CHECKING`.
+    Type checkers need a stub, or the same imports under `if TYPE_CHECKING`. `dir` shows no name that `__all__` lacks.
     """
     package = namespace["__name__"]
     homes = {name: f"{package}.{module}" for module, names in names_by_module.items() for name in names.split()}
@@ -20,4 +20,8 @@ def export(namespace: dict[str, Any], names_by_module: dict[str, str]) -> None:
         value = namespace[name] = getattr(importlib.import_module(homes[name]), name)
         return value
 
-    namespace["__getattr__"], namespace["__dir__"] = find, lambda: sorted({*namespace, *homes})
+    def public_names() -> list[str]:
+        return [*namespace["__all__"], *(name for name in namespace if name.startswith("__"))]
+
+    namespace["__getattr__"], namespace["__dir__"] = find, public_names
+    return sorted(homes)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Concatenate, cast
 
 from lanewise import hooks
 from lanewise.errors import ArgumentError
@@ -21,7 +21,7 @@ from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.context import Context
-from lanewise.lang.function import Intrinsic
+from lanewise.lang.function import Intrinsic, P
 from lanewise.lang.portable import Portable, Recipe
 from lanewise.lang.values import Value
 from lanewise.runtime.arrays import library_of
@@ -96,7 +96,7 @@ def _kind(name: str, result: Any) -> tuple[Shape, DType]:
 
 
 class CustomVjp(Portable):
-    """What `lw.custom_vjp` returns."""
+    """What `lw.custom_vjp` returns. It has no public members."""
 
     def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
         functools.update_wrapper(self, forward, updated=())
@@ -201,15 +201,6 @@ def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any]) -> Cus
     return CustomVjp(forward, backward)
 
 
-def _stop_gradient(ctx: Context, x: Value) -> Value:
-    """The same values, through which no gradient flows. It takes arrays, and scalars in an elementwise function.
-
-    >>> lw.vjp(lambda x: x * lw.stop_gradient(x), np.array([3.0]))[1](np.ones(1))
-    (array([3.]),)
-    """
-    return map_leaves(lambda each: marks.marked(ctx, each, ()), x) if marks.is_marking() else x
-
-
 class _StopGradient(Intrinsic):
     def __call__(self, x: Any) -> Any:
         return map_leaves(_detached, x)
@@ -219,4 +210,15 @@ def _detached(x: Any) -> Any:
     return primitives.detached(x) if isinstance(x, Traced) else x.detach() if hasattr(x, "detach") else x
 
 
-stop_gradient = _StopGradient(_stop_gradient, "stop_gradient")
+def _on_arrays_too(build: Callable[Concatenate[Context, P], Value]) -> Callable[P, Value]:
+    return cast(Callable[P, Value], _StopGradient(build))
+
+
+@_on_arrays_too
+def stop_gradient(ctx: Context, x: Value) -> Value:
+    """The same values, through which no gradient flows. It takes arrays, and scalars in an elementwise function.
+
+    >>> lw.vjp(lambda x: x * lw.stop_gradient(x), np.array([3.0]))[1](np.ones(1))
+    (array([3.]),)
+    """
+    return map_leaves(lambda each: marks.marked(ctx, each, ()), x) if marks.is_marking() else x

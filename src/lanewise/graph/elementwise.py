@@ -40,8 +40,9 @@ class _Compiled(NamedTuple):
 
 
 class Elementwise(ArrayFunction, Func):
-    """What `lw.elementwise` returns. `check` may refuse the arguments' types, with an `ArgumentError`.
+    """What `lw.elementwise` returns. Its public members are `explain` and `program`.
 
+    For the library: `check` may refuse the arguments' types, with an `ArgumentError`.
     `slopes` overrules the derivative of a function with one result. It takes the same arguments, and gives a tuple
     with the slope for each of the leading ones. With `is_gated`, a slope of 0 is a branch not taken.
     """
@@ -177,7 +178,7 @@ def _call_on_arrays(function: ScalarFunction, args: tuple[Any, ...], kwargs: dic
     call = {key: kwargs.pop(key) for key in ("out", "backend") if key in kwargs}
     args = positional(function, args, kwargs)
     graph = graph_of(args)
-    if graph is None and not any(library_of(value) or type(value) is list for value in args):
+    if graph is None and not any(library_of(value) or type(value) is list for value in (*args, call.get("out"))):
         # A number stays a number, so that `x / lw.sqrt(x.shape[-1])` keeps the dtype of `x`.
         result = over_arrays(function)(*args, backend="reference")[()]
         return result if any(isinstance(each, np.generic | DType) for each in args) else result.item()

@@ -12,7 +12,7 @@ from lanewise.ir import Program
 
 @dataclass(frozen=True)
 class Launch:
-    """One kernel of a fused function."""
+    """One kernel of a fused function. Its strings are for people to read, and their wording may change."""
 
     program: Program | None
     """None for a function that runs kernels of its own, such as one from `lw.custom_vjp`."""

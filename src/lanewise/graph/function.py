@@ -20,7 +20,7 @@ from lanewise.graph.operands import graph_of_call, lift
 from lanewise.graph.plan import Plan
 from lanewise.graph.replay import replay_of
 from lanewise.graph.signature import Signature, leaves, map_leaves
-from lanewise.graph.traced import Traced
+from lanewise.graph.traced import Traced, naming_misuse
 from lanewise.graph.watch import watch
 from lanewise.hooks import is_compiling
 from lanewise.lang.captures import Captures
@@ -158,7 +158,8 @@ class ArrayFunction(ABC):
     def _results(
         self, graph: Graph, values: Sequence[Any], given: Sequence[View] | None, first: int
     ) -> tuple[list[Storage], Any]:
-        result = self._trace(graph, values)
+        with naming_misuse():
+            result = self._trace(graph, values)
         arrays = [lift(graph, each, f"a result of {self.__name__}") for each in leaves(result) if each is not None]
         if given is None:
             first = len(graph.arguments.values)

@@ -27,7 +27,10 @@ class _Method(functools.partial[Any]):
 
 
 class Fused(ArrayFunction, Portable):
-    """What `lw.fuse` returns. A `region` names its steps in every kernel, and marks it as library code."""
+    """What `lw.fuse` returns. Its public member is `explain`.
+
+    For the library: a `region` names its steps in every kernel, and marks it as library code.
+    """
 
     def __init__(
         self, function: Callable[..., Any], *, math: MathMode | None = None, region: str | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import traceback
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +17,7 @@ from lanewise.ir.types import BY_NAME, DType, as_dtype
 
 NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """What stands in for each of NumPy's functions on traced arrays. The library adds its own."""
+_USE_OURS = "use `lanewise.ops`, `lw` math or a @lw.elementwise function, or call it outside the fused function."
 
 
 def _stand_ins() -> dict[Any, Callable[..., Any]]:
@@ -26,6 +28,25 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
 
 class _NoAttribute(ArgumentError, AttributeError):
     """`hasattr` still works."""
+
+
+@contextlib.contextmanager
+def naming_misuse() -> Iterator[None]:
+    """Give a fix for the misuses of a traced array that it has no hook to see."""
+    try:
+        yield
+    except TypeError as error:
+        if isinstance(error, ArgumentError):
+            raise
+        if str(error) == "'int' object is not callable" and ".size(" in _last_line(error):
+            raise ArgumentError("A traced array's `size` is a number, as in NumPy.", "use `.shape[axis]`.") from error
+        if f"{__name__}.Traced" in str(error):  # JAX's functions name the class.
+            raise ArgumentError(f"Another library cannot take a traced array: {error}", _USE_OURS) from error
+        raise
+
+
+def _last_line(error: Exception) -> str:
+    return traceback.extract_tb(error.__traceback__, limit=-1)[0].line or ""
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Traced]:
@@ -53,7 +74,10 @@ def _as_numpy_means(dtype: Any) -> DType:
 
 
 class Traced(Tracer):
-    """An array whose shape and dtype are known, and whose elements are not. It behaves as a NumPy array does."""
+    """An array whose shape and dtype are known, and whose elements are not. It behaves as a NumPy array does.
+
+    Its public members are those that a NumPy array has too.
+    """
 
     __slots__ = ()
     __array_priority__ = 1000
@@ -163,7 +187,7 @@ class Traced(Tracer):
             owner = getattr(getattr(function, "__self__", None), "__name__", None)
             raise ArgumentError(
                 f"NumPy's `{owner or function.__name__}` cannot be traced{', when used in this way' if owner else ''}.",
-                "use `lanewise.ops`, `lw` math or a @lw.elementwise function, or call it outside the fused function.",
+                _USE_OURS,
             )
         return NUMPY_FUNCTIONS[function](*args, **kwargs)
 
@@ -172,7 +196,7 @@ class Traced(Tracer):
         # This is a `TypeError` too, so a tensor's operators give way to the reflected ones here.
         raise ArgumentError(
             f"PyTorch's `{function.__name__}` cannot be traced.",
-            "use `lanewise.ops`, `lw` math or a @lw.elementwise function, or call it outside the fused function.",
+            _USE_OURS,
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:

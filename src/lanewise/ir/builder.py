@@ -177,6 +177,7 @@ class Builder:
         return emitter.emit("unknown", *args, attr=name)
 
     def select(self, condition: Instr, if_true: Instr, if_false: Instr) -> Instr:
+        """One of two values. Both are computed."""
         return self.op("select", condition, if_true, if_false)
 
     def fma(self, a: Instr, b: Instr, c: Instr) -> Instr:
@@ -322,6 +323,7 @@ class Builder:
             self._regions = outer
 
     def finish(self) -> Program:
+        """The program. The builder takes nothing more."""
         emitter = self._here()
         if emitter.block is not self._body:
             raise ArgumentError("finish() was called inside a block.", "call it after the `with` has ended.")

@@ -13,6 +13,11 @@ from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.types import DType
 
 SUBGROUP_SIZE = 32
+"""The number of invocations in a subgroup, on every backend.
+
+>>> lw.SUBGROUP_SIZE
+32
+"""
 
 Access = Literal["read", "write", "read_write"]
 Space = Literal["global", "shared", "local"]
@@ -38,7 +43,10 @@ PURE = frozenset(OPERATIONS) | POSITIONS | {"const", "param", "cast", "bitcast",
 
 @dataclass(eq=False)
 class Buffer:
-    """An array: a parameter (`global`), one per workgroup (`shared`) or one per invocation (`local`)."""
+    """An array: a parameter (`global`), one per workgroup (`shared`) or one per invocation (`local`).
+
+    Its public members are `name`, `dtype` and `ndim`.
+    """
 
     name: str
     dtype: DType
@@ -68,7 +76,7 @@ class Parameter:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Instr:
-    """An instruction, which is also the value that it defines."""
+    """An instruction, which is also the value that it defines. Its public member is `dtype`."""
 
     op: str
     args: tuple[Instr, ...] = ()
@@ -100,7 +108,14 @@ Block = list[Instr]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """A kernel as IR. Nothing changes one once it is built: a pass makes a new one."""
+    """A kernel as IR, from `lw.Builder`, `lw.loads` or a kernel's `program`. Nothing changes one once it is built.
+
+    Its public members are `name` and `workgroup_size`. `lw.dumps` shows the rest.
+
+    >>> program = lw.Builder("nothing", workgroup_size=64).finish()
+    >>> program.name, program.workgroup_size
+    ('nothing', (64, 1, 1))
+    """
 
     name: str
     params: tuple[Buffer | Parameter, ...]

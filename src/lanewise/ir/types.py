@@ -15,10 +15,18 @@ from lanewise.errors import ArgumentError
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
-    """A scalar type. There is one object per type, so compare with `is` or `==`.
+    """A scalar type, such as `lw.f32`. There is one object per type: compare with `is` or `==`, and make no others.
 
     It also equals the NumPy or PyTorch dtype that it stands for, and NumPy takes it as a dtype.
-    Calling one casts in a kernel, and elsewhere makes a typed scalar argument: `lw.f32(0.5)`.
+    Calling one casts in a kernel, and elsewhere makes a typed scalar argument.
+
+    Its public members are `name`, `kind`, `bits`, `itemsize`, `is_float`, `is_integer`, `is_signed`, `signed`,
+    `unsigned`, `widened`, `min`, `max`, `numpy` and `type`.
+
+    >>> lw.u8.bits, lw.u8.max, lw.u8.widened
+    (8, 255, i32)
+    >>> lw.f32(0.5)
+    np.float32(0.5)
     """
 
     name: str

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import cached_property
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from lanewise.errors import ArgumentError
 from lanewise.ir.nodes import MathMode
@@ -18,16 +18,34 @@ from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.lang.source import CARRIED, Source
 from lanewise.lang.values import Value
 
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
 if TYPE_CHECKING:
     comptime: TypeAlias = Any
+    """Annotates a parameter that takes any hashable value at compile time.
+
+    >>> @lw.elementwise
+    ... def scaled(x, mode: lw.comptime):
+    ...     return x * 2 if mode == "double" else x / 2
+    >>> scaled(np.array([1.0, 3.0]), "double")
+    array([2., 6.])
+    """
 else:
 
     class comptime:
-        """Annotates a parameter that takes any hashable value at compile time: `flag: lw.comptime`."""
+        """Annotates a parameter that takes any hashable value at compile time.
+
+        >>> @lw.elementwise
+        ... def scaled(x, mode: lw.comptime):
+        ...     return x * 2 if mode == "double" else x / 2
+        >>> scaled(np.array([1.0, 3.0]), "double")
+        array([2., 6.])
+        """
 
 
 class Func(Portable):
-    """A function in the kernel language. It is inlined at each call."""
+    """What `lw.func` returns: a function in the kernel language. It has no public members."""
 
     __name__: str
 
@@ -102,17 +120,25 @@ def func(function: Callable[..., Any]) -> Func:
     >>> @lw.func
     ... def lerp(a, b, t):
     ...     return a + (b - a) * t
+    >>> @lw.elementwise
+    ... def halfway(a, b):
+    ...     return lerp(a, b, 0.5)
+    >>> halfway(np.array([0.0, 4.0]), 10.0)
+    array([5., 7.])
     """
     return Func(function)
 
 
 class Intrinsic:
-    """A function of the kernel language. `build` runs at compile time, with the context before the arguments."""
+    """A function of the kernel language. It has no public members.
 
-    def __init__(self, build: Callable[..., Value], name: str | None = None, doc: str | None = None) -> None:
+    `build` runs at compile time, with the context before the arguments.
+    """
+
+    def __init__(self, build: Callable[..., Value], name: str | None = None) -> None:
         self.build = build
         self.__name__ = name or build.__name__.rstrip("_")
-        self.__doc__ = doc or build.__doc__
+        self.__doc__ = build.__doc__
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -133,6 +159,20 @@ class Intrinsic:
 
     def __repr__(self) -> str:
         return f"<lanewise intrinsic {self.__name__}>"
+
+
+def intrinsic(build: Callable[Concatenate[Context, P], object]) -> Callable[P, Value]:
+    """An `Intrinsic` that type checkers and editors take for the function that kernels call."""
+    return Intrinsic(build)
+
+
+def as_written(*, region: str | None = None) -> Callable[[F], F]:
+    """Makes a `Func` that type checkers and editors take for the function itself."""
+
+    def decorate(function: F) -> F:
+        return cast(F, Func(function, region=region))
+
+    return decorate
 
 
 def _exported(name: str) -> Any:

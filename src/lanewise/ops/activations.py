@@ -136,7 +136,11 @@ def _normal_cdf(x: Any) -> Array:
     cases=[_known([1, -2, 3.5, 0], [0.5, 4, -1.5, -0.0], [1.5, 2, 2, 0])],
 )
 def residual_add(residual: lw.Value, branch: lw.Value) -> lw.Value:
-    """residual + branch."""
+    """residual + branch.
+
+    >>> ops.residual_add(np.array([1.0, 2.0]), np.array([10.0, 20.0]))
+    array([11., 22.])
+    """
     return residual + branch
 
 
@@ -150,7 +154,11 @@ def residual_add(residual: lw.Value, branch: lw.Value) -> lw.Value:
     slopes=activation_slopes.sigmoid_gate,
 )
 def sigmoid_gate(gate: lw.Value, branch: lw.Value) -> lw.Value:
-    """branch * σ(gate)."""
+    """branch * σ(gate).
+
+    >>> ops.sigmoid_gate(np.array([0.0, np.inf]), 6.0)
+    array([3., 6.])
+    """
     result = lw.result_type(gate, branch)
     weight, rest = curves.sigmoid_factors(result.widened(gate), result)
     return branch * weight * rest
@@ -172,7 +180,11 @@ def sigmoid_gate(gate: lw.Value, branch: lw.Value) -> lw.Value:
     slopes=activation_slopes.swiglu,
 )
 def swiglu(gate: lw.Value, up: lw.Value) -> lw.Value:
-    """gate * (up * σ(gate)). A gate of -inf gives NaN, as in PyTorch."""
+    """gate * (up * σ(gate)). A gate of -inf gives NaN, as in PyTorch.
+
+    >>> ops.swiglu(np.array([0.0, 50.0]), 2.0)
+    array([  0., 100.])
+    """
     result = lw.result_type(gate, up)
     weight, rest = curves.sigmoid_factors(result.widened(gate), result)
     return gate * (up * weight) * rest
@@ -188,7 +200,11 @@ def swiglu(gate: lw.Value, up: lw.Value) -> lw.Value:
     slopes=activation_slopes.geglu,
 )
 def geglu(gate: lw.Value, up: lw.Value) -> lw.Value:
-    """gelu(gate) * up, with the exact gelu. A gate of -inf gives NaN."""
+    """gelu(gate) * up, with the exact gelu. A gate of -inf gives NaN.
+
+    >>> ops.geglu(np.array([0.0, 50.0]), 2.0)
+    array([  0., 100.])
+    """
     result = lw.result_type(gate, up)
     return gate * (up * curves.normal_cdf(result.widened(gate), result))
 
@@ -209,7 +225,11 @@ def _skip_gate_scale(dtype: DType, gate: Array, branch: Any, skip: Any) -> Array
     slopes=activation_slopes.skip_gate,
 )
 def skip_gate(gate: lw.Value, branch: lw.Value, skip: lw.Value) -> lw.Value:
-    """σ(gate) * branch + (1 - σ(gate)) * skip."""
+    """σ(gate) * branch + (1 - σ(gate)) * skip.
+
+    >>> ops.skip_gate(np.array([-np.inf, 0.0, np.inf]), 8.0, 2.0)
+    array([2., 5., 8.])
+    """
     result = lw.result_type(gate, branch, skip)
     x = result.widened(gate)
     lesser = curves.sigmoid(-abs(x), result)  # At most a half, so taking it from 1 cancels nothing.
@@ -225,7 +245,11 @@ def skip_gate(gate: lw.Value, branch: lw.Value, skip: lw.Value) -> lw.Value:
     is_gated=True,
 )
 def relu(x: lw.Value) -> lw.Value:
-    """max(x, 0). NaN stays NaN, and -0 gives +0."""
+    """max(x, 0). NaN stays NaN, and -0 gives +0.
+
+    >>> ops.relu(np.array([-2.0, 3.0]))
+    array([0., 3.])
+    """
     return lw.maximum(x, 0.0)
 
 
@@ -238,7 +262,11 @@ def relu(x: lw.Value) -> lw.Value:
     cases=[_known([-200, -0.0, 3, nan], [-2, -0.0, 3, nan]), _known([-4, 4], [0.25, 0.25], [-1, 4])],
 )
 def leaky_relu(x: lw.Value, slope: lw.Value = 0.01) -> lw.Value:
-    """x where it is positive, and x * slope elsewhere."""
+    """x where it is positive, and x * slope elsewhere.
+
+    >>> ops.leaky_relu(np.array([-2.0, 3.0]), slope=0.25)
+    array([-0.5,  3. ])
+    """
     wide = lw.result_type(x, slope).widened(x)
     return lw.select(wide > 0.0, wide, wide * slope)
 
@@ -249,7 +277,11 @@ def leaky_relu(x: lw.Value, slope: lw.Value = 0.01) -> lw.Value:
     cases=[_known([-4, -0.0, 3, -inf, nan], [4, 0, 9, inf, nan])],
 )
 def leaky_relu_sq(x: lw.Value) -> lw.Value:
-    """max(x / 2, x) ** 2."""
+    """max(x / 2, x) ** 2.
+
+    >>> ops.leaky_relu_sq(np.array([-4.0, 3.0]))
+    array([4., 9.])
+    """
     leaky = lw.maximum(x * 0.5, x)
     return leaky * leaky
 
@@ -282,7 +314,11 @@ def _gelu_scale(dtype: DType, x: Array, approximate: str = "none") -> Any:
     slopes=activation_slopes.gelu,
 )
 def gelu(x: lw.Value, approximate: lw.comptime = "none") -> lw.Value:
-    """x * Φ(x), or with approximate="tanh" the usual cubic form. -inf gives NaN, as in PyTorch."""
+    """x * Φ(x), or with approximate="tanh" the usual cubic form. -inf gives NaN, as in PyTorch.
+
+    >>> ops.gelu(np.array([0.0, 1.0])).round(4)  # Φ(1) is 0.8413.
+    array([0.    , 0.8413])
+    """
     result = lw.result_type(x)
     assert approximate in ("none", "tanh"), 'approximate must be "none" or "tanh"'
     if approximate == "tanh":
@@ -303,7 +339,11 @@ def _silu_oracle(x: Array) -> Array:
     slopes=activation_slopes.silu,
 )
 def silu(x: lw.Value) -> lw.Value:
-    """x * σ(x). -inf gives NaN, as in PyTorch."""
+    """x * σ(x). -inf gives NaN, as in PyTorch.
+
+    >>> ops.silu(np.array([0.0, 50.0]))
+    array([ 0., 50.])
+    """
     result = lw.result_type(x)
     weight, rest = curves.sigmoid_factors(result.widened(x), result)
     return x * weight * rest
@@ -317,7 +357,11 @@ def silu(x: lw.Value) -> lw.Value:
     slopes=activation_slopes.sigmoid,
 )
 def sigmoid(x: lw.Value) -> lw.Value:
-    """σ(x) = 1 / (1 + exp(-x))."""
+    """σ(x) = 1 / (1 + exp(-x)).
+
+    >>> ops.sigmoid(np.array([0.0, np.log(3)]))
+    array([0.5 , 0.75])
+    """
     result = lw.result_type(x)
     return curves.sigmoid(result.widened(x), result)
 
@@ -330,7 +374,11 @@ def sigmoid(x: lw.Value) -> lw.Value:
     slopes=activation_slopes.tanh,
 )
 def tanh(x: lw.Value) -> lw.Value:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    >>> ops.tanh(np.array([0.0, np.log(2), np.inf]))
+    array([0. , 0.6, 1. ])
+    """
     result = lw.result_type(x)
     if result.is_narrow:
         return curves.scaled_tanh(lw.f32(x), lw.f32(x), 1.0, result)
@@ -345,7 +393,11 @@ def tanh(x: lw.Value) -> lw.Value:
     slopes=activation_slopes.softplus,
 )
 def softplus(x: lw.Value) -> lw.Value:
-    """log(1 + exp(x))."""
+    """log(1 + exp(x)).
+
+    >>> np.exp(ops.softplus(np.log([1.0, 4.0])))
+    array([2., 5.])
+    """
     result = lw.result_type(x)
     return curves.softplus(result.widened(x), result)
 
@@ -358,7 +410,11 @@ def softplus(x: lw.Value) -> lw.Value:
     slopes=activation_slopes.softcap,
 )
 def softcap(x: lw.Value, cap: lw.Value) -> lw.Value:
-    """cap * tanh(x / cap). An infinite cap leaves a finite x as it is."""
+    """cap * tanh(x / cap). An infinite cap leaves a finite x as it is.
+
+    >>> ops.softcap(np.array([-1e6, 0.0, 1e6]), 30.0)
+    array([-30.,   0.,  30.])
+    """
     result = lw.result_type(x, cap)
     wide, limit = result.widened(x), result.widened(cap)
     return curves.scaled_tanh(curves.quotient(wide, limit, result), wide, limit, result)
@@ -394,5 +450,9 @@ def _powi_oracle(base: Any, exponent: Any) -> Array:
     ],
 )
 def powi(base: lw.Value, exponent: lw.Value) -> lw.Value:
-    """base to an integer power, by squaring. The result has the base's dtype."""
+    """base to an integer power, by squaring. The result has the base's dtype.
+
+    >>> ops.powi(np.array([2.0, 3.0]), np.array([-1, 2]))
+    array([0.5, 9. ])
+    """
     return lw.powi(base, exponent)

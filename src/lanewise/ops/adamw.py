@@ -73,6 +73,11 @@ def adamw_step(
 
     `step` counts from 1. The four arrays have one shape, and each may have its own float type. It is one kernel, and
     new values of `step` or of the other numbers compile nothing.
+
+    >>> param, m, v = np.ones(2), np.zeros(2), np.zeros(2)
+    >>> ops.adamw_step(param, np.array([5.0, -5.0]), m, v, step=1, lr=0.1, weight_decay=0.0)
+    >>> param  # A first step moves each by `lr`, against its gradient.
+    array([0.9, 1.1])
     """
     if graph_of((param, grad, m, v)):
         raise ArgumentError(

@@ -7,10 +7,10 @@ from numbers import Integral
 from typing import Any
 
 from lanewise.errors import ArgumentError
-from lanewise.graph import views
+from lanewise.graph import primitives, views
 from lanewise.graph.operands import lift
 from lanewise.graph.traced import Traced
-from lanewise.ir.types import FLOATS, INTEGERS
+from lanewise.ir.types import FLOATS, INTEGERS, f64
 
 
 def either(items: Sequence[object]) -> str:
@@ -48,6 +48,8 @@ def float_rows(op: str, name: str, value: Any) -> Traced:
 
 def integers(op: str, name: str, value: Any) -> Traced:
     x = array(op, name, value)
+    if not x.size and x.dtype is f64:  # That is what NumPy makes of `[]`.
+        return primitives.full(x.graph, x.shape, 0, x.graph.long)
     if not x.dtype.is_integer:
         raise ArgumentError(
             f"The argument `{name}` of {op} is {x.dtype}, but it must hold integers.",

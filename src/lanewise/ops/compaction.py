@@ -128,8 +128,13 @@ def compact(work: Workspace, x: Part, mask: Part) -> Part:
     """NumPy's `x[mask]`: the elements where a bool array is true, in row-major order.
 
     A mask with the shape of only the first axes of `x` keeps whole rows. The call waits for the number kept.
+
+    >>> x = np.array([3, -1, 4, -5])
+    >>> ops.compact(x, x > 0)
+    array([3, 4])
     """
     x, mask = operands.array(work, "x", x), operands.array(work, "mask", mask)
+    mask = operands.unless_empty_list(work, mask, bool_)
     if mask.dtype is not bool_ or mask.shape != x.shape[: mask.ndim]:
         raise ArgumentError(
             f"The mask of compact is {mask.dtype}{list(mask.shape)}, and `x` has shape {x.shape}.",
@@ -172,6 +177,10 @@ def _positions(*axes: Any) -> tuple[Any, ...]:
     cases=[Case((np.array([[0, nan, -0.0], [2, 0, -1]], np.float32),), _positions([0, 1, 1], [1, 0, 2]))],
 )
 def nonzero(work: Workspace, x: Part) -> tuple[Part, ...]:
-    """The positions of the elements that are not 0, in row-major order, as a tuple with an i64 array for each axis."""
+    """The positions of the elements that are not 0, in row-major order, as a tuple with an i64 array for each axis.
+
+    >>> ops.nonzero(np.array([[0, 7], [8, 0]]))
+    (array([0, 1]), array([1, 0]))
+    """
     x = operands.array(work, "x", x, has_axes=True)
     return tuple(_keep(work, x, None, lambda count: work.results(*[(count, work.long)] * x.ndim)))

@@ -53,6 +53,9 @@ def embedding(table: Traced, ids: Traced) -> Traced:
     """The row of a 2-D table for each id, with shape `(*ids.shape, table.shape[1])`.
 
     An id outside `0 <= id < len(table)` gives a row of zeros, and reads nothing outside the table.
+
+    >>> ops.embedding(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1, 1, 0])).tolist()
+    [[3.0, 4.0], [3.0, 4.0], [1.0, 2.0]]
     """
     table = checks.array("embedding", "table", table)
     ids = checks.integers("embedding", "ids", checks.lifted(table, ids))
@@ -102,6 +105,9 @@ def rope(x: Traced, cos: Traced, sin: Traced) -> Traced:
     """Rotary position embedding: x * cos + concatenate([-second half, first half]) * sin, along the last axis.
 
     `cos` and `sin` broadcast to `x`. Their last axis may also be half as long, and then serves both halves.
+
+    >>> ops.rope(np.array([1.0, 2.0]), cos=np.zeros(1), sin=np.ones(1))  # A quarter turn.
+    array([-2.,  1.])
     """
     x = checks.float_rows("rope", "x", x)
     *batch, width = x.shape

@@ -21,7 +21,9 @@ class Case:
     `expected` is a known answer: an array, or a tuple with one for each result. Without it, the oracle is
     asked. `out(like, *args)` makes the array to pass as `out=`, given one with the result's shape and dtype.
 
-        lw.Case((np.float32([1, -2]),), expected=np.float32([1, 0]))
+    >>> case = lw.Case((np.array([1.0, -2.0]),), expected=np.array([1.0, 0.0]))
+    >>> np.array_equal(ops.relu(*case.args), case.expected)
+    True
     """
 
     args: tuple[Any, ...]
@@ -51,7 +53,10 @@ class Tolerance:
     not 0, a zero may have either sign, and where it is infinite any result passes. With `by_operand` it
     gets the first argument's dtype instead, for an op whose result has one type however precise its operand is.
 
-        lw.Tolerance(2, scale=lambda dtype, a, b, c: abs(a * b) + abs(c))
+    >>> print(lw.Tolerance(2, scale=lambda dtype, a, b, c: abs(a * b) + abs(c)))
+    2 ULP, scaled
+    >>> lw.Tolerance({lw.f32: 4}).ulps_for(lw.f64)
+    0
     """
 
     ulps: float | Mapping[DType, float] = 0
@@ -75,7 +80,14 @@ Inputs = Callable[["np.random.Generator"], Iterable[Case]]  # Quoted, so as not 
 
 @dataclass(frozen=True, eq=False)
 class OpEntry:
-    """An op in `lw.registry`. `lw.register` makes one, and describes the fields."""
+    """An op in `lw.registry`. Only `lw.register` makes one, and it describes the fields.
+
+    >>> entry = lw.registry["lanewise.nn.leaky_relu"]
+    >>> entry.category, entry.signature
+    ('nn', '(x, slope=0.01)')
+    >>> entry.oracle(np.array([-100.0, 3.0]))
+    array([-1.,  3.])
+    """
 
     id: str
     function: Callable[..., Any]

@@ -152,6 +152,9 @@ def reduce(fn: lw.comptime, x: Traced, identity: lw.comptime, axis: Any = None, 
     `fn` is a function in the kernel language, decorated or not. It must be associative, but need not be commutative.
     `identity` must change nothing on either side, as it may be used any number of times. Narrow types are combined
     in 32 bits.
+
+    >>> ops.reduce(lambda left, right: left | right, np.array([1, 4, 8]), 0)
+    array(13)
     """
     x = checks.array("reduce", "x", x)
     axes, start = checks.axes(x, axis), identity_of("reduce", identity, x.dtype)

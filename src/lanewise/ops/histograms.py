@@ -114,10 +114,13 @@ def bincount(work: Workspace, x: Part, minlength: int = 0) -> Part:
     """How often each of 0, 1, ... `max(x)` occurs in a 1-D array of integers, as i64, padded to `minlength`.
 
     A negative element is refused. The call waits for the largest element.
+
+    >>> ops.bincount(np.array([2, 0, 2]), minlength=4)
+    array([1, 0, 2, 0])
     """
     x, minlength = operands.array(work, "x", x, ndim=1), operands.count(work, "minlength", minlength)
     if x.dtype is not bool_:
-        operands.integers(work, "x", x)
+        x = operands.integers(work, "x", x)
     if x.dtype.itemsize == 1:  # The counts of all bytes tell the extremes, which saves a trip through memory.
         counts = _counted(work, x.reinterpreted(lw.u8), 256)
         found = np.flatnonzero(counts.numpy()).astype(np.uint8).view(np.int8 if x.dtype is lw.i8 else np.uint8)

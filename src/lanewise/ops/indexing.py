@@ -56,6 +56,9 @@ def gather(x: Traced, indices: Traced, axis: int = 0) -> Traced:
     """The slices of `x` at these indices along an axis, as `np.take`: the axes of `indices` take its place.
 
     An index outside `0 <= i < x.shape[axis]` gives zeros, and reads nothing. Indices do not count from the end.
+
+    >>> ops.gather(np.array([10, 20, 30]), np.array([2, 0, 7]))
+    array([30, 10,  0])
     """
     x = checks.array("gather", "x", x)
     indices, axis = checks.integers("gather", "indices", checks.lifted(x, indices)), views.axis_of(axis, x.ndim)
@@ -102,6 +105,9 @@ def scatter_add(work: Workspace, target: Part, indices: Part, values: Any) -> Pa
 
     `values` is a number, or broadcasts to `(*indices.shape, *target.shape[1:])`. An index outside
     `0 <= i < len(target)` adds nothing. Floats are added in no fixed order, and narrow types in 32 bits.
+
+    >>> ops.scatter_add(np.zeros(3), np.array([2, 0, 2]), np.array([1.0, 2.0, 4.0]))
+    array([2., 0., 5.])
     """
     target = operands.array(work, "target", target, has_axes=True)
     indices = operands.integers(work, "indices", indices)

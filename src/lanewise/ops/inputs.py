@@ -102,9 +102,11 @@ class ElementwiseInputs:
     Give the dtypes of each operand. They are taken in step, so equal lists give operands of one type; one
     case mixes them. Each of `keywords` is a further set of keyword arguments to test in every dtype.
 
-        lw.ElementwiseInputs([lw.f32, lw.f64], [lw.i32], keywords=[{"rounding": "up"}])
-
     A new layout or dtype costs a compile, so each layout is tried in one dtype, and they take turns.
+
+    >>> inputs = lw.ElementwiseInputs([lw.f32, lw.f64], [lw.i32])
+    >>> {case.args[1].dtype.name for case in inputs(np.random.default_rng(0)) if hasattr(case.args[1], "dtype")}
+    {'int32'}
     """
 
     def __init__(self, *operands: Sequence[DType], keywords: Sequence[Mapping[str, Any]] = ()) -> None:

@@ -21,7 +21,9 @@ class Law:
     `holds(op, *args)` gets the op on one backend and a sample of its arguments. It gives a bool, or an array
     of them. The static methods make the common laws.
 
-        lw.Law("even", lambda op, x: (op(-x) == op(x)) | np.isnan(x))
+    >>> even = lw.Law("even", lambda op, x: op(-x) == op(x))
+    >>> even.holds(ops.relu, np.array([0.0, 1.0]))
+    array([ True, False])
     """
 
     name: str

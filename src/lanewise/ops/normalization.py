@@ -64,7 +64,11 @@ def _softmax_size(dtype: DType, x: Array, axis: Any = -1) -> Array:
     ],
 )
 def softmax(x: Traced, axis: int = -1) -> Traced:
-    """exp(x) / sum(exp(x)) along an axis. A row with NaN or +inf, or of -inf alone, gives NaN throughout."""
+    """exp(x) / sum(exp(x)) along an axis. A row with NaN or +inf, or of -inf alone, gives NaN throughout.
+
+    >>> ops.softmax(np.log([1.0, 3.0]))
+    array([0.25, 0.75])
+    """
     x = checks.floats("softmax", "x", x)
     axes = checks.axes(x, axis)
     shares = exponentials(x, axes, x.dtype.is_narrow).shares()
@@ -85,7 +89,11 @@ def softmax(x: Traced, axis: int = -1) -> Traced:
     cases=[known([[-inf, 0, _LN_3], [1000, 0, -inf]], [[-inf, -1.38629436, -0.287682072], [0, -1000, -inf]])],
 )
 def log_softmax(x: Traced, axis: int = -1) -> Traced:
-    """x - log(sum(exp(x))) along an axis."""
+    """x - log(sum(exp(x))) along an axis.
+
+    >>> np.exp(ops.log_softmax(np.log([1.0, 3.0])))
+    array([0.25, 0.75])
+    """
     x = checks.floats("log_softmax", "x", x)
     axes = checks.axes(x, axis)
     parts = exponentials(x, axes, x.dtype.is_narrow)
@@ -126,7 +134,11 @@ def _some_parameters(most: int) -> Any:
     ],
 )
 def l2_norm(x: Traced, eps: Any = 1e-12) -> Traced:
-    """x / max(sqrt(sum(x**2)), eps), along the last axis."""
+    """x / max(sqrt(sum(x**2)), eps), along the last axis.
+
+    >>> ops.l2_norm(np.array([3.0, 4.0]))
+    array([0.6, 0.8])
+    """
     x, eps = checks.float_rows("l2_norm", "x", x), checks.number("l2_norm", "eps", eps)
     wide = widened(x)
     length: Traced = lw.maximum(root(total(wide * wide, (x.ndim - 1,))), eps).astype(wide.dtype)
@@ -150,7 +162,11 @@ def _true_rms_norm(x: Array, weight: Any = None, eps: float = 1e-6) -> Array:
     ],
 )
 def rms_norm(x: Traced, weight: Traced | None = None, eps: Any = 1e-6) -> Traced:
-    """x / sqrt(mean(x**2) + eps) * weight, along the last axis."""
+    """x / sqrt(mean(x**2) + eps) * weight, along the last axis.
+
+    >>> ops.rms_norm(np.array([1.0, 7.0]), eps=0.0)  # The mean square is 25.
+    array([0.2, 1.4])
+    """
     x, eps = checks.float_rows("rms_norm", "x", x), checks.number("rms_norm", "eps", eps)
     wide, axes = widened(x), (x.ndim - 1,)
     normal: Traced = wide * lw.rsqrt((average(wide * wide, axes) + eps).astype(wide.dtype))
@@ -191,7 +207,11 @@ def _layer_norm_size(dtype: DType, x: Array, weight: Any = None, bias: Any = Non
     ],
 )
 def layer_norm(x: Traced, weight: Traced | None = None, bias: Traced | None = None, eps: Any = 1e-5) -> Traced:
-    """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, along the last axis."""
+    """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, along the last axis.
+
+    >>> ops.layer_norm(np.array([1.0, 5.0]), bias=np.full(2, 10.0), eps=0.0)
+    array([ 9., 11.])
+    """
     x, eps = checks.float_rows("layer_norm", "x", x), checks.number("layer_norm", "eps", eps)
     wide, axes = widened(x), (x.ndim - 1,)
     centred = wide - average(wide, axes)
@@ -246,6 +266,9 @@ def cross_entropy(logits: Traced, labels: Traced, ignore_index: int = -100) -> T
 
     A label equal to `ignore_index` gives 0. Any other that is not a class gives NaN, and reads nothing outside the
     row. With 16-bit logits, the loss may be off by 3e-5.
+
+    >>> ops.cross_entropy(np.zeros((2, 2)), np.array([0, -100])).round(3)  # An even guess costs log(2).
+    array([0.693, 0.   ], dtype=float32)
     """
     logits = checks.float_rows("cross_entropy", "logits", logits)
     labels = checks.integers("cross_entropy", "labels", checks.lifted(logits, labels))

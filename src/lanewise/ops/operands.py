@@ -7,6 +7,7 @@ from typing import Any
 
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
+from lanewise.ir.types import f64
 from lanewise.runtime.workspace import Part, Workspace
 
 
@@ -23,8 +24,13 @@ def array(work: Workspace, name: str, value: Any, *, ndim: int | None = None, ha
     return value
 
 
+def unless_empty_list(work: Workspace, x: Part, dtype: DType) -> Part:
+    """NumPy makes f64 of `[]`, which should pass for an empty array of any `dtype`."""
+    return work.empty(x.shape, dtype) if not x.size and x.dtype is f64 else x
+
+
 def integers(work: Workspace, name: str, value: Any, *, ndim: int | None = None) -> Part:
-    x = array(work, name, value, ndim=ndim)
+    x = unless_empty_list(work, array(work, name, value, ndim=ndim), work.long)
     if not x.dtype.is_integer:
         raise ArgumentError(
             f"The argument `{name}` of {work.name} is {x.dtype}, but it must hold integers.",

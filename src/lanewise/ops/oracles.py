@@ -69,7 +69,9 @@ def f64_oracle(formula: Callable[..., Any]) -> Callable[..., Any]:
 
     Results that are not floats are kept as they are.
 
-        oracle = lw.f64_oracle(lambda x: x * np.tanh(np.logaddexp(0, x)))
+    >>> oracle = lw.f64_oracle(lambda x: (x + 1e10) - 1e10)  # In f32 this would lose x.
+    >>> oracle(np.array([3.0], np.float32))
+    array([3.], dtype=float32)
     """
 
     @functools.wraps(formula)

@@ -80,6 +80,9 @@ def quantize(x: Traced, bits: int = 8, group_size: int = 128) -> tuple[Traced, T
     `round(x / scale)`. 8-bit codes are i8. 4-bit codes are packed in u8 as two's complement, the even element in
     the low half. A group of zeros has scale 0. A group with NaN or infinity has that scale and codes of 0, so all of
     it comes back as NaN. The very largest f32 or f64 may come back as infinity, because its scale is rounded.
+
+    >>> ops.quantize(np.array([254.0, -20.0, 6.0, 0.0]), group_size=4)
+    (array([127, -10,   3,   0], dtype=int8), array([2.]))
     """
     x = checks.float_rows("quantize", "x", x)
     bits, group_size = views.integer(bits, "The bits of quantize"), views.integer(group_size, "A group_size")
@@ -136,6 +139,9 @@ def dequantize(
     """Each code of `quantize` times its group's scale, as `dtype` or else in the type of `scales`.
 
     i8 codes have 8 bits and u8 codes 4, and the shapes give the group size. `bits` and `group_size` are only checked.
+
+    >>> ops.dequantize(np.array([127, -10, 3, 0], np.int8), np.array([2.0]))
+    array([254., -20.,   6.,   0.])
     """
     codes, scales = checks.array("dequantize", "codes", codes), checks.float_rows("dequantize", "scales", scales)
     per_byte = {lw.i8: 1, lw.u8: 2}.get(codes.dtype)

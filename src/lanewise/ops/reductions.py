@@ -93,7 +93,11 @@ def _for_moments(x: Traced) -> Traced:
     ],
 )
 def sum(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """The sum. Integers and bools give i64, or u64 if unsigned, and wrap."""
+    """The sum. Integers and bools give i64, or u64 if unsigned, and wrap.
+
+    >>> ops.sum(np.array([[1, 2], [3, 4]]), axis=1)
+    array([3, 7])
+    """
     x, axes = _operand("sum", x, axis)
     x = _for_totals(x)
     # The identity of addition is -0, but NumPy starts from +0.
@@ -119,7 +123,11 @@ def _factors(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> 
     ],
 )
 def prod(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """The product, with the dtypes of `sum`."""
+    """The product, with the dtypes of `sum`.
+
+    >>> ops.prod(np.array([[1, 2], [3, 4]]), axis=1)
+    array([ 2, 12])
+    """
     x, axes = _operand("prod", x, axis)
     x = _for_totals(x)
     return _finished(combined("mul", widened(x), axes).astype(x.dtype), axes, keepdims)
@@ -138,7 +146,11 @@ def prod(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
     ],
 )
 def mean(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """The mean. Integers and bools give f64, and no elements give NaN."""
+    """The mean. Integers and bools give f64, and no elements give NaN.
+
+    >>> ops.mean(np.array([[1, 2], [3, 4]]), axis=0)
+    array([2., 3.])
+    """
     x, axes = _operand("mean", x, axis)
     x = _for_moments(x)
     return _finished(((total(widened(x), axes) + 0) / float(count(x, axes))).astype(x.dtype), axes, keepdims)
@@ -184,7 +196,11 @@ def _deviation_size(dtype: DType, rows: Array, ddof: float = 0) -> Array:
     cases=[known([10000, 10001, 10002, 10003], 1.25), known([1, 2, 6], 7, ddof=1), known([1, 2], inf, ddof=3)],
 )
 def var(x: Traced, axis: Any = None, keepdims: bool = False, *, ddof: float = 0) -> Traced:
-    """The sum of squared distances from the mean, over `n - ddof`. It has the dtypes of `mean`."""
+    """The sum of squared distances from the mean, over `n - ddof`. It has the dtypes of `mean`.
+
+    >>> ops.var(np.array([1.0, 5.0])), ops.var(np.array([1.0, 5.0]), ddof=1)
+    (array(4.), array(8.))
+    """
     x, axes = _operand("var", x, axis)
     x = _for_moments(x)
     return _finished(_variance("var", x, axes, ddof).astype(x.dtype), axes, keepdims)
@@ -199,7 +215,11 @@ def var(x: Traced, axis: Any = None, keepdims: bool = False, *, ddof: float = 0)
     cases=[known([2, 4, 4, 4, 5, 5, 7, 9], 2), known([[1, 2, 3], [5, 5, 5]], [1, 0], axis=1, ddof=1)],
 )
 def std(x: Traced, axis: Any = None, keepdims: bool = False, *, ddof: float = 0) -> Traced:
-    """The square root of `var`."""
+    """The square root of `var`.
+
+    >>> ops.std(np.array([1.0, 5.0]))
+    array(2.)
+    """
     x, axes = _operand("std", x, axis)
     x = _for_moments(x)
     return _finished(root(_variance("std", x, axes, ddof)).astype(x.dtype), axes, keepdims)
@@ -223,7 +243,11 @@ _FILLED = reduction_inputs(_DTYPES, takes_empty=False)
     cases=[known([[2, nan, 5], [-0.0, 0, -1], [-inf, -inf, -inf], [-3, -2, -4]], [nan, 0, -inf, -2], axis=1)],
 )
 def max(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """The greatest element. NaN propagates, -0 is less than +0, and an empty axis is an error."""
+    """The greatest element. NaN propagates, -0 is less than +0, and an empty axis is an error.
+
+    >>> ops.max(np.array([[1, 9], [4, 3]]), axis=1)
+    array([9, 4])
+    """
     x, axes = _filled_operand("max", x, axis)
     return _finished(combined("maximum", widened(x), axes).astype(x.dtype), axes, keepdims)
 
@@ -235,7 +259,11 @@ def max(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
     cases=[known([[2, nan, 5], [0, -0.0, 1], [inf, inf, inf], [3, 2, 4]], [nan, -0.0, inf, 2], axis=1)],
 )
 def min(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """The least element. NaN propagates, -0 is less than +0, and an empty axis is an error."""
+    """The least element. NaN propagates, -0 is less than +0, and an empty axis is an error.
+
+    >>> ops.min(np.array([[1, 9], [4, 3]]), axis=1)
+    array([1, 3])
+    """
     x, axes = _filled_operand("min", x, axis)
     return _finished(combined("minimum", widened(x), axes).astype(x.dtype), axes, keepdims)
 
@@ -258,7 +286,11 @@ def _position(op: str, operation: str, x: Traced, axis: Any, keepdims: bool) -> 
     ],
 )
 def argmax(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """The i64 position of the first greatest element, or the first NaN. Several axes count in row-major order."""
+    """The i64 position of the first greatest element, or the first NaN. Several axes count in row-major order.
+
+    >>> ops.argmax(np.array([4, 9, 1, 9]))
+    array(1)
+    """
     return _position("argmax", "maximum", x, axis, keepdims)
 
 
@@ -269,7 +301,11 @@ def argmax(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
     cases=[known([[2, 5, nan], [3, 1, 1], [0, -0.0, 1], [inf] * 3], np.array([2, 1, 0, 0], np.int64), axis=1)],
 )
 def argmin(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """The i64 position of the first least element, or the first NaN. Several axes count in row-major order."""
+    """The i64 position of the first least element, or the first NaN. Several axes count in row-major order.
+
+    >>> ops.argmin(np.array([4, 9, 1, 1]))
+    array(2)
+    """
     return _position("argmin", "minimum", x, axis, keepdims)
 
 
@@ -290,7 +326,11 @@ def _with_few(rare: int) -> Inputs:
     cases=[known([[0, -0.0], [0, nan], [1e-45, 0]], np.array([False, True, True]), axis=1), known([], np.array(False))],
 )
 def any(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """Whether some element is not zero."""
+    """Whether some element is not zero.
+
+    >>> ops.any(np.array([[0, 5], [0, 0]]), axis=1)
+    array([ True, False])
+    """
     x, axes = _operand("any", x, axis)
     return _finished(combined("bit_or", x.astype(bool_), axes), axes, keepdims)
 
@@ -302,7 +342,11 @@ def any(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
     cases=[known([[1, -0.0], [-2, nan], [1e-45, 3]], np.array([False, True, True]), axis=1), known([], np.array(True))],
 )
 def all(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """Whether no element is zero."""
+    """Whether no element is zero.
+
+    >>> ops.all(np.array([[1, 5], [1, 0]]), axis=1)
+    array([ True, False])
+    """
     x, axes = _operand("all", x, axis)
     return _finished(combined("bit_and", x.astype(bool_), axes), axes, keepdims)
 
@@ -324,7 +368,11 @@ def _true_logsumexp(rows: Array) -> Array:
     ],
 )
 def logsumexp(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
-    """log(sum(exp(x))), without overflow. No elements give -inf, and integers give f32, as in PyTorch."""
+    """log(sum(exp(x))), without overflow. No elements give -inf, and integers give f32, as in PyTorch.
+
+    >>> ops.logsumexp(np.array([1000.0, 1000.0])).round(3).item()  # 1000 + log(2)
+    1000.693
+    """
     x, axes = _operand("logsumexp", x, axis)
     x = x if x.dtype.is_float else x.astype(f32)
     parts = exponentials(x, axes, x.dtype.is_narrow, finite_peak=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib
 import inspect
 import re
@@ -29,9 +30,27 @@ def _all_entries() -> dict[str, OpEntry]:
     return _entries
 
 
+class _NoSuchOp(ArgumentError, KeyError):
+    """`in` and `get` still work."""
+
+
 class _Registry(Mapping[str, OpEntry]):
+    """Every op by its id. It is read-only: `lw.register` adds to it.
+
+    >>> lw.registry["lanewise.nn.residual_add"].signature
+    '(residual, branch)'
+    """
+
     def __getitem__(self, id: str) -> OpEntry:
-        return _all_entries()[id]
+        entries = _all_entries()
+        if isinstance(id, str) and id in entries:
+            return entries[id]
+        by_name = {known.rpartition(".")[2]: known for known in entries}
+        close = difflib.get_close_matches(str(id).rpartition(".")[2], by_name, n=1)
+        raise _NoSuchOp(
+            f"No op is registered as {id!r}.",
+            f"did you mean {by_name[close[0]]!r}?" if close else "pass one of the ids in lw.registry.",
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(_all_entries()))
@@ -44,7 +63,11 @@ class _Registry(Mapping[str, OpEntry]):
 
 
 registry: Mapping[str, OpEntry] = _Registry()
-"""Every op by its id, such as "lanewise.nn.residual_add". It is read-only: `register` adds to it."""
+"""Every op by its id. It is read-only: `lw.register` adds to it.
+
+>>> lw.registry["lanewise.nn.residual_add"].signature
+'(residual, branch)'
+"""
 
 
 def register(
@@ -64,12 +87,6 @@ def register(
 ) -> OpEntry:
     """Add an op to `lw.registry`, so that `lw.conform` and `lanewise conform` test it.
 
-        @lw.elementwise
-        def square(x):
-            return x * x
-
-        lw.register("example.math.square", square, oracle=lw.f64_oracle(np.square), laws=[lw.Law.bounded(0)])
-
     id: dotted names. The last but one is the default `category`.
     function: the op. It takes `backend=`, and returns an array or a tuple of them.
     oracle: gives the right results, in the right dtypes, for the same arguments as NumPy arrays. It shares no
@@ -81,6 +98,13 @@ def register(
     version: goes up when the op's meaning changes.
     tier: "library" and "primitive" are Lanewise's own array functions and building blocks.
     replace: allows an id that is taken, as when a notebook cell runs again.
+
+    >>> @lw.elementwise
+    ... def square(x):
+    ...     return x * x
+    >>> case = lw.Case((np.array([-3.0]),), expected=np.array([9.0]))
+    >>> lw.register("example.math.square", square, oracle=lw.f64_oracle(np.square), cases=[case], replace=True)
+    <op example.math.square(x), version 1>
     """
     if not isinstance(id, str) or not re.fullmatch(r"\w+(\.\w+)+", id):
         raise ArgumentError(f"{id!r} is not an op id.", 'use dotted names, such as "mypackage.nn.mish".')

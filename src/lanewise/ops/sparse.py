@@ -53,10 +53,12 @@ def fields_of(op: str, csr: Any, *names: str) -> tuple[Any, ...]:
     return *(getattr(csr, name) for name in names), *map(int, shape)
 
 
-def check_structure(work: Workspace, indptr: Any, indices: Any, rows: int) -> None:
-    operands.integers(work, "csr.indices", indices, ndim=1)
+def check_structure(work: Workspace, indptr: Any, indices: Any, rows: int) -> Part:
+    """Gives `indices` as integers."""
+    checked = operands.integers(work, "csr.indices", indices, ndim=1)
     if operands.integers(work, "csr.indptr", indptr, ndim=1).size != rows + 1:
         raise ArgumentError(f"The matrix of {work.name} has {rows} rows, but {indptr.size} entries in `indptr`.", _FIX)
+    return checked
 
 
 def refuse_contents(work: Workspace, faults: Part, indptr: Part, indices: Part, columns: int) -> NoReturn:
@@ -89,7 +91,7 @@ def _product_type(work: Workspace, a: DType, b: DType) -> DType:
 
 
 def _multiply(work: Workspace, indptr: Part, indices: Part, data: Part, rows: int, columns: int, x: Part) -> Part:
-    check_structure(work, indptr, indices, rows)
+    indices = check_structure(work, indptr, indices, rows)
     data, x = operands.array(work, "csr.data", data, ndim=1), operands.array(work, "x", x, has_axes=True)
     if data.size != indices.size:
         raise ArgumentError(f"The matrix of spmv has {indices.size} indices, but {data.size} values.", _FIX)
@@ -114,7 +116,13 @@ def spmv(csr: Any, x: Any, *, out: Any = None, backend: str | None = None) -> An
     """The product of a sparse matrix and a vector, or a dense matrix, in NumPy's common dtype.
 
     `csr` has `indptr`, `indices`, `data` and `shape`, as SciPy's and CuPy's CSR matrices do. Columns may repeat and
-    come in any order. Every call checks the matrix as it reads it, and waits for that check.
+    come in any order. Entries from `indptr[-1]` on are spare room, and are ignored. Every call checks the matrix as it
+    reads it, and waits for that check.
+
+    >>> from types import SimpleNamespace
+    >>> csr = SimpleNamespace(indptr=[0, 2, 3], indices=[0, 1, 1], data=[1, 2, 3], shape=(2, 2))  # [[1, 2], [0, 3]]
+    >>> ops.spmv(csr, np.array([1, 10]))
+    array([21, 30])
     """
     return _routine(*fields_of("spmv", csr, "indptr", "indices", "data"), x, out=out, backend=backend)
 

@@ -126,7 +126,7 @@ def _cross_level(
 
 
 def _search(work: Workspace, indptr: Part, indices: Part, rows: int, columns: int, source: int) -> Part:
-    check_structure(work, indptr, indices, rows)
+    indices = check_structure(work, indptr, indices, rows)
     if rows != columns or rows > lw.i32.max:
         raise ArgumentError(
             f"The matrix of bfs has shape {rows, columns}.", "pass a square one, with fewer than 2**31 rows."
@@ -159,11 +159,18 @@ _search.__name__ = "bfs"
 _routine = TraceableRoutine(_search)
 
 
-def bfs(csr: Any, source: int, *, out: Any = None, backend: str | None = None) -> Any:
+def bfs(csr: Any, source: Any, *, out: Any = None, backend: str | None = None) -> Any:
     """The fewest hops from `source` to each vertex as i32, and -1 where there is no path.
 
     Each stored entry of row u and column v is an edge from u to v, whatever its value. `csr` is as for `spmv`.
+
+    >>> from types import SimpleNamespace
+    >>> csr = SimpleNamespace(indptr=[0, 1, 2, 2, 2], indices=[1, 2], shape=(4, 4))  # 0 -> 1 -> 2
+    >>> ops.bfs(csr, 0)
+    array([ 0,  1,  2, -1], dtype=int32)
     """
+    if getattr(source, "ndim", None) == 0:  # As from `argmax`. It decides neither the device nor the result's kind.
+        source = source.item()
     return _routine(*fields_of("bfs", csr, "indptr", "indices"), source, out=out, backend=backend)
 
 

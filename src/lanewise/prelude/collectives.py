@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from lanewise import lang as lw
-from lanewise.lang.function import Func
+from lanewise.lang.function import Func, as_written
 
 LANES = lw.SUBGROUP_SIZE
 TREE_REGION = "lw.group_reduce"
@@ -104,11 +104,22 @@ def _combined(combine: lw.Value, left: lw.Value, right: lw.Value) -> lw.Value:
     return [old.dtype(new) for old, new in zip(left, results, strict=True)]
 
 
-@lw.func
+@as_written()
 def group_reduce(fn: lw.Value, value: lw.Value) -> lw.Value:
     """Combine the workgroup's values with an associative `fn(left, right)`. Every invocation gets the result.
 
     `value` is a number or a tuple of two or more. Neighbours combine first, then neighbouring pairs, and so on.
+
+    >>> @lw.func
+    ... def times(left, right):
+    ...     return left * right
+    >>> @lw.kernel(workgroup_size=4)
+    ... def product(x):
+    ...     x[lw.global_id()] = lw.group_reduce(times, x[lw.global_id()])
+    >>> x = np.array([1, 2, 3, 4])
+    >>> product(x, grid=4)
+    >>> x
+    array([24, 24, 24, 24])
     """
     values: lw.Value = value if isinstance(value, tuple) else (value,)
     results = (fn(value, value),) if len(values) == 1 else fn(value, value)

@@ -9,6 +9,7 @@ import math
 from functools import partial
 
 from lanewise import lang as lw
+from lanewise.lang.function import as_written
 
 _ROUNDS = 10
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
@@ -44,22 +45,29 @@ def _words(seed: lw.Value, counter: lw.Value) -> lw.Value:
     return philox((*_halves(counter), lw.u32(0), lw.u32(0)), _halves(seed))
 
 
-@lw.func
+@as_written()
 def random_bits(seed: lw.Value, counter: lw.Value) -> lw.Value:
     """A random u32, the same on every backend. The seed and the counter are integers of up to 64 bits.
 
     >>> @lw.elementwise
     ... def bits(counter):
     ...     return lw.random_bits(0, counter)
-    >>> hex(bits(np.arange(4))[0])
+    >>> hex(bits(np.arange(4))[0])  # Philox's published answer for a key and counter of 0.
     '0x6627e8d5'
     """
     return _words(seed, counter)[0]
 
 
-@lw.func
+@as_written()
 def random_uniform(seed: lw.Value, counter: lw.Value) -> lw.Value:
-    """A random f32 in [0, 1), a multiple of 2**-24. It is the same on every backend."""
+    """A random f32 in [0, 1), a multiple of 2**-24. It is the same on every backend.
+
+    >>> @lw.elementwise
+    ... def draw(counter):
+    ...     return lw.random_uniform(42, counter)
+    >>> print(f"{draw(np.arange(10_000)).mean():.1f}")
+    0.5
+    """
     return lw.f32(_words(seed, counter)[1] >> 8) * 2.0**-24
 
 
@@ -70,7 +78,14 @@ def box_muller(first: lw.Value, second: lw.Value) -> lw.Value:
     return radius * lw.cos(lw.f32(lw.i32(second)) * (math.pi * 2.0**-31))
 
 
-@lw.func
+@as_written()
 def random_normal(seed: lw.Value, counter: lw.Value) -> lw.Value:
-    """A random f32 with mean 0 and variance 1. It is finite, and the same in every math mode."""
+    """A random f32 with mean 0 and variance 1. It is finite, and the same in every math mode.
+
+    >>> @lw.elementwise
+    ... def draw(counter):
+    ...     return lw.random_normal(42, counter)
+    >>> print(f"{draw(np.arange(10_000)).std():.1f}")
+    1.0
+    """
     return box_muller(*_words(seed, counter)[2:])

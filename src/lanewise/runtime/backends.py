@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Callable
 from typing import cast
 
@@ -21,6 +22,13 @@ SOURCE_TARGETS = {"cuda": "cuda", "llvm": "cpu", "wgsl": "webgpu"}
 
 _opened: dict[str, Backend] = {}
 _opening = new_lock()
+_lost_in_fork: set[str] = set()
+"""The device backends that a parent process opened. This one cannot use them, so it has queued nothing there."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        after_in_child=lambda: _lost_in_fork.update(name for name, each in _opened.items() if each.memory != "cpu")
+    )
 
 
 def get(name: str) -> Backend:
@@ -40,10 +48,13 @@ def owner_of(device: Device) -> DeviceBackend:
 def synchronize() -> None:
     """Wait for the work queued on each backend's current device. Reading a result waits by itself.
 
-    >>> lw.synchronize()
+    >>> y = ops.relu(lw.asarray([-1.0, 2.0]))
+    >>> lw.synchronize()  # As before stopping a timer.
+    >>> y.tolist()
+    [0.0, 2.0]
     """
-    for backend in list(_opened.values()):
-        if backend.memory != "cpu":
+    for name, backend in list(_opened.items()):
+        if backend.memory != "cpu" and name not in _lost_in_fork:
             owner = owner_of(Device(backend.memory))
             owner.synchronize(owner.current_device())
 
@@ -68,7 +79,7 @@ def traits_of(backend: Backend, device: Device) -> Traits:
 
 
 def backends() -> list[str]:
-    """The names of the backends that can run on this machine.
+    """The names of the backends that this process can use.
 
     >>> "cpu" in lw.backends()
     True
@@ -80,7 +91,7 @@ def backends() -> list[str]:
         except BackendError:
             continue
         usable.append(name)
-    return usable
+    return [name for name in usable if name not in _lost_in_fork]
 
 
 @collector_paused()

@@ -51,7 +51,18 @@ class _Ranking(NamedTuple):
 
 
 class Autotuned(Portable):
-    """What `lw.autotune` returns. Launch it as a kernel, without the arguments that its configs give."""
+    """What `lw.autotune` returns. Launch it as a kernel, without the arguments that its configs give.
+
+    >>> @lw.autotune({"workgroup_size": [32, 64]})
+    ... def increment(x):
+    ...     x[lw.global_id()] += 1
+    >>> increment.configs
+    ({'workgroup_size': 32}, {'workgroup_size': 64})
+    >>> x = np.zeros(2)
+    >>> increment.kernel(x, grid=2, workgroup_size=32)  # Without timing.
+    >>> x
+    array([1., 1.])
+    """
 
     __name__: str
 

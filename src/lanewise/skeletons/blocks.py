@@ -15,7 +15,7 @@ from lanewise.ir.nodes import MathMode
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.context import Context
-from lanewise.lang.function import Intrinsic
+from lanewise.lang.function import Intrinsic, as_written
 from lanewise.prelude.collectives import place_in_group
 from lanewise.runtime.arguments import Binder
 from lanewise.runtime.kernel import DEFAULT_WORKGROUP_SIZE, RESERVED, Kernel, Size, SourceKernel
@@ -89,12 +89,23 @@ def indexed_map(
     return _IndexedMap(lw.Func(function, math=as_math_mode(math)), workgroup_size)
 
 
-@functools.partial(lw.Func, region="lanewise.core.strided_accumulate")
+@as_written(region="lanewise.core.strided_accumulate")
 def strided_accumulate(step: lw.Value, initial: lw.Value, count: lw.Value, scratch: lw.Value, *args: lw.Value) -> None:
     """Leave one partial result for each invocation of the workgroup in `scratch`.
 
     Of w invocations, invocation l starts from `initial`, folds `acc = step(index, acc, *args)` over the indices
     l, l + w, l + 2w ... below `count`, and stores the result in `scratch[l]`. It places no barrier.
+
+    >>> @lw.func
+    ... def add_value(index, acc, values):
+    ...     return acc + values[index]
+    >>> @lw.kernel(workgroup_size=2)
+    ... def partials(values, out):
+    ...     lw.strided_accumulate(add_value, 0, len(values), out, values)
+    >>> out = np.empty(2, np.int64)
+    >>> partials(np.array([1, 10, 2, 20, 3]), out, groups=1)
+    >>> out
+    array([ 6, 30])
     """
     rank, size = place_in_group()
     accumulated = initial

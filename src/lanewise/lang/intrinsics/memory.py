@@ -1,4 +1,4 @@
-"""Vector accesses, shared and local arrays, and atomics."""
+"""Vector accesses, and shared and local arrays."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from lanewise.ir.nodes import Space
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import each, require_width, wrap
-from lanewise.lang.function import Intrinsic
+from lanewise.lang.function import intrinsic
 from lanewise.lang.indexing import access, position
 from lanewise.lang.intrinsics.scalar import require_dtype
 from lanewise.lang.operators import operate
 from lanewise.lang.values import Array, Value, Vector, describe, known, known_int
 
 
-def _array(value: Value) -> Array:
+def require_array(value: Value) -> Array:
     if not isinstance(value, Array):
         raise Fault(
             "wrong-kind",
@@ -35,33 +35,77 @@ def _run_of_indices(ctx: Context, index: Value, width: int) -> Vector:
     return Vector(tuple((*outer, operate(ctx, ast.Add(), first, k) if k else first) for k in range(width)))
 
 
-@Intrinsic
+@intrinsic
 def load(ctx: Context, x: Value, index: Value, width: Value = None, fill: Value = None) -> Value:
-    """An element, or a vector of `width` along the last axis. Outside the array each is `fill`, or 0."""
+    """An element, or a vector of `width` along the last axis. Outside the array each is `fill`, or 0.
+
+    >>> @lw.kernel
+    ... def window_sums(x, out):
+    ...     i = lw.global_id()
+    ...     out[i] = sum(lw.load(x, i - 1, width=3, fill=0))
+    >>> out = np.empty(3, np.int64)
+    >>> window_sums(np.array([1, 10, 100]), out, grid=3)
+    >>> out
+    array([ 11, 111, 110])
+    """
     if width is not None:
         index = _run_of_indices(ctx, index, require_width(known_int(width, "A vector's width")))
     if fill is None:
-        return each(lambda where: access(ctx, "load", _array(x), where), index)
-    return each(lambda where, other: access(ctx, "load_or", _array(x), where, other), index, fill)
+        return each(lambda where: access(ctx, "load", require_array(x), where), index)
+    return each(lambda where, other: access(ctx, "load_or", require_array(x), where, other), index, fill)
 
 
-@Intrinsic
+@intrinsic
 def store(ctx: Context, x: Value, index: Value, value: Value) -> None:
-    """Store a number, or a vector along the last axis. Elements outside the array are left out."""
+    """Store a number, or a vector along the last axis. Elements outside the array are left out.
+
+    >>> @lw.kernel
+    ... def signed_pairs(x, out):
+    ...     i = lw.global_id()
+    ...     lw.store(out, (i, 0), lw.vector(x[i], -x[i]))
+    >>> out = np.empty((2, 2), np.int64)
+    >>> signed_pairs(np.array([1, 2]), out, grid=2)
+    >>> out.tolist()
+    [[1, -1], [2, -2]]
+    """
     if isinstance(value, Vector):
         index = _run_of_indices(ctx, index, len(value.elements))
-    each(lambda where, element: access(ctx, "store", _array(x), where, element), index, value)
+    each(lambda where, element: access(ctx, "store", require_array(x), where, element), index, value)
 
 
-@Intrinsic
+@intrinsic
 def shared(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> Array:
-    """An array for the whole workgroup: `tile = lw.shared(lw.f32, (16, 16))`. It starts as zeros."""
+    """An array for the whole workgroup, with a compile-time shape. It starts as zeros, unless `zeroed=False`.
+
+    >>> @lw.kernel(workgroup_size=4)
+    ... def rotate(x):
+    ...     tile, i = lw.shared(x.dtype, 4), lw.local_id()
+    ...     tile[i] = x[i]
+    ...     lw.barrier()
+    ...     x[i] = tile[(i + 1) % 4]
+    >>> x = np.array([1, 2, 3, 4])
+    >>> rotate(x, groups=1)
+    >>> x
+    array([2, 3, 4, 1])
+    """
     return _allocate(ctx, "shared", dtype, shape, zeroed)
 
 
-@Intrinsic
+@intrinsic
 def local(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> Array:
-    """An array for this invocation alone: `stack = lw.local(lw.i32, 32)`. It starts as zeros."""
+    """An array for this invocation alone, with a compile-time shape. It starts as zeros, unless `zeroed=False`.
+
+    >>> @lw.kernel
+    ... def count_odd(x, out):
+    ...     by_parity = lw.local(lw.i32, 2)
+    ...     for k in range(len(x)):
+    ...         by_parity[x[k] % 2] += 1
+    ...     out[0] = by_parity[1]
+    >>> out = np.array([0])
+    >>> count_odd(np.array([3, 4, 5]), out, grid=1)
+    >>> out
+    array([2])
+    """
     return _allocate(ctx, "local", dtype, shape, zeroed)
 
 
@@ -94,16 +138,3 @@ def _clear(ctx: Context, buffer: Buffer) -> None:
         ctx.emit("store", element, ctx.const(0, buffer.dtype), attr="flat", ref=buffer)
     if buffer.space == "shared":
         ctx.emit("barrier")
-
-
-def atomic(name: str, effect: str) -> Intrinsic:
-    def build(ctx: Context, x: Value, index: Value, value: Value) -> Value:
-        return access(ctx, name, _array(x), index, value)
-
-    return Intrinsic(build, name, f"Atomically {effect}, and return the old element: `lw.{name}(x, i, v)`.")
-
-
-@Intrinsic
-def atomic_cas(ctx: Context, x: Value, index: Value, expected: Value, value: Value) -> Value:
-    """Atomically store `value` if the element equals `expected`, and return the old element."""
-    return access(ctx, "atomic_cas", _array(x), index, expected, value)

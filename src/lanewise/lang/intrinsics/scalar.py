@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import inspect
+import typing
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -13,7 +15,7 @@ from lanewise.lang import conversion
 from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
-from lanewise.lang.function import Intrinsic
+from lanewise.lang.function import F, Intrinsic
 from lanewise.lang.values import Scalar, Value, describe, type_of
 
 
@@ -34,13 +36,39 @@ class ScalarFunction(Intrinsic):
         return ScalarFunction.outside_kernels(self, args, kwargs)
 
 
-def operation(name: str, doc: str | None = None) -> ScalarFunction:
+def operation(name: str) -> ScalarFunction:
     builders: dict[int, Callable[..., Value]] = {
         1: lambda ctx, x, /: apply(ctx, name, x),
         2: lambda ctx, x, y, /: apply(ctx, name, x, y),
         3: lambda ctx, x, y, z, /: apply(ctx, name, x, y, z),
     }
-    return ScalarFunction(builders[len(OPERATIONS[name].operands)], name, doc)
+    return ScalarFunction(builders[len(OPERATIONS[name].operands)], name)
+
+
+class _Declared(ScalarFunction):
+    """It has the name, operands and docstring of a function without a body, which is what editors show."""
+
+    def __init__(self, build: Callable[..., Value], declaration: Callable[..., Value]) -> None:
+        super().__init__(build, declaration.__name__)
+        self._declaration, self.__doc__ = declaration, declaration.__doc__
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """Without `out` and `backend`, which only a call on arrays takes."""
+        parameters = inspect.signature(self._declaration).parameters.values()
+        return inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.kind is not p.KEYWORD_ONLY])
+
+
+def _built_by(build: Callable[..., Value]) -> Callable[[F], F]:
+    def decorate(declaration: F) -> F:
+        return typing.cast(F, _Declared(build, declaration))
+
+    return decorate
+
+
+def table_function(declaration: F) -> F:
+    """The operation that has this declaration's name."""
+    return _built_by(operation(declaration.__name__).build)(declaration)
 
 
 def require_dtype(value: Value) -> DType:
@@ -53,15 +81,11 @@ def require_dtype(value: Value) -> DType:
     return value
 
 
-@ScalarFunction
-def cast(ctx: Context, value: Value, dtype: Value) -> Value:
-    """Convert to `dtype`. Integers wrap; floats round once; a float to an integer truncates and saturates."""
+def _cast(ctx: Context, value: Value, dtype: Value) -> Value:
     return conversion.cast(ctx, value, require_dtype(dtype))
 
 
-@ScalarFunction
-def bitcast(ctx: Context, value: Value, dtype: Value) -> Value:
-    """The same bits as another type of the same width: `lw.bitcast(x, lw.u32)`."""
+def _bitcast(ctx: Context, value: Value, dtype: Value) -> Value:
     target = require_dtype(dtype)
 
     def convert(element: Value) -> Scalar:
@@ -85,3 +109,21 @@ def bitcast(ctx: Context, value: Value, dtype: Value) -> Value:
         return Scalar(ctx.emit("bitcast", conversion.operand(ctx, element, source), dtype=target), target, is_cast=True)
 
     return conversion.each(convert, value)
+
+
+@_built_by(_cast)
+def cast(value: Value, dtype: Value, *, out: Any = None, backend: str | None = None) -> Value:
+    """Convert to `dtype`. Integers wrap; floats round once; a float to an integer truncates and saturates.
+
+    >>> lw.cast(np.array([-5.0, 2.9, 300.0]), lw.u8)
+    array([  0,   2, 255], dtype=uint8)
+    """
+
+
+@_built_by(_bitcast)
+def bitcast(value: Value, dtype: Value, *, out: Any = None, backend: str | None = None) -> Value:
+    """The same bits as another type of the same width.
+
+    >>> hex(lw.bitcast(lw.f32(1.0), lw.u32))
+    '0x3f800000'
+    """

@@ -134,7 +134,11 @@ def _running(work: Workspace, value: Any) -> int:
     cases=[known(b"123456789", 0xCBF43926), known(b"", 0), known(b"", 7, value=7)],
 )
 def crc32(work: Workspace, data: Any, value: int = 0) -> int:
-    """The CRC-32 of zlib, gzip and PNG, as an int. `value` is that of the data before, to go on from."""
+    """The CRC-32 of zlib, gzip and PNG, as an int. `value` is that of the data before, to go on from.
+
+    >>> ops.crc32(b"123456789") == ops.crc32(b"6789", ops.crc32(b"12345")) == 0xCBF43926
+    True
+    """
     data, value = dense_bytes(work, data), _running(work, value)
     text, total = Words.of(data), work.zeros(1, lw.u32)
     folds = work.traits.serial_workgroups
@@ -175,7 +179,11 @@ def _adler_tiles(text: Any, rounds: Any, sums: Any) -> None:
     cases=[known(b"Wikipedia", 0x11E60398), known(b"", 1)],
 )
 def adler32(work: Workspace, data: Any, value: int = 1) -> int:
-    """zlib's Adler-32, as an int. `value` is that of the data before, to go on from."""
+    """zlib's Adler-32, as an int. `value` is that of the data before, to go on from.
+
+    >>> ops.adler32(b"Wikipedia") == 0x11E60398
+    True
+    """
     data, (high, low) = dense_bytes(work, data), divmod(_running(work, value), 1 << 16)
     text = Words.of(data)
     tiling = Tiling.of(work, text.array.size)
@@ -228,7 +236,11 @@ def _strings(rng: np.random.Generator) -> Iterator[Case]:
     ],
 )
 def fnv1a(work: Workspace, data: Any, offsets: Any, bits: int = 32) -> Part:
-    """The FNV-1a hash of each string `data[offsets[k]:offsets[k + 1]]`, as u32, or as u64 with `bits=64`."""
+    """The FNV-1a hash of each string `data[offsets[k]:offsets[k + 1]]`, as u32, or as u64 with `bits=64`.
+
+    >>> [hex(each) for each in ops.fnv1a(b"afoobar", [0, 1, 7])]  # "a" and "foobar"
+    ['0xe40c292c', '0xbf9cf968']
+    """
     data, bits = dense_bytes(work, data), views.integer(bits, "The bits of fnv1a")
     if bits not in (32, 64):
         raise ArgumentError(f"`fnv1a` has no hash of {bits} bits.", "pass bits=32 or bits=64.")

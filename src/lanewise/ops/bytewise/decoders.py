@@ -149,6 +149,9 @@ def base64_decode(work: Workspace, data: Any) -> Part:
 
     The text may be a str. It may use either alphabet, have white space anywhere, and lack its padding. Anything else
     is an `ArgumentError` that names the offset of the bad byte.
+
+    >>> bytes(ops.base64_decode("TWFu"))
+    b'Man'
     """
     return _decode(work, data, _BASE64)
 
@@ -169,5 +172,8 @@ def hex_decode(work: Workspace, data: Any) -> Part:
 
     The text may be a str. It may use either letter case, and have white space anywhere. Anything else is an
     `ArgumentError` that names the offset of the bad byte.
+
+    >>> ops.hex_decode("01 ff")
+    array([  1, 255], dtype=uint8)
     """
     return _decode(work, data, _HEX)

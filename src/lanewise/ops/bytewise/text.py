@@ -107,7 +107,11 @@ def _nearly_utf8(rng: np.random.Generator, size: int) -> bytes:
     cases=[known("aé€😀".encode(), -1), known(b"ab\xed\xa0\x80", 2), known(b"a\xc0\x80", 1), known(b"abc\xe2\x82", 3)],
 )
 def utf8_validate(work: Workspace, data: Any) -> int:
-    """The offset of the first sequence that is not UTF-8, or -1. It is the `start` of Python's `UnicodeDecodeError`."""
+    r"""The offset of the first sequence that is not UTF-8, or -1. It is the `start` of Python's `UnicodeDecodeError`.
+
+    >>> ops.utf8_validate("naïve".encode()), ops.utf8_validate(b"ab\xff")
+    (-1, 2)
+    """
     data = dense_bytes(work, data)
     text, first_bad = Words.of(data), work.fill(work.empty(1, position_type(work)), data.size)
     tiling = Tiling.of(work, text.array.size + 1)  # A sequence that the end cuts short shows in the zero after it.
@@ -137,7 +141,11 @@ def _next_offset(offset: Any, byte: Any) -> Any:
     ],
 )
 def line_starts(work: Workspace, data: Any) -> Part:
-    """The offset of each line, as i64. As in a file opened in binary, a line feed ends a line and starts none."""
+    r"""The offset of each line, as i64. As in a file opened in binary, a line feed ends a line and starts none.
+
+    >>> ops.line_starts(b"ab\nc\n")
+    array([0, 3])
+    """
     data = dense_bytes(work, data)
     feeds = Selection.of(work, data[:-1], _is_line_feed)
     starts: Any = work.result(feeds.total + bool(data.size), work.long)
