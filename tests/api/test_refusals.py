@@ -64,6 +64,11 @@ def test_an_array_refuses_unary_operators_and_assignment(misuse):
         misuse(lw.asarray([1, 2], backend="cpu"))
 
 
+def test_an_array_is_not_made_by_calling_its_class():
+    with pytest.raises(lw.ArgumentError, match=r"Fix: use `lw\.asarray`"):
+        lw.Array([1, 2])
+
+
 def test_an_array_is_still_a_key_and_an_operand_of_other_arrays():
     x = lw.asarray([1.0, 2.0], backend="cpu")
     assert {x: "found"}[x] == "found"

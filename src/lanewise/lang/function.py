@@ -21,17 +21,17 @@ from lanewise.lang.values import Value
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
-if TYPE_CHECKING:
-    comptime: TypeAlias = Any
-    """Annotates a parameter that takes any hashable value at compile time.
+comptime: TypeAlias = Any
+"""Annotates a parameter that takes any hashable value at compile time.
 
-    >>> @lw.elementwise
-    ... def scaled(x, mode: lw.comptime):
-    ...     return x * 2 if mode == "double" else x / 2
-    >>> scaled(np.array([1.0, 3.0]), "double")
-    array([2., 6.])
-    """
-else:
+>>> @lw.elementwise
+... def scaled(x, mode: lw.comptime):
+...     return x * 2 if mode == "double" else x / 2
+>>> scaled(np.array([1.0, 3.0]), "double")
+array([2., 6.])
+"""
+
+if not TYPE_CHECKING:
 
     class comptime:
         """Annotates a parameter that takes any hashable value at compile time.

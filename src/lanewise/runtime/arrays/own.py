@@ -55,6 +55,8 @@ class Array:
     """`runtime/copying.py` sets it."""
 
     def __init__(self, view: View) -> None:
+        if not isinstance(view, View):
+            raise ArgumentError("lw.Array is not called directly.", "use `lw.asarray`, `lw.empty` or `lw.zeros`.")
         self._view = view
 
     @property
