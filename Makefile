@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 EXTRAS := $(if $(shell command -v nvidia-smi),[cuda])
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench check-install clean
 
 demo: $(VENV)/.package
 	$(BIN)/lanewise demo
@@ -22,6 +22,10 @@ lint: $(VENV)/.dev
 # For example: make bench ARGS="--only gpu --jobs 8". ARGS=--help lists the options.
 bench: $(VENV)/.dev $(if $(EXTRAS),$(VENV)/.cupy)
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# Installs from a wheel, the sdist and a git URL, each in a new environment. ARGS=wheel picks one.
+check-install: $(VENV)/.dev
+	$(BIN)/python tools/check_install.py $(ARGS)
 
 clean:
 	rm -rf build dist src/*.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
