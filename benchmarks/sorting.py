@@ -54,6 +54,8 @@ def races_on(device, floor, goal=None):
         },
         f"{device}/sort/f32": partial(sort, device, torch.float32),
         f"{device}/top_k/100": partial(top_k, device, 100),
+        f"{device}/top_k/a tenth": partial(top_k, device, LONG[device] // 10),
+        f"{device}/top_k/5000 of 50257": partial(top_k, device, 5000, 50257),
         f"{device}/top_k/50 of 50257": partial(top_k, device, 50, 50257),
         f"{device}/top_k/8 of 256": partial(top_k, device, 8, 256),
     }

@@ -11,11 +11,19 @@ import lanewise as lw
 from lanewise import ops
 from lanewise.backends.interface import HOST
 from lanewise.ir.types import FLOATS, INTEGERS
-from lanewise.ops import sort_radix, sort_rows
+from lanewise.ops import sort_radix, sort_rows, sort_threshold
 from lanewise.ops.inputs import random_values, special_values
 from lanewise.ops.oracles import widen
 from lanewise.runtime import backends
+from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.routines import Routine
+from lanewise.runtime.workspace import Rehearsal
+
+TARGETS = {
+    "gpu": {"serial_workgroups": False, "units": 132, "shared_bytes": 48 << 10},
+    "least": {"serial_workgroups": False, "shared_bytes": 16 << 10, "has_subgroups": False, "has_int64": False},
+    "serial": {"serial_workgroups": True},
+}
 
 
 def sample(dtype, *shape):
@@ -44,9 +52,9 @@ def check_sorts(x, backend):
     assert_same_bits(ops.sort(x, backend=backend), np.take_along_axis(x, order, -1))
 
 
-def check_top(x, k, backend):
+def check_top(x, k, backend, top_k=ops.top_k):
     order = x.shape[-1] - 1 - stable_order(x[..., ::-1])[..., : -k - 1 : -1]
-    values, indices = ops.top_k(x, k, backend=backend)
+    values, indices = top_k(x, k, backend=backend)
     np.testing.assert_array_equal(indices, order)
     assert_same_bits(values, np.take_along_axis(x, order, -1))
 
@@ -104,6 +112,32 @@ def test_top_k(length, k, backend):
     check_top(np.stack([rising, -rising]), k, backend)
 
 
+@pytest.mark.parametrize("dtype", [lw.u8, lw.f16, lw.f32, lw.i64], ids=str)
+@pytest.mark.parametrize(("shape", "ks"), [((5, 2100), (400, 2099, 2100)), ((33_001,), (4200, 33_000))], ids=str)
+def test_top_k_of_much_of_the_row(dtype, shape, ks, backend):
+    skip_without(dtype, backend)
+    if backend == "webgpu" and dtype is not lw.f32:
+        pytest.skip("each dtype is slow to compile here, and the reference backend runs the same kernels")
+    for k in ks:
+        check_top(sample(dtype, *shape), k, backend)
+
+
+def test_top_k_cuts_through_ties_that_span_chunks(backend):
+    zeros_and_nans = np.array([0, -0.0, np.nan, -np.nan, 1, -np.inf], np.float32)
+    x = np.random.default_rng(0).choice(zeros_and_nans, (2, 50_000))
+    nans = np.isnan(x[0]).sum()
+    for k in (9000, nans, nans + 1, 30_000, 49_999):
+        check_top(x, k, backend)
+    check_top(np.zeros_like(x), 20_000, backend)
+
+
+def test_top_k_with_places_of_64_bits_and_any_strides(backend, monkeypatch):
+    skip_without(lw.i64, backend)
+    monkeypatch.setattr(sort_rows, "_LONGEST_NARROW", 0)
+    x = sample(lw.i16, 17_000, 4, 2).T[:, ::3, ::-1]
+    check_top(x, 3000, backend, Routine(ops.top_k.body))
+
+
 def test_top_k_has_pytorchs_values():
     torch = pytest.importorskip("torch")
     x = torch.from_numpy(sample(lw.f64, 5, 1000))
@@ -132,6 +166,23 @@ def test_the_debug_backend_finds_nothing_in_other_targets_kernels(traits):
         np.testing.assert_array_equal(argsort(x, backend="debug"), stable_order(x))
 
 
+def top_k_on(traits):
+    @Routine
+    def top_k(work, x, k):
+        work.traits = replace(work.traits, **traits)
+        return ops.top_k.body(work, x, k)
+
+    return top_k
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_debug_backend_finds_nothing_in_the_radix_select(target, monkeypatch):
+    top_k, length = top_k_on(TARGETS[target]), 600 if target == "serial" else 2100
+    check_top(sample(lw.i16, 2, length), 300, "debug", top_k)
+    monkeypatch.setattr(sort_threshold, "_SHORTEST_CHUNK", 256 if target == "serial" else 1024)
+    check_top(sample(lw.f16, 2, length), length - 9, "debug", top_k_on(TARGETS[target]))
+
+
 def test_sorting_in_place(backend):
     x = sample(lw.i32, 4200)
     expected = np.sort(x)
@@ -149,6 +200,48 @@ def test_scratch_is_at_most_input_plus_output(op, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.nbytes <= peak <= x.nbytes + 2 * result.nbytes
+
+
+@pytest.mark.parametrize("dtype", [lw.u8, lw.f16, lw.f32, lw.f64], ids=str)
+@pytest.mark.parametrize("shape", [(1 << 19,), (256, 2048)], ids=str)
+def test_top_k_takes_at_most_input_plus_output_from_the_allocator(dtype, shape):
+    x = sample(dtype, *shape)
+    for k in (shape[-1] // share for share in (300, 100, 30, 9, 8, 2, 1)):
+        ops.top_k(x, k)
+        tracemalloc.start()
+        output = sum(each.nbytes for each in ops.top_k(x, k))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert output <= peak <= x.nbytes + 2 * output, k
+
+
+class Meter(Rehearsal):
+    """Runs nothing, and adds up every allocation."""
+
+    allocated = 0
+
+    def empty(self, shape, dtype):
+        part = super().empty(shape, dtype)
+        self.allocated += part.size * dtype.itemsize
+        return part
+
+
+@pytest.mark.parametrize("dtype", [lw.u8, lw.f16, lw.f32, lw.f64], ids=str)
+@pytest.mark.parametrize("target", TARGETS)
+def test_top_k_scratch_is_at_most_input_plus_output_for_every_k(dtype, target):
+    cpu = backends.get("cpu")
+    traits = replace(backends.traits_of(cpu, HOST), **TARGETS[target])
+    if dtype.bits == 64 and not traits.has_int64:
+        pytest.skip("this target has no 64-bit keys")
+    long_rows = [(1, 4097), (3, 16_385), (64, 50_257), (1, 1 << 26), (1, 5 << 30 if traits.has_int64 else 1 << 30)]
+    cases = [(shape, k) for shape in ((9, 65), (9, 600), (1, 2100)) for k in range(1, shape[1] + 1)]
+    cases += [(shape, k) for shape in long_rows for k in {round(shape[1] ** (step / 80)) for step in range(81)}]
+    cases += [(shape, shape[1] - 1) for shape in long_rows]
+    for shape, k in cases:
+        work = Meter("top_k", cpu, NUMPY, HOST, traits)
+        results = ops.top_k.body(work, work.empty(shape, dtype), k)
+        arrays = sum(each.size * each.dtype.itemsize for each in results) + shape[0] * shape[1] * dtype.itemsize
+        assert work.allocated - arrays <= arrays, (shape, k)
 
 
 def test_inside_a_fused_function(backend):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from lanewise.ir import SUBGROUP_SIZE
+from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ir.types import i64, u32
 from lanewise.ops import sort_radix as radix
 from lanewise.ops.sort_keys import Order
@@ -23,12 +23,21 @@ def row_count(x: Part) -> int:
     return math.prod(x.shape[:-1])
 
 
+def position_in(length: int) -> DType:
+    return u32 if length <= _LONGEST_NARROW else i64
+
+
+def word_of(x: Part) -> DType:
+    """The part of a key that travels with its place."""
+    return u32 if x.dtype.itemsize == 8 else x.dtype
+
+
 def sort_values(work: Workspace, x: Part, order: Order, values: Part) -> None:
     """`values` is dense and has two axes."""
     if not _sort_short(work, x, order, (values, None)):
-        shifts = range(0, order.storage.bits, radix.DIGIT_BITS)
+        shifts, counts = range(0, order.storage.bits, radix.DIGIT_BITS), None
         for shift, target in zip(shifts, _in_turn(work, values, len(shifts)), strict=True):
-            _radix_pass(work, x, None, (target, None), order, shift)
+            counts = _radix_pass(work, x, None, (target, None), order, shift, counts)
             x = target
 
 
@@ -37,7 +46,7 @@ def sort_places(work: Workspace, x: Part, order: Order, indices: Part) -> None:
     if _sort_short(work, x, order, (None, indices)):
         return
     shape = row_count(x), x.shape[-1]
-    position, word = u32 if shape[1] <= _LONGEST_NARROW else i64, u32 if x.dtype.itemsize == 8 else x.dtype
+    position, word = position_in(shape[1]), word_of(x)
     passes = order.storage.bits // radix.DIGIT_BITS
     stops = [(work.empty(shape, word), work.empty(shape, position))] if passes > 1 else []
     if passes > 2 and indices.shape == shape and indices.dtype.itemsize == 2 * position.itemsize:
@@ -46,15 +55,32 @@ def sort_places(work: Workspace, x: Part, order: Order, indices: Part) -> None:
         stops.append((halves[0], halves[1]))
     elif passes > 2:
         stops.append((work.empty(shape, word), work.empty(shape, position)))
-    source, origins, source_order = x, None, order
+    sort_through(work, x, order, (x, None), stops, indices)
+
+
+def sort_through(
+    work: Workspace,
+    x: Part,
+    order: Order,
+    start: tuple[Part, Part | None],
+    stops: list[tuple[Part, Part]],
+    indices: Part,
+) -> None:
+    """The radix passes from `start`, by way of each of two `stops` in turn, to `indices`.
+
+    `start` is `x` without places, or the words and places of some of its elements. The second stop may be `start`
+    and may lie in `indices`, since the last pass reads the first.
+    """
+    (source, origins), word, passes = start, word_of(x), order.storage.bits // radix.DIGIT_BITS
+    source_order, counts = order if origins is None else Order(word), None
     for number in range(passes):
         shift = number * radix.DIGIT_BITS % word.bits
         if number and not shift:
-            work.launch(radix.high_words, x, origins, source, order, grid=shape[::-1])
+            work.launch(radix.high_words, x, origins, source, order, grid=source.shape[::-1])
         if number == passes - 1:
-            _radix_pass(work, source, origins, (None, indices), source_order, shift)
+            _radix_pass(work, source, origins, (None, indices), source_order, shift, counts)
         else:
-            _radix_pass(work, source, origins, stops[number % 2], source_order, shift)
+            counts = _radix_pass(work, source, origins, stops[number % 2], source_order, shift, counts)
             (source, origins), source_order = stops[number % 2], Order(word)
 
 
@@ -72,18 +98,23 @@ def _sort_short(work: Workspace, x: Part, order: Order, target: Pair) -> bool:
     return network is not None
 
 
-def _radix_pass(work: Workspace, x: Part, origins: Part | None, target: Pair, order: Order, shift: int) -> None:
+def _radix_pass(
+    work: Workspace, x: Part, origins: Part | None, target: Pair, order: Order, shift: int, used: Part | None
+) -> Part | None:
+    """Returns its counts' memory, which the next pass can take as `used`."""
     rows, length, traits = row_count(x), x.shape[-1], work.traits
-    position = u32 if length <= _LONGEST_NARROW else i64
+    position = position_in(length)
     staged = max(x.dtype.itemsize, traits.shared_item_bytes) + (0 if target[1] is None else position.itemsize)
     plan = radix.Pass(order, position, radix.items_for(staged, traits), traits.has_subgroups)
     chunk = radix.chunk_length(rows, length, plan.items, traits)
     chunks, counts = -(-length // chunk), None
     if chunks > 1:
-        counts = work.empty((rows, radix.RADIX, chunks + 1), position)
+        shape = rows, radix.RADIX, chunks + 1
+        counts = used if used is not None and used.shape == shape else work.empty(shape, position)
         size = plan.workgroup_size
         work.launch(radix.count_digits, x, counts, chunk, shift, plan, groups=(chunks, rows), workgroup_size=size)
         size = radix.RADIX if plan.items and chunks > radix.RADIX else SUBGROUP_SIZE
         work.launch(radix.add_up_counts, counts, groups=(radix.RADIX, rows), workgroup_size=size)
     move = radix.move_in_tiles if plan.items else radix.move_in_turn
     work.launch(move, x, origins, counts, *target, chunk, shift, plan, groups=(chunks, rows))
+    return counts

@@ -61,6 +61,7 @@ def _inputs(rng: np.random.Generator) -> Iterator[Case]:
 def _top_inputs(rng: np.random.Generator) -> Iterator[Case]:
     for case in _inputs(rng):
         yield Case((*case.args, min(case.args[0].shape[-1], 5)), out=case.out, label=case.label)
+    yield Case((random_values(rng, u16, (17_000,)), 3000), label="much of a long row")
 
 
 def _sort_gradient(gradient: Traced, x: Traced) -> tuple[Traced]:
@@ -128,8 +129,7 @@ def argsort(work: Workspace, x: Part) -> Part:
 def top_k(work: Workspace, x: Part, k: int) -> tuple[Part, Part]:
     """The k greatest elements along the last axis in falling order, and their indices.
 
-    NaN is the greatest, and of equal elements the earliest comes first. For a small k, `x` is read once. Where k is
-    more than about 1% of a long row, scratch memory can be a few times the size of `x`.
+    NaN is the greatest, and of equal elements the earliest comes first. For a small k, `x` is read once.
 
     >>> ops.top_k(np.array([4, 9, 1, 9]), 3)
     (array([9, 9, 4]), array([1, 3, 0]))
@@ -140,6 +140,7 @@ def top_k(work: Workspace, x: Part, k: int) -> tuple[Part, Part]:
     shape = (*x.shape[:-1], k)
     values, indices = work.results((shape, x.dtype), (shape, work.long))
     if values.size:
-        select_places(work, _bits(x), Order(x.dtype, descending=True), indices.reshape(-1, k))
+        room = (length + k) * x.dtype.itemsize + k * work.long.itemsize  # A row of the input and of each result.
+        select_places(work, _bits(x), Order(x.dtype, descending=True), indices.reshape(-1, k), room, _bits(values))
         work.launch(pick_values, _bits(x), indices.reshape(-1, k), _bits(values), grid=values.size)
     return values, indices
