@@ -8,13 +8,14 @@ import pytest
 
 import lanewise as lw
 from lanewise.analysis.facts import Facts
+from lanewise.backends.cuda.driver import RawCalls
 from lanewise.backends.cuda.generate import generate
 from lanewise.backends.cuda.launch import CudaExecutable
 from lanewise.backends.interface import Device, View
 from lanewise.backends.script import Script
 from lanewise.validate import check
 
-CONTEXT = 77
+CONTEXT, FUNCTION = 77, 0x7F12_3456_7890
 
 
 @lw.kernel
@@ -26,13 +27,16 @@ def scale(x, by, out):
 def test_a_replay_with_new_words(grid):
     launches = []
 
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
     def current_context(address):
         ctypes.c_uint64.from_address(address).value = CONTEXT
         return 0
 
+    @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
     def launch(configuration, function, pointers, extra):
         addresses = (ctypes.c_uint64 * 16).from_address(pointers)
-        launches.append((configuration, function, [ctypes.c_uint64.from_address(at).value for at in addresses]))
+        words = [ctypes.c_uint64.from_address(at).value for at in addresses]
+        launches.append((ctypes.string_at(configuration, 56), function, words, extra))
         return 0
 
     def arguments(x, by, out):
@@ -44,13 +48,14 @@ def test_a_replay_with_new_words(grid):
         )
 
     program = scale.program(np.ones(4, np.float32), 2, np.ones((2, 8), np.float32))
-    driver = types.SimpleNamespace(raw=(current_context, launch), forked=False)
+    raw = RawCalls.at(*(ctypes.cast(each, ctypes.c_void_p).value for each in (current_context, launch)))
+    driver = types.SimpleNamespace(raw=raw, forked=False)
     gpu = types.SimpleNamespace(driver=driver, context=CONTEXT, units=100)
-    executable = CudaExecutable(gpu, 5, generate(check(program), Facts.typical(program)), program)
+    executable = CudaExecutable(gpu, FUNCTION, generate(check(program), Facts.typical(program)), program)
     script = Script()
     executable.write_launch(script, arguments(1024, 2, 2048), grid, ["x", "by", "out"], "stream")
     script.function("x, by, out, stream")(4096, 3, 8192, 11)
     replayed, launches[:] = launches[:], []
     executable.launch(arguments(4096, 3, 8192), grid, 11)
-    assert replayed == launches
+    assert replayed == launches and launches[0][1::2] == (FUNCTION, None)
     assert launches[0][2][7:] == [4096, 100, 1, 3, 8192, 3, 9, 9, 1] and (len(launches) > 1) == (grid[1] > 3)

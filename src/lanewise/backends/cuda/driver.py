@@ -37,8 +37,14 @@ _LEGACY_STREAM = 1
 
 
 class RawCalls(NamedTuple):
+    """They declare no parameters, so that ctypes converts nothing. Pass no Python int: it would be cut to 32 bits."""
+
     current_context: Callable[..., int]
     launch: Callable[..., int]
+
+    @classmethod
+    def at(cls, current_context: int, launch: int) -> RawCalls:
+        return cls(ctypes.PYFUNCTYPE(ctypes.c_int)(current_context), ctypes.CFUNCTYPE(ctypes.c_int)(launch))
 
 
 def failure(status: Any, action: str) -> BackendError:
@@ -80,15 +86,11 @@ class Driver:
     def raw(self) -> RawCalls:
         """The two calls of a launch, through ctypes, which is quicker than the bindings."""
 
-        def find(name: bytes, prototype: Any) -> Any:
+        def find(name: bytes) -> int:
             status, address, *_ = self.api.cuGetProcAddress(name, _OLDEST_DRIVER, _LEGACY_STREAM)
-            return prototype(int(checked((status, address), f"find {name.decode()}")))
+            return int(checked((status, address), f"find {name.decode()}"))
 
-        pointer, status = ctypes.c_void_p, ctypes.c_int
-        return RawCalls(
-            find(b"cuCtxGetCurrent", ctypes.PYFUNCTYPE(status, pointer)),
-            find(b"cuLaunchKernelEx", ctypes.CFUNCTYPE(status, ctypes.c_char_p, pointer, pointer, pointer)),
-        )
+        return RawCalls.at(find(b"cuCtxGetCurrent"), find(b"cuLaunchKernelEx"))
 
     def refuse_fork(self) -> None:
         if self.forked:

@@ -32,13 +32,13 @@ class _Parameters(threading.local):
     def __init__(self) -> None:
         words, context = (ctypes.c_uint64 * MAX_WORDS)(), ctypes.c_uint64()
         start = ctypes.addressof(words)
-        self._pointers = (ctypes.c_uint64 * MAX_WORDS)(*range(start, start + 8 * MAX_WORDS, 8))
-        self.all = memoryview(words).cast("B"), ctypes.addressof(self._pointers), context, ctypes.addressof(context)
+        pointers = (ctypes.c_uint64 * MAX_WORDS)(*range(start, start + 8 * MAX_WORDS, 8))
+        self.all = memoryview(words).cast("B"), ctypes.byref(pointers), context, ctypes.byref(context)
 
 
 class CudaExecutable:
     def __init__(self, gpu: Gpu, function: Any, source: Source, program: Program) -> None:
-        self._gpu, self._function, self._name = gpu, int(function), program.name
+        self._gpu, self._function, self._name = gpu, ctypes.c_void_p.from_param(int(function)), program.name
         self._block = ArgumentBlock(program)
         self._size = 8 * (LAUNCH_WORDS + self._block.words)
         self._current_context, self._launch = gpu.driver.raw
