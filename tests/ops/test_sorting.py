@@ -82,6 +82,13 @@ def test_a_row_of_many_chunks(backend):
     np.testing.assert_array_equal(ops.argsort(x, backend=backend), stable_order(x))
 
 
+def test_batches_of_several_chunks(backend, monkeypatch):
+    monkeypatch.setattr(sort_radix, "batch_size", lambda rows, chunks, chunk, traits: 2)
+    x = sample(lw.i32, 2, 40_011)
+    for where in {backend, "debug" if backend == "reference" else backend}:
+        np.testing.assert_array_equal(Routine(ops.argsort.body)(x, backend=where), stable_order(x))
+
+
 def test_chunks_of_several_tiles_and_places_of_64_bits(backend, monkeypatch):
     skip_without(lw.i64, backend)
     monkeypatch.setattr(sort_rows, "_LONGEST_NARROW", 0)

@@ -1,7 +1,7 @@
 """One pass of a radix sort, which moves each row's elements into the order of one digit and keeps that of ties.
 
-A row is cut into chunks, one for each workgroup. Three launches count each chunk's digits, add up the counts, and
-move the elements, so no workgroup waits for another. A row of one chunk needs the last launch alone.
+A row is cut into chunks, one for each workgroup. Three launches count the digits in batches of chunks, add up the
+counts, and move the elements, so no workgroup waits for another. A row of one chunk needs the last launch alone.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ RADIX = 1 << DIGIT_BITS
 
 _SUBGROUPS = RADIX // SUBGROUP_SIZE
 _MOST_ITEMS, _STAGED_BYTES = 16, 32 << 10
-_CHUNKS_PER_UNIT = 32
-_SERIAL_CHUNKS_PER_UNIT, _SHORTEST_SERIAL_CHUNK = 4, 1 << 14
-_SHORTEST_CHUNK = 2048
+_BATCHES_PER_UNIT, _LONGEST_BATCH = 32, 1 << 30
+_SERIAL_BATCHES_PER_UNIT, _SHORTEST_SERIAL_CHUNK = 4, 1 << 14
+_SHORTEST_CHUNK = 4096
 """So that the counts take less room than the elements."""
 
 
@@ -33,6 +33,8 @@ class Pass(NamedTuple):
     items: int
     """How many elements a GPU's invocation ranks at once. 0 where one invocation moves a whole chunk."""
     has_subgroups: bool
+    is_one_tile: bool
+    """Whether a chunk is."""
 
     @property
     def workgroup_size(self) -> int:
@@ -47,10 +49,16 @@ def items_for(element_bytes: int, traits: Traits) -> int:
 
 
 def chunk_length(rows: int, length: int, items: int, traits: Traits) -> int:
-    """A whole number of tiles."""
-    chunks = -(-traits.units * (_CHUNKS_PER_UNIT if items else _SERIAL_CHUNKS_PER_UNIT) // rows)
-    step = RADIX * items or _SHORTEST_SERIAL_CHUNK
-    return -(-min(max(-(-length // chunks), _SHORTEST_CHUNK), 1 << 30) // step) * step
+    """A whole number of tiles. A GPU's are short, so that the workgroups which run together write side by side."""
+    if items:
+        return -(-_SHORTEST_CHUNK // (RADIX * items)) * RADIX * items
+    chunks = -(-traits.units * _SERIAL_BATCHES_PER_UNIT // rows)
+    return -(-min(-(-length // chunks), _LONGEST_BATCH) // _SHORTEST_SERIAL_CHUNK) * _SHORTEST_SERIAL_CHUNK
+
+
+def batch_size(rows: int, chunks: int, chunk: int, traits: Traits) -> int:
+    """How many chunks one workgroup counts."""
+    return min(-(-chunks // -(-traits.units * _BATCHES_PER_UNIT // rows)), _LONGEST_BATCH // chunk)
 
 
 @lw.func
@@ -59,16 +67,16 @@ def _digit(bits: Any, shift: Any, plan: Any) -> Any:
 
 
 @lw.func
-def _own_chunk(x: Any, chunk: Any) -> Any:
-    start = lw.group_id() * chunk
-    return leading(x, lw.group_id(1)), start, min(start + chunk, x.shape[-1])
+def _chunk(x: Any, number: Any, chunk: Any) -> Any:
+    """The clamps show the passes that places fit 32 bits."""
+    start = lw.clamp(number * chunk, 0, x.shape[-1])
+    return leading(x, lw.group_id(1)), start, lw.clamp(start + chunk, 0, x.shape[-1])
 
 
 @lw.func
-def _counted(x: Any, chunk: Any, shift: Any, plan: Any) -> Any:
-    """A shared array with the number of each digit in this workgroup's chunk."""
-    row, start, stop = _own_chunk(x, chunk)
-    counts = lw.shared(lw.u32, RADIX)
+def _count(x: Any, counts: Any, number: Any, chunk: Any, shift: Any, plan: Any) -> Any:
+    """Add the digits of a chunk to a shared array, and give that."""
+    row, start, stop = _chunk(x, number, chunk)
     if not plan.items:
         for place in range(start, stop):
             counts[_digit(x[*row, place], shift, plan)] += 1
@@ -87,33 +95,46 @@ def _counted(x: Any, chunk: Any, shift: Any, plan: Any) -> Any:
 
 
 @kernel
-def count_digits(x: Any, counts: Any, chunk: Any, shift: Any, plan: lw.comptime) -> None:
-    """`counts` is (rows, RADIX, chunks + 1)."""
-    own = _counted(x, chunk, shift, plan)
-    for digit in range(lw.local_id() if plan.items else 0, RADIX, plan.workgroup_size):
-        counts[lw.group_id(1), digit, lw.group_id()] = counts.dtype(own[digit])
+def count_digits(x: Any, counts: Any, within: Any, batch: Any, chunk: Any, shift: Any, plan: lw.comptime) -> None:
+    """`counts` is (rows, RADIX, batches + 1). `within` is (rows, chunks, RADIX): what precedes a chunk in its batch."""
+    row, own = lw.group_id(1), lw.shared(lw.u32, RADIX)
+    digits = (lw.local_id(), lw.local_id() + 1) if plan.items else (0, RADIX)
+    for number in range(lw.group_id() * batch, min((lw.group_id() + 1) * batch, within.shape[1])):
+        for digit in range(*digits):
+            within[row, number, digit] = own[digit]
+        lw.barrier()
+        _count(x, own, number, chunk, shift, plan)
+    for digit in range(*digits):
+        counts[row, digit, lw.group_id()] = counts.dtype(own[digit])
 
 
 @kernel
 def add_up_counts(counts: Any) -> None:
-    """Each count becomes the sum of those in earlier chunks, and the spare last one the digit's total."""
-    digit, row, chunks = lw.group_id(), lw.group_id(1), counts.shape[2] - 1
+    """Each count becomes the sum of those in earlier batches, and the spare last one the digit's total."""
+    digit, row, batches = lw.group_id(), lw.group_id(1), counts.shape[2] - 1
     carried = counts.dtype(0)
-    for first in range(0, chunks + 1, lw.workgroup_size()):
-        chunk = first + lw.local_id()
-        own = counts[row, digit, chunk] if chunk < chunks else counts.dtype(0)
+    for first in range(0, batches + 1, lw.workgroup_size()):
+        batch = first + lw.local_id()
+        own = counts[row, digit, batch] if batch < batches else counts.dtype(0)
         before = carried + lw.group_scan(own) - own
-        if chunk <= chunks:
-            counts[row, digit, chunk] = before
+        if batch <= batches:
+            counts[row, digit, batch] = before
         carried += lw.group_sum(own)
 
 
 @lw.func
-def _tally(counts: Any, digit: Any, plan: Any) -> Any:
+def _known_counts(x: Any, counted: Any, chunk: Any, shift: Any, plan: Any) -> Any:
+    return _count(x, lw.shared(lw.u32, RADIX), 0, chunk, shift, plan) if counted is None else counted
+
+
+@lw.func
+def _tally(known: Any, digit: Any, plan: Any) -> Any:
     """How often a digit occurs in the row's earlier chunks, and in the whole row."""
-    if counts.ndim == 1:
-        return plan.position(0), plan.position(counts[digit])
-    return counts[lw.group_id(1), digit, lw.group_id()], counts[lw.group_id(1), digit, counts.shape[2] - 1]
+    if not isinstance(known, tuple):
+        return plan.position(0), plan.position(known[digit])
+    (counts, within, batch), number, row = known, lw.group_id(), lw.group_id(1)
+    earlier = counts[row, digit, lw.u32(number) // lw.u32(batch)] + plan.position(within[row, number, digit])
+    return earlier, counts[row, digit, counts.shape[2] - 1]
 
 
 @lw.func
@@ -131,11 +152,11 @@ def _put(bits: Any, origin: Any, place: Any, moved: Any, moved_origins: Any, pla
 
 @kernel(workgroup_size=1)
 def move_in_turn(
-    x: Any, origins: Any, counts: Any, moved: Any, moved_origins: Any, chunk: Any, shift: Any, plan: lw.comptime
+    x: Any, origins: Any, counted: Any, moved: Any, moved_origins: Any, chunk: Any, shift: Any, plan: lw.comptime
 ) -> None:
-    """Without `origins`, each element's is its place. Without `counts`, the row is one chunk."""
-    row, start, stop = _own_chunk(x, chunk)
-    known = _counted(x, chunk, shift, plan) if counts is None else counts
+    """Without `origins`, each element's is its place. `counted` is `count_digits`' tables and batch, or None."""
+    row, start, stop = _chunk(x, lw.group_id(), chunk)
+    known = _known_counts(x, counted, chunk, shift, plan)
     ends = lw.shared(plan.position, RADIX, zeroed=False)
     lower = plan.position(0)
     for digit in range(RADIX):
@@ -180,12 +201,12 @@ def _rank(digit: Any, seen: Any) -> Any:
 
 @kernel(workgroup_size=RADIX)
 def move_in_tiles(
-    x: Any, origins: Any, counts: Any, moved: Any, moved_origins: Any, chunk: Any, shift: Any, plan: lw.comptime
+    x: Any, origins: Any, counted: Any, moved: Any, moved_origins: Any, chunk: Any, shift: Any, plan: lw.comptime
 ) -> None:
     """As `move_in_turn`. Each tile is put in order in shared memory, so that it is written out in runs."""
-    row, start, stop = _own_chunk(x, chunk)
+    row, start, stop = _chunk(x, lw.group_id(), chunk)
     me, subgroup, tile = lw.i32(lw.local_id()), lw.local_id() // SUBGROUP_SIZE, RADIX * plan.items
-    earlier, total = _tally(_counted(x, chunk, shift, plan) if counts is None else counts, me, plan)
+    earlier, total = _tally(_known_counts(x, counted, chunk, shift, plan), me, plan)
     end = lw.group_scan(total) - total + earlier
     seen = lw.shared(lw.i32, (_SUBGROUPS, RADIX))
     distances = lw.shared(plan.position, RADIX, zeroed=False)
@@ -196,13 +217,13 @@ def move_in_tiles(
         present = lw.i32(min(stop - first, tile))
         own = [lw.i32(subgroup * plan.items + k) * SUBGROUP_SIZE + lw.i32(lw.lane_id()) for k in range(plan.items)]
         elements = [lw.load(x, (*row, first + slot), fill=0) for slot in own]
-        # What lies past the row's end takes the last digit, and so the last slots.
-        digits = [lw.select(own[k] < present, _digit(elements[k], shift, plan), RADIX - 1) for k in range(plan.items)]
-        ranks = [(_rank if plan.has_subgroups else _rank_by_masks)(digit, seen) for digit in digits]
         if origins is None:
             sources = [first + slot for slot in own]
         else:
             sources = [lw.load(origins, (lw.group_id(1), first + slot), fill=0) for slot in own]
+        # What lies past the row's end takes the last digit, and so the last slots.
+        digits = [lw.select(own[k] < present, _digit(elements[k], shift, plan), RADIX - 1) for k in range(plan.items)]
+        ranks = [(_rank if plan.has_subgroups else _rank_by_masks)(digit, seen) for digit in digits]
         lw.barrier()
 
         shares = [seen[each, me] for each in range(_SUBGROUPS)]
@@ -229,6 +250,8 @@ def move_in_tiles(
             place = distances[_digit(bits, shift, plan)] + plan.position(slot)
             if slot < present:
                 _put(bits, origin, place, moved, moved_origins, plan)
+        if plan.is_one_tile:  # Without a loop, the assembler keeps no addresses in registers for the next tile.
+            break
         lw.barrier()
 
 

@@ -17,6 +17,7 @@ _LONGEST_NARROW = u32.max
 
 Pair = tuple[Part | None, Part | None]
 """Elements, and the places that they came from."""
+_Counts = tuple[Part, Part]
 
 
 def row_count(x: Part) -> int:
@@ -99,22 +100,26 @@ def _sort_short(work: Workspace, x: Part, order: Order, target: Pair) -> bool:
 
 
 def _radix_pass(
-    work: Workspace, x: Part, origins: Part | None, target: Pair, order: Order, shift: int, used: Part | None
-) -> Part | None:
+    work: Workspace, x: Part, origins: Part | None, target: Pair, order: Order, shift: int, used: _Counts | None
+) -> _Counts | None:
     """Returns its counts' memory, which the next pass can take as `used`."""
     rows, length, traits = row_count(x), x.shape[-1], work.traits
     position = position_in(length)
     staged = max(x.dtype.itemsize, traits.shared_item_bytes) + (0 if target[1] is None else position.itemsize)
-    plan = radix.Pass(order, position, radix.items_for(staged, traits), traits.has_subgroups)
-    chunk = radix.chunk_length(rows, length, plan.items, traits)
-    chunks, counts = -(-length // chunk), None
+    items = radix.items_for(staged, traits)
+    chunk = radix.chunk_length(rows, length, items, traits)
+    plan = radix.Pass(order, position, items, traits.has_subgroups, chunk == radix.RADIX * items)
+    chunks, counted = -(-length // chunk), None
     if chunks > 1:
-        shape = rows, radix.RADIX, chunks + 1
-        counts = used if used is not None and used.shape == shape else work.empty(shape, position)
-        size = plan.workgroup_size
-        work.launch(radix.count_digits, x, counts, chunk, shift, plan, groups=(chunks, rows), workgroup_size=size)
-        size = radix.RADIX if plan.items and chunks > radix.RADIX else SUBGROUP_SIZE
-        work.launch(radix.add_up_counts, counts, groups=(radix.RADIX, rows), workgroup_size=size)
+        batch = radix.batch_size(rows, chunks, chunk, traits)
+        batches, size = -(-chunks // batch), plan.workgroup_size
+        shapes = (rows, radix.RADIX, batches + 1), (rows, chunks, radix.RADIX)
+        if used is None or (used[0].shape, used[1].shape) != shapes:
+            used = work.empty(shapes[0], position), work.empty(shapes[1], u32)
+        counted = *used, batch
+        work.launch(radix.count_digits, x, *counted, chunk, shift, plan, groups=(batches, rows), workgroup_size=size)
+        size = radix.RADIX if plan.items and batches > radix.RADIX else SUBGROUP_SIZE
+        work.launch(radix.add_up_counts, used[0], groups=(radix.RADIX, rows), workgroup_size=size)
     move = radix.move_in_tiles if plan.items else radix.move_in_turn
-    work.launch(move, x, origins, counts, *target, chunk, shift, plan, groups=(chunks, rows))
-    return counts
+    work.launch(move, x, origins, counted, *target, chunk, shift, plan, groups=(chunks, rows))
+    return used
