@@ -41,6 +41,8 @@ class Facts(NamedTuple):
     `SMALL_LIMIT` of zero."""
     in_bounds: bool = False
     """Each `load` and `store` of an argument that is reached has its indices in range. Only skeletons promise it."""
+    most_registers: int = 0
+    """What a GPU's invocation may have, so that enough workgroups run at once. 0 leaves it to the assembler."""
 
     def by_buffer(self, program: Program) -> dict[Buffer, Layout]:
         return dict(zip(program.buffers, self.layouts, strict=True))

@@ -147,6 +147,8 @@ def _counts(keyword: str, size: Any) -> Grid:
 class SourceKernel(Kernel):
     """A kernel written in Python, compiled for each set of argument types."""
 
+    _most_registers = 0
+
     def __init__(self, function: Func, workgroup_size: Size) -> None:
         functools.update_wrapper(self, function.function)
         self._function, self._workgroup_size = function, as_workgroup_size(workgroup_size)
@@ -181,10 +183,22 @@ class SourceKernel(Kernel):
         found = self._specializations.get((kinds, size))
         if found is None or not found.captures.unchanged():
             with collector_paused():
-                found = Specialization(*self._compile(declare_all(self._names, kinds), size))
+                compiled = self._compile(declare_all(self._names, kinds), size)
+                found = Specialization(*compiled, most_registers=self._most_registers)
             warn_of_implicit_f64(found.program)
             self._specializations[kinds, size] = found
         return found, kinds
+
+
+def kernel_within(registers: int) -> Callable[[Callable[..., Any]], Kernel]:
+    """`kernel`, for those of the library that need `Facts.most_registers`."""
+
+    def decorate(function: Callable[..., Any]) -> Kernel:
+        made = SourceKernel(Func(function, math="accurate", region=""), DEFAULT_WORKGROUP_SIZE)
+        made._most_registers = registers
+        return made
+
+    return decorate
 
 
 def declare_all(names: Sequence[str], kinds: Sequence[Kind]) -> dict[str, Any]:

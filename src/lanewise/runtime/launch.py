@@ -65,8 +65,10 @@ def write_marks(script: Script, arguments: Arguments, arrays: Sequence[str], wri
 class Specialization:
     """A program for one set of argument types. It is compiled anew for each backend and set of facts."""
 
-    def __init__(self, program: Program, captures: Captures | None = None, in_bounds: bool = False) -> None:
-        self._in_bounds = in_bounds
+    def __init__(
+        self, program: Program, captures: Captures | None = None, in_bounds: bool = False, most_registers: int = 0
+    ) -> None:
+        self._given_facts = in_bounds, most_registers
         self.program, self.validated = program, check(program)
         self.captures = captures or Captures()
         self.cooperates = cooperates(program)
@@ -131,7 +133,7 @@ class Specialization:
             values[position], described, is_small = layout.describe(view)
             layouts.append(described)
             small = small and is_small
-        key = backend, device, Facts(tuple(layouts), self._are_disjoint(views), small, self._in_bounds)
+        key = backend, device, Facts(tuple(layouts), self._are_disjoint(views), small, *self._given_facts)
         if key not in self._executables:
             with self._compiling, collector_paused():
                 if key not in self._executables:

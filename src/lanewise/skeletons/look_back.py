@@ -14,12 +14,14 @@ from typing import Any
 
 from lanewise import lang as lw
 from lanewise.backends.interface import Traits
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import kernel, kernel_within
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.scan_steps import LANES, load_runs, scan_lanes, scan_run, store_run
 
-WORKGROUP, STEPS = 256, 8
+WORKGROUP, STEPS = 128, 16
 """A tile has this many vectors for each of this many invocations."""
+_REGISTERS = 96
+"""Five tiles then fit a multiprocessor, and some load while the others wait for posts."""
 PATIENCE = 2048
 """How many times a post is looked for."""
 _READY = 1 << 32
@@ -141,7 +143,7 @@ def _scan_tile(
         store_run(result, row, first + k * LANES * width, lw.vector(*[dtype(fn(start, each)) for each in scanned[k]]))
 
 
-@kernel
+@kernel_within(_REGISTERS)
 def _scan_tiles(
     fn: lw.comptime,
     identity: lw.Value,

@@ -15,6 +15,8 @@ from lanewise.passes.coarsen import COARSE, Coarsening
 LAUNCH_WORDS = 4
 """A launch passes its first block on each axis and whether it is coarse, and then an `ArgumentBlock`."""
 _STATIC_SHARED_BYTES = 48 * 1024
+_REGISTERS = 1 << 16
+"""Of a multiprocessor."""
 _AXES = "xyz"
 
 
@@ -74,7 +76,8 @@ class Frame:
         # Unless told that one block is enough, the assembler saves registers by holding a loop's loads back.
         loops = (instr for instr in walk(self._program.body) if instr.op in LOOPS)
         waits = self._coarsening and any(isinstance(i.ref, Buffer) for loop in loops for i in walk(loop.blocks[0]))
-        bounds = f"{threads}, 1" if waits else threads
+        blocks = max(_REGISTERS // (threads * most), 1) if (most := self._facts.most_registers) else int(bool(waits))
+        bounds = f"{threads}, {blocks}" if blocks else threads
         parameters = ",\n    ".join(rows)
         return f'extern "C" __global__ void __launch_bounds__({bounds}) {self.entry}(\n    {parameters})'
 
