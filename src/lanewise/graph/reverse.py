@@ -12,6 +12,9 @@ from lanewise.graph.nodes import Origin
 from lanewise.graph.scatter import scatter_add
 from lanewise.graph.traced import Traced
 
+_CHEAP = 4
+"""The cost of a function whose derivatives share nothing worth sharing."""
+
 
 class Gradient(NamedTuple):
     value: Traced
@@ -137,6 +140,9 @@ def _take(origin: Origin, given: Gradients, _: Sequence[int]) -> Gradients:
 
 
 def _apply(origin: Origin, given: Gradients, wanted: Sequence[int]) -> Gradients:
+    if len(wanted) > 1 and origin.attr.cost <= _CHEAP:
+        # Apart, a gradient does not wait for what only another needs, such as a product's for its own factor.
+        return {k: each for operand in wanted for k, each in _apply(origin, given, [operand]).items()}
     ordered = [given.get(k) for k in range(len(origin.attr.results))]
     incoming = tuple(each and tangents.Incoming(each.value.dtype, each.is_gated) for each in ordered)
     fragment, inputs, operands, are_gated = tangents.derivative(origin.attr, tuple(wanted), incoming)
