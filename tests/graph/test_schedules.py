@@ -9,6 +9,7 @@ from lanewise import ops
 from lanewise.backends.cuda import emit, nvrtc
 from lanewise.runtime.launch import Specialization
 from lanewise.skeletons.rows import Rows
+from lanewise.skeletons.shifted_rows import ShiftedRows
 from lanewise.skeletons.tiles import Tiles
 from lanewise.testing.fuzz.arrays.functions import names_for_numpy, names_for_tracing
 
@@ -20,6 +21,12 @@ def along(axis):
         return shifted * 2 + total, total, x.argmax(axis=axis)
 
     return function
+
+
+def weighted(x):
+    """The first row is aligned whatever the others are. Its neighbour in memory stands in for a narrow weight."""
+    weight, narrow = x[0], x.reshape(-1)[8 : 8 + x.shape[1]].astype(np.float16)
+    return (x - (x * weight).sum(axis=1, keepdims=True)) + narrow
 
 
 def across(x):
@@ -39,6 +46,10 @@ def rows(condition):
     return lambda plan: isinstance(plan, Rows) and condition(plan)
 
 
+def shifted(condition):
+    return lambda plan: isinstance(plan, ShiftedRows) and condition(plan)
+
+
 CASES = {
     "solo": (along(1), (300, 5), rows(lambda plan: plan.team == 1 and not plan.along_inner)),
     "solo down the columns": (along(0), (70, 100), rows(lambda plan: plan.team == 1 and plan.along_inner)),
@@ -47,8 +58,11 @@ CASES = {
     "held": (along(1), (3, 4096), rows(lambda plan: plan.held and plan.team > 32 and not plan.ragged)),
     "ragged": (along(1), (3, 1001), rows(lambda plan: plan.held and plan.ragged)),
     "stash": (along(1), (2, 20000), rows(lambda plan: plan.stash and not plan.overflows)),
-    "odd stash": (along(1), (2, 20001), rows(lambda plan: plan.stash and plan.ragged)),
-    "overflowing stash": (along(1), (2, 100_003), rows(lambda plan: plan.overflows)),
+    "odd stash": (along(1), (9, 20001), shifted(lambda plan: plan.rows.stash)),
+    "overflowing stash": (along(1), (2, 100_004), rows(lambda plan: plan.overflows)),
+    "odd overflowing stash": (along(1), (3, 100_003), shifted(lambda plan: plan.rows.overflows)),
+    "odd, just over a round": (along(1), (8, 16385), shifted(lambda plan: True)),
+    "odd with weights": (weighted, (9, 20003), shifted(lambda plan: len(plan.realigned) == 2)),
     "chunked": (along(None), (3, 100_003), rows(lambda plan: plan.chunked and plan.team > 1)),
     "chunked down the columns": (along(0), (1001, 40), rows(lambda plan: plan.chunked and plan.team == 1)),
     "across": (across, (301, 100), rows(lambda plan: plan.capacity and not plan.stash)),
@@ -114,6 +128,27 @@ def test_a_rows_bits_depend_on_nothing_but_the_row(length, dtype, backend):
     expected = wide(x, backend=backend)
     assert_same(wide(x[3:4].copy(), backend=backend), expected[3:4])
     assert_same(busy(x.copy(), backend=backend)[0], expected)
+
+
+@pytest.mark.parametrize("length", [16385, 20002, 70001])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, BF16], ids=["f32", "f64", "bf16"])
+def test_a_long_odd_row_has_the_same_bits_at_every_alignment(length, dtype, backend):
+    row, weight, bias = (normal(3, length, dtype=dtype)[k].copy() for k in range(3))
+
+    @lw.fuse
+    def function(x, weight, bias):
+        return (x.astype(lw.f32) ** 2).sum(axis=1), x.argmax(axis=1), ops.layer_norm(x, weight, bias)
+
+    squares, places, normed = function(np.tile(row, (8, 1)), weight, bias, backend=backend)
+    for result in (squares, places, normed):
+        assert_same(result, np.repeat(result[:1], 8, axis=0))
+    alone = lw.fuse(lambda x: (x.astype(lw.f32) ** 2).sum(axis=1))
+    assert_same(alone(row[None], backend=backend), squares[:1])
+    row, weight, bias = (each.astype(np.float64) for each in (row, weight, bias))
+    assert places[0] == row.argmax()
+    np.testing.assert_allclose(squares[0], (row**2).sum(), rtol=1e-6)
+    expected, step = (row - row.mean()) / np.sqrt(row.var() + 1e-5) * weight + bias, 2**-8 if dtype == BF16 else 1e-6
+    np.testing.assert_allclose(normed[0].astype(np.float64), expected, rtol=step, atol=2e-6)
 
 
 def test_unaligned_rows_right_after_aligned_ones(backend):

@@ -91,6 +91,10 @@ class Traits:
     has_subgroups: bool = True
     """Otherwise each subgroup operation goes through shared memory, between barriers."""
     has_subnormals: bool = True
+    has_accurate_approx_exp2: bool = False
+    """Whether it is within 2 ULP."""
+    finds_alignment: bool = False
+    """Whether neighbouring accesses become one where they turn out to be aligned, and not only where that is proved."""
     index_bits: int = 64
     register_bytes: int = 0
     """The size of all of a core's vector registers, where the lanes are the vector."""

@@ -41,6 +41,12 @@ class Region(NamedTuple):
     strides: tuple[int, ...]
     written: bool
 
+    @property
+    def columns_are_neighbours(self) -> bool:
+        """Whether the last axis is the whole of the columns, with a stride of 1."""
+        along = [term for term in self.form.terms if term.source == COLUMN]
+        return along == _in_order(self.form)[-1:] and [(term.unit, term.step) for term in along] == [(1, 1)]
+
 
 Binding = Region | Node | int
 """An array, a scalar node, or a number that the shapes decide."""

@@ -98,6 +98,7 @@ class Graph:
         """The type of positions and of integer totals."""
         self.double = f64 if traits is None or traits.has_float64 else f32
         """The type of the means of integers."""
+        self.has_accurate_approx_exp2 = traits is not None and traits.has_accurate_approx_exp2
         self.math: MathMode = "accurate"
         self.regions: tuple[str, ...] = ()
         self.nodes: list[Node] = []

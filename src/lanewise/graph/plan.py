@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Argument, Backend, View
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph.demand import Storage
@@ -19,7 +20,7 @@ from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.launch import Launched
 from lanewise.runtime.streams import in_order, is_in_step
-from lanewise.skeletons.formula import COLUMN
+from lanewise.skeletons.formula import COLUMN, Placement
 from lanewise.skeletons.schedule import Kernel, instantiate
 from lanewise.skeletons.tiles import Tiles
 
@@ -56,7 +57,8 @@ class Plan:
                 self.stages.append(Stage(group, None, [arg for arg in group.call.args if arg.is_scalar], fresh, spent))
                 continue
             lowered = Lowering(group, name, site, graph.names)
-            kernel = instantiate(lowered.formula, group.space.domain, traits, lowered.turned)
+            placements = [_placement(binding, arguments) for binding in lowered.bindings]
+            kernel = instantiate(lowered.formula, group.space.domain, traits, lowered.turned, placements)
             self.stages.append(Stage(group, kernel, [*lowered.bindings, *kernel.sizes], fresh, spent))
         self.scalars = _scalars_behind([b for stage in self.stages for b in stage.bindings if isinstance(b, Node)])
 
@@ -145,6 +147,16 @@ def _view(value: Argument) -> View:
 def _part(whole: View, region: Region) -> View:
     address = whole.address + region.form.offset * whole.dtype.itemsize
     return View(address, whole.dtype, region.shape, region.strides, whole.device, whole.writable, whole.owner)
+
+
+def _placement(binding: Binding, arguments: Arguments) -> Placement | None:
+    """As in this call. A later one at another alignment is slower for it, and no less right."""
+    if not (isinstance(binding, Region) and binding.columns_are_neighbours):
+        return None
+    start, number = binding.form.offset, binding.storage.number
+    if number < len(arguments.values) and isinstance(view := arguments.values[number], View):
+        start += view.address % ALIGNMENT // view.dtype.itemsize
+    return Placement(start, binding.strides[:-1])
 
 
 def _number(node: Node, bits: int) -> Any:

@@ -25,7 +25,8 @@ def by_operation(operation: str, dtype: DType) -> Reducer:
     """add, mul, minimum or maximum of a 32- or 64-bit type, or bit_and or bit_or of bool."""
     combine = Fragment.build(operation, (dtype, dtype), lambda out, left, right: out.op(operation, left, right))
     name = {"add": "sum", "mul": "prod", "bit_and": "all", "bit_or": "any"}.get(operation, operation[:3])
-    return Reducer(name, combine, (_identity(operation, dtype),), operation=operation)
+    exact = not dtype.is_float or operation in ("minimum", "maximum")
+    return Reducer(name, combine, (_identity(operation, dtype),), operation=operation, exact=exact)
 
 
 @functools.cache
@@ -40,7 +41,5 @@ def first_extreme(operation: str, dtype: DType, position: DType = i64) -> Reduce
             wins = out.op("select", out.op("isnan", x), out.op("bit_or", is_earlier, out.op("eq", y, y)), wins)
         return out.op("select", wins, x, y), out.op("select", wins, at_x, at_y)
 
-    name = f"arg{operation[:3]}"
-    return Reducer(
-        name, Fragment.build(name, (dtype, position) * 2, combine), (_identity(operation, dtype), position.max)
-    )
+    name, identities = f"arg{operation[:3]}", (_identity(operation, dtype), position.max)
+    return Reducer(name, Fragment.build(name, (dtype, position) * 2, combine), identities, exact=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from lanewise.ir import Buffer, Emitter, Instr, Parameter, Program
 from lanewise.ir.types import i32, index
-from lanewise.skeletons.formula import COLUMN, NARROW_SIZES, Formula, Write
+from lanewise.skeletons.formula import COLUMN, NARROW_SIZES, OUTER, Formula, Write
 
 Values = dict[int, Any]
 """For each step that has been emitted, its instruction or its tuple of them."""
@@ -22,10 +22,16 @@ class Dependencies:
         self.steps = steps = formula.steps
         self.varies: list[bool] = []
         self.phase: list[int] = []
+        self.by_row: list[bool] = []
+        """Whether a step differs from row to row."""
         for step in steps:
+            is_row = step.op == "position" and step.attr == OUTER
+            self.by_row.append(is_row or any(self.by_row[arg] for arg in step.args))
             is_column = step.op == "position" and step.attr == COLUMN
             self.varies.append(is_column or (step.op != "reduce" and any(self.varies[arg] for arg in step.args)))
             self.phase.append(max((self.phase[arg] for arg in step.args), default=0) + (step.op == "reduce"))
+        self.row_reads = [k for k, step in enumerate(steps) if step.op == "read" and self.varies[k] and self.by_row[k]]
+        """The reads of a row's own elements. Unlike weights, they are in no cache."""
         self.element_writes = [write for write in formula.writes if any(self.varies[k] for k in write.indices)]
         self.row_writes = [write for write in formula.writes if write not in self.element_writes]
         self.reductions: list[list[int]] = [[] for _ in range(max(self.phase, default=0))]
@@ -60,6 +66,8 @@ def operands_of(writes: Iterable[Write]) -> list[int]:
 
 class Evaluator(Emitter):
     """The base of the skeletons. With `wide`, a size may be over `NARROW_SIZES`."""
+
+    most_registers = 0
 
     def __init__(self, formula: Formula, workgroup_size: tuple[int, int, int], wide: bool) -> None:
         super().__init__(workgroup_size)
@@ -106,6 +114,9 @@ class Evaluator(Emitter):
     def load(self, buffer: Buffer, *indices: Instr) -> Instr:
         return self.emit("load", *indices, dtype=buffer.dtype, ref=buffer)
 
+    def read(self, slot: int, *indices: Instr) -> Instr:
+        return self.emit("load", *indices, dtype=self._params[slot].dtype, ref=self._params[slot])
+
     def when(self, condition: Instr | None) -> Any:
         """A context in which to emit what runs only if `condition` holds. None always does."""
         return self.inside(self.block if condition is None else self.control("if", condition).blocks[0])
@@ -131,7 +142,7 @@ class Evaluator(Emitter):
             case "operation":
                 return self.cast(args[0], dtype or index) if attr == "cast" else self.op(attr, *args)
             case "read":
-                return self.emit("load", *args, dtype=dtype, ref=self._params[attr])
+                return self.read(attr, *args)
             case "apply":
                 return attr.splice(self, args, regions)
         assert op == "result", f"a skeleton must supply the value of a {op}"

@@ -29,6 +29,8 @@ class Reducer:
     commutative: bool = True
     operation: str | None = None
     """The row of the operation table that `combine` is, if it is one."""
+    exact: bool = False
+    """Whether every order of combination gives the same bits."""
 
 
 class Slot(NamedTuple):
@@ -39,6 +41,14 @@ class Slot(NamedTuple):
     ndim: int | None = None
     """None for a scalar."""
     written: bool = False
+
+
+class Placement(NamedTuple):
+    """Where the rows of an array start, in elements, if its last axis is the columns and they are neighbours."""
+
+    start: int
+    strides: tuple[int, ...]
+    """Of its other axes."""
 
 
 class Step(NamedTuple):

@@ -63,10 +63,10 @@ class Rows(NamedTuple):
         return f"{self.team} invocation{'s' * (self.team > 1)} to {whose}, {where}"
 
     def build(self, formula: Formula, wide: bool) -> Evaluator:
-        return _RowKernel(formula, self, wide)
+        return RowKernel(formula, self, wide).write()
 
 
-class _Element(NamedTuple):
+class Element(NamedTuple):
     """One of an invocation's columns in a round."""
 
     point: Mapping[str, Instr]
@@ -74,7 +74,7 @@ class _Element(NamedTuple):
     values: Values
 
 
-class _RowKernel(Evaluator):
+class RowKernel(Evaluator):
     def __init__(self, formula: Formula, plan: Rows, wide: bool) -> None:
         super().__init__(formula, (_SOLO_WORKGROUP if plan.team == 1 else plan.team * plan.teams, 1, 1), wide)
         self.plan = plan
@@ -82,18 +82,23 @@ class _RowKernel(Evaluator):
         self._stash = {k: self._private("stash", formula.steps[k].dtype) for k in plan.stash}
         self._sums = [self._private("column_sums", each.reducer.combine.dtypes[0]) for each in formula.across]
         self._start: Operand = 0
+        self._shift: Operand = 0
+        """Added to every column, even one that stands in for a column past the end."""
         self._length = self.size("columns") if plan.ragged or not plan.held else self.const(plan.span)
         self._point: dict[str, Instr] = {}
         self._is_live: Instr | None = None
         """False in a team that is left over, and repeats another's work without storing it."""
         self._row: Values = {}
-        self._held: list[_Element] = []
+        self._held: list[Element] = []
         self._stashed: set[int] = set()
-        if formula.across:
+
+    def write(self) -> Evaluator:
+        if self.formula.across:
             self._chunk_of_rows()
         else:
             self._find_row()
             self._passes()
+        return self
 
     def _task(self, count: Callable[[], Instr]) -> Instr:
         plan = self.plan
@@ -144,7 +149,7 @@ class _RowKernel(Evaluator):
                     total = self.load(sums, self._place(sums, *number))
                     self.store([each.write], {**element.values, each.write.value: total})
 
-    def _all_columns(self) -> Iterator[tuple[tuple[Operand, int], _Element]]:
+    def _all_columns(self) -> Iterator[tuple[tuple[Operand, int], Element]]:
         """A loop over this invocation's columns, each with its round and its number in that."""
         plan = self.plan
         rounds = self.calc("floor_div", self.calc("add", self._length, plan.span - 1), plan.span)
@@ -158,7 +163,10 @@ class _RowKernel(Evaluator):
             ready = [k for k in range(len(steps)) if not depends.varies[k] and depends.phase[k] == phase]
             self.evaluate(ready, self._row, self._point)
             if self.plan.held:
-                self._held = self._held or self._elements(0, self.plan.ragged)
+                if not phase:
+                    self._held = self._elements(0, self.plan.ragged)
+                    # A read that waited for its pass would wait for memory a second time.
+                    self._read([k for k in depends.row_reads if not depends.phase[k]], self._held)
                 partials = self._round(phase, 0, self._held, uses_stash=False)
             else:
                 partials = self._stream(phase)
@@ -175,14 +183,12 @@ class _RowKernel(Evaluator):
         def start(compensated: bool) -> dict[int, Accumulator]:
             return {k: Accumulator(self, self.formula.steps[k].attr, compensated) for k in reductions}
 
-        def add(into: dict[int, Accumulator], round_: Instr, elements: list[_Element], uses_stash: bool) -> None:
+        def add(into: dict[int, Accumulator], round_: Instr, elements: list[Element], uses_stash: bool) -> None:
             for k, partial in self._round(phase, round_, elements, uses_stash).items():
                 into[k].add(partial)
 
         totals, whole = start(plan.blocked), self.calc("floor_div", self._length, plan.span)
-        kept = self.calc("minimum", whole, plan.capacity) if plan.stash else whole
-        stretches: list[tuple[Operand, Instr, bool]] = [(0, kept, True), (kept, whole, False)]
-        for first, stop, uses_stash in stretches[: 1 + plan.overflows]:
+        for first, stop, uses_stash in self._stretches(whole):
             if not (plan.blocked and reductions):
                 with self._counting(first, stop) as round_:
                     add(totals, round_, self._elements(round_, False), uses_stash)
@@ -197,13 +203,22 @@ class _RowKernel(Evaluator):
             rest = self.calc("mod", self._length, plan.span)
             with self.when(self.calc("gt", rest, self._lane if plan.masked else 0)):
                 add(totals, whole, self._elements(whole, not plan.masked), False)
-        self._stashed.update(k for k in self._needed(phase, self._stashed) if k in self._stash)
+        self._note_stashed(phase)
         return {k: accumulator.total() for k, accumulator in totals.items()}
+
+    def _stretches(self, rounds: Instr) -> list[tuple[Operand, Instr, bool]]:
+        """Ranges of these rounds, each with whether the stash has room for it."""
+        kept = self.calc("minimum", rounds, self.plan.capacity) if self.plan.stash else rounds
+        stretches: list[tuple[Operand, Instr, bool]] = [(0, kept, True), (kept, rounds, False)]
+        return stretches[: 1 + self.plan.overflows]
+
+    def _note_stashed(self, phase: int) -> None:
+        self._stashed.update(k for k in self._needed(phase, self._stashed) if k in self._stash)
 
     def _needed(self, phase: int, known: set[int]) -> list[int]:
         return self.dependencies.needed(self.dependencies.roots[phase], known | self._row.keys())
 
-    def _elements(self, round_: Operand, ragged: bool, clamps: bool = True) -> list[_Element]:
+    def _elements(self, round_: Operand, ragged: bool, clamps: bool = True) -> list[Element]:
         plan, elements = self.plan, []
         own = self.calc("mul", self._lane, plan.vector)
         for step in range(plan.steps):
@@ -215,12 +230,17 @@ class _RowKernel(Evaluator):
             )
             if exists is not None and clamps:
                 first = self.op("select", exists, first, own)  # No other invocation stores there.
+            first = self.calc("add", first, self._shift)
             for k in range(plan.vector):
-                elements.append(_Element({**self._point, COLUMN: self.calc("add", first, k)}, exists, {}))
+                elements.append(Element({**self._point, COLUMN: self.calc("add", first, k)}, exists, {}))
         return elements
 
-    def _round(self, phase: int, round_: Operand, elements: list[_Element], uses_stash: bool) -> dict[int, Partial]:
+    def _round(self, phase: int, round_: Operand, elements: list[Element], uses_stash: bool) -> dict[int, Partial]:
         """Evaluate a pass at these columns, and give the partial result of each of its reductions."""
+        self._evaluate_round(phase, round_, elements, uses_stash)
+        return {k: self._partial(k, elements) for k in self.dependencies.reductions[phase]}
+
+    def _evaluate_round(self, phase: int, round_: Operand, elements: list[Element], uses_stash: bool) -> None:
         depends, steps = self.dependencies, self.formula.steps
         restored = self._stashed if uses_stash else set()
         needed = self._needed(phase, restored)
@@ -229,18 +249,21 @@ class _RowKernel(Evaluator):
             element.values.update(self._row)
             for k in sorted(restored & wanted):
                 element.values[k] = self.load(self._stash[k], self._place(self._stash[k], round_, number))
-        # All loads go first, so that they are in flight together.
-        for roots in ([k for k in needed if steps[k].op == "read"], needed):
-            for element in elements:
-                self.evaluate(roots, element.values, element.point)
+        self._read([k for k in needed if steps[k].op == "read"], elements)
+        for element in elements:
+            self.evaluate(needed, element.values, element.point)
         for k in (k for k in needed if uses_stash and k in self._stash):
             for number, element in enumerate(elements):
                 self.emit("store", self._place(self._stash[k], round_, number), element.values[k], ref=self._stash[k])
         if phase == len(depends.roots) - 1:
             self._store(round_, elements)
-        return {k: self._partial(k, elements) for k in depends.reductions[phase]}
 
-    def _partial(self, k: int, elements: list[_Element]) -> Partial:
+    def _read(self, reads: list[int], elements: list[Element]) -> None:
+        """All loads go first, so that they are in flight together."""
+        for element in elements:
+            self.evaluate(reads, element.values, element.point)
+
+    def _partial(self, k: int, elements: list[Element]) -> Partial:
         step, vectors = self.formula.steps[k], []
         self.site = self.formula.site._replace(regions=step.regions)
         for first in range(0, len(elements), self.plan.vector):
@@ -256,7 +279,7 @@ class _RowKernel(Evaluator):
         self.site = self.formula.site
         return partial
 
-    def _store(self, round_: Operand, elements: list[_Element]) -> None:
+    def _store(self, round_: Operand, elements: list[Element]) -> None:
         writes, vector = self.dependencies.element_writes, self.plan.vector
         if writes and self.plan.teams > 1:
             self.emit("barrier")  # A team that is left over has read the row that another is about to replace.

@@ -6,6 +6,7 @@ number of rows, nor on what else the kernel computes. That is what makes results
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -16,24 +17,26 @@ from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.launch import Specialization
 from lanewise.runtime.lints import warn_of_implicit_f64
-from lanewise.skeletons import stash, tiles
+from lanewise.skeletons import shifted_rows, stash, tiles
 from lanewise.skeletons.evaluation import Dependencies
-from lanewise.skeletons.formula import NARROW_SIZES, Domain, Formula, Reducer
+from lanewise.skeletons.formula import NARROW_SIZES, Domain, Formula, Placement, Reducer
 from lanewise.skeletons.map import Map
 from lanewise.skeletons.rows import BLOCK_ROUNDS, Rows
+from lanewise.skeletons.shifted_rows import ShiftedRows
 from lanewise.skeletons.tiles import Tiles
 
-Schedule = Map | Tiles | Rows
+Schedule = Map | Tiles | Rows | ShiftedRows
 
 SHORTEST_RUN = 16
 """Fewer neighbouring elements than this would leave most lanes idle."""
+LONGEST_HELD = 16384
+"""A GPU keeps a row of up to this length in registers, where another pass costs little."""
 
 _LONGEST_WHOLE, _CHUNK = 1 << 18, 1 << 15
 _LONGEST_WHOLE_SOLO, _SHORTEST_CHUNK, _MOST_PARTIALS = 256, 32, 1 << 22
 _LONGEST_ACROSS, _ACROSS_BYTES = 8192, 16
 _VECTOR = 8
 _COLUMNS_EACH, _STREAMED_COLUMNS, _MOST_LOADS = 24, 32, 8
-_LONGEST_HELD = 16384
 _HELD_TEAM = 512
 _SMALLEST_WORKGROUP = 128
 _SOLO_STEPS = 8
@@ -52,13 +55,18 @@ class Kernel(NamedTuple):
     """The arguments that follow the formula's slots."""
 
 
-def instantiate(formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int] = ()) -> Kernel:
+def instantiate(
+    formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int], placements: Sequence[Placement | None]
+) -> Kernel:
     """`turned` are the reads of a map whose neighbours in memory lie along the outer axis."""
-    if domain.columns > 1:
-        schedule: Schedule = _rows(formula, domain, traits)
-    else:
+    sizes: dict[str, int] = {}
+    if domain.columns <= 1:
         schedule = _map(formula, domain, traits, turned)
-    sizes = {
+    elif _is_worth_shifting(formula, domain, traits):
+        schedule, sizes = shifted_rows.shifted(_rows_to_shift(formula, domain, traits), formula, placements)
+    else:
+        schedule = _rows(formula, domain, traits)
+    sizes |= {
         **domain._asdict(),
         "rows": domain.outer * domain.inner,
         "chunks": -(-domain.columns // (domain.chunk or 1)),
@@ -95,7 +103,7 @@ def can_sum_across(columns: int, reducers: Sequence[Reducer], sums: Sequence[DTy
 def _specialize(formula: Formula, _kind: str, schedule: Schedule, wide: bool) -> tuple[Specialization, list[str]]:
     with collector_paused():
         built = schedule.build(formula, wide)
-        specialization = Specialization(built.finish(), in_bounds=True)
+        specialization = Specialization(built.finish(), in_bounds=True, most_registers=built.most_registers)
     warn_of_implicit_f64(specialization.program)
     return specialization, list(built.sizes)
 
@@ -113,7 +121,7 @@ def _map(formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int]
 def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
     chunked = bool(domain.chunk) and not formula.across
     length = domain.chunk if chunked else domain.columns
-    in_order = any(step.op == "reduce" and not step.attr.commutative for step in formula.steps)
+    in_order = _is_in_order(formula)
     if domain.inner >= SHORTEST_RUN or length < (SUBGROUP_SIZE if traits.serial_workgroups else SHORTEST_RUN):
         plan = _solo(length, chunked)
     elif traits.serial_workgroups:
@@ -126,6 +134,24 @@ def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
     if formula.across:
         return plan._replace(capacity=_bucket(rounds))
     return plan if plan.held or plan.team == 1 else _with_stash(plan, Dependencies(formula), length, traits)
+
+
+def _is_in_order(formula: Formula) -> bool:
+    return any(step.op == "reduce" and not step.attr.commutative for step in formula.steps)
+
+
+def _is_worth_shifting(formula: Formula, domain: Domain, traits: Traits) -> bool:
+    is_plain = domain.inner < SHORTEST_RUN and not (domain.chunk or _is_in_order(formula))
+    return traits.finds_alignment and is_plain and domain.columns > LONGEST_HELD and domain.columns % 4 != 0
+
+
+def _rows_to_shift(formula: Formula, domain: Domain, traits: Traits) -> Rows:
+    plan = _streamed(domain.columns, shifted_rows.VECTOR, False, traits)._replace(along_inner=domain.inner > 1)
+    depends = Dependencies(formula)
+    if sum(step.op == "read" and depends.varies[k] for k, step in enumerate(formula.steps)) > 2:
+        plan = plan._replace(steps=plan.steps - 1)  # It saves registers, and in this skeleton changes no result.
+    less_room = dataclasses.replace(traits, shared_bytes=traits.shared_bytes - shifted_rows.EXCHANGE_BYTES)
+    return _with_stash(plan, depends, domain.columns, less_room)
 
 
 def _solo(length: int, chunked: bool) -> Rows:
@@ -145,15 +171,19 @@ def _parallel(length: int, vector: int, chunked: bool, in_order: bool, traits: T
         is_long = length // vector >= SUBGROUP_SIZE
         return Rows(SUBGROUP_SIZE, vector, 1, False, True) if is_long else _solo(length, chunked)
     largest = _floor_power(traits.largest_workgroup)
-    if chunked or length > _LONGEST_HELD * min(largest, _HELD_TEAM) // _HELD_TEAM:
-        # Narrow loads need more invocations to keep as many bytes in flight, and so does a row that fills a unit.
-        is_large = vector == 1 or (length > 4 * _LONGEST_HELD and not chunked)
-        team = min(_HELD_TEAM * (1 + is_large), largest)
-        return Rows(team, vector, min(_STREAMED_COLUMNS // vector, _MOST_LOADS), False, True)
+    if chunked or length > LONGEST_HELD * min(largest, _HELD_TEAM) // _HELD_TEAM:
+        return _streamed(length, vector, chunked, traits)
     team = max(_ceil_power(-(-length // _COLUMNS_EACH)), min(_floor_power(length // vector), 4))
     team = min(team, _HELD_TEAM, largest)
     teams = _SMALLEST_WORKGROUP // team if team <= SUBGROUP_SIZE else 1
     return Rows(team, vector, -(-length // (team * vector)), True, True, teams)
+
+
+def _streamed(length: int, vector: int, chunked: bool, traits: Traits) -> Rows:
+    # Narrow loads need more invocations to keep as many bytes in flight, and so does a row that fills a unit.
+    is_large = vector == 1 or (length > 4 * LONGEST_HELD and not chunked)
+    team = min(_HELD_TEAM * (1 + is_large), _floor_power(traits.largest_workgroup))
+    return Rows(team, vector, min(_STREAMED_COLUMNS // vector, _MOST_LOADS), False, True)
 
 
 def _with_stash(plan: Rows, depends: Dependencies, length: int, traits: Traits) -> Rows:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Set
 
 from lanewise.skeletons.evaluation import Dependencies
-from lanewise.skeletons.formula import OUTER
 
 _DEARER_THAN_A_LOAD = 12
 _MOST_TRIALS = 64
@@ -28,11 +27,8 @@ def _used_again(depends: Dependencies, candidates: Set[int]) -> set[int]:
 
 def to_save_traffic(depends: Dependencies) -> set[int]:
     """The fewest bytes that spare later passes from reading the row again. What all rows share stays in cache."""
-    by_row: list[bool] = []
-    for step in depends.steps:
-        by_row.append((step.op == "position" and step.attr == OUTER) or any(by_row[arg] for arg in step.args))
-    own = [k for k, step in enumerate(depends.steps) if by_row[k] and depends.varies[k]]
-    reads = {k for k in own if depends.steps[k].op == "read"}
+    own = [k for k, varies in enumerate(depends.varies) if varies and depends.by_row[k]]
+    reads = set(depends.row_reads)
     stash = _used_again(depends, reads)
     for k in [k for k in own if depends.steps[k].op == "result"][:_MOST_TRIALS]:
         trial = _used_again(depends, reads | stash | {k})

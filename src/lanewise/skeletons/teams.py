@@ -39,7 +39,7 @@ def across_lanes(out: Evaluator, reducer: Reducer, partial: Partial, lanes: int)
     for level in range(lanes.bit_length() - 1):
         lane = out.position("lane_id")
         partner = out.calc("bit_xor", lane, 1 << level)
-        other = tuple(_shuffle(out, value, partner) for value in partial)
+        other = tuple(shuffle(out, value, partner) for value in partial)
         if not reducer.commutative:
             is_left = out.op("lt", lane, partner)
             partial, other = choose(out, is_left, partial, other), choose(out, is_left, other, partial)
@@ -47,7 +47,7 @@ def across_lanes(out: Evaluator, reducer: Reducer, partial: Partial, lanes: int)
     return partial
 
 
-def _shuffle(out: Evaluator, value: Instr, lane: Instr) -> Instr:
+def shuffle(out: Evaluator, value: Instr, lane: Instr) -> Instr:
     carried = value if value.type.kind == "b" else out.cast(value, value.type.widened)
     return out.cast(out.collective("subgroup_shuffle", carried, lane), value.type)
 

@@ -35,7 +35,14 @@ class CudaBackend:
 
     def traits(self, device: Device) -> Traits:
         gpu = self._driver.gpu(device.ordinal)
-        return Traits(serial_workgroups=False, vector_bytes=ALIGNMENT, units=gpu.units, shared_bytes=gpu.shared_bytes)
+        return Traits(
+            serial_workgroups=False,
+            vector_bytes=ALIGNMENT,
+            units=gpu.units,
+            shared_bytes=gpu.shared_bytes,
+            has_accurate_approx_exp2=True,
+            finds_alignment=True,
+        )
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> CudaExecutable:
         gpu, name = self._driver.gpu(device.ordinal), program.program.name

@@ -57,7 +57,14 @@ class ReferenceBackend:
 
     def traits(self, device: Device) -> Traits:
         # A small GPU's, so that the shapes that skeletons choose for one are tested without one.
-        return Traits(serial_workgroups=False, vector_bytes=16, units=4, shared_bytes=limits.SHARED_BYTES)
+        return Traits(
+            serial_workgroups=False,
+            vector_bytes=16,
+            units=4,
+            shared_bytes=limits.SHARED_BYTES,
+            has_accurate_approx_exp2=True,
+            finds_alignment=True,
+        )
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> ReferenceExecutable:
         return ReferenceExecutable(program.program)
