@@ -17,10 +17,11 @@ from lanewise.ops import checks
 from lanewise.ops.bounds import EXPONENTIALS, FUNCTION, ROUGH_EXP, ROUNDING, SUM, log_sum_size, unit, within
 from lanewise.ops.definition import fused_op, known
 from lanewise.ops.entries import Tolerance
+from lanewise.ops.exponentials import exponentials
 from lanewise.ops.laws import Law
 from lanewise.ops.oracles import Array, as_rows, f64_oracle, first_type_oracle, round_once, row_mean, widen
 from lanewise.ops.row_inputs import row_inputs
-from lanewise.ops.rowwise import average, exponentials, root, total, widened
+from lanewise.ops.rowwise import average, root, total, widened
 
 _LN_3 = math.log(3)
 _SHARE = EXPONENTIALS + FUNCTION + 2 * ROUNDING
@@ -71,7 +72,7 @@ def softmax(x: Traced, axis: int = -1) -> Traced:
     """
     x = checks.floats("softmax", "x", x)
     axes = checks.axes(x, axis)
-    shares = exponentials(x, axes, x.dtype.is_narrow).shares()
+    shares = exponentials(x, axes).shares()
 
     def backward(gradient: Traced) -> tuple[Traced]:
         wide = widened(gradient)
@@ -96,7 +97,7 @@ def log_softmax(x: Traced, axis: int = -1) -> Traced:
     """
     x = checks.floats("log_softmax", "x", x)
     axes = checks.axes(x, axis)
-    parts = exponentials(x, axes, x.dtype.is_narrow)
+    parts = exponentials(x, axes)
     result = widened(x) - parts.peak - parts.log_sum()
 
     def backward(gradient: Traced) -> tuple[Traced]:
@@ -275,7 +276,7 @@ def cross_entropy(logits: Traced, labels: Traced, ignore_index: int = -100) -> T
     checks.shaped("cross_entropy", "labels", labels, logits.shape[:-1], f"`logits` has shape {logits.shape}")
     ignore_index = views.integer(ignore_index, "The ignore_index of cross_entropy")
     axis, classes, label = logits.ndim - 1, logits.shape[-1], labels[..., None]
-    parts = exponentials(logits, (axis,), logits.dtype.is_narrow)
+    parts = exponentials(logits, (axis,))
     loss = parts.log_sum() + (parts.peak - widened(primitives.take(logits, label, axis)))
     is_ignored, is_class = label == ignore_index, (label >= 0) & (label < classes)
     loss = lw.select(is_ignored, 0.0, lw.select(is_class, loss, math.nan))

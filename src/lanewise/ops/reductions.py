@@ -20,11 +20,12 @@ from lanewise.ops import checks
 from lanewise.ops.bounds import EXPONENTIALS, ROUGH_EXP, ROUNDING, SUM, log_sum_size, unit, within
 from lanewise.ops.definition import fused_op, known
 from lanewise.ops.entries import Inputs
+from lanewise.ops.exponentials import exponentials
 from lanewise.ops.inputs import random_values
 from lanewise.ops.laws import Law
 from lanewise.ops.oracles import Array, as_rows, dtype_of, round_once, row_mean, widen
 from lanewise.ops.row_inputs import reduction_inputs
-from lanewise.ops.rowwise import average, combined, count, exponentials, root, total, widened
+from lanewise.ops.rowwise import average, combined, count, root, total, widened
 
 _DTYPES = (*FLOATS, bool_, *INTEGERS)
 _MOSTLY_FLOATS = (*FLOATS, lw.i32)
@@ -375,7 +376,7 @@ def logsumexp(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
     """
     x, axes = _operand("logsumexp", x, axis)
     x = x if x.dtype.is_float else x.astype(f32)
-    parts = exponentials(x, axes, x.dtype.is_narrow, finite_peak=True)
+    parts = exponentials(x, axes, finite_peak=True)
 
     def backward(gradient: Traced) -> tuple[Traced]:
         return ((parts.terms * (widened(gradient) / parts.sum)).astype(x.dtype),)
