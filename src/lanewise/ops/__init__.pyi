@@ -105,7 +105,10 @@ def cumsum(x: Any, axis: Any = None, *, out: Any = None, backend: str | None = N
     r"""The running sum along an axis, or along all the elements in row-major order.
 
     Integers and bools give i64, or u64 if unsigned, and wrap. f16 and bf16 are added in f32. Floats are added in a
-    fixed tree, so a result may be a rounding below the one before it even where no term is negative."""
+    fixed tree, so a result may be a rounding below the one before it even where no term is negative.
+
+    >>> ops.cumsum(np.array([[1, 2], [3, 4]]))
+    array([ 1,  3,  6, 10])"""
 def dequantize(codes: Any, scales: Any, bits: SupportsIndex | None = None, group_size: SupportsIndex | None = None, *, dtype: Any = None, out: Any = None, backend: str | None = None) -> Any:
     r"""Each code of `quantize` times its group's scale, as `dtype` or else in the type of `scales`.
 
@@ -268,7 +271,10 @@ def scan(fn: Any, x: Any, identity: Any, axis: Any = -1, *, out: Any = None, bac
     r"""Each element combined with all those before it along an axis, by `fn(left, right)`, in the dtype of `x`.
 
     `fn` and `identity` are as for `reduce`: `fn` must be associative, but need not be commutative. With `axis=None`
-    the scan is of all the elements in row-major order."""
+    the scan is of all the elements in row-major order.
+
+    >>> ops.scan(lambda left, right: max(left, right), np.array([3, 1, 4, 1, 5]), 0)
+    array([3, 3, 4, 4, 5])"""
 def scatter_add(target: Any, indices: Any, values: Any, *, out: Any = None, backend: str | None = None) -> Any:
     r"""Add `values[k]` to `target[indices[k]]` in place, as `np.add.at` does, and return `target`.
 

@@ -76,6 +76,9 @@ def cumsum(work: Workspace, x: Part, axis: Any = None) -> Part:
 
     Integers and bools give i64, or u64 if unsigned, and wrap. f16 and bf16 are added in f32. Floats are added in a
     fixed tree, so a result may be a rounding below the one before it even where no term is negative.
+
+    >>> ops.cumsum(np.array([[1, 2], [3, 4]]))
+    array([ 1,  3,  6, 10])
     """
     x = operands.array(work, "x", x)
     dtype = operands.total_type(work, x.dtype)
@@ -113,6 +116,9 @@ def scan(work: Workspace, fn: lw.comptime, x: Part, identity: lw.comptime, axis:
 
     `fn` and `identity` are as for `reduce`: `fn` must be associative, but need not be commutative. With `axis=None`
     the scan is of all the elements in row-major order.
+
+    >>> ops.scan(lambda left, right: max(left, right), np.array([3, 1, 4, 1, 5]), 0)
+    array([3, 3, 4, 4, 5])
     """
     x = operands.array(work, "x", x)
     wide = x.dtype if x.dtype is bool_ else x.dtype.widened

@@ -36,7 +36,19 @@ Size = int | Sequence[int]
 
 
 class Kernel(Portable, ABC):
-    """What `lw.kernel` returns. Call it with `grid=` or `groups=` to launch it."""
+    """What `lw.kernel` returns. Call it with `grid=` or `groups=` to launch it.
+
+    >>> @lw.kernel(workgroup_size=2)
+    ... def increment(x):
+    ...     x[lw.global_id()] += 1
+    >>> x = np.zeros(4)
+    >>> increment(x, grid=3)
+    >>> increment(x, groups=1)
+    >>> x
+    array([2., 2., 1., 0.])
+    >>> increment.program(x).name
+    'increment'
+    """
 
     __name__: str
 

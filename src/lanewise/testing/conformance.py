@@ -65,8 +65,9 @@ def conform(op: str | OpEntry, backend: str | None = None, *, seed: int = 0) -> 
 
     An exception from the op is a failure too, and so is a write to anything but its results.
 
-        report = lw.conform("lanewise.nn.swiglu", "cpu")
-        assert report.passed, str(report)
+    >>> report = lw.conform("lanewise.nn.relu", "reference")
+    >>> report.passed, report.failures
+    (True, [])
     """
     entry = op if isinstance(op, OpEntry) else _look_up(op)
     backend = backend or options.backend() or "cpu"

@@ -26,7 +26,13 @@ class Validated:
 
 
 def validate(program: Program) -> list[Diagnostic]:
-    """Every fault in `program`. A valid program gives an empty list."""
+    """Every fault in `program`. A valid program gives an empty list.
+
+    >>> b = lw.Builder("overwrite")
+    >>> b.store(b.buffer("x", lw.f32, access="read"), b.global_id(), b.const(1, lw.f32))
+    >>> len(lw.validate(b.finish()))  # It writes to an array that it may only read.
+    1
+    """
     if not isinstance(program, Program):
         raise ArgumentError(
             f"validate was given a {type(program).__name__}, which is not a Program.",
