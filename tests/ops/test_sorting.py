@@ -260,6 +260,8 @@ def test_inside_a_fused_function(backend):
 def test_gradients():
     x = gradients.normal(3, 80)
     gradients.check(ops.sort, lambda x: x.sort().values, x)
+    gradients.check(lambda x: ops.sort(x, 0), lambda x: x.sort(0).values, x)
+    gradients.check(lambda x: ops.sort(x, None), lambda x: x.flatten().sort().values, x)
     gradients.check(lambda x: ops.top_k(x, 4)[0], lambda x: x.topk(4).values, x)
 
 
@@ -274,7 +276,8 @@ def test_the_order_of_a_tensor_that_needs_a_gradient():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ops.sort(np.array(1.0)), "no axes"),
+        (lambda: ops.sort(np.array(1.0)), "at least one axis"),
+        (lambda: ops.argsort(np.ones((2, 2)), axis=2), "no axis 2"),
         (lambda: ops.argsort(3), "not an array"),
         (lambda: ops.top_k(np.ones(3), 4), "4 of a row's 3"),
         (lambda: ops.top_k(np.ones(3), -1), "from 0 to 3"),

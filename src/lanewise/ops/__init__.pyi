@@ -51,8 +51,8 @@ def argmin(x: Any, axis: Any = None, keepdims: bool = False, *, out: Any = None,
 
     >>> ops.argmin(np.array([4, 9, 1, 1]))
     array(2)"""
-def argsort(x: Any, *, out: Any = None, backend: str | None = None) -> Any:
-    r"""The indices that sort the last axis, NaN last and equal elements in their first order.
+def argsort(x: Any, axis: Any = -1, *, out: Any = None, backend: str | None = None) -> Any:
+    r"""The indices that sort an axis, or with `axis=None` all the elements: NaN last, and equals in their first order.
 
     >>> ops.argsort(np.array([5, 2, 5, 2]))
     array([1, 3, 0, 2])"""
@@ -325,8 +325,8 @@ def softplus(x: Any, *, out: Any = None, backend: str | None = None) -> Any:
 
     >>> np.exp(ops.softplus(np.log([1.0, 4.0])))
     array([2., 5.])"""
-def sort(x: Any, *, out: Any = None, backend: str | None = None) -> Any:
-    r"""The elements in rising order along the last axis, NaN last.
+def sort(x: Any, axis: Any = -1, *, out: Any = None, backend: str | None = None) -> Any:
+    r"""The elements in rising order along an axis, NaN last. `axis=None` sorts them all, into one axis.
 
     It is stable: the two zeros are equal, as are all NaNs, and each element keeps its bits.
 
