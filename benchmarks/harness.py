@@ -241,7 +241,10 @@ def _in_turn(races, names):
 
 
 def _in_processes(races, names, jobs):
-    """The processes compile at once. When all have finished, they time their races one process at a time."""
+    """The processes compile at once. When all have finished, they time their races one process at a time.
+
+    All the races then hold memory together, so one that runs out of it is run again afterwards, alone.
+    """
     context = multiprocessing.get_context("fork")
     all_built, turn, outcomes = context.Barrier(jobs), context.Lock(), context.Queue()
 
@@ -254,9 +257,17 @@ def _in_processes(races, names, jobs):
                 outcomes.put((name, _timed(name, built.pop(name))))
                 _release_memory()
 
-    for job in range(jobs):
-        context.Process(target=work, args=(names[job::jobs],)).start()
-    return (outcomes.get(timeout=_PATIENCE) for _ in names)
+    processes, crowded_out = [context.Process(target=work, args=(names[job::jobs],)) for job in range(jobs)], []
+    for process in processes:
+        process.start()
+    for name, outcome in (outcomes.get(timeout=_PATIENCE) for _ in names):
+        if isinstance(outcome, _NoResult) and "out of memory" in outcome.reason.lower():
+            crowded_out.append(name)
+        else:
+            yield name, outcome
+    for process in processes:
+        process.join(_PATIENCE)
+    yield from _in_turn(races, crowded_out)
 
 
 def _release_memory():
