@@ -28,7 +28,7 @@ check-install: $(VENV)/.dev
 	$(BIN)/python tools/check_install.py $(ARGS)
 
 clean:
-	rm -rf build dist src/*.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf build dist src/*.egg-info .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Lanewise needs Python 3.11 or newer: try make PYTHON=python3.12")'
