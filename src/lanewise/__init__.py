@@ -121,11 +121,11 @@ if TYPE_CHECKING:
     from lanewise.graph.fuse import fuse
     from lanewise.graph.vjp import vjp
     from lanewise.ir.text import dumps, loads
-    from lanewise.ops.entries import Case, OpEntry, Tolerance
-    from lanewise.ops.inputs import ElementwiseInputs
-    from lanewise.ops.laws import Law
-    from lanewise.ops.oracles import f64_oracle
-    from lanewise.ops.registration import register, registry
+    from lanewise.ops.catalog.entries import Case, OpEntry, Tolerance
+    from lanewise.ops.catalog.inputs import ElementwiseInputs
+    from lanewise.ops.catalog.laws import Law
+    from lanewise.ops.catalog.oracles import f64_oracle
+    from lanewise.ops.catalog.registration import register, registry
     from lanewise.prelude.collectives import group_reduce
     from lanewise.prelude.random import random_bits, random_normal, random_uniform
     from lanewise.runtime.tuning import Autotuned, autotune
@@ -140,11 +140,11 @@ lazy.export(
         "graph.fuse": "fuse",
         "graph.vjp": "vjp",
         "ir.text": "dumps loads",
-        "ops.entries": "Case OpEntry Tolerance",
-        "ops.inputs": "ElementwiseInputs",
-        "ops.laws": "Law",
-        "ops.oracles": "f64_oracle",
-        "ops.registration": "register registry",
+        "ops.catalog.entries": "Case OpEntry Tolerance",
+        "ops.catalog.inputs": "ElementwiseInputs",
+        "ops.catalog.laws": "Law",
+        "ops.catalog.oracles": "f64_oracle",
+        "ops.catalog.registration": "register registry",
         "prelude.collectives": "group_reduce",
         "prelude.random": "random_bits random_normal random_uniform",
         "runtime.tuning": "Autotuned autotune",

@@ -9,7 +9,7 @@ from support.public import EXPORTS, docstring_of, examples_of
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import registration
+from lanewise.ops.catalog import registration
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,8 @@ from lanewise.backends.cuda import compile_cubin
 from lanewise.graph.elementwise import Elementwise
 from lanewise.ir import OPERATIONS
 from lanewise.ir.types import FLOATS
-from lanewise.ops.inputs import random_values
-from lanewise.ops.oracles import identical, round_once
+from lanewise.ops.catalog.inputs import random_values
+from lanewise.ops.catalog.oracles import identical, round_once
 from lanewise.testing.comparison import compare, errors_in_ulps
 from lanewise.testing.differences import with_underflow_undone
 

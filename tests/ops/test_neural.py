@@ -10,7 +10,7 @@ from torch.nn import functional
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.cuda import compile_cubin
-from lanewise.ops import adamw
+from lanewise.ops.neural import adamw
 
 RNG = np.random.default_rng(0)
 X, WEIGHT, BIAS = RNG.normal(0, 3, (2, 5, 256)), RNG.normal(size=256), RNG.normal(size=256)

@@ -12,7 +12,7 @@ from support.differences import skipping_past_adapter_limits
 import lanewise as lw
 from lanewise import ops
 from lanewise.ir.types import INTEGERS
-from lanewise.ops.oracles import identical
+from lanewise.ops.catalog.oracles import identical
 
 LIKE_NUMPY = ["sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"]
 ALONG_ROWS = {

@@ -3,8 +3,8 @@ import pytest
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import registration
-from lanewise.ops.oracles import round_once
+from lanewise.ops.catalog import registration
+from lanewise.ops.catalog.oracles import round_once
 
 
 def test_an_entry_describes_its_op():

@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import folding
+from lanewise.ops.reducing import folding
 from lanewise.skeletons import look_back
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops.sparse import Csr
+from lanewise.ops.graphs.sparse import Csr
 
 
 @pytest.mark.parametrize(("tile", "columns"), [(2048, ()), (4096, ()), (256, (3,))])

@@ -11,9 +11,9 @@ import lanewise as lw
 from lanewise import ops
 from lanewise.backends.interface import HOST
 from lanewise.ir.types import FLOATS, INTEGERS
-from lanewise.ops import sort_radix, sort_rows, sort_threshold
-from lanewise.ops.inputs import random_values, special_values
-from lanewise.ops.oracles import widen
+from lanewise.ops.catalog.inputs import random_values, special_values
+from lanewise.ops.catalog.oracles import widen
+from lanewise.ops.ordering import sort_radix, sort_rows, sort_threshold
 from lanewise.runtime import backends
 from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.routines import Routine

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.ops.oracles import widen
+from lanewise.ops.catalog.oracles import widen
 from lanewise.testing.differences import Difference, differences, least_normal
 
 WEAK_TYPES, FMA, SUBNORMALS = Difference.WEAK_TYPES, Difference.FMA, Difference.SUBNORMALS

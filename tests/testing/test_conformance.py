@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import registration
+from lanewise.ops.catalog import registration
 from lanewise.testing.comparison import errors_in_ulps
 
 ONE, TWO = lw.ElementwiseInputs([lw.f32]), lw.ElementwiseInputs([lw.f32], [lw.f32])

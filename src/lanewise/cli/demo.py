@@ -19,7 +19,7 @@ from lanewise import lang as lw
 from lanewise import ops, options
 from lanewise.cli import terminal
 from lanewise.graph.fuse import fuse
-from lanewise.ops.oracles import Array, dtype_of
+from lanewise.ops.catalog.oracles import Array, dtype_of
 from lanewise.runtime import backends
 from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.kernel import kernel

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from lanewise.errors import ArgumentError, Error
-from lanewise.ops.entries import OpEntry
-from lanewise.ops.registration import registry
+from lanewise.ops.catalog.entries import OpEntry
+from lanewise.ops.catalog.registration import registry
 
 Patterns = Annotated[
     list[str] | None,

@@ -17,9 +17,9 @@ from lanewise.graph.operands import graph_of, lift
 from lanewise.graph.traced import NUMPY_FUNCTIONS, Traced
 from lanewise.ir import DType
 from lanewise.ir.types import bool_
-from lanewise.ops import reductions
-from lanewise.ops.matrix_product import matmul
-from lanewise.ops.rowwise import selected
+from lanewise.ops.common.rowwise import selected
+from lanewise.ops.parallel.matrix_product import matmul
+from lanewise.ops.reducing import reductions
 
 Function = Callable[..., Any]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.ops.oracles import FORMATS, Array, dtype_of, identical, spacing, widen
+from lanewise.ops.catalog.oracles import FORMATS, Array, dtype_of, identical, spacing, widen
 
 
 class Comparison(NamedTuple):

@@ -15,10 +15,10 @@ import numpy as np
 from lanewise import options
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
-from lanewise.ops.entries import Case, OpEntry
-from lanewise.ops.laws import Law
-from lanewise.ops.oracles import FORMATS, Array, dtype_of, widen
-from lanewise.ops.registration import registry
+from lanewise.ops.catalog.entries import Case, OpEntry
+from lanewise.ops.catalog.laws import Law
+from lanewise.ops.catalog.oracles import FORMATS, Array, dtype_of, widen
+from lanewise.ops.catalog.registration import registry
 from lanewise.testing.comparison import compare, describe, locate
 from lanewise.testing.differences import Difference, differences, flush_subnormals, stand_in, with_underflow_undone
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.backends.interface import HOST
 from lanewise.ir.types import DType, f32, i32, u32
-from lanewise.ops.oracles import FORMATS, Array, dtype_of, widen
+from lanewise.ops.catalog.oracles import FORMATS, Array, dtype_of, widen
 from lanewise.runtime import backends
 
 

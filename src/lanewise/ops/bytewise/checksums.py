@@ -26,8 +26,8 @@ from lanewise.ops.bytewise.source import (
     serial_job,
     serial_options,
 )
-from lanewise.ops.definition import routine_op
-from lanewise.ops.entries import Case
+from lanewise.ops.catalog.definition import routine_op
+from lanewise.ops.catalog.entries import Case
 from lanewise.prelude.collectives import group_reduce
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace

@@ -13,7 +13,7 @@ from lanewise.errors import ArgumentError
 from lanewise.ops.bytewise.samples import byte_inputs, known, u8
 from lanewise.ops.bytewise.selection import Selection
 from lanewise.ops.bytewise.source import UNROLL, Tiling, dense_bytes, position_type
-from lanewise.ops.definition import routine_op
+from lanewise.ops.catalog.definition import routine_op
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
 

@@ -16,8 +16,8 @@ from lanewise.graph.routines import TraceableRoutine
 from lanewise.ops.bytewise import automaton, sieve, walk
 from lanewise.ops.bytewise.samples import u8
 from lanewise.ops.bytewise.source import Tiling, Words, dense_bytes, position_type, serial_options
-from lanewise.ops.entries import Case
-from lanewise.ops.registration import register
+from lanewise.ops.catalog.entries import Case
+from lanewise.ops.catalog.registration import register
 from lanewise.runtime import backends
 from lanewise.runtime.arrays.own import Array, placed
 from lanewise.runtime.workspace import Part, Workspace

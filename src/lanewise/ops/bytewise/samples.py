@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.ops.entries import Case, Inputs
+from lanewise.ops.catalog.entries import Case, Inputs
 
 _SIZES = (0, 1, 5, 127, 1025, 20_000, 2, 3, 16, 17, 4096)
 

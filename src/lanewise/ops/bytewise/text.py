@@ -21,7 +21,7 @@ from lanewise.ops.bytewise.source import (
     is_interior,
     position_type,
 )
-from lanewise.ops.definition import routine_op
+from lanewise.ops.catalog.definition import routine_op
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
 

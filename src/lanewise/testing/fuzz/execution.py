@@ -19,7 +19,7 @@ from lanewise.backends.cpu.target import NAMED
 from lanewise.backends.cuda import emit, geometry, nvrtc
 from lanewise.backends.interface import HOST, Argument, Device, Grid, View
 from lanewise.ir.numerics import Values
-from lanewise.ops.oracles import identical
+from lanewise.ops.catalog.oracles import identical
 from lanewise.passes.coarsen import Coarsening
 from lanewise.runtime import backends, layout
 from lanewise.testing.fuzz.cases import Array, Case

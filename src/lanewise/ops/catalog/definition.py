@@ -1,0 +1,44 @@
+"""Defining an op of the library over traced arrays, or from kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.fuse import Fused
+from lanewise.graph.routines import TraceableRoutine
+from lanewise.ops.catalog.entries import Case
+from lanewise.ops.catalog.registration import register
+
+
+def fused_op(family: str, **entry: Any) -> Callable[[Callable[..., Any]], Fused]:
+    """Fuse a function, and register it as `lanewise.family.name` with these arguments of `register`."""
+
+    def decorate(function: Callable[..., Any]) -> Fused:
+        id = f"lanewise.{family}.{function.__name__}"
+        op = Fused(function, region=id)
+        register(id, op, tier="library", **entry)
+        return op
+
+    return decorate
+
+
+def routine_op(
+    family: str, derivative: Callable[..., Any] | None = None, **entry: Any
+) -> Callable[[Callable[..., Any]], TraceableRoutine]:
+    """The same for a function that launches kernels in a `Workspace`, which is its first parameter."""
+
+    def decorate(function: Callable[..., Any]) -> TraceableRoutine:
+        op = TraceableRoutine(function, derivative)
+        register(f"lanewise.{family}.{function.__name__}", op, tier="library", **entry)
+        return op
+
+    return decorate
+
+
+def known(*arrays: Any, **kwargs: Any) -> Case:
+    """The operands and then the answer, which is from exact arithmetic. A list or a number stands for f32."""
+    *operands, expected = (each if isinstance(each, np.ndarray) else np.array(each, np.float32) for each in arrays)
+    return Case(tuple(operands), expected, kwargs)

@@ -1,0 +1,1 @@
+"""What several families of ops compute with, and the checks of their arguments."""

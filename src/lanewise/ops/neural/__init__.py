@@ -1,0 +1,1 @@
+"""Activations, norms, losses, embeddings, quantisation and the optimiser's step."""

@@ -1,0 +1,125 @@
+"""Sorting each row of an array of bits: which kernels run, and where the elements wait between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from lanewise.ir import SUBGROUP_SIZE, DType
+from lanewise.ir.types import i64, u32
+from lanewise.ops.ordering import sort_radix as radix
+from lanewise.ops.ordering.sort_keys import Order
+from lanewise.ops.ordering.sort_network import network_for, sort_in_network
+from lanewise.runtime.workspace import Part, Workspace
+
+_LONGEST_NARROW = u32.max
+"""Places in a longer row take 64 bits."""
+
+Pair = tuple[Part | None, Part | None]
+"""Elements, and the places that they came from."""
+_Counts = tuple[Part, Part]
+
+
+def row_count(x: Part) -> int:
+    return math.prod(x.shape[:-1])
+
+
+def position_in(length: int) -> DType:
+    return u32 if length <= _LONGEST_NARROW else i64
+
+
+def word_of(x: Part) -> DType:
+    """The part of a key that travels with its place."""
+    return u32 if x.dtype.itemsize == 8 else x.dtype
+
+
+def sort_values(work: Workspace, x: Part, order: Order, values: Part) -> None:
+    """`values` is dense and has two axes."""
+    if not _sort_short(work, x, order, (values, None)):
+        shifts, counts = range(0, order.storage.bits, radix.DIGIT_BITS), None
+        for shift, target in zip(shifts, _in_turn(work, values, len(shifts)), strict=True):
+            counts = _radix_pass(work, x, None, (target, None), order, shift, counts)
+            x = target
+
+
+def sort_places(work: Workspace, x: Part, order: Order, indices: Part) -> None:
+    """`indices` is dense and has two axes. Its rows may be shorter than those of `x`."""
+    if _sort_short(work, x, order, (None, indices)):
+        return
+    shape = row_count(x), x.shape[-1]
+    position, word = position_in(shape[1]), word_of(x)
+    passes = order.storage.bits // radix.DIGIT_BITS
+    stops = [(work.empty(shape, word), work.empty(shape, position))] if passes > 1 else []
+    if passes > 2 and indices.shape == shape and indices.dtype.itemsize == 2 * position.itemsize:
+        # Until the last pass, the result has room for a word and a place of each element.
+        halves = indices.reshape(-1).reinterpreted(u32).reshape(2, *shape)
+        stops.append((halves[0], halves[1]))
+    elif passes > 2:
+        stops.append((work.empty(shape, word), work.empty(shape, position)))
+    sort_through(work, x, order, (x, None), stops, indices)
+
+
+def sort_through(
+    work: Workspace,
+    x: Part,
+    order: Order,
+    start: tuple[Part, Part | None],
+    stops: list[tuple[Part, Part]],
+    indices: Part,
+) -> None:
+    """The radix passes from `start`, by way of each of two `stops` in turn, to `indices`.
+
+    `start` is `x` without places, or the words and places of some of its elements. The second stop may be `start`
+    and may lie in `indices`, since the last pass reads the first.
+    """
+    (source, origins), word, passes = start, word_of(x), order.storage.bits // radix.DIGIT_BITS
+    source_order, counts = order if origins is None else Order(word), None
+    for number in range(passes):
+        shift = number * radix.DIGIT_BITS % word.bits
+        if number and not shift:
+            work.launch(radix.high_words, x, origins, source, order, grid=source.shape[::-1])
+        if number == passes - 1:
+            _radix_pass(work, source, origins, (None, indices), source_order, shift, counts)
+        else:
+            counts = _radix_pass(work, source, origins, stops[number % 2], source_order, shift, counts)
+            (source, origins), source_order = stops[number % 2], Order(word)
+
+
+def _in_turn(work: Workspace, last: Part, count: int) -> Iterator[Part]:
+    spare = work.empty(last.shape, last.dtype) if count > 1 else last
+    return (last if left % 2 else spare for left in range(count, 0, -1))
+
+
+def _sort_short(work: Workspace, x: Part, order: Order, target: Pair) -> bool:
+    """Whether the rows were short enough."""
+    network, rows = network_for(x.shape[-1], order, work.traits), row_count(x)
+    if network is not None:
+        groups, size = -(-rows // network.rows), (network.rows, network.workers)
+        work.launch(sort_in_network, x, *target, rows, order, network, groups=groups, workgroup_size=size)
+    return network is not None
+
+
+def _radix_pass(
+    work: Workspace, x: Part, origins: Part | None, target: Pair, order: Order, shift: int, used: _Counts | None
+) -> _Counts | None:
+    """Returns its counts' memory, which the next pass can take as `used`."""
+    rows, length, traits = row_count(x), x.shape[-1], work.traits
+    position = position_in(length)
+    staged = max(x.dtype.itemsize, traits.shared_item_bytes) + (0 if target[1] is None else position.itemsize)
+    items = radix.items_for(staged, traits)
+    chunk = radix.chunk_length(rows, length, items, traits)
+    plan = radix.Pass(order, position, items, traits.has_subgroups, chunk == radix.RADIX * items)
+    chunks, counted = -(-length // chunk), None
+    if chunks > 1:
+        batch = radix.batch_size(rows, chunks, chunk, traits)
+        batches, size = -(-chunks // batch), plan.workgroup_size
+        shapes = (rows, radix.RADIX, batches + 1), (rows, chunks, radix.RADIX)
+        if used is None or (used[0].shape, used[1].shape) != shapes:
+            used = work.empty(shapes[0], position), work.empty(shapes[1], u32)
+        counted = *used, batch
+        work.launch(radix.count_digits, x, *counted, chunk, shift, plan, groups=(batches, rows), workgroup_size=size)
+        size = radix.RADIX if plan.items and batches > radix.RADIX else SUBGROUP_SIZE
+        work.launch(radix.add_up_counts, used[0], groups=(radix.RADIX, rows), workgroup_size=size)
+    move = radix.move_in_tiles if plan.items else radix.move_in_turn
+    work.launch(move, x, origins, counted, *target, chunk, shift, plan, groups=(chunks, rows))
+    return used

@@ -1,0 +1,1 @@
+"""Scans, counts, compaction, indexing and matrix products."""

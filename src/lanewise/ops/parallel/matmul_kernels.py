@@ -1,0 +1,170 @@
+"""The kernels of matmul. All but `multiply_by_column` add an element's products in order, and so give the same bits.
+
+The operands have the result's batch axes, of which there is at least one.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lanewise import lang as lw
+from lanewise.ir import SUBGROUP_SIZE
+from lanewise.ops.ordering.sort_keys import leading
+from lanewise.runtime.kernel import kernel
+
+TILE_INVOCATIONS = 256
+_SIDE, _RUN = 16, 4
+"""A tile's invocations form a square. Each has runs of neighbouring rows and columns, which it reads as vectors."""
+
+
+class Tile(NamedTuple):
+    side: int
+    depth: int
+    a_along_k: bool
+    b_along_k: bool
+    """Whether the operand comes as (rows or columns, k). Otherwise k is its last axis but one."""
+
+    @property
+    def share(self) -> int:
+        """How many elements of a slab each invocation fetches."""
+        return self.side * self.depth // TILE_INVOCATIONS
+
+    @property
+    def run(self) -> int:
+        return min(self.share, _RUN)
+
+    @property
+    def cells(self) -> int:
+        """Of shared memory."""
+        return 4 * self.depth * (self.side + _RUN)
+
+
+class Block(NamedTuple):
+    strip: int
+    """The rows whose sums a core's registers hold, for a subgroup's width of columns: a panel."""
+    strips: int
+    panels: int
+    depth: int
+
+
+@lw.func
+def _add_product(a: Any, b: Any, total: Any, dtype: Any) -> Any:
+    return lw.fma(a, b, total) if dtype.is_float else a * b + total
+
+
+@kernel
+def multiply_directly(a: Any, b: Any, out: Any) -> None:
+    """An invocation for each element, for matrices that would leave most of a tile empty."""
+    dtype, rest = out.dtype.widened, lw.global_id() // out.shape[-1]
+    batch, row, column = leading(out, rest // out.shape[-2], 2), rest % out.shape[-2], lw.global_id() % out.shape[-1]
+    total = dtype(0)
+    for k in range(a.shape[-1]):
+        total = _add_product(dtype(a[*batch, row, k]), dtype(b[*batch, k, column]), total, dtype)
+    out[*batch, row, column] = out.dtype(total)
+
+
+@kernel
+def multiply_by_column(a: Any, b: Any, out: Any, chunk: Any) -> None:
+    """A subgroup for each chunk of each row, whose sum goes to a column of `out`. Without `b`, it adds up `a`."""
+    dtype, number = out.dtype.widened, lw.group_id() * lw.workgroup_size(1) + lw.local_id(1)
+    is_row, start = number < out.size // out.shape[-1], lw.group_id(1) * chunk
+    *batch, row = leading(out, number)
+    total = dtype(0)
+    if is_row:
+        for k in range(start + lw.local_id(), min(start + chunk, a.shape[-1]), SUBGROUP_SIZE):
+            total = _add_product(dtype(a[*batch, row, k]), dtype(1 if b is None else b[*batch, k, 0]), total, dtype)
+    total = lw.subgroup_sum(total)
+    if is_row and lw.local_id() == 0:
+        out[*batch, row, lw.group_id(1)] = out.dtype(total)
+
+
+@lw.func
+def _runs(along_k: Any, tile: Any) -> Any:
+    """Where this invocation's share of an operand's slab starts: a (k, row or column) for each run."""
+    across = (tile.depth if along_k else tile.side) // tile.run
+    numbers = [lw.local_id() + k * TILE_INVOCATIONS for k in range(tile.share // tile.run)]
+    return [(n % across * tile.run, n // across) if along_k else (n // across, n % across * tile.run) for n in numbers]
+
+
+@lw.func
+def _fetch(x: Any, batch: Any, first: Any, start: Any, along_k: Any, tile: Any, fill: Any) -> Any:
+    places = [(first + at, start + k) if along_k else (start + k, first + at) for k, at in _runs(along_k, tile)]
+    return [lw.load(x, (*batch, *place), tile.run, fill=fill) for place in places]
+
+
+@lw.func
+def _stage(slabs: Any, turn: Any, fetched: Any, along_k: Any, tile: Any) -> None:
+    for number, (k, at) in enumerate(_runs(along_k, tile)):
+        for j in lw.unroll(range(tile.run)):
+            slabs[(turn, k + j, at) if along_k else (turn, k, at + j)] = slabs.dtype(fetched[number][j])
+
+
+@kernel(workgroup_size=TILE_INVOCATIONS)
+def multiply_in_tiles(a: Any, b: Any, out: Any, tile: lw.comptime) -> None:
+    """While one pair of slabs is multiplied, the next is on its way through registers to the other pair."""
+    dtype, each = out.dtype.widened, tile.side // _SIDE
+    batch, top, left = leading(out, lw.group_id(2), 2), lw.group_id(1) * tile.side, lw.group_id() * tile.side
+    # A subgroup is 4 x 8 invocations, which keeps its reads of both slabs free of bank conflicts.
+    me = lw.local_id()
+    y, x = me // 64 * 4 + me // 8 % 4, me // 32 % 2 * 8 + me % 8
+    rows, columns = [[i // _RUN * _SIDE * _RUN + at * _RUN + i % _RUN for i in range(each)] for at in (y, x)]
+    a_slabs = lw.shared(dtype, (2, tile.depth, tile.side + _RUN), zeroed=False)
+    b_slabs = lw.shared(dtype, (2, tile.depth, tile.side + _RUN), zeroed=False)
+    totals = lw.local(dtype, (each, each))
+    # Past the end of k the products are -0, which changes no sum.
+    a_fill, b_fill = a.dtype(-0.0 if dtype.is_float else 0), b.dtype(0)
+    a_next = _fetch(a, batch, top, 0, tile.a_along_k, tile, a_fill)
+    b_next = _fetch(b, batch, left, 0, tile.b_along_k, tile, b_fill)
+    for slab in range((a.shape[-1 if tile.a_along_k else -2] + tile.depth - 1) // tile.depth):
+        turn = slab & 1
+        _stage(a_slabs, turn, a_next, tile.a_along_k, tile)
+        _stage(b_slabs, turn, b_next, tile.b_along_k, tile)
+        lw.barrier()
+        a_next = _fetch(a, batch, top, (slab + 1) * tile.depth, tile.a_along_k, tile, a_fill)
+        b_next = _fetch(b, batch, left, (slab + 1) * tile.depth, tile.b_along_k, tile, b_fill)
+        for k in lw.unroll(range(tile.depth)):
+            a_values, b_values = [a_slabs[turn, k, i] for i in rows], [b_slabs[turn, k, j] for j in columns]
+            for i in lw.unroll(range(each)):
+                for j in lw.unroll(range(each)):
+                    totals[i, j] = _add_product(a_values[i], b_values[j], totals[i, j], dtype)
+    for i in lw.unroll(range(each)):
+        for j in lw.unroll(range(each)):
+            if top + rows[i] < out.shape[-2] and left + columns[j] < out.shape[-1]:
+                out[*batch, top + rows[i], left + columns[j]] = out.dtype(totals[i, j])
+
+
+@kernel(workgroup_size=SUBGROUP_SIZE)
+def multiply_in_blocks(a: Any, b: Any, out: Any, height: Any, width: Any, block: lw.comptime) -> None:
+    """A core makes `height` x `width` elements, from dense copies of the operands that stay in its caches."""
+    dtype, lane = out.dtype.widened, lw.local_id()
+    batch, top, left = leading(out, lw.group_id(2), 2), lw.group_id(1) * height, lw.group_id() * width
+    # The clamps to the block's size prove that the inner loop needs no bounds test.
+    rows = min(height, out.shape[-2] - top)
+    strips = min((rows + block.strip - 1) // block.strip, block.strips)
+    panels = min((min(width, out.shape[-1] - left) + SUBGROUP_SIZE - 1) // SUBGROUP_SIZE, block.panels)
+    a_copy = lw.shared(dtype, (block.strips * block.strip, block.depth), zeroed=False)
+    b_copy = lw.local(dtype, block.depth, zeroed=False)
+    totals = lw.local(dtype, (block.panels, block.strips * block.strip), zeroed=False)
+    for start in range(0, a.shape[-1], block.depth):
+        depth = min(a.shape[-1] - start, block.depth)
+        for i in range(strips * block.strip):
+            for k in range(0, depth, SUBGROUP_SIZE):
+                a_copy[i, k + lane] = dtype(lw.load(a, (*batch, top + i, start + k + lane), fill=0))
+        lw.barrier()
+        for panel in range(panels):
+            column = left + panel * SUBGROUP_SIZE + lane
+            for k in range(depth):
+                b_copy[k] = dtype(lw.load(b, (*batch, start + k, column), fill=0))
+            for strip in range(strips):
+                own = [strip * block.strip + i for i in range(block.strip)]
+                sums = [totals[panel, i] if start else dtype(0) for i in own]
+                for k in range(depth):
+                    sums = [_add_product(a_copy[i, k], b_copy[k], sums[n], dtype) for n, i in enumerate(own)]
+                for n, i in enumerate(own):
+                    totals[panel, i] = sums[n]
+        lw.barrier()
+    for i in range(rows):
+        for panel in range(panels):
+            column = left + panel * SUBGROUP_SIZE + lane
+            if column < out.shape[-1]:
+                out[*batch, top + i, column] = out.dtype(totals[panel, i])
