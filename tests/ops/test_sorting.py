@@ -13,7 +13,8 @@ from lanewise.backends.interface import HOST
 from lanewise.ir.types import FLOATS, INTEGERS
 from lanewise.ops.catalog.inputs import random_values, special_values
 from lanewise.ops.catalog.oracles import widen
-from lanewise.ops.ordering import sort_radix, sort_rows, sort_threshold
+from lanewise.ops.ordering import radix, threshold
+from lanewise.ops.ordering import rows as sort_rows
 from lanewise.runtime import backends
 from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.routines import Routine
@@ -83,7 +84,7 @@ def test_a_row_of_many_chunks(backend):
 
 
 def test_batches_of_several_chunks(backend, monkeypatch):
-    monkeypatch.setattr(sort_radix, "batch_size", lambda rows, chunks, chunk, traits: 2)
+    monkeypatch.setattr(radix, "batch_size", lambda rows, chunks, chunk, traits: 2)
     x = sample(lw.i32, 2, 40_011)
     for where in {backend, "debug" if backend == "reference" else backend}:
         np.testing.assert_array_equal(Routine(ops.argsort.body)(x, backend=where), stable_order(x))
@@ -92,7 +93,7 @@ def test_batches_of_several_chunks(backend, monkeypatch):
 def test_chunks_of_several_tiles_and_places_of_64_bits(backend, monkeypatch):
     skip_without(lw.i64, backend)
     monkeypatch.setattr(sort_rows, "_LONGEST_NARROW", 0)
-    monkeypatch.setattr(sort_radix, "chunk_length", lambda rows, length, items, traits: 2 * 256 * (items or 16))
+    monkeypatch.setattr(radix, "chunk_length", lambda rows, length, items, traits: 2 * 256 * (items or 16))
     x = sample(lw.i32, 2, 20_011)
     np.testing.assert_array_equal(Routine(ops.argsort.body)(x, backend=backend), stable_order(x))
 
@@ -186,7 +187,7 @@ def top_k_on(traits):
 def test_the_debug_backend_finds_nothing_in_the_radix_select(target, monkeypatch):
     top_k, length = top_k_on(TARGETS[target]), 600 if target == "serial" else 2100
     check_top(sample(lw.i16, 2, length), 300, "debug", top_k)
-    monkeypatch.setattr(sort_threshold, "_SHORTEST_CHUNK", 256 if target == "serial" else 1024)
+    monkeypatch.setattr(threshold, "_SHORTEST_CHUNK", 256 if target == "serial" else 1024)
     check_top(sample(lw.f16, 2, length), length - 9, "debug", top_k_on(TARGETS[target]))
 
 

@@ -21,9 +21,9 @@ from lanewise.ops.catalog.laws import Law
 from lanewise.ops.catalog.oracles import Array, widen
 from lanewise.ops.catalog.row_inputs import with_margin
 from lanewise.ops.common import operands
-from lanewise.ops.ordering.sort_keys import Order
-from lanewise.ops.ordering.sort_rows import row_count, sort_places, sort_values
-from lanewise.ops.ordering.sort_selection import pick_values, select_places
+from lanewise.ops.ordering.keys import Order
+from lanewise.ops.ordering.rows import row_count, sort_places, sort_values
+from lanewise.ops.ordering.selection import pick_values, select_places
 from lanewise.runtime.workspace import Part, Workspace
 
 

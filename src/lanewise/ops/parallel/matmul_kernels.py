@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.ir import SUBGROUP_SIZE
-from lanewise.ops.ordering.sort_keys import leading
+from lanewise.ops.common.batches import leading
 from lanewise.runtime.kernel import kernel
 
 TILE_INVOCATIONS = 256

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from lanewise import lang as lw
 from lanewise.backends.interface import Traits
 from lanewise.ir import SUBGROUP_SIZE
-from lanewise.ops.ordering.sort_keys import Order, key_of, leading
+from lanewise.ops.common.batches import leading
+from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.runtime.kernel import kernel
 
 _LONGEST_SERIAL = 512

@@ -45,13 +45,3 @@ def key_of(bits: Any, order: Any) -> Any:
     elif order.dtype.is_signed:
         key ^= sign
     return key ^ greatest if order.descending else key
-
-
-@lw.func
-def leading(x: Any, row: Any, trailing: lw.comptime = 1) -> Any:
-    """The indices of all but the `trailing` axes of `x`, for their position `row` in row-major order."""
-    indices: Any = ()
-    for axis in lw.unroll(range(x.ndim - trailing - 1, 0, -1)):
-        indices = (row % x.shape[axis], *indices)
-        row //= x.shape[axis]
-    return (row, *indices)

@@ -12,10 +12,11 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ir.types import i32, i64
-from lanewise.ops.ordering.sort_keys import Order, key_of, leading
-from lanewise.ops.ordering.sort_network import network_for
-from lanewise.ops.ordering.sort_rows import position_in, row_count, sort_places, sort_through, sort_values, word_of
-from lanewise.ops.ordering.sort_threshold import keep_least, most_scratch
+from lanewise.ops.common.batches import leading
+from lanewise.ops.ordering.keys import Order, key_of
+from lanewise.ops.ordering.network import network_for
+from lanewise.ops.ordering.rows import position_in, row_count, sort_places, sort_through, sort_values, word_of
+from lanewise.ops.ordering.threshold import keep_least, most_scratch
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
 

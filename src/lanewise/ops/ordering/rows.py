@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ir.types import i64, u32
-from lanewise.ops.ordering import sort_radix as radix
-from lanewise.ops.ordering.sort_keys import Order
-from lanewise.ops.ordering.sort_network import network_for, sort_in_network
+from lanewise.ops.ordering import radix
+from lanewise.ops.ordering.keys import Order
+from lanewise.ops.ordering.network import network_for, sort_in_network
 from lanewise.runtime.workspace import Part, Workspace
 
 _LONGEST_NARROW = u32.max
