@@ -48,7 +48,7 @@ def test_an_in_place_kernel_is_applied_once(backend, timings):
         tuned(x[::-3], grid=tiles(x[::-3]), backend=backend)
         assert np.array_equal(x, np.arange(3000) + calls * (np.arange(3000) % 3 == 2))
     assert tuned.best_config in tuned.configs
-    assert len(timings) == (backend != "reference")
+    assert len(timings) == hasattr(backends.get(backend), "stopwatch")
 
 
 def test_the_interpreters_take_the_first_config(timings):

@@ -54,7 +54,7 @@ Binding = Region | Node | int
 
 class Lowering:
     def __init__(self, group: Group, name: str, site: Site, scalar_names: dict[int, str]) -> None:
-        self._group, self._uses, self._scalar_names = group, group.demand().uses, scalar_names
+        self._uses, self._scalar_names = group.demand().uses, scalar_names
         self._steps: dict[Step, int] = {}
         self._values: dict[Want, int] = {}
         self._slots: dict[Hashable, tuple[Slot, Binding]] = {}

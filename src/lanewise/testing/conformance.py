@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import difflib
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,6 @@ from typing import Any, Literal
 import numpy as np
 
 from lanewise import options
-from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ops.catalog.entries import Case, OpEntry
 from lanewise.ops.catalog.laws import Law
@@ -69,7 +67,7 @@ def conform(op: str | OpEntry, backend: str | None = None, *, seed: int = 0) -> 
     >>> report.passed, report.failures
     (True, [])
     """
-    entry = op if isinstance(op, OpEntry) else _look_up(op)
+    entry = op if isinstance(op, OpEntry) else registry[op]
     backend = backend or options.backend() or "cpu"
     # A missing backend is the caller's error, not a fault in the op.
     run = _Run(entry, Report(entry.id, backend), differences(backend))
@@ -84,17 +82,6 @@ def conform(op: str | OpEntry, backend: str | None = None, *, seed: int = 0) -> 
         if not law_cases and not sum(map(run.laws, entry.cases)):
             run.report.failures += [Failure("law", law.name, "no dense case tests it") for law in entry.laws]
     return run.report
-
-
-def _look_up(id: str) -> OpEntry:
-    if not isinstance(id, str) or id not in registry:
-        names = {known.rpartition(".")[2]: known for known in registry}
-        close = difflib.get_close_matches(str(id).rpartition(".")[2], names, n=1)
-        raise ArgumentError(
-            f"No op is registered as {id!r}.",
-            f"did you mean {names[close[0]]!r}?" if close else "pass one of the ids in lw.registry.",
-        )
-    return registry[id]
 
 
 @dataclass

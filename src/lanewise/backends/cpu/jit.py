@@ -81,15 +81,6 @@ _compiler = cache(_machine)
 
 def compile_object(text: str, target: Target) -> bytes:
     """Optimise a module and give its object file."""
-    return bytes(_compile(text, target, "emit_object"))
-
-
-def assembly(text: str, target: Target) -> str:
-    """What `compile_object` makes, for reading."""
-    return str(_compile(text, target, "emit_assembly"))
-
-
-def _compile(text: str, target: Target, emit: str) -> Any:
     with _lock:
         llvm, machine = _llvm(), _compiler(target)
         # A context keeps every constant that it has seen, so each module gets its own.
@@ -102,7 +93,7 @@ def _compile(text: str, target: Target, emit: str) -> Any:
             with module:
                 module.triple, module.data_layout = machine.triple, str(machine.target_data)
                 _optimise(module, machine)
-                return getattr(machine, emit)(module)
+                return bytes(machine.emit_object(module))
 
 
 def _optimise(module: Any, machine: Any) -> None:
