@@ -9,9 +9,9 @@ import pytest
 from support.fusion import assert_as_numpy, whole
 
 import lanewise as lw
+from lanewise.backends.layout import dense_strides
 from lanewise.graph import lowering
 from lanewise.graph.forms import Form, Term, Window
-from lanewise.runtime.layout import dense_strides
 
 VIEWS = {
     "slices": lambda x: x[1:, 2:5, :-1],

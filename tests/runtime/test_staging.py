@@ -7,8 +7,9 @@ import pytest
 
 import lanewise as lw
 from lanewise import ops
+from lanewise.backends import layout
 from lanewise.backends.interface import HOST, Device, View
-from lanewise.runtime import backends, layout
+from lanewise.runtime import backends
 
 
 class Memory:

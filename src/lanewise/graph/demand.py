@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lanewise.backends.layout import dense_strides
 from lanewise.graph.forms import Form, Shape, Term, Window
 from lanewise.graph.nodes import Node
-from lanewise.runtime.layout import dense_strides
 from lanewise.skeletons.formula import CHUNK, COLUMN, INNER, OUTER, Domain
 
 MOST_FORMS = 16

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from lanewise import hooks
 from lanewise.backends.interface import View
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph import operators, views
 from lanewise.graph.demand import Storage
@@ -30,7 +31,6 @@ from lanewise.runtime.arguments import Arguments, Binder
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.launch import Launched
-from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.outputs import Outputs
 from lanewise.runtime.shortcuts import MISSED, Shortcuts
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lanewise.backends.interface import Traits
+from lanewise.backends.layout import dense_strides
 from lanewise.graph.demand import MAP_BUDGET, ROW_BUDGET, Demand, Read, Space, Storage, Want, cost, epochs
 from lanewise.graph.forms import Form, Window, memory_order
 from lanewise.graph.nodes import Graph, Node
-from lanewise.runtime.layout import dense_strides
 from lanewise.skeletons import schedule
 from lanewise.skeletons.formula import INNER, Domain
 

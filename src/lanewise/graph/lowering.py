@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Generator, Hashable
 from typing import Any, NamedTuple
 
+from lanewise.backends.layout import reach
 from lanewise.errors import InternalError, Site
 from lanewise.graph.demand import Read, Storage, Want
-from lanewise.graph.forms import Form, Shape, Term
+from lanewise.graph.forms import Form, Term
 from lanewise.graph.grouping import Group
 from lanewise.graph.nodes import Node
 from lanewise.ir import DType
@@ -194,17 +195,11 @@ class Lowering:
 def _checked(region: Region) -> Region:
     """Kernels test no bounds, and the debug backend sees the region alone."""
     storage = region.storage
-    low, high = _reach(region.shape, region.strides)
-    least, most = _reach(storage.node.shape, storage.strides)
+    low, high = reach(region.shape, region.strides)
+    least, most = reach(storage.node.shape, storage.strides)
     if not (storage.node.size and least <= region.form.offset + low and region.form.offset + high <= most):
         raise InternalError(f"A fused kernel would reach outside `{storage.name}`, with {region.form}.")
     return region
-
-
-def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
-    """The lowest and the highest offset from the first element."""
-    ends = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
 
 
 def _in_order(form: Form) -> list[Term]:

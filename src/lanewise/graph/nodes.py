@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.backends.interface import Traits
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph.forms import Shape
 from lanewise.ir import DType
@@ -16,7 +17,6 @@ from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import f32, f64, i32, i64
 from lanewise.lang.captures import Captures
 from lanewise.runtime.arguments import Arguments
-from lanewise.runtime.layout import dense_strides
 
 if TYPE_CHECKING:
     from lanewise.graph.traced import Traced

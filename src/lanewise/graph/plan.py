@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.analysis.facts import ALIGNMENT
+from lanewise.backends import layout
 from lanewise.backends.interface import Argument, Backend, View
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph.demand import Storage
@@ -15,7 +16,7 @@ from lanewise.graph.nodes import Graph, Node
 from lanewise.graph.operands import host_value
 from lanewise.ir import numerics
 from lanewise.ir.types import index, weak_float
-from lanewise.runtime import backends, layout
+from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.launch import Launched

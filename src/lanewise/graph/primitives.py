@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from lanewise.backends.layout import dense_strides
 from lanewise.graph import views
 from lanewise.graph.forms import Shape, memory_order
 from lanewise.graph.nodes import Chunks, Graph, Node, Opaque, Origin
@@ -15,7 +16,6 @@ from lanewise.graph.operands import literal
 from lanewise.ir import DType
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import i64
-from lanewise.runtime.layout import dense_strides
 from lanewise.skeletons.formula import Reducer
 from lanewise.skeletons.schedule import chunk_length
 

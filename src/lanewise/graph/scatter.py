@@ -7,13 +7,13 @@ from typing import Any
 
 from lanewise import lang as lw
 from lanewise.backends.interface import Device
+from lanewise.backends.layout import dense_strides
 from lanewise.graph import primitives
 from lanewise.graph.forms import Shape
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.kernel import kernel
-from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.routines import Routine
 from lanewise.runtime.workspace import Part, Workspace
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph.forms import Form, Shape, Term, Window
 from lanewise.graph.nodes import Node
-from lanewise.runtime.layout import dense_strides
 
 if TYPE_CHECKING:
     from lanewise.graph.traced import Traced

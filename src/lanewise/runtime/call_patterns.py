@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 
 from lanewise import options
 from lanewise.analysis.facts import ALIGNMENT
+from lanewise.backends import layout
 from lanewise.backends.interface import Argument, View
 from lanewise.backends.patterns import CallPattern, Converted, Distance, Equal, Items, Number, NumPyArray, Pattern, Same
 from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
 from lanewise.lang.captures import MISSING, Captures, fingerprint
-from lanewise.runtime import layout
 from lanewise.runtime.arguments import encode_scalar
 from lanewise.runtime.arrays.library import Library
 

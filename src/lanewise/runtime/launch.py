@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
+from lanewise.backends import layout
 from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
 from lanewise.backends.patterns import NativeMaker
 from lanewise.backends.script import Script
@@ -13,7 +14,7 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates
 from lanewise.lang.captures import Captures
 from lanewise.locks import new_lock
-from lanewise.runtime import backends, layout, staging
+from lanewise.runtime import backends, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.collector import collector_paused

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.backends import layout
 from lanewise.backends.interface import View
 from lanewise.errors import ArgumentError
-from lanewise.runtime import layout
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.host import Converted

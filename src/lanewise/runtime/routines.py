@@ -26,6 +26,7 @@ import numpy as np
 from lanewise import hooks
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import HOST, Device, View
+from lanewise.backends.layout import dense_strides
 from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
 from lanewise.hooks import is_compiling
@@ -34,7 +35,6 @@ from lanewise.runtime.arguments import Arguments, Binder, as_array
 from lanewise.runtime.arrays import geometry, library_of
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.launch import Launched, write_marks
-from lanewise.runtime.layout import dense_strides
 from lanewise.runtime.outputs import Outputs
 from lanewise.runtime.shortcuts import MISSED, Shortcuts
 from lanewise.runtime.streams import in_order, writing_in_order

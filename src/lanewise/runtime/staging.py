@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.backends.interface import Device, DeviceBackend, View
+from lanewise.backends.layout import span
 from lanewise.runtime.arrays.host import view_of_numpy
-from lanewise.runtime.layout import span
 
 
 def upload_all(views: Sequence[View], backend: DeviceBackend, device: Device) -> list[View]:

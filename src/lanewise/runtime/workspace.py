@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise import lang as lw
+from lanewise.backends import layout
 from lanewise.backends.interface import HOST, Backend, Device, Traits, View
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import i32, i64
 from lanewise.lang.captures import Captures
-from lanewise.runtime import backends, layout, staging
+from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import NUMPY, declare_library, geometry
 from lanewise.runtime.arrays.host import Converted, host_empty, view_of_numpy
 from lanewise.runtime.arrays.library import Library

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.backends.interface import Argument, Grid, View
+from lanewise.backends.layout import dense_strides, reach
 from lanewise.backends.reference import atomics
 from lanewise.backends.reference.batches import Active, Batch
 from lanewise.ir import Buffer, Instr, Parameter, Program
@@ -102,12 +103,11 @@ def _unravel(flat: Values, shape: tuple[int, ...]) -> list[Values]:
 
 def _argument(view: View) -> Storage:
     """The elements run from the view's lowest address to its highest, in the caller's own memory."""
-    reaches = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True)]
-    origin = -sum(reach for reach in reaches if reach < 0)
-    span = 0 if 0 in view.shape else 1 + sum(map(abs, reaches))
-    lowest = view.address - origin * view.dtype.itemsize
+    low, high = reach(view.shape, view.strides)
+    span = 0 if 0 in view.shape else high - low + 1
+    lowest = view.address + low * view.dtype.itemsize
     elements = dataclasses.replace(view, address=lowest, shape=(span,), strides=(1,)).to_numpy()
-    return Storage(elements, view.shape, view.strides, np.array([origin], np.int64))
+    return Storage(elements, view.shape, view.strides, np.array([-low], np.int64))
 
 
 def _allocate(array: Buffer, batch: Batch) -> Storage:
@@ -116,5 +116,5 @@ def _allocate(array: Buffer, batch: Batch) -> Storage:
     if not array.zeroed:
         elements.view(np.uint8).fill(_UNSET_BYTE)
     origins = np.arange(copies, dtype=np.int64) * array.size
-    strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
+    strides = dense_strides(array.shape)
     return Storage(elements, array.shape, strides, origins if copies == 1 else origins.repeat(batch.size // copies))

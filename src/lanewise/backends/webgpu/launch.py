@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from lanewise.analysis.facts import Facts
 from lanewise.backends.interface import Argument, Grid, View
+from lanewise.backends.layout import reach
 from lanewise.backends.script import Script
 from lanewise.backends.webgpu import geometry
 from lanewise.backends.webgpu.bindings import accesses_by_array
@@ -121,12 +122,11 @@ class WebGpuExecutable:
         """What to bind. If that is not the whole buffer, `offsets` are changed to count from its start."""
         if block.capacity <= self._largest:
             return block.buffer, 0, block.capacity
-        ends = []
+        ends: list[int] = []
         for k in (k for k in members if 0 not in sizes[k][0]):
             itemsize = self._program.params[k].dtype.itemsize
-            reaches = [(extent - 1) * stride * itemsize for extent, stride in zip(*sizes[k], strict=True)]
-            ends.append(offsets[k] + sum(reach for reach in reaches if reach < 0))
-            ends.append(offsets[k] + sum(reach for reach in reaches if reach > 0) + itemsize)
+            low, high = reach(*sizes[k])
+            ends += (offsets[k] + low * itemsize, offsets[k] + (high + 1) * itemsize)
         start = min(ends, default=0) // BINDING_ALIGNMENT * BINDING_ALIGNMENT
         size = -(-(max(ends, default=1) - start) // 16) * 16
         if size > self._largest:

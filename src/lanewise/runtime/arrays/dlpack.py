@@ -6,9 +6,9 @@ import ctypes
 from typing import Any
 
 from lanewise.backends.interface import HOST, Device, View
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import STORAGE_TYPES, DType, bf16
-from lanewise.runtime.layout import dense_strides
 
 DEFAULT_STREAM = 1
 """CUDA's legacy default stream. DLPack and the CUDA array interface both forbid calling it 0."""

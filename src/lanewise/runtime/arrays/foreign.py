@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends.interface import HOST, Device, View
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError, Error
 from lanewise.ir import DType
 from lanewise.runtime import backends
@@ -15,7 +16,6 @@ from lanewise.runtime.arrays import dlpack
 from lanewise.runtime.arrays.host import NumPy, view_of_numpy
 from lanewise.runtime.arrays.library import DTypeTable, Library, element_strides
 from lanewise.runtime.arrays.own import OWN, Array
-from lanewise.runtime.layout import dense_strides
 
 _DTYPES = DTypeTable()
 

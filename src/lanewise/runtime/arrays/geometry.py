@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise.backends.interface import View
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
-from lanewise.runtime.layout import dense_strides
 
 _INDEX_FIX = "index with integers, slices, `...` and None. `ops.gather` takes an array of indices."
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.backends.interface import HOST, Device, View
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import as_dtype, bf16, u8
@@ -19,7 +20,6 @@ from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import dlpack, geometry
 from lanewise.runtime.arrays.host import host_empty, view_of_numpy
 from lanewise.runtime.arrays.library import Library
-from lanewise.runtime.layout import dense_strides
 
 _HOST_ALIGNMENT = 64
 """JAX copies host memory that is aligned to less."""

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.backends.interface import Grid
+from lanewise.backends.layout import dense_strides
 from lanewise.ir import DType, numerics
 from lanewise.ir.numerics import Values
 from lanewise.ir.types import STORAGE_TYPES, bool_, f32, f64, i32, i64, index, u32, u64, weak_float
-from lanewise.runtime.layout import dense_strides
 from lanewise.testing.fuzz.cases import Array
 from lanewise.testing.fuzz.dialects import TINY, Dialect
 

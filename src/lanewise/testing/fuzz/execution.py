@@ -14,6 +14,7 @@ from unittest import mock
 import numpy as np
 
 from lanewise.analysis.facts import Facts
+from lanewise.backends import layout
 from lanewise.backends.cpu import codegen, jit
 from lanewise.backends.cpu.target import NAMED
 from lanewise.backends.cuda import emit, geometry, nvrtc
@@ -21,7 +22,7 @@ from lanewise.backends.interface import HOST, Argument, Device, Grid, View
 from lanewise.ir.numerics import Values
 from lanewise.ops.catalog.oracles import identical
 from lanewise.passes.coarsen import Coarsening
-from lanewise.runtime import backends, layout
+from lanewise.runtime import backends
 from lanewise.testing.fuzz.cases import Array, Case
 from lanewise.testing.fuzz.dialects import COMPILE_ONLY
 from lanewise.validate import Validated, check

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.backends.layout import dense_strides
 from lanewise.ir import DType
-from lanewise.runtime.layout import dense_strides
 from lanewise.testing.fuzz.cases import Array
 
 Shape = tuple[int, ...]

@@ -25,16 +25,22 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
-def span(view: View) -> tuple[int, int]:
-    """The first byte of a view, and the one past its last."""
-    if 0 in view.shape:
-        return view.address, view.address
+def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """The lowest and the highest offset from the first element, of an array that has one."""
     low = high = 0
-    for extent, stride in zip(view.shape, view.strides, strict=True):
+    for extent, stride in zip(shape, strides, strict=True):
         if stride < 0:
             low += (extent - 1) * stride
         else:
             high += (extent - 1) * stride
+    return low, high
+
+
+def span(view: View) -> tuple[int, int]:
+    """The first byte of a view, and the one past its last."""
+    if 0 in view.shape:
+        return view.address, view.address
+    low, high = reach(view.shape, view.strides)
     itemsize = view.dtype.itemsize
     return view.address + low * itemsize, view.address + (high + 1) * itemsize
 
@@ -53,11 +59,11 @@ def arrays_may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
 
 def overlaps_itself(view: View) -> bool:
     axes = sorted((abs(stride), extent) for extent, stride in zip(view.shape, view.strides, strict=True) if extent > 1)
-    reach = 0
+    farthest = 0
     for stride, extent in axes:
-        if stride <= reach:
+        if stride <= farthest:
             break
-        reach += stride * (extent - 1)
+        farthest += stride * (extent - 1)
     else:
         return False
     size = math.prod(view.shape)
@@ -80,16 +86,16 @@ def describe(view: View) -> tuple[View, Layout, bool]:
         strides = tuple(reversed(regular))
     if strides != view.strides:
         view = View(view.address, view.dtype, shape, strides, view.device, view.writable, view.owner)
-    itemsize, size, reach, misalignment, contiguous = view.dtype.itemsize, 1, 0, view.address, True
+    itemsize, size, farthest, misalignment, contiguous = view.dtype.itemsize, 1, 0, view.address, True
     for axis in range(len(shape) - 1, -1, -1):
         extent, stride = shape[axis] or 1, strides[axis]
         contiguous = contiguous and stride == size
         if axis < len(shape) - 1:
             misalignment |= stride * itemsize
         size *= extent
-        reach += (extent - 1) * abs(stride)
+        farthest += (extent - 1) * abs(stride)
     inner = strides[-1] if strides else 1
     huge = contiguous and size * itemsize >= HUGE_BYTES and view.device.kind == "cpu"
     short_row = shape[-1] if contiguous and len(shape) > 1 and 1 < shape[-1] <= SHORT_ROW else None
     layout = Layout(inner if inner in (0, 1) else None, contiguous, misalignment % ALIGNMENT == 0, huge, short_row)
-    return view, layout, max(size, reach) < SMALL_LIMIT
+    return view, layout, max(size, farthest) < SMALL_LIMIT
