@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from lanewise.errors import Site
 
 _LONGEST_NAME = 48
 _LONGEST_COMMENT = 240
@@ -34,3 +38,11 @@ def comment(text: str) -> str:
     # A final backslash, or the trigraph for one, would swallow the next line.
     text = re.sub(r"\?(?=\?)|\*(?=/)|/(?=\*)", r"\g<0> ", text).rstrip("\\ ")
     return f"// {text}"
+
+
+def signposts(last: Site, site: Site) -> Iterator[str]:
+    """Comments that say where the next statement comes from, if the last came from elsewhere."""
+    if site.regions != last.regions:
+        yield comment(f"region {' > '.join(site.regions)}" if site.regions else "end of region")
+    if site.line and (site.file, site.line) != (last.file, last.line):
+        yield comment(f"{PurePath(site.file).name}:{site.line}: {site.source.strip()}")

@@ -9,10 +9,11 @@ from typing import Any
 from lanewise import cache, options
 from lanewise.analysis.facts import Facts
 from lanewise.backends import stored
+from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cpu import jit, pool
 from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.stopwatch import CpuStopwatch
-from lanewise.backends.interface import Argument, ArgumentBlock, Device, Grid, Traits
+from lanewise.backends.interface import Argument, Device, Grid, Traits
 from lanewise.backends.patterns import CallPattern, NativeMaker
 from lanewise.backends.script import Script
 from lanewise.ir import Program, limits

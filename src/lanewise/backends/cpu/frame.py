@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from lanewise.analysis.facts import Facts
+from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cpu.memory import CACHE_LINE, Array
 from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I64, PTR, YES, Operand, Type, element_of, plain_name
-from lanewise.backends.interface import ArgumentBlock
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
 from lanewise.ir.nodes import ACCESSES
 from lanewise.ir.types import DType, bool_, index

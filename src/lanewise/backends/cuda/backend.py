@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lanewise.analysis.facts import ALIGNMENT, Facts
+from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import nvrtc
 from lanewise.backends.cuda.driver import Driver, checked
 from lanewise.backends.cuda.frame import LAUNCH_WORDS
@@ -10,7 +11,7 @@ from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable
 from lanewise.backends.cuda.machine_code import machine_code
 from lanewise.backends.cuda.pool import CudaAllocation, Pool
 from lanewise.backends.cuda.stopwatch import CudaStopwatch, is_capturing
-from lanewise.backends.interface import ArgumentBlock, Device, Traits
+from lanewise.backends.interface import Device, Traits
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.validate import Validated
 

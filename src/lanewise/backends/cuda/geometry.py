@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
+from lanewise.backends.grids import pieces, workgroup_counts
 from lanewise.backends.interface import Grid
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.passes.coarsen import Coarsening
@@ -26,18 +26,12 @@ class Geometry(NamedTuple):
 
     def launches(self) -> Iterator[tuple[Grid, Grid]]:
         """The first block and the number of blocks of each launch. CUDA limits a launch on every axis."""
-        axes = [
-            [(first, min(limit, total - first)) for first in range(0, total, limit)]
-            for total, limit in zip(self.blocks, MAX_BLOCKS, strict=True)
-        ]
-        for (x, width), (y, height), (z, depth) in itertools.product(*axes):
-            yield (x, y, z), (width, height, depth)
+        return pieces(self.blocks, MAX_BLOCKS)
 
 
 def of_workgroups(grid: Grid, workgroup: Grid) -> Geometry:
     """A block for each workgroup. It has one axis, because CUDA's third is limited to 64 threads."""
-    x, y, z = (size // step for size, step in zip(grid, workgroup, strict=True))
-    return Geometry((x, y, z), (math.prod(workgroup), 1, 1), coarse=False)
+    return Geometry(workgroup_counts(grid, workgroup), (math.prod(workgroup), 1, 1), coarse=False)
 
 
 def of_invocations(grid: Grid, coarsening: Coarsening, units: int, axes: Container[int] = (0, 1, 2)) -> Geometry:

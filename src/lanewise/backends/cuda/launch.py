@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import geometry
 from lanewise.backends.cuda.driver import Gpu, failure
 from lanewise.backends.cuda.frame import LAUNCH_WORDS
 from lanewise.backends.cuda.generate import Source
-from lanewise.backends.interface import Argument, ArgumentBlock, Grid
+from lanewise.backends.interface import Argument, Grid
 from lanewise.backends.script import Script
 from lanewise.ir import Program
 

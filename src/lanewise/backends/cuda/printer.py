@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from functools import cache
-from pathlib import PurePath
 
 from lanewise.backends.cuda import helpers, memory, spellings
 from lanewise.backends.cuda.frame import Frame
 from lanewise.backends.cuda.spellings import c_type
-from lanewise.backends.text import comment
+from lanewise.backends.text import comment, signposts
 from lanewise.errors import Site
 from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.nodes import ATOMICS, JUMPS, POSITIONS, PURE, SUBGROUP_OPS
@@ -69,7 +68,7 @@ class _Printer:
         self._compound: set[Instr] = set()
         """The values whose text needs parentheses to be an operand."""
         self._depth = self._temporaries = 0
-        self._place = _line_of(Site())
+        self._last_site = Site()
         self._users: dict[Instr, list[Instr]] = {}
         for instr in reversed(list(walk(program.body))):
             if self._is_needed(instr):
@@ -103,14 +102,8 @@ class _Printer:
         self.lines += ("    " * self._depth + line for line in code.split("\n"))
 
     def _announce(self, site: Site) -> None:
-        """Say where the next statement comes from, if the last came from elsewhere."""
-        place, indent = _line_of(site), "    " * self._depth
-        if site.regions != self._place[2]:
-            text = f"region {' > '.join(site.regions)}" if site.regions else "end of region"
-            self.lines.append(indent + comment(text))
-        if site.line and place[:2] != self._place[:2]:
-            self.lines.append(indent + comment(f"{PurePath(site.file).name}:{site.line}: {site.source.strip()}"))
-        self._place = place
+        self.lines += ("    " * self._depth + line for line in signposts(self._last_site, site))
+        self._last_site = site
 
     def _name(self, instr: Instr) -> str:
         self._temporaries += 1

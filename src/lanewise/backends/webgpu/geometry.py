@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
+from lanewise.backends.grids import pieces, workgroup_counts
 from lanewise.backends.interface import Grid
 from lanewise.backends.webgpu.frame import BLOCK_THREADS
 from lanewise.ir import SUBGROUP_SIZE
 
-MAX_WORKGROUPS = 65535
+MAX_WORKGROUPS = (65535, 65535, 65535)
 """On each axis of a dispatch."""
 
 
@@ -23,8 +22,7 @@ class Dispatch(NamedTuple):
 
 
 def of_workgroups(grid: Grid, workgroup: Grid) -> list[Dispatch]:
-    x, y, z = (size // step for size, step in zip(grid, workgroup, strict=True))
-    return [Dispatch(first, count) for first, count in _pieces((x, y, z))]
+    return [Dispatch(first, count) for first, count in pieces(workgroup_counts(grid, workgroup), MAX_WORKGROUPS)]
 
 
 def of_invocations(start: int, grid: Grid, lanes: int = 1) -> list[Dispatch]:
@@ -43,12 +41,5 @@ def of_invocations(start: int, grid: Grid, lanes: int = 1) -> list[Dispatch]:
     height = BLOCK_THREADS // width
     return [
         Dispatch((start + x * width * lanes, y * height, z), count, height.bit_length() - 1)
-        for (x, y, z), count in _pieces((-(-columns // width), -(-rows // height), layers))
+        for (x, y, z), count in pieces((-(-columns // width), -(-rows // height), layers), MAX_WORKGROUPS)
     ]
-
-
-def _pieces(totals: Grid) -> Iterator[tuple[Grid, Grid]]:
-    most = MAX_WORKGROUPS
-    axes = [[(first, min(most, total - first)) for first in range(0, total, most)] for total in totals]
-    for (x, width), (y, height), (z, depth) in itertools.product(*axes):
-        yield (x, y, z), (width, height, depth)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 
 from lanewise.analysis.control import ControlEffects
-from lanewise.backends.text import comment
+from lanewise.backends.text import signposts
 from lanewise.backends.webgpu import barriers, spellings
 from lanewise.backends.webgpu.code import Code
 from lanewise.backends.webgpu.frame import Frame
@@ -36,7 +36,7 @@ class Printer:
         self._accesses = Accesses(self.code, frame)
         self._text: dict[Instr, str] = {}
         self._runs: dict[Instr, list[str]] = {}
-        self._place: tuple[str, int, tuple[str, ...]] = ("", 0, ())
+        self._last_site = Site()
         self._users: dict[Instr, list[Instr]] = {}
         for instr in reversed(list(walk(frame.program.body))):
             if self._is_needed(instr):
@@ -71,12 +71,9 @@ class Printer:
                     break
 
     def _announce(self, site: Site) -> None:
-        """Say where the next statement comes from, if the last came from elsewhere."""
-        if site.regions != self._place[2]:
-            self.code.line(comment(f"region {' > '.join(site.regions)}" if site.regions else "end of region"))
-        if site.line and (site.file, site.line) != self._place[:2]:
-            self.code.line(comment(f"{PurePath(site.file).name}:{site.line}: {site.source.strip()}"))
-        self._place = site.file, site.line, site.regions
+        for line in signposts(self._last_site, site):
+            self.code.line(line)
+        self._last_site = site
 
     def _literal(self, instr: Instr) -> str:
         value = instr.constant
