@@ -37,8 +37,12 @@ STORES = frozenset({"store", "write"})
 ACCESSES = LOADS | STORES | ATOMICS
 LOOPS = frozenset({"loop", "for"})
 JUMPS = frozenset({"break", "continue"})
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+LOWERED_COMPARISONS = COMPARISONS | {"in_range"}
 PURE = frozenset(OPERATIONS) | POSITIONS | {"const", "param", "cast", "bitcast", "extent", "stride"}
 """Instructions that depend on their operands alone and have no effect, so they may run anywhere."""
+BLOCK_COUNTS = {"if": 2, "loop": 1, "for": 1}
+"""How many blocks an instruction owns, if it has any."""
 
 
 @dataclass(eq=False)

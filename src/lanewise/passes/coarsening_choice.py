@@ -8,6 +8,7 @@ from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.analysis.lanes import Lanes, across_run
 from lanewise.ir import OPERATIONS, Block, Instr, Program, walk
 from lanewise.ir.nodes import ACCESSES, LOOPS
+from lanewise.ir.sizes import floor_power
 from lanewise.passes.coarsen import Coarsening
 from lanewise.passes.expectations import Expectations, count_accesses
 from lanewise.passes.offsets import Offsets
@@ -21,7 +22,7 @@ _MAX_REPEAT = 8
 def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     """For a lowered program that does not cooperate."""
     instrs = list(walk(program.body))
-    most = _floor_power(_MAX_COST // max(sum(map(_cost, instrs)), 1))
+    most = floor_power(_MAX_COST // max(sum(map(_cost, instrs)), 1))
     loops = [instr for instr in instrs if instr.op in LOOPS]
     if most == 1 or program.arrays or any(count_accesses(loop.blocks[0]) for loop in loops):
         return Coarsening()
@@ -37,7 +38,7 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     reads = [instr for instr in streams if instr.op == "read"]
     if not streams:
         return Coarsening()
-    most = min(most, _floor_power(_MAX_BYTES_IN_FLIGHT // max(_bytes_read(reads, offsets, lanes), 1)))
+    most = min(most, floor_power(_MAX_BYTES_IN_FLIGHT // max(_bytes_read(reads, offsets, lanes), 1)))
 
     def step(access: Instr) -> int:
         return abs(lanes.stride(access.args[0]) or 1) * int(access.ref.dtype.itemsize)
@@ -50,13 +51,13 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     if loops and not any(access.op == "read" for access in fresh):
         return Coarsening()
     widest = max(map(step, fresh))
-    width = min(_floor_power(ALIGNMENT // widest), most)
+    width = min(floor_power(ALIGNMENT // widest), most)
     # What stays scalar is dense only if neighbouring threads have neighbouring invocations.
     if not all(access in in_lockstep and _can_be_vector(access, width, lanes, offsets) for access in streams):
         width = 1
     # Repeat until a thread loads a vector's worth of its widest input.
     loaded = max((step(access) for access in fresh if access.op == "read"), default=widest) * width
-    return Coarsening(width, min(_floor_power(ALIGNMENT // loaded), most // width, _MAX_REPEAT))
+    return Coarsening(width, min(floor_power(ALIGNMENT // loaded), most // width, _MAX_REPEAT))
 
 
 def _grid_axes(instrs: list[Instr]) -> dict[Instr, frozenset[int]]:
@@ -66,10 +67,6 @@ def _grid_axes(instrs: list[Instr]) -> dict[Instr, frozenset[int]]:
         own = frozenset([instr.attr] if instr.op == "global_id" else [])
         axes[instr] = own.union(*(axes[arg] for arg in instr.args))
     return axes
-
-
-def _floor_power(number: int) -> int:
-    return 1 << max(number.bit_length() - 1, 0)
 
 
 def _cost(instr: Instr) -> int:

@@ -12,13 +12,12 @@ from lanewise.analysis.affine import linear_forms
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import Block, Instr, Program
-from lanewise.ir.nodes import ACCESSES, POSITIONS
+from lanewise.ir.nodes import ACCESSES, LOWERED_COMPARISONS, POSITIONS
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import i32, index
 from lanewise.passes.scopes import Scoped
 
 _LOW_FROM_LOW = frozenset({"add", "sub", "mul", "neg", "bit_and", "bit_or", "bit_xor", "bit_not"})
-_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "in_range"})
 _SAME_IF_ALL_FIT = frozenset({"minimum", "maximum", "abs", "quot", "rem"})
 _SIZES = POSITIONS | {"extent", "stride"}
 _NEAR = (2**31 - SMALL_LIMIT) // 2
@@ -58,7 +57,7 @@ class _Narrower(Rewriter):
         if op in ACCESSES or op in ("read_run", "write_run"):
             if self._small or instr.ref.space != "global":
                 args = (self._offset(old[0]), *args[1:])
-        elif op in _COMPARISONS and self._fit(*old):
+        elif op in LOWERED_COMPARISONS and self._fit(*old):
             args = tuple(map(self._low, old))
         elif op in ("cast", "subgroup_shuffle") and old[-1] in self._twins and not _is_wide(instr):
             if self._fit(old[-1]) or op != "cast" or instr.type.is_integer:

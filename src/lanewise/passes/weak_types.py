@@ -10,11 +10,10 @@ from __future__ import annotations
 import operator
 
 from lanewise.ir import OPERATIONS, DType, Instr, Program
-from lanewise.ir.nodes import ACCESSES, COLLECTIVES
+from lanewise.ir.nodes import ACCESSES, COLLECTIVES, COMPARISONS
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_, f32, i32, i64, index, u32, weak_float
 
-_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 _NEEDS_A_WIDTH = frozenset(
     {"floor_div", "mod", "powi", "sign", "rotl", "rotr", "popcount", "clz", "ctz", "reverse_bits", "mul_high"}
 )
@@ -46,7 +45,7 @@ class _Narrower(Rewriter):
             return self._access(instr, args)
         if op in OPERATIONS and any(arg in self._wide for arg in args):
             return self._as_index(self._retyped(instr, [self._whole(arg) for arg in args], i64), instr.type)
-        if op in _COMPARISONS and (exact := self._mixed_comparison(op, args)):
+        if op in COMPARISONS and (exact := self._mixed_comparison(op, args)):
             return exact
         if op == "clamp" and instr.dtype is index:
             return self.op("minimum", self.op("maximum", *args[:2]), args[2])

@@ -14,6 +14,7 @@ from typing import Any
 
 from lanewise import lang as lw
 from lanewise.backends.interface import Traits
+from lanewise.ir.sizes import ceil_power
 from lanewise.runtime.kernel import kernel, kernel_within
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.scan_steps import LANES, load_runs, scan_lanes, scan_run, store_run
@@ -36,7 +37,7 @@ def suits(traits: Traits) -> bool:
 
 def scan(work: Workspace, fn: Any, identity: Any, x: Part, result: Part, width: int) -> None:
     length, rows = x.shape[-1], x.size // x.shape[-1]
-    steps = min(STEPS, 1 << ((length - 1) // (WORKGROUP * width)).bit_length())
+    steps = min(STEPS, ceil_power(-(-length // (WORKGROUP * width))))
     tiles = -(-length // (WORKGROUP * width * steps))
     levels = -(-(tiles - 1).bit_length() // _BITS)
     board = gave_up = None

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise import lang as lw
+from lanewise.ir.sizes import ceil_power
 from lanewise.ir.types import as_dtype
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
@@ -36,7 +37,7 @@ def scan(work: Workspace, fn: Any, identity: Any, x: Part, result: Part) -> None
     if length > _LONGEST_FOR_TEAM and look_back.suits(traits):
         look_back.scan(work, fn, identity, rows, results, width)
         return
-    team = min(LANES, 1 << ((length - 1) // width).bit_length())
+    team = min(LANES, ceil_power(-(-length // width)))
     chunk, size = team * width * TEAM_STEPS, LANES if traits.serial_workgroups else _WORKGROUP
     chunks, starts = -(-length // chunk), None
     shape = chunk, team, width

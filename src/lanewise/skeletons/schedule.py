@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from lanewise.backends.interface import Grid, Traits
 from lanewise.ir import SUBGROUP_SIZE, DType
+from lanewise.ir.sizes import ceil_power, floor_power
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.launch import Specialization
 from lanewise.runtime.lints import warn_of_implicit_f64
@@ -170,10 +171,10 @@ def _parallel(length: int, vector: int, chunked: bool, in_order: bool, traits: T
     if in_order:
         is_long = length // vector >= SUBGROUP_SIZE
         return Rows(SUBGROUP_SIZE, vector, 1, False, True) if is_long else _solo(length, chunked)
-    largest = _floor_power(traits.largest_workgroup)
+    largest = floor_power(traits.largest_workgroup)
     if chunked or length > LONGEST_HELD * min(largest, _HELD_TEAM) // _HELD_TEAM:
         return _streamed(length, vector, chunked, traits)
-    team = max(_ceil_power(-(-length // _COLUMNS_EACH)), min(_floor_power(length // vector), 4))
+    team = max(ceil_power(-(-length // _COLUMNS_EACH)), min(floor_power(length // vector), 4))
     team = min(team, _HELD_TEAM, largest)
     teams = _SMALLEST_WORKGROUP // team if team <= SUBGROUP_SIZE else 1
     return Rows(team, vector, -(-length // (team * vector)), True, True, teams)
@@ -182,7 +183,7 @@ def _parallel(length: int, vector: int, chunked: bool, in_order: bool, traits: T
 def _streamed(length: int, vector: int, chunked: bool, traits: Traits) -> Rows:
     # Narrow loads need more invocations to keep as many bytes in flight, and so does a row that fills a unit.
     is_large = vector == 1 or (length > 4 * LONGEST_HELD and not chunked)
-    team = min(_HELD_TEAM * (1 + is_large), _floor_power(traits.largest_workgroup))
+    team = min(_HELD_TEAM * (1 + is_large), floor_power(traits.largest_workgroup))
     return Rows(team, vector, min(_STREAMED_COLUMNS // vector, _MOST_LOADS), False, True)
 
 
@@ -199,13 +200,5 @@ def _with_stash(plan: Rows, depends: Dependencies, length: int, traits: Traits) 
 
 def _bucket(count: int) -> int:
     """Round up to three significant bits, so that neighbouring lengths share their code."""
-    step = max(_floor_power(count) // 4, 1)
+    step = max(floor_power(count) // 4, 1)
     return -(-count // step) * step
-
-
-def _floor_power(number: int) -> int:
-    return 1 << max(number.bit_length() - 1, 0)
-
-
-def _ceil_power(number: int) -> int:
-    return 1 << (number - 1).bit_length()

@@ -8,7 +8,7 @@ from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.writer import NO, Operand, Writer, element_of
 from lanewise.errors import InternalError
 from lanewise.ir import OPERATIONS, Instr
-from lanewise.ir.nodes import GROUP_OPS
+from lanewise.ir.nodes import GROUP_OPS, LOWERED_COMPARISONS
 from lanewise.ir.types import DType, bf16, f16, f32
 
 _BINARY = {"add": "add", "sub": "sub", "mul": "mul", "bit_and": "and", "bit_or": "or", "bit_xor": "xor"}
@@ -17,7 +17,6 @@ _INTRINSICS = {"popcount": "ctpop", "reverse_bits": "bitreverse"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "round": "roundeven"} | {
     name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma", "minimum", "maximum")
 }
-COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "in_range"})
 _EXPANDED = frozenset({"powi", "floor_div", "mod", "sign", "clamp"}) | GROUP_OPS
 
 
@@ -43,7 +42,7 @@ def predicate(op: str, dtype: DType) -> str:
 
 def spell(out: Writer, op: str, source: DType, result: DType, args: Sequence[Operand]) -> Operand:
     """Write `op`, whose last operand has the type `source`."""
-    if op in COMPARISONS:
+    if op in LOWERED_COMPARISONS:
         return out.compare(predicate(op, source), *args)
     if op == "select":
         return out.select(*args)

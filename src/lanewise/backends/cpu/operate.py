@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lanewise.backends.cpu.arithmetic import COMPARISONS, predicate, spell
+from lanewise.backends.cpu.arithmetic import predicate, spell
 from lanewise.backends.cpu.values import Simd, Source, Value, affine, varying
 from lanewise.backends.cpu.writer import NO, YES, Operand, wrap
+from lanewise.ir.nodes import LOWERED_COMPARISONS
 from lanewise.ir.types import DType, bool_, i32, u32
 
 _MAX_WEIGHT = 24
@@ -27,7 +28,7 @@ def operate(simd: Simd, op: str, dtype: DType, *args: Value, fits_i32: bool = Fa
         return result
 
     def recipe() -> Operand:
-        if fits_i32 and source.is_signed and (op in COMPARISONS or op in ("cast", "quot", "rem")):
+        if fits_i32 and source.is_signed and (op in LOWERED_COMPARISONS or op in ("cast", "quot", "rem")):
             narrow = spell(simd.out, op, i32, dtype if op == "cast" else i32, [*map(simd.low_half, args)])
             return simd.out.convert("sext", narrow, "i64") if op in ("quot", "rem") else narrow
         return spell(simd.out, op, source, dtype, [*map(simd.vector, args)])
@@ -65,7 +66,7 @@ def _scalar_form(simd: Simd, op: str, dtype: DType, args: Sequence[Value]) -> Va
         return Value(dtype, base, 0, out.either(when, holds) if op == "bit_or" else when, holds)
     if not any(arg.stride for arg in args):
         return Value(dtype, base, 0, when, out.both(when, base) if dtype is bool_ else NO)
-    if op in COMPARISONS:
+    if op in LOWERED_COMPARISONS:
         agree, holds = _compare(simd, op, base, *args)
         if agree == NO:
             return None

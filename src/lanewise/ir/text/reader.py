@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from lanewise.errors import ArgumentError, Site
 from lanewise.ir import limits, numerics
-from lanewise.ir.nodes import Access, Block, Buffer, Instr, Parameter, Program, Space
+from lanewise.ir.nodes import BLOCK_COUNTS, Access, Block, Buffer, Instr, Parameter, Program, Space
 from lanewise.ir.text.lines import Line, decode, refuse, shown, statements
 from lanewise.ir.text.literals import read_literal
 from lanewise.ir.text.writer import HEADER, MAGIC, VERSION
@@ -29,7 +29,6 @@ _INSTRUCTION_LINE = re.compile(rf"\n[^\S\n]*+(?!(?:{'|'.join(_KEYWORDS)})(?![-+.
 _IDENTIFIER = re.compile(r"[^\W\d]\w*+")
 _VALUE = re.compile(r"%[\w.]++")
 _SUFFIX = re.compile(r"(?:\.[0-9]++)?")
-_BLOCKS = {"if": 2, "loop": 1, "for": 1}
 _TYPED_BY_MARK = ("const", "cast", "bitcast")
 _INSTRUCTION_FIX = "write `%name: type = op[attribute] @array %operand, %operand`, less the parts that it lacks."
 
@@ -178,9 +177,9 @@ class _Reader:
             instr.attr = _literal(line, instr.type, "write the value after `const`.")
         else:
             self._operands(line, instr)
-        if instr.op in _BLOCKS:
+        if instr.op in BLOCK_COUNTS:
             line.expect("{", "end the line with `{`, and close the block with `}` on a later one.")
-            instr.blocks = tuple([] for _ in range(_BLOCKS[instr.op]))
+            instr.blocks = tuple([] for _ in range(BLOCK_COUNTS[instr.op]))
         instr.site = line.site(self._regions)
         line.expect("", _INSTRUCTION_FIX)
         self._open[-1].block.append(instr)

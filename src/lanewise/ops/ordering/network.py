@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from lanewise import lang as lw
 from lanewise.backends.interface import Traits
 from lanewise.ir import SUBGROUP_SIZE
+from lanewise.ir.sizes import floor_power
 from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.runtime.kernel import kernel
@@ -44,7 +45,7 @@ def network_for(length: int, order: Order, traits: Traits) -> Network | None:
     if traits.serial_workgroups:
         return Network(levels, SUBGROUP_SIZE, 1, True) if length <= _LONGEST_SERIAL else None
     room = traits.shared_bytes * 32 // 33 // (order.key.itemsize + 4)
-    held = min(_HELD, 1 << room.bit_length() - 1)
+    held = min(_HELD, floor_power(room))
     rows = min(held >> levels, _WORKGROUP)
     return Network(levels, rows, _WORKGROUP // rows, False) if rows else None
 
