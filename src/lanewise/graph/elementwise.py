@@ -8,15 +8,14 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from lanewise import lang as lw
 from lanewise.errors import ArgumentError, Site
-from lanewise.graph import marks, operators, primitives
+from lanewise.graph import marks, primitives
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.nodes import Graph
-from lanewise.graph.operands import Tracer, graph_of, lift
+from lanewise.graph.operands import Tracer
 from lanewise.graph.signature import leaves, map_leaves
 from lanewise.graph.traced import Traced
-from lanewise.ir import OPERATIONS, DType, Program
+from lanewise.ir import DType, Program
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
@@ -24,7 +23,6 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.context import Context
 from lanewise.lang.function import Func, comptime
-from lanewise.lang.intrinsics.scalar import ScalarFunction
 from lanewise.lang.values import Value
 from lanewise.runtime.arguments import Constant, Kind, constant, declare
 from lanewise.runtime.arrays import library_of
@@ -152,40 +150,3 @@ def elementwise(function: Callable[..., Any] | None = None, /, *, math: MathMode
     """
     mode = None if math is None else as_math_mode(math)
     return functools.partial(elementwise, math=mode) if function is None else Elementwise(function, math=mode)
-
-
-@functools.cache
-def over_arrays(function: ScalarFunction) -> Elementwise:
-    def mapped(*x: lw.Value) -> lw.Value:
-        return function(*x)
-
-    mapped.__name__ = function.__name__
-    return Elementwise(mapped)
-
-
-def positional(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    try:
-        return function.__signature__.bind(*args, **kwargs).args
-    except TypeError as error:
-        raise ArgumentError(
-            f"This call of `lw.{function.__name__}` is wrong: {error}.",
-            f"call it as `lw.{function.__name__}{function.__signature__}`.",
-        ) from None
-
-
-def _call_on_arrays(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`lw.exp(x)` and its like, outside kernel code."""
-    call = {key: kwargs.pop(key) for key in ("out", "backend") if key in kwargs}
-    args = positional(function, args, kwargs)
-    graph = graph_of(args)
-    if graph is None and not any(library_of(value) or type(value) is list for value in (*args, call.get("out"))):
-        # A number stays a number, so that `x / lw.sqrt(x.shape[-1])` keeps the dtype of `x`.
-        result = over_arrays(function)(*args, backend="reference")[()]
-        return result if any(isinstance(each, np.generic | DType) for each in args) else result.item()
-    are_numbers = all(x.is_weak if isinstance(x, Tracer) else type(x) in (int, float) for x in args)
-    if graph and are_numbers and function.__name__ in OPERATIONS and function.__name__ != "select":
-        return operators.of_numbers(function.__name__, [lift(graph, x) for x in args])
-    return over_arrays(function)(*args, **call)
-
-
-ScalarFunction.outside_kernels = _call_on_arrays

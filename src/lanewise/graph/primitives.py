@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lanewise.backends.layout import dense_strides
-from lanewise.graph import views
+from lanewise.graph import reducers, views
 from lanewise.graph.forms import Shape, memory_order
 from lanewise.graph.nodes import Chunks, Graph, Node, Opaque, Origin
 from lanewise.graph.operands import literal
@@ -153,3 +153,12 @@ def with_derivative(
 def detached(x: Traced) -> Traced:
     """The same values, through which no gradient flows."""
     return x.graph.wrap(x.graph, x.node)
+
+
+def combined(operation: str, x: Traced, axes: Sequence[int]) -> Traced:
+    """`x` reduced by an operation of the table. The reduced axes stay, with size 1."""
+    return reduce(reducers.by_operation(operation, x.dtype), [x], axes, keepdims=True)[0]
+
+
+def widened(x: Traced) -> Traced:
+    return x.astype(x.dtype.widened)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, NoReturn
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import primitives, reducers, tangents, views
+from lanewise.graph import primitives, tangents, views
 from lanewise.graph.nodes import Origin
+from lanewise.graph.primitives import combined, widened
 from lanewise.graph.scatter import scatter_add
 from lanewise.graph.traced import Traced
 
@@ -52,7 +53,9 @@ def gradients_of(variables: Sequence[Traced], seeds: Sequence[tuple[Traced, Trac
         if x.origin is not None and moves(x):
             known = pending.setdefault(x.origin.serial, {})
             if (other := known.get(x.item_number)) is not None:
-                gradient = Gradient(_wide(other.value) + _wide(gradient.value), other.is_gated and gradient.is_gated)
+                gradient = Gradient(
+                    widened(other.value) + widened(gradient.value), other.is_gated and gradient.is_gated
+                )
             known[x.item_number] = gradient
 
     for result, seed in seeds:
@@ -80,14 +83,6 @@ def _origins_behind(results: Iterable[Traced], after: int) -> list[Origin]:
     return [found[serial] for serial in sorted(found)]
 
 
-def _wide(x: Traced) -> Traced:
-    return x.astype(x.dtype.widened)
-
-
-def _combined(operation: str, x: Traced, axes: Sequence[int]) -> Traced:
-    return primitives.reduce(reducers.by_operation(operation, x.dtype), [x], axes, keepdims=True)[0]
-
-
 def _positions(x: Traced, axis: int) -> Traced:
     """Each element's index along one axis, with size 1 on the others."""
     return primitives.iota(x.graph, (x.shape[axis],)).reshape([-1 if k == axis else 1 for k in range(x.ndim)])
@@ -110,7 +105,7 @@ def _linear(function: Callable[[Traced, Traced, Any], Traced], gates: bool = Fal
 def _unbroadcast(gradient: Traced, x: Traced, _: None) -> Traced:
     padded = (1,) * (gradient.ndim - x.ndim) + x.shape
     axes = [axis for axis, extent in enumerate(padded) if extent != gradient.shape[axis]]
-    return (_combined("add", _wide(gradient), axes) if axes else gradient).reshape(x.shape)
+    return (combined("add", widened(gradient), axes) if axes else gradient).reshape(x.shape)
 
 
 def _unslice(gradient: Traced, x: Traced, ranges: Sequence[range]) -> Traced:
@@ -164,16 +159,16 @@ def _reduce(origin: Origin, given: Gradients, _: Sequence[int]) -> Gradients:
         slope = gradient * _product_of_others(x, axes)
         return {0: Gradient(lw.select((gradient == 0) & lw.isnan(slope), 0.0, slope) if is_gated else slope, is_gated)}
     is_chosen = (x == primitives.reduce(reducer, [x], axes, keepdims=True)[0]) | lw.isnan(x)
-    return {0: Gradient(lw.select(is_chosen, gradient / _combined("add", is_chosen.astype(x.dtype), axes), 0.0), True)}
+    return {0: Gradient(lw.select(is_chosen, gradient / combined("add", is_chosen.astype(x.dtype), axes), 0.0), True)}
 
 
 def _product_of_others(x: Traced, axes: Sequence[int]) -> Any:
     is_zero = x == 0
     nonzero, zero, count = lw.select(is_zero, 1.0, x), lw.select(is_zero, x, 0.0), is_zero.astype(x.dtype)
-    others = _combined("add", count, axes) - count
+    others = combined("add", count, axes) - count
     # A lone other zero stays a function of its element, which makes the second derivative right too.
-    zeros = lw.select(others == 0, 1.0, lw.select(others == 1, _combined("add", zero, axes) - zero, 0.0))
-    return _combined("mul", nonzero, axes) / nonzero * zeros
+    zeros = lw.select(others == 0, 1.0, lw.select(others == 1, combined("add", zero, axes) - zero, 0.0))
+    return combined("mul", nonzero, axes) / nonzero * zeros
 
 
 def _custom(origin: Origin, given: Gradients, wanted: Sequence[int]) -> Gradients:

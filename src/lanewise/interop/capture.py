@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
+from lanewise.graph.array_math import over_arrays, positional
 from lanewise.graph.backward import replaced
 from lanewise.graph.custom import CustomVjp
-from lanewise.graph.elementwise import over_arrays, positional
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.signature import leaves, map_leaves
 from lanewise.interop import autograd

@@ -13,12 +13,13 @@ from lanewise import lang as lw
 from lanewise.graph import primitives, views
 from lanewise.graph.elementwise import Elementwise
 from lanewise.graph.forms import memory_order
+from lanewise.graph.primitives import combined, widened
 from lanewise.graph.traced import Traced
 from lanewise.ir import Emitter, Instr
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import f32
 from lanewise.ops.common.curves import HEADROOM, LOG2_E, LOWER
-from lanewise.ops.common.rowwise import combined, count, total, widened
+from lanewise.ops.common.rowwise import count, total
 from lanewise.skeletons.formula import Reducer
 from lanewise.skeletons.schedule import LONGEST_HELD
 

@@ -7,15 +7,12 @@ import math
 from collections.abc import Sequence
 
 from lanewise import lang as lw
-from lanewise.graph import primitives, reducers
+from lanewise.graph import primitives
+from lanewise.graph.primitives import combined
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_
-
-
-def widened(x: Traced) -> Traced:
-    return x.astype(x.dtype.widened)
 
 
 @functools.cache
@@ -26,10 +23,6 @@ def _select(dtype: DType) -> Fragment:
 def selected(condition: Traced, x: Traced, y: Traced) -> Traced:
     """One of two arrays of one dtype, which it keeps."""
     return primitives.apply(_select(x.dtype), (condition, x, y), ("condition", "x", "y"))[0]
-
-
-def combined(operation: str, x: Traced, axes: Sequence[int]) -> Traced:
-    return primitives.reduce(reducers.by_operation(operation, x.dtype), [x], axes, keepdims=True)[0]
 
 
 def total(x: Traced, axes: Sequence[int]) -> Traced:

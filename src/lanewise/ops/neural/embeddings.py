@@ -9,6 +9,7 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.primitives import widened
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS
@@ -19,7 +20,7 @@ from lanewise.ops.catalog.inputs import random_values, special_values
 from lanewise.ops.catalog.oracles import Array, first_type_oracle, round_once
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import checks
-from lanewise.ops.common.rowwise import selected, widened
+from lanewise.ops.common.rowwise import selected
 
 
 def _look_up(table: Array, ids: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.graph import primitives, views
+from lanewise.graph.primitives import widened
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS
@@ -21,7 +22,7 @@ from lanewise.ops.catalog.oracles import Array, as_rows, f64_oracle, first_type_
 from lanewise.ops.catalog.row_inputs import row_inputs
 from lanewise.ops.common import checks
 from lanewise.ops.common.exponentials import exponentials
-from lanewise.ops.common.rowwise import average, root, total, widened
+from lanewise.ops.common.rowwise import average, root, total
 
 _LN_3 = math.log(3)
 _SHARE = EXPONENTIALS + FUNCTION + 2 * ROUNDING

@@ -12,6 +12,7 @@ from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives, views
 from lanewise.graph.elementwise import Elementwise
+from lanewise.graph.primitives import combined, widened
 from lanewise.graph.traced import Traced
 from lanewise.ir.types import FLOATS, as_dtype
 from lanewise.ops.catalog.definition import fused_op, known
@@ -20,7 +21,6 @@ from lanewise.ops.catalog.inputs import random_values
 from lanewise.ops.catalog.oracles import Array, common_float, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import checks
-from lanewise.ops.common.rowwise import combined, widened
 
 
 @Elementwise

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise.backends.interface import Traits
 from lanewise.errors import ArgumentError
+from lanewise.graph.primitives import widened
 from lanewise.graph.traced import Traced
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ir.types import FLOATS, as_dtype, bf16, bool_, f16, f32, i8, i32, u64
@@ -18,7 +19,7 @@ from lanewise.ops.catalog.definition import known, routine_op
 from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.oracles import Array, common_float, dtype_of, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
-from lanewise.ops.common.rowwise import total, widened
+from lanewise.ops.common.rowwise import total
 from lanewise.ops.parallel import matmul_kernels as kernels
 from lanewise.runtime.workspace import Part, Workspace
 

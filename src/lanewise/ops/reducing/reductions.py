@@ -13,6 +13,7 @@ from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives, reducers, views
 from lanewise.graph.operands import lift
+from lanewise.graph.primitives import combined, widened
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, f64, i64
@@ -25,7 +26,7 @@ from lanewise.ops.catalog.oracles import Array, as_rows, dtype_of, round_once, r
 from lanewise.ops.catalog.row_inputs import reduction_inputs
 from lanewise.ops.common import checks
 from lanewise.ops.common.exponentials import exponentials
-from lanewise.ops.common.rowwise import average, combined, count, root, total, widened
+from lanewise.ops.common.rowwise import average, count, root, total
 
 _DTYPES = (*FLOATS, bool_, *INTEGERS)
 _MOSTLY_FLOATS = (*FLOATS, lw.i32)
