@@ -42,8 +42,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 SKIPPED_EXAMPLES = ("llm", "out_of_core", "search")
 """They only call ops, and need a model, a large file or a folder."""
 PROCESSOR = NAMED["x86-64-v4"]
-SOURCE_LINE = re.compile(r"^\s*(?://|;) .*\.py:\d+: .*\n", re.MULTILINE)
-"""A comment that quotes Python. It changes when code merely moves."""
+SOURCE_LINE = re.compile(r"^\s*(?://|;) .*\.py:\d+:.*\n", re.MULTILINE)
+"""A comment that names a line of Python. It changes when code merely moves."""
 
 
 class Recorder:
