@@ -36,6 +36,8 @@ def races_on(device, n, floor):
         f"{device}/f32/batch of 64x64": partial(product, device, (n, 64, 64), (n, 64, 64)),
         f"{device}/f32/matrix x vector": partial(product, device, (2 * n, 2 * n), (2 * n,)),
         f"{device}/f32/vector x matrix": partial(product, device, (2 * n,), (2 * n, 2 * n)),
+        f"{device}/f32/vector x transposed": partial(product, device, (2 * n,), (2 * n, 2 * n), turned=True),
+        f"{device}/f32/4 rows x matrix": partial(product, device, (4, 2 * n), (2 * n, 2 * n)),
     }
 
 

@@ -28,6 +28,7 @@ def check(a, b, backend, matmul=ops.matmul):
     [
         *[(1, 1, 1), (15, 3, 17), (16, 1, 16), (63, 15, 65), (64, 16, 64), (65, 17, 63), (1, 40, 300), (300, 31, 1)],
         *[(128, 8, 384), (129, 7, 257), (255, 9, 255), (385, 129, 33), (12, 128, 32), (13, 257, 31)],
+        *[(4, 7, 64), (5, 9, 70), (2, 16, 2100), (8, 256, 33), (9, 256, 33), (3, 515, 95), (3, 64, 1), (3, 127, 1)],
         *[(5, 32, 1), (5, 8192, 1), (3, 8193, 1), (4, 0, 70), (0, 4, 5), (4, 5, 0)],
     ],
 )
@@ -58,6 +59,8 @@ def test_any_strides(backend):
     check(whole(2, 41, 60)[::-1, 1:, ::3], whole(20, 71)[::-1, 1:], backend)
     check(np.broadcast_to(whole(20, 1), (20, 9)), np.broadcast_to(whole(30), (9, 30)), backend)
     check(whole(40, 300).T, whole(80)[::2], backend)
+    check(whole(300, 3).T, whole(90, 301)[:, 1:].T, backend)
+    check(whole(2, 3, 600)[..., ::2], whole(2, 300, 180)[..., ::-2], backend)
 
 
 @pytest.mark.parametrize("types", ["??", "bb", "Hh", "ii", "qq", "ee", "dd", "be", "ef", "if"])
@@ -66,6 +69,7 @@ def test_dtypes_follow_numpy(types, backend):
     if np.result_type(*types).itemsize == 8 and not (traits.has_int64 and traits.has_float64):
         pytest.skip("this adapter lacks a 64-bit type")
     check(whole(20, 33, dtype=types[0]), whole(33, 40, dtype=types[1]), backend)
+    check(whole(2, 260, dtype=types[0]), whole(260, 130, dtype=types[1]), backend)
 
 
 def test_integers_wrap(backend):
@@ -85,9 +89,9 @@ def test_padding_never_meets_an_infinity(backend):
         assert_same(ops.matmul(a, b, backend=backend), (a[:, :, None] * b).sum(1))
 
 
-@pytest.mark.parametrize("columns", [1, 5, 200])
+@pytest.mark.parametrize("columns", [1, 5, 200, 270])
 def test_a_rows_bits_do_not_depend_on_the_other_rows(columns, backend):
-    a, b = (gradients.normal(*shape).astype(np.float32) for shape in ((260, 150), (150, columns)))
+    a, b = (gradients.normal(*shape).astype(np.float32) for shape in ((260, 300), (300, columns)))
     assert_same(ops.matmul(a[7:8], b, backend=backend), ops.matmul(a, b, backend=backend)[7:8])
 
 
@@ -102,7 +106,7 @@ def test_the_debug_backend_finds_nothing(traits):
         work.traits = replace(work.traits, **traits)
         return ops.matmul.body(work, a, b)
 
-    for m, k, n in (130, 9, 131), (17, 20, 33), (3, 4, 5), (3, 8200, 1):
+    for m, k, n in (130, 9, 131), (17, 20, 33), (3, 4, 5), (3, 8200, 1), (3, 270, 90):
         check(whole(m, k), whole(k, n), "debug", matmul)
     check(whole(17, 9, dtype=np.float64), whole(9, 33), "debug", matmul)
 

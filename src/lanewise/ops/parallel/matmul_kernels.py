@@ -1,4 +1,4 @@
-"""The kernels of matmul. All but `multiply_by_column` add an element's products in order, and so give the same bits.
+"""matmul's kernels for two matrices. They add an element's products in order, and so give the same bits.
 
 The operands have the result's batch axes, of which there is at least one.
 """
@@ -45,10 +45,11 @@ class Block(NamedTuple):
     strips: int
     panels: int
     depth: int
+    b_along_k: bool
 
 
 @lw.func
-def _add_product(a: Any, b: Any, total: Any, dtype: Any) -> Any:
+def add_product(a: Any, b: Any, total: Any, dtype: Any) -> Any:
     return lw.fma(a, b, total) if dtype.is_float else a * b + total
 
 
@@ -59,23 +60,8 @@ def multiply_directly(a: Any, b: Any, out: Any) -> None:
     batch, row, column = leading(out, rest // out.shape[-2], 2), rest % out.shape[-2], lw.global_id() % out.shape[-1]
     total = dtype(0)
     for k in range(a.shape[-1]):
-        total = _add_product(dtype(a[*batch, row, k]), dtype(b[*batch, k, column]), total, dtype)
+        total = add_product(dtype(a[*batch, row, k]), dtype(b[*batch, k, column]), total, dtype)
     out[*batch, row, column] = out.dtype(total)
-
-
-@kernel
-def multiply_by_column(a: Any, b: Any, out: Any, chunk: Any) -> None:
-    """A subgroup for each chunk of each row, whose sum goes to a column of `out`. Without `b`, it adds up `a`."""
-    dtype, number = out.dtype.widened, lw.group_id() * lw.workgroup_size(1) + lw.local_id(1)
-    is_row, start = number < out.size // out.shape[-1], lw.group_id(1) * chunk
-    *batch, row = leading(out, number)
-    total = dtype(0)
-    if is_row:
-        for k in range(start + lw.local_id(), min(start + chunk, a.shape[-1]), SUBGROUP_SIZE):
-            total = _add_product(dtype(a[*batch, row, k]), dtype(1 if b is None else b[*batch, k, 0]), total, dtype)
-    total = lw.subgroup_sum(total)
-    if is_row and lw.local_id() == 0:
-        out[*batch, row, lw.group_id(1)] = out.dtype(total)
 
 
 @lw.func
@@ -87,13 +73,13 @@ def _runs(along_k: Any, tile: Any) -> Any:
 
 
 @lw.func
-def _fetch(x: Any, batch: Any, first: Any, start: Any, along_k: Any, tile: Any, fill: Any) -> Any:
+def fetch(x: Any, batch: Any, first: Any, start: Any, along_k: Any, tile: Any, fill: Any) -> Any:
     places = [(first + at, start + k) if along_k else (start + k, first + at) for k, at in _runs(along_k, tile)]
     return [lw.load(x, (*batch, *place), tile.run, fill=fill) for place in places]
 
 
 @lw.func
-def _stage(slabs: Any, turn: Any, fetched: Any, along_k: Any, tile: Any) -> None:
+def stage(slabs: Any, turn: Any, fetched: Any, along_k: Any, tile: Any) -> None:
     for number, (k, at) in enumerate(_runs(along_k, tile)):
         for j in lw.unroll(range(tile.run)):
             slabs[(turn, k + j, at) if along_k else (turn, k, at + j)] = slabs.dtype(fetched[number][j])
@@ -113,24 +99,35 @@ def multiply_in_tiles(a: Any, b: Any, out: Any, tile: lw.comptime) -> None:
     totals = lw.local(dtype, (each, each))
     # Past the end of k the products are -0, which changes no sum.
     a_fill, b_fill = a.dtype(-0.0 if dtype.is_float else 0), b.dtype(0)
-    a_next = _fetch(a, batch, top, 0, tile.a_along_k, tile, a_fill)
-    b_next = _fetch(b, batch, left, 0, tile.b_along_k, tile, b_fill)
+    a_next = fetch(a, batch, top, 0, tile.a_along_k, tile, a_fill)
+    b_next = fetch(b, batch, left, 0, tile.b_along_k, tile, b_fill)
     for slab in range((a.shape[-1 if tile.a_along_k else -2] + tile.depth - 1) // tile.depth):
         turn = slab & 1
-        _stage(a_slabs, turn, a_next, tile.a_along_k, tile)
-        _stage(b_slabs, turn, b_next, tile.b_along_k, tile)
+        stage(a_slabs, turn, a_next, tile.a_along_k, tile)
+        stage(b_slabs, turn, b_next, tile.b_along_k, tile)
         lw.barrier()
-        a_next = _fetch(a, batch, top, (slab + 1) * tile.depth, tile.a_along_k, tile, a_fill)
-        b_next = _fetch(b, batch, left, (slab + 1) * tile.depth, tile.b_along_k, tile, b_fill)
+        a_next = fetch(a, batch, top, (slab + 1) * tile.depth, tile.a_along_k, tile, a_fill)
+        b_next = fetch(b, batch, left, (slab + 1) * tile.depth, tile.b_along_k, tile, b_fill)
         for k in lw.unroll(range(tile.depth)):
             a_values, b_values = [a_slabs[turn, k, i] for i in rows], [b_slabs[turn, k, j] for j in columns]
             for i in lw.unroll(range(each)):
                 for j in lw.unroll(range(each)):
-                    totals[i, j] = _add_product(a_values[i], b_values[j], totals[i, j], dtype)
+                    totals[i, j] = add_product(a_values[i], b_values[j], totals[i, j], dtype)
     for i in lw.unroll(range(each)):
         for j in lw.unroll(range(each)):
             if top + rows[i] < out.shape[-2] and left + columns[j] < out.shape[-1]:
                 out[*batch, top + rows[i], left + columns[j]] = out.dtype(totals[i, j])
+
+
+@lw.func
+def turned_square(b: Any, batch: Any, left: Any, start: Any, dtype: Any) -> Any:
+    """Of `b` as (columns, k), a subgroup's worth of k for each lane's column. It loads along k and then transposes."""
+    lane = lw.lane_id()
+    values = [dtype(lw.load(b, (*batch, left + at, start + lane), fill=b.dtype(0))) for at in range(SUBGROUP_SIZE)]
+    for bit in lw.unroll((16, 8, 4, 2, 1)):
+        others = [lw.subgroup_shuffle(values[at ^ bit], lane ^ bit) for at in range(SUBGROUP_SIZE)]
+        values = [lw.select(lane & bit == at & bit, values[at], others[at]) for at in range(SUBGROUP_SIZE)]
+    return values
 
 
 @kernel(workgroup_size=SUBGROUP_SIZE)
@@ -152,14 +149,19 @@ def multiply_in_blocks(a: Any, b: Any, out: Any, height: Any, width: Any, block:
                 a_copy[i, k + lane] = dtype(lw.load(a, (*batch, top + i, start + k + lane), fill=0))
         lw.barrier()
         for panel in range(panels):
-            column = left + panel * SUBGROUP_SIZE + lane
-            for k in range(depth):
-                b_copy[k] = dtype(lw.load(b, (*batch, start + k, column), fill=0))
+            column = left + panel * SUBGROUP_SIZE
+            if block.b_along_k:
+                for first in range(0, depth, SUBGROUP_SIZE):
+                    for k, value in enumerate(turned_square(b, batch, column, start + first, dtype)):
+                        b_copy[first + k] = value
+            else:
+                for k in range(depth):
+                    b_copy[k] = dtype(lw.load(b, (*batch, start + k, column + lane), fill=0))
             for strip in range(strips):
                 own = [strip * block.strip + i for i in range(block.strip)]
                 sums = [totals[panel, i] if start else dtype(0) for i in own]
                 for k in range(depth):
-                    sums = [_add_product(a_copy[i, k], b_copy[k], sums[n], dtype) for n, i in enumerate(own)]
+                    sums = [add_product(a_copy[i, k], b_copy[k], sums[n], dtype) for n, i in enumerate(own)]
                 for n, i in enumerate(own):
                     totals[panel, i] = sums[n]
         lw.barrier()

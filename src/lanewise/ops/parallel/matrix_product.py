@@ -21,6 +21,7 @@ from lanewise.ops.catalog.oracles import Array, common_float, dtype_of, round_on
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common.rowwise import total
 from lanewise.ops.parallel import matmul_kernels as kernels
+from lanewise.ops.parallel import matmul_thin as thin
 from lanewise.runtime.workspace import Part, Workspace
 
 _FEWEST_TILED = 256
@@ -29,7 +30,8 @@ _LARGE_TILE, _SMALL_TILE = (128, 8), (64, 16)
 """A side and a depth."""
 _BLOCK_ROWS, _BLOCK_PANELS, _BLOCK_DEPTH_BYTES, _LONGEST_STRIP = 384, 8, 512, 12
 _BLOCKS_PER_CORE = 4
-_DOT_CHUNK = 8192
+_DOT_CHUNK, _DOT_WAYS = 8192, 2
+_STRIP_DEPTH, _STRIP_BYTES = 256, 48 << 10
 
 
 def _result_type(a: DType, b: DType) -> DType:
@@ -70,23 +72,23 @@ def _multiply(work: Workspace, a: Part, b: Part, out: Part) -> None:
     if not a.shape[-1]:
         work.fill(out, 0)
     elif columns == 1 and a.shape[-1] >= SUBGROUP_SIZE and (a.strides[-1] == 1 or rows < _FEWEST_TILED):
-        _by_column(work, a, b, out)
+        _by_column(work, a, _turned(b), out)
     elif rows * columns < _FEWEST_TILED and (columns < SUBGROUP_SIZE // 4 or not work.traits.serial_workgroups):
         work.launch(kernels.multiply_directly, a, b, out, grid=out.size)
     elif columns == 1:
         _multiply(work, _turned(b), _turned(a), _turned(out))
     elif work.traits.serial_workgroups:
-        _in_blocks(work, a, b, out)
+        (_in_sweeps if rows <= thin.SWEEP_ROWS else _in_blocks)(work, a, b, out)
     else:
-        _in_tiles(work, a, b, out)
+        (_in_strips if rows <= thin.STRIP_ROWS and a.shape[-1] >= _STRIP_DEPTH else _in_tiles)(work, a, b, out)
 
 
 def _by_column(work: Workspace, a: Part, b: Part | None, out: Part) -> None:
     chunks = -(-a.shape[-1] // _DOT_CHUNK)
     sums = out if chunks == 1 else work.empty((*out.shape[:-1], chunks), out.dtype.widened)
-    subgroups = 1 if work.traits.serial_workgroups else 4
+    subgroups, ways = (1, _DOT_WAYS) if work.traits.serial_workgroups else (4, 0)
     groups, size = (-(-out.size // subgroups), chunks), (SUBGROUP_SIZE, subgroups)
-    work.launch(kernels.multiply_by_column, a, b, sums, _DOT_CHUNK, groups=groups, workgroup_size=size)
+    work.launch(thin.multiply_by_column, a, b, sums, _DOT_CHUNK, ways, groups=groups, workgroup_size=size)
     if chunks > 1:
         _by_column(work, sums, None, out)
 
@@ -99,6 +101,27 @@ def _has_room(tile: tuple[int, int], dtype: DType, traits: Traits) -> bool:
     return kernels.Tile(*tile, False, False).cells * dtype.itemsize <= traits.shared_bytes
 
 
+def _for_loading(x: Part) -> tuple[Part, bool]:
+    """Loads run along the last axis, so that should be the one whose elements are neighbours. Says if it turned."""
+    return (_turned(x), True) if x.strides[-2] == 1 and x.strides[-1] != 1 else (x, False)
+
+
+def _in_strips(work: Workspace, a: Part, b: Part, out: Part) -> None:
+    depth, (b, turn_b) = _STRIP_DEPTH, _for_loading(b)
+    while thin.strip_cells(depth) * out.dtype.widened.itemsize > min(work.traits.shared_bytes, _STRIP_BYTES):
+        depth //= 2
+    tile = kernels.Tile(SUBGROUP_SIZE, depth, True, turn_b)
+    work.launch(thin.multiply_in_strips, a, b, out, tile, groups=_groups(out, thin.STRIP_ROWS, SUBGROUP_SIZE))
+
+
+def _in_sweeps(work: Workspace, a: Part, b: Part, out: Part) -> None:
+    rows, panels = out.shape[-2], -(-out.shape[-1] // SUBGROUP_SIZE) * math.prod(out.shape[:-2])
+    b, turn_b = _for_loading(b)
+    # Each column of a turned operand is a stream of its own, and more than a panel's would crowd the cache.
+    width = min(-(-panels // work.traits.units), 1 if turn_b else thin.SWEEP_PANELS) * SUBGROUP_SIZE
+    work.launch(thin.multiply_in_sweeps, a, b, out, width, rows, turn_b, groups=_groups(out, rows, width))
+
+
 def _in_tiles(work: Workspace, a: Part, b: Part, out: Part) -> None:
     dtype, (side, depth) = out.dtype.widened, _LARGE_TILE
     is_large = min(out.shape[-2:]) > side // 2 and math.prod(_groups(out, side, side)) >= work.traits.units * 3 // 4
@@ -106,9 +129,7 @@ def _in_tiles(work: Workspace, a: Part, b: Part, out: Part) -> None:
         side, depth = _SMALL_TILE
     while not _has_room((side, depth), dtype, work.traits):
         depth //= 2
-    # Loads run along the last axis, so that should be the one whose elements are neighbours.
-    turn_a, turn_b = (x.strides[-2] == 1 and x.strides[-1] != 1 for x in (a, b))
-    a, b = _turned(a) if turn_a else a, _turned(b) if turn_b else b
+    (a, turn_a), (b, turn_b) = _for_loading(a), _for_loading(b)
     tile = kernels.Tile(side, depth, not turn_a, turn_b)
     work.launch(kernels.multiply_in_tiles, a, b, out, tile, groups=_groups(out, side, side))
 
@@ -117,7 +138,8 @@ def _in_blocks(work: Workspace, a: Part, b: Part, out: Part) -> None:
     size, traits = out.dtype.widened.itemsize, work.traits
     # One row's worth of registers holds a row of `b`, and another the elements of `a`.
     strip = min(max(traits.register_bytes // (SUBGROUP_SIZE * size) - 2, 1), _LONGEST_STRIP)
-    block = kernels.Block(strip, _BLOCK_ROWS // strip, _BLOCK_PANELS, _BLOCK_DEPTH_BYTES // size)
+    b, turn_b = _for_loading(b)
+    block = kernels.Block(strip, _BLOCK_ROWS // strip, _BLOCK_PANELS, _BLOCK_DEPTH_BYTES // size, turn_b)
     rows, width = out.shape[-2], block.panels * SUBGROUP_SIZE
     height = -(-rows // -(-rows // (block.strips * strip)))
     while traits.units > 1 and math.prod(_groups(out, height, width)) < _BLOCKS_PER_CORE * traits.units:
