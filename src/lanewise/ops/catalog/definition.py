@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from lanewise.graph.fuse import Fused
 from lanewise.graph.routines import TraceableRoutine
-from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.registration import register
 
 
@@ -36,9 +33,3 @@ def routine_op(
         return op
 
     return decorate
-
-
-def known(*arrays: Any, **kwargs: Any) -> Case:
-    """The operands and then the answer, which is from exact arithmetic. A list or a number stands for f32."""
-    *operands, expected = (each if isinstance(each, np.ndarray) else np.array(each, np.float32) for each in arrays)
-    return Case(tuple(operands), expected, kwargs)

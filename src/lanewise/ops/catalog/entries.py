@@ -75,6 +75,12 @@ class Tolerance:
         return text + (", scaled" if self.scale else "")
 
 
+def known(*arrays: Any, **kwargs: Any) -> Case:
+    """The operands and then the answer, which is from exact arithmetic. A list or a number stands for f32."""
+    *operands, expected = (each if isinstance(each, np.ndarray) else np.array(each, np.float32) for each in arrays)
+    return Case(tuple(operands), expected, kwargs)
+
+
 Inputs = Callable[["np.random.Generator"], Iterable[Case]]  # Quoted, so as not to import np.random.
 
 

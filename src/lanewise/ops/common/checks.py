@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -10,11 +9,8 @@ from lanewise.errors import ArgumentError
 from lanewise.graph import primitives, views
 from lanewise.graph.operands import lift
 from lanewise.graph.traced import Traced
-from lanewise.ir.types import FLOATS, INTEGERS, f64
-
-
-def either(items: Sequence[object]) -> str:
-    return ", ".join(map(repr, items[:-1])) + f" or {items[-1]!r}"
+from lanewise.ir.types import f64
+from lanewise.ops.common.refusals import not_an_array, not_floats, not_integers
 
 
 def lifted(beside: Traced, value: Any) -> Any:
@@ -24,18 +20,14 @@ def lifted(beside: Traced, value: Any) -> Any:
 
 def array(op: str, name: str, value: Any) -> Traced:
     if not isinstance(value, Traced):
-        found = "a tuple" if isinstance(value, tuple) else f"{value!r:.60}"
-        raise ArgumentError(f"The argument `{name}` of {op} is {found}, which is not an array.", "pass an array.")
+        raise not_an_array(op, name, value)
     return value.astype(value.dtype)
 
 
 def floats(op: str, name: str, value: Any) -> Traced:
     x = array(op, name, value)
     if not x.dtype.is_float:
-        raise ArgumentError(
-            f"{op} works on {either(FLOATS)}, and its argument `{name}` is {x.dtype}.",
-            f"convert `{name}` to one of those types first.",
-        )
+        raise not_floats(op, name, x.dtype)
     return x
 
 
@@ -51,10 +43,7 @@ def integers(op: str, name: str, value: Any) -> Traced:
     if not x.size and x.dtype is f64:  # That is what NumPy makes of `[]`.
         return primitives.full(x.graph, x.shape, 0, x.graph.long)
     if not x.dtype.is_integer:
-        raise ArgumentError(
-            f"The argument `{name}` of {op} is {x.dtype}, but it must hold integers.",
-            f"pass an array of {either(INTEGERS)}.",
-        )
+        raise not_integers(op, name, x.dtype)
     return x
 
 

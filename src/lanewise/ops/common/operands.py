@@ -8,14 +8,13 @@ from typing import Any
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import f64
+from lanewise.ops.common.refusals import not_an_array, not_integers
 from lanewise.runtime.workspace import Part, Workspace
 
 
 def array(work: Workspace, name: str, value: Any, *, ndim: int | None = None, has_axes: bool = False) -> Part:
     if not isinstance(value, Part):
-        raise ArgumentError(
-            f"The argument `{name}` of {work.name} is {value!r:.60}, which is not an array.", "pass an array."
-        )
+        raise not_an_array(work.name, name, value)
     if (ndim is not None and value.ndim != ndim) or (has_axes and not value.ndim):
         raise ArgumentError(
             f"The argument `{name}` of {work.name} has shape {value.shape}.",
@@ -32,10 +31,7 @@ def unless_empty_list(work: Workspace, x: Part, dtype: DType) -> Part:
 def integers(work: Workspace, name: str, value: Any, *, ndim: int | None = None) -> Part:
     x = unless_empty_list(work, array(work, name, value, ndim=ndim), work.long)
     if not x.dtype.is_integer:
-        raise ArgumentError(
-            f"The argument `{name}` of {work.name} is {x.dtype}, but it must hold integers.",
-            "convert it to an integer type.",
-        )
+        raise not_integers(work.name, name, x.dtype)
     return x
 
 

@@ -7,9 +7,8 @@ result. A rounding counts 1, and a math function, being within 4 ULP, counts 8.
 from __future__ import annotations
 
 import decimal
-import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from decimal import Decimal
 from math import inf, nan
 from typing import Any
@@ -17,81 +16,22 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.errors import ArgumentError
-from lanewise.graph.elementwise import Elementwise
 from lanewise.ir import DType, types
 from lanewise.ir.types import FLOATS, INTEGERS
-from lanewise.lang.function import Func
-from lanewise.ops.catalog.entries import Case, Tolerance
+from lanewise.ops.catalog.entries import Case, Tolerance, known
 from lanewise.ops.catalog.inputs import ElementwiseInputs
 from lanewise.ops.catalog.laws import Law
 from lanewise.ops.catalog.oracles import FORMATS, Array, common_float, f64_oracle
-from lanewise.ops.catalog.registration import register
 from lanewise.ops.common import curves
 from lanewise.ops.neural import activation_slopes
+from lanewise.ops.neural.activation_definition import activation_op
 
 ROUNDING, FUNCTION = 1, 8
-
-
-def _activation(
-    *,
-    integers: Sequence[str] = (),
-    choices: Mapping[str, Sequence[str]] | None = None,
-    slopes: Func | None = None,
-    is_gated: bool = False,
-    **entry: Any,
-) -> Callable[[Callable[..., Any]], Elementwise]:
-    """Make a scalar function a registered op. Its operands are floats, but for `integers` and `choices`."""
-    options = choices or {}
-
-    def decorate(function: Callable[..., Any]) -> Elementwise:
-        name = function.__name__
-        operands = [key for key in inspect.signature(function).parameters if key not in (*integers, *options)]
-
-        def check(arguments: dict[str, Any]) -> None:
-            _check_floats(name, {key: arguments[key] for key in operands})
-            for key in integers:
-                if not arguments[key].is_integer:
-                    raise ArgumentError(
-                        f"The {key} of {name} is {arguments[key]}, but it must be an integer.",
-                        f"pass a Python int, or an array of {_either(INTEGERS)}.",
-                    )
-            for key, allowed in options.items():
-                if arguments[key] not in allowed:
-                    raise ArgumentError(f"{name} has no {key}={arguments[key]!r}.", f"pass {_either(allowed)}.")
-
-        op = Elementwise(function, region=f"lanewise.nn.{name}", check=check, slopes=slopes, is_gated=is_gated)
-        register(f"lanewise.nn.{name}", op, tier="library", **entry)
-        return op
-
-    return decorate
-
-
-def _check_floats(name: str, dtypes: dict[str, DType]) -> None:
-    # A Python int may stand beside a float, as in softcap(x, 30).
-    has_float = any(dtype.is_float for dtype in dtypes.values())
-    for key, dtype in dtypes.items():
-        if not dtype.is_float and not (dtype is types.index and has_float):
-            raise ArgumentError(
-                f"{name} works on {_either(FLOATS)}, and its argument `{key}` is "
-                f"{'an int' if dtype is types.index else dtype}.",
-                f"convert `{key}` to one of those types first.",
-            )
-
-
-def _either(items: Sequence[object]) -> str:
-    return ", ".join(map(repr, items[:-1])) + f" or {items[-1]!r}"
 
 
 def _within(ulps: int, oracle: int, scale: Callable[..., Any] | None = None) -> Tolerance:
     """`ulps` of the true value. The oracle's own error adds its rounding in f32, and `oracle` in f64."""
     return Tolerance({types.f16: 1, types.bf16: 1, types.f32: ulps + ROUNDING, types.f64: ulps + oracle}, scale)
-
-
-def _known(*columns: Sequence[float], **kwargs: Any) -> Case:
-    """An f32 case: a column for each operand, then the answers, which are from exact arithmetic."""
-    *operands, expected = (np.array(column, np.float32) for column in columns)
-    return Case(tuple(operands), expected, kwargs)
 
 
 def _underflow(dtype: DType, value: Array, magnified_by: Any) -> Array:
@@ -131,10 +71,10 @@ def _normal_cdf(x: Any) -> Array:
     return _refine(np.vectorize(math.erfc, [float])(-x / math.sqrt(2)) / 2, x, exact)
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda residual, branch: residual + branch),
     laws=[Law.commutative(), Law.identity(-0.0)],
-    cases=[_known([1, -2, 3.5, 0], [0.5, 4, -1.5, -0.0], [1.5, 2, 2, 0])],
+    cases=[known([1, -2, 3.5, 0], [0.5, 4, -1.5, -0.0], [1.5, 2, 2, 0])],
 )
 def residual_add(residual: lw.Value, branch: lw.Value) -> lw.Value:
     """residual + branch.
@@ -145,13 +85,13 @@ def residual_add(residual: lw.Value, branch: lw.Value) -> lw.Value:
     return residual + branch
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda gate, branch: branch * _logistic(gate)),
     tolerance=_within(
         FUNCTION + 3 * ROUNDING, 5, lambda dtype, gate, branch: _underflow(dtype, _logistic(gate), branch)
     ),
     laws=[Law.odd(1)],
-    cases=[_known([0, 1, -95, inf, -inf], [3, 2, 1e6, 5, 5], [1.5, 1.46211716, 5.52108228e-36, 5, 0])],
+    cases=[known([0, 1, -95, inf, -inf], [3, 2, 1e6, 5, 5], [1.5, 1.46211716, 5.52108228e-36, 5, 0])],
     slopes=activation_slopes.sigmoid_gate,
 )
 def sigmoid_gate(gate: lw.Value, branch: lw.Value) -> lw.Value:
@@ -165,14 +105,14 @@ def sigmoid_gate(gate: lw.Value, branch: lw.Value) -> lw.Value:
     return branch * weight * rest
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda gate, up: gate * (up * _logistic(gate))),
     tolerance=_within(
         FUNCTION + 4 * ROUNDING, 6, lambda dtype, gate, up: _gate_scale(dtype, _logistic(gate), gate, up)
     ),
     laws=[Law.odd(1)],
     cases=[
-        _known(
+        known(
             [0, 1, -2, -95, inf, -inf],
             [3, 2, 4, 1e3, 2, 2],
             [0, 1.46211716, -0.953623376, -5.24502816e-37, inf, nan],
@@ -191,13 +131,13 @@ def swiglu(gate: lw.Value, up: lw.Value) -> lw.Value:
     return gate * (up * weight) * rest
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda gate, up: gate * (up * _normal_cdf(gate))),
     tolerance=_within(
         FUNCTION + 5 * ROUNDING, 12, lambda dtype, gate, up: _gate_scale(dtype, _normal_cdf(gate), gate, up)
     ),
     laws=[Law.odd(1)],
-    cases=[_known([0, 1, -10, inf], [3, 2, 4, -2], [0, 1.68268949, -3.04794121e-22, -inf])],
+    cases=[known([0, 1, -10, inf], [3, 2, 4, -2], [0, 1.68268949, -3.04794121e-22, -inf])],
     slopes=activation_slopes.geglu,
 )
 def geglu(gate: lw.Value, up: lw.Value) -> lw.Value:
@@ -219,10 +159,10 @@ def _skip_gate_scale(dtype: DType, gate: Array, branch: Any, skip: Any) -> Array
     return np.asarray(terms + _underflow(dtype, taken, branch) + _underflow(dtype, skipped, skip))
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda gate, branch, skip: _logistic(gate) * branch + _logistic(-gate) * skip),
     tolerance=_within(FUNCTION + 3 * ROUNDING, 6, _skip_gate_scale),
-    cases=[_known([0, inf, -inf, 30], [2, 2, 2, 0], [4, 4, 4, 1], [3, 2, 4, 9.35762297e-14])],
+    cases=[known([0, inf, -inf, 30], [2, 2, 2, 0], [4, 4, 4, 1], [3, 2, 4, 9.35762297e-14])],
     slopes=activation_slopes.skip_gate,
 )
 def skip_gate(gate: lw.Value, branch: lw.Value, skip: lw.Value) -> lw.Value:
@@ -238,10 +178,10 @@ def skip_gate(gate: lw.Value, branch: lw.Value, skip: lw.Value) -> lw.Value:
     return lw.select(x < 0.0, lesser, greater) * branch + lw.select(x < 0.0, greater, lesser) * skip
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda x: np.where(x <= 0, 0.0, x)),
     laws=[Law.idempotent(), Law.monotonic(), Law.bounded(0)],
-    cases=[_known([-2, -0.0, 3, nan, inf, -inf], [0, 0, 3, nan, inf, 0])],
+    cases=[known([-2, -0.0, 3, nan, inf, -inf], [0, 0, 3, nan, inf, 0])],
     slopes=activation_slopes.relu,
     is_gated=True,
 )
@@ -254,13 +194,13 @@ def relu(x: lw.Value) -> lw.Value:
     return lw.maximum(x, 0.0)
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda x, slope=0.01: np.where(x > 0, x, x * slope)),
     # A Python slope is rounded to f32 before the product is.
     tolerance=Tolerance({types.f16: 1, types.bf16: 1, types.f32: 2 * ROUNDING, types.f64: 0}),
     inputs=ElementwiseInputs(FLOATS, keywords=[{"slope": -0.3}]),
     laws=[Law("identity(slope=1)", lambda op, x: Law.identity(1.0).holds(lambda a, b: op(a, slope=b), x))],
-    cases=[_known([-200, -0.0, 3, nan], [-2, -0.0, 3, nan]), _known([-4, 4], [0.25, 0.25], [-1, 4])],
+    cases=[known([-200, -0.0, 3, nan], [-2, -0.0, 3, nan]), known([-4, 4], [0.25, 0.25], [-1, 4])],
 )
 def leaky_relu(x: lw.Value, slope: lw.Value = 0.01) -> lw.Value:
     """x where it is positive, and x * slope elsewhere.
@@ -272,10 +212,10 @@ def leaky_relu(x: lw.Value, slope: lw.Value = 0.01) -> lw.Value:
     return lw.select(wide > 0.0, wide, wide * slope)
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda x: np.maximum(x / 2, x) ** 2),
     laws=[Law.bounded(0)],
-    cases=[_known([-4, -0.0, 3, -inf, nan], [4, 0, 9, inf, nan])],
+    cases=[known([-4, -0.0, 3, -inf, nan], [4, 0, 9, inf, nan])],
 )
 def leaky_relu_sq(x: lw.Value) -> lw.Value:
     """max(x / 2, x) ** 2.
@@ -302,15 +242,15 @@ def _gelu_scale(dtype: DType, x: Array, approximate: str = "none") -> Any:
     return np.where(x > -40, _underflow(dtype, _normal_cdf(x), x), 0)
 
 
-@_activation(
+@activation_op(
     choices={"approximate": ("none", "tanh")},
     oracle=f64_oracle(_gelu_oracle),
     tolerance=_within(FUNCTION + 5 * ROUNDING, 11, _gelu_scale),
     inputs=ElementwiseInputs(FLOATS, keywords=[{"approximate": "tanh"}]),
     laws=[Law.bounded(-0.171)],
     cases=[
-        _known([12, -15, 1, -12, inf, -inf], [12, -0.0, 0.841344746, -2.13177853e-32, inf, nan]),
-        _known([12, -15, 1, -10, inf], [12, -0.0, 0.841191991, -1.20409235e-37, inf], approximate="tanh"),
+        known([12, -15, 1, -12, inf, -inf], [12, -0.0, 0.841344746, -2.13177853e-32, inf, nan]),
+        known([12, -15, 1, -10, inf], [12, -0.0, 0.841191991, -1.20409235e-37, inf], approximate="tanh"),
     ],
     slopes=activation_slopes.gelu,
 )
@@ -332,11 +272,11 @@ def _silu_oracle(x: Array) -> Array:
     return np.asarray(x * root / (1 + np.exp(-abs(x))) * root)
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(_silu_oracle),
     tolerance=_within(FUNCTION + 3 * ROUNDING, 9),
     laws=[Law.bounded(-0.28)],
-    cases=[_known([0, 1, -90, -200, inf, -inf], [0, 0.731058579, -7.37461136e-38, -0.0, inf, nan])],
+    cases=[known([0, 1, -90, -200, inf, -inf], [0, 0.731058579, -7.37461136e-38, -0.0, inf, nan])],
     slopes=activation_slopes.silu,
 )
 def silu(x: lw.Value) -> lw.Value:
@@ -350,11 +290,11 @@ def silu(x: lw.Value) -> lw.Value:
     return x * weight * rest
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(_logistic),
     tolerance=_within(FUNCTION // 2, 4),  # The function alone: its ULPs are the result's.
     laws=[Law.bounded(0, 1)],
-    cases=[_known([0, 100, 1, -80, inf, -inf], [0.5, 1, 0.731058579, 1.80485139e-35, 1, 0])],
+    cases=[known([0, 100, 1, -80, inf, -inf], [0.5, 1, 0.731058579, 1.80485139e-35, 1, 0])],
     slopes=activation_slopes.sigmoid,
 )
 def sigmoid(x: lw.Value) -> lw.Value:
@@ -367,11 +307,11 @@ def sigmoid(x: lw.Value) -> lw.Value:
     return curves.sigmoid(result.widened(x), result)
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(np.tanh),
     tolerance=_within(FUNCTION // 2, 2),
     laws=[Law.odd(), Law.bounded(-1, 1)],
-    cases=[_known([50, -0.0, 1, 1e-40, -inf], [1, -0.0, 0.761594156, 1e-40, -1])],
+    cases=[known([50, -0.0, 1, 1e-40, -inf], [1, -0.0, 0.761594156, 1e-40, -1])],
     slopes=activation_slopes.tanh,
 )
 def tanh(x: lw.Value) -> lw.Value:
@@ -386,11 +326,11 @@ def tanh(x: lw.Value) -> lw.Value:
     return lw.tanh(x)
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda x: np.logaddexp(0, x)),
     tolerance=_within(2 * FUNCTION + ROUNDING, 5),
     laws=[Law.bounded(0)],
-    cases=[_known([200, -30, 0, inf, -inf], [200, 9.35762297e-14, 0.693147181, inf, 0])],
+    cases=[known([200, -30, 0, inf, -inf], [200, 9.35762297e-14, 0.693147181, inf, 0])],
     slopes=activation_slopes.softplus,
 )
 def softplus(x: lw.Value) -> lw.Value:
@@ -403,11 +343,11 @@ def softplus(x: lw.Value) -> lw.Value:
     return curves.softplus(result.widened(x), result)
 
 
-@_activation(
+@activation_op(
     oracle=f64_oracle(lambda x, cap: np.where(abs(x / cap) < 1e-20, x, cap * np.tanh(x / cap))),
     tolerance=_within(FUNCTION + 3 * ROUNDING, 6),
     laws=[Law.odd()],
-    cases=[_known([30, -inf, 1e-38, 7], [30, 50, 1e6, inf], [22.8478247, -50, 1e-38, 7])],
+    cases=[known([30, -inf, 1e-38, 7], [30, 50, 1e6, inf], [22.8478247, -50, 1e-38, 7])],
     slopes=activation_slopes.softcap,
 )
 def softcap(x: lw.Value, cap: lw.Value) -> lw.Value:
@@ -435,7 +375,7 @@ def _powi_oracle(base: Any, exponent: Any) -> Array:
         return power.astype(dtype.numpy)
 
 
-@_activation(
+@activation_op(
     integers=["exponent"],
     oracle=_powi_oracle,
     inputs=ElementwiseInputs(FLOATS, INTEGERS),

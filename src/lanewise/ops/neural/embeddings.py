@@ -14,8 +14,8 @@ from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS
 from lanewise.ops.catalog.bounds import ROUNDING, within
-from lanewise.ops.catalog.definition import fused_op, known
-from lanewise.ops.catalog.entries import Case
+from lanewise.ops.catalog.definition import fused_op
+from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.inputs import random_values, special_values
 from lanewise.ops.catalog.oracles import Array, first_type_oracle, round_once
 from lanewise.ops.catalog.row_inputs import moderate, with_margin

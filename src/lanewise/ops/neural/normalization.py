@@ -15,8 +15,8 @@ from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS
 from lanewise.ops.catalog.bounds import EXPONENTIALS, FUNCTION, ROUGH_EXP, ROUNDING, SUM, log_sum_size, unit, within
-from lanewise.ops.catalog.definition import fused_op, known
-from lanewise.ops.catalog.entries import Tolerance
+from lanewise.ops.catalog.definition import fused_op
+from lanewise.ops.catalog.entries import Tolerance, known
 from lanewise.ops.catalog.laws import Law
 from lanewise.ops.catalog.oracles import Array, as_rows, f64_oracle, first_type_oracle, round_once, row_mean, widen
 from lanewise.ops.catalog.row_inputs import row_inputs

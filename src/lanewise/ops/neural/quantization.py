@@ -15,12 +15,13 @@ from lanewise.graph.elementwise import Elementwise
 from lanewise.graph.primitives import combined, widened
 from lanewise.graph.traced import Traced
 from lanewise.ir.types import FLOATS, as_dtype
-from lanewise.ops.catalog.definition import fused_op, known
-from lanewise.ops.catalog.entries import Case, Tolerance
+from lanewise.ops.catalog.definition import fused_op
+from lanewise.ops.catalog.entries import Case, Tolerance, known
 from lanewise.ops.catalog.inputs import random_values
 from lanewise.ops.catalog.oracles import Array, common_float, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import checks
+from lanewise.ops.common.refusals import either
 
 
 @Elementwise
@@ -152,7 +153,7 @@ def dequantize(
         )
     result = scales.dtype if dtype is None else as_dtype(dtype).concrete
     if not result.is_float:
-        raise ArgumentError(f"dequantize cannot give {result}.", f"pass a dtype of {checks.either(FLOATS)}.")
+        raise ArgumentError(f"dequantize cannot give {result}.", f"pass a dtype of {either(FLOATS)}.")
     *batch, groups = scales.shape
     length = codes.shape[-1] // max(groups, 1) if codes.ndim else -1
     if codes.shape != (*batch, groups * length) or (groups and group_size not in (None, length * per_byte)):

@@ -14,8 +14,8 @@ from lanewise.graph.scatter import scatter_add
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, i32, u16
-from lanewise.ops.catalog.definition import known, routine_op
-from lanewise.ops.catalog.entries import Case
+from lanewise.ops.catalog.definition import routine_op
+from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.inputs import random_values, special_values
 from lanewise.ops.catalog.laws import Law
 from lanewise.ops.catalog.oracles import Array, widen

@@ -12,8 +12,8 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import FLOATS, INTEGERS, bool_
-from lanewise.ops.catalog.definition import known, routine_op
-from lanewise.ops.catalog.entries import Case
+from lanewise.ops.catalog.definition import routine_op
+from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.inputs import random_values
 from lanewise.ops.catalog.oracles import widen
 from lanewise.ops.catalog.row_inputs import samples, with_margin

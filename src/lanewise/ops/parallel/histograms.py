@@ -9,8 +9,8 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import INTEGERS, bool_
-from lanewise.ops.catalog.definition import known, routine_op
-from lanewise.ops.catalog.entries import Case
+from lanewise.ops.catalog.definition import routine_op
+from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.row_inputs import with_margin
 from lanewise.ops.common import operands
 from lanewise.runtime.kernel import kernel

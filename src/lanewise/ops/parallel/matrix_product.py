@@ -15,8 +15,8 @@ from lanewise.graph.traced import Traced
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ir.types import FLOATS, as_dtype, bf16, bool_, f16, f32, i8, i32, u64
 from lanewise.ops.catalog.bounds import within
-from lanewise.ops.catalog.definition import known, routine_op
-from lanewise.ops.catalog.entries import Case
+from lanewise.ops.catalog.definition import routine_op
+from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.oracles import Array, common_float, dtype_of, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common.rowwise import total

@@ -15,8 +15,8 @@ from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_
 from lanewise.ops.catalog.bounds import ROUNDING, within
-from lanewise.ops.catalog.definition import known, routine_op
-from lanewise.ops.catalog.entries import Case
+from lanewise.ops.catalog.definition import routine_op
+from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.oracles import Array, dtype_of, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import operands

@@ -18,8 +18,8 @@ from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, f64, i64
 from lanewise.ops.catalog.bounds import EXPONENTIALS, ROUGH_EXP, ROUNDING, SUM, log_sum_size, unit, within
-from lanewise.ops.catalog.definition import fused_op, known
-from lanewise.ops.catalog.entries import Inputs
+from lanewise.ops.catalog.definition import fused_op
+from lanewise.ops.catalog.entries import Inputs, known
 from lanewise.ops.catalog.inputs import random_values
 from lanewise.ops.catalog.laws import Law
 from lanewise.ops.catalog.oracles import Array, as_rows, dtype_of, round_once, row_mean, widen
