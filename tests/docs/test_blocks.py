@@ -9,16 +9,15 @@ import shlex
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from markdown_it import MarkdownIt
+from support.repository import ROOT
 
 import lanewise as lw
 from lanewise.backends.cuda import nvrtc
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 DIAGRAMS = {("architecture.md", "")}
 """The pages and fences of blocks that are pictures, not code."""

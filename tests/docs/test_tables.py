@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.repository import ROOT
 
 import lanewise as lw
 from lanewise.ir import limits
@@ -13,7 +14,7 @@ from lanewise.lang.function import Func, Intrinsic
 from lanewise.lang.intrinsics.math_module import FORMS
 from lanewise.validate.codes import CODES as VALIDATOR_CODES
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 
 
 def section(page, heading):

@@ -1,24 +1,16 @@
 """Every example runs as a script, and its kernel agrees with NumPy on every backend and upsets no debugger."""
 
-import importlib.util
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support.repository import ROOT, load_example
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 HAVE_OWN_TESTS = {"llm", "out_of_core", "search"}
 NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - HAVE_OWN_TESTS)
-
-
-@cache
-def example(name):
-    spec = importlib.util.spec_from_file_location(name, EXAMPLES / f"{name}.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+example = cache(load_example)
 
 
 def check_stencil(stencil, backend):

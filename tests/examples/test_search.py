@@ -1,17 +1,13 @@
-import importlib.util
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support.repository import load_example
 
 
 @pytest.fixture
 def search():
-    spec = importlib.util.spec_from_file_location("search", Path(__file__).parents[2] / "examples" / "search.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return load_example("search")
 
 
 @pytest.fixture

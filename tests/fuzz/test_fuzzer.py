@@ -3,10 +3,10 @@
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 from random import Random
 
 import pytest
+from support.repository import ROOT
 
 import lanewise as lw
 from lanewise import passes
@@ -18,7 +18,7 @@ from lanewise.ir.nodes import ATOMICS, COLLECTIVES
 from lanewise.ir.types import BY_NAME
 from lanewise.testing import fuzz
 
-TOOL = Path(__file__).parents[2] / "tools" / "fuzz.py"
+TOOL = ROOT / "tools" / "fuzz.py"
 
 
 def recipes(count, steps=24):

@@ -2,14 +2,14 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from support.repository import ROOT
 
 from lanewise.graph.plan import Plan
 from lanewise.testing.fuzz import Recipe, arrays
 
-TOOL = Path(__file__).parents[2] / "tools" / "fuzz.py"
+TOOL = ROOT / "tools" / "fuzz.py"
 
 
 def assert_clean(count, seed, backend):

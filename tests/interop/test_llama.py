@@ -1,20 +1,17 @@
 """A tiny Llama with the layers of examples/llm.py gives the stock model's tokens and gradients."""
 
-import importlib.util
 import sys
-from pathlib import Path
 
 import pytest
 import torch
+from support.repository import load_example
 from torch.testing import assert_close
 
 from lanewise import ops
 from lanewise.graph.backward import Backward
 
 transformers = pytest.importorskip("transformers")
-_SPEC = importlib.util.spec_from_file_location("llm", Path(__file__).parents[2] / "examples" / "llm.py")
-llm = sys.modules["llm"] = importlib.util.module_from_spec(_SPEC)
-_SPEC.loader.exec_module(llm)
+llm = sys.modules["llm"] = load_example("llm")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from support.differences import skipping_past_adapter_limits
+from support.fusion import normal
 
 import lanewise as lw
 from lanewise import ops
@@ -22,10 +23,6 @@ ALONG_ROWS = {
     "layer_norm": ops.layer_norm,
 }
 WEIGHT = 1
-
-
-def normal(*shape):
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 def assert_same(got, expected, rtol=0):

@@ -1,9 +1,10 @@
 import runpy
-from pathlib import Path
+
+from support.repository import ROOT
 
 from lanewise import ops
 
-TOOL = str(Path(__file__).parents[2] / "tools" / "op_reference.py")
+TOOL = str(ROOT / "tools" / "op_reference.py")
 
 
 def test_the_stub_is_current():

@@ -3,9 +3,10 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-TOOL = Path(__file__).parents[2] / "tools" / "generated_code.py"
+from support.repository import ROOT
+
+TOOL = ROOT / "tools" / "generated_code.py"
 ITEMS = r"example\.stencil|nn\.silu|parallel\.cumsum|fuzzed\.0"
 
 

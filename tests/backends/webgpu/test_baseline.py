@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.fusion import normal
 
 import lanewise as lw
 from lanewise import ops
@@ -22,10 +23,6 @@ def baseline():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(backends._opened, "webgpu", backend)
         yield backend
-
-
-def normal(*shape):
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 @pytest.mark.parametrize("fuzzer", [fuzz, arrays], ids=["kernels", "arrays"])
