@@ -172,4 +172,4 @@ def test_compiler_failures_have_the_right_owner():
 def test_the_package_imports_no_driver_and_names_a_missing_extra():
     script = "import sys; sys.modules['cuda'] = None; from lanewise.backends import cuda; cuda.open()"
     errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert "BackendError" in errors and "lanewise[cuda]" in errors
+    assert "BackendError" in errors and 'pip install ".[cuda]"' in errors

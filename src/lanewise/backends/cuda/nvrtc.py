@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewise.errors import BackendError, InternalError
 
-INSTALL_FIX = 'install the extra with `pip install "lanewise[cuda]"`.'
+INSTALL_FIX = 'run `pip install ".[cuda]"` in your clone of Lanewise.'
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
 
 

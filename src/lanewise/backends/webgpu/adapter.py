@@ -49,7 +49,8 @@ def _open(baseline: bool) -> Opened:
             native.extras.set_instance_extras(backends=["Primary"])
     except (ImportError, OSError) as error:
         raise BackendError(
-            f"The webgpu backend needs the wgpu package: {error}.", "run `pip install 'lanewise[webgpu]'`."
+            f"The webgpu backend needs the wgpu package: {error}.",
+            'run `pip install ".[webgpu]"` in your clone of Lanewise.',
         ) from None
     try:
         adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")

@@ -240,7 +240,7 @@ def _header(line: Line) -> None:
     if line.token != str(VERSION):
         if re.fullmatch(r"[1-9][0-9]*+", line.token):
             message = f"The text is in format {shown(line.token)}, and this release reads formats up to {VERSION}."
-            line.fail("text-version", message, "upgrade Lanewise, with `pip install --upgrade lanewise`.")
+            line.fail("text-version", message, "upgrade Lanewise: run `pip install .` in a newer clone of it.")
         line.fail("text-header", f"Expected the format's version, but found {shown(line.token)}.", fix)
     line.take()
     line.expect("", "write the header on a line of its own.")
