@@ -108,6 +108,7 @@ from lanewise.lang import (
     vector,
     workgroup_size,
 )
+from lanewise.lang.counterparts import counterpart as _counterpart
 from lanewise.runtime import copying as _copying  # noqa: F401 (It gives lw.Array its kernel.)
 from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.arrays.own import Array, empty, zeros
@@ -151,6 +152,7 @@ lazy.export(
         "skeletons.blocks": "indexed_map strided_accumulate",
         "testing": "conform",
     },
+    _counterpart,
 )
 
 __version__ = "0.1.0"

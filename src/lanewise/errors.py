@@ -131,6 +131,12 @@ class ArgumentError(Error, ValueError, TypeError):
     """
 
 
+def argument_error_and(built_in: type[Exception]) -> type[ArgumentError]:
+    """An `ArgumentError` that Python's protocols take for `built_in`, and that tracebacks show by the public name."""
+    members = {"__module__": __name__, "__reduce__": lambda error: (ArgumentError, error.args)}
+    return type(ArgumentError.__name__, (ArgumentError, built_in), members)
+
+
 class BackendError(Error):
     """A backend is missing, or its device cannot do what was asked.
 

@@ -57,6 +57,7 @@ FAULTS = [
     ),
     ("if n == 0:\n    pass\n" + "elif n == 1:\n    pass\n" * 100, "nesting-too-deep", "n == 1", "100 blocks"),
 ]
+WARNINGS = {"implicit-f64", "racing-update", "grid-for-groups"}
 HELPERS = "TABLE = np.zeros(3)\ndef plain(v):\n    return v\n@lw.func\ndef endless(n):\n    return endless(n)\n"
 
 
@@ -80,7 +81,7 @@ def test_rendered_text(body, code, marked, words):
 
 
 def test_every_code_is_tested():
-    assert set(CODES) - {fault[1] for fault in FAULTS} == {"no-source", "implicit-f64"}
+    assert set(CODES) - {fault[1] for fault in FAULTS} == {"no-source", *WARNINGS}
 
 
 def test_the_chain_of_helper_calls():

@@ -292,7 +292,8 @@ def array_axis(b):
 @case(
     "atomic-type",
     "`x` holds f32, and `atomic_max` needs a 32- or 64-bit integer.",
-    "use an array of another type, such as i32.",
+    "store each value, or each workgroup's `lw.group_max`, and call `ops.max` on those. Floats that are never negative "
+    "also order as their bits do: pass an i32 view of an f32 array, and the value as `lw.bitcast(v, lw.i32)`.",
 )
 def float_atomic_max(b):
     b.atomic("max", b.buffer("x", lw.f32), b.global_id(), one(b, lw.f32))  # here

@@ -28,6 +28,7 @@ from lanewise.runtime.arrays import library_of
 from lanewise.runtime.shortcuts import MISSED
 
 _MOST_TRIALS = 256
+_SIGNATURE = "`backward(gradient, *args)`"
 _OPERAND = object()
 """Stands where an array or a run-time scalar goes."""
 
@@ -145,6 +146,7 @@ class CustomVjp(Portable):
         ]
 
         def backward(*gradients: Traced | None) -> list[Traced | None]:
+            self._check_backward(args, kwargs)
             given = [_in_full(*pair) for pair in zip(gradients, arrays, strict=True)]
             found = self._backward(graph, (_filled(template, given), *args), kwargs)
             is_bare = len(args) == 1 and not isinstance(found, tuple)
@@ -152,6 +154,19 @@ class CustomVjp(Portable):
 
         inputs = [x for x in leaves(args) if isinstance(x, Traced)]
         return _filled(template, primitives.with_derivative(arrays, [*inputs, *refusing], backward))
+
+    def _check_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            signature = inspect.signature(self._backward.function)
+        except (TypeError, ValueError):
+            return
+        try:
+            signature.bind(None, *args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(
+                f"`{self._backward.name}` cannot take a gradient and the arguments of `{self.__name__}`: {error}.",
+                f"define it as {_SIGNATURE}: the result's gradient, and then all that `{self.__name__}` was given.",
+            ) from None
 
 
 def _in_full(gradient: Traced | None, result: Traced) -> Traced | None:
@@ -171,13 +186,13 @@ def _matched(name: str, arg: Any, gradient: Any, what: str) -> list[Traced | Non
         found = f"{gradient.dtype}{list(gradient.shape)}" if isinstance(gradient, Traced) else "several arrays"
         raise ArgumentError(
             f"`{name}` gave {found} as the gradient of {what}, which is {arg.dtype.concrete}{list(arg.shape)}.",
-            "return floats in the argument's shape, or None.",
+            f"return floats in the argument's shape, or None. It is called as {_SIGNATURE}.",
         )
     keys: list[Any] = list(arg if isinstance(arg, dict) else range(len(arg)))
     if not isinstance(gradient, dict if isinstance(arg, dict) else tuple | list) or len(gradient) != len(arg):
         raise ArgumentError(
             f"`{name}` did not give {len(arg)} gradients for {what}.",
-            "return a tuple with a gradient, or None, for each argument.",
+            f"return a tuple with a gradient, or None, for each argument. It is called as {_SIGNATURE}.",
         )
     return [x for key in keys for x in _matched(name, arg[key], gradient[key], f"{what}[{key!r}]")]
 
@@ -196,7 +211,7 @@ def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any]) -> Cus
         if not callable(function):
             raise ArgumentError(
                 f"`{name}` is a {type(function).__name__}, which is not a function.",
-                "call it as `lw.custom_vjp(forward, backward)`.",
+                f"call it as `lw.custom_vjp(forward, backward)`, with `forward(*args)` and {_SIGNATURE}.",
             )
     return CustomVjp(forward, backward)
 

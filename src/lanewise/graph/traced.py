@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from lanewise.errors import ArgumentError
-from lanewise.graph import operators, views
+from lanewise.errors import ArgumentError, argument_error_and
+from lanewise.graph import operators, spellings, views
 from lanewise.graph.operands import Tracer
 from lanewise.ir.types import BY_NAME, DType, as_dtype
 
@@ -26,8 +27,8 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
     return NUMPY_FUNCTIONS
 
 
-class _NoAttribute(ArgumentError, AttributeError):
-    """`hasattr` still works."""
+_NoAttribute = argument_error_and(AttributeError)
+"""`hasattr` still works."""
 
 
 @contextlib.contextmanager
@@ -40,6 +41,9 @@ def naming_misuse() -> Iterator[None]:
             raise
         if str(error) == "'int' object is not callable" and ".size(" in _last_line(error):
             raise ArgumentError("A traced array's `size` is a number, as in NumPy.", "use `.shape[axis]`.") from error
+        if wrong := re.match(r"Traced\.(\w+)\(\) got an unexpected keyword argument '(\w+)'", str(error)):
+            fix = spellings.of_keywords([wrong[2]]) or "pass the arguments that NumPy's method takes."
+            raise ArgumentError(f"A traced array's `{wrong[1]}` takes no `{wrong[2]}=`.", fix) from error
         if f"{__name__}.Traced" in str(error):  # JAX's functions name the class.
             raise ArgumentError(f"Another library cannot take a traced array: {error}", _USE_OURS) from error
         raise
@@ -233,12 +237,7 @@ class Traced(Tracer):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            raise _NoAttribute(
-                f"A traced array has no `{name}`.",
-                "use a function of `lw` or `lanewise.ops`."
-                if hasattr(np.ndarray, name)
-                else "use NumPy's spelling, whatever the kind of array, or a function of `lw` or `lanewise.ops`.",
-            )
+            raise _NoAttribute(f"A traced array has no `{name}`.", spellings.of_attribute(name))
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"

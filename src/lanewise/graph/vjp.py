@@ -8,7 +8,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph import primitives, reverse
@@ -196,6 +196,15 @@ class Pullback:
                 "A pullback inside a fused function has no kernels of its own.", "explain the fused function."
             )
         return self._backward.explain(*self._arguments(gradient, wrt), backend=backend or self._backend)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(
+            "A pullback cannot be pickled or deeply copied.",
+            "send the function and its arguments, and call `lw.vjp` where the gradients are wanted.",
+        )
+
+    def __copy__(self) -> Pullback:
+        return self
 
     def _arguments(self, gradient: Any, wrt: Any) -> tuple[Any, ...]:
         return *self._values, gradient, self._positions(wrt)

@@ -13,7 +13,7 @@ from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import each, operand, truth, wrap
 from lanewise.lang.promotion import compute_type, storage_type, variable_type
-from lanewise.lang.values import Scalar, Value, type_of, weak_int
+from lanewise.lang.values import Scalar, Value, a_value_of, type_name, type_of, weak_int
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 _ROUNDINGS = frozenset({"floor", "ceil", "round", "trunc"})
@@ -42,7 +42,7 @@ def _apply_to_numbers(ctx: Context, name: str, *operands: Value) -> Value:
     if domain in (INTEGER, BITS) and any_float:
         raise Fault(
             "wrong-kind",
-            f"`{name}` works on integers, but got {' and '.join(map(str, dtypes))}.",
+            f"`{name}` works on integers, but got {' and '.join(map(type_name, dtypes))}.",
             "cast with `lw.i32(...)`, or take a float's bits with `lw.bitcast(v, lw.u32)`.",
         )
     if name in ("shl", "shr", "rotl", "rotr"):
@@ -77,7 +77,7 @@ def _integer_power(ctx: Context, base: Value, exponent: Value) -> Value:
     if exponent_type.is_float:
         raise Fault(
             "wrong-kind",
-            f"The exponent of `powi` must be an integer, but is of type {exponent_type}.",
+            f"The exponent of `powi` must be an integer, but is {a_value_of(exponent_type)}.",
             "use `lw.pow` or `**` for a float exponent.",
         )
     try:

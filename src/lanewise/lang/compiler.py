@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import BuiltinMethodType, FunctionType
@@ -16,6 +17,7 @@ from lanewise.lang import conversion, exits
 from lanewise.lang.captures import Captures
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
+from lanewise.lang.counterparts import counterpart, library_of_function
 from lanewise.lang.frame import Frame
 from lanewise.lang.function import Func, Intrinsic, comptime
 from lanewise.lang.intrinsics.python import python_function
@@ -23,7 +25,7 @@ from lanewise.lang.joins import RESULT
 from lanewise.lang.names import adopt, usable
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.statements import execute_all, return_
-from lanewise.lang.values import Array, Scalar, Value, describe, ir_type, is_number, known, type_of
+from lanewise.lang.values import Array, Scalar, Value, describe, ir_type, is_named, is_number, known, type_of
 
 Argument = Any
 """A `Buffer`, a `Parameter`, a tuple of arguments, or a compile-time value."""
@@ -39,8 +41,11 @@ class Compiler(Context):
         return {name: self._receive(argument, name) for name, argument in arguments.items()}
 
     def _receive(self, argument: Argument, name: str) -> Value:
-        if type(argument) is tuple:
-            return tuple(self._receive(element, name) for element in argument)
+        if type(argument) is tuple or is_named(argument):
+            elements = tuple(self._receive(element, name) for element in argument)
+            if not is_named(argument):
+                return elements
+            return argument if all(map(operator.is_, elements, argument)) else argument._make(elements)
         if not isinstance(argument, Buffer | Parameter):
             return adopt(self, argument, name)
         argument.site = self.site
@@ -146,8 +151,13 @@ def _require_binding(
 
 
 def _instead_of(callee: Any) -> str:
-    if isinstance(callee, FunctionType) and not callee.__module__.startswith(("numpy", "torch", "lanewise")):
+    if library_of_function(callee):
+        if fix := counterpart(getattr(callee, "__name__", "")):
+            return fix
+    elif isinstance(callee, FunctionType):
         return f"decorate `{callee.__name__}` with @lw.func."
+    if hasattr(callee, "_fields") or is_named(getattr(callee, "__self__", None)):
+        return "a kernel reads a named tuple's fields only. Make a plain tuple, or pass this one to a @lw.func."
     return "call a @lw.func, or one of Lanewise's own functions, such as `lw.exp`. Do other work before the launch."
 
 

@@ -9,7 +9,7 @@ from lanewise.ir.types import bool_
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.promotion import WEAK, variable_type
-from lanewise.lang.values import Scalar, Value, Vector, ir_type, is_compile_time, type_of
+from lanewise.lang.values import Scalar, Value, Vector, a_value_of, ir_type, is_compile_time, type_of
 
 
 def wrap(instr: Instr, dtype: DType | None = None) -> Value:
@@ -40,7 +40,7 @@ def assigned(ctx: Context, value: Value, dtype: DType) -> Instr:
     if dtype.is_integer and type_of(value).is_float:
         raise Fault(
             "needs-cast",
-            f"A value of type {type_of(value)} cannot be stored as {dtype} without a cast.",
+            f"Storing {a_value_of(type_of(value))} as {dtype} needs a cast.",
             f"truncate it with `lw.{dtype}(...)`, or use `//` if it comes from a division.",
         )
     return operand(ctx, value, dtype)

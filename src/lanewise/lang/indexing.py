@@ -21,6 +21,7 @@ from lanewise.lang.values import (
     Vector,
     call_it,
     describe,
+    element_of,
     is_number,
     known,
     type_of,
@@ -35,6 +36,8 @@ def position(ctx: Context, value: Value) -> Instr:
 
 
 def _as_index(value: Value) -> str:
+    if isinstance(value, Array):
+        return f"index with one of its elements, as in `{element_of(value)}`."
     if not is_number(value):
         return call_it(value) or "give one integer an axis."
     if type_of(value).is_float:
@@ -51,7 +54,9 @@ def access(ctx: Context, op: str, array: Array, key: Value, *values: Value) -> V
         raise Fault(
             "bad-index",
             f"`{buffer.name}` takes {axes} {'index' if axes == 1 else 'indices'}, but got {len(keys)}.",
-            f"give one index an axis, as in `x[i, j]`, or count through all axes with `{buffer.name}.flat[i]`.",
+            f"give one index an axis, as in `x[i, j]`, or count through all axes with `{buffer.name}.flat[i]`."
+            if axes
+            else f"an array with no axes has the index `()`, as in `{buffer.name}[()]`.",
         )
     indices = [position(ctx, each) for each in keys]
     if op != "load_or" and (negative := [i.constant for i in indices if i.op == "const" and i.constant < 0]):

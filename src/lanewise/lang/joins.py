@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from lanewise.ir import Block, DType, Instr
 from lanewise.lang.captures import fingerprint
@@ -21,6 +21,7 @@ from lanewise.lang.values import (
     describe,
     ir_type,
     is_compile_time,
+    is_named,
     is_number,
     type_of,
 )
@@ -35,13 +36,21 @@ class VectorForm:
 
 
 @dataclass(frozen=True)
+class NamedForm:
+    """A named tuple of one class on every path."""
+
+    kind: Any
+    parts: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
 class Fixed:
     """The same on every path, and needing no slot."""
 
     value: Value
 
 
-Form: TypeAlias = "DType | VectorForm | Fixed | tuple[Form, ...]"
+Form: TypeAlias = "DType | VectorForm | NamedForm | Fixed | tuple[Form, ...]"
 """What slots a variable needs."""
 
 
@@ -67,7 +76,8 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
         if len(widths) <= 1:
             return VectorForm(dtype, *widths) if widths else dtype
     elif all(isinstance(value, tuple) and len(value) == len(first) for value in values):
-        return tuple(_common_form(column, keep_constants) for column in zip(*values, strict=True))
+        parts = tuple(_common_form(column, keep_constants) for column in zip(*values, strict=True))
+        return NamedForm(type(first), parts) if is_named(first) and len(set(map(type, values))) == 1 else parts
     elif all(_same_constant(first, value) for value in values):
         return Fixed(first)
     kinds = list(dict.fromkeys(map(describe, values)))
@@ -96,6 +106,7 @@ class Slots:
         if isinstance(form, DType):
             self.slot = Instr("var", dtype=ir_type(form), attr=name, site=ctx.site)
         parts = (form.dtype,) * form.width if isinstance(form, VectorForm) else form
+        parts = parts.parts if isinstance(parts, NamedForm) else parts
         self.parts = [Slots(ctx, part, name) for part in parts] if isinstance(parts, tuple) else []
 
     def _leaves(self, value: Value) -> Iterator[tuple[Slots, DType, Value]]:
@@ -123,6 +134,8 @@ class Slots:
             self.last_read = Scalar(self.ctx.get(self.slot), self.form)
             return self.last_read
         elements = tuple(part.read() for part in self.parts)
+        if isinstance(self.form, NamedForm):
+            return self.form.kind._make(elements)
         return Vector(elements) if isinstance(self.form, VectorForm) else elements
 
 

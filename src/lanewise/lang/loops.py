@@ -13,7 +13,7 @@ from lanewise.lang.exits import LoopTargets, Target
 from lanewise.lang.frame import Action, Frame
 from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, unset
 from lanewise.lang.promotion import compute_type
-from lanewise.lang.values import Range, Scalar, Value, describe, is_number, type_of, weak_int
+from lanewise.lang.values import Array, Range, Scalar, Value, describe, element_of, is_number, type_of, weak_int
 
 
 def unrolled_loop(frame: Frame, iterations: Iterable[Action], otherwise: Action) -> None:
@@ -42,7 +42,9 @@ def counter_type(bounds: Range) -> DType:
             raise Fault(
                 "wrong-kind",
                 f"`range` takes integers, but got {describe(value)}.",
-                "use `//` in place of `/`, or cast with `int(...)`.",
+                f"pass one of its elements, as in `{element_of(value)}`, or its `len`."
+                if isinstance(value, Array)
+                else "use `//` in place of `/`, or cast with `int(...)`.",
             )
     typed = list(dict.fromkeys(value.dtype.widened for value in values if isinstance(value, Scalar)))
     if u64 in typed:

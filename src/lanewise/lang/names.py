@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
-from functools import partial
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
@@ -16,8 +16,21 @@ from lanewise.ir.types import BY_NUMPY_NAME, DType, as_dtype
 from lanewise.lang.captures import MISSING
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
+from lanewise.lang.counterparts import counterpart
 from lanewise.lang.frame import Frame
-from lanewise.lang.values import Array, Scalar, Unusable, Value, Vector, describe, ir_type, is_number, type_of
+from lanewise.lang.values import (
+    Array,
+    Scalar,
+    Unusable,
+    Value,
+    Vector,
+    describe,
+    ir_type,
+    is_compile_time,
+    is_named,
+    is_number,
+    type_of,
+)
 
 _CONSTANT_MODULES = ("lanewise", "math", "numpy")
 
@@ -101,10 +114,10 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
         return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
     if isinstance(owner, Scalar | Vector):
         fix = "it has only `.dtype`. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
-    elif isinstance(owner, tuple) and not hasattr(owner, name) and hasattr(list, name):
-        fix = "in a kernel a list is a tuple, which cannot change. Make a new one, as in `items += [v]`."
+    elif is_named(owner) and not is_compile_time(owner) and _is_computed(owner, name):
+        fix = "a kernel reads a named tuple's fields only. Work this out in a @lw.func, or before the launch."
     elif not hasattr(owner, name):
-        fix = _suggestion(name, dir(owner)) or "check the spelling."
+        fix = _instead_of(owner, name)
     elif isinstance(owner, DType | int | float | str | tuple) or (
         isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in _CONSTANT_MODULES
     ):
@@ -112,6 +125,21 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
     else:
         return adopt(ctx, ctx.captures.watch((id(owner), name), partial(getattr, owner, name)), name)
     raise Fault("unknown-attribute", f"There is no `.{name}` on {describe(owner)}.", fix)
+
+
+def _instead_of(owner: Value, name: str) -> str:
+    if is_named(owner):
+        return f"its fields are {', '.join(owner._fields)}."
+    if isinstance(owner, tuple) and hasattr(list, name):
+        return "in a kernel a list is a tuple, which cannot change. Make a new one, as in `items += [v]`."
+    if isinstance(owner, ModuleType) and owner.__name__ == "lanewise" and (fix := counterpart(name)):
+        return fix
+    return _suggestion(name, dir(owner)) or "check the spelling."
+
+
+def _is_computed(owner: Value, name: str) -> bool:
+    """Whether reading it runs Python code, which cannot work on run-time values."""
+    return isinstance(getattr(type(owner), name, None), property | cached_property)
 
 
 def _array_attribute(ctx: Context, array: Array, name: str) -> Value:

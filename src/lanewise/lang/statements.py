@@ -94,6 +94,12 @@ def _set_item(frame: Frame, target: ast.Subscript, owner: Value, key: Value, val
         access(frame.ctx, "store", owner, key, value)
     elif isinstance(owner, Vector) and isinstance(target.value, ast.Name):
         _assign(frame, target.value, with_element(frame.ctx, owner, key, value))
+    elif isinstance(owner, tuple):
+        raise Fault(
+            "wrong-kind",
+            "An item of a list or a tuple cannot be set: in a kernel, neither can change.",
+            f"make it an array of this invocation's own, as in `lw.local(lw.f32, {len(owner) or 'n'})`.",
+        )
     else:
         raise Fault(
             "wrong-kind",

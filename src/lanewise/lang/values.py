@@ -81,6 +81,11 @@ def is_number(value: Value) -> bool:
     return isinstance(value, Scalar | int | float)
 
 
+def is_named(value: Value) -> bool:
+    """Whether it is a named tuple."""
+    return isinstance(value, tuple) and hasattr(value, "_make")
+
+
 def is_compile_time(value: Value) -> bool:
     return all(map(is_compile_time, value)) if isinstance(value, tuple) else not isinstance(value, RunTime)
 
@@ -92,7 +97,7 @@ def type_of(value: Value) -> DType:
     if isinstance(value, int | float):
         return bool_ if isinstance(value, bool) else weak_int if isinstance(value, int) else weak_float
     if isinstance(value, Array):
-        fix = f"index it to get an element, as in `{value.buffer.name}[i]`."
+        fix = f"index it to get an element, as in `{element_of(value)}`."
     elif isinstance(value, Vector):
         fix = "take one element with `v[k]`, or combine them with `sum`, `any` or `all`."
     elif value is None:
@@ -102,15 +107,32 @@ def type_of(value: Value) -> DType:
     raise Fault("wrong-kind", f"A number is needed here, but this is {describe(value)}.", fix)
 
 
+def element_of(array: Array) -> str:
+    """How to read one."""
+    name, axes = array.buffer.name, array.buffer.ndim
+    return f"{name}.flat[i]" if array.flat or axes > 4 else f"{name}[{', '.join('ijkl'[:axes]) or '()'}]"
+
+
+def type_name(dtype: DType) -> str:
+    """For a message. `float` alone would read as one of the types that an array can have."""
+    return f"Python {dtype}" if dtype in (weak_float, weak_int) else str(dtype)
+
+
+def a_value_of(dtype: DType) -> str:
+    return f"a {type_name(dtype)}" if dtype in (weak_float, weak_int) else f"a value of type {dtype}"
+
+
 def describe(value: Value) -> str:
     """A phrase for an error message."""
     match value:
         case Scalar():
-            return f"a value of type {value.dtype}"
+            return a_value_of(value.dtype)
         case Vector():
-            return f"a vector of {len(value.elements)} {type_of(value.elements[0])}"
+            return f"a vector of {len(value.elements)} {type_name(type_of(value.elements[0]))}"
         case Array():
             return f"the array `{value.buffer.name}`"
+        case tuple() if is_named(value):
+            return f"the named tuple `{type(value).__name__}`"
         case tuple():
             return f"a tuple of {len(value)}"
         case Range() | range():

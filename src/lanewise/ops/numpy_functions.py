@@ -12,7 +12,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import operators, primitives, views
+from lanewise.graph import operators, primitives, spellings, views
 from lanewise.graph.operands import graph_of, lift
 from lanewise.graph.traced import NUMPY_FUNCTIONS, Traced
 from lanewise.ir import DType
@@ -37,9 +37,8 @@ def _stands_for(*functions: Any) -> Callable[[Function], Function]:
                 signature.bind(*args, **kwargs)
             except TypeError as error:
                 plain = inspect.Signature([p.replace(annotation=p.empty) for p in signature.parameters.values()])
-                raise ArgumentError(
-                    f"This call of NumPy's `{name}` cannot be traced: {error}.", f"call it as `np.{name}{plain}`."
-                ) from None
+                fix = spellings.of_keywords(kwargs) or f"call it as `np.{name}{plain}`."
+                raise ArgumentError(f"This call of NumPy's `{name}` cannot be traced: {error}.", fix) from None
             return stand_in(*args, **kwargs)
 
         NUMPY_FUNCTIONS.update({each: functools.partial(call, each.__name__) for each in functions})
@@ -152,6 +151,16 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
         high = None if type(high) is int and high >= a.dtype.max else high
     raised = a if low is None else np.maximum(a, low)
     return raised if high is None else np.minimum(raised, high)
+
+
+@_stands_for(np.logaddexp)
+def _logaddexp(x1: Any, x2: Any) -> Any:
+    """Each branch is smooth, so derivatives of every order are right where the operands are equal too."""
+    dtype = operators.compute(np.arctan2, x1, x2).dtype.concrete  # NumPy gives the two the same types.
+    a, b = (x.astype(dtype.widened) for x in _lifted([x1, x2]))
+    high, low = _where(a > b, a, b), _where(a > b, b, a)
+    gap = _where((a == b) & operators.compute(np.isinf, a), 0, low - high)
+    return (high + operators.compute(np.log1p, operators.compute(np.exp, gap))).astype(dtype)
 
 
 def _shape(sizes: Any) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from lanewise.ir import Buffer, DType, Parameter, numerics
 from lanewise.ir.types import BY_NUMPY_NAME, as_dtype, bool_, index, weak_float
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.function import Func, Intrinsic, comptime
+from lanewise.lang.values import is_named
 from lanewise.runtime.arrays import NUMPY, library_of
 from lanewise.runtime.arrays.library import Library
 
@@ -42,7 +43,15 @@ class Constant:
         return isinstance(other, Constant) and self._fingerprint == other._fingerprint
 
 
-Kind: TypeAlias = "ArrayKind | DType | Constant | tuple[Kind, ...]"
+@dataclass(frozen=True, slots=True)
+class NamedKind:
+    """A named tuple. As a tuple itself, it would equal one whose fields have other names."""
+
+    tuple_type: Any
+    items: tuple[Kind, ...]
+
+
+Kind: TypeAlias = "ArrayKind | DType | Constant | NamedKind | tuple[Kind, ...]"
 """What the compiler is told about an argument. A `DType` stands for a scalar of that type."""
 
 _pack_float = struct.Struct("<d").pack
@@ -66,7 +75,7 @@ class Arguments:
             self.add_scalar(name, value, pin)
             return pin
         if type(value) is tuple:
-            return tuple([self.add(f"{name}[{k}]", item, pin) for k, item in enumerate(value)])
+            return self._add_items(name, value, pin)
         if pin is comptime and not hasattr(value, "__dlpack__"):
             return constant(name, value)
         if (library := library_of(value)) is not None:
@@ -76,13 +85,17 @@ class Arguments:
             self.add_scalar(name, value, dtype)
             return dtype
         if isinstance(value, tuple):
-            return self.add(name, tuple(value), pin)
+            items = self._add_items(name, value, pin)
+            return NamedKind(type(value), items) if is_named(value) else items
         if value is None or isinstance(value, Func | Intrinsic | DType | np.dtype | type):
             return Constant(value)
         raise ArgumentError(
             f"`{name}` is of type {type(value).__name__}, which is neither an array nor a number.",
-            "pass an array, a number, a tuple of those or a @lw.func, or annotate the parameter `lw.comptime`.",
+            "pass an array, a number, a (named) tuple of those or a @lw.func, or annotate the parameter `lw.comptime`.",
         )
+
+    def _add_items(self, name: str, items: tuple[Any, ...], pin: Any) -> tuple[Kind, ...]:
+        return tuple([self.add(f"{name}[{k}]", item, pin) for k, item in enumerate(items)])
 
     def add_array(self, name: str, array: Any, library: Library) -> View:
         view = library.view(array, name)
@@ -165,6 +178,8 @@ def declare(name: str, kind: Kind) -> Any:
         return Parameter(name, kind)
     if isinstance(kind, Constant):
         return as_dtype(kind.value) if type(kind.value).__module__ == "torch" else kind.value
+    if isinstance(kind, NamedKind):
+        return kind.tuple_type._make(declare(name, kind.items))
     return tuple(declare(f"{name}[{k}]", item) for k, item in enumerate(kind))
 
 

@@ -7,7 +7,7 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from lanewise import hooks
 from lanewise.backends.interface import Grid
@@ -20,7 +20,7 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.function import Func
 from lanewise.lang.portable import Portable, Recipe
-from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, declare
+from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, NamedKind, declare
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call_patterns import Role
 from lanewise.runtime.collector import collector_paused
@@ -35,8 +35,27 @@ _MOST_INVOCATIONS = 2**62
 Size = int | Sequence[int]
 
 
-class Kernel(Portable, ABC):
-    """What `lw.kernel` returns. Call it with `grid=` or `groups=` to launch it.
+class Launchable:
+    """Tells those who launch as Triton and Numba do how it is done here."""
+
+    __name__: str
+
+    if not TYPE_CHECKING:
+        __iter__ = None  # Python would otherwise iterate by subscript.
+
+        def __getitem__(self, key):
+            name = self.__name__
+            is_numba = isinstance(key, tuple) and len(key) > 1
+            blocks = "groups=blocks, workgroup_size=threads" if is_numba else "groups=blocks"
+            raise ArgumentError(
+                f"`{name}[...]` is not how a kernel is launched here.",
+                f"call `{name}(..., {blocks})` for whole workgroups, as Triton's and Numba's brackets count, "
+                f"or `{name}(..., grid=n)` for n invocations.",
+            )
+
+
+class Kernel(Launchable, Portable, ABC):
+    """What `lw.kernel` returns. Call it with `grid=` or `groups=` to launch it. Its public member is `program`.
 
     >>> @lw.kernel(workgroup_size=2)
     ... def increment(x):
@@ -79,7 +98,9 @@ class Kernel(Portable, ABC):
             return
         arguments = Arguments()
         specialization, kinds = self._specialize(arguments, values, workgroup_size)
-        launched = specialization.launch(arguments, self._grid(specialization, grid, groups), backend)
+        invocations = self._grid(specialization, grid, groups)
+        specialization.lints.warn(arguments.values, invocations, counts_groups=groups is not None)
+        launched = specialization.launch(arguments, invocations, backend)
         if launched is not None and all(map(is_plain, settings[:4])):
             roles = roles_of(values, kinds)
             written, captures = specialization.written, [specialization.captures]
@@ -124,7 +145,8 @@ class Kernel(Portable, ABC):
             raise ArgumentError(
                 f"The invocations of `{self.__name__}` work together, so grid={grid} must be whole workgroups "
                 f"of {size}.",
-                "launch it with `groups=`, rounding up, and test the position inside the kernel.",
+                f"launch it with `groups=`, rounding up, and test the position inside the kernel. `grid` counts "
+                f"invocations: if you meant workgroups, pass `groups={grid}`.",
             )
         return x, y, z
 
@@ -138,8 +160,8 @@ def is_plain(setting: Any) -> bool:
 
 def roles_of(values: Sequence[Any], kinds: Sequence[Kind]) -> tuple[Role, ...]:
     def role(value: Any, kind: Kind) -> Role:
-        if isinstance(kind, tuple):
-            return roles_of(value, kind)
+        if isinstance(kind, tuple | NamedKind):
+            return roles_of(value, kind if isinstance(kind, tuple) else kind.items)
         return library_of(value) if isinstance(kind, ArrayKind) else kind if isinstance(kind, DType) else None
 
     return tuple(map(role, values, kinds))
@@ -157,7 +179,7 @@ def _counts(keyword: str, size: Any) -> Grid:
 
 
 class SourceKernel(Kernel):
-    """A kernel written in Python, compiled for each set of argument types."""
+    """A kernel written in Python, compiled for each set of argument types. Its public member is `program`."""
 
     _most_registers = 0
 

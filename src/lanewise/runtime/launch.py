@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple, cast
 
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
@@ -18,6 +19,7 @@ from lanewise.runtime import backends, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.collector import collector_paused
+from lanewise.runtime.lints import LaunchLints
 from lanewise.runtime.streams import in_order, writing_in_order
 from lanewise.validate import check
 
@@ -77,6 +79,10 @@ class Specialization:
         self._written = [k for k, buffer in enumerate(program.buffers) if buffer.access != "read"]
         self._executables: dict[tuple[Backend, Device, Facts], Executable] = {}
         self._compiling = new_lock()
+
+    @cached_property
+    def lints(self) -> LaunchLints:
+        return LaunchLints(self.program)
 
     @property
     def written(self) -> list[int]:

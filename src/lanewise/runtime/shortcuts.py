@@ -121,7 +121,7 @@ def _miss(values: Sequence[Any], settings: Any) -> Any:
 
 def _outline(values: Sequence[Any]) -> Hashable:
     """It only narrows the search. Each replay makes sure for itself."""
-    return tuple([_outline(value) if type(value) is tuple else getattr(value, "shape", None) for value in values])
+    return tuple([_outline(each) if isinstance(each, tuple) else getattr(each, "shape", None) for each in values])
 
 
 def _has_only_tuples(value: Any, role: Role) -> bool:

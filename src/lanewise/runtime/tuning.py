@@ -18,7 +18,7 @@ from lanewise.lang.portable import Portable, Recipe
 from lanewise.locks import new_lock
 from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments, constant
-from lanewise.runtime.kernel import Kernel, Size, SourceKernel, is_plain, kernel, roles_of
+from lanewise.runtime.kernel import Kernel, Launchable, Size, SourceKernel, is_plain, kernel, roles_of
 from lanewise.runtime.shortcuts import MISSED, Shortcuts
 from lanewise.runtime.streams import in_order
 from lanewise.runtime.trials import Trial, best_times, device_for
@@ -50,8 +50,10 @@ class _Ranking(NamedTuple):
     captures: list[Captures]
 
 
-class Autotuned(Portable):
+class Autotuned(Launchable, Portable):
     """What `lw.autotune` returns. Launch it as a kernel, without the arguments that its configs give.
+
+    Its public members are `best_config`, `configs` and `kernel`.
 
     >>> @lw.autotune({"workgroup_size": [32, 64]})
     ... def increment(x):

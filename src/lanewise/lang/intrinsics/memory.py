@@ -6,7 +6,7 @@ import ast
 import math
 import re
 
-from lanewise.ir import Buffer, limits
+from lanewise.ir import Buffer, DType, limits
 from lanewise.ir.nodes import Space
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
@@ -15,7 +15,7 @@ from lanewise.lang.function import intrinsic
 from lanewise.lang.indexing import access, position
 from lanewise.lang.intrinsics.scalar import require_dtype
 from lanewise.lang.operators import operate
-from lanewise.lang.values import Array, Value, Vector, describe, known, known_int
+from lanewise.lang.values import Array, Value, Vector, describe, is_compile_time, known, known_int
 
 
 def require_array(value: Value) -> Array:
@@ -110,6 +110,12 @@ def local(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> Arr
 
 
 def _allocate(ctx: Context, space: Space, dtype: Value, shape: Value, zeroed: Value) -> Array:
+    if isinstance(shape, DType) and not isinstance(dtype, DType):
+        raise Fault(
+            "bad-call",
+            f"`lw.{space}` takes the type first, and then the shape.",
+            f"swap them: `lw.{space}(lw.{shape}, {dtype if is_compile_time(dtype) else 'shape'})`.",
+        )
     extents = tuple(
         known_int(extent, "An array's shape") for extent in (shape if isinstance(shape, tuple) else (shape,))
     )

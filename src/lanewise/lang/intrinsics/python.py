@@ -41,7 +41,11 @@ def _len(ctx: Context, value: Value, /) -> Value:
     if not isinstance(value, Array):
         return at_compile_time(ctx.captures.result, len, value if is_compile_time(value) else elements_of(value))
     if not (shape := shape_of(ctx, value)):
-        raise Fault("bad-index", f"`{value.buffer.name}` has no axes, and so no length.", "read it with `x[()]`.")
+        raise Fault(
+            "bad-index",
+            f"`{value.buffer.name}` has no axes, and so no length.",
+            f"read it with `{value.buffer.name}[()]`.",
+        )
     return shape[0]
 
 
