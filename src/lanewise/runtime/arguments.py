@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 import struct
@@ -151,9 +152,14 @@ def encode_scalar(name: str, value: Any, dtype: DType) -> int:
     return numerics.encode(number, dtype)
 
 
+@functools.lru_cache(maxsize=64)  # NumPy spells a dtype's name afresh each time, which takes microseconds.
+def _storage_type(dtype: np.dtype[Any]) -> DType | None:
+    return BY_NUMPY_NAME.get(dtype.name)
+
+
 def scalar_type(value: Any) -> DType | None:
     if isinstance(value, np.generic):
-        return BY_NUMPY_NAME.get(value.dtype.name)
+        return _storage_type(value.dtype)
     if isinstance(value, int):
         return bool_ if isinstance(value, bool) else index
     return weak_float if isinstance(value, float) else None

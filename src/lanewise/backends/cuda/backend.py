@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import nvrtc
@@ -14,6 +16,18 @@ from lanewise.backends.cuda.stopwatch import CudaStopwatch, is_capturing
 from lanewise.backends.interface import Device, Traits
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.validate import Validated
+
+
+@functools.cache
+def _traits(units: int, shared_bytes: int) -> Traits:
+    return Traits(
+        serial_workgroups=False,
+        vector_bytes=ALIGNMENT,
+        units=units,
+        shared_bytes=shared_bytes,
+        has_accurate_approx_exp2=True,
+        finds_alignment=True,
+    )
 
 
 class CudaBackend:
@@ -36,14 +50,7 @@ class CudaBackend:
 
     def traits(self, device: Device) -> Traits:
         gpu = self._driver.gpu(device.ordinal)
-        return Traits(
-            serial_workgroups=False,
-            vector_bytes=ALIGNMENT,
-            units=gpu.units,
-            shared_bytes=gpu.shared_bytes,
-            has_accurate_approx_exp2=True,
-            finds_alignment=True,
-        )
+        return _traits(gpu.units, gpu.shared_bytes)
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> CudaExecutable:
         gpu, name = self._driver.gpu(device.ordinal), program.program.name
