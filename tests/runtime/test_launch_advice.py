@@ -72,6 +72,11 @@ def test_an_update_of_one_element_warns_once_and_the_debug_backend_agrees(body, 
         (ID + "for k in range(n):\n    if i > 0:\n        break\n    out[k] += 1", {"grid": 8}),
         (ID + "for k in range(n):\n    if i >= 1:\n        continue\n    out[k] += 1", {"grid": 8}),
         (ID + "own = lw.local(lw.f32, 1)\nown[0] += x[i]\nout[i] = own[0]", {"grid": 8}),
+        (ID + "if n == 1:\n    out[0] += x[i]\nelse:\n    lw.atomic_add(out, 0, x[i])", {"grid": 8}),
+        (ID + "if len(out) > 1:\n    out[i] += x[i]\n    return\nout[0] += x[i]", {"grid": 8}),
+        (ID + "for k in range(n):\n    if n > 1:\n        continue\n    out[k] += x[i]", {"grid": 8}),
+        (ID + "for k in range(n):\n    if n > 1:\n        return\nout[0] += x[i]", {"grid": 8}),
+        ("if lw.group_count() == 1:\n    out[0] += 1", {"groups": 8, "workgroup_size": 1}),
         ("out[lw.group_id()] += 1", {"grid": 8, "workgroup_size": 1}),
         ("out[lw.group_id()] += 1", {"groups": 8, "workgroup_size": 1}),
         ("lw.atomic_add(out, lw.group_id(), 1)", {"grid": 8}),
@@ -93,6 +98,17 @@ def test_the_warning_waits_for_a_launch_that_races(backend):
             with pytest.raises(RuntimeWarning):
                 k(x, out, 0, grid=8, backend=backend)
     assert out[0] == 1
+
+
+def test_a_replay_does_not_hide_a_race_that_a_scalar_brings(backend):
+    k, x, out = kernel_of(ID + "if i < n:\n    out[0] += x[i]"), np.ones(8, np.float32), np.zeros(1, np.float32)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "warning.racing-update", RuntimeWarning)
+        for _ in range(2):
+            k(x, out, 1, grid=8, backend=backend)
+        with pytest.raises(RuntimeWarning):
+            k(x, out, 8, grid=8, backend=backend)
+    assert out[0] == 2
 
 
 def test_a_race_with_a_neighbour_is_not_mended_by_an_atomic():
@@ -118,6 +134,21 @@ def test_workgroups_given_as_the_grid():
     assert warnings_of(ROW_SUMS, (64, 32), grid=64 * 32, workgroup_size=32) == []
     with pytest.raises(lw.ArgumentError, match="`groups=10`"):
         warnings_of(ROW_SUMS, (10, 32), grid=10, workgroup_size=32)
+
+
+TILE_SUMS = """total = lw.group_sum(x[0, group * 4 + own])
+if own == 0:
+    out[0, group] = total"""
+ROWS_IN_TURN = """out[group, own] = x[group, own]
+for row in range(group + lw.group_count(), len(x), lw.group_count()):
+    out[row, own] = x[row, own]"""
+
+
+@pytest.mark.parametrize(("body", "shape"), [(TILE_SUMS, (1, 8)), (ROWS_IN_TURN, (8, 4))], ids=["tiles", "in turn"])
+def test_an_extent_that_equals_the_grid_by_design(body, shape):
+    body = "group, own = lw.group_id(), lw.local_id()\n" + body
+    assert finding(body, shape, grid=8, workgroup_size=4) is None
+    assert warnings_of(body, shape, grid=8, workgroup_size=4) == []
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ class Kernel(Launchable, Portable, ABC):
         invocations = self._grid(specialization, grid, groups)
         specialization.lints.warn(arguments.values, invocations, counts_groups=groups is not None)
         launched = specialization.launch(arguments, invocations, backend)
-        if launched is not None and all(map(is_plain, settings[:4])):
+        if launched is not None and all(map(is_plain, settings[:4])) and not specialization.lints.reads_scalars:
             roles = roles_of(values, kinds)
             written, captures = specialization.written, [specialization.captures]
             body = functools.partial(specialization.write_replay, launched, arguments)

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.analysis.lanes import Lanes, across_workgroup
+from lanewise.analysis.control import ControlEffects
+from lanewise.analysis.lanes import across_workgroup
 from lanewise.backends.interface import Argument, Grid, View
 from lanewise.errors import Diagnostic, PerformanceWarning
 from lanewise.ir import OPERATIONS, Block, Instr, Program, walk
@@ -19,6 +20,7 @@ _NOT_ARITHMETIC = frozenset({"select", "neg", "abs", "copysign", "minimum", "max
 """They pick an operand or set a sign."""
 _OWN_POSITIONS = frozenset({"global_id", "local_id", "lane_id", "group_scan"}) | ATOMICS | SUBGROUP_OPS
 """What can tell the invocations of a workgroup apart."""
+_IDS = ("group_id", "local_id")
 
 
 def _warn(diagnostic: Diagnostic, category: type[Warning]) -> None:
@@ -52,6 +54,15 @@ class _Update(NamedTuple):
     """The comparisons of a global id with a size that lead to it."""
 
 
+class _ByGroup(NamedTuple):
+    """An access whose index comes from `lw.group_id(axis)`."""
+
+    access: Instr
+    axis: int
+    array_axis: int | None
+    """The one with a row for each workgroup, or None for a store that a workgroup's invocations all make alike."""
+
+
 class LaunchLints:
     """The mistakes that depend on the grid too. A program gets one warning at most."""
 
@@ -60,7 +71,7 @@ class LaunchLints:
         instructions = list(walk(program.body))
         self._ops = {instr.op for instr in instructions}
         on_arguments = [i for i in instructions if i.op in ("load", "store") and i.ref.space == "global"]
-        self._by_group = on_arguments if "group_id" in self._ops and "global_id" not in self._ops else []
+        self._by_group = list(_by_group(on_arguments, self._ops))
         stores = [instr for instr in on_arguments if instr.op == "store" and instr.ref.access == "read_write"]
         # Most kernels index by position, and are spared the analysis.
         suspects = {
@@ -69,7 +80,13 @@ class LaunchLints:
             if not any(source.op in _OWN_POSITIONS for where in store.args[:-1] for source in sources(where))
             and load_updated_by(store)
         }
-        self._updates = list(_updates(program.body, suspects, across_workgroup(program), ())) if suspects else []
+        self._updates = list(_updates(program, suspects)) if suspects else []
+
+    @property
+    def reads_scalars(self) -> bool:
+        """Whether another value of a scalar argument may yet bring a warning, which a replay would miss."""
+        guards = (guard for update in self._updates for guard in update.guards)
+        return not self._has_warned and any(guard.args[1].op == "param" for guard in guards)
 
     def warn(self, values: Sequence[Argument], grid: Grid, counts_groups: bool) -> None:
         if self._has_warned or 0 in grid or not (self._by_group or self._updates):
@@ -81,18 +98,12 @@ class LaunchLints:
             self._has_warned = True
 
     def _grid_for_groups(self, given: dict[object, Argument], grid: Grid) -> Diagnostic | None:
-        size = self._program.workgroup_size
-        for access in self._by_group:
+        for access, axis, array_axis in self._by_group:
             view = given[access.ref]
             assert isinstance(view, View)
-            for where, extent in zip(access.args, view.shape, strict=False):
-                axis = next((source.attr for source in sources(where) if source.op == "group_id"), None)
-                if axis is None or min(grid[axis], size[axis]) == 1:
-                    continue
-                all_do_the_same = access.op == "store" and not self._ops & _OWN_POSITIONS
-                has_a_row_each = where.op == "group_id" and len(view.shape) > 1 and extent == grid[axis]
-                if all_do_the_same or (has_a_row_each and access.attr != "flat"):
-                    return self._explain_groups(access, grid, axis)
+            is_shared = min(grid[axis], self._program.workgroup_size[axis]) > 1
+            if is_shared and (array_axis is None or view.shape[array_axis] == grid[axis]):
+                return self._explain_groups(access, grid, axis)
         return None
 
     def _explain_groups(self, access: Instr, grid: Grid, axis: int) -> Diagnostic:
@@ -124,16 +135,47 @@ class LaunchLints:
         return None
 
 
-def _updates(block: Block, suspects: set[Instr], lanes: Lanes, guards: tuple[Instr, ...]) -> Iterator[_Update]:
-    """Those that every invocation reaches, but for any that a test such as `i < n` leaves out."""
-    for instr in block:
-        if instr in suspects and all(lanes.stride(where) == 0 for where in instr.args[:-1]):
-            yield _Update(instr, guards)
-        elif instr not in lanes.divergent:
-            for inner in instr.blocks:
-                yield from _updates(inner, suspects, lanes, guards)
-        elif instr.op == "if" and _is_guard(test := instr.args[0]):
-            yield from _updates(instr.blocks[test.op == "ge"], suspects, lanes, (*guards, test))
+def _by_group(accesses: Sequence[Instr], ops: set[str]) -> Iterator[_ByGroup]:
+    """The indices that are in doubt if the launch has a `grid`."""
+    if "group_id" not in ops or "global_id" in ops:
+        return
+    indices = [
+        (access, k, {(source.op, source.attr) for source in sources(where) if source.op in _IDS})
+        for access in accesses
+        for k, where in enumerate(access.args[: 1 if access.attr == "flat" else access.ref.ndim])
+    ]
+    # A kernel that makes its own global id, or steps by the number of groups, may well have `grid` as an extent.
+    by_hand = {axis for *_, ids in indices for op, axis in ids if op == "group_id" and ("local_id", axis) in ids}
+    for access, k, ids in indices:
+        is_row = access.args[k].op == "group_id" and access.ref.ndim > 1 and access.attr != "flat"
+        for axis in sorted(axis for op, axis in ids if op == "group_id"):
+            if access.op == "store" and not ops & _OWN_POSITIONS:
+                yield _ByGroup(access, axis, None)
+            elif is_row and axis not in by_hand and "group_count" not in ops:
+                yield _ByGroup(access, axis, k)
+
+
+def _updates(program: Program, suspects: set[Instr]) -> Iterator[_Update]:
+    """Those that every invocation reaches, but for any that a test such as `i < n` leaves out.
+
+    Any other test ends the search, even one that all invocations answer alike: it may choose between a plain update
+    for a launch of one, and an atomic.
+    """
+    lanes, jumping = across_workgroup(program), ControlEffects(program.body).leaves
+
+    def search(block: Block, guards: tuple[Instr, ...]) -> Iterator[_Update]:
+        for instr in block:
+            if instr in suspects and all(lanes.stride(where) == 0 for where in instr.args[:-1]):
+                yield _Update(instr, guards)
+            elif instr.op != "if" and instr not in lanes.divergent:
+                for inner in instr.blocks:
+                    yield from search(inner, guards)
+            elif instr.op == "if" and _is_guard(test := instr.args[0]):
+                yield from search(instr.blocks[test.op == "ge"], (*guards, test))
+            if instr in jumping:
+                return
+
+    return search(program.body, ())
 
 
 def _is_guard(test: Instr) -> bool:
