@@ -17,6 +17,7 @@ Swapped = namedtuple("Swapped", "gravity dt")
 class World(NamedTuple):
     shape: Any
     step: Step
+    LIMIT = 9
 
     @property
     def fall(self):
@@ -69,14 +70,51 @@ def test_fields_survive_branches_loops_and_helpers(backend):
     assert out.tolist() == [12, 24]
 
 
+def test_other_attributes_of_a_compile_time_one_are_watched():
+    class Scaled(Step):
+        scale = 2
+
+    @lw.kernel
+    def read(step: lw.comptime, out):
+        out[0] = step.dt * step.scale
+
+    def check(step):
+        out = np.zeros(1)
+        for _ in range(2):
+            read(step, out, grid=1)
+            assert out[0] == step.dt * step.scale
+
+    first, second = Scaled(10, 0), Scaled(10, 0)
+    check(first)
+    Scaled.scale = 3
+    check(first)
+    second.scale = 4
+    check(second)
+    second.scale = 5
+    check(second)
+
+
+def test_fields_in_an_elementwise_function_and_its_gradient(backend):
+    @lw.elementwise
+    def moved(x, step):
+        return x * step.dt + step.gravity
+
+    x = np.arange(4, dtype=np.float32)
+    for step in (Step(2.0, 3.0), Swapped(2.0, 3.0), Step(x, 1.0), Swapped(x, 1.0)):
+        assert moved(x, step, backend=backend).tolist() == (x * step.dt + step.gravity).tolist()
+    _, slopes = lw.vjp(moved, x, Swapped(x, x), backend=backend)[1](np.ones_like(x))
+    assert slopes.dt.tolist() == x.tolist() and slopes.gravity.tolist() == [1] * 4
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
         ("y = w.step.mass", "its fields are dt, gravity"),
         ("y = w.fall", "fields only"),
+        ("y = w.LIMIT", "fields only"),
         ("y = w.step._replace(dt=1)", "fields only"),
         ("y = Step(1, 2)", "fields only"),
-        ("p = w.step\n    for _ in range(len(w.shape)):\n        y = p.dt\n        p = other", "no `.dt`"),
+        ("p = w.step\n    for _ in range(len(w.shape)):\n        y = p.dt\n        p = other", "every path"),
     ],
 )
 def test_refusals(body, words):

@@ -23,8 +23,8 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.context import Context
 from lanewise.lang.function import Func, comptime
-from lanewise.lang.values import Value
-from lanewise.runtime.arguments import Constant, Kind, constant, declare
+from lanewise.lang.values import Value, is_named
+from lanewise.runtime.arguments import Constant, Kind, NamedKind, constant, declare
 from lanewise.runtime.arrays import library_of
 from lanewise.skeletons.narrowing import narrow, types_in, widen
 
@@ -118,7 +118,8 @@ class Elementwise(ArrayFunction, Func):
 
 def _kind(name: str, value: Any) -> Kind:
     if isinstance(value, tuple):
-        return tuple(_kind(name, item) for item in value)
+        items = tuple(_kind(name, item) for item in value)
+        return NamedKind(type(value), items) if is_named(value) else items
     return value.dtype if isinstance(value, Tracer) else constant(name, value)
 
 

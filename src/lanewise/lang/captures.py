@@ -24,7 +24,8 @@ def fingerprint(value: Any, _inside: tuple[int, ...] = ()) -> Any:
         return _inside.index(id(value))
     inner = partial(fingerprint, _inside=(*_inside, id(value)))
     if isinstance(value, tuple | list):
-        return (kind, *map(inner, value))
+        own = getattr(value, "__dict__", {})  # A subclass's instance may hold more than its items.
+        return (kind, *map(inner, value), *((name, inner(item)) for name, item in own.items()))
     if isinstance(value, frozenset):
         return kind, frozenset(map(inner, value))
     if isinstance(value, range):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
-from functools import cached_property, partial
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -114,13 +114,11 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
         return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
     if isinstance(owner, Scalar | Vector):
         fix = "it has only `.dtype`. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
-    elif is_named(owner) and not is_compile_time(owner) and _is_computed(owner, name):
+    elif is_named(owner) and not is_compile_time(owner) and _is_member(owner, name):
         fix = "a kernel reads a named tuple's fields only. Work this out in a @lw.func, or before the launch."
     elif not hasattr(owner, name):
         fix = _instead_of(owner, name)
-    elif isinstance(owner, DType | int | float | str | tuple) or (
-        isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in _CONSTANT_MODULES
-    ):
+    elif _cannot_change(owner, name):
         return adopt(ctx, getattr(owner, name), name)
     else:
         return adopt(ctx, ctx.captures.watch((id(owner), name), partial(getattr, owner, name)), name)
@@ -132,14 +130,22 @@ def _instead_of(owner: Value, name: str) -> str:
         return f"its fields are {', '.join(owner._fields)}."
     if isinstance(owner, tuple) and hasattr(list, name):
         return "in a kernel a list is a tuple, which cannot change. Make a new one, as in `items += [v]`."
+    if type(owner) is tuple:
+        return "index or unpack it. A named tuple keeps its fields only if its class is the same on every path."
     if isinstance(owner, ModuleType) and owner.__name__ == "lanewise" and (fix := counterpart(name)):
         return fix
     return _suggestion(name, dir(owner)) or "check the spelling."
 
 
-def _is_computed(owner: Value, name: str) -> bool:
-    """Whether reading it runs Python code, which cannot work on run-time values."""
-    return isinstance(getattr(type(owner), name, None), property | cached_property)
+def _is_member(named: Value, name: str) -> bool:
+    """Whether it is the class's, and no field. The caller's own tuple may have another value, or compute one."""
+    return name not in named._fields and hasattr(type(named), name)
+
+
+def _cannot_change(owner: Value, name: str) -> bool:
+    if isinstance(owner, ModuleType):
+        return owner.__name__.partition(".")[0] in _CONSTANT_MODULES
+    return name in owner._fields if is_named(owner) else isinstance(owner, DType | int | float | str | tuple)
 
 
 def _array_attribute(ctx: Context, array: Array, name: str) -> Value:
