@@ -151,6 +151,17 @@ def test_a_long_odd_row_has_the_same_bits_at_every_alignment(length, dtype, back
     np.testing.assert_allclose(normed[0].astype(np.float64), expected, rtol=step, atol=2e-6)
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_long_odd_row_is_replaced_without_a_race_after_a_call_at_other_alignments(rows):
+    centred = lw.fuse(lambda x: x - x.max(axis=1, keepdims=True))
+    memory = normal(2, rows, 16400)
+    first = -memory.ctypes.data % 16 // memory.itemsize
+    x, out = memory[0, :, first : first + 16385], memory[1, :, first + 1 : first + 16386]
+    expected = x - x.max(axis=1, keepdims=True)
+    assert_same(centred(x, out=out, backend="debug"), expected)
+    assert_same(centred(x, out=x, backend="debug"), expected)
+
+
 def test_unaligned_rows_right_after_aligned_ones(backend):
     sums, x = lw.fuse(lambda x: x.sum(axis=1)), np.arange(21).reshape(3, 7)
     assert sums(x[:, 1:].copy(), backend=backend).tolist() == [21, 63, 105]

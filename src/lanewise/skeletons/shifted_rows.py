@@ -64,8 +64,10 @@ def shifted(rows: Rows, formula: Formula, placements: Sequence[Placement | None]
     candidates = [each for each in writes if each[0]] or [each for each in reads.values() if each[0] and any(each[0])]
     anchor, indices = candidates[0] if candidates else (None, ())
     realigned = [k for k, (own, _) in reads.items() if own and not any(own)]
-    if not (anchor and any(anchor)) or any(own != anchor for own, _ in writes):
-        realigned = []  # Otherwise one could be written in place, and read beyond an invocation's own columns.
+    # A realigned read goes beyond an invocation's own columns, so its array must not be written in place.
+    # Only strides rule that out, since a later call may have other addresses.
+    if not (anchor and any(anchor[1:] if writes else anchor)) or any(own != anchor for own, _ in writes):
+        realigned = []
     sizes = {f"residue{axis}": VECTOR + each for axis, each in enumerate(anchor or (0,))}
     return ShiftedRows(rows, indices[:-1], tuple(realigned)), sizes
 
