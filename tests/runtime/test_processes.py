@@ -84,19 +84,33 @@ def test_python_runs_while_a_cpu_kernel_does():
 
 
 @needs_linux
-def test_a_fork_while_another_thread_compiles(tmp_path):
-    body = """
-        from lanewise.runtime import backends
+@pytest.mark.parametrize(
+    "step",
+    [
+        "lang.source.Source._parse_def",
+        "runtime.lints.LaunchLints.__init__",
+        "backends.cpu.backend.CpuBackend.compile",
+    ],
+)
+def test_a_fork_while_another_thread_compiles(tmp_path, step):
+    body = f"""
+        import pkgutil
         check()
-        cpu, inside, leave = backends.get("cpu"), threading.Event(), threading.Event()
-        compile = cpu.compile
+        owner, name = "lanewise.{step}".rsplit(".", 1)
+        owner, inside, leave = pkgutil.resolve_name(owner), threading.Event(), threading.Event()
+        step = getattr(owner, name)
 
         def paused(*args):
-            cpu.compile = compile
+            setattr(owner, name, step)
             inside.set(), leave.wait()
-            return compile(*args)
+            return step(*args)
 
-        cpu.compile = paused
+        setattr(owner, name, paused)
+
+        @lw.kernel
+        def add(a, b, out):
+            out[lw.global_id()] = a[lw.global_id()] + b[lw.global_id()]
+
         thread = threading.Thread(target=check, args=(100, np.float64))
         thread.start(), inside.wait()
         if os.fork() == 0:

@@ -19,6 +19,7 @@ from lanewise.graph.scatter import zeros
 from lanewise.graph.signature import leaves, map_leaves
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
+from lanewise.lang.cached import cached_property
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic, P
@@ -110,7 +111,7 @@ class CustomVjp(Portable):
     def __repr__(self) -> str:
         return f"<lanewise function {self.__name__}, with its own gradient>"
 
-    @functools.cached_property
+    @cached_property
     def fused(self) -> Fused:
         """The same function, of a tuple of arguments and a dict of keyword arguments."""
 

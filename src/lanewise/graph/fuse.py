@@ -15,6 +15,7 @@ from lanewise.graph.function import ArrayFunction
 from lanewise.graph.nodes import Graph
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
+from lanewise.lang.cached import cached_property
 from lanewise.lang.function import pins_of
 from lanewise.lang.portable import Portable, Recipe, twin_of
 
@@ -55,7 +56,7 @@ class Fused(ArrayFunction, Portable):
             return self
         return functools.partial(self, instance) if hooks.is_compiling() else _Method(self, instance)
 
-    @functools.cached_property
+    @cached_property
     def _twin(self) -> Callable[..., Any]:
         if not isinstance(self._function, FunctionType):
             return self._function

@@ -16,6 +16,7 @@ from lanewise.graph.operands import graph_of_call, lift
 from lanewise.graph.traced import Traced
 from lanewise.ir import limits
 from lanewise.ir.types import f64, i64
+from lanewise.lang.cached import cached_property
 from lanewise.runtime import backends
 from lanewise.runtime.arrays import NUMPY, library_of
 from lanewise.runtime.routines import Routine, inside
@@ -34,7 +35,7 @@ class TraceableRoutine(Routine):
         super().__init__(body)
         self._derivative = derivative
 
-    @functools.cached_property
+    @cached_property
     def _fused(self) -> Fused:
         @functools.wraps(self.body)
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -6,13 +6,13 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from lanewise.errors import ArgumentError
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import BY_NAME, DType
+from lanewise.lang.cached import cached_property
 from lanewise.lang.context import Context
 from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.lang.source import CARRIED, Source

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import NamedTuple, cast
 
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
@@ -13,6 +12,7 @@ from lanewise.backends.patterns import NativeMaker
 from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates
+from lanewise.lang.cached import cached_property
 from lanewise.lang.captures import Captures
 from lanewise.locks import new_lock
 from lanewise.runtime import backends, staging

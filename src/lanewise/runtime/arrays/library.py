@@ -13,6 +13,7 @@ from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import DType
 from lanewise.ir.types import as_dtype
+from lanewise.lang.cached import cached_property
 from lanewise.runtime import backends
 
 
@@ -67,7 +68,7 @@ class Library(ABC):
             f"({self.quick_key.format(v)}) == {script.bind(self._key_of(x))}" for v, x in arrays.items()
         )
 
-    @functools.cached_property
+    @cached_property
     def _key_of(self) -> Callable[[Any], Any]:
         script = Script()
         script.names |= self.quick_names()
