@@ -162,8 +162,9 @@ def known(value: Value, what: str) -> Value:
     if isinstance(value, RunTime):
         raise Fault(
             "not-compile-time",
-            f"{what} must be known at compile time, but this is {describe(value)}.",
-            "use a literal, a captured constant or a parameter annotated `lw.comptime`.",
+            f"{what} must be known at compile time, but this is {describe(value)} that is known only at run time.",
+            "use a literal, a captured constant, a parameter annotated `lw.comptime`, "
+            "or the variable of a loop over `lw.unroll(range(n))`.",
         )
     return value
 
