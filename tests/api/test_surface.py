@@ -29,7 +29,10 @@ LISTING = [
 ]
 PRIVATE = {line.removeprefix("private ") for line in LISTING if line.startswith("private ")}
 CONSTRUCTED_BY_USERS = (lw.Builder, lw.Case, lw.ElementwiseInputs, lw.Law, lw.Tolerance, ops.Matcher)
-PROTOCOLS = ("__array__", "__bool__", "__call__", "__dlpack__", "__getitem__", "__iter__", "__len__")
+PROTOCOLS = (
+    *("__array__", "__cuda_array_interface__", "__dlpack__"),
+    *("__bool__", "__call__", "__getitem__", "__iter__", "__len__"),
+)
 
 BROKEN = """\
 These lines of tests/api/surface.txt are promises to users, and the code no longer keeps them:
@@ -65,6 +68,7 @@ def functions_in_the_stub():
 
 def exports():
     stubbed = dict(functions_in_the_stub())
+    yield f"lw.__version__: a {type(lw.__version__).__name__}"
     for label in EXPORTS:
         value = exported(label)
         if isinstance(value, type) and issubclass(value, BaseException):
@@ -139,7 +143,8 @@ def names_in_text():
     yield from (f"environment {name}" for name in sorted(set(re.findall(r"\bLANEWISE_[A-Z_]+", sources))))
     yield from (f"backend {name}" for name in backends.NAMES)
     yield from (f"target {name}" for name in backends.SOURCE_TARGETS)
-    yield from (f"b.op {name}" for name in sorted({*OPERATIONS, *SUBGROUP_OPS, *GROUP_OPS}))
+    valid = {name for name, operation in OPERATIONS.items() if not operation.lowered}
+    yield from (f"b.op {name}" for name in sorted({*valid, *SUBGROUP_OPS, *GROUP_OPS}))
     yield from (f"op {id}" for id in lw.registry if id.startswith("lanewise."))
 
 
