@@ -44,8 +44,7 @@ FAMILIES = {
     "Reductions": "`axis` is an integer, a tuple of them, or None for all axes.",
     "Neural": "These work on floats, unless they say otherwise.",
     "Parallel": "`gather` fuses. The others run kernels of their own inside `@lw.fuse`, unless they work in place or\n"
-    "their data decides a result's shape. Outside a fused function they break `torch.compile`'s graph. An op that\n"
-    "waits for its device cannot be captured in a CUDA graph.",
+    "their data decides a result's shape. An op that waits for its device cannot be captured in a CUDA graph.",
     "Bytes": "`data` is bytes, a memoryview, an mmap or a u8 array, of any length, read in row-major order. These\n"
     "wait for their device, and do not fuse. [examples/search.py](../examples/search.py) searches a folder with them.\n"
     "\nSome read aligned 4-byte words, and so up to 3 bytes on either side of the data. No result depends on those\n"

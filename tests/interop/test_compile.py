@@ -71,6 +71,34 @@ def test_one_graph_serves_many_sizes():
     assert counter.frame_count == 1
 
 
+ROUTINES = {
+    "matmul": (ops.matmul, torch.matmul, lambda n: [(n, 6), (6, 9)]),
+    "batched matmul": (ops.matmul, torch.matmul, lambda n: [(n, 2, 6), (6,)]),
+    "cumsum": (lambda x: ops.cumsum(x, axis=1), lambda x: x.cumsum(1), lambda n: [(n, 6)]),
+    "flat cumsum": (lambda x: ops.cumsum(x.T), lambda x: x.T.flatten().cumsum(0), lambda n: [(n, 6)]),
+    "sort": (lambda x: ops.sort(x, 0), lambda x: x.sort(0).values, lambda n: [(n, 6)]),
+    "argsort": (lambda x: x * ops.argsort(x), lambda x: x * x.argsort(), lambda n: [(n, 6)]),
+    "top_k": (lambda x: torch.mul(*ops.top_k(x, 3)), lambda x: torch.mul(*x.topk(3)), lambda n: [(2, n)]),
+}
+
+
+@pytest.mark.parametrize("name", ROUTINES)
+def test_an_op_with_kernels_of_its_own_stays_in_one_graph(name):
+    ours, theirs, shapes = ROUTINES[name]
+    counter = CompileCounterWithBackend("aot_eager")
+    function = compiled(lambda *args: ours(*args) + 1, counter, dynamic=True)
+    for size in 4, 7:
+        assert_same_gradients(function, lambda *args: theirs(*args) + 1, shapes(size))
+    assert counter.frame_count == 1
+
+
+def test_an_op_that_waits_for_its_device_runs_between_two_graphs():
+    def f(x, offsets):
+        return ops.segment_sum(x + 1, offsets) - ops.compact(x, x > 1)
+
+    assert torch.compile(f, backend="aot_eager")(torch.arange(4.0), torch.tensor([0, 1, 4])).tolist() == [-1, 6]
+
+
 def test_a_size_that_is_not_a_multiple_compiles_again():
     halved = lw.fuse(lambda x: x[::2] * 2)
     function = compiled(lambda x: halved(x).flip(0), dynamic=True)

@@ -31,9 +31,14 @@ class TraceableRoutine(Routine):
     parameter. It gives a gradient, or None, for each argument that is an array.
     """
 
-    def __init__(self, body: Callable[..., Any], derivative: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, body: Callable[..., Any], derivative: Callable[..., Any] | None = None, waits: bool = False
+    ) -> None:
         super().__init__(body)
         self._derivative = derivative
+        self._is_operator = derivative is not None and not waits
+        """Whether torch.compile keeps it in the graph. One with a derivative can be traced, but a compiled graph may
+        become a CUDA graph, which cannot wait for the device."""
 
     @cached_property
     def _fused(self) -> Fused:

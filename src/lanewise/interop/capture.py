@@ -18,6 +18,7 @@ from lanewise.graph.array_math import over_arrays, positional
 from lanewise.graph.backward import replaced
 from lanewise.graph.custom import CustomVjp
 from lanewise.graph.function import ArrayFunction
+from lanewise.graph.routines import TraceableRoutine
 from lanewise.graph.signature import leaves, map_leaves
 from lanewise.interop import autograd
 from lanewise.interop.custom_op import emit, identity
@@ -35,7 +36,8 @@ class _NamedTuples:
 
 
 def capture(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not isinstance(function, (ArrayFunction, CustomVjp, ScalarFunction)):
+    is_operator = isinstance(function, TraceableRoutine) and function._is_operator
+    if not (is_operator or isinstance(function, (ArrayFunction, CustomVjp, ScalarFunction))):
         return _outside_graph(function, args, kwargs)
     options = dict(kwargs)
     is_custom = isinstance(function, CustomVjp)
@@ -137,7 +139,9 @@ def _assembled(structure: Any, arrays: list[Any]) -> Any:
 def _bound(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ArrayFunction, tuple[Any, ...]]:
     if isinstance(function, CustomVjp):
         return function.fused, (args, kwargs)
-    if isinstance(function, ScalarFunction):
+    if isinstance(function, TraceableRoutine):
+        function = function._fused
+    elif isinstance(function, ScalarFunction):
         function, args, kwargs = over_arrays(function), positional(function, args, kwargs), {}
     return function, function._bind(args, kwargs)
 

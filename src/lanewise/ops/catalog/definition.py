@@ -23,12 +23,12 @@ def fused_op(family: str, **entry: Any) -> Callable[[Callable[..., Any]], Fused]
 
 
 def routine_op(
-    family: str, derivative: Callable[..., Any] | None = None, **entry: Any
+    family: str, derivative: Callable[..., Any] | None = None, waits: bool = False, **entry: Any
 ) -> Callable[[Callable[..., Any]], TraceableRoutine]:
     """The same for a function that launches kernels in a `Workspace`, which is its first parameter."""
 
     def decorate(function: Callable[..., Any]) -> TraceableRoutine:
-        op = TraceableRoutine(function, derivative)
+        op = TraceableRoutine(function, derivative, waits)
         register(f"lanewise.{family}.{function.__name__}", op, tier="library", **entry)
         return op
 

@@ -106,6 +106,7 @@ def _size(dtype: DType, x: Array, offsets: Array) -> Array:
 @routine_op(
     "parallel",
     _gradient,
+    waits=True,
     oracle=_oracle,
     tolerance=within(ROUNDING, _size),
     inputs=_inputs,
