@@ -125,6 +125,28 @@ def test_a_fork_while_another_thread_compiles(tmp_path, step):
 
 
 @needs_linux
+def test_a_fork_while_another_thread_is_in_a_finalizer_of_llvmlites(tmp_path):
+    body = """
+        import signal, time
+        import llvmlite.binding as llvm
+        check()
+        inside = threading.Event()
+
+        def finalize():
+            with llvm.ffi.lib._lock:
+                inside.set(), time.sleep(0.3)
+
+        threading.Thread(target=finalize).start(), inside.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            check(100, np.float64)
+            os._exit(7)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(tmp_path, body) == "7"
+
+
+@needs_linux
 def test_no_more_threads_than_the_affinity_allows(tmp_path):
     body = """
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from lanewise.analysis.affine import wrap_signed
@@ -11,6 +10,7 @@ from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.analysis.ranges import Range, fits, value_ranges
 from lanewise.ir import SUBGROUP_SIZE, Instr, Program, cooperates
 from lanewise.ir.nodes import ATOMICS, LOADS
+from lanewise.locks import cached_property
 
 
 class Shape(NamedTuple):

@@ -19,12 +19,12 @@ from lanewise.graph.scatter import zeros
 from lanewise.graph.signature import leaves, map_leaves
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
-from lanewise.lang.cached import cached_property
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic, P
 from lanewise.lang.portable import Portable, Recipe
 from lanewise.lang.values import Value
+from lanewise.locks import cached_property
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.shortcuts import MISSED
 

@@ -15,9 +15,9 @@ from lanewise.graph.function import ArrayFunction
 from lanewise.graph.nodes import Graph
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
-from lanewise.lang.cached import cached_property
 from lanewise.lang.function import pins_of
 from lanewise.lang.portable import Portable, Recipe, twin_of
+from lanewise.locks import cached_property
 
 
 class _Method(functools.partial[Any]):

@@ -16,7 +16,7 @@ from lanewise.graph.operands import graph_of_call, lift
 from lanewise.graph.traced import Traced
 from lanewise.ir import limits
 from lanewise.ir.types import f64, i64
-from lanewise.lang.cached import cached_property
+from lanewise.locks import cached_property
 from lanewise.runtime import backends
 from lanewise.runtime.arrays import NUMPY, library_of
 from lanewise.runtime.routines import Routine, inside

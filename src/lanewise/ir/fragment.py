@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from lanewise.errors import Site
 from lanewise.ir.emitter import Emitter
 from lanewise.ir.nodes import NOWHERE, Block, Buffer, Instr, MathMode, Parameter, Program, walk
 from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.types import DType
+from lanewise.locks import cached_property
 
 _ROUTINE_COST = 20
 

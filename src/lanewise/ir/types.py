@@ -5,12 +5,12 @@ from __future__ import annotations
 import builtins
 import contextlib
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from lanewise.errors import ArgumentError
+from lanewise.locks import cached_property
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVa
 from lanewise.errors import ArgumentError
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import BY_NAME, DType
-from lanewise.lang.cached import cached_property
 from lanewise.lang.context import Context
 from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.lang.source import CARRIED, Source
 from lanewise.lang.values import Value
+from lanewise.locks import cached_property
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])

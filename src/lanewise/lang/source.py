@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from lanewise.errors import CompileError, Diagnostic, Site
-from lanewise.lang.cached import cached_property
+from lanewise.locks import cached_property
 
 CARRIED = "__lanewise_source__"
 """The attribute in which a pickled function brings its source along."""

@@ -12,9 +12,8 @@ from lanewise.backends.patterns import NativeMaker
 from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates
-from lanewise.lang.cached import cached_property
 from lanewise.lang.captures import Captures
-from lanewise.locks import new_lock
+from lanewise.locks import cached_property, new_lock
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted

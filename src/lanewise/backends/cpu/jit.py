@@ -12,10 +12,23 @@ from lanewise.backends.cpu import target as targets
 from lanewise.backends.cpu.target import Target
 from lanewise.errors import BackendError, InternalError
 
-# llvmlite has a lock of its own, which a child must not inherit in a held state.
 _lock = threading.RLock()
+_held_in_forks = [_lock]
+"""So that no child inherits one from another thread. llvmlite's own follows ours, as its finalizers take it alone."""
+
+
+def _before_fork() -> None:
+    for lock in _held_in_forks:
+        lock.acquire()
+
+
+def _after_fork() -> None:
+    for lock in _held_in_forks:
+        lock.release()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 @cache
@@ -26,6 +39,7 @@ def _llvm() -> Any:
         raise BackendError(
             f"The cpu backend needs llvmlite, which did not load: {error}.", "run `pip install llvmlite`."
         ) from None
+    _held_in_forks.append(llvm.ffi.lib._lock._lock)
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm

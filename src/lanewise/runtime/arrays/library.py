@@ -13,7 +13,7 @@ from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import DType
 from lanewise.ir.types import as_dtype
-from lanewise.lang.cached import cached_property
+from lanewise.locks import cached_property
 from lanewise.runtime import backends
 
 
