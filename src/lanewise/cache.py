@@ -6,7 +6,6 @@ another name and renamed, so processes share the folder without locks.
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 import stat
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise import options
+from lanewise import options, parsing
 
 try:
     from _blake2 import blake2b  # What hashlib gives, without the milliseconds that loading OpenSSL takes.
@@ -127,7 +126,7 @@ def load(key: str) -> Entry | None:
     with suppress(OSError):
         os.utime(path)
     details, _, data = body.partition(b"\n")
-    return Entry(ast.literal_eval(details.decode()), data)
+    return Entry(parsing.literal(details.decode()), data)
 
 
 def store(key: str, entry: Entry) -> None:

@@ -146,6 +146,26 @@ def test_a_fork_while_another_thread_is_in_a_finalizer_of_llvmlites(tmp_path):
     assert run_script(tmp_path, body) == "7"
 
 
+def test_other_code_that_parses_python_in_the_middle_of_our_parse(tmp_path, cache_folder):
+    """A collection is where another thread gets in. The second process also parses the cache's entry."""
+    body = """
+        import ast, gc
+        interrupted = set()
+
+        def interrupt(phase, info):
+            caller = sys._getframe(1)
+            if caller.f_code is ast.parse.__code__ and caller.f_locals["source"] not in interrupted:
+                interrupted.add(caller.f_locals["source"])
+                ast.parse("0")
+
+        gc.callbacks.append(interrupt), gc.set_threshold(1)
+        gc.disable = lambda: None
+        check()
+        print("right")
+    """
+    assert [run_script(tmp_path, body) for _ in range(2)] == ["right"] * 2
+
+
 @needs_linux
 def test_no_more_threads_than_the_affinity_allows(tmp_path):
     body = """

@@ -9,6 +9,7 @@ import tokenize
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from lanewise import parsing
 from lanewise.errors import CompileError, Diagnostic, Site
 from lanewise.locks import cached_property
 
@@ -83,10 +84,10 @@ class Source:
     def _parse_block(self, block: list[str]) -> ast.FunctionDef | None:
         first = self.code.co_firstlineno
         if block[0][0] in " \t":  # An `if` above it keeps the columns as they are.
-            wrapper = ast.parse("\n" * (first - 2) + "if 1:\n" + "".join(block)).body[0]
+            wrapper = parsing.parse("\n" * (first - 2) + "if 1:\n" + "".join(block)).body[0]
             node = wrapper.body[0] if isinstance(wrapper, ast.If) else None
         else:
-            node = ast.parse("\n" * (first - 1) + "".join(block)).body[0]
+            node = parsing.parse("\n" * (first - 1) + "".join(block)).body[0]
         return node if isinstance(node, ast.FunctionDef) and node.name == self.code.co_name else None
 
     def _parse_lambda(self) -> ast.FunctionDef | None:
@@ -96,7 +97,7 @@ class Source:
             if line and end_line and column is not None and end_column
         ]
         found = None
-        for node in ast.walk(ast.parse("".join(self.lines))):
+        for node in ast.walk(parsing.parse("".join(self.lines))):
             if isinstance(node, ast.Lambda) and node.lineno == self.code.co_firstlineno:
                 begin = node.lineno, node.col_offset
                 end = node.end_lineno or 0, node.end_col_offset or 0
@@ -104,7 +105,7 @@ class Source:
                     found = node
         if found is None:
             return None
-        definition = ast.parse("def _(): pass").body[0]
+        definition = parsing.parse("def _(): pass").body[0]
         assert isinstance(definition, ast.FunctionDef)
         definition.body = [ast.copy_location(ast.Return(found.body), found.body)]
         return ast.copy_location(definition, found)
