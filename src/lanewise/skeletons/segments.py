@@ -151,10 +151,13 @@ def _sum_in_turn(
     dtype, lane, is_bad = ends.dtype, lw.lane_id(), False
     first, last, start, stop = _bounds(offsets, firsts, lw.group_id(), tile)
     terms = lw.shared(dtype, tile + LANES, zeroed=False)
-    for base in range(start, stop, LANES):
-        if base + lane < stop:
-            terms[base - start + lane], is_wrong = term(operands, base + lane, (), dtype)
-            is_bad |= is_wrong
+    whole = stop - max(stop - start, 0) % LANES
+    for base in range(start, whole, LANES):
+        terms[base - start + lane], is_wrong = term(operands, base + lane, (), dtype)
+        is_bad |= is_wrong
+    if whole + lane < stop:
+        terms[whole - start + lane], is_wrong = term(operands, whole + lane, (), dtype)
+        is_bad |= is_wrong
     lw.barrier()
     at = max(lw.index(offsets[first]) - start, 0)
     for segment in range(first, last + 1):
@@ -162,8 +165,9 @@ def _sum_in_turn(
         while at + LANES < end:
             total += terms[at + lane]
             at += LANES
-        if lane < end - at:
-            total += terms[at + lane]
+        # A branch here would often be mispredicted, and 64-bit lanes would fill twice the registers.
+        rest = terms[at + lane]
+        total += rest if lw.i32(lane) < lw.i32(max(end - at, 0)) else dtype(0)
         total, at = lw.subgroup_sum(total), end
         if lane == 0:
             _deliver(ends, result, lw.group_id(), (first, last), segment, (), total)
