@@ -123,3 +123,27 @@ def test_an_atomic_load_sees_earlier_updates_and_changes_nothing(backend):
     x, seen = np.arange(32, dtype=np.int32), np.zeros(32, np.int32)
     look(x, seen, groups=1, backend=backend)
     assert (x.tolist(), seen.tolist()) == ([*range(5, 37)], [*range(736, 704, -1)])
+
+
+def test_an_atomic_load_of_one_element_steers_lanes_that_have_parted(backend):
+    @lw.kernel(workgroup_size=32)
+    def walk(table, out):
+        i, total = lw.global_id(), lw.subgroup_sum(lw.atomic_or(table, 1, 0))
+        for k in range(i % 11):
+            step = lw.atomic_or(table, k, 0)
+            if step == 2:
+                continue
+            if step == 0 and i % 2 == 0:
+                break
+            for _ in range(step):
+                total += lw.atomic_or(table, step, 0) + 1
+        out[i] = total
+
+    def expected(i):
+        padded = [*table.tolist(), *[0] * 4]
+        steps = padded[: i % 11 if i % 2 else min(i % 11, padded.index(0))]
+        return 32 * padded[1] + sum(step * (padded[step] + 1) for step in steps if step != 2)
+
+    table, out = np.array([3, 1, 2, 8, 0, 5, 4], np.int32), np.zeros(64, np.int32)
+    walk(table, out, groups=2, backend=backend)
+    assert out.tolist() == [expected(i) for i in range(64)]

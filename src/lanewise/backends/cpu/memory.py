@@ -146,6 +146,8 @@ class Access:
             seen = simd.choose(
                 simd.any(self._active()), lambda: self._update(kind, self._first(), [nothing]), lambda: nothing
             )
+            if self.allowed.is_uniform:  # Every lane sees the same, so what depends on it stays scalar.
+                return affine(self.dtype, seen or nothing)
             return varying(self.dtype, out.select(self._active(), out.splat(seen or nothing, simd.width), zeros))
         readers = [
             simd.reader(role, x.base if x.is_uniform else simd.vector(x))

@@ -35,6 +35,8 @@ _LEVELS_AT_ONCE = 256
 _RUN, _SERIAL_RUN = 4, 2048
 """How many neighbouring edges an invocation follows."""
 _WORKGROUP = 128
+_ORDERED_SHARE = 32
+"""A level with more than one in this many of the vertices is worth a pass over them all."""
 
 
 @kernel
@@ -90,6 +92,17 @@ def _cross_small_levels(
                 _visit(indices[edge], level, hops, queue, state)
     if lw.local_id() == 0:
         state[_HEAD], state[_LEVEL] = head, level
+
+
+@kernel(workgroup_size=1)
+def _put_in_order(hops: lw.Value, level: lw.Value, frontier: lw.Value) -> None:
+    """A core reads the edges of rising vertices as one stream, and would miss its cache for each of the others."""
+    alone()
+    place = 0
+    for vertex in range(len(hops)):
+        if place < len(frontier):
+            frontier[place] = vertex
+        place += hops[vertex] == level
 
 
 @kernel
@@ -148,6 +161,8 @@ def _search(work: Workspace, indptr: Part, indices: Part, rows: int, columns: in
         head, tail, level = state.tolist()
         if head == tail:
             return hops
+        if work.traits.serial_workgroups and (tail - head) * _ORDERED_SHARE > rows:
+            work.launch(_put_in_order, hops, level, queue[head:tail], groups=1)
         degrees = work.empty(tail - head, work.long)
         work.launch(_find_degrees, indptr, queue[head:tail], degrees, grid=tail - head)
         offsets = exclusive_scan(work, degrees)
