@@ -6,6 +6,7 @@ import tempfile
 import pytest
 
 import lanewise as lw
+from lanewise.backends.cpu import jit
 from lanewise.runtime import backends
 
 MARKS = {"cuda": pytest.mark.gpu, "webgpu": pytest.mark.webgpu}
@@ -15,6 +16,17 @@ BACKENDS = [pytest.param(name, marks=MARKS.get(name, ())) for name in backends.N
 
 @pytest.fixture(params=BACKENDS)
 def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["", "x86-64-v2", "x86-64-v3", "x86-64-v4"])
+def processor(request, monkeypatch):
+    """The host, and each x86 level that it can run. LLVM schedules and allocates registers differently for each."""
+    monkeypatch.setenv("LANEWISE_CPU", request.param)
+    try:
+        jit.current_target()
+    except lw.BackendError:
+        pytest.skip(f"this machine cannot run {request.param} code")
     return request.param
 
 

@@ -13,23 +13,12 @@ from lanewise.backends.cpu import jit
 from lanewise.backends.cpu.codegen import generate
 from lanewise.backends.cpu.target import NAMED
 from lanewise.backends.interface import HOST, View
-from lanewise.errors import BackendError
 from lanewise.ir import Builder
 from lanewise.ir.types import bool_, f32, f64, i16, i32, i64, index, u8, u32
 from lanewise.validate import check
 
 SIZES = [(32, 1, 1), (64, 1, 1), (96, 1, 1), (8, 4, 2), (32, 2, 1), (40, 1, 1), (5, 3, 3), (7, 1, 1)]
 STRIDES = [1, 1, 1, -1, 0, 2, 3, 4, -2, 7]
-
-
-@pytest.fixture(params=["", "x86-64-v2", "x86-64-v3"])
-def processor(request, monkeypatch):
-    monkeypatch.setenv("LANEWISE_CPU", request.param)
-    try:
-        jit.current_target()
-    except BackendError:
-        pytest.skip(f"this machine cannot run {request.param} code")
-    return request.param
 
 
 def results(backend, program, facts, arrays, grid):

@@ -12,6 +12,11 @@ from lanewise.backends.cpu import target as targets
 from lanewise.backends.cpu.target import Target
 from lanewise.errors import BackendError, InternalError
 
+_FIRST_TO_MISCOMPILE_MASKS = 22
+"""From this LLVM on, X86CompressEVEX rewrites `vpmov*2m` and `kmov` as one `vmovmsk`. It does so for registers 16 to
+31, which that instruction cannot name, and for masks that are still in use (llvm-project 191304 and 198220). It acts
+on 128- and 256-bit operands only, which need AVX-512VL. LLVM makes that pair by itself too, so no change to our text
+would rule it out."""
 _lock = threading.RLock()
 _held_in_forks = [_lock]
 """So that no child inherits one from another thread. llvmlite's own follows ours, as its finalizers take it alone."""
@@ -72,22 +77,29 @@ def current_target() -> Target:
 def identity(target: Target) -> tuple[object, ...]:
     """All that shapes an object file apart from its text, as part of a cache key."""
     with _lock:
-        llvm, (host, features) = _llvm(), _host()
+        llvm = _llvm()
         compiler = sys.modules["llvmlite"].__version__, llvm.llvm_version_info, llvm.get_process_triple()
-    return *compiler, target.architecture, target.cpu, sorted(target.features), features if target == host else ""
+        return *compiler, target.architecture, target.cpu, sorted(target.features), _features(target)
+
+
+def _features(target: Target) -> str:
+    """What LLVM may use beyond, or must leave out of, the processor that `target` names."""
+    host, features = _host()
+    switches = [features] if target == host and features else []
+    if target.architecture == "x86_64" and _llvm().llvm_version_info[0] >= _FIRST_TO_MISCOMPILE_MASKS:
+        switches.append("-avx512vl")
+    return ",".join(switches)
 
 
 def _machine(target: Target) -> Any:
-    llvm, (host, features) = _llvm(), _host()
+    llvm, host = _llvm(), _host()[0]
     triple = llvm.get_process_triple()
     if target.architecture != host.architecture:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         triple = f"{target.architecture}-unknown-linux-gnu"
     # The default, large code model: the loader may put code and constants more than 2 GiB apart.
-    return llvm.Target.from_triple(triple).create_target_machine(
-        target.cpu, features if target == host else "", opt=2, jit=True
-    )
+    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, _features(target), opt=2, jit=True)
 
 
 _compiler = cache(_machine)
