@@ -95,6 +95,47 @@ def test_a_rows_bits_do_not_depend_on_the_other_rows(columns, backend):
     assert_same(ops.matmul(a[7:8], b, backend=backend), ops.matmul(a, b, backend=backend)[7:8])
 
 
+@pytest.mark.parametrize(("m", "n"), [(2, 2), (1, 40), (3, 90), (17, 17), (2, 1)])
+def test_error_does_not_grow_with_the_inner_axis(m, n, backend):
+    k = 1_000_000 if backend in ("cpu", "cuda") else 8192 + 300
+    a, b = np.full((k, m), 0.1, np.float32).T, np.full((k, n), 0.1, np.float32)
+    np.testing.assert_allclose(ops.matmul(a, b, backend=backend), k * 0.01, rtol=1e-5)
+
+
+def test_error_does_not_grow_in_a_gradient():
+    x = np.full((1000, 1000, 2), 0.1, np.float32)
+    _, pullback = lw.vjp(ops.matmul, x, np.ones((2, 2), np.float32))
+    np.testing.assert_allclose(pullback(x, wrt=1)[1], 10000, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16, bfloat16])
+def test_chunks_of_batches_and_views(dtype, backend):
+    a, b = whole(2, 1, 3, 8200, dtype=dtype)[..., ::-1], whole(3, 2, 8200, dtype=dtype).mT
+    assert_same(ops.matmul(a, b, backend=backend), (a.astype(np.int64) @ b.astype(np.int64)).astype(dtype))
+
+
+def test_chunks_of_many_rows():
+    a, b = np.broadcast_to(whole(4097, 1), (4097, 8193)), whole(8193, 2)
+    assert_same(ops.matmul(a, b, backend="cpu"), a[:, :1] * b.sum(0) + 0)
+    assert_same(ops.matmul(a, b[:, 0], backend="cpu"), a[:, 0] * b[:, 0].sum() + 0)
+
+
+def test_an_infinity_outlasts_the_later_chunks(backend):
+    a = np.ones((2, 8200), np.float32)
+    a[0, 5] = np.inf
+    assert ops.matmul(a, np.ones((8200, 2), np.float32), backend=backend).tolist() == [[np.inf] * 2, [8200] * 2]
+
+
+def test_a_long_rows_bits_do_not_depend_on_the_other_rows(backend):
+    k = 4200 if backend == "reference" else 8192 + 300
+    a, b = (gradients.normal(*shape).astype(np.float32) for shape in ((40, k), (k, 7)))
+    wide = np.tile(b, 6)
+    expected = ops.matmul(a, b, backend=backend)
+    assert_same(ops.matmul(a[:1], b, backend=backend), expected[:1])
+    assert_same(ops.matmul(a[:8], wide, backend=backend)[:, :7], expected[:8])
+    assert_same(ops.matmul(a[:4], wide, backend=backend)[:, :7], expected[:4])
+
+
 @pytest.mark.parametrize(
     "traits",
     [{}, {"shared_bytes": 15 << 10}, {"serial_workgroups": True, "register_bytes": 512}],

@@ -12,6 +12,7 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.runtime.kernel import kernel
 from lanewise.runtime.workspace import Part, Workspace
+from lanewise.skeletons.compensation import add_compensated
 
 LANES = lw.SUBGROUP_SIZE
 WORKGROUP, EACH = 256, 8
@@ -232,8 +233,9 @@ def _join(
     segment, total = lw.index(lw.load(firsts, number, fill=0)), ends.dtype(0)
     has_head = segment < lw.load(firsts, number + 1, fill=0)
     if has_head:
+        lost = total
         for earlier in range((lw.index(offsets[segment]) + segment) // tile + member, number, team):
-            total += lw.load(ends, (1, earlier, *column))
+            total, lost = add_compensated(total, lost, lw.load(ends, (1, earlier, *column)))
     if by_subgroups:
         total = lw.subgroup_sum(total)
     if has_head and member == 0:

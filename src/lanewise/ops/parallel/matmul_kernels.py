@@ -1,6 +1,7 @@
-"""matmul's kernels for two matrices. They add an element's products in order, and so give the same bits.
+"""matmul's kernels for two matrices. They add an element's products in one order, and so give the same bits.
 
-The operands have the result's batch axes, of which there is at least one.
+Each `span` of products is added up from zero, in order, and then joins the total, so that few roundings happen at the
+total's size. The operands have the result's batch axes, of which there is at least one.
 """
 
 from __future__ import annotations
@@ -11,7 +12,10 @@ from lanewise import lang as lw
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ops.common.batches import leading
 from lanewise.runtime.kernel import kernel
+from lanewise.skeletons.compensation import add_compensated
 
+CHUNK = 8192
+"""The most products of an element that one invocation adds up. A longer inner axis is cut, and its chunks summed."""
 TILE_INVOCATIONS = 256
 _SIDE, _RUN = 16, 4
 """A tile's invocations form a square. Each has runs of neighbouring rows and columns, which it reads as vectors."""
@@ -45,6 +49,7 @@ class Block(NamedTuple):
     strips: int
     panels: int
     depth: int
+    """It is the span too."""
     b_along_k: bool
 
 
@@ -54,13 +59,26 @@ def add_product(a: Any, b: Any, total: Any, dtype: Any) -> Any:
 
 
 @kernel
-def multiply_directly(a: Any, b: Any, out: Any) -> None:
+def multiply_directly(a: Any, b: Any, out: Any, span: lw.comptime) -> None:
     """An invocation for each element, for matrices that would leave most of a tile empty."""
     dtype, rest = out.dtype.widened, lw.global_id() // out.shape[-1]
     batch, row, column = leading(out, rest // out.shape[-2], 2), rest % out.shape[-2], lw.global_id() % out.shape[-1]
     total = dtype(0)
-    for k in range(a.shape[-1]):
-        total = add_product(dtype(a[*batch, row, k]), dtype(b[*batch, k, column]), total, dtype)
+    for start in range(0, a.shape[-1], span):
+        partial = dtype(0)
+        for k in range(start, min(start + span, a.shape[-1])):
+            partial = add_product(dtype(a[*batch, row, k]), dtype(b[*batch, k, column]), partial, dtype)
+        total += partial
+    out[*batch, row, column] = out.dtype(total)
+
+
+@kernel
+def add_chunks(partials: Any, out: Any) -> None:
+    """An invocation for each element. `partials` has an axis of chunks before its rows."""
+    *batch, row, column = leading(out, lw.global_id(), 0)
+    total = lost = partials.dtype(0)
+    for chunk in range(partials.shape[-3]):
+        total, lost = add_compensated(total, lost, partials[*batch, chunk, row, column])
     out[*batch, row, column] = out.dtype(total)
 
 
@@ -86,7 +104,7 @@ def stage(slabs: Any, turn: Any, fetched: Any, along_k: Any, tile: Any) -> None:
 
 
 @kernel(workgroup_size=TILE_INVOCATIONS)
-def multiply_in_tiles(a: Any, b: Any, out: Any, tile: lw.comptime) -> None:
+def multiply_in_tiles(a: Any, b: Any, out: Any, tile: lw.comptime, span: lw.comptime) -> None:
     """While one pair of slabs is multiplied, the next is on its way through registers to the other pair."""
     dtype, each = out.dtype.widened, tile.side // _SIDE
     batch, top, left = leading(out, lw.group_id(2), 2), lw.group_id(1) * tile.side, lw.group_id() * tile.side
@@ -96,12 +114,13 @@ def multiply_in_tiles(a: Any, b: Any, out: Any, tile: lw.comptime) -> None:
     rows, columns = [[i // _RUN * _SIDE * _RUN + at * _RUN + i % _RUN for i in range(each)] for at in (y, x)]
     a_slabs = lw.shared(dtype, (2, tile.depth, tile.side + _RUN), zeroed=False)
     b_slabs = lw.shared(dtype, (2, tile.depth, tile.side + _RUN), zeroed=False)
-    totals = lw.local(dtype, (each, each))
+    sums, totals = lw.local(dtype, (each, each)), lw.local(dtype, (each, each))
+    slabs = (a.shape[-1 if tile.a_along_k else -2] + tile.depth - 1) // tile.depth
     # Past the end of k the products are -0, which changes no sum.
     a_fill, b_fill = a.dtype(-0.0 if dtype.is_float else 0), b.dtype(0)
     a_next = fetch(a, batch, top, 0, tile.a_along_k, tile, a_fill)
     b_next = fetch(b, batch, left, 0, tile.b_along_k, tile, b_fill)
-    for slab in range((a.shape[-1 if tile.a_along_k else -2] + tile.depth - 1) // tile.depth):
+    for slab in range(slabs):
         turn = slab & 1
         stage(a_slabs, turn, a_next, tile.a_along_k, tile)
         stage(b_slabs, turn, b_next, tile.b_along_k, tile)
@@ -112,11 +131,15 @@ def multiply_in_tiles(a: Any, b: Any, out: Any, tile: lw.comptime) -> None:
             a_values, b_values = [a_slabs[turn, k, i] for i in rows], [b_slabs[turn, k, j] for j in columns]
             for i in lw.unroll(range(each)):
                 for j in lw.unroll(range(each)):
-                    totals[i, j] = add_product(a_values[i], b_values[j], totals[i, j], dtype)
+                    sums[i, j] = add_product(a_values[i], b_values[j], sums[i, j], dtype)
+        if span < CHUNK and (slab + 1) % (span // tile.depth) == 0:
+            for i in lw.unroll(range(each)):
+                for j in lw.unroll(range(each)):
+                    totals[i, j], sums[i, j] = totals[i, j] + sums[i, j], dtype(0)
     for i in lw.unroll(range(each)):
         for j in lw.unroll(range(each)):
             if top + rows[i] < out.shape[-2] and left + columns[j] < out.shape[-1]:
-                out[*batch, top + rows[i], left + columns[j]] = out.dtype(totals[i, j])
+                out[*batch, top + rows[i], left + columns[j]] = out.dtype(totals[i, j] + sums[i, j])
 
 
 @lw.func
@@ -159,11 +182,11 @@ def multiply_in_blocks(a: Any, b: Any, out: Any, height: Any, width: Any, block:
                     b_copy[k] = dtype(lw.load(b, (*batch, start + k, column + lane), fill=0))
             for strip in range(strips):
                 own = [strip * block.strip + i for i in range(block.strip)]
-                sums = [totals[panel, i] if start else dtype(0) for i in own]
+                sums = [dtype(0) for _ in own]
                 for k in range(depth):
                     sums = [add_product(a_copy[i, k], b_copy[k], sums[n], dtype) for n, i in enumerate(own)]
                 for n, i in enumerate(own):
-                    totals[panel, i] = sums[n]
+                    totals[panel, i] = (totals[panel, i] if start else dtype(0)) + sums[n]
         lw.barrier()
     for i in range(rows):
         for panel in range(panels):

@@ -1,6 +1,6 @@
 """matmul's kernels for a thin operand, whose speed is that of reading the other one.
 
-Those for few rows add an element's products in order, as `matmul_kernels.py` does, so a row's bits do not depend on
+Those for few rows add an element's products in the order of `matmul_kernels.py`, so a row's bits do not depend on
 how many there are. The operands have the result's batch axes, of which there is at least one.
 """
 
@@ -54,14 +54,15 @@ def strip_cells(depth: int) -> int:
 
 
 @kernel(workgroup_size=TILE_INVOCATIONS)
-def multiply_in_strips(a: Any, b: Any, out: Any, tile: lw.comptime) -> None:
+def multiply_in_strips(a: Any, b: Any, out: Any, tile: lw.comptime, span: lw.comptime) -> None:
     """A GPU's whole workgroup fetches deep slabs of a subgroup's width of columns, and each row has a subgroup."""
     dtype, batch, left = out.dtype.widened, leading(out, lw.group_id(2), 2), lw.group_id() * SUBGROUP_SIZE
     row, lane, share = lw.local_id() // SUBGROUP_SIZE, lw.local_id() % SUBGROUP_SIZE, tile.depth // SUBGROUP_SIZE
     a_slab = lw.shared(dtype, (STRIP_ROWS, tile.depth), zeroed=False)
     b_slab = lw.shared(dtype, (1, tile.depth, SUBGROUP_SIZE + 1), zeroed=False)
     # Past the end of k the products are -0, which changes no sum.
-    total, a_fill, b_fill = dtype(0), a.dtype(-0.0 if dtype.is_float else 0), b.dtype(0)
+    a_fill, b_fill = a.dtype(-0.0 if dtype.is_float else 0), b.dtype(0)
+    total = partial = dtype(0)
     a_next = lw.load(a, (*batch, row, lane * share), share, fill=a_fill)
     b_next = fetch(b, batch, left, 0, tile.b_along_k, tile, b_fill)
     for start in range(0, a.shape[-1], tile.depth):
@@ -73,18 +74,23 @@ def multiply_in_strips(a: Any, b: Any, out: Any, tile: lw.comptime) -> None:
         if row < out.shape[-2]:
             for first in range(0, tile.depth, SUBGROUP_SIZE):
                 for k in lw.unroll(range(SUBGROUP_SIZE)):
-                    total = add_product(a_slab[row, first + k], b_slab[0, first + k, lane], total, dtype)
+                    partial = add_product(a_slab[row, first + k], b_slab[0, first + k, lane], partial, dtype)
+        if (start + tile.depth) % span == 0:
+            total, partial = total + partial, dtype(0)
         lw.barrier()
     if row < out.shape[-2] and left + lane < out.shape[-1]:
-        out[*batch, row, left + lane] = out.dtype(total)
+        out[*batch, row, left + lane] = out.dtype(total + partial)
 
 
 @kernel(workgroup_size=SUBGROUP_SIZE)
-def multiply_in_sweeps(a: Any, b: Any, out: Any, width: Any, rows: lw.comptime, b_along_k: lw.comptime) -> None:
+def multiply_in_sweeps(
+    a: Any, b: Any, out: Any, width: Any, rows: lw.comptime, b_along_k: lw.comptime, span: lw.comptime
+) -> None:
     """A core sweeps `width` columns along a few rows of `b` at a time, which is the order that they lie in."""
     dtype, batch, left = out.dtype.widened, leading(out, lw.group_id(2), 2), lw.group_id() * width
     panels = min((min(width, out.shape[-1] - left) + SUBGROUP_SIZE - 1) // SUBGROUP_SIZE, SWEEP_PANELS)
-    totals, a_fill = lw.local(dtype, (SWEEP_PANELS, rows)), a.dtype(-0.0 if dtype.is_float else 0)
+    sums, totals = lw.local(dtype, (SWEEP_PANELS, rows)), lw.local(dtype, (SWEEP_PANELS, rows))
+    a_fill = a.dtype(-0.0 if dtype.is_float else 0)
     depth = SUBGROUP_SIZE if b_along_k else _SWEEP_DEPTH
     for start in range(0, a.shape[-1], depth):
         factors = [[lw.load(a, (*batch, row, start + k), fill=a_fill) for k in range(depth)] for row in range(rows)]
@@ -96,12 +102,16 @@ def multiply_in_sweeps(a: Any, b: Any, out: Any, width: Any, rows: lw.comptime, 
                 places = [(*batch, start + k, first + lw.local_id()) for k in range(depth)]
                 values = [dtype(lw.load(b, place, fill=b.dtype(0))) for place in places]
             for row in lw.unroll(range(rows)):
-                total = totals[panel, row]
+                partial = sums[panel, row]
                 for k in lw.unroll(range(depth)):
-                    total = add_product(dtype(factors[row][k]), values[k], total, dtype)
-                totals[panel, row] = total
+                    partial = add_product(dtype(factors[row][k]), values[k], partial, dtype)
+                sums[panel, row] = partial
+        if (start + depth) % span == 0:
+            for panel in range(panels):
+                for row in lw.unroll(range(rows)):
+                    totals[panel, row], sums[panel, row] = totals[panel, row] + sums[panel, row], dtype(0)
     for panel in range(panels):
         column = left + panel * SUBGROUP_SIZE + lw.local_id()
         for row in lw.unroll(range(rows)):
             if column < out.shape[-1]:
-                out[*batch, row, column] = out.dtype(totals[panel, row])
+                out[*batch, row, column] = out.dtype(totals[panel, row] + sums[panel, row])

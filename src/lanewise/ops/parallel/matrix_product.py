@@ -30,7 +30,10 @@ _LARGE_TILE, _SMALL_TILE = (128, 8), (64, 16)
 """A side and a depth."""
 _BLOCK_ROWS, _BLOCK_PANELS, _BLOCK_DEPTH_BYTES, _LONGEST_STRIP = 384, 8, 512, 12
 _BLOCKS_PER_CORE = 4
-_DOT_CHUNK, _DOT_WAYS = 8192, 2
+_DOT_WAYS = 2
+_SPAN, _LONGEST_SINGLE_SPAN = 256, 4096
+_CHUNKED_ROWS = kernels.CHUNK // 2
+"""The partial results for this many rows have half as many elements as `b`."""
 _STRIP_DEPTH, _STRIP_BYTES = 256, 48 << 10
 
 
@@ -68,27 +71,57 @@ def _batch_shape(a: Any, b: Any) -> tuple[int, ...]:
 
 
 def _multiply(work: Workspace, a: Part, b: Part, out: Part) -> None:
-    rows, columns = out.shape[-2:]
+    (rows, columns), span = out.shape[-2:], _span(a.shape[-1], out.dtype, work.traits)
     if not a.shape[-1]:
         work.fill(out, 0)
     elif columns == 1 and a.shape[-1] >= SUBGROUP_SIZE and (a.strides[-1] == 1 or rows < _FEWEST_TILED):
         _by_column(work, a, _turned(b), out)
-    elif rows * columns < _FEWEST_TILED and (columns < SUBGROUP_SIZE // 4 or not work.traits.serial_workgroups):
-        work.launch(kernels.multiply_directly, a, b, out, grid=out.size)
-    elif columns == 1:
+    elif columns == 1 and rows >= _FEWEST_TILED:
         _multiply(work, _turned(b), _turned(a), _turned(out))
-    elif work.traits.serial_workgroups:
-        (_in_sweeps if rows <= thin.SWEEP_ROWS else _in_blocks)(work, a, b, out)
+    elif a.shape[-1] <= kernels.CHUNK:
+        _in_spans(work, a, b, out, span)
     else:
-        (_in_strips if rows <= thin.STRIP_ROWS and a.shape[-1] >= _STRIP_DEPTH else _in_tiles)(work, a, b, out)
+        for top in range(0, rows, _CHUNKED_ROWS):
+            _in_chunks(work, a[..., top : top + _CHUNKED_ROWS, :], b, out[..., top : top + _CHUNKED_ROWS, :], span)
+
+
+def _span(depth: int, dtype: DType, traits: Traits) -> int:
+    """How many products are added up before they join the total. It must not depend on the number of rows."""
+    if traits.serial_workgroups:
+        return _BLOCK_DEPTH_BYTES // dtype.widened.itemsize
+    # A second set of sums takes so many registers that only half as many large tiles run at a time.
+    is_worthwhile = dtype.is_float and not dtype.is_narrow and depth > _LONGEST_SINGLE_SPAN
+    return _SPAN if is_worthwhile else kernels.CHUNK
+
+
+def _in_chunks(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
+    """The whole chunks of the inner axis become one more batch axis, so they run side by side."""
+    (*batch, rows, columns), (whole, rest) = out.shape, divmod(a.shape[-1], kernels.CHUNK)
+    partials, cut = work.empty((*batch, whole + bool(rest), rows, columns), out.dtype.widened), whole * kernels.CHUNK
+    a_chunks = _turned(_turned(a)[..., :cut, :].reshape(*batch, whole, kernels.CHUNK, rows))
+    b_chunks = b[..., :cut, :].reshape(*batch, whole, kernels.CHUNK, columns)
+    _in_spans(work, a_chunks, b_chunks, partials[..., :whole, :, :], span)
+    if rest:
+        _in_spans(work, a[..., cut:], b[..., cut:, :], partials[..., whole, :, :], span)
+    work.launch(kernels.add_chunks, partials, out, grid=out.size)
+
+
+def _in_spans(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
+    rows, columns = out.shape[-2:]
+    if rows * columns < _FEWEST_TILED and (columns < SUBGROUP_SIZE // 4 or not work.traits.serial_workgroups):
+        work.launch(kernels.multiply_directly, a, b, out, span, grid=out.size)
+    elif work.traits.serial_workgroups:
+        (_in_sweeps if rows <= thin.SWEEP_ROWS else _in_blocks)(work, a, b, out, span)
+    else:
+        (_in_strips if rows <= thin.STRIP_ROWS and a.shape[-1] >= _STRIP_DEPTH else _in_tiles)(work, a, b, out, span)
 
 
 def _by_column(work: Workspace, a: Part, b: Part | None, out: Part) -> None:
-    chunks = -(-a.shape[-1] // _DOT_CHUNK)
+    chunks = -(-a.shape[-1] // kernels.CHUNK)
     sums = out if chunks == 1 else work.empty((*out.shape[:-1], chunks), out.dtype.widened)
     subgroups, ways = (1, _DOT_WAYS) if work.traits.serial_workgroups else (4, 0)
     groups, size = (-(-out.size // subgroups), chunks), (SUBGROUP_SIZE, subgroups)
-    work.launch(thin.multiply_by_column, a, b, sums, _DOT_CHUNK, ways, groups=groups, workgroup_size=size)
+    work.launch(thin.multiply_by_column, a, b, sums, kernels.CHUNK, ways, groups=groups, workgroup_size=size)
     if chunks > 1:
         _by_column(work, sums, None, out)
 
@@ -106,23 +139,23 @@ def _for_loading(x: Part) -> tuple[Part, bool]:
     return (_turned(x), True) if x.strides[-2] == 1 and x.strides[-1] != 1 else (x, False)
 
 
-def _in_strips(work: Workspace, a: Part, b: Part, out: Part) -> None:
+def _in_strips(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
     depth, (b, turn_b) = _STRIP_DEPTH, _for_loading(b)
     while thin.strip_cells(depth) * out.dtype.widened.itemsize > min(work.traits.shared_bytes, _STRIP_BYTES):
         depth //= 2
     tile = kernels.Tile(SUBGROUP_SIZE, depth, True, turn_b)
-    work.launch(thin.multiply_in_strips, a, b, out, tile, groups=_groups(out, thin.STRIP_ROWS, SUBGROUP_SIZE))
+    work.launch(thin.multiply_in_strips, a, b, out, tile, span, groups=_groups(out, thin.STRIP_ROWS, SUBGROUP_SIZE))
 
 
-def _in_sweeps(work: Workspace, a: Part, b: Part, out: Part) -> None:
+def _in_sweeps(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
     rows, panels = out.shape[-2], -(-out.shape[-1] // SUBGROUP_SIZE) * math.prod(out.shape[:-2])
     b, turn_b = _for_loading(b)
     # Each column of a turned operand is a stream of its own, and more than a panel's would crowd the cache.
     width = min(-(-panels // work.traits.units), 1 if turn_b else thin.SWEEP_PANELS) * SUBGROUP_SIZE
-    work.launch(thin.multiply_in_sweeps, a, b, out, width, rows, turn_b, groups=_groups(out, rows, width))
+    work.launch(thin.multiply_in_sweeps, a, b, out, width, rows, turn_b, span, groups=_groups(out, rows, width))
 
 
-def _in_tiles(work: Workspace, a: Part, b: Part, out: Part) -> None:
+def _in_tiles(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
     dtype, (side, depth) = out.dtype.widened, _LARGE_TILE
     is_large = min(out.shape[-2:]) > side // 2 and math.prod(_groups(out, side, side)) >= work.traits.units * 3 // 4
     if not is_large or dtype.itemsize > 4 or not _has_room(_LARGE_TILE, dtype, work.traits):
@@ -131,15 +164,15 @@ def _in_tiles(work: Workspace, a: Part, b: Part, out: Part) -> None:
         depth //= 2
     (a, turn_a), (b, turn_b) = _for_loading(a), _for_loading(b)
     tile = kernels.Tile(side, depth, not turn_a, turn_b)
-    work.launch(kernels.multiply_in_tiles, a, b, out, tile, groups=_groups(out, side, side))
+    work.launch(kernels.multiply_in_tiles, a, b, out, tile, span, groups=_groups(out, side, side))
 
 
-def _in_blocks(work: Workspace, a: Part, b: Part, out: Part) -> None:
+def _in_blocks(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
     size, traits = out.dtype.widened.itemsize, work.traits
     # One row's worth of registers holds a row of `b`, and another the elements of `a`.
     strip = min(max(traits.register_bytes // (SUBGROUP_SIZE * size) - 2, 1), _LONGEST_STRIP)
     b, turn_b = _for_loading(b)
-    block = kernels.Block(strip, _BLOCK_ROWS // strip, _BLOCK_PANELS, _BLOCK_DEPTH_BYTES // size, turn_b)
+    block = kernels.Block(strip, _BLOCK_ROWS // strip, _BLOCK_PANELS, span, turn_b)
     rows, width = out.shape[-2], block.panels * SUBGROUP_SIZE
     height = -(-rows // -(-rows // (block.strips * strip)))
     while traits.units > 1 and math.prod(_groups(out, height, width)) < _BLOCKS_PER_CORE * traits.units:
@@ -178,8 +211,8 @@ def _true_matmul(a: Array, b: Array) -> Array:
 
 
 def _size_of_terms(dtype: DType, a: Array, b: Array) -> Array:
-    """Each of k additions rounds a sum that is at most that of the terms' sizes."""
-    return np.asarray(a.shape[-1] * (abs(a) @ abs(b)))
+    """Each addition of a chunk rounds a sum that is at most that of the terms' sizes."""
+    return np.asarray(min(a.shape[-1], kernels.CHUNK) * (abs(a) @ abs(b)))
 
 
 def _inputs(rng: np.random.Generator) -> Iterator[Case]:
@@ -207,7 +240,8 @@ def matmul(work: Workspace, a: Part, b: Part) -> Part:
     """The matrix product a @ b, with NumPy's batch axes and dtypes. It uses no tensor cores.
 
     16-bit floats are multiplied and added in f32 and rounded once, and f32 keeps its full precision. So where a GPU
-    library uses tensor cores, as for 16-bit floats and TF32, it is many times as fast as this.
+    library uses tensor cores, as for 16-bit floats and TF32, it is many times as fast as this. A long inner axis is
+    added in blocks, so the rounding error does not grow with it.
 
     >>> ops.matmul(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
     array([12, 34])
