@@ -31,8 +31,8 @@ assert ops.mean(x, axis=1).tolist() == [2, 6]
 assert ops.reduce(lambda a, b: a * b, x, 1.0, axis=0).tolist() == [4, 10, 27]
 ```
 
-f16 and bf16 are computed in f32 and rounded once. A sum of squares overflows where it would in f32, which for bf16 and
-f32 is at magnitudes near 1e19.
+f16 and bf16 are computed in f32 and rounded once. The norms, `std` and `adamw_step` give NaN where their sum of squares
+is not finite, which for bf16 and f32 starts at magnitudes near 1e19.
 
 A tolerance is a bound from an error analysis, in units in the last place (ULP) of the result, against an oracle that
 computes in f64. "Scaled" means that where terms cancel or underflow, the ULPs are those of the terms. Integer results

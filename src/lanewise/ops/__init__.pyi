@@ -192,7 +192,8 @@ def matmul(a: Any, b: Any, *, out: Any = None, backend: str | None = None) -> An
     r"""The matrix product a @ b, with NumPy's batch axes and dtypes. It uses no tensor cores.
 
     16-bit floats are multiplied and added in f32 and rounded once, and f32 keeps its full precision. So where a GPU
-    library uses tensor cores, as for 16-bit floats and TF32, it is many times as fast as this.
+    library uses tensor cores, as for 16-bit floats and TF32, it is many times as fast as this. A long inner axis is
+    added in blocks, so the rounding error does not grow with it.
 
     >>> ops.matmul(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
     array([12, 34])"""
@@ -232,7 +233,7 @@ def quantize(x: Any, bits: SupportsIndex = 8, group_size: SupportsIndex = 128, *
     A scale is its group's largest magnitude over 127, or over 7 for 4 bits, as f32 (f64 for f64). A code is
     `round(x / scale)`. 8-bit codes are i8. 4-bit codes are packed in u8 as two's complement, the even element in
     the low half. A group of zeros has scale 0. A group with NaN or infinity has that scale and codes of 0, so all of
-    it comes back as NaN. The very largest f32 or f64 may come back as infinity, because its scale is rounded.
+    it comes back as NaN.
 
     >>> ops.quantize(np.array([254.0, -20.0, 6.0, 0.0]), group_size=4)
     (array([127, -10,   3,   0], dtype=int8), array([2.]))"""

@@ -37,6 +37,12 @@ def average(x: Traced, axes: Sequence[int]) -> Traced:
     return total(x, axes) / float(count(x, axes))
 
 
+def nan_if_infinite(squares: Traced) -> Traced:
+    """A sum of squares to divide by. Where it has overflowed, the quotients would be zeros that look like an answer."""
+    result = lw.select(lw.isinf(squares), math.nan, squares)
+    return primitives.with_derivative([result], [squares], lambda gradient: (gradient,))[0]
+
+
 def root(squares: Traced) -> Traced:
     """The square root of a sum of squares. Its slope at 0 is taken as 0, as for PyTorch's norms."""
     result = lw.sqrt(squares)

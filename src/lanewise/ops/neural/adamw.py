@@ -23,6 +23,7 @@ from lanewise.ops.catalog.oracles import Array, common_float, round_once, widen
 from lanewise.ops.catalog.registration import register
 from lanewise.ops.catalog.row_inputs import moderate
 from lanewise.ops.common import checks
+from lanewise.ops.common.rowwise import nan_if_infinite
 from lanewise.runtime.arrays import library_of
 
 _ID = "lanewise.nn.adamw_step"
@@ -48,7 +49,7 @@ def _adamw(
     gradient = grad.astype(wide)
     mean = m.astype(wide) * beta1 + gradient * (1 - beta1)
     square = v.astype(wide) * beta2 + gradient * (1 - beta2) * gradient
-    denominator = lw.sqrt(square) * (1 / lw.sqrt(1 - beta2**step)) + eps
+    denominator = lw.sqrt(nan_if_infinite(square)) * (1 / lw.sqrt(1 - beta2**step)) + eps
     stepped = param.astype(wide) * (1 - lr * weight_decay) - mean / denominator * (lr / (1 - beta1**step))
     return stepped.astype(param.dtype), mean.astype(m.dtype), square.astype(v.dtype)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.graph import primitives, views
+from lanewise.graph.operands import lift
 from lanewise.graph.primitives import widened
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
@@ -22,7 +23,7 @@ from lanewise.ops.catalog.oracles import Array, as_rows, f64_oracle, first_type_
 from lanewise.ops.catalog.row_inputs import row_inputs
 from lanewise.ops.common import checks
 from lanewise.ops.common.exponentials import exponentials
-from lanewise.ops.common.rowwise import average, root, total
+from lanewise.ops.common.rowwise import average, nan_if_infinite, total
 
 _LN_3 = math.log(3)
 _SHARE = EXPONENTIALS + FUNCTION + 2 * ROUNDING
@@ -124,9 +125,17 @@ def _some_parameters(most: int) -> Any:
     return make
 
 
+def _epsilon(op: str, eps: Any, x: Traced) -> Traced:
+    return lift(x.graph, checks.number(op, "eps", eps))
+
+
+def _true_squares(x: Array) -> Array:
+    return np.where(np.isinf(x), nan, x * x)
+
+
 @fused_op(
     "nn",
-    oracle=f64_oracle(lambda x, eps=1e-12: x / np.maximum(np.sqrt(as_rows(x * x, -1, True).sum(-1)), eps)),
+    oracle=f64_oracle(lambda x, eps=1e-12: x / np.maximum(np.sqrt(as_rows(_true_squares(x), -1, True).sum(-1)), eps)),
     tolerance=within(_NORM),
     inputs=row_inputs(FLOATS),
     laws=[Law.odd()],
@@ -141,14 +150,39 @@ def l2_norm(x: Traced, eps: Any = 1e-12) -> Traced:
     >>> ops.l2_norm(np.array([3.0, 4.0]))
     array([0.6, 0.8])
     """
-    x, eps = checks.float_rows("l2_norm", "x", x), checks.number("l2_norm", "eps", eps)
-    wide = widened(x)
-    length: Traced = lw.maximum(root(total(wide * wide, (x.ndim - 1,))), eps).astype(wide.dtype)
-    return (wide * (1 / length)).astype(x.dtype)
+    x = checks.float_rows("l2_norm", "x", x)
+    wide, axes, eps = widened(x), (x.ndim - 1,), _epsilon("l2_norm", eps, x)
+    length = lw.sqrt(nan_if_infinite(total(wide * wide, axes)))
+    scale = 1 / lw.maximum(length, eps).astype(wide.dtype)
+    normal = wide * scale
+
+    def backward(gradient: Traced) -> tuple[Traced, Traced]:
+        slope, is_short = total(gradient * wide, axes) * scale, length < eps
+        of_eps = lw.select(is_short, -slope * scale, 0.0).sum()
+        return (gradient - normal * lw.select(is_short, 0.0, slope)) * scale, of_eps
+
+    return primitives.with_derivative([normal], [wide, eps], backward)[0].astype(x.dtype)
+
+
+def _over_root_mean_square(values: Traced, wide: Traced, eps: Traced) -> Traced:
+    """`values` are `wide`, or else its distances from the mean.
+
+    The chain rule would cube the scale, which leaves the type's range long before the squares do.
+    """
+    axes = (wide.ndim - 1,)
+    scale = lw.rsqrt(nan_if_infinite((average(values * values, axes) + eps).astype(wide.dtype)))
+    normal = values * scale
+
+    def backward(gradient: Traced) -> tuple[Traced, Traced]:
+        slope = average(gradient * values, axes) * scale
+        own = gradient if values is wide else gradient - average(gradient, axes)
+        return (own - normal * slope) * scale, (slope * scale * scale).sum() * (-wide.shape[-1] / 2)
+
+    return primitives.with_derivative([normal], [wide, eps], backward)[0]
 
 
 def _true_rms_norm(x: Array, weight: Any = None, eps: float = 1e-6) -> Array:
-    return np.asarray(x / np.sqrt(row_mean(as_rows(x * x, -1)) + eps) * (1 if weight is None else weight))
+    return np.asarray(x / np.sqrt(row_mean(as_rows(_true_squares(x), -1)) + eps) * (1 if weight is None else weight))
 
 
 @fused_op(
@@ -169,9 +203,9 @@ def rms_norm(x: Traced, weight: Traced | None = None, eps: Any = 1e-6) -> Traced
     >>> ops.rms_norm(np.array([1.0, 7.0]), eps=0.0)  # The mean square is 25.
     array([0.2, 1.4])
     """
-    x, eps = checks.float_rows("rms_norm", "x", x), checks.number("rms_norm", "eps", eps)
-    wide, axes = widened(x), (x.ndim - 1,)
-    normal: Traced = wide * lw.rsqrt((average(wide * wide, axes) + eps).astype(wide.dtype))
+    x = checks.float_rows("rms_norm", "x", x)
+    wide = widened(x)
+    normal = _over_root_mean_square(wide, wide, _epsilon("rms_norm", eps, x))
     return (normal if weight is None else normal * _per_column("rms_norm", "weight", weight, x)).astype(x.dtype)
 
 
@@ -214,17 +248,9 @@ def layer_norm(x: Traced, weight: Traced | None = None, bias: Traced | None = No
     >>> ops.layer_norm(np.array([1.0, 5.0]), bias=np.full(2, 10.0), eps=0.0)
     array([ 9., 11.])
     """
-    x, eps = checks.float_rows("layer_norm", "x", x), checks.number("layer_norm", "eps", eps)
-    wide, axes = widened(x), (x.ndim - 1,)
-    centred = wide - average(wide, axes)
-    scale = lw.rsqrt((average(centred * centred, axes) + eps).astype(wide.dtype))
-    normal = centred * scale
-
-    def backward(gradient: Traced) -> tuple[Traced]:
-        slope = average(gradient * centred, axes) * scale
-        return ((gradient - average(gradient, axes) - normal * slope) * scale,)
-
-    (result,) = primitives.with_derivative([normal], [wide], backward)
+    x = checks.float_rows("layer_norm", "x", x)
+    wide = widened(x)
+    result = _over_root_mean_square(wide - average(wide, (x.ndim - 1,)), wide, _epsilon("layer_norm", eps, x))
     result = result if weight is None else result * _per_column("layer_norm", "weight", weight, x)
     return (result if bias is None else result + _per_column("layer_norm", "bias", bias, x)).astype(x.dtype)
 

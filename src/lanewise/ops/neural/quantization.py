@@ -14,6 +14,7 @@ from lanewise.graph import primitives, views
 from lanewise.graph.elementwise import Elementwise
 from lanewise.graph.primitives import combined, widened
 from lanewise.graph.traced import Traced
+from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, as_dtype
 from lanewise.ops.catalog.definition import fused_op
 from lanewise.ops.catalog.entries import Case, Tolerance, known
@@ -30,12 +31,20 @@ def _code(x: lw.Value, scale: lw.Value, largest: lw.comptime) -> lw.Value:
     return lw.i32(lw.clamp(lw.round(x / scale), -largest, largest))
 
 
+def _greatest_scale(dtype: DType, largest: int) -> Any:
+    """The greatest whose product with every code is finite."""
+    with np.errstate(over="ignore"):
+        scale = np.finfo(dtype.numpy).max / largest
+        return scale if np.isfinite(scale * largest) else np.nextafter(scale, 0)
+
+
 def _true_quantize(x: Array, bits: int = 8, group_size: int = 128) -> tuple[Array, Array]:
     """The definition itself, in which both divisions round."""
     dtype, largest = common_float([x]).widened, 2 ** (bits - 1) - 1
     groups = widen(x).reshape(*x.shape[:-1], x.shape[-1] // group_size, group_size)
     with np.errstate(all="ignore"):
         scales = round_once(abs(groups).max(-1) / largest, dtype)
+        scales = np.where(np.isfinite(scales) & np.isinf(scales * largest), np.nextafter(scales, 0), scales)
         quotients = round_once(groups / scales[..., None], dtype)
     codes = np.nan_to_num(np.clip(np.rint(quotients), -largest, largest)).astype(np.int8).reshape(x.shape)
     return (
@@ -80,7 +89,7 @@ def quantize(x: Traced, bits: int = 8, group_size: int = 128) -> tuple[Traced, T
     A scale is its group's largest magnitude over 127, or over 7 for 4 bits, as f32 (f64 for f64). A code is
     `round(x / scale)`. 8-bit codes are i8. 4-bit codes are packed in u8 as two's complement, the even element in
     the low half. A group of zeros has scale 0. A group with NaN or infinity has that scale and codes of 0, so all of
-    it comes back as NaN. The very largest f32 or f64 may come back as infinity, because its scale is rounded.
+    it comes back as NaN.
 
     >>> ops.quantize(np.array([254.0, -20.0, 6.0, 0.0]), group_size=4)
     (array([127, -10,   3,   0], dtype=int8), array([2.]))
@@ -100,6 +109,7 @@ def quantize(x: Traced, bits: int = 8, group_size: int = 128) -> tuple[Traced, T
     parts = [groups[..., k::per_byte] for k in range(per_byte)]
     magnitudes = abs(groups) if bits == 8 else lw.maximum(*map(abs, parts))
     scales = combined("maximum", magnitudes, (x.ndim,)) / largest
+    scales = lw.select(lw.isinf(scales), scales, lw.minimum(scales, _greatest_scale(scales.dtype, largest)))
     first, *second = (_code(part, scales, largest) for part in parts)
     codes = (first & 15 | second[0] << 4).astype(lw.u8) if second else first.astype(lw.i8)
     return codes.reshape(*batch, width // per_byte), scales[..., 0]

@@ -26,7 +26,7 @@ from lanewise.ops.catalog.oracles import Array, as_rows, dtype_of, round_once, r
 from lanewise.ops.catalog.row_inputs import reduction_inputs
 from lanewise.ops.common import checks
 from lanewise.ops.common.exponentials import exponentials
-from lanewise.ops.common.rowwise import average, count, root, total
+from lanewise.ops.common.rowwise import average, count, nan_if_infinite, root, total
 
 _DTYPES = (*FLOATS, bool_, *INTEGERS)
 _MOSTLY_FLOATS = (*FLOATS, lw.i32)
@@ -167,7 +167,10 @@ def _variance(op: str, x: Traced, axes: Sequence[int], ddof: Any) -> Traced:
     def backward(gradient: Traced) -> tuple[Traced]:
         return (centred * (2 * gradient / freedom),)
 
-    return primitives.with_derivative([total(centred * centred, axes) / freedom], [wide], backward)[0]
+    squares = total(centred * centred, axes)
+    # The root of a sum that has overflowed is most often in range, so infinity would be no rounding of it.
+    squares = nan_if_infinite(squares) if op == "std" else squares
+    return primitives.with_derivative([squares / freedom], [wide], backward)[0]
 
 
 def _true_variance(rows: Array, ddof: float = 0) -> Array:
