@@ -11,6 +11,7 @@ from lanewise import lazy, ops
 from lanewise.errors import (
     ArgumentError,
     BackendError,
+    BoundsError,
     CompileError,
     Diagnostic,
     Error,
@@ -163,6 +164,7 @@ __all__ = [
     "Array",
     "Autotuned",
     "BackendError",
+    "BoundsError",
     "Builder",
     "Case",
     "CompileError",

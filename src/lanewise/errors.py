@@ -102,13 +102,13 @@ class CompileError(Error):
     """A kernel or program is not valid. `diagnostics` lists the faults.
 
     >>> @lw.kernel
-    ... def last(x):
-    ...     x[0] = x[-1]
+    ... def middle(x):
+    ...     x[0] = x[len(x) / 2]
     >>> try:
-    ...     last(np.ones(3), grid=1)
+    ...     middle(np.ones(3), grid=1)
     ... except lw.CompileError as error:
     ...     print(error.diagnostics[0].code)
-    negative-index
+    bad-index
     """
 
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
@@ -149,6 +149,31 @@ class BackendError(Error):
     """
 
 
+class BoundsError(Error, IndexError):
+    """An index is outside its array. Its `diagnostic` has the line. It is also an `IndexError`.
+
+    No memory outside the array was touched. The arrays that the call writes may be partly written.
+
+    >>> @lw.kernel
+    ... def differences(x, out):
+    ...     i = lw.global_id()
+    ...     out[i] = x[i] - x[i - 1]
+    >>> try:
+    ...     differences(np.ones(3), np.empty(3), grid=3)
+    ... except lw.BoundsError as error:
+    ...     print(error.message)
+    The kernel reads `x[-1]`, outside `x`: its shape is (3,).
+    """
+
+    def __init__(self, diagnostic: Diagnostic) -> None:
+        Error.__init__(self, diagnostic.message, diagnostic.fix)
+        self.diagnostic = diagnostic
+        self.args = (diagnostic,)  # What pickle gives back to __init__.
+
+    def __str__(self) -> str:
+        return str(self.diagnostic) if self.diagnostic.line else Error.__str__(self)
+
+
 class SanitizerError(Error):
     """The debug backend found an out-of-bounds access, a race or a read of unset memory.
 
@@ -165,7 +190,7 @@ class SanitizerError(Error):
     """
 
     def __init__(self, diagnostic: Diagnostic, notes: Iterable[tuple[str, Site]] = ()) -> None:
-        super().__init__(diagnostic.message, diagnostic.fix)
+        Error.__init__(self, diagnostic.message, diagnostic.fix)
         self.diagnostic = diagnostic
         self.notes = list(notes)
         """The other places involved, each with what happened there."""
@@ -175,6 +200,10 @@ class SanitizerError(Error):
         places = [(f"error[{self.diagnostic.code}]: {self.message}", self.diagnostic.site)]
         places += [(f"note: {text}", site) for text, site in self.notes]
         return "".join(f"{text}\n{site.quote()}\n" for text, site in places) + f"  Fix: {self.fix}"
+
+
+class SanitizerBoundsError(SanitizerError, BoundsError):
+    """An access outside its array on the debug backend, where it is a finding too."""
 
 
 class InternalError(RuntimeError):

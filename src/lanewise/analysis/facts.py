@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from lanewise.ir import Buffer, Program
+from lanewise.ir import Buffer, Program, walk
 
 ALIGNMENT = 16
 HUGE_BYTES = 64 << 20
 SHORT_ROW = 4
 SMALL_LIMIT = 2**31 - 2**16
 """Short of 2**31, so that rounding a small size up to whole blocks still fits 32 bits."""
+
+
+Bounds = Literal["checked", "guarded", "proven"]
+"""What is done about an index outside an argument or a shared array.
+
+A user's kernel is checked, and raises. The library's own kernels never have such an index, which the debug backend
+verifies, so they report none. The hand-written ones are still guarded, and a skeleton's arguments need no test at all.
+"""
 
 
 class Layout(NamedTuple):
@@ -39,10 +47,11 @@ class Facts(NamedTuple):
     small: bool = False
     """Every grid size, extent, array size and stride, and every element's offset, is within
     `SMALL_LIMIT` of zero."""
-    in_bounds: bool = False
-    """Each `load` and `store` of an argument that is reached has its indices in range. Only skeletons promise it."""
+    bounds: Bounds = "checked"
     most_registers: int = 0
     """What a GPU's invocation may have, so that enough workgroups run at once. 0 leaves it to the assembler."""
+    grid_axes: tuple[int, ...] = (0, 1, 2)
+    """The axes on which the grid may have more than one invocation."""
 
     def by_buffer(self, program: Program) -> dict[Buffer, Layout]:
         return dict(zip(program.buffers, self.layouts, strict=True))
@@ -54,5 +63,7 @@ class Facts(NamedTuple):
 
     @classmethod
     def typical(cls, program: Program) -> Facts:
-        """True of a launch on fresh, separate arrays."""
-        return cls((Layout(1, True, True),) * len(program.buffers), disjoint=True, small=True)
+        """True of a launch on fresh, separate arrays, over the axes that the program asks about."""
+        asked = {instr.attr for instr in walk(program.body) if instr.op in ("global_id", "local_id", "group_id")}
+        axes = tuple(range(max(asked, default=0) + 1))
+        return cls((Layout(1, True, True),) * len(program.buffers), disjoint=True, small=True, grid_axes=axes)

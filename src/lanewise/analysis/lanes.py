@@ -15,11 +15,11 @@ from lanewise.analysis.control import ControlEffects
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.strides import UNIFORM, Shape, StrideRules
 from lanewise.ir import Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS, GROUP_OPS, LOADS, SUBGROUP_OPS
+from lanewise.ir.nodes import ATOMICS, GROUP_OPS, LOADS, SUBGROUP_OPS, UPDATES
 
 _WORKGROUP_REDUCTIONS = GROUP_OPS - {"group_scan"}
 _SUBGROUP_REDUCTIONS = SUBGROUP_OPS - {"subgroup_scan", "subgroup_shuffle"}
-_PER_INVOCATION = ATOMICS | SUBGROUP_OPS | {"global_id", "local_id", "lane_id", "group_scan"}
+_PER_INVOCATION = ATOMICS | UPDATES | SUBGROUP_OPS | {"global_id", "local_id", "lane_id", "group_scan"}
 
 Shapes = dict[Instr, Shape | None]
 
@@ -65,6 +65,11 @@ def across_run(program: Program, facts: Facts, width: int) -> Lanes:
     For a program that cooperates, the lanes are one subgroup.
     """
     return _solve(program, StrideRules(program, facts, width).shape_of, _SUBGROUP_REDUCTIONS)
+
+
+def steered_by_memory(program: Program) -> set[Instr]:
+    """The branches and loops of a lowered program whose course depends on what is loaded."""
+    return _solve(program, lambda instr, _: None if instr.op in LOADS | ATOMICS else UNIFORM, frozenset()).divergent
 
 
 def _solve(program: Program, shape_of: Callable[[Instr, Shapes], Shape | None], reductions: frozenset[str]) -> Lanes:

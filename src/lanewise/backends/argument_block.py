@@ -39,6 +39,11 @@ class ArgumentBlock:
                 words.append(argument)
         return self._pack(*words)
 
+    def sizes(self, words: Sequence[int]) -> list[int]:
+        """The grid in a packed block, and then each array's extents."""
+        arrays = ((first, param.ndim) for param, first in self.first_word.items() if isinstance(param, Buffer))
+        return [*words[:3], *(extent for first, ndim in arrays for extent in words[first + 1 : first + 1 + ndim])]
+
     def packing(
         self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], header: bytes = b""
     ) -> tuple[struct.Struct, str]:

@@ -105,6 +105,7 @@ class Executable(Protocol):
         The arguments match the program's parameters and the facts that it was compiled for. No axis of the
         grid is 0, and it is whole workgroups if the program cooperates. On the host this returns when the work
         is done; on a device it only queues the work on `stream`, a raw handle where 0 is the default.
+        There, a kernel's error is raised by a later launch, or by the first wait.
         """
 
 

@@ -24,12 +24,22 @@ Instructions, written `op(args) [attr] {ref}`. Indices, ids and extents have the
                                           counter's value, visible in its block only
     break, continue                       of the innermost loop or for. What follows in the block never runs
 
-    load(indices) {Buffer}                0 when an index is out of range
-    load_or(indices, fill) {Buffer}       `fill` when an index is out of range, which is then no mistake
-    store(indices, x) {Buffer}            nothing when an index is out of range
+    load(indices) {Buffer}
+    load_or(indices, fill) {Buffer}       `fill` when an index is out of range, which is then no error
+    store(indices, x) {Buffer}
     atomic_add, _min, _max, _and, _or, _xor, _exchange(indices, x), atomic_cas(indices, expected, x) {Buffer}
-                                          the old value, or 0 when out of range. Relaxed; not on local arrays
-        Each access has an index per axis or, with the attribute "flat", one index in row-major order.
+                                          the old value. Relaxed; not on local arrays
+    update_NAME(indices, x) {Buffer}      `array[indices] op= x` for a NAME of `UPDATE_OPERATIONS`, as one step
+                                          among this launch's invocations: the element is cast to x's type, and
+                                          the result back. Any element type; no value; not on local arrays
+    update_cas(indices, expected, x)      the same for a compare-and-swap of the element's bits. The old value
+        Each access has an index per axis or, with the attribute "flat", one index in row-major order. An index
+        out of range is a `BoundsError`, whether or not the value is used. With the attribute "skip" or
+        "flat_skip" it is none: nothing is written, and the value is 0.
+
+    check(condition) [message, fix]       an `ArgumentError` unless the condition holds
+    check_index(i, extent) [name]         a `BoundsError` unless 0 <= i < extent
+        After an error the launch ends, and what it has written inside its arrays is unspecified.
 
     barrier                               orders shared and global accesses within the workgroup
     subgroup_sum, _min, _max(x)           for d = 16, 8, 4, 2, 1: x = x + (x of lane ^ d)
@@ -48,12 +58,16 @@ Instructions, written `op(args) [attr] {ref}`. Indices, ids and extents have the
                                                `other`. The offset counts elements, and may be negative
     write(offset, allowed, x) {Buffer}
     atomic_*(offset, allowed, operands) ["offset"] {Buffer}
+    require(number, allowed, values)           an error unless `allowed`, from the instruction that is `number`th,
+                                               counting from 1, in a walk of the validated program
+    back_off(failures)                         a pause before another compare-and-swap, on a backend that has it
     stride [axis] {Buffer}                     in elements
     grid [axis]                                the number of invocations launched
 
-There, `extent` and `stride` name global buffers only, and `load`, `load_or`, `store`, `print`, `group_count`
-and the `group_` collectives are gone. A program that cooperates finds its place with `local_id`, `lane_id`
-and `group_id`. Any other uses `global_id` alone, and a backend may group its invocations as it likes.
+There, `extent` and `stride` name global buffers only, and `load`, `load_or`, `store`, the updates, the checks,
+`print`, `group_count` and the `group_` collectives are gone. `atomic_cas` takes any element type and compares
+bits. A program that cooperates finds its place with `local_id`, `lane_id` and `group_id`. Any other uses
+`global_id` alone, and a backend may group its invocations as it likes.
 """
 
 from lanewise.ir.builder import Builder

@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 from lanewise.errors import ArgumentError, Site
 from lanewise.ir.emitter import Emitter
 from lanewise.ir.nodes import (
+    ACCESS_MODES,
     ATOMICS,
     GROUP_OPS,
     MATH_MODES,
     SUBGROUP_OPS,
+    UPDATES,
     Access,
     Block,
     Buffer,
@@ -81,6 +83,13 @@ def _axis(axis: Any) -> Any:
 
 def _array(buffer: Any) -> Any:
     return _require(buffer, Buffer, "pass an array from b.buffer, b.shared or b.local.")
+
+
+def _member(family: str, name: Any, members: frozenset[str]) -> str:
+    if f"{family}_{name}" not in members:
+        known = ", ".join(sorted(op.removeprefix(f"{family}_") for op in members))
+        raise ArgumentError(f"There is no {family} called {name!r}.", f"pass one of {known}.")
+    return f"{family}_{name}"
 
 
 class Builder:
@@ -209,27 +218,44 @@ class Builder:
         return self._here().extent(_array(buffer), _axis(axis))
 
     def load(self, buffer: Buffer, index: Indices, fill: Instr | None = None, flat: bool = False) -> Instr:
-        """An element. Outside the array it is `fill`, or 0. With `flat`, one index counts in row-major order."""
+        """An element. Outside the array it is `fill`, or an error. With `flat`, one index counts in row-major order."""
         if fill is None:
             return self._access("load", buffer, index, (), flat)
         return self._access("load_or", buffer, index, (fill,), flat)
 
-    def store(self, buffer: Buffer, index: Indices, value: Instr, flat: bool = False) -> None:
-        self._access("store", buffer, index, (value,), flat)
+    def store(
+        self, buffer: Buffer, index: Indices, value: Instr, flat: bool = False, skip_outside: bool = False
+    ) -> None:
+        """Set an element. One outside the array is an error, or with `skip_outside` is left out."""
+        self._access("store", buffer, index, (value,), flat, skip_outside)
 
-    def atomic(self, name: str, buffer: Buffer, index: Indices, *operands: Instr) -> Instr:
-        """An atomic update such as "add" or "cas". It returns the old value."""
-        if f"atomic_{name}" not in ATOMICS:
-            known = ", ".join(sorted(op.removeprefix("atomic_") for op in ATOMICS))
-            raise ArgumentError(f"There is no atomic called {name!r}.", f"pass one of {known}.")
-        return self._access(f"atomic_{name}", buffer, index, operands, flat=False)
+    def atomic(self, name: str, buffer: Buffer, index: Indices, *operands: Instr, skip_outside: bool = False) -> Instr:
+        """An atomic update such as "add" or "cas". It returns the old value, or 0 where it is skipped."""
+        return self._access(_member("atomic", name, ATOMICS), buffer, index, operands, False, skip_outside)
 
-    def _access(self, op: str, buffer: Buffer, index: Indices, operands: Sequence[Instr], flat: bool) -> Instr:
+    def update(
+        self, name: str, buffer: Buffer, index: Indices, value: Instr, flat: bool = False, skip_outside: bool = False
+    ) -> None:
+        """`buffer[index] op= value` as one step, for an operation such as "add". It computes in the value's type."""
+        self._access(_member("update", name, UPDATES - {"update_cas"}), buffer, index, (value,), flat, skip_outside)
+
+    def _access(
+        self, op: str, buffer: Buffer, index: Indices, operands: Sequence[Instr], flat: bool, skips: bool = False
+    ) -> Instr:
         args = _values(*(index if isinstance(index, tuple | list) else (index,)), *operands)
-        dtype = _array(buffer).dtype
+        dtype, mode = _array(buffer).dtype, ACCESS_MODES[bool(flat), bool(skips)]
         return self._here().emit(
-            op, *args, dtype=None if op == "store" else dtype, attr="flat" if flat else None, ref=buffer
+            op, *args, dtype=None if op == "store" or op in UPDATES else dtype, attr=mode, ref=buffer
         )
+
+    def check(self, condition: Instr, message: str, fix: str) -> None:
+        """Make the launch raise `ArgumentError` if an invocation gets here with `condition` false."""
+        texts = tuple(_require(text, str, "pass the message and the fix as strings.") for text in (message, fix))
+        self._here().emit("check", *_values(condition), attr=texts)
+
+    def check_index(self, index: Instr, extent: Instr, name: str) -> None:
+        """Make the launch raise `BoundsError` about `name` unless 0 <= index < extent."""
+        self._here().emit("check_index", *_values(index, extent), attr=_name(name))
 
     def barrier(self) -> None:
         self._here().emit("barrier")

@@ -52,6 +52,15 @@ class Emitter:
         votes = {"subgroup_any": bool_, "subgroup_all": bool_, "subgroup_ballot": u32}
         return self.emit(op, *args, dtype=votes.get(op, args[0].dtype if args else None))
 
+    def require(self, condition: Instr, message: str, fix: str) -> None:
+        """Make the launch raise `ArgumentError` if an invocation gets here with `condition` false."""
+        if condition.constant is not True:
+            self.emit("check", condition, attr=(message, fix))
+
+    def require_index(self, position: Instr, extent: Instr, name: str) -> None:
+        """Make the launch raise `BoundsError` about `name` unless 0 <= position < extent. Both are of type `index`."""
+        self.emit("check_index", position, extent, attr=name)
+
     def var(self, initial: Instr, name: str | None = None) -> Instr:
         return self.emit("var", initial, dtype=initial.dtype, attr=name)
 

@@ -34,7 +34,14 @@ GROUP_OPS = frozenset(f"group_{name}" for name in ("sum", "min", "max", "scan", 
 COLLECTIVES = SUBGROUP_OPS | GROUP_OPS | {"barrier"}
 LOADS = frozenset({"load", "load_or", "read"})
 STORES = frozenset({"store", "write"})
-ACCESSES = LOADS | STORES | ATOMICS
+UPDATE_OPERATIONS = ("add", "sub", "mul", "div", "floor_div", "mod", "bit_and", "bit_or", "bit_xor", "shl", "shr")
+UPDATES = frozenset(f"update_{name}" for name in (*UPDATE_OPERATIONS, "cas"))
+ACCESSES = LOADS | STORES | ATOMICS | UPDATES
+ACCESS_MODES = {(False, False): None, (True, False): "flat", (False, True): "skip", (True, True): "flat_skip"}
+"""An access's attribute, by whether its index is flat and whether it skips what is outside the array."""
+CHECKS = frozenset({"check", "check_index"})
+PREDICATED = ACCESSES | {"require"}
+"""In a lowered program, the instructions whose second operand says whether all is in order."""
 LOOPS = frozenset({"loop", "for"})
 JUMPS = frozenset({"break", "continue"})
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
@@ -156,6 +163,20 @@ def cooperates(program: Program) -> bool:
     return any(array.space == "shared" for array in program.arrays) or any(
         instr.op in COLLECTIVES for instr in walk(program.body)
     )
+
+
+def is_flat(access: Instr) -> bool:
+    return access.attr in ("flat", "flat_skip")
+
+
+def index_count(access: Instr) -> int:
+    """How many of an access's operands are indices. They come first."""
+    return 1 if is_flat(access) else int(access.ref.ndim)
+
+
+def may_be_outside(access: Instr) -> bool:
+    """Whether an index outside the array is intended, and so is no error."""
+    return access.op == "load_or" or access.attr in ("skip", "flat_skip")
 
 
 def only_reads(atomic: Instr) -> bool:

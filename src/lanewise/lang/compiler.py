@@ -12,7 +12,7 @@ from typing import Any
 from lanewise.errors import CompileError, Diagnostic, InternalError
 from lanewise.ir import Block, Buffer, DType, Emitter, Instr, Parameter, Program, limits, walk
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.nodes import ATOMICS, COLLECTIVES, LOADS, POSITIONS, STORES, MathMode
+from lanewise.ir.nodes import ACCESSES, COLLECTIVES, LOADS, POSITIONS, STORES, MathMode
 from lanewise.lang import conversion, exits
 from lanewise.lang.captures import Captures
 from lanewise.lang.codes import Fault
@@ -213,7 +213,7 @@ def _require_self_contained(ctx: Compiler) -> None:
 
 def _set_access_modes(params: Sequence[Buffer | Parameter], body: Block) -> None:
     accesses = [instr for instr in walk(body) if isinstance(instr.ref, Buffer)]
-    reading, writing = LOADS | ATOMICS, STORES | ATOMICS
+    reading, writing = ACCESSES - STORES, ACCESSES - LOADS
     read = {instr.ref for instr in accesses if instr.op in reading}
     written = {instr.ref for instr in accesses if instr.op in writing}
     for param in params:

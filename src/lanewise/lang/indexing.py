@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from functools import partial
+from functools import partial, reduce
 
-from lanewise.ir import Instr
+from lanewise.ir import DType, Instr
+from lanewise.ir.nodes import ACCESS_MODES
 from lanewise.ir.types import index
 from lanewise.lang.arithmetic import apply, pick
 from lanewise.lang.codes import Fault
@@ -45,8 +46,8 @@ def _as_index(value: Value) -> str:
     return "test it with `if`, or cast it with `int(...)` to get 0 or 1."
 
 
-def access(ctx: Context, op: str, array: Array, key: Value, *values: Value) -> Value:
-    """Emit a load, a store or an atomic."""
+def locate(ctx: Context, array: Array, key: Value, from_end: bool = True) -> tuple[Instr, ...]:
+    """The indices that a subscript stands for. With `from_end`, a negative constant counts from the end."""
     buffer = array.buffer
     keys = key if isinstance(key, tuple) else (key,)
     axes = 1 if array.flat else buffer.ndim
@@ -59,15 +60,31 @@ def access(ctx: Context, op: str, array: Array, key: Value, *values: Value) -> V
             else f"an array with no axes has the index `()`, as in `{buffer.name}[()]`.",
         )
     indices = [position(ctx, each) for each in keys]
-    if op != "load_or" and (negative := [i.constant for i in indices if i.op == "const" and i.constant < 0]):
-        raise Fault(
-            "negative-index",
-            f"The index {negative[0]} is negative. In a kernel, indices do not count from the end.",
-            f"write `len({buffer.name}) - {-negative[0]}`, or the same with `.shape[axis]`.",
-        )
-    operands = [assigned(ctx, value, buffer.dtype) for value in values]
-    dtype = None if op == "store" else buffer.dtype
-    instr = ctx.emit(op, *indices, *operands, dtype=dtype, attr="flat" if array.flat else None, ref=buffer)
+    for axis, (each, where) in enumerate(zip(keys, indices, strict=True)):
+        if from_end and where.op == "const" and where.constant < 0 and type_of(each).is_signed:
+            indices[axis] = ctx.op("add", where, _length(ctx, array, axis))
+    return tuple(indices)
+
+
+def _length(ctx: Context, array: Array, axis: int) -> Instr:
+    buffer = array.buffer
+    axes = range(buffer.ndim) if array.flat else (axis,)
+    extents = [ctx.extent(buffer, k) if buffer.space == "global" else ctx.const(buffer.shape[k]) for k in axes]
+    return reduce(partial(ctx.op, "mul"), extents) if extents else ctx.const(1)
+
+
+def emit_access(
+    ctx: Context, op: str, array: Array, *args: Instr, dtype: DType | None = None, skips: bool = False
+) -> Instr:
+    return ctx.emit(op, *args, dtype=dtype, attr=ACCESS_MODES[array.flat, skips], ref=array.buffer)
+
+
+def access(ctx: Context, op: str, array: Array, key: Value, *values: Value, skips: bool = False) -> Value:
+    """Emit a load, a store or an atomic. Where going outside is intended, a negative index is outside."""
+    indices = locate(ctx, array, key, from_end=op != "load_or" and not skips)
+    operands = [assigned(ctx, value, array.buffer.dtype) for value in values]
+    dtype = None if op == "store" else array.buffer.dtype
+    instr = emit_access(ctx, op, array, *indices, *operands, dtype=dtype, skips=skips)
     return dtype and Scalar(instr, dtype)
 
 

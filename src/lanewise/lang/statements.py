@@ -12,12 +12,13 @@ from lanewise.lang.conversion import pinned
 from lanewise.lang.exits import Target
 from lanewise.lang.expressions import condition, destructure, evaluate
 from lanewise.lang.frame import Action, Frame
-from lanewise.lang.indexing import access, get_item, with_element
+from lanewise.lang.indexing import access, get_item, locate, with_element
 from lanewise.lang.intrinsics.compile_time import unroll
 from lanewise.lang.joins import RESULT
 from lanewise.lang.loops import run_time_loop, unrolled_loop
 from lanewise.lang.operators import operate
 from lanewise.lang.syntax import unsupported
+from lanewise.lang.updates import update
 from lanewise.lang.values import Array, Range, Value, Vector, describe, elements_of, known
 
 
@@ -117,7 +118,12 @@ def _update(frame: Frame, node: ast.AugAssign) -> None:
     if isinstance(node.target, ast.Subscript):
         owner, key = evaluate(frame, node.target.value), evaluate(frame, node.target.slice)
         frame.at(node.target)
-        _set_item(frame, node.target, owner, key, combined(get_item(frame.ctx, owner, key)))
+        if isinstance(owner, Array) and owner.buffer.space != "local":
+            indices, right = locate(frame.ctx, owner, key), evaluate(frame, node.value)
+            frame.at(node)
+            update(frame.ctx, owner, indices, node.op, right)
+        else:
+            _set_item(frame, node.target, owner, key, combined(get_item(frame.ctx, owner, key)))
     else:
         _assign(frame, node.target, combined(evaluate(frame, node.target)))
 

@@ -1,7 +1,7 @@
 """Remove the bounds tests and branches whose outcome follows from ranges and from the conditions around them.
 
-Only an access's `allowed` and an `if`'s condition change. A pure instruction may run where its branch is not
-taken, so a select that guards a division must stay whatever is known here.
+Only an `allowed` and an `if`'s condition change. A pure instruction may run where its branch is not taken,
+so a select that guards a division must stay whatever is known here.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from lanewise.analysis.control import ends_in_jump
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import Range, RangeFinder, fits
 from lanewise.ir import Block, Instr, Program
-from lanewise.ir.nodes import ACCESSES
+from lanewise.ir.nodes import PREDICATED
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.identities import OPPOSITES
@@ -20,8 +20,9 @@ _MAX_DEPTH = 6
 """How far to look into a condition or a sum, which bounds the work for each."""
 
 
-def remove_proven_tests(program: Program, facts: Facts) -> Program:
-    return _Prover(program, facts).run()
+def remove_proven_tests(program: Program, facts: Facts, stops: bool = False) -> Program:
+    """With `stops`, what a `require` asks for holds in the code after it."""
+    return _Prover(program, facts, stops).run()
 
 
 def _as_gap(op: str, a: Instr, b: Instr) -> tuple[Instr, Instr, int]:
@@ -32,8 +33,9 @@ def _as_gap(op: str, a: Instr, b: Instr) -> tuple[Instr, Instr, int]:
 class _Prover(Rewriter):
     """All knowledge is about the old program's values."""
 
-    def __init__(self, program: Program, facts: Facts) -> None:
+    def __init__(self, program: Program, facts: Facts, stops: bool) -> None:
         super().__init__(program)
+        self._stops = stops
         self._finder = RangeFinder(program, facts)
         self._ranges = self._finder.ranges
         self._tightened: Scoped[Instr, Range] = Scoped(self._ranges)
@@ -43,8 +45,11 @@ class _Prover(Rewriter):
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
         self._finder.visit(instr)
-        if instr.op in ACCESSES:
-            return self.copy(instr, (args[0], self._residue(instr.args[1]), *args[2:]))
+        if instr.op in PREDICATED:
+            copy = self.copy(instr, (args[0], self._residue(instr.args[1]), *args[2:]))
+            if instr.op == "require" and self._stops:
+                self._assume(instr.args[1], True)
+            return copy
         if not instr.blocks:
             return self.copy(instr, args)
         if instr.op == "if":

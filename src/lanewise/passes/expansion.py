@@ -13,7 +13,7 @@ from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import f32
 
 Native = Callable[[Instr], bool]
-"""Whether a backend does an instruction itself. It is asked about table rows, casts and collectives."""
+"""Whether a backend does an instruction itself. It is asked about table rows, casts, collectives and atomics."""
 
 _OPTIONAL = frozenset(OPERATIONS) | COLLECTIVES - {"barrier"} | {"cast"}
 _MAX_DEPTH = 16

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from lanewise.analysis.lanes import Lanes
 from lanewise.ir import Block, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, PURE
+from lanewise.ir.nodes import ACCESSES, PREDICATED, PURE
 from lanewise.passes.identities import OPPOSITES
 
 _MAX_DEPTH = 8
@@ -51,7 +51,7 @@ class Expectations:
 
     def _scan(self, block: Block) -> None:
         for instr in block:
-            if instr.op in ACCESSES:
+            if instr.op in PREDICATED:
                 self._expect(instr.args[1], True)
             elif instr.op == "if":
                 first, second = map(count_accesses, instr.blocks)

@@ -16,7 +16,7 @@ from functools import reduce
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, JUMPS, LOOPS, PURE, SUBGROUP_OPS
+from lanewise.ir.nodes import JUMPS, LOOPS, PREDICATED, PURE, SUBGROUP_OPS
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.dead_code import remove_dead_code
@@ -44,7 +44,7 @@ def _is_candidate(loop: Instr) -> bool:
 
 def _tests_of(loop: Instr) -> Iterator[Instr]:
     """The parts of the bounds tests that every iteration makes."""
-    pending = [instr.args[1] for instr in reversed(loop.blocks[0]) if instr.op in ACCESSES]
+    pending = [instr.args[1] for instr in reversed(loop.blocks[0]) if instr.op in PREDICATED]
     seen: set[Instr] = set()
     while pending:
         if (test := pending.pop()) not in seen:
@@ -62,7 +62,7 @@ class _Versioner(Rewriter):
         self._passed: set[Instr] = set()
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
-        if instr.op in ACCESSES and self._passed:
+        if instr.op in PREDICATED and self._passed:
             return self.copy(instr, (args[0], self._residue(instr.args[1]), *args[2:]))
         if not _is_candidate(instr) or not (tests := self._hoistable(instr)):
             return self.copy(instr, args)

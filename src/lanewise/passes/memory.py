@@ -8,7 +8,7 @@ from functools import reduce
 
 from lanewise.analysis.facts import Facts
 from lanewise.ir import Buffer, Instr, Program
-from lanewise.ir.nodes import ACCESSES
+from lanewise.ir.nodes import ACCESSES, index_count, may_be_outside
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_, index, u32, u64
 from lanewise.passes.division import divide
@@ -22,7 +22,7 @@ class _Accesses(Rewriter):
     def __init__(self, program: Program, facts: Facts) -> None:
         super().__init__(program)
         self._layouts = facts.by_buffer(program)
-        self._in_bounds = facts.in_bounds
+        self._in_bounds = facts.bounds == "proven"
         self._unsigned = u32 if facts.small else u64
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
@@ -31,10 +31,10 @@ class _Accesses(Rewriter):
         if instr.op not in ACCESSES:
             return self.copy(instr, args)
         buffer: Buffer = instr.ref
-        count = 1 if instr.attr == "flat" else buffer.ndim
+        count = index_count(instr)
         indices, operands = args[:count], args[count:]
         place = self._at(buffer, indices) if count == buffer.ndim else self._at_flat(buffer, indices[0])
-        if self._in_bounds and buffer.space == "global" and instr.op in ("load", "store"):
+        if self._in_bounds and buffer.space == "global" and instr.op in ("load", "store") and not may_be_outside(instr):
             place = place[0], self.const(True, bool_)
         if instr.op == "store":
             return self.emit("write", *place, *operands, ref=buffer)

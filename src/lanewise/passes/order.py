@@ -8,6 +8,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.ir import Instr, Program
 from lanewise.ir.nodes import GROUP_OPS
 from lanewise.passes.bounds import remove_proven_tests
+from lanewise.passes.checks import insert_checks
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.division import is_integer_division, reduce_division
 from lanewise.passes.dump import dump
@@ -17,26 +18,32 @@ from lanewise.passes.memory import lower_accesses
 from lanewise.passes.narrow_comparisons import narrow_comparisons
 from lanewise.passes.positions import lower_positions
 from lanewise.passes.simplification import simplify
+from lanewise.passes.updates import has_updates, lower_updates
 from lanewise.passes.weak_types import narrow_weak_types
 from lanewise.passes.zero_fill import fill_with_zeros
 from lanewise.validate import Validated
 
 
-def lower(validated: Validated, facts: Facts, native: Native, index_bits: int = 64) -> Program:
+def lower(validated: Validated, facts: Facts, native: Native, index_bits: int = 64, stops: bool = False) -> Program:
     """Lower a program for launches of which `facts` hold.
 
     Ids and offsets keep the type `index`, so that their strides and linear forms stay in sight. A backend may
     compute in 32 bits whatever `value_ranges` bounds, and under `facts.small` every allowed access's offset.
+    `stops` says that no invocation gets past a `require` that fails.
     """
     program = dump("before the passes", validated.program)
+    program = dump("after checks", insert_checks(program, facts))
+    if has_updates(program):
+        # Simplified first, so that an index which is written twice is one value.
+        program = dump("after updates", lower_updates(simplify(program, facts), facts, native))
     if index_bits == 32:
         program = dump("after weak types", narrow_weak_types(program))
-    for name, run in pipeline(facts, native):
+    for name, run in pipeline(facts, native, stops):
         program = dump(f"after {name}", run(program))
     return program
 
 
-def pipeline(facts: Facts, native: Native) -> tuple[tuple[str, Callable[[Program], Program]], ...]:
+def pipeline(facts: Facts, native: Native, stops: bool = False) -> tuple[tuple[str, Callable[[Program], Program]], ...]:
     """The passes in order, each with its name."""
 
     def stays(instr: Instr) -> bool:
@@ -55,7 +62,7 @@ def pipeline(facts: Facts, native: Native) -> tuple[tuple[str, Callable[[Program
         ("positions", lambda p: lower_positions(p, facts)),
         ("memory", lambda p: lower_accesses(p, facts)),
         ("simplify", lambda p: simplify(p, facts)),
-        ("bounds", lambda p: remove_proven_tests(p, facts)),
+        ("bounds", lambda p: remove_proven_tests(p, facts, stops)),
         ("narrow", lambda p: narrow_comparisons(p, facts)),
         ("simplify", lambda p: simplify(p, facts)),
         ("dead code", remove_dead_code),

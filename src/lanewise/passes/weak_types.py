@@ -10,7 +10,7 @@ from __future__ import annotations
 import operator
 
 from lanewise.ir import OPERATIONS, DType, Instr, Program
-from lanewise.ir.nodes import ACCESSES, COLLECTIVES, COMPARISONS
+from lanewise.ir.nodes import ACCESSES, COLLECTIVES, COMPARISONS, index_count
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_, f32, i32, i64, index, u32, weak_float
 
@@ -43,6 +43,8 @@ class _Narrower(Rewriter):
             return self._conversion(instr, args[0])
         if op in ACCESSES:
             return self._access(instr, args)
+        if op == "require":
+            return self.copy(instr, tuple(self._wide.get(arg, arg) for arg in args))
         if op in OPERATIONS and any(arg in self._wide for arg in args):
             return self._as_index(self._retyped(instr, [self._whole(arg) for arg in args], i64), instr.type)
         if op in COMPARISONS and (exact := self._mixed_comparison(op, args)):
@@ -80,7 +82,7 @@ class _Narrower(Rewriter):
         return self.cast(x, target)
 
     def _access(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
-        count = 1 if instr.attr == "flat" else instr.ref.ndim
+        count = index_count(instr)
         return self.copy(instr, (*map(self._saturated, args[:count]), *args[count:]))
 
     def _saturated(self, position: Instr) -> Instr:

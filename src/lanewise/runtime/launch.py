@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
-from lanewise.analysis.facts import SMALL_LIMIT, Facts
+from lanewise.analysis.facts import SMALL_LIMIT, Bounds, Facts
 from lanewise.backends import layout
 from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
 from lanewise.backends.patterns import NativeMaker
 from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
-from lanewise.ir import Buffer, Program, cooperates
+from lanewise.ir import Buffer, Program, cooperates, walk
+from lanewise.ir.nodes import UPDATES
 from lanewise.lang.captures import Captures
 from lanewise.locks import cached_property, new_lock
 from lanewise.runtime import backends, staging
@@ -68,12 +69,13 @@ class Specialization:
     """A program for one set of argument types. It is compiled anew for each backend and set of facts."""
 
     def __init__(
-        self, program: Program, captures: Captures | None = None, in_bounds: bool = False, most_registers: int = 0
+        self, program: Program, captures: Captures | None = None, bounds: Bounds = "checked", most_registers: int = 0
     ) -> None:
-        self._given_facts = in_bounds, most_registers
+        self._given_facts = bounds, most_registers
         self.program, self.validated = program, check(program)
         self.captures = captures or Captures()
         self.cooperates = cooperates(program)
+        self._has_updates = any(instr.op in UPDATES for instr in walk(program.body))
         self._positions = [k for k, param in enumerate(program.params) if isinstance(param, Buffer)]
         self._written = [k for k, buffer in enumerate(program.buffers) if buffer.access != "read"]
         self._executables: dict[tuple[Backend, Device, Facts], Executable] = {}
@@ -123,6 +125,8 @@ class Specialization:
         self._run_in_place(values, copies, grid, backend, device, 0)
         for k in self._written:
             staging.download(copies[k], views[k], owner)
+        if not self._written:
+            owner.finish(0, device)  # A call on host arrays raises its own errors.
         return None
 
     def _run_in_place(
@@ -139,11 +143,14 @@ class Specialization:
             values[position], described, is_small = layout.describe(view)
             layouts.append(described)
             small = small and is_small
-        key = backend, device, Facts(tuple(layouts), self._are_disjoint(views), small, *self._given_facts)
+        facts = Facts(tuple(layouts), self._are_disjoint(views), small, *self._given_facts)
+        if self._has_updates:  # No other program is worth compiling again for this.
+            facts = facts._replace(grid_axes=tuple(axis for axis in range(3) if grid[axis] > 1))
+        key = backend, device, facts
         if key not in self._executables:
             with self._compiling, collector_paused():
                 if key not in self._executables:
-                    self._executables[key] = backend.compile(self.validated, key[2], device)
+                    self._executables[key] = backend.compile(self.validated, facts, device)
         executable = self._executables[key]
         executable.launch(values, grid, stream)
         if not hasattr(executable, "write_launch"):

@@ -34,6 +34,7 @@ def download(copy: View, host: View, backend: DeviceBackend, stream: int = 0) ->
     """Write the elements of a device view, and nothing between them, into a host view of the same shape."""
     low, high = span(copy)
     if high == low:
+        backend.finish(stream, copy.device)  # A wait raises the kernels' errors, with or without anything to copy.
         return
     if copy.strides == host.strides and high - low == _bytes_of(host):
         backend.download(span(host)[0], low, high - low, copy.device, stream)

@@ -104,7 +104,7 @@ def can_sum_across(columns: int, reducers: Sequence[Reducer], sums: Sequence[DTy
 def _specialize(formula: Formula, _kind: str, schedule: Schedule, wide: bool) -> tuple[Specialization, list[str]]:
     with collector_paused():
         built = schedule.build(formula, wide)
-        specialization = Specialization(built.finish(), in_bounds=True, most_registers=built.most_registers)
+        specialization = Specialization(built.finish(), bounds="proven", most_registers=built.most_registers)
     warn_of_implicit_f64(specialization.program)
     return specialization, list(built.sizes)
 

@@ -4,14 +4,30 @@ from __future__ import annotations
 
 from lanewise.errors import Diagnostic
 from lanewise.ir import OPERATIONS, Buffer, DType, Instr, Parameter
-from lanewise.ir.nodes import ACCESSES, COLLECTIVES, GROUP_OPS, JUMPS, LOOPS, POSITIONS, SUBGROUP_OPS
+from lanewise.ir.nodes import (
+    ACCESS_MODES,
+    ACCESSES,
+    CHECKS,
+    COLLECTIVES,
+    GROUP_OPS,
+    JUMPS,
+    LOOPS,
+    POSITIONS,
+    SUBGROUP_OPS,
+)
 from lanewise.ir.types import bool_
 from lanewise.validate.codes import counted, fault
 
-_LOWERED = {"read": "load", "write": "store", "stride": "an index for each axis", "grid": "group_count"}
+_LOWERED = {
+    "read": "load",
+    "write": "store",
+    "stride": "an index for each axis",
+    "grid": "group_count",
+    "require": "check",
+}
 _LOWERED_ROWS = {"quot": "floor_div", "rem": "mod", "in_range": "two comparisons"}
 _INSTRUCTIONS = (
-    POSITIONS | ACCESSES | COLLECTIVES | LOOPS | JUMPS
+    POSITIONS | ACCESSES | CHECKS | COLLECTIVES | LOOPS | JUMPS
     | {"const", "param", "cast", "bitcast", "extent", "var", "get", "set", "if", "print"}
 )  # fmt: skip
 NAMES = (_INSTRUCTIONS - set(_LOWERED)) | {row.name for row in OPERATIONS.values() if not row.lowered}
@@ -84,11 +100,13 @@ def _attribute_fits(instr: Instr) -> bool:
     op, attr = instr.op, instr.attr
     if op == "const":
         return type(attr) is int and 0 <= attr < (2 if instr.dtype is bool_ else 1 << instr.type.bits)
-    if op == "print":
+    if op in ("print", "check"):
         is_texts = isinstance(attr, tuple | list) and all(isinstance(text, str) for text in attr)
-        return is_texts and len(attr) == len(instr.args) + 1
+        return is_texts and len(attr) == (len(instr.args) + 1 if op == "print" else 2)
+    if op == "check_index":
+        return isinstance(attr, str)
     if attr is None or op in _WITH_AXIS:  # A bad axis is a user's mistake, with a code of its own.
         return True
     if op in OPERATIONS:
         return attr in ("portable", "fast") and (instr.dtype is None or instr.dtype.is_float)
-    return attr == "flat" if op in ACCESSES else op == "var" and isinstance(attr, str)
+    return attr in ACCESS_MODES.values() if op in ACCESSES else op == "var" and isinstance(attr, str)

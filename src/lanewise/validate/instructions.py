@@ -11,7 +11,20 @@ from collections.abc import Sequence
 
 from lanewise.errors import Diagnostic
 from lanewise.ir import OPERATIONS, SUBGROUP_SIZE, Block, Buffer, DType, Instr, Operation, Program
-from lanewise.ir.nodes import ACCESSES, ATOMICS, JUMPS, LOADS, LOOPS, POSITIONS, STORES, SUBGROUP_OPS
+from lanewise.ir.nodes import (
+    ACCESSES,
+    ATOMICS,
+    CHECKS,
+    JUMPS,
+    LOADS,
+    LOOPS,
+    POSITIONS,
+    STORES,
+    SUBGROUP_OPS,
+    UPDATES,
+    index_count,
+    may_be_outside,
+)
 from lanewise.ir.operations import ANY, BOOL, COMPARABLE, FLOAT, INTEGER, NUMBER, Domain
 from lanewise.ir.types import bool_, index, u32
 from lanewise.validate.codes import counted, fault
@@ -38,11 +51,14 @@ _OPERAND_COUNTS = {name: len(row.operands) for name, row in _SIGNATURES.items()}
     "var": 1,
     "get": 1,
     "if": 1,
+    "check": 1,
+    "check_index": 2,
     "set": 2,
     "subgroup_shuffle": 2,
 }
-_AFTER_INDICES = {"load": 0, "atomic_cas": 2}
-_VALUELESS = STORES | JUMPS | {"set", "if", "loop", "barrier", "print"}
+_AFTER_INDICES = {"load": 0, "atomic_cas": 2, "update_cas": 2}
+_COMPUTING_UPDATES = UPDATES - {"update_cas"}
+_VALUELESS = STORES | _COMPUTING_UPDATES | CHECKS | JUMPS | {"set", "if", "loop", "barrier", "print"}
 
 
 class InstructionChecker:
@@ -140,8 +156,11 @@ class InstructionChecker:
         if op == "bitcast":
             self._bitcast(instr, operands[0])
             return instr.dtype
-        if op == "if":
+        if op in ("if", "check"):
             self._condition(instr, operands[0])
+        elif op == "check_index":
+            for dtype in dict.fromkeys(operands):
+                self._index_type(instr, dtype, "An operand of `check_index`")
         elif op == "set":
             name = instr.args[0].attr
             self._value(instr, f"The variable `{name}`" if name else "The variable", *operands)
@@ -235,7 +254,7 @@ class InstructionChecker:
             else:
                 self._permission(instr, ref)
                 self._access_operands(instr, ref, operands)
-        return index if instr.op == "extent" else None if instr.op in STORES else ref.dtype
+        return index if instr.op == "extent" else None if instr.op in _VALUELESS else ref.dtype
 
     def _permission(self, instr: Instr, buffer: Buffer) -> None:
         op, name = instr.op, buffer.name
@@ -244,13 +263,13 @@ class InstructionChecker:
             does = {"read": "reads", "write": "writes to", "read_write": "reads and writes"}[needs]
             message = f"`{name}` is {buffer.access}-only, and `{op}` {does} it."
             self._report("access-mode", instr, message, f'declare `{name}` with access="read_write".')
-        if op not in ATOMICS:
+        if op not in ATOMICS | UPDATES:
             return
         if buffer.space == "local":
             message = f"`{op}` cannot be used on `{name}`, a local array."
             self._report("atomic-on-local", instr, message, "load and store: no other invocation can see it.")
         domain = NUMBER if op == "atomic_add" else INTEGER
-        if buffer.dtype not in domain.dtypes:
+        if op in ATOMICS and buffer.dtype not in domain.dtypes:
             message = f"`{name}` holds {buffer.dtype}, and `{op}` needs {domain.description}."
             example = "f32" if buffer.dtype.is_float and domain is NUMBER else "i32"
             fix = f"use an array of another type, such as {example}."
@@ -266,10 +285,10 @@ class InstructionChecker:
     def _access_operands(self, instr: Instr, buffer: Buffer, operands: Types) -> None:
         op, name = instr.op, buffer.name
         values = _AFTER_INDICES.get(op, 1)
-        indices = 1 if instr.attr == "flat" else buffer.ndim
+        indices = index_count(instr)
         if len(operands) != indices + values:
             wanted = counted(indices, "index", "indices")
-            if op in ATOMICS or len(operands) < values:  # The surplus or the gap could be in either part.
+            if op in ATOMICS | UPDATES or len(operands) < values:  # The surplus or the gap could be in either part.
                 wanted += f" and {counted(values, 'value')}"
                 message = f"`{op}` on `{name}` takes {wanted}, and was given {counted(len(operands), 'operand')}."
                 self._report("operand-count", instr, message, f"pass {wanted}.")
@@ -279,10 +298,13 @@ class InstructionChecker:
             return
         for arg, dtype in zip(instr.args[:indices], operands[:indices], strict=True):
             self._index_type(instr, dtype, f"An index of `{name}`")
-            if dtype is index and arg.op == "const" and arg.constant < 0 and op != "load_or":
-                message = f"`{name}` is indexed with {arg.constant}, but indices do not count from the end."
+            if dtype is index and arg.op == "const" and arg.constant < 0 and not may_be_outside(instr):
+                message = f"`{name}` is indexed with {arg.constant}, but the IR's indices do not count from the end."
                 fix = f"subtract from the extent, as in {name}[len({name}) - {-arg.constant}]."
                 self._report("negative-index", instr, message, fix)
+        if op in _COMPUTING_UPDATES:
+            self._apply(instr, OPERATIONS[op.removeprefix("update_")], [operands[-1]] * 2)
+            return
         for dtype in dict.fromkeys(operands[indices:]):
             self._value(instr, f"`{name}`", buffer.dtype, dtype)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from lanewise.ir import Instr
-from lanewise.ir.nodes import ACCESSES, PURE
+from lanewise.ir.nodes import ACCESSES, PURE, is_flat
 
 _MOST_SOURCES, _DEEPEST_INDEX = 128, 8
 """Advice is not worth a long search."""
-_ATOMIC_FORMS = {"minimum": "min", "maximum": "max", "bit_and": "and", "bit_or": "or", "bit_xor": "xor"}
+_SYMBOLS = {"sub": "-", "mul": "*", "div": "/", "bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 
 
 def sources(value: Instr) -> list[Instr]:
@@ -20,12 +20,12 @@ def sources(value: Instr) -> list[Instr]:
 
 
 def load_updated_by(store: Instr) -> Instr | None:
-    """If this stores what it works out from the element's old value, as `x[i] += v` does, the load of that."""
+    """If this stores what it works out from the element's old value, as `x[i] = x[i] + v` does, that load."""
     if store.op != "store":
         return None
     *indices, value = store.args
     for load in sources(value):
-        is_alike = load.op == "load" and load.ref is store.ref and load.attr == store.attr
+        is_alike = load.op == "load" and load.ref is store.ref and is_flat(load) == is_flat(store)
         if is_alike and all(map(_is_same, load.args, indices)):
             return load
     return None
@@ -42,8 +42,10 @@ def _is_same(a: Instr, b: Instr, depth: int = 0) -> bool:
 
 
 def atomic_for(store: Instr) -> str:
-    """The call that makes an update atomic, or else the commonest one."""
-    value = store.args[-1]
+    """The statement that makes an update one step, or else the commonest one."""
+    value, name = store.args[-1], store.ref.name
     while value.op == "cast":
         value = value.args[0]
-    return f"`lw.atomic_{_ATOMIC_FORMS.get(value.op, 'add')}({store.ref.name}, index, value)`"
+    if value.op in ("minimum", "maximum"):
+        return f"`lw.atomic_{value.op[:3]}({name}, index, value)`"
+    return f"`{name}[index] {_SYMBOLS.get(value.op, '+')}= value`"

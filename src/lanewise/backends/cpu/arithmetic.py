@@ -17,7 +17,7 @@ _INTRINSICS = {"popcount": "ctpop", "reverse_bits": "bitreverse"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "round": "roundeven"} | {
     name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma", "minimum", "maximum")
 }
-_EXPANDED = frozenset({"powi", "floor_div", "mod", "sign", "clamp"}) | GROUP_OPS
+_EXPANDED = frozenset({"powi", "floor_div", "mod", "sign", "clamp", "back_off"}) | GROUP_OPS
 
 
 def is_native(instr: Instr, target: Target) -> bool:

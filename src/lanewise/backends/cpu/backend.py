@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from lanewise import cache, options
 from lanewise.analysis.facts import Facts
 from lanewise.backends import stored
 from lanewise.backends.argument_block import ArgumentBlock
-from lanewise.backends.cpu import jit, pool
+from lanewise.backends.cpu import jit, pool, status
 from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.stopwatch import CpuStopwatch
 from lanewise.backends.interface import Argument, Device, Grid, Traits
@@ -34,7 +35,8 @@ class CpuExecutable:
         self._kernel = _Kernel(self._address)
         # Without declared parameters ctypes converts nothing, which saves a third of a short launch.
         self._brief_kernel = ctypes.CFUNCTYPE(None)(self._address)
-        self._block = ArgumentBlock(program)
+        self._block, self._signature = ArgumentBlock(program), signature
+        self._fail = functools.partial(status.raise_for, program, signature.header_words)
         self._unit, self._scratch_bytes = signature.unit, signature.scratch_bytes
         # With loops of unknown length, even two units may be worth sharing. Offering them costs little.
         cost = signature.cost or _SHORT_JOB
@@ -42,19 +44,22 @@ class CpuExecutable:
         self._short_chunk = max(_SHORT_CHUNK // cost, 1)
 
     def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
-        self._run(self._block.pack(arguments, grid), self._units(grid))
+        units = self._units(grid)
+        self._run(self._header(units) + self._block.pack(arguments, grid), units)
 
     def write_launch(
         self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], stream: str
     ) -> None:
-        layout, items = self._block.packing(script, arguments, grid, words)
-        block, units = f"{script.bind(layout.pack)}({items})", self._units(grid)
+        units = self._units(grid)
+        layout, items = self._block.packing(script, arguments, grid, words, self._header(units))
+        block = f"{script.bind(layout.pack)}({items})"
         script.bind(self)  # The code lives as long as this does.
         if not self._is_brief(units):
             script.add(f"{script.bind(self._run)}({block}, {script.bind(units)})")
         else:
             first, stop = (script.bind(ctypes.c_int64.from_param(number)) for number in (0, units))
-            script.add(f"{script.bind(self._brief_kernel)}({block}, None, {first}, {stop})")
+            script.add(f"{script.bind(self._brief_kernel)}(block := {block}, None, {first}, {stop})")
+            script.add(f"if block[0]: {script.bind(self._fail)}(block)")
 
     def native_maker(self, arguments: Sequence[Argument], grid: Grid) -> NativeMaker | None:
         if not self._is_brief(units := self._units(grid)):
@@ -63,10 +68,16 @@ class CpuExecutable:
         def make(call: CallPattern, fallback: Callable[..., Any]) -> Callable[..., Any] | None:
             from lanewise.backends.cpu.replay import native_replay  # Most processes never need it.
 
-            block, places = self._block.pack(arguments, grid), list(self._block.first_word.values())
-            return native_replay(block, places, self._address, units, call, fallback)
+            block = self._header(units) + self._block.pack(arguments, grid)
+            places = [self._signature.header_words + word for word in self._block.first_word.values()]
+            return native_replay(block, places, self._address, units, call, fallback, self._fail)
 
         return make
+
+    def _header(self, units: int) -> bytes:
+        """A short launch never polls, and so need not load the pool's code."""
+        polls = self._signature.polls or units > self._short_job
+        return status.header(self._signature.header_words, pool.poll_address() if polls else 0)
 
     def _is_brief(self, units: int) -> bool:
         """Whether a launch is one call of the kernel, with no threads and no scratch memory."""
@@ -77,12 +88,21 @@ class CpuExecutable:
         return -(-grid[0] // x) * (grid[1] // y) * (grid[2] // z)
 
     def _run(self, block: bytes, units: int) -> None:
-        size = self._scratch_bytes
-        if units > self._short_job and (threads := min(options.threads(), units // self._short_chunk)) > 1:
-            chunk = max(units // (threads * _CHUNKS_PER_THREAD), self._short_chunk)
-            if pool.share(self._address, block, units, chunk, threads, size):
-                return
-        self._kernel(block, size and pool.scratch.reserve(size), 0, units)
+        if not (units > self._short_job and self._share(block, units)):
+            if self._scratch_bytes:
+                memory = pool.scratch.take(self._scratch_bytes)
+                self._kernel(block, memory.address, 0, units)
+                pool.scratch.spare = memory
+            else:
+                self._kernel(block, None, 0, units)
+        if block[0]:
+            self._fail(block)
+
+    def _share(self, block: bytes, units: int) -> bool:
+        if (threads := min(options.threads(), units // self._short_chunk)) < 2:
+            return False
+        chunk = max(units // (threads * _CHUNKS_PER_THREAD), self._short_chunk)
+        return pool.share(self._address, block, units, chunk, threads, self._scratch_bytes)
 
 
 class CpuBackend:

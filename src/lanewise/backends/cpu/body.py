@@ -98,6 +98,9 @@ class Body:
         elif op == "var":
             self._owners[instr] = mask
             self._assign(instr, self.values[instr.args[0]], mask)
+        elif op == "require":
+            number, allowed, *values = (self.values[arg] for arg in instr.args)
+            self.frame.exits.require(allowed, mask, [number, *values])
         elif op == "set":
             self._assign(instr.args[0], self.values[instr.args[1]], mask)
         elif (value := self._evaluate(instr, [self.values[arg] for arg in instr.args], mask)) is not None:
@@ -249,6 +252,7 @@ class Body:
         self._keep_going(loop, mask, going, is_tested=not going.is_uniform)
 
         out.begin(head)
+        self.frame.exits.poll(instr)
         if advance:
             self.values[instr] = simd.get(self._cells[instr])
         lanes = loop.remaining = simd.get(loop.live) if loop.live else mask
@@ -294,6 +298,7 @@ class Body:
 
         decide(going, partial)
         out.begin(whole)
+        self.frame.exits.poll(instr)
         self.values[instr] = simd.get(self._cells[instr])
         self._arm(instr.blocks[0], mask)
         decide(advance(), out.fresh("partial"))

@@ -2,7 +2,9 @@
 
 A unit is a workgroup if the program cooperates, and else a run of neighbouring invocations along axis 0:
 
-    void kernel(const int64 *arguments, void *scratch, int64 first, int64 stop)
+    void kernel(int64 *block, void *scratch, int64 first, int64 stop)
+
+The block is a `status` header, and then an `ArgumentBlock`.
 """
 
 from __future__ import annotations
@@ -14,7 +16,8 @@ from lanewise import passes
 from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu.arithmetic import is_native
 from lanewise.backends.cpu.body import Body
-from lanewise.backends.cpu.frame import ARGUMENTS, SCRATCH, Frame
+from lanewise.backends.cpu.exits import BLOCK, BUDGET, call_poll, cost
+from lanewise.backends.cpu.frame import SCRATCH, Frame
 from lanewise.backends.cpu.interior import Interior
 from lanewise.backends.cpu.memory import ZEROS
 from lanewise.backends.cpu.signature import Signature
@@ -23,8 +26,7 @@ from lanewise.backends.cpu.values import Simd, constant
 from lanewise.backends.cpu.workgroup import Workgroup, subgroup_count
 from lanewise.backends.cpu.writer import I32, I64, VOID, Operand, Writer, plain_name, plain_text
 from lanewise.backends.interface import Grid
-from lanewise.ir import SUBGROUP_SIZE, Block, cooperates, walk
-from lanewise.ir.nodes import ACCESSES, ATOMICS
+from lanewise.ir import SUBGROUP_SIZE, cooperates, walk
 from lanewise.ir.types import bool_
 from lanewise.passes.dump import dump
 from lanewise.passes.lockstep_loops import keep_loops_in_step
@@ -35,7 +37,7 @@ _DEFAULT_MXCSR = 0x1F80
 
 
 def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, Signature]:
-    program = passes.lower(validated, facts, lambda instr: is_native(instr, target))
+    program = passes.lower(validated, facts, lambda instr: is_native(instr, target), stops=True)
     program = dump("after lockstep loops", keep_loops_in_step(program, facts))
     is_group = cooperates(program)
     simd = Simd(target, SUBGROUP_SIZE if is_group else target.width)
@@ -54,21 +56,25 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
                 interior.run(frame.lanes_below(simd.out.binary("mul", frame.unit[0], simd.width), frame.grid[0]))
             else:
                 body.run(program.body, frame.subgroup_mask() if subgroups == 1 else constant(bool_, True))
+    frame.exits.finish()
     if frame.streamed:
         simd.out.call(VOID, "llvm.x86.sse.sfence")  # Nothing else orders such stores for other threads.
     symbol = "lanewise_" + plain_name(program.name)
-    parameters = f"ptr noalias {ARGUMENTS.name}, ptr noalias align 64 {SCRATCH.name}, {_FIRST}, {_STOP}"
-    cost = _cost(program.body)
+    parameters = f"{BLOCK}, ptr noalias align 64 {SCRATCH.name}, {_FIRST}, {_STOP}"
+    cycles = cost(program.body)
+    strip = max(BUDGET // ((cost(program.body, 1) or 1) * subgroups), 1)
     text = "\n".join(
         [
             f"; Lanewise kernel {plain_text(program.name)}, {simd.width} lanes at a time",
             f"{ZEROS.name} = private constant i64 0, align 8\n",
             simd.out.finish(f"define internal void @units({parameters}) noinline nounwind"),
-            _entry(target, f"define void @{symbol}({parameters}) nounwind"),
+            _entry(target, f"define void @{symbol}({parameters}) nounwind", strip),
             Writer.EPILOGUE,
         ]
     )
-    return text, Signature(symbol, unit, frame.scratch_bytes, cost and cost * subgroups)
+    return text, Signature(
+        symbol, unit, frame.scratch_bytes, cycles and cycles * subgroups, frame.exits.header_words, frame.exits.polls
+    )
 
 
 @contextmanager
@@ -87,36 +93,36 @@ def _each_row(out: Writer, frame: Frame, unit: Grid) -> Iterator[tuple[Operand, 
         yield start, stop
 
 
-def _entry(target: Target, header: str) -> str:
+def _entry(target: Target, header: str, strip: int) -> str:
     """Call `units` with IEEE arithmetic, even on a thread that some library has set to flush subnormals."""
     out = Writer()
-    call = f"call void @units({ARGUMENTS}, {SCRATCH}, {_FIRST}, {_STOP})"
     if target.architecture == "x86_64":
         saved, default = out.alloca(I32, "saved"), out.alloca(I32, "default")
         out.store(I32.constant(_DEFAULT_MXCSR), default)
         out.call(VOID, "llvm.x86.sse.stmxcsr", saved)
         out.call(VOID, "llvm.x86.sse.ldmxcsr", default)
-        out.do(call)
+        _in_strips(out, strip)
         out.call(VOID, "llvm.x86.sse.ldmxcsr", saved)
     elif target.architecture == "aarch64":
         saved = out.call(I64, "llvm.aarch64.get.fpcr")
         out.call(VOID, "llvm.aarch64.set.fpcr", I64.constant(0))
-        out.do(call)
+        _in_strips(out, strip)
         out.call(VOID, "llvm.aarch64.set.fpcr", saved)
     else:
-        out.do(call)
+        _in_strips(out, strip)
     return out.finish(header)
 
 
-def _cost(block: Block) -> int | None:
-    total = 1
-    for instr in block:
-        inner = [_cost(arm) for arm in instr.blocks]
-        bounds = [arg.constant for arg in instr.args] if instr.op == "for" else [0, 1, 1]
-        if instr.op == "loop" or None in inner or None in bounds:
-            return None
-        start, stop, step = bounds
-        trips = max(-((start - stop) // step), 0) if step else 0
-        own = 100 if instr.op in ATOMICS else 10 if instr.op in ACCESSES else int(bool(instr.args))
-        total += own + trips * sum(cost or 0 for cost in inner)
-    return total
+def _in_strips(out: Writer, strip: int) -> None:
+    """Run `strip` units at a time, and poll between them."""
+    cursor = out.alloca(I64, "cursor")
+    out.store(_FIRST, cursor)
+    out.begin("strip")
+    first = out.load(I64, cursor)
+    end = out.binary("add", first, strip)
+    stop = out.select(out.compare("slt", end, _STOP), end, _STOP)
+    out.do(f"call void @units({BLOCK}, {SCRATCH}, {first}, {stop})")
+    out.store(stop, cursor)
+    out.require(out.compare("ne", stop, _STOP), "done")
+    out.branch(call_poll(out, BLOCK), "done", "strip")
+    out.begin("done")

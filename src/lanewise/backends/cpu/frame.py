@@ -6,6 +6,7 @@ import math
 
 from lanewise.analysis.facts import Facts
 from lanewise.backends.argument_block import ArgumentBlock
+from lanewise.backends.cpu.exits import BLOCK, Exits, word
 from lanewise.backends.cpu.memory import CACHE_LINE, Array
 from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I64, PTR, YES, Operand, Type, element_of, plain_name
@@ -13,7 +14,7 @@ from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
 from lanewise.ir.nodes import ACCESSES
 from lanewise.ir.types import DType, bool_, index
 
-ARGUMENTS, SCRATCH = Operand(PTR, "%arguments"), Operand(PTR, "%scratch")
+SCRATCH = Operand(PTR, "%scratch")
 
 Variable = Instr | tuple[Buffer, int]
 """A slot, or an element of a local array that only constants index. Both can live in registers."""
@@ -30,14 +31,15 @@ class Frame:
         """The place of the workgroup, or else of the run of lanes."""
         self.subgroup = I64.constant(0)
 
-        block = ArgumentBlock(program)
+        self.exits = Exits(simd, program, facts)
+        block, arguments = ArgumentBlock(program), word(self._out, BLOCK, self.exits.header_words)
         self._first_word = block.first_word
         hints = ["grid"] * 3
         for param in program.params:
             hints += ["arg_" + plain_name(param.name)] * (1 + 2 * getattr(param, "ndim", 0))
         addresses = {block.first_word[buffer] for buffer in program.buffers}
         self._words = [
-            self._out.load(PTR if at in addresses else I64, self._out.offset(ARGUMENTS, "i64", at), 1, hint)
+            self._out.load(PTR if at in addresses else I64, word(self._out, arguments, at), 1, hint)
             for at, hint in enumerate(hints)
         ]
         self.grid = self._words[:3]

@@ -150,7 +150,7 @@ class Access:
                 return affine(self.dtype, seen or nothing)
             return varying(self.dtype, out.select(self._active(), out.splat(seen or nothing, simd.width), zeros))
         readers = [
-            simd.reader(role, x.base if x.is_uniform else simd.vector(x))
+            simd.reader(role, self._encode(x.base if x.is_uniform else simd.vector(x)))
             for role, x in zip(("left", "right"), operands, strict=False)
         ]
         results = simd.tray("results", zeros) if is_used else None
@@ -172,7 +172,7 @@ class Access:
             simd.choose(is_whole, lambda: from_source(source), lambda: self._each(self._active(), visit))
         else:
             self._each(self._active(), visit, is_hot)
-        return varying(self.dtype, zeros if results is None else out.load(self.type, results, 1))
+        return varying(self.dtype, self._decode(zeros if results is None else out.load(self.type, results, 1)))
 
     def _add_together(self, amount: Value, is_used: bool) -> Value:
         """Lanes that add to one counter make one update between them."""
@@ -197,16 +197,39 @@ class Access:
         if self.array.buffer.space == "shared":  # One core runs the whole workgroup.
             old = out.load(type, pointer)
             if kind == "cas":
-                x = out.select(out.compare("eq", old, operands[0]), x, old)
+                x = out.select(out.compare("eq", self._bits(old), self._bits(operands[0])), x, old)
             elif kind != "exchange":
                 x = spell(out, _COMBINE[kind], dtype, dtype, [old, x])
             out.store(x, pointer)
             return old
         if kind == "cas":
-            pair = out.let(Type(f"{{{type}, i1}}"), f"cmpxchg {pointer}, {operands[0]}, {x} monotonic monotonic")
-            return out.let(type, f"extractvalue {pair}, 0")
+            return out.bitcast(self._swap(pointer, self._bits(operands[0]), self._bits(x)), type)
         prefix = "f" if dtype.is_float else "u" if kind in ("min", "max") and not dtype.is_signed else ""
         return out.let(type, f"atomicrmw {'xchg' if kind == 'exchange' else prefix + kind} {pointer}, {x} monotonic")
+
+    def _bits(self, x: Operand) -> Operand:
+        """What a compare-and-swap compares."""
+        return (
+            self._encode(self._decode(x)) if self.dtype is bool_ else self.out.bitcast(x, Type(f"i{self.dtype.bits}"))
+        )
+
+    def _swap(self, pointer: Operand, expected: Operand, x: Operand) -> Operand:
+        out, type = self.out, x.type
+
+        def attempt(old: Operand) -> Operand:
+            pair = out.let(Type(f"{{{type}, i1}}"), f"cmpxchg {pointer}, {old}, {x} monotonic monotonic")
+            return out.let(type, f"extractvalue {pair}, 0")
+
+        if self.dtype is not bool_:
+            return attempt(expected)
+        # Any byte but 0 is true, so the swap must expect the very one that is there.
+        again, end = out.fresh("again"), out.fresh("end")
+        out.begin(again)
+        seen = out.let(type, f"load atomic {type}, {pointer} monotonic, align 1")
+        out.require(out.compare("eq", self._bits(seen), expected), end)
+        out.branch(out.compare("eq", attempt(seen), seen), end, again)
+        out.begin(end)
+        return seen
 
     @property
     def _is_masked_run(self) -> bool:

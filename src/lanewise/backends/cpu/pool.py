@@ -7,41 +7,51 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_ulong, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise import options
 from lanewise.backends import stored
 from lanewise.backends.cpu import jit
-from lanewise.backends.cpu.pool_code import Own, Shared, pool_module
+from lanewise.backends.cpu.pool_code import PYTHON_FUNCTIONS, Own, Shared, pool_module
 from lanewise.cache import Entry
 from lanewise.errors import BackendError
 
 _PAGE = 4096
+_CLOCK = "PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClock"
+"""It needs no GIL."""
 _Dispatch = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_char_p, c_int64, c_int64, c_int64, c_void_p, c_int64)
+
+
+class _Memory(NamedTuple):
+    address: int
+    size: int
+    owner: object
 
 
 class _Scratch(threading.local):
     """Memory for the launches that one Python thread makes. It only grows."""
 
-    size = 0
-    address = 0
+    spare: _Memory | None = None
 
-    def reserve(self, size: int) -> int:
-        if size > self.size:
-            try:
-                self._memory = np.zeros(size + _PAGE, np.uint8)
-            except MemoryError:
-                raise BackendError(
-                    f"There is no room for the {size} bytes of a kernel's shared and local arrays.",
-                    "make them smaller, or set LANEWISE_THREADS lower.",
-                ) from None
-            self.size, self.address = size, _whole_pages(self._memory.ctypes.data)
-        return self.address
+    def take(self, size: int) -> _Memory:
+        """Put it back in `spare` afterwards. Meanwhile a signal's handler may launch a kernel of its own."""
+        memory, self.spare = self.spare, None
+        if memory is not None and size <= memory.size:
+            return memory
+        try:
+            owner = np.zeros(size + _PAGE, np.uint8)
+        except MemoryError:
+            raise BackendError(
+                f"There is no room for the {size} bytes of a kernel's shared and local arrays.",
+                "make them smaller, or set LANEWISE_THREADS lower.",
+            ) from None
+        return _Memory(_whole_pages(owner.ctypes.data), size, owner)
 
 
 scratch = _Scratch()
@@ -56,22 +66,39 @@ def _python_api(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
+class _Code(NamedTuple):
+    dispatch: Any
+    work: int
+    poll: int
+    main_thread: ctypes.c_uint64
+
+
 @cache
-def _code() -> tuple[Any, int]:
+def _code() -> _Code:
     target = jit.current_target()
 
     def build() -> Entry:
         return Entry(None, jit.compile_object(pool_module(target), target))
 
     library = jit.Library(stored.load_or_build(build, "thread pool", jit.identity(target)).data)
-    code = _Dispatch(library.address("dispatch")), library.address("work")
+    functions = [ctypes.pythonapi[_CLOCK if name == "clock" else name] for name in PYTHON_FUNCTIONS]
+    (c_void_p * len(functions)).from_address(library.address("python"))[:] = [
+        ctypes.cast(each, c_void_p) for each in functions
+    ]
+    main_thread = ctypes.c_uint64.from_address(library.address("main_thread"))
+    main_thread.value = threading.main_thread().ident or 0
+    code = _Code(_Dispatch(library.address("dispatch")), library.address("work"), library.address("poll"), main_thread)
     library.keep_forever()
     return code
 
 
+def poll_address() -> int:
+    return _code().poll
+
+
 class _Pool:
     def __init__(self) -> None:
-        self.dispatch, self._work = _code()
+        self.dispatch, self._work = _code()[:2]
         self.workers = 0
         # Never freed: workers read it until the process ends.
         words = Shared.WORKERS + Own.SIZE * options.MAX_THREADS
@@ -81,9 +108,6 @@ class _Pool:
         self.address = _whole_pages(memory)
         self._words = (ctypes.c_uint64 * words).from_address(self.address)
         self._acquire = _python_api("PyThread_acquire_lock", c_int, c_void_p, c_int)
-        release = _python_api("PyThread_release_lock", None, c_void_p)
-        self._words[Shared.ACQUIRE] = ctypes.cast(self._acquire, c_void_p).value or 0
-        self._words[Shared.RELEASE] = ctypes.cast(release, c_void_p).value or 0
         self._words[Shared.DONE_LOCK] = self._held_lock()
 
     def _held_lock(self) -> int:
@@ -126,14 +150,17 @@ def share(kernel: int, arguments: bytes, units: int, chunk: int, threads: int, s
             pool.grow(threads - 1)
         helpers, step = min(pool.workers, threads - 1), _whole_pages(scratch_bytes)
         if helpers:
-            memory = scratch.reserve(step * (helpers + 1))
-            pool.dispatch(pool.address, kernel, arguments, units, chunk, helpers, memory, step)
+            memory = scratch.take(step * (helpers + 1))
+            pool.dispatch(pool.address, kernel, arguments, units, chunk, helpers, memory.address, step)
+            scratch.spare = memory
         return helpers > 0
 
 
 def _forget_workers() -> None:
     global _pool, _in_use
     _pool, _in_use = None, threading.Lock()
+    if _code.cache_info().currsize:
+        _code().main_thread.value = threading.get_ident()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,4 +1,4 @@
-"""The thread pool's native half, in LLVM: `dispatch` for the caller and `work` for each worker.
+"""The thread pool's native half, in LLVM: `dispatch` for the caller, `work` for each worker, and `poll` for both.
 
 One word, the gate, holds a job's number, whether it is open, and how many workers are in it. A worker can
 join only an open job, so the caller never waits for one that was slow to wake. Threads sleep on CPython's
@@ -7,10 +7,13 @@ own locks, which work on every platform and need no GIL.
 
 from __future__ import annotations
 
+from ctypes import c_ulong, sizeof
 from enum import IntEnum
 
+from lanewise.backends.cpu.exits import claim, word
+from lanewise.backends.cpu.status import EXCEPTION_WORDS, State, Word
 from lanewise.backends.cpu.target import Target
-from lanewise.backends.cpu.writer import I1, I32, I64, PTR, VOID, Operand, Type, Writer
+from lanewise.backends.cpu.writer import I1, I32, I64, NO, PTR, VOID, YES, Operand, Type, Writer
 
 
 class Shared(IntEnum):
@@ -25,9 +28,7 @@ class Shared(IntEnum):
     HELPERS = 36
     SCRATCH = 37
     SCRATCH_STEP = 38
-    ACQUIRE = 39
-    RELEASE = 40
-    DONE_LOCK = 41
+    DONE_LOCK = 39
     WORKERS = 48
 
 
@@ -45,6 +46,24 @@ _OPEN, _CALLER_ASLEEP = 1 << 31, 1 << 30
 _COUNT = _CALLER_ASLEEP - 1
 _SPINS = 2000
 """Some tens of microseconds: about as long as waking a thread takes."""
+PYTHON_FUNCTIONS = {
+    "PyErr_CheckSignals": I32,
+    "PyErr_Fetch": VOID,
+    "PyGILState_Ensure": I32,
+    "PyGILState_Release": VOID,
+    "PyThread_acquire_lock_timed": I32,
+    "PyThread_get_thread_ident": Type(f"i{8 * sizeof(c_ulong)}"),
+    "PyThread_release_lock": VOID,
+    "clock": I64,
+}
+"""With their results. The loader puts their addresses in `@python`, because LLVM aborts if it cannot find a symbol."""
+_GLOBALS = f"""
+@python = global [{len(PYTHON_FUNCTIONS)} x ptr] zeroinitializer
+@main_thread = global i64 0
+@last_look = private global i64 0
+"""
+_LOOK_MICROSECONDS = 50_000
+"""How often the main thread looks for signals. It takes the GIL to do so, and may have to wait for that."""
 _JOB = (
     Shared.KERNEL,
     Shared.ARGUMENTS,
@@ -58,13 +77,39 @@ _JOB = (
 
 def pool_module(target: Target) -> str:
     out = _PoolWriter(target)
-    return "\n".join([out.dispatch(), out.work(), Writer.EPILOGUE])
+    return "\n".join([_GLOBALS, out.poll(), out.dispatch(), out.work(), Writer.EPILOGUE])
 
 
 class _PoolWriter(Writer):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self._target = target
+
+    def poll(self) -> str:
+        """Whether a launch must stop. On the main thread, now and then, this runs Python's signal handlers."""
+        block, last_look = Operand(PTR, "%block"), Operand(PTR, "@last_look")
+        self.require(self.compare("eq", self._peek(block), State.RUNNING.value), "stop")
+        thread = self.convert("zext", self._python("PyThread_get_thread_ident"), "i64")
+        self.require(self.compare("eq", thread, self.load(I64, Operand(PTR, "@main_thread"))), "carry_on")
+        # One release's clock returns the nanoseconds. Another's stores them, and returns a 32-bit status of 0.
+        stored = self.alloca(I64, "time", is_zeroed=True)
+        returned = self._python("clock", stored)
+        now = self.select(self.compare("eq", written := self.load(I64, stored), 0), returned, written)
+        elapsed = self.binary("sub", now, self.load(I64, last_look))
+        self.require(self.compare("uge", elapsed, 1000 * _LOOK_MICROSECONDS), "carry_on")
+        self.store(now, last_look)
+        gil = self._python("PyGILState_Ensure")
+        has_raised = self.compare("ne", self._python("PyErr_CheckSignals"), 0)
+        with self.when(has_raised):
+            claim(self, block, State.INTERRUPTED)
+            self._python("PyErr_Fetch", *(word(self, block, Word.EXCEPTION + k) for k in range(EXCEPTION_WORDS)))
+        self._python("PyGILState_Release", gil)
+        self.branch(has_raised, "stop", "carry_on")
+        self.begin("stop")
+        self.do(f"ret {YES}")
+        self.is_open = False
+        self.begin("carry_on")
+        return self.finish(f"define zeroext i1 @poll({block}) nounwind").replace("ret void", f"ret {NO}")
 
     def dispatch(self) -> str:
         """Publish a job, take part in it, and return when it is done."""
@@ -79,14 +124,16 @@ class _PoolWriter(Writer):
         with self.count(I64.constant(0), job[Shared.HELPERS], "helpers") as helper:
             worker = self._at(self._at(pool, Shared.WORKERS), self.binary("mul", helper, Own.SIZE))
             with self.when(self.compare("ne", self._update("xchg", self._at(worker, Own.IS_ASLEEP), 0), 0)):
-                self._release(pool, self._get(worker, Own.LOCK, PTR))
+                self._release(self._get(worker, Own.LOCK, PTR))
         self._drain(pool, I64.constant(0))
         self._update("and", gate, ~_OPEN)
         with self.count(I64.constant(0), I64.constant(_SPINS), "spin"):
             self.require(self._has_workers(self._peek(gate)), "done")
             self._pause()
         with self.when(self._has_workers(self._update("or", gate, _CALLER_ASLEEP))):
-            self._acquire(pool, self._get(pool, Shared.DONE_LOCK, PTR))
+            self.begin("wait")
+            self._must_stop(self._get(pool, Shared.ARGUMENTS, PTR))
+            self.require(self._acquire(self._get(pool, Shared.DONE_LOCK, PTR), _LOOK_MICROSECONDS), "wait")
         self.begin("done")
         return self.finish(f"define void @dispatch({pool}, {', '.join(map(str, job.values()))}) nounwind")
 
@@ -109,7 +156,7 @@ class _PoolWriter(Writer):
         with self.when(self.negate(nothing_new())):
             # Whoever clears the flag decides: if the caller did, it is about to release the lock.
             self.require(self.compare("eq", self._update("xchg", is_asleep, 0), 0), "join")
-        self._acquire(pool, self._get(worker, Own.LOCK, PTR))
+        self._acquire(self._get(worker, Own.LOCK, PTR))
 
         self.begin("join")
         state = self._peek(gate)
@@ -121,7 +168,7 @@ class _PoolWriter(Writer):
             self._drain(pool, number)
         state = self.binary("and", self._update("sub", gate, 1), _CALLER_ASLEEP | _COUNT)
         with self.when(self.compare("eq", state, _CALLER_ASLEEP | 1)):
-            self._release(pool, self._get(pool, Shared.DONE_LOCK, PTR))
+            self._release(self._get(pool, Shared.DONE_LOCK, PTR))
         self.jump("wait")
         self.begin("never")
         return self.finish(f"define void @work({worker}) nounwind")
@@ -134,7 +181,7 @@ class _PoolWriter(Writer):
         scratch = self.offset(self._get(pool, Shared.SCRATCH, PTR), "i8", skip)
         self.begin("claim")
         first = self._update("add", self._at(pool, Shared.NEXT_UNIT), chunk)
-        with self.when(self.compare("ult", first, units)):
+        with self.when(self.compare("ult", first, units)), self.when(self.negate(self._must_stop(arguments))):
             end = self.binary("add", first, chunk)
             stop = self.select(self.compare("ult", end, units), end, units)
             self.do(f"call void {kernel.name}({arguments}, {scratch}, {first}, {stop})")
@@ -156,11 +203,19 @@ class _PoolWriter(Writer):
     def _has_workers(self, state: Operand) -> Operand:
         return self.compare("ne", self.binary("and", state, _COUNT), 0)
 
-    def _acquire(self, pool: Operand, lock: Operand) -> None:
-        self.let(I32, f"call i32 {self._get(pool, Shared.ACQUIRE, PTR).name}({lock}, i32 1)")
+    def _must_stop(self, block: Operand) -> Operand:
+        return self.let(I1, f"call zeroext i1 @poll({block})")
 
-    def _release(self, pool: Operand, lock: Operand) -> None:
-        self.do(f"call void {self._get(pool, Shared.RELEASE, PTR).name}({lock})")
+    def _acquire(self, lock: Operand, microseconds: int = -1) -> Operand:
+        """Whether the lock was had in time."""
+        result = self._python("PyThread_acquire_lock_timed", lock, I64.constant(microseconds), I32.constant(0))
+        return self.compare("eq", result, 1)
+
+    def _release(self, lock: Operand) -> None:
+        self._python("PyThread_release_lock", lock)
+
+    def _python(self, name: str, *args: Operand) -> Operand:
+        return self.call_listed("@python", PYTHON_FUNCTIONS, name, *args)
 
     def _pause(self) -> None:
         if self._target.architecture == "x86_64":

@@ -27,7 +27,13 @@ _WORD = 2**64
 
 
 def native_replay(
-    block: bytes, places: Sequence[int], kernel: int, units: int, call: CallPattern, fallback: Callable[..., Any]
+    block: bytes,
+    places: Sequence[int],
+    kernel: int,
+    units: int,
+    call: CallPattern,
+    fallback: Callable[..., Any],
+    fail: Callable[[bytes], None],
 ) -> Callable[..., Any] | None:
     """A replay, if this interpreter allows one. It keeps no array alive, and `fallback` must keep the kernel so.
 
@@ -48,7 +54,7 @@ def native_replay(
         table.add(pattern)
     table.words += kernel, units
     packed = struct.pack(f"{len(table.words)}Q", *(word % _WORD for word in table.words))
-    return make_function((packed, fallback, None, Exception, *table.kept))  # As `Owned` says.
+    return make_function((packed, fallback, None, Exception, fail, *table.kept))  # As `Owned` says.
 
 
 def _allowed(distance: Distance) -> tuple[int, int]:

@@ -58,12 +58,15 @@ class Owned(IntEnum):
     FALLBACK = 1
     NONE = 2
     EXCEPTION = 3
+    FAIL = 4
+    """What raises the error of a block whose kernel did not finish."""
 
 
 OWNS_DATA = 4
 """The one flag of an array that makes no difference."""
 PYTHON_FUNCTIONS = {
     "PyBytes_AsString": PTR,
+    "PyBytes_FromStringAndSize": PTR,
     "PyErr_Clear": VOID,
     "PyErr_ExceptionMatches": I32,
     "PyErr_Occurred": PTR,
@@ -125,6 +128,12 @@ class _ReplayWriter(Writer):
         thread = self._python("PyEval_SaveThread")
         self.do(f"call void {kernel.name}({self._BLOCK}, ptr null, i64 0, {units})")
         self._python("PyEval_RestoreThread", thread)
+        with self.when(self.compare("ne", self.load(I64, self._BLOCK), 0)):
+            block = self._python("PyBytes_FromStringAndSize", self._BLOCK, self.binary("mul", size, 8))
+            with self.when(self._is_not(block, _NULL)):
+                self._python("PyObject_CallOneArg", owned(Owned.FAIL), block)
+                self._python("Py_DecRef", block)
+            self._return(_NULL)
         self._python("Py_IncRef", none := owned(Owned.NONE))
         self._return(none)
 
@@ -210,13 +219,7 @@ class _ReplayWriter(Writer):
         return self.let(I1, f"icmp ne {a}, {b.name}")
 
     def _python(self, name: str, *args: Operand) -> Operand:
-        function = self.load(PTR, self.offset(Operand(PTR, "@python"), "ptr", list(PYTHON_FUNCTIONS).index(name)))
-        type = PYTHON_FUNCTIONS[name]
-        text = f"call {type} {function.name}({', '.join(map(str, args))})"
-        if type != VOID:
-            return self.let(type, text)
-        self.do(text)
-        return Operand(VOID, "")
+        return self.call_listed("@python", PYTHON_FUNCTIONS, name, *args)
 
     @contextmanager
     def _times(self, count: Operand) -> Iterator[Operand]:

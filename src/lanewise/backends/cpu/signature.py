@@ -16,3 +16,6 @@ class Signature(NamedTuple):
     scratch_bytes: int
     cost: int | None
     """Roughly the cycles that a unit takes, or None if run-time values decide that."""
+    header_words: int
+    polls: bool
+    """Whether even one unit may call the pool's `poll`."""

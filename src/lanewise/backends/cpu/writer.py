@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -206,7 +206,15 @@ class Writer:
     def call(self, type: Type, name: str, *args: Operand) -> Operand:
         """Call an intrinsic, declaring it."""
         self._declarations[f"declare {type} @{name}({', '.join(str(arg.type) for arg in args)})"] = None
-        text = f"call {type} @{name}({', '.join(map(str, args))})"
+        return self._call(type, f"@{name}", args)
+
+    def call_listed(self, table: str, functions: Mapping[str, Type], name: str, *args: Operand) -> Operand:
+        """Call one of `functions`, whose addresses are in the global `table`. Each is given with its result's type."""
+        address = self.load(PTR, self.offset(Operand(PTR, table), "ptr", list(functions).index(name)))
+        return self._call(functions[name], address.name, args)
+
+    def _call(self, type: Type, callee: str, args: tuple[Operand, ...]) -> Operand:
+        text = f"call {type} {callee}({', '.join(map(str, args))})"
         if type != VOID:
             return self.let(type, text)
         self.do(text)

@@ -8,7 +8,8 @@ from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import nvrtc
 from lanewise.backends.cuda.driver import Driver, checked
-from lanewise.backends.cuda.frame import LAUNCH_WORDS
+from lanewise.backends.cuda.fault_record import FaultRecord
+from lanewise.backends.cuda.frame import LAUNCH_WORDS, REPORT_WORDS
 from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable
 from lanewise.backends.cuda.machine_code import machine_code
 from lanewise.backends.cuda.pool import CudaAllocation, Pool
@@ -38,6 +39,7 @@ class CudaBackend:
         self._driver = Driver()
         self._api = self._driver.api
         self._pools: dict[int, Pool] = {}
+        self._records: dict[int, FaultRecord] = {}
         nvrtc.version()  # A backend that cannot compile is not usable.
 
     def describe(self) -> list[str]:
@@ -54,13 +56,18 @@ class CudaBackend:
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> CudaExecutable:
         gpu, name = self._driver.gpu(device.ordinal), program.program.name
-        if (words := LAUNCH_WORDS + ArgumentBlock(program.program).words) > MAX_WORDS:
+        if (words := LAUNCH_WORDS + REPORT_WORDS + ArgumentBlock(program.program).words) > MAX_WORDS:
             raise BackendError(
                 f"{name} has {words:,} scalars, addresses, extents and strides. CUDA takes {MAX_WORDS:,}.",
                 "pass fewer arrays, or arrays with fewer axes.",
             )
         source, cubin = machine_code(program, facts, gpu.architecture, gpu.shared_bytes)
-        return CudaExecutable(gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program)
+        faults = self._records.get(gpu.ordinal) or self._records.setdefault(gpu.ordinal, FaultRecord(gpu))
+        return CudaExecutable(gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program, faults)
+
+    def _collect_error(self, device: Device, stream: int) -> None:
+        if faults := self._records.get(device.ordinal):
+            faults.collect(stream)
 
     def stopwatch(self, device: Device, stream: int) -> CudaStopwatch | None:
         gpu = self._driver.gpu(device.ordinal)
@@ -111,15 +118,18 @@ class CudaBackend:
         with gpu.beside_capture():
             if not gpu.is_capturing(stream):
                 checked(self._api.cuStreamSynchronize(stream), "finish the queued work")
+        self._collect_error(device, stream)
 
     def synchronize(self, device: Device) -> None:
         self._pool(device).synchronize()
+        self._collect_error(device, 0)
 
     def _pool(self, device: Device) -> Pool:
         ordinal = device.ordinal
         return self._pools.get(ordinal) or self._pools.setdefault(ordinal, Pool(self._driver.gpu(ordinal)))
 
     def allocate(self, size: int, device: Device, stream: int) -> CudaAllocation:
+        self._collect_error(device, stream)
         return self._pool(device).allocate(size, stream)
 
     def trim(self, device: Device) -> None:
@@ -139,3 +149,4 @@ class CudaBackend:
         with self._driver.gpu(device.ordinal).current():
             checked(self._api.cuMemcpyDtoHAsync(target, source, size, stream), "copy from the GPU")
             checked(self._api.cuStreamSynchronize(stream), "finish the queued work")
+        self._collect_error(device, stream)

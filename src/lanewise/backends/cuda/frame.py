@@ -14,6 +14,8 @@ from lanewise.passes.coarsen import COARSE, Coarsening
 
 LAUNCH_WORDS = 4
 """A launch passes its first block on each axis and whether it is coarse, and then an `ArgumentBlock`."""
+REPORT_WORDS = 2
+"""Between the two, a kernel that can fail gets the address of its GPU's fault record, and its own number there."""
 _STATIC_SHARED_BYTES = 48 * 1024
 _REGISTERS = 1 << 16
 """Of a multiprocessor."""
@@ -38,6 +40,7 @@ class Frame:
         self._positions: dict[str, str] = {}
         self.axes = frozenset({0, *(instr.attr for instr in walk(program.body) if instr.op == "global_id")})
         """Where a thread finds its place. On the other axes the launch must be exact."""
+        self.reports = any(instr.op == "report" for instr in walk(program.body))
         self.shared_bytes = sum(_padded_bytes(array) for array in program.arrays if array.space == "shared")
         self.dynamic_bytes = self.shared_bytes if self.shared_bytes > _STATIC_SHARED_BYTES else 0
 
@@ -61,6 +64,7 @@ class Frame:
         communicates = self._coarsening is None or any(instr.op in ATOMICS for instr in effects)
         rows = [
             ", ".join(f"{self._size} first_block_{axis}" for axis in _AXES) + ", bool coarse",
+            *(["u64* fault_record, u64 kernel_number"] if self.reports else []),
             ", ".join(f"{self._size} grid_{axis}" for axis in _AXES),
         ]
         for param in self._program.params:

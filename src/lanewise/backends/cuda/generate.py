@@ -14,6 +14,7 @@ from lanewise.ir import cooperates
 from lanewise.passes.coarsen import Coarsening, coarsen
 from lanewise.passes.coarsening_choice import choose_coarsening
 from lanewise.passes.dump import dump
+from lanewise.passes.fault_records import record_faults
 from lanewise.passes.loop_versions import version_loops
 from lanewise.passes.merge import merge_accesses
 from lanewise.passes.narrow_indices import narrow_indices
@@ -31,6 +32,8 @@ class Source(NamedTuple):
     shared_bytes: int
     dynamic_bytes: int
     """How much of the shared memory a launch must ask for."""
+    reports: bool
+    """Whether it takes the `REPORT_WORDS`."""
 
 
 def generate(validated: Validated, facts: Facts) -> Source:
@@ -41,11 +44,12 @@ def generate(validated: Validated, facts: Facts) -> Source:
         program = dump("after coarsen", coarsen(program, facts, coarsening))
     if coarsening is None or coarsening.lanes == 1:  # The others have no access in a loop.
         program = dump("after loop versions", version_loops(program, facts))
+    program = dump("after fault records", record_faults(program, facts))
     program = dump("after merge", merge_accesses(program, facts))
     program = dump("after narrow indices", narrow_indices(program, facts))
     frame = Frame(program, facts, coarsening)
     text = printer.write(program, frame, value_ranges(program, facts))
-    return Source(text, frame.entry, coarsening, frame.axes, frame.shared_bytes, frame.dynamic_bytes)
+    return Source(text, frame.entry, coarsening, frame.axes, frame.shared_bytes, frame.dynamic_bytes, frame.reports)
 
 
 def emit(program: Validated, facts: Facts) -> str:

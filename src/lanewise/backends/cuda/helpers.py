@@ -115,6 +115,27 @@ _DEFINITIONS = (
     "        u32 old = seen, sum = __float_as_uint(__uint_as_float(old) + x);\n"
     "        if (sum == old || (seen = atomicCAS((u32*)at, old, sum)) == old) return __uint_as_float(old);\n"
     "    }\n}",
+    'u32 lw_lane() { u32 r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }',
+    "void lw_back_off(u32 failures) {  // For a random time, whose limit doubles up to a millisecond.\n"
+    "    __nanosleep(((u32)clock() + lw_lane()) * 0x9e3779b9u >> 27 - (failures < 15 ? failures : 15));\n}",
+    "u32 lw_cas_part(void* at, u32 mask, u32 expected, u32 x, bool is_bool) {  // Of 8 or 16 bits.\n"
+    "    u32 *word = (u32*)((u64)at & ~3ull), shift = ((u64)at & 3) * 8;\n"
+    "    for (u32 seen = *(volatile u32*)word;;) {\n"
+    "        u32 old = seen, part = old >> shift & mask;\n"
+    "        if ((is_bool ? part != 0 : part) != (expected & mask)) return part;\n"
+    "        if ((seen = atomicCAS(word, old, old & ~(mask << shift) | (x & mask) << shift)) == old) return part;\n"
+    "    }\n}",
+    "void lw_add_part(void* at, u32 mask, u32 x) {  // One of the lanes that meet at an element adds for all.\n"
+    "    u32 peers = __match_any_sync(__activemask(), (u64)at), total = 0;\n"
+    "    for (u32 rest = peers; rest; rest &= rest - 1) total += __shfl_sync(peers, x, __ffs(rest) - 1);\n"
+    "    if (lw_lane() != __ffs(peers) - 1) return;\n"
+    "    u32 *word = (u32*)((u64)at & ~3ull), shift = ((u64)at & 3) * 8;\n"
+    "    for (u32 failures = 0;; lw_back_off(failures++)) {\n"
+    "        u32 old = *(volatile u32*)word, sum = (old >> shift) + total & mask;\n"
+    "        if (atomicCAS(word, old, old & ~(mask << shift) | sum << shift) == old) return;\n"
+    "    }\n}",
+    "bool lw_claim(u64* record, u64 kernel) {  // It is in the host's memory, where atomics are slow.\n"
+    "    return lw_lane() == __ffs(__activemask()) - 1 && !*(volatile u64*)record && !atomicCAS(record, 0, kernel);\n}",
 )
 _NAMES = [_NAME.findall(definition) for definition in _DEFINITIONS]
 

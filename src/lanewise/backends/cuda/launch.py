@@ -12,7 +12,8 @@ from typing import Any
 from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import geometry
 from lanewise.backends.cuda.driver import Gpu, failure
-from lanewise.backends.cuda.frame import LAUNCH_WORDS
+from lanewise.backends.cuda.fault_record import FaultRecord
+from lanewise.backends.cuda.frame import LAUNCH_WORDS, REPORT_WORDS
 from lanewise.backends.cuda.generate import Source
 from lanewise.backends.interface import Argument, Grid
 from lanewise.backends.script import Script
@@ -21,6 +22,7 @@ from lanewise.ir import Program
 MAX_WORDS = 4095
 """CUDA takes 32,764 bytes of parameters."""
 _HEADER = struct.Struct(f"<{LAUNCH_WORDS}q")
+_REPORTING = struct.Struct(f"<{REPORT_WORDS}Q")
 _SIZES = struct.Struct("=7I")
 _CONFIGURATION = struct.Struct(f"={_SIZES.size}s4xQ16x")
 """A `CUlaunchConfig`: the blocks, threads and shared bytes, then the stream, and no attributes."""
@@ -38,10 +40,12 @@ class _Parameters(threading.local):
 
 
 class CudaExecutable:
-    def __init__(self, gpu: Gpu, function: Any, source: Source, program: Program) -> None:
+    def __init__(self, gpu: Gpu, function: Any, source: Source, program: Program, faults: FaultRecord) -> None:
         self._gpu, self._function, self._name = gpu, ctypes.c_void_p.from_param(int(function)), program.name
         self._block = ArgumentBlock(program)
-        self._size = 8 * (LAUNCH_WORDS + self._block.words)
+        self._faults = faults
+        reporting = _REPORTING.pack(faults.address, faults.register(program)) if source.reports else b""
+        self._size = 8 * (LAUNCH_WORDS + self._block.words) + len(reporting)
         self._current_context, self._launch = gpu.driver.raw
         coarsening, workgroup = source.coarsening, program.workgroup_size
 
@@ -52,13 +56,17 @@ class CudaExecutable:
             else:
                 shape = geometry.of_invocations(grid, coarsening, gpu.units, source.axes)
             return [
-                (_HEADER.pack(*first, shape.coarse), _SIZES.pack(*blocks, *shape.threads, source.dynamic_bytes))
+                (
+                    _HEADER.pack(*first, shape.coarse) + reporting,
+                    _SIZES.pack(*blocks, *shape.threads, source.dynamic_bytes),
+                )
                 for first, blocks in shape.launches()
             ]
 
         self._launches = launches
 
     def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
+        self._faults.collect(stream)
         packed = self._block.pack(arguments, grid)
         for header, sizes in self._launches(grid):
             self._queue(header + packed, sizes, stream)
@@ -68,6 +76,7 @@ class CudaExecutable:
     ) -> None:
         """`_queue`, written out for when the thread is on the right GPU."""
         bind, gpu = script.bind, self._gpu
+        script.add(f"if {bind(self._faults.words)}[0]: {bind(self._faults.collect)}({stream})")
         script.add(f"block, pointers, context, where = {bind(_PARAMETERS)}.all")
         is_elsewhere = f"{bind(self._current_context)}(where) or context.value != {bind(gpu.context)}"
         for header, sizes in self._launches(grid):

@@ -24,10 +24,17 @@ def machine_code(program: Validated, facts: Facts, architecture: int, shared_byt
                 "use smaller shared arrays.",
             )
         coarsening = source.coarsening and tuple(source.coarsening)
-        details = source.entry, coarsening, sorted(source.axes), source.shared_bytes, source.dynamic_bytes
+        details = (
+            source.entry,
+            coarsening,
+            sorted(source.axes),
+            source.shared_bytes,
+            source.dynamic_bytes,
+            source.reports,
+        )
         return cache.Entry(details, nvrtc.compile_cubin(source.text, architecture))
 
     target = nvrtc.identity(), architecture, shared_bytes
     details, cubin = stored.load_or_build(build, "cuda", target, facts, stored.content(program.program))
-    entry, coarsening, axes, *sizes = details
-    return Source("", entry, coarsening and Coarsening(*coarsening), frozenset(axes), *sizes), cubin
+    entry, coarsening, axes, *rest = details
+    return Source("", entry, coarsening and Coarsening(*coarsening), frozenset(axes), *rest), cubin

@@ -22,6 +22,7 @@ _VECTORS = {
     "f64": "double",
 }
 _ATOMICS = {"atomic_exchange": "atomicExch", "atomic_cas": "atomicCAS"}
+_FLOAT_BITS = {"f32": ("__float_as_uint", "__uint_as_float"), "f64": ("__double_as_longlong", "__longlong_as_double")}
 
 
 def guarded(allowed: str, value: str, other: str) -> str:
@@ -37,6 +38,15 @@ def atomic(instr: Instr, element: str, operands: Sequence[str]) -> str:
     dtype = instr.type.concrete
     if only_reads(instr):
         return f"(*(volatile {c_type(dtype)}*)&{element})"
+    if dtype.is_narrow:
+        start = f"&{element}, {(1 << 8 * dtype.itemsize) - 1:#x}u, {', '.join(operands)}"
+        if instr.op == "atomic_add":  # Only an update makes one, so its value is never used.
+            return f"lw_add_part({start})"
+        return f"{c_type(dtype)}(lw_cas_part({start}, {str(dtype is bool_).lower()}))"
+    if instr.op == "atomic_cas" and dtype.is_float:
+        to_bits, from_bits = _FLOAT_BITS[dtype.name]
+        bits = ", ".join(f"{to_bits}({operand})" for operand in operands)
+        return f"{from_bits}(atomicCAS(({dtype.unsigned}*)&{element}, {bits}))"
     name = _ATOMICS.get(instr.op) or "atomic" + instr.op.removeprefix("atomic_").title()
     if dtype.name == "f32" and instr.ref.space == "global":
         name = "lw_atomic_add"

@@ -172,6 +172,13 @@ class _Printer:
                 self._emit(f"{instr.op};")
             case "barrier":
                 self._emit("__syncthreads();")
+            case "back_off":
+                self._emit(f"lw_back_off({args[0]});")
+            case "report":
+                stores = "".join(
+                    f"    fault_record[{k}] = (i64){arg};\n" for k, arg in enumerate(map(self._operand, instr.args), 1)
+                )
+                self._emit(f"if (lw_claim(fault_record, kernel_number)) {{\n{stores}}}")
             case "read_run" | "write_run":
                 self._run(instr, args)
             case _:

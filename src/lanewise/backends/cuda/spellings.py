@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from lanewise.ir import OPERATIONS, DType, Instr
-from lanewise.ir.nodes import GROUP_OPS, SUBGROUP_OPS
+from lanewise.ir.nodes import ATOMICS, GROUP_OPS, SUBGROUP_OPS
 from lanewise.ir.types import bf16, bool_, f16, f32, f64, i32
 
 _SIGNED, _UNSIGNED, _FLOATS = "i32 i64", "u32 u64", "f32 f64"
@@ -117,6 +117,8 @@ def stored_type(dtype: DType) -> str:
 
 
 def is_native(instr: Instr) -> bool:
+    if instr.op in ATOMICS:
+        return instr.op == "atomic_add" or not instr.type.is_narrow
     return instr.op not in _EXPANDABLE or (instr.op, c_type(instr.args[0].type)) in _SPELLINGS
 
 

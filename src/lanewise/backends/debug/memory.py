@@ -15,9 +15,9 @@ from lanewise.backends.debug.stamps import Stamps
 from lanewise.backends.interface import Argument, Grid, View
 from lanewise.backends.reference.batches import Active, Batch
 from lanewise.backends.reference.memory import Memory
-from lanewise.errors import SanitizerError
+from lanewise.errors import BoundsError, SanitizerError
 from lanewise.ir import Buffer, Instr, Parameter, Program, walk
-from lanewise.ir.nodes import ACCESSES
+from lanewise.ir.nodes import ACCESSES, is_flat
 from lanewise.ir.numerics import Values
 
 _LARGEST_SEARCHED = 1 << 24
@@ -62,16 +62,16 @@ class CheckedMemory(Memory):
 
     def locate(self, instr: Instr, active: Active, indices: Sequence[Values]) -> tuple[Active | None, Values]:
         reached, offsets = super().locate(instr, active, indices)
-        if reached is not active and instr.op != "load_or":
-            lane = active.lanes[0] if reached is None else np.setdiff1d(active.lanes, reached.lanes)[0]
-            event = self._event(instr, active, indices, lane)
-            raise self._reporter.out_of_bounds(event, self.storage[instr.ref].shape)
         if reached is not None:
             if instr.ref in self._shadows or self._regions.get(instr.ref):
                 self._check_races(instr, reached, reached.spread(offsets), [reached.take(i, active) for i in indices])
             if instr.ref in self._is_set and (lane := self._find_unset(instr, reached, offsets)) is not None:
                 raise self._reporter.unset(self._event(instr, active, indices, lane))
         return reached, offsets
+
+    def outside(self, instr: Instr, lane: int, indices: Sequence[int]) -> BoundsError:
+        access = self._stamps.decode(int(self._lane_stamps[lane]) + self._stamps.numbers[instr])
+        return self._reporter.out_of_bounds(Event(*access, tuple(indices)), self.storage[instr.ref].shape)
 
     def _find_unset(self, instr: Instr, active: Active, offsets: Values) -> int | None:
         """The first lane that reads an element which has no value."""
@@ -109,10 +109,10 @@ class CheckedMemory(Memory):
             flat = _flat_index(self._views[instr.ref], address)
         else:
             index = event.indices or ()
-            flat = index[0] if event.instr.attr == "flat" else int(np.ravel_multi_index(index, shape))
+            flat = index[0] if is_flat(event.instr) else int(np.ravel_multi_index(index, shape))
         if flat is None:
             return self._reporter.race(event, Event(instr, invocation, None))
-        index = (flat,) if instr.attr == "flat" else tuple(map(int, np.unravel_index(flat, shape)))
+        index = (flat,) if is_flat(instr) else tuple(map(int, np.unravel_index(flat, shape)))
         return self._reporter.race(event, Event(instr, invocation, index))
 
 

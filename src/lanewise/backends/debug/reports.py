@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.backends.debug.shadow import Kind
 from lanewise.backends.debug.stamps import Invocation
-from lanewise.errors import Diagnostic, SanitizerError
+from lanewise.backends.faults import action, out_of_bounds
+from lanewise.errors import Diagnostic, SanitizerBoundsError, SanitizerError
 from lanewise.ir import Instr
-from lanewise.validate.origins import atomic_for, load_updated_by, sources
+from lanewise.validate.origins import atomic_for, load_updated_by
 
 
 class Event(NamedTuple):
@@ -27,39 +27,9 @@ class Reporter:
         self._grid = tuple(grid)
         self._axes = 1 + max(axis for axis in range(3) if axis == 0 or grid[axis] * workgroup_size[axis] > 1)
 
-    def out_of_bounds(self, event: Event, shape: tuple[int, ...]) -> SanitizerError:
-        instr, index = event.instr, event.indices or ()
-        if instr.attr == "flat":
-            reason = f"its size is {math.prod(shape)}"
-        elif len(shape) == 1:
-            reason = f"its length is {shape[0]}"
-        else:
-            axis = next(axis for axis, extent in enumerate(shape) if not 0 <= index[axis] < extent)
-            reason = f"its shape is {shape}, so axis {axis} is out of range"
-        fix = "test the index first, or launch a smaller grid."
-        if min(index) < 0:
-            fix = "test the index first: a negative one does not count from the end."
-        if Kind.of(instr) is Kind.READ:
-            fix += " If reading outside is intended, use `lw.load` with `fill=`."
-        fix = self._swapped_axes(instr, shape) or fix
-        message = f"Invocation {self._action(event)}, outside `{instr.ref.name}`: {reason}."
-        return SanitizerError(Diagnostic("out-of-bounds", message, fix, instr.site))
-
-    def _swapped_axes(self, access: Instr, shape: tuple[int, ...]) -> str | None:
-        """The fix if the grid has the array's sizes, but this access pairs them with the wrong axes."""
-        count = 3 if self._grid[2] > 1 else 2
-        extents = shape[:count]
-        if access.attr == "flat" or sorted(extents) != sorted(self._grid[:count]):
-            return None
-        axes = [{each.attr for each in sources(index) if each.op == "global_id"} for index in access.args[:count]]
-        if any(len(each) != 1 for each in axes) or tuple(self._grid[min(each)] for each in axes) == extents:
-            return None
-        names = ", ".join(("width", "height", "depth")[:count])
-        ids = [f"lw.global_id({axis})" for axis in reversed(range(count))] + ["..."] * (len(shape) > count)
-        return (
-            f"axis 0 of the grid varies fastest, so launch with `grid=({names})`, here `grid={extents[::-1]}`, "
-            f"and index as `{access.ref.name}[{', '.join(ids)}]`."
-        )
+    def out_of_bounds(self, event: Event, shape: tuple[int, ...]) -> SanitizerBoundsError:
+        subject = f"Invocation {self._name(event.invocation)}"
+        return SanitizerBoundsError(out_of_bounds(event.instr, event.indices or (), shape, self._grid, subject))
 
     def unset(self, event: Event) -> SanitizerError:
         array = event.instr.ref
@@ -82,7 +52,7 @@ class Reporter:
         if other.instr.ref is not array:
             fix = f"pass arrays that do not overlap as `{other.instr.ref.name}` and `{array.name}`, such as a copy."
         elif update := _update_between(event.instr, other.instr):
-            fix = f"use an atomic, as in {atomic_for(update)}, or let one invocation update each element."
+            fix = f"make it one atomic step, as in {atomic_for(update)}, or let one invocation update each element."
         elif event.instr is other.instr or (kinds == {Kind.WRITE} and not together):
             fix = "let one invocation write each element, even if the values are equal, or use an atomic."
         elif together:
@@ -93,21 +63,17 @@ class Reporter:
             fix = "write to a separate array, or split the kernel into two launches."
         return SanitizerError(Diagnostic("data-race", message, fix, event.instr.site), [(note, other.instr.site)])
 
+    def _name(self, invocation: Invocation) -> str:
+        global_id, group, local = (ids[0] if self._axes == 1 else ids[: self._axes] for ids in invocation)
+        return f"{global_id} (workgroup {group}, local id {local})"
+
     def _action(self, event: Event) -> str:
-        global_id, group, local = (ids[0] if self._axes == 1 else ids[: self._axes] for ids in event.invocation)
-        return f"{global_id} (workgroup {group}, local id {local}) {Kind.of(event.instr).value} {_element(event)}"
+        return f"{self._name(event.invocation)} {action(event.instr, event.indices)}"
 
 
 def _update_between(a: Instr, b: Instr) -> Instr | None:
-    """The store, if both accesses belong to one update such as `x[i] += v`."""
+    """The store, if both accesses belong to one update such as `x[i] = x[i] + v`."""
     for store, other in ((a, b), (b, a)):
         if (load := load_updated_by(store)) and other in (load, store):
             return store
     return None
-
-
-def _element(event: Event) -> str:
-    name = event.instr.ref.name
-    if event.indices is None:
-        return f"an element of `{name}`"
-    return f"`{name}{'.flat' if event.instr.attr == 'flat' else ''}[{', '.join(map(str, event.indices)) or '()'}]`"

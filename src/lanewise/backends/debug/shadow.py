@@ -15,9 +15,9 @@ from lanewise.ir.numerics import Values
 
 
 class Kind(enum.Enum):
-    READ = "reads"
-    WRITE = "writes"
-    ATOMIC = "atomically updates"
+    READ = enum.auto()
+    WRITE = enum.auto()
+    ATOMIC = enum.auto()
 
     @classmethod
     def of(cls, instr: Instr) -> Kind:

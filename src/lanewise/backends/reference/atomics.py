@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lanewise.ir.numerics import Values
+from lanewise.ir import OPERATIONS, Instr
+from lanewise.ir.numerics import Values, cast
+from lanewise.ir.types import bool_
 
 _UFUNCS: dict[str, np.ufunc] = {
     "atomic_add": np.add,
@@ -19,7 +21,7 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-def apply(op: str, elements: Values, offsets: Values, operands: Sequence[Values]) -> Values:
+def apply(instr: Instr, elements: Values, offsets: Values, operands: Sequence[Values]) -> Values:
     """Update `elements` at `offsets`, and return what each update found there.
 
     The updates of one element form a queue. Long queues are served one by one, and the short ones side by
@@ -31,30 +33,50 @@ def apply(op: str, elements: Values, offsets: Values, operands: Sequence[Values]
     is_long = lengths > math.isqrt(len(offsets))
     for target, start, length in zip(targets[is_long], starts[is_long], lengths[is_long], strict=True):
         queue = order[start : start + length]
-        history = _history(op, elements[target : target + 1], [operand[queue] for operand in operands])
+        history = _history(instr, elements[target : target + 1], [operand[queue] for operand in operands])
         old[queue], elements[target] = history[:-1], history[-1]
     waiting, turn = np.flatnonzero(~is_long), 0
     while len(waiting):
         served, places = order[starts[waiting] + turn], targets[waiting]
         old[served] = found = elements[places]
-        elements[places] = _updated(op, found, [operand[served] for operand in operands])
+        elements[places] = _updated(instr, found, [operand[served] for operand in operands])
         turn += 1
         waiting = waiting[lengths[waiting] > turn]
-    return old
+    return old.view(np.uint8) != 0 if instr.ref.dtype is bool_ else old
 
 
-def _updated(op: str, found: Values, operands: Sequence[Values]) -> Values:
-    if op == "atomic_cas":
-        return np.where(found == operands[0], operands[1], found)
-    return operands[0] if op == "atomic_exchange" else np.asarray(_UFUNCS[op](found, operands[0]))
+def _updated(instr: Instr, found: Values, operands: Sequence[Values]) -> Values:
+    family, _, name = instr.op.partition("_")
+    dtype, wide = instr.ref.dtype, instr.args[-1].type
+    if dtype is bool_:
+        found = found.view(np.uint8) != 0  # Memory may hold any byte.
+    if name == "cas":
+        bits = f"u{found.itemsize}"
+        return np.where(found.view(bits) == operands[0].view(bits), operands[1], found)
+    if family == "atomic":
+        return operands[0] if name == "exchange" else np.asarray(_UFUNCS[instr.op](found, operands[0]))
+    evaluate = OPERATIONS[name].evaluate
+    assert evaluate is not None
+    return cast(evaluate(cast(found, dtype, wide), operands[0]), wide, dtype)
 
 
-def _history(op: str, first: Values, operands: Sequence[Values]) -> Values:
+def _history(instr: Instr, first: Values, operands: Sequence[Values]) -> Values:
     """One element's value at first and after each update."""
+    op, dtype = instr.op, instr.ref.dtype
     if op == "atomic_cas":
         history = first.tolist()
         for expected, value in zip(operands[0].tolist(), operands[1].tolist(), strict=True):
             history.append(value if history[-1] == expected else history[-1])
         return np.array(history, first.dtype)
+    if op == "update_add" and (
+        instr.args[-1].dtype is dtype
+        or (dtype.is_integer and instr.args[-1].type.is_integer and instr.args[-1].type.bits >= dtype.bits)
+    ):
+        op, operands = "atomic_add", [operands[0].astype(first.dtype)]
+    if op.startswith("update_"):
+        steps = [first]
+        for turn in range(len(operands[0])):
+            steps.append(_updated(instr, steps[-1], [operand[turn : turn + 1] for operand in operands]))
+        return np.concatenate(steps)
     values = np.concatenate([first, operands[0]])
     return values if op == "atomic_exchange" else _UFUNCS[op].accumulate(values, dtype=first.dtype)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from lanewise.backends.faults import failed_check
 from lanewise.backends.interface import Argument
 from lanewise.backends.reference import subgroups
 from lanewise.backends.reference.batches import Active, Batch
@@ -15,7 +16,7 @@ from lanewise.backends.reference.plan import Plan
 from lanewise.errors import InternalError
 from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Parameter, numerics
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.nodes import ATOMICS, POSITIONS, SUBGROUP_OPS
+from lanewise.ir.nodes import ATOMICS, CHECKS, POSITIONS, SUBGROUP_OPS, UPDATES, index_count
 from lanewise.ir.numerics import Values
 from lanewise.ir.types import bf16, f32
 
@@ -110,9 +111,10 @@ class Interpreter:
             bits = self._arguments[instr.ref]
             assert isinstance(bits, int)
             return numerics.from_bits(bits, instr.type)
-        if op in ATOMICS:
-            split = -2 if op == "atomic_cas" else -1
-            return memory.atomic(instr, active, operands[:split], operands[split:])
+        if op in ATOMICS or op in UPDATES:
+            split = index_count(instr)
+            old = memory.atomic(instr, active, operands[:split], operands[split:])
+            return old if instr.dtype else None
         if op in SUBGROUP_OPS:
             return subgroups.apply(op, [active.spread(operand) for operand in operands])
         if op == "store":
@@ -127,6 +129,8 @@ class Interpreter:
             self._count(instr, active, *operands)
         elif op == "barrier":
             memory.barrier(instr, active)
+        elif op in CHECKS:
+            _check(instr, [active.spread(operand) for operand in operands])
         elif op == "print":
             _print(instr, [active.spread(operand) for operand in operands], active.count)
         else:
@@ -176,6 +180,12 @@ def _trip_counts(start: Values, stop: Values, step: Values) -> Values:
     distance = np.where(rising, stop - start, start - stop).view(unsigned)
     runs = np.where(rising, start < stop, (step < 0) & (start > stop))
     return np.where(runs, (distance - 1) // np.abs(step).view(unsigned) + 1, 0)
+
+
+def _check(instr: Instr, operands: list[Values]) -> None:
+    holds = operands[0] if instr.op == "check" else (operands[0] >= 0) & (operands[0] < operands[1])
+    if not holds.all():
+        raise failed_check(instr, [int(operand[holds.argmin()]) for operand in operands])
 
 
 def _print(instr: Instr, operands: list[Values], count: int) -> None:

@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.backends.faults import out_of_bounds
 from lanewise.backends.interface import Argument, Grid, View
 from lanewise.backends.layout import dense_strides, reach
 from lanewise.backends.reference import atomics
 from lanewise.backends.reference.batches import Active, Batch
+from lanewise.errors import BoundsError
 from lanewise.ir import Buffer, Instr, Parameter, Program
+from lanewise.ir.nodes import is_flat, may_be_outside
 from lanewise.ir.numerics import Values, in_range
 from lanewise.ir.types import bool_
 
@@ -48,16 +51,21 @@ class Memory:
     def locate(self, instr: Instr, active: Active, indices: Sequence[Values]) -> tuple[Active | None, Values]:
         """The lanes whose indices are in range, and their offsets into the storage's elements."""
         _, shape, strides, origins = self.storage[instr.ref]
-        is_flat = instr.attr == "flat"
-        extents = (math.prod(shape),) if is_flat else shape
+        extents = (math.prod(shape),) if is_flat(instr) else shape
         tests = [in_range(index, np.array([extent], np.int64)) for index, extent in zip(indices, extents, strict=True)]
         inside = functools.reduce(np.logical_and, tests) if tests else np.ones(1, bool)
         offsets = active.take(origins, self.batch.whole)
-        if (reached := active.where(inside)) is None:
+        if (reached := active.where(inside)) is not active and not may_be_outside(instr):
+            place = int(inside.argmin())
+            raise self.outside(instr, int(active.lanes[place]), [int(active.spread(i)[place]) for i in indices])
+        if reached is None:
             return None, offsets[:0]
-        for index, stride in zip(_unravel(indices[0], shape) if is_flat else indices, strides, strict=True):
+        for index, stride in zip(_unravel(indices[0], shape) if is_flat(instr) else indices, strides, strict=True):
             offsets = offsets + (index if stride == 1 else index * stride)
         return reached, reached.take(offsets, active)
+
+    def outside(self, instr: Instr, lane: int, indices: Sequence[int]) -> BoundsError:
+        return BoundsError(out_of_bounds(instr, indices, self.storage[instr.ref].shape, self.grid))
 
     def load(self, instr: Instr, active: Active, indices: Sequence[Values], fill: Values) -> Values:
         reached, offsets = self.locate(instr, active, indices)
@@ -74,11 +82,11 @@ class Memory:
 
     def atomic(self, instr: Instr, active: Active, indices: Sequence[Values], operands: Sequence[Values]) -> Values:
         reached, offsets = self.locate(instr, active, indices)
-        zero = np.zeros(1, instr.type.carrier)
+        zero = np.zeros(1, instr.ref.dtype.carrier)
         if reached is None:
             return zero
         operands = [reached.spread(reached.take(operand, active)) for operand in operands]
-        old = atomics.apply(instr.op, self.storage[instr.ref].elements, reached.spread(offsets), operands)
+        old = atomics.apply(instr, self.storage[instr.ref].elements, reached.spread(offsets), operands)
         return _with_fill(old, reached, zero, active)
 
     def barrier(self, instr: Instr, active: Active) -> None:

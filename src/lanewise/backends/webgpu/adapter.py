@@ -16,11 +16,11 @@ _FEATURES = ("shader-int64", "shader-f64", "shader-int64-atomic-all-ops", "subgr
 _NVIDIA = 0x10DE
 _LLVMPIPE_NESTING = 76
 """Mesa's software driver ignores the conditions of blocks that lie 80 deep, and adds a few of its own."""
+_BINDINGS = "max-storage-buffers-per-shader-stage"
 _DEFAULT_LIMITS = {
     "max-compute-invocations-per-workgroup": STANDARD.largest_workgroup,
     "max-compute-workgroup-size-x": STANDARD.largest_workgroup,
     "max-compute-workgroup-storage-size": STANDARD.shared_bytes,
-    "max-storage-buffers-per-shader-stage": STANDARD.bindings,
     "max-uniform-buffer-binding-size": STANDARD.parameter_bytes,
     "max-storage-buffer-binding-size": 128 << 20,
     "max-buffer-size": 256 << 20,
@@ -55,8 +55,8 @@ def _open(baseline: bool) -> Opened:
     try:
         adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
         is_llvmpipe = adapter.info["vendor"] == "llvmpipe"
-        # The watchdog takes a binding.
-        least = _DEFAULT_LIMITS | {"max-storage-buffers-per-shader-stage": STANDARD.bindings + is_llvmpipe}
+        # The status takes a binding.
+        least = _DEFAULT_LIMITS | {_BINDINGS: min(STANDARD.bindings + 1, adapter.limits[_BINDINGS])}
         features = [] if baseline else [name for name in _FEATURES if name in adapter.features]
         device = adapter.request_device_sync(required_features=features, required_limits=least if baseline else {})
     except (RuntimeError, wgpu.GPUError) as error:
@@ -73,13 +73,12 @@ def _open(baseline: bool) -> Opened:
         has_subgroups="subgroup" in features and _has_subgroups_of_32(adapter.info),
         largest_workgroup=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
         shared_bytes=limits["max-compute-workgroup-storage-size"],
-        bindings=limits["max-storage-buffers-per-shader-stage"],
+        bindings=limits[_BINDINGS] - 1,
         parameter_bytes=min(limits["max-uniform-buffer-binding-size"], STANDARD.parameter_bytes),
     )
     if is_llvmpipe:
         target = replace(
             target,
-            bindings=target.bindings - 1,
             nesting=_LLVMPIPE_NESTING,
             jumps_nest=True,
             cuts_loops=True,

@@ -52,7 +52,9 @@ class WebGpuBackend:
                 "32 bits on WebGPU.",
                 "work on smaller slices.",
             )
-        return WebGpuExecutable(lower(program, facts, self.target), facts, self.target, self.queue, self._memory)
+        return WebGpuExecutable(
+            program.program, lower(program, facts, self.target), facts, self.target, self.queue, self._memory
+        )
 
     def stopwatch(self, device: Device, stream: int) -> WebGpuStopwatch:
         return WebGpuStopwatch(self.queue, self._memory)

@@ -26,7 +26,7 @@ class Field(NamedTuple):
     name: str
     dtype: DType
     kind: str
-    """zero, fold or end; grid or first, with an axis; or start, extent, stride, scalar or word, of a parameter."""
+    """zero, kernel, fold or end; grid or first, of an axis; or a parameter's start, extent, stride, scalar or word."""
     param: int = 0
     axis: int = 0
     """For a `word`, which half of a 64-bit scalar it is."""
@@ -56,7 +56,7 @@ class Frame:
     @property
     def fields(self) -> list[Field]:
         """Those of the launch, and then each parameter's. Ask once the body and the prologue are written."""
-        order = ("zero", "fold", "end", "first", "grid", "start", "extent", "stride", "scalar", "word")
+        order = ("zero", "kernel", "fold", "end", "first", "grid", "start", "extent", "stride", "scalar", "word")
 
         def place(field: Field) -> tuple[int, ...]:
             rank = order.index(field.kind)
@@ -67,6 +67,9 @@ class Frame:
     def _field(self, name: str, dtype: DType, kind: str, owner: object = None, axis: int = 0) -> str:
         self._fields.setdefault(name, Field(name, dtype, kind, self._numbers.get(owner, 0), axis))
         return f"args.{name}"
+
+    def kernel_number(self) -> str:
+        return self._field("kernel", u32, "kernel")
 
     def start_of(self, array: Buffer) -> str:
         return self._field(f"{self.names[array]}start", u32, "start", array)

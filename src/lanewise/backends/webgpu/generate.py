@@ -9,19 +9,22 @@ from lanewise import passes
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import value_ranges
 from lanewise.backends.text import comment
-from lanewise.backends.webgpu import helpers, limits, spellings, watchdog
+from lanewise.backends.webgpu import helpers, limits, spellings, status, watchdog
 from lanewise.backends.webgpu.bindings import Binding
 from lanewise.backends.webgpu.frame import BLOCK_THREADS, ENTRY, Field, Frame
 from lanewise.backends.webgpu.printer import Printer
 from lanewise.backends.webgpu.target import STANDARD, Target
 from lanewise.ir import Buffer, Program
+from lanewise.passes.checks import remove_checks
 from lanewise.passes.coarsen import Coarsening
 from lanewise.passes.dump import dump
+from lanewise.passes.fault_records import has_requires, record_faults
 from lanewise.passes.merge import merge_accesses
 from lanewise.validate import Validated
 
 _MEANINGS = {
     "zero": "0",
+    "kernel": "its number, for an error",
     "fold": f"0, or k to make each workgroup {BLOCK_THREADS} >> k invocations wide and 1 << k high",
     "end": "where the whole runs end",
     "first": "0, or where this dispatch starts if the grid takes several",
@@ -41,7 +44,9 @@ class Source(NamedTuple):
     bindings: list[Binding]
     """The rest, in order."""
     watched: bool
-    """Whether the watchdog's word is bound after them."""
+    """Whether it has the watchdog's loop."""
+    reports: bool
+    """Whether it may fail. With either of these, the status is bound last."""
 
 
 def lower(validated: Validated, facts: Facts, target: Target) -> Program:
@@ -58,7 +63,9 @@ def generate(
     coarsening: Coarsening | None = None,
 ) -> Source:
     """`groups` has the arrays in each buffer. By default each has its own."""
-    program = dump("after merge", merge_accesses(lowered, facts))
+    reports = has_requires(lowered.body)
+    program = dump("after fault records", record_faults(lowered, facts, index_bits=32))
+    program = dump("after merge", merge_accesses(program, facts))
     frame = Frame(program, groups or [[array] for array in program.buffers], coarsening)
     printer = Printer(frame, target, value_ranges(program, facts))
     body = [*(f"    {line}" for line in frame.prologue()), *printer.code.lines]
@@ -70,8 +77,9 @@ def generate(
         body.insert(0, "    rank = local;")
         shared_bytes += 4 * frame.threads
     if watched := target.cuts_loops and watchdog.has_loops([*body, *functions]):
-        variables.insert(0, watchdog.declaration(len(frame.bindings) + 1))
         body += (f"    {line}" for line in watchdog.LAST_LINES)
+    if watched or reports:
+        variables.insert(0, status.declaration(len(frame.bindings) + 1))
     limits.check_sizes(frame, shared_bytes, printer.code.deepest, target)
     members = [f"    {field.name}: {field.dtype},  // {_MEANINGS[field.kind]}" for field in frame.fields]
     sections = [
@@ -91,7 +99,7 @@ def generate(
         ],
     ]
     text = "\n\n".join("\n".join(section) for section in sections if section) + "\n"
-    return Source(text, frame.fields, frame.bindings, watched)
+    return Source(text, frame.fields, frame.bindings, watched, reports)
 
 
 def _header(frame: Frame) -> list[str]:
@@ -113,5 +121,8 @@ def _header(frame: Frame) -> list[str]:
 
 
 def emit(program: Validated, facts: Facts) -> str:
-    """The program as standard WGSL, which needs no feature and only WebGPU's default limits."""
-    return generate(lower(program, facts, STANDARD), facts, STANDARD).text
+    """The program as standard WGSL, which needs no feature and only WebGPU's default limits.
+
+    A browser has no Lanewise to raise an error, so an access outside an array is skipped there.
+    """
+    return generate(remove_checks(lower(program, facts, STANDARD)), facts, STANDARD).text

@@ -7,6 +7,7 @@ Each is compiled when a launch first needs it.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ from lanewise.backends.webgpu.bindings import accesses_by_array
 from lanewise.backends.webgpu.buffers import BINDING_ALIGNMENT, Block, Memory
 from lanewise.backends.webgpu.frame import Field
 from lanewise.backends.webgpu.generate import Source, generate
-from lanewise.backends.webgpu.queue import Pipeline, Queue, Window
+from lanewise.backends.webgpu.queue import Culprit, Pipeline, Queue, Window
 from lanewise.backends.webgpu.target import Target
 from lanewise.backends.webgpu.whole_runs import WholeRuns, whole_runs
 from lanewise.errors import BackendError
@@ -32,6 +33,7 @@ _WORD = 0xFFFF_FFFF
 _LARGE_GRID = 1 << 13
 """Below this, a second shader and a second dispatch cost more than they save."""
 _REMEMBERED_PLANS = 16
+_kernel_numbers = itertools.count()
 Sizes = dict[int, tuple[tuple[int, ...], tuple[int, ...]]]
 """The shape and strides of each array, by its parameter."""
 Sharing = tuple[int, ...]
@@ -57,7 +59,10 @@ class _Step(NamedTuple):
 
 
 class WebGpuExecutable:
-    def __init__(self, lowered: Program, facts: Facts, target: Target, queue: Queue, memory: Memory) -> None:
+    def __init__(
+        self, program: Program, lowered: Program, facts: Facts, target: Target, queue: Queue, memory: Memory
+    ) -> None:
+        self._culprit = Culprit(next(_kernel_numbers) & _WORD, program)
         self._program, self._facts, self._target, self._queue, self._memory = lowered, facts, target, queue, memory
         self._numbers: dict[object, int] = {param: k for k, param in enumerate(lowered.params)}
         accessed = accesses_by_array(lowered)
@@ -152,7 +157,9 @@ class WebGpuExecutable:
         for is_bulk, dispatches in parts:
             for each in dispatches:
                 shader = self._shader(sharing, is_bulk)
-                template = [_known_word(field, each, bulk, grid, sizes) & _WORD for field in shader.fields]
+                template = [
+                    _known_word(field, each, bulk, grid, sizes, self._culprit.number) & _WORD for field in shader.fields
+                ]
                 steps.append(_Step(shader, template, each.workgroups))
         return steps
 
@@ -171,7 +178,14 @@ class WebGpuExecutable:
         writable = [binding.writable for binding in source.bindings]
         words = list(enumerate(fields))
         return _Shader(
-            self._queue.compile(self._program.name, source.text, 4 * len(fields), writable, source.watched),
+            self._queue.compile(
+                self._program.name,
+                source.text,
+                4 * len(fields),
+                writable,
+                source.watched,
+                self._culprit if source.reports else None,
+            ),
             fields,
             [[self._numbers[array] for array in binding.arrays] for binding in source.bindings],
             [(k, each.param, params[each.param].dtype.itemsize) for k, each in words if each.kind == "start"],
@@ -180,7 +194,7 @@ class WebGpuExecutable:
         )
 
 
-def _known_word(field: Field, dispatch: geometry.Dispatch, bulk: int, grid: Grid, sizes: Sizes) -> int:
+def _known_word(field: Field, dispatch: geometry.Dispatch, bulk: int, grid: Grid, sizes: Sizes, kernel: int) -> int:
     """A field's value if it is the same whenever a launch is repeated, and otherwise 0."""
     match field.kind:
         case "extent" | "stride":
@@ -189,7 +203,7 @@ def _known_word(field: Field, dispatch: geometry.Dispatch, bulk: int, grid: Grid
             return grid[field.axis]
         case "first":
             return dispatch.first[field.axis]
-    return {"fold": dispatch.fold, "end": bulk}.get(field.kind, 0)
+    return {"fold": dispatch.fold, "end": bulk, "kernel": kernel}.get(field.kind, 0)
 
 
 def _signed(bits: int) -> int:

@@ -98,6 +98,9 @@ class Accesses:
         array, (offset, allowed, *operands) = instr.ref, args
         result = self._code.var(f"{held_as(instr.type)}(0)")
         with self._code.when(allowed):
+            if array.space == "global" and array.dtype.is_narrow:
+                self._swap_narrow(array, self._position(array, offset), result, *operands)
+                return result
             if array.space == "global":
                 binding, dtype = self._frame.binding_of[array], array.dtype.concrete
                 cell, kind = f"&{binding.name}[{self._position(array, offset)}]", binding.atomic
@@ -109,6 +112,21 @@ class Accesses:
             old = self._update(instr.op, cell, kind, dtype, operands)
             self._code.line(f"{result} = {cast(dtype, held_as(array.dtype)).format(old)};")
         return result
+
+    def _swap_narrow(self, array: Buffer, position: str, result: str, expected: str, value: str) -> None:
+        """A compare-and-swap of part of a word."""
+        code, binding, dtype = self._code, self._frame.binding_of[array], array.dtype
+        kind, cell = binding.atomic, f"&{binding.name}[{_scaled(position, dtype.itemsize, 4)}]"
+        assert kind is not None
+        shift = code.let(_shift_of(dtype, position))
+        with code.block("loop"):
+            old = code.let(f"atomicLoad({cell})")
+            word = as_type(old, kind, kind.unsigned)
+            code.line(f"{result} = {from_low_bits(dtype, f'({word} >> {shift})')};")
+            code.line(f"if {result} != {expected} {{ break; }}")
+            new = f"({word} & ~({dtype.unsigned.max:#x}u << {shift})) | ({_low_bits(dtype, value)} << {shift})"
+            attempt = f"atomicCompareExchangeWeak({cell}, {old}, {as_type(new, kind.unsigned, kind)})"
+            code.line(f"if {attempt}.exchanged {{ break; }}")
 
     def _update(self, op: str, cell: str, kind: DType, dtype: DType, operands: Sequence[str]) -> str:
         """Update a cell whose atomic type is `kind`, and give its old value."""

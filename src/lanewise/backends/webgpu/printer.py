@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from lanewise.analysis.control import ControlEffects
 from lanewise.backends.text import signposts
-from lanewise.backends.webgpu import barriers, spellings
+from lanewise.backends.webgpu import barriers, spellings, status
 from lanewise.backends.webgpu.code import Code
 from lanewise.backends.webgpu.frame import Frame
 from lanewise.backends.webgpu.memory import Accesses
@@ -170,6 +170,8 @@ class Printer:
                 if instr in self._orders_storage:
                     code.line("storageBarrier();")
                 code.line("workgroupBarrier();")
+            case "report":
+                status.write_report(code, self._frame.kernel_number(), instr.args, args)
             case "read":
                 self._text[instr] = self._accesses.read(instr.ref, *args)
             case "write":

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib
 import os
+import sys
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from lanewise.backends.faults import UNCOLLECTED, decode
 from lanewise.backends.interface import Grid
-from lanewise.backends.webgpu import watchdog
+from lanewise.backends.webgpu import status, watchdog
 from lanewise.backends.webgpu.frame import ENTRY
 from lanewise.backends.webgpu.target import STANDARD
-from lanewise.errors import BackendError, InternalError
+from lanewise.errors import BackendError, Error, InternalError
+from lanewise.ir import Program
 
 Window = tuple[Any, int, int]
 """A buffer, and the offset and size of the part that is bound."""
@@ -27,12 +32,20 @@ _LARGE_WRITE = 1 << 20
 _REMEMBERED_GROUPS = 4096
 
 
+class Culprit(NamedTuple):
+    """A kernel that may fail, and the number by which it names itself."""
+
+    number: int
+    program: Program
+
+
 class Pipeline(NamedTuple):
     handle: Any
     layout: Any
     parameter_bytes: int
     watched: str | None
     """The kernel's name, if it may set the watchdog's word."""
+    culprit: Culprit | None
 
 
 class Queue:
@@ -49,8 +62,10 @@ class Queue:
         self._dispatches = self._workgroups = 0
         self._groups: dict[tuple[Any, tuple[Window, ...]], Any] = {}
         self._uniforms = self.create_buffer(_PARAMETER_BYTES, "UNIFORM|COPY_DST")
-        self._cut_short = self.create_buffer(4, "STORAGE|COPY_SRC|COPY_DST")
+        self._status = self.create_buffer(status.BYTES, "STORAGE|COPY_SRC|COPY_DST")
         self._suspects: set[str] = set()
+        self._culprits: dict[int, Program] = {}
+        atexit.register(_print_uncollected, weakref.ref(self))
 
     def require_usable(self) -> None:
         if os.getpid() != self._process:
@@ -95,12 +110,21 @@ class Queue:
                 buffer.destroy()
 
     def compile(
-        self, name: str, text: str, parameter_bytes: int, writable: Sequence[bool], watched: bool = False
+        self,
+        name: str,
+        text: str,
+        parameter_bytes: int,
+        writable: Sequence[bool],
+        watched: bool = False,
+        culprit: Culprit | None = None,
     ) -> Pipeline:
         self.require_usable()
         device = self._device
         kinds: list[dict[str, Any]] = [{"type": "uniform", "has_dynamic_offset": True}]
-        kinds += ({"type": "storage" if each else "read-only-storage"} for each in [*writable, *[True] * watched])
+        kinds += (
+            {"type": "storage" if each else "read-only-storage"}
+            for each in [*writable, *[True] * bool(watched or culprit)]
+        )
         try:
             try:
                 module = device.create_shader_module(code=text)
@@ -119,7 +143,7 @@ class Queue:
                 f"The WebGPU driver could not compile {name}: {' '.join(str(error).split())}",
                 "update the driver, or use another backend.",
             ) from None
-        return Pipeline(handle, layout, -(-parameter_bytes // 16) * 16, name if watched else None)
+        return Pipeline(handle, layout, -(-parameter_bytes // 16) * 16, name if watched else None, culprit)
 
     def dispatch(self, pipeline: Pipeline, windows: tuple[Window, ...], parameters: bytes, workgroups: Grid) -> None:
         self.require_usable()
@@ -139,6 +163,8 @@ class Queue:
                 self._fail("launch a kernel", error)
             if pipeline.watched is not None:
                 self._suspects.add(pipeline.watched)
+            if pipeline.culprit is not None:
+                self._culprits[pipeline.culprit.number] = pipeline.culprit.program
             self._dispatches += 1
             self._workgroups += workgroups[0] * workgroups[1] * workgroups[2]
             if self._dispatches >= _LONGEST_BATCH or self._workgroups >= _BATCH_WORKGROUPS:
@@ -147,7 +173,7 @@ class Queue:
     def _bind(self, pipeline: Pipeline, windows: tuple[Window, ...]) -> Any:
         if len(self._groups) >= _REMEMBERED_GROUPS:
             self._groups.clear()
-        last = [] if pipeline.watched is None else [(self._cut_short, 0, 4)]
+        last = [] if pipeline.watched is None and pipeline.culprit is None else [(self._status, 0, status.BYTES)]
         entries = [
             {"binding": k, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for k, (buffer, offset, size) in enumerate([(self._uniforms, 0, pipeline.parameter_bytes), *windows, *last])
@@ -180,13 +206,18 @@ class Queue:
         with self._working("finish the queued work"):
             self.flush()
             self._device.queue.on_submitted_work_done_sync()
-            self._check_loops()
+            self._check_status()
 
-    def _check_loops(self) -> None:
-        suspects, self._suspects = self._suspects, set()
-        if suspects and any(self.read(self._cut_short, 0, 4)):
-            self.clear(self._cut_short, 0, 4)
+    def _check_status(self) -> None:
+        suspects, culprits, self._suspects, self._culprits = self._suspects, self._culprits, set(), {}
+        if not (suspects or culprits) or not any(self.read(self._status, 0, status.HEADER_BYTES)):
+            return
+        data = memoryview(self.read(self._status, 0, status.BYTES)).cast("B")
+        self.clear(self._status, 0, status.HEADER_BYTES)
+        if data.cast("I")[0]:  # A loop that was cut short may well have led to a bad index.
             raise watchdog.error(suspects)
+        kernel, *report = data[status.HEADER_BYTES :].cast("q")
+        raise decode(culprits[kernel], report)
 
     def clear(self, buffer: Any, offset: int, size: int) -> None:
         with self._working("clear memory"):
@@ -212,5 +243,15 @@ class Queue:
             staging.map_sync("READ_NOSYNC")
             data = staging.read_mapped()
             staging.destroy()
-            self._check_loops()
+            self._check_status()
         return data
+
+
+def _print_uncollected(reference: weakref.ref[Queue]) -> None:
+    if (queue := reference()) is None or not queue._culprits:
+        return
+    try:
+        with suppress(BackendError):
+            queue.finish()
+    except Error as error:
+        print(UNCOLLECTED, error, sep="\n", file=sys.stderr)

@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise.backends.webgpu.target import Target
 from lanewise.ir import OPERATIONS, DType, Instr, numerics
-from lanewise.ir.nodes import GROUP_OPS, SUBGROUP_OPS
+from lanewise.ir.nodes import ATOMICS, GROUP_OPS, SUBGROUP_OPS
 from lanewise.ir.types import bf16, bool_, f16, f32, f64, i32, i64, u32, u64
 from lanewise.passes.weak_types import in_32_bits
 
@@ -94,6 +94,8 @@ def held_as(dtype: DType) -> DType:
 
 
 def is_native(instr: Instr, target: Target) -> bool:
+    if instr.op in ATOMICS or instr.op == "back_off":
+        return instr.op in ATOMICS and not instr.type.is_narrow
     if instr.op == "cast":
         types = {instr.args[0].type, instr.type}
         return types.isdisjoint((f16, bf16)) or (target.exact_halves and types == {f16, f32})

@@ -1,6 +1,6 @@
 """Mesa's software driver has one budget for all of an invocation's loops. Once it is spent, each loop runs once.
 
-So a shader with loops ends with one more, and sets a word if that is cut short. The next wait reads the word.
+So a shader with loops ends with one more, and sets a word of the `status` if that is cut short.
 """
 
 from __future__ import annotations
@@ -8,22 +8,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from lanewise.backends.webgpu import status
 from lanewise.errors import BackendError
 
 ITERATIONS = 65535
 LAST_LINES = [
     "var lw_laps = 0u;",
     "while lw_laps < 4u + args.zero { lw_laps++; }",
-    "if lw_laps < 4u { atomicStore(&lw_cut_short, 1u); }",
+    f"if lw_laps < 4u {{ atomicStore(&{status.NAME}[0], 1u); }}",
 ]
 
 
 def has_loops(code: Iterable[str]) -> bool:
     return any(re.search(r"^ *(loop \{|for \()", text, re.MULTILINE) for text in code)
-
-
-def declaration(binding: int) -> str:
-    return f"@group(0) @binding({binding}) var<storage, read_write> lw_cut_short: atomic<u32>;"
 
 
 def error(suspects: Iterable[str]) -> BackendError:

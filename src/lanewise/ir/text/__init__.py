@@ -1,6 +1,6 @@
 """A program as text, one statement a line. docs/ir.md is the format's specification, and a promise to users.
 
-    lanewise-ir 1
+    lanewise-ir 2
     kernel scale workgroup_size (64, 1, 1)
     buffer @x: f32 ndim 1 read_write
 

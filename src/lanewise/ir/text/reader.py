@@ -13,6 +13,7 @@ from lanewise.ir import limits, numerics
 from lanewise.ir.nodes import BLOCK_COUNTS, Access, Block, Buffer, Instr, Parameter, Program, Space
 from lanewise.ir.text.lines import Line, decode, refuse, shown, statements
 from lanewise.ir.text.literals import read_literal
+from lanewise.ir.text.migration import migrate
 from lanewise.ir.text.writer import HEADER, MAGIC, VERSION
 from lanewise.ir.types import BY_NAME, DType, index
 
@@ -38,7 +39,7 @@ def loads(text: str | bytes, file: str | os.PathLike[str] = "<text>") -> Program
 
     Damaged text raises `CompileError`. A program that is only ill-typed loads, and `lw.validate` lists its faults.
 
-    >>> lw.loads("lanewise-ir 1\\nkernel idle workgroup_size (1, 1, 1)\\nend\\n")
+    >>> lw.loads("lanewise-ir 2\\nkernel idle workgroup_size (1, 1, 1)\\nend\\n")
     <Program idle()>
     """
     if not isinstance(text, str | bytes | bytearray | memoryview):
@@ -78,13 +79,14 @@ class _Reader:
         lines = statements(self._text, self._file)
         if (line := next(lines, None)) is None:
             refuse("text-header", Site(self._file, 1), "The text is empty.", f"begin it with `{HEADER}`.")
-        _header(line)
+        version = _header(line)
         self._count_instructions()
         kernel = line = _after(line, lines)
         name, size = _kernel(kernel)
         while not (line := _after(line, lines)).accept("end"):
             self._statement(line)
         self._end(line, next(lines, None))
+        migrate(self._body, version)
         return Program(name, tuple(self._params), tuple(self._arrays), size, self._body, kernel.site())
 
     def _count_instructions(self) -> None:
@@ -233,17 +235,19 @@ def _after(line: Line, lines: Iterator[Line]) -> Line:
     return following
 
 
-def _header(line: Line) -> None:
+def _header(line: Line) -> int:
+    """The format's version."""
     fix = f"pass text from lw.dumps, or begin it with `{HEADER}`."
     if not line.accept(MAGIC):
         line.fail("text-header", f"This is not Lanewise IR text, which begins with `{MAGIC}`.", fix)
-    if line.token != str(VERSION):
+    if line.token not in map(str, range(1, VERSION + 1)):
         if re.fullmatch(r"[1-9][0-9]*+", line.token):
             message = f"The text is in format {shown(line.token)}, and this release reads formats up to {VERSION}."
             line.fail("text-version", message, "upgrade Lanewise: run `pip install .` in a newer clone of it.")
         line.fail("text-header", f"Expected the format's version, but found {shown(line.token)}.", fix)
-    line.take()
+    version = int(line.take())
     line.expect("", "write the header on a line of its own.")
+    return version
 
 
 def _kernel(line: Line) -> tuple[str, tuple[int, int, int]]:
@@ -327,6 +331,8 @@ def _attribute(line: Line, op: str) -> Any:
     if op == "print":
         fix = 'give the text around each value, as in `print["x is ", "\\n"] %x`.'
         return _separated(line, ",", lambda: _name(line, fix))
+    if op == "check":
+        return _separated(line, ",", lambda: _name(line, 'give two texts, as in `check["message", "fix"] %holds`.'))
     if line.token[:1].isdigit() or line.token.startswith(("-", "+")):
         return _integer(line, _INSTRUCTION_FIX)
     return _name(line, _INSTRUCTION_FIX)

@@ -10,7 +10,7 @@ from lanewise.ir.nodes import Block, Buffer, Instr, Parameter, Program, walk
 from lanewise.ir.text.literals import write_literal
 
 MAGIC = "lanewise-ir"
-VERSION = 1
+VERSION = 2
 HEADER = f"{MAGIC} {VERSION}"
 _MOST_INDENT = 32
 """Past this, blanks alone could take a valid program over the limit on the size of text."""
@@ -20,7 +20,7 @@ def dumps(program: Program) -> str:
     """The program as text. Equal programs give equal text, and `lw.loads` reads it back.
 
     >>> lw.dumps(lw.Builder("idle", workgroup_size=64).finish()).splitlines()
-    ['lanewise-ir 1', 'kernel idle workgroup_size (64, 1, 1)', '', 'end']
+    ['lanewise-ir 2', 'kernel idle workgroup_size (64, 1, 1)', '', 'end']
     """
     if not isinstance(program, Program):
         raise ArgumentError(

@@ -12,7 +12,7 @@ from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import each, require_width, wrap
 from lanewise.lang.function import intrinsic
-from lanewise.lang.indexing import access, position
+from lanewise.lang.indexing import access, locate, position
 from lanewise.lang.intrinsics.scalar import require_dtype
 from lanewise.lang.operators import operate
 from lanewise.lang.values import Array, Value, Vector, describe, is_compile_time, known, known_int
@@ -28,16 +28,15 @@ def require_array(value: Value) -> Array:
     return value
 
 
-def _run_of_indices(ctx: Context, index: Value, width: int) -> Vector:
+def _run_of_indices(ctx: Context, x: Value, index: Value, width: int, from_end: bool) -> Vector:
     """`index` and the ones after it along the last axis."""
-    *outer, last = index if isinstance(index, tuple) and index else (index,)
-    first = wrap(position(ctx, last))
+    *outer, first = map(wrap, locate(ctx, require_array(x), index, from_end) or (position(ctx, index),))
     return Vector(tuple((*outer, operate(ctx, ast.Add(), first, k) if k else first) for k in range(width)))
 
 
 @intrinsic
 def load(ctx: Context, x: Value, index: Value, width: Value = None, fill: Value = None) -> Value:
-    """An element, or a vector of `width` along the last axis. Outside the array each is `fill`, or 0.
+    """An element, or a vector of `width` along the last axis. Outside the array each is `fill`, or an error.
 
     >>> @lw.kernel
     ... def window_sums(x, out):
@@ -49,15 +48,15 @@ def load(ctx: Context, x: Value, index: Value, width: Value = None, fill: Value 
     array([ 11, 111, 110])
     """
     if width is not None:
-        index = _run_of_indices(ctx, index, require_width(known_int(width, "A vector's width")))
+        index = _run_of_indices(ctx, x, index, require_width(known_int(width, "A vector's width")), fill is None)
     if fill is None:
         return each(lambda where: access(ctx, "load", require_array(x), where), index)
     return each(lambda where, other: access(ctx, "load_or", require_array(x), where, other), index, fill)
 
 
 @intrinsic
-def store(ctx: Context, x: Value, index: Value, value: Value) -> None:
-    """Store a number, or a vector along the last axis. Elements outside the array are left out.
+def store(ctx: Context, x: Value, index: Value, value: Value, skip_outside: Value = False) -> None:
+    """Store a number, or a vector along the last axis. Outside the array that is an error, unless `skip_outside`.
 
     >>> @lw.kernel
     ... def signed_pairs(x, out):
@@ -68,9 +67,10 @@ def store(ctx: Context, x: Value, index: Value, value: Value) -> None:
     >>> out.tolist()
     [[1, -1], [2, -2]]
     """
+    skips = bool(known(skip_outside, "`skip_outside`"))
     if isinstance(value, Vector):
-        index = _run_of_indices(ctx, index, len(value.elements))
-    each(lambda where, element: access(ctx, "store", require_array(x), where, element), index, value)
+        index = _run_of_indices(ctx, x, index, len(value.elements), not skips)
+    each(lambda where, element: access(ctx, "store", require_array(x), where, element, skips=skips), index, value)
 
 
 @intrinsic

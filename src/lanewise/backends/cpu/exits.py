@@ -1,0 +1,116 @@
+"""The ways out of a kernel before its end: a `require` that fails, and a signal whose handler raises.
+
+To notice signals, a loop that may be long counts down a budget, and calls the pool's `poll` whenever that is spent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.analysis.facts import Facts
+from lanewise.backends.cpu.operate import both, operate
+from lanewise.backends.cpu.status import State, Word
+from lanewise.backends.cpu.values import Simd, Value
+from lanewise.backends.cpu.writer import I1, I64, NO, PTR, YES, Operand, Type, Writer
+from lanewise.ir import Block, Instr, Program, walk
+from lanewise.ir.nodes import ACCESSES, ATOMICS, LOOPS
+from lanewise.ir.types import bool_
+
+BLOCK = Operand(PTR, "%block")
+BUDGET = 1 << 22
+"""In cycles, roughly. Cache misses can make it a hundred times as long, which is still a fraction of a second."""
+
+
+def cost(block: Block, unknown_trips: int | None = None) -> int | None:
+    """Roughly the cycles that a run of lanes takes. None if a loop's length is unknown, and none is given for it."""
+    total = 1
+    for instr in block:
+        inner = [cost(arm, unknown_trips) for arm in instr.blocks]
+        trips = _trips(instr) if instr.op in LOOPS else 1
+        if None in inner or (trips := unknown_trips if trips is None else trips) is None:
+            return None
+        own = 100 if instr.op in ATOMICS else 10 if instr.op in ACCESSES else int(bool(instr.args))
+        total += own + trips * sum(each or 0 for each in inner)
+    return total
+
+
+def _trips(loop: Instr) -> int | None:
+    bounds = [arg.constant for arg in loop.args]
+    if loop.op == "loop" or None in bounds:
+        return None
+    start, stop, step = bounds
+    return int(max(-((start - stop) // step), 0)) if step else 0
+
+
+def word(out: Writer, block: Operand, place: int) -> Operand:
+    return out.offset(block, "i64", int(place))
+
+
+def call_poll(out: Writer, block: Operand) -> Operand:
+    """Whether the launch must stop."""
+    return out.let(I1, f"call zeroext i1 {out.load(PTR, word(out, block, Word.POLL)).name}({block})")
+
+
+def claim(out: Writer, block: Operand, state: State) -> Operand:
+    """Set the state, and say whether this thread was the first to."""
+    swap = f"cmpxchg {block}, i64 {State.RUNNING.value}, i64 {state.value} monotonic monotonic"
+    return out.let(I1, f"extractvalue {out.let(Type('{i64, i1}'), swap)}, 1")
+
+
+class Exits:
+    def __init__(self, simd: Simd, program: Program, facts: Facts) -> None:
+        self._simd, self._out, self._is_trusted = simd, simd.out, facts.bounds != "checked"
+        width = max((len(instr.args) - 1 for instr in walk(program.body) if instr.op == "require"), default=0)
+        self.header_words = Word.DETAILS + width
+        self.polls = False
+        self._details = [self._out.alloca(I64, "detail", is_zeroed=True) for _ in range(width)]
+        self._budget = self._out.alloca(I64, "budget")
+        self._out.store(I64.constant(BUDGET), self._budget)
+
+    def require(self, allowed: Value, mask: Value, details: Sequence[Value]) -> None:
+        """Leave, unless each lane of `mask` is allowed. `details` are noted for the first that is not."""
+        simd, out = self._simd, self._out
+        passed, doubt, failed = out.fresh("passed"), out.fresh("doubt"), out.fresh("failed")
+        if allowed.holds == YES:
+            return
+        if allowed.holds != NO:
+            out.branch(allowed.holds, passed, doubt, likely=True)
+            out.begin(doubt)
+        refused = mask
+        if not allowed.is_uniform:
+            refused = both(simd, mask, operate(simd, "logical_not", bool_, allowed))
+            out.branch(out.negate(simd.any(simd.vector(refused))), passed, failed, likely=True)
+            out.begin(failed)
+        for cell, value in zip(self._details, details, strict=False):
+            out.store(simd.pick(value, refused), cell)
+        out.jump("fail")
+        out.begin(passed)
+
+    def poll(self, loop: Instr) -> None:
+        """At the start of an iteration."""
+        (body,), out = loop.blocks, self._out
+        if (whole := cost([loop])) is not None and whole <= BUDGET:
+            return
+        # The library's loops over memory end with their arrays. Any other may be from a user's function.
+        if self._is_trusted and any(instr.op in ACCESSES and instr.ref.space != "local" for instr in walk(body)):
+            return
+        self.polls = True
+        left = out.binary("sub", out.load(I64, self._budget), min(cost(body, 0) or 1, BUDGET))
+        out.store(left, self._budget)
+        carry_on, spent = out.fresh("then"), out.fresh("spent")
+        out.branch(out.compare("sge", left, 0), carry_on, spent, likely=True)
+        out.begin(spent)
+        out.store(I64.constant(BUDGET), self._budget)
+        out.branch(call_poll(out, BLOCK), "leave", carry_on)
+        out.begin(carry_on)
+
+    def finish(self) -> None:
+        """After the kernel's last instruction."""
+        out = self._out
+        if self._details:
+            out.jump("leave")
+            out.begin("fail")
+            out.require(claim(out, BLOCK, State.FAILED), "leave")
+            for k, cell in enumerate(self._details):
+                out.store(out.load(I64, cell), word(out, BLOCK, Word.DETAILS + k))
+        out.begin("leave")
