@@ -38,7 +38,9 @@ def key_of(bits: Any, order: Any) -> Any:
     """Both zeros have one key, and every NaN has the greatest. A key is no wider than its element."""
     key = order.key(bits)
     sign, greatest = order.key(1 << order.storage.bits - 1), order.key(order.storage.max)
-    if order.dtype.is_float:
+    if order.dtype is types.bool_:  # Any byte but 0 is true.
+        key = min(key, order.key(1))
+    elif order.dtype.is_float:
         # A `select` on the sign may become a branch in scalar code, and half of those would be mispredicted.
         magnitude, negative = key & ~sign, -(key >> order.storage.bits - 1)
         key = lw.select(magnitude > order.infinity, greatest, sign + (magnitude ^ negative) - negative)

@@ -46,7 +46,8 @@ def _find_extremes(x: lw.Value, extremes: lw.Value, width: lw.comptime) -> None:
 
 @lw.func
 def _tally(counts: lw.Value, value: lw.Value, copies: lw.Value) -> None:
-    lw.atomic_add(counts, value if copies == 1 else lw.i32(value) * copies + lw.i32(lw.lane_id() % copies), 1)
+    place = lw.i32(value) if value.dtype is lw.bool else value
+    lw.atomic_add(counts, place if copies == 1 else lw.i32(place) * copies + lw.i32(lw.lane_id() % copies), 1)
 
 
 @kernel
@@ -122,7 +123,7 @@ def bincount(work: Workspace, x: Part, minlength: int = 0) -> Part:
     if x.dtype is not bool_:
         x = operands.integers(work, "x", x)
     if x.dtype.itemsize == 1:  # The counts of all bytes tell the extremes, which saves a trip through memory.
-        counts = _counted(work, x.reinterpreted(lw.u8), 256)
+        counts = _counted(work, x if x.dtype is bool_ else x.reinterpreted(lw.u8), 256)
         found = np.flatnonzero(counts.numpy()).astype(np.uint8).view(np.int8 if x.dtype is lw.i8 else np.uint8)
     else:
         width, launch = _shape(work, x)
