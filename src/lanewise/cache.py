@@ -1,7 +1,7 @@
 """The disk cache: a folder with a file for each entry. No fault of the folder's or of an entry's is an error.
 
-A file is a checksum of its key and of the rest, a line with a Python literal, and then any bytes. It is written under
-another name and renamed, so processes share the folder without locks.
+A file is a checksum of its key and of the rest, a line with a Python literal, and then any bytes. It gets its name
+only once it is whole, so processes share the folder without locks.
 """
 
 from __future__ import annotations
@@ -135,14 +135,38 @@ def store(key: str, entry: Entry) -> None:
     size = _on_disk(_DIGEST_BYTES + len(body))
     if (path := _path(key)) is None or size > options.cache_bytes() or _compiler_stamp() != _COMPILER:
         return
-    folder, unfinished = os.path.dirname(path), f"{path}.{os.urandom(8).hex()}"
-    try:
+    folder, contents = os.path.dirname(path), _checksum(key, body) + body
+    with suppress(OSError):
         os.makedirs(folder, 0o700, exist_ok=True)
         _make_room(folder, size)
-        with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(_checksum(key, body) + body)
-        os.replace(unfinished, path)
+        if not _write_unnamed(path, contents):
+            _write_and_rename(path, contents)
+
+
+def _write_unnamed(path: str, contents: bytes) -> bool:
+    """Linux can name a file once it is whole, so that a writer who is killed leaves nothing. False if that failed."""
+    if sys.platform != "linux":
+        return False
+    try:
+        with open(os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as file:
+            file.write(contents)
+            file.flush()
+            _remove(path)
+            # Only with a descriptor, which an absolute path ignores, does Python ask to follow the link.
+            with suppress(FileExistsError):
+                os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
     except OSError:
+        return False
+    return True
+
+
+def _write_and_rename(path: str, contents: bytes) -> None:
+    unfinished = f"{path}.{os.urandom(8).hex()}"
+    try:
+        with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(contents)
+        os.replace(unfinished, path)
+    finally:
         _remove(unfinished)
 
 

@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import signal
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import DType, bf16
+
+_ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT") if hasattr(signal, name)]
 
 
 def read_array(path: Path, dtype: DType) -> NDArray[Any]:
@@ -42,35 +46,69 @@ def saving(arrays: Mapping[Path, NDArray[Any]]) -> Iterator[None]:
 
     A place that cannot be written is refused before the block, and no file is replaced until all are written.
     """
-    drafts: dict[Path, Path] = {}
-    try:
+    # No draft exists during the block: a signal's handler could not run until a kernel had ended.
+    with _Drafts() as drafts:
         for path in arrays:
-            with _writing(path):
-                drafts[path] = _draft(path)
-        yield
+            drafts.add(path)
+    yield
+    with _Drafts() as drafts:
         for path, array in arrays.items():
-            with _writing(path), drafts[path].open("wb") as stream:
+            with _writing(path), drafts.add(path).open("wb") as stream:
                 np.lib.format.write_array(stream, array, allow_pickle=False)
                 stream.flush()
                 os.fsync(stream.fileno())
-        for path, draft in drafts.items():
+        drafts.publish()
+
+
+class _Drafts:
+    """Temporary files, which are deleted when the block ends, or when a signal ends the process."""
+
+    def __init__(self) -> None:
+        self._drafts: dict[Path, Path] = {}
+        self._handlers: dict[int, Any] = {}
+        self._is_publishing = False
+        self._pending: int | None = None
+
+    def __enter__(self) -> Self:
+        for number in _ENDING if threading.current_thread() is threading.main_thread() else ():
+            if (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler):
+                self._handlers[number] = handler
+                signal.signal(number, self._on_signal)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for draft in self._drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            signal.raise_signal(pending)
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._pending = number
+        if not self._is_publishing:
+            self.__exit__()
+
+    def add(self, path: Path) -> Path:
+        """An empty file beside `path`, with the permissions that the result should have."""
+        with _writing(path):
+            exists = path.exists()
+            if exists and not (path.is_file() and os.access(path, os.W_OK)):
+                raise PermissionError("it is read-only, or not a plain file")
+            draft = self._drafts[path] = path.with_name(f".lanewise-{secrets.token_hex(8)}.tmp")
+            draft.touch(exist_ok=False)
+            if exists:
+                shutil.copymode(path, draft)
+        return draft
+
+    def publish(self) -> None:
+        """A signal waits for this, so that the outputs are all old or all new."""
+        self._is_publishing = True
+        for path, draft in self._drafts.items():
             with _writing(path):
                 draft.replace(path)
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
-
-
-def _draft(path: Path) -> Path:
-    """An empty file beside `path`, with the permissions that the result should have."""
-    exists = path.exists()
-    if exists and not (path.is_file() and os.access(path, os.W_OK)):
-        raise PermissionError("it is read-only, or not a plain file")
-    draft = path.with_name(f".lanewise-{secrets.token_hex(8)}.tmp")
-    draft.touch(exist_ok=False)
-    if exists:
-        shutil.copymode(path, draft)
-    return draft
 
 
 @contextmanager
