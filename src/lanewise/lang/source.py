@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import inspect
-import linecache
 import tokenize
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from lanewise import parsing
 from lanewise.errors import CompileError, Diagnostic, Site
+from lanewise.lang.versions import versions_of
 from lanewise.locks import cached_property
 
 CARRIED = "__lanewise_source__"
@@ -25,8 +25,13 @@ class Carried(NamedTuple):
     """Python never evaluates a local variable's annotation, so a pickler does not see these being used."""
 
 
+def _has_annotations(tree: ast.FunctionDef) -> bool:
+    """A local variable's annotation leaves no trace in the code, so an edit of it cannot be ruled out."""
+    return any(isinstance(node, ast.AnnAssign) for node in ast.walk(tree))
+
+
 class Source:
-    """It keeps the file's lines as they are when the function is defined, since the file may be edited later."""
+    """The text that the function's code was compiled from, although its file may have been edited since."""
 
     def __init__(self, function: FunctionType) -> None:
         self.code = function.__code__
@@ -36,8 +41,8 @@ class Source:
             self.lines, self.tree = carried.lines, carried.tree
             function.__globals__.update(carried.annotation_globals | function.__globals__)
         else:
-            linecache.checkcache(self.file)
-            self.lines = linecache.getlines(self.file, function.__globals__)
+            self._versions = versions_of(function)
+            self.lines = self._versions[0].lines
 
     def to_carry(self, namespace: dict[str, Any]) -> Carried:
         """What a process without the file needs. The rest of the file stays behind."""
@@ -50,20 +55,28 @@ class Source:
     @cached_property
     def tree(self) -> ast.FunctionDef:
         """The definition, with the file's line numbers. A lambda becomes a def with one return."""
+        for version in self._versions:
+            if version.gave(self.code):
+                self.lines = version.lines
+                if (tree := self._parse()) is not None and not (version.is_edited and _has_annotations(tree)):
+                    return tree
+        name = self.code.co_name
+        if any(version.lines for version in self._versions):
+            message = f"The source text of `{name}` is not what Python compiled: {self.file} has changed since."
+            fix = "restart the program, reload the module with `importlib.reload`, or run the cell again."
+        else:
+            message = f"Python kept no source text for `{name}`, so it cannot be compiled."
+            fix = (
+                "define it in a .py file or a notebook cell. For generated text, write it to a file and run "
+                "`exec(compile(text, path, 'exec'))`, or build the program with lw.Builder."
+            )
+        raise CompileError([Diagnostic("no-source", message, fix, Site(self.file, self.code.co_firstlineno))])
+
+    def _parse(self) -> ast.FunctionDef | None:
         try:
-            tree = self._parse_lambda() if self.code.co_name == "<lambda>" else self._parse_def()
+            return self._parse_lambda() if self.code.co_name == "<lambda>" else self._parse_def()
         except (SyntaxError, IndexError, tokenize.TokenError):
-            tree = None
-        if tree is not None:
-            return tree
-        diagnostic = Diagnostic(
-            "no-source",
-            f"Python kept no source text for `{self.code.co_name}`, so it cannot be compiled.",
-            "define it in a .py file or a notebook cell. For generated text, write it to a file and run "
-            "`exec(compile(text, path, 'exec'))`, or build the program with lw.Builder.",
-            Site(self.file, self.code.co_firstlineno),
-        )
-        raise CompileError([diagnostic])
+            return None
 
     def _parse_def(self) -> ast.FunctionDef | None:
         first = self.code.co_firstlineno
