@@ -28,10 +28,11 @@ def test_byte_swapped_outs_that_share_memory_are_refused():
     assert out.tolist() == [4, 2] * 4
 
 
-def test_an_array_made_from_byte_swapped_data_is_an_ordinary_one():
-    out = lw.asarray(np.zeros(2, np.dtype(float).newbyteorder()), backend="cpu")
-    ops.relu(np.array([-1.0, 2.0]), out=out)
-    assert np.asarray(out).tolist() == [0, 2]
+def test_an_array_made_from_byte_swapped_data_is_a_read_only_copy():
+    x = lw.asarray(np.array([-1, 2], np.dtype(float).newbyteorder()), backend="cpu")
+    with pytest.raises(lw.ArgumentError, match="read-only"):
+        ops.relu(x, out=x)
+    assert ops.relu(x, out=x.copy()).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(("extent", "error"), [(2**29, lw.BackendError), (2**40, lw.ArgumentError)])

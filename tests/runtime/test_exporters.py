@@ -52,7 +52,7 @@ class Producer:
 def test_offsets_and_strides_are_read_and_each_capsule_is_deleted_once(backend, major):
     memory, out = np.arange(-4, 8, dtype=np.float32), np.zeros((3, 2), np.float32)
     x = Producer(memory, (2, 3), offset=8, major=major)
-    target = Producer(out, (2, 3), strides=(1, 2), major=major)
+    target = Producer(out, (2, 3), strides=(1, 2))
     assert ops.relu(x, backend=backend).tolist() == [[0, 0, 0], [1, 2, 3]]
     assert ops.relu(x, out=target, backend=backend) is target and out.T.tolist() == [[0, 0, 0], [1, 2, 3]]
     gc.collect()
@@ -74,11 +74,19 @@ def test_bf16_no_axes_and_unaligned_memory():
     assert ops.relu(Producer(np.frombuffer(b"\0" + struct.pack("f", 3), np.uint8), (1,), offset=1)).tolist() == [3]
 
 
+@pytest.mark.parametrize(("op", "due"), [(ops.relu, [0, 3]), (ops.cumsum, [-1, 2])])
+def test_a_result_reaches_an_unaligned_exporter(op, due):
+    memory = np.zeros(9, np.uint8)
+    op(np.float32([-1, 3]), out=Producer(memory, (2,), offset=1))
+    assert memory[1:].view(np.float32).tolist() == due
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"flags": 1}, "read-only"),
         ({"flags": 2}, "read-only"),
+        ({"major": None}, "read-only"),
         ({"major": 2}, "DLPack 2.0"),
         ({"device": 8}, "type 8"),
         ({"kind": (5, 64, 1)}, "dtype"),

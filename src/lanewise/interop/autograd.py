@@ -12,11 +12,14 @@ from lanewise.graph.backward import Backward, Path, item_at, replaced
 from lanewise.graph.custom import CustomVjp
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.signature import leaves, map_leaves
-from lanewise.runtime.arrays.pytorch import refuse_tangent
+from lanewise.hooks import is_compiling
+from lanewise.runtime.arrays import library_of
+from lanewise.runtime.arrays.pytorch import is_traced, refuse_tangent, traced_error
 from lanewise.runtime.shortcuts import MISSED
 
 Run = Callable[[ArrayFunction, tuple[Any, ...], str | None], Any]
 """Makes a call, from a value for each of the function's parameters and a backend."""
+_PLAIN = torch.Tensor, torch.nn.Parameter
 
 
 def tensors_in(values: Any) -> tuple[list[Path], list[Any]]:
@@ -55,8 +58,7 @@ def record(function: ArrayFunction | CustomVjp, values: tuple[Any, ...], out: An
     """The call's result, joined to the graph, or `MISSED` if no tensor needs a gradient."""
     paths, tensors = tensors_in(values)
     if isinstance(function, CustomVjp):
-        for tensor in tensors:  # Its forward half may be written in torch, which would use its own derivative.
-            refuse_tangent(torch, tensor, f"an argument of {function.__name__}")
+        _refuse_transforms(function, values, tensors)
     if not need_gradients(tensors if out is None else tensors + tensors_in((out,))[1]):
         return MISSED
     if out is not None:
@@ -68,9 +70,28 @@ def record(function: ArrayFunction | CustomVjp, values: tuple[Any, ...], out: An
         args, kwargs = replaced(values, paths, detached(tensors))
         return joined(function(*args, **kwargs), function.fused, values, paths, tensors, backend, run_now)
     refuse_lists(function, values, paths)
+    for path, tensor in zip(paths, tensors, strict=True):
+        # Detaching a kind of parameter gives a plain tensor, so it is judged first.
+        if type(tensor) not in _PLAIN and (library := library_of(tensor)):
+            with torch.no_grad():
+                library.view(tensor, function._bind.names[path[0]])
     # Gradients stay enabled, so that a tensor that the function captures is refused if it needs one.
     result = function._apply(tuple(replaced(values, paths, detached(tensors))), None, backend)
     return joined(result, function, values, paths, tensors, backend, run_now)
+
+
+def _refuse_transforms(function: CustomVjp, values: Any, tensors: Sequence[Any]) -> None:
+    """Its forward half may be written in torch, and a tracer or a transform would then use torch's derivative."""
+    name = f"an argument of {function.__name__}"
+    if is_traced(torch) if tensors else any(isinstance(each, torch.fx.Proxy) for each in leaves(values)):
+        raise traced_error(f"`{function.__name__}`")
+    for tensor in tensors:
+        refuse_tangent(torch, tensor, name)
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            raise ArgumentError(
+                f"`{function.__name__}` is called under torch.vmap or torch.func, which would ignore its gradient.",
+                "give it a batch axis, and use `backward()`.",
+            )
 
 
 def detached(tensors: Sequence[Any]) -> list[Any]:
@@ -133,8 +154,14 @@ class Lanewise(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         """With `create_graph`, this call is recorded in its turn."""
+        if is_compiling():  # Compiled autograd reads this method.
+            from lanewise.interop.capture import outside_graph
+
+            return tuple(outside_graph(Lanewise.backward, (ctx, *gradients), {}))
         function, values, paths, backend, run, _ = ctx.call
         needs = ctx.needs_input_grad
+        # An embedding with `sparse=True` sends a sparse gradient.
+        gradients = tuple([g if g is None or g.layout is torch.strided else g.to_dense() for g in gradients])
         backward = Backward.of(function, tuple([path for k, path in enumerate(paths, 2) if needs[k]]))
         found = iter(run(backward, (*replaced(values, paths, ctx.saved_tensors), gradients), backend))
         return tuple([next(found) if is_needed else None for is_needed in needs])

@@ -12,7 +12,9 @@ from collections.abc import Hashable
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import is_fake
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from lanewise.graph.array_math import over_arrays, positional
 from lanewise.graph.backward import replaced
@@ -23,8 +25,11 @@ from lanewise.graph.signature import leaves, map_leaves
 from lanewise.interop import autograd
 from lanewise.interop.custom_op import emit, identity
 from lanewise.lang.intrinsics.scalar import ScalarFunction
+from lanewise.runtime.arrays.meanings import overrides
+from lanewise.runtime.arrays.pytorch import traced_error
 
 _OPERAND = object()
+_EXPORTED = "exported "
 _CALLS: dict[str, tuple[Any, Any]] = {}
 """A function and its `(args, kwargs, backend)`, with `_OPERAND` for each tensor or number."""
 _NAMES: dict[Hashable, str] = {}
@@ -38,23 +43,28 @@ class _NamedTuples:
 def capture(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     is_operator = isinstance(function, TraceableRoutine) and function._is_operator
     if not (is_operator or isinstance(function, (ArrayFunction, CustomVjp, ScalarFunction))):
-        return _outside_graph(function, args, kwargs)
+        return outside_graph(function, args, kwargs)
     options = dict(kwargs)
     is_custom = isinstance(function, CustomVjp)
     out, backend = (None, None) if is_custom else (options.pop("out", None), options.pop("backend", None))
     operands: list[Any] = []
     template = _split((args, options, backend), operands)
     tensors = [each for each in operands if isinstance(each, torch.Tensor)]
-    if not tensors:
-        return _outside_graph(function, args, kwargs)
+    if not tensors or any([_has_own_rules(type(each)) for each in tensors]):  # noqa: C419 (Dynamo reads this.)
+        return outside_graph(function, args, kwargs)
     name = _remember(id(function), template)
     arrays = _in_graph(name, *operands)
     if out is not None:
         targets = list(out) if isinstance(out, tuple) else [out]
         if not _can_fill(targets, arrays, tensors):
-            return _outside_graph(function, args, kwargs)  # Which says what is wrong, if anything is.
+            return outside_graph(function, args, kwargs)  # Which says what is wrong, if anything is.
         arrays = [target.copy_(array) for target, array in zip(targets, arrays, strict=True)]
     return _assembled(_structure(name), arrays)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_own_rules(kind: type) -> bool:
+    return kind is not FakeTensor and overrides(kind, torch.nn.Parameter)
 
 
 def _can_fill(targets: list[Any], arrays: list[Any], tensors: list[Any]) -> bool:
@@ -66,7 +76,7 @@ def _can_fill(targets: list[Any], arrays: list[Any], tensors: list[Any]) -> bool
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _outside_graph(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def outside_graph(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 
@@ -104,7 +114,8 @@ def _object_at(address: int) -> Any:
 def _remember(function: int, template: Any) -> str:
     call = _object_at(function), _joined(*template)
     # No other process has this name, so no cache can skip the tracing of `_in_graph`.
-    name = _NAMES.setdefault(identity(call), uuid.uuid4().hex)
+    is_export = InstructionTranslator.current_tx().export or getattr(torch.compiler, "is_exporting", bool)()
+    name = _NAMES.setdefault((identity(call), is_export), (_EXPORTED if is_export else "") + uuid.uuid4().hex)
     _CALLS[name] = call
     return name
 
@@ -149,6 +160,10 @@ def _bound(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tupl
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _in_graph(name: str, *operands: Any) -> list[Any]:
     callee, template = _CALLS[name]
+    # An exported graph would have no gradient, and names that mean something else in another process. It is refused
+    # when it is traced again after Dynamo, which would turn the error into one of its own.
+    if name.startswith(_EXPORTED) and get_proxy_mode() is not None:
+        raise traced_error(f"`{callee.__name__}`")
     rest = iter(operands)
     args, kwargs, backend = map_leaves(lambda each: next(rest) if each is _OPERAND else each, template)
     function, values = _bound(callee, args, kwargs)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from lanewise.errors import ArgumentError
 from lanewise.graph.backward import Path, replaced
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.signature import map_leaves
@@ -32,7 +33,15 @@ class _Call(NamedTuple):
     """The dtype of each result, and the order of its axes."""
 
 
-_CALLS: dict[str, _Call] = {}
+class _Calls(dict[str, _Call]):
+    def __missing__(self, name: str) -> _Call:
+        raise ArgumentError(
+            f"The graph calls `{name.partition(' ')[0]}`, a Lanewise function of another process.",
+            "build the model in this process, and use torch.compile.",
+        )
+
+
+_CALLS = _Calls()
 _NAMES: dict[Hashable, str] = {}
 _SERIALS = itertools.count()
 
@@ -68,7 +77,7 @@ def emit(function: ArrayFunction, values: tuple[Any, ...], backend: str | None) 
     paths += symbols
     layouts = tuple((result.dtype, result.order) for result in results)
     call = _Call(function, replaced(values, paths, [None] * len(paths)), paths, backend, layouts)
-    name = _NAMES.setdefault(identity(call), "") or f"{function.__name__} {next(_SERIALS)} {layouts}"
+    name = _NAMES.setdefault(identity(call), "") or f"{function.__name__} #{next(_SERIALS)} {layouts}"
     _NAMES[identity(call)], _CALLS[name] = name, call
     sizes = [size for result in results for size in result.shape]
     arrays = torch.ops.lanewise.call.default(name, tensors, list(symbols.values()), sizes)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from lanewise.backends import layout
 from lanewise.backends.interface import View
 from lanewise.errors import ArgumentError
@@ -44,9 +42,9 @@ class Outputs:
 
     def fill(self, k: int, result: Any, copy: Callable[[Any, Any], Any]) -> None:
         """Bring home a result that could not be written in place. `copy` takes a source and then a target."""
-        if isinstance(self.views[k].owner, Converted):
+        if isinstance(target := self.views[k].owner, Converted):
             source = self._arguments.library.view(result, "out")
-            np.asarray(self._arrays[k][1])[...] = source.to_numpy().view(source.dtype.numpy)
+            target.write(source.to_numpy().view(source.dtype.numpy))
         else:
             copy(result, self._arrays[k][1])
 

@@ -21,8 +21,6 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
-import numpy as np
-
 from lanewise import hooks
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import HOST, Device, View
@@ -175,7 +173,7 @@ class _Ending:
         work, target = self._work, self._work.arguments[number]
         array = self._arguments.arrays[number][1]
         if isinstance(target.owner, Converted):
-            np.asarray(array)[...] = work.read(part)
+            target.owner.write(work.read(part))
         elif work.is_staged:
             staging.download(part._view, target, backends.owner_of(work.device))
         elif not _are_alike(part._view, target):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -38,12 +39,25 @@ class Csr:
     shape: tuple[int, int]
 
 
+def _format_of(matrix: Any) -> Any:
+    """Other compressed formats have the same attributes, and in JAX only the class's name tells them apart."""
+    if hasattr(matrix, "format"):
+        return matrix.format
+    names = " ".join(kind.__name__ for kind in type(matrix).__mro__)
+    words = (word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", names))
+    return next((word for word in words if word in ("csr", "csc", "bcsc", "ccs", "bsr", "bsc")), "csr")
+
+
 def fields_of(op: str, csr: Any, *names: str) -> tuple[Any, ...]:
     """These attributes of a matrix, and then its numbers of rows and columns."""
     if missing := [name for name in (*names, "shape") if not hasattr(csr, name)]:
         raise ArgumentError(f"The matrix of {op} is a {type(csr).__name__}, which has no `{missing[0]}`.", _FIX)
-    if (layout := getattr(csr, "format", "csr")) != "csr":
-        raise ArgumentError(f"The matrix of {op} is in the format {layout!r:.60}.", "convert it with `.tocsr()`.")
+    if (layout := _format_of(csr)) != "csr":
+        scipy = f"scipy.sparse.{layout}_array((m.data, m.indices, m.indptr), m.shape)"
+        through = scipy if layout in ("csc", "bsr") and not hasattr(csr, "tocsr") else ""
+        raise ArgumentError(
+            f"The matrix of {op} is in the format {layout!r:.60}.", f"convert it with `{through}.tocsr()`."
+        )
     shape = csr.shape
     if not isinstance(shape, tuple | list) or [isinstance(n, Integral) and 0 <= int(n) < 2**63 for n in shape] != [
         1,

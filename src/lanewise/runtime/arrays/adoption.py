@@ -12,8 +12,9 @@ import numpy as np
 from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.runtime import backends
-from lanewise.runtime.arrays import library_of
+from lanewise.runtime.arrays import library_of, refuse_items
 from lanewise.runtime.arrays.host import Converted, view_of_numpy
+from lanewise.runtime.arrays.meanings import Refused, refuse_attachments
 from lanewise.runtime.arrays.own import Array, device_of, placed
 
 
@@ -40,12 +41,12 @@ class _Borrowed:
 def asarray(x: Any, backend: str | None = None) -> Array:
     """Any array, or a list of numbers, as a `lw.Array` that shares its memory.
 
-    It is copied only to reach another backend's memory, or if byte-swapped or unaligned.
+    It is copied to reach another backend's memory. Byte-swapped or unaligned data gives a read-only copy.
 
     >>> lw.asarray(np.ones(4, np.float32), backend="cpu").dtype
     f32
     """
-    array = x if isinstance(x, Array) else Array(_view_of(x))
+    array = x if isinstance(x, Array) else _adopted(x)
     view = array._view
     stays = isinstance(x, Array) or view.device != HOST
     if (backend is None and stays) or view.device.kind == (device := device_of(backend)).kind:
@@ -53,18 +54,32 @@ def asarray(x: Any, backend: str | None = None) -> Array:
     return placed(array.numpy(), device)
 
 
-def _view_of(x: Any) -> View:
-    if (library := library_of(x)) is None:
-        try:
-            view = view_of_numpy(np.asarray(x), "x")
-        except ArgumentError:
-            raise
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise ArgumentError(f"`x` is not an array: {error}", "pass an array or a list of numbers.") from None
-    else:
-        view = library.view(x, "x")
-        view = replace(view, owner=library.keeper(view))
-        if view.device != HOST:
-            backends.owner_of(view.device).wait_for(0, library.stream(view.device), view.device)
-            return replace(view, owner=_Borrowed(view.owner, view.device))
-    return view_of_numpy(view.owner.copy, "x") if isinstance(view.owner, Converted) else view
+def _adopted(x: Any) -> Array:
+    library = library_of(x)
+    if isinstance(library, Refused):
+        refuse_attachments(x, "x")
+        library = library.plain
+    view = _converted(x) if library is None else library.view(x, "x")
+    if isinstance(view.owner, Converted):  # What is written to the copy would not reach `x`.
+        return Array(replace(view, owner=view.owner.copy))
+    if library is None:
+        return Array(view)
+    loan = library.lend(view)
+    owner = loan or view.owner
+    if view.device != HOST:
+        backends.owner_of(view.device).wait_for(0, library.stream(view.device), view.device)
+        owner = _Borrowed(owner, view.device)
+    return Array(replace(view, owner=owner), loan)
+
+
+def _converted(x: Any) -> View:
+    if isinstance(x, list | tuple):
+        refuse_items("x", x)
+    try:
+        view = view_of_numpy(np.asarray(x), "x")
+    except ArgumentError:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"`x` is not an array: {error}", "pass an array or a list of numbers.") from None
+    # Nothing tells whether `__array__` gave the object's own memory or a copy.
+    return replace(view, writable=False) if hasattr(x, "__array__") and not isinstance(x, np.generic) else view

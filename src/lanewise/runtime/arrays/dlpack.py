@@ -63,7 +63,7 @@ _DTYPES = {(_code(dtype), dtype.bits, 1): dtype for dtype in STORAGE_TYPES}
 def _contents(capsule: Any) -> tuple[_Tensor, int]:
     """The tensor and its flags, which last as long as the capsule."""
     if _is_named(capsule, _PLAIN):
-        return _Tensor.from_address(_pointer(capsule, _PLAIN)), 0
+        return _Tensor.from_address(_pointer(capsule, _PLAIN)), _READ_ONLY  # It cannot say that it may be written.
     if not _is_named(capsule, _VERSIONED):
         raise BufferError("its `__dlpack__` gave no unused DLPack capsule")
     managed = _Versioned.from_address(_pointer(capsule, _VERSIONED))

@@ -15,6 +15,7 @@ from lanewise.runtime import backends
 from lanewise.runtime.arrays import dlpack
 from lanewise.runtime.arrays.host import NumPy, view_of_numpy
 from lanewise.runtime.arrays.library import DTypeTable, Library, element_strides
+from lanewise.runtime.arrays.meanings import refuse_attachments
 from lanewise.runtime.arrays.own import OWN, Array
 
 _DTYPES = DTypeTable()
@@ -40,8 +41,7 @@ class Exporter(Library):
             ) from None
 
     def _view(self, array: Any, name: str) -> View:
-        if isinstance(array, np.ma.MaskedArray):
-            raise _masked(name)
+        refuse_attachments(array, name)
         if isinstance(array, np.ndarray):
             return view_of_numpy(array, name)
         if hasattr(array, "__dlpack__"):
@@ -62,14 +62,10 @@ class Exporter(Library):
         return (NumPy() if device == HOST else OWN).empty(shape, strides, dtype, device)
 
 
-def _masked(name: str) -> ArgumentError:
-    return ArgumentError(f"`{name}` is a masked array, whose mask would be lost.", "pass `.filled(value)`.")
-
-
 def _described(interface: dict[str, Any], array: Any, name: str) -> View:
     """The memory behind a `__cuda_array_interface__`, ready on the default stream."""
     if interface.get("mask") is not None:
-        raise _masked(name)
+        raise ArgumentError(f"`{name}` is a masked array, whose mask would be lost.", "pass `.filled(value)`.")
     element = np.dtype(interface["typestr"])
     if not element.isnative:
         raise ValueError("it is byte-swapped")

@@ -15,6 +15,7 @@ from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir.types import DType, u8
 from lanewise.runtime.arrays.library import DTypeTable, Library
+from lanewise.runtime.arrays.meanings import refuse_attachments
 
 _DTYPES = DTypeTable()
 
@@ -27,6 +28,10 @@ class Converted:
         self.reason = "unaligned" if original.dtype.isnative else "byte-swapped"
         self.original = View(0, u8, original.shape, original.strides, HOST, original.flags.writeable, original)
         """Enough of it to tell whether NumPy can write a result there."""
+
+    def write(self, values: NDArray[Any]) -> None:
+        """Change the caller's own array."""
+        self.original.owner[...] = values
 
 
 def view_of_numpy(array: NDArray[Any], name: str) -> View:
@@ -76,6 +81,8 @@ class NumPy(Library):
         return type(view.owner) is np.ndarray
 
     def view(self, array: Any, name: str) -> View:
+        if type(array) is not np.ndarray:
+            refuse_attachments(array, name)
         return view_of_numpy(array, name)
 
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:

@@ -17,6 +17,16 @@ from lanewise.locks import cached_property
 from lanewise.runtime import backends
 
 
+class Loan(ABC):
+    """Keeps the memory that a `lw.Array` shares with a library which may move it, and which must hear of writes."""
+
+    @abstractmethod
+    def has_moved(self) -> bool: ...
+
+    @abstractmethod
+    def mark_written(self) -> None: ...
+
+
 class Library(ABC):
     """An adapter for one library's arrays."""
 
@@ -44,9 +54,9 @@ class Library(ABC):
         """What the caller gets for an array that `empty` made, once the kernels that write it are queued."""
         return array
 
-    def keeper(self, view: View) -> Any:
-        """What keeps a view's memory alive for longer than a call."""
-        return view.owner
+    def lend(self, view: View) -> Loan | None:
+        """For a view that outlasts a call, if keeping its owner is not enough."""
+        return None
 
     def quick_names(self) -> dict[str, Any]:
         """The globals of the quick expressions."""

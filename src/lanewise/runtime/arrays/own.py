@@ -19,7 +19,7 @@ from lanewise.ir.types import as_dtype, bf16, u8
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import dlpack, geometry
 from lanewise.runtime.arrays.host import host_empty, view_of_numpy
-from lanewise.runtime.arrays.library import Library
+from lanewise.runtime.arrays.library import Library, Loan
 
 _HOST_ALIGNMENT = 64
 """JAX copies host memory that is aligned to less."""
@@ -54,10 +54,19 @@ class Array:
     _copy_kernel: ClassVar[Callable[..., Any]]
     """`runtime/copying.py` sets it."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, loan: Loan | None = None) -> None:
         if not isinstance(view, View):
             raise ArgumentError("lw.Array is not called directly.", "use `lw.asarray`, `lw.empty` or `lw.zeros`.")
-        self._view = view
+        self._view, self._loan = view, loan
+
+    def _memory(self, name: str = "The array") -> View:
+        """The view, for reading or writing its elements."""
+        if self._loan is not None and self._loan.has_moved():
+            raise ArgumentError(
+                f"{name} shares the memory of a tensor whose storage has since been resized, moved or freed.",
+                "call `lw.asarray` on the tensor again, once it has its memory.",
+            )
+        return self._view
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -90,7 +99,7 @@ class Array:
         >>> lw.asarray([[1, 2], [3, 4]], backend="cpu")[::-1, 0].numpy()
         array([3, 1])
         """
-        return type(self)(geometry.indexed(self._view, key))
+        return type(self)(geometry.indexed(self._view, key), self._loan)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise ArgumentError("A lw.Array cannot be assigned to.", "pass a view of it to a kernel, or as an op's `out=`.")
@@ -126,7 +135,7 @@ class Array:
 
     def transpose(self, *axes: Any) -> Self:
         """A view with the axes in this order, or reversed."""
-        return type(self)(geometry.transposed(self._view, axes))
+        return type(self)(geometry.transposed(self._view, axes), self._loan)
 
     @property
     def T(self) -> Self:
@@ -135,7 +144,7 @@ class Array:
     def reshape(self, *shape: Any) -> Self:
         """The elements in another shape, in which one size may be -1: a view if strides allow it, or else a copy."""
         view = geometry.reshaped(self._view, geometry.resolved_shape(self._view, shape))
-        return self.copy().reshape(*shape) if view is None else type(self)(view)
+        return self.copy().reshape(*shape) if view is None else type(self)(view, self._loan)
 
     def contiguous(self) -> Self:
         """This array if it is dense with the last axis fastest, and otherwise such a copy."""
@@ -145,14 +154,14 @@ class Array:
         """A dense copy on the same device."""
         result = OWN.empty(self.shape, dense_strides(self.shape), self.dtype, self._view.device)
         if self._view.device == HOST:
-            result._view.to_numpy()[...] = self._view.to_numpy()
+            result._view.to_numpy()[...] = self._memory().to_numpy()
         else:
             Array._copy_kernel(self, result, grid=self.size)
         return type(self)(result._view)
 
     def numpy(self) -> NDArray[Any]:
         """The elements on the host: a view of a host array, and otherwise a copy, once queued work is done."""
-        view = self._view
+        view = self._memory()
         if view.device == HOST:
             return view.to_numpy().view(view.dtype.numpy)
         result = host_empty(view.shape, view.dtype.numpy)
@@ -201,7 +210,7 @@ class Array:
             if copy is False or tuple(dl_device) != dlpack.device_pair(HOST):
                 raise BufferError(f"An array on {self.device} cannot be shared with DLPack device {dl_device}.")
             return dlpack.export(view_of_numpy(self.numpy(), "array"), max_version, is_copy=True)
-        view = (self.copy() if copy else self)._view
+        view = (self.copy() if copy else self)._memory()
         if view.device != HOST:
             if stream is not None and (not isinstance(stream, int) or stream < -1):
                 raise ArgumentError(f"{stream!r} is not a stream.", "pass a stream's handle as an integer, or None.")
@@ -212,7 +221,7 @@ class Array:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        view = self._view
+        view = self._memory()
         if view.device.kind != "cuda" or view.dtype is bf16:
             raise AttributeError(f"The CUDA array interface cannot describe {self!r}. Fix: use DLPack.")
         view.owner.mark_exported()
@@ -235,11 +244,19 @@ class Array:
 
 class Own(Library):
     precedence = 2
-    quick_key = "{0}._view.dtype, {0}._view.shape, {0}._view.strides, {0}._view.device, {0}._view.writable"
+    quick_key = (
+        "{0}._view.dtype, {0}._view.shape, {0}._view.strides, {0}._view.device, {0}._view.writable, "
+        "{0}._loan and {0}._loan.has_moved()"
+    )
     quick_address = "{0}._view.address"
+    quick_mark = "{0}._loan and {0}._loan.mark_written()"
 
     def view(self, array: Any, name: str) -> View:
-        return array._view  # type: ignore[no-any-return]
+        return array._memory(f"`{name}`")  # type: ignore[no-any-return]
+
+    def mark_written(self, array: Any) -> None:
+        if array._loan is not None:
+            array._loan.mark_written()
 
     def empty(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device, zeroed: bool = False

@@ -2,21 +2,68 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
+import mmap
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from lanewise.backends.interface import HOST, Device, View
+from lanewise.backends.layout import reach
 from lanewise.backends.script import Script
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import DType
 from lanewise.ir.types import BY_NUMPY_NAME
-from lanewise.runtime.arrays.host import host_empty
-from lanewise.runtime.arrays.library import DTypeTable, Library, allocated
+from lanewise.runtime.arrays.library import DTypeTable, Library, Loan, allocated
+from lanewise.runtime.arrays.meanings import Unusable, overrides, refuse_attachments
 
 _HUGE_PAGES_FROM = 4 << 20
 """From this size NumPy asks for huge pages and PyTorch does not, which makes the first write far slower."""
+
+
+def library_for(torch: Any, kind: type) -> Library | None:
+    """The adapter for a type of tensor, or for what PyTorch's tracers put in a tensor's place."""
+    if issubclass(kind, torch.Tensor):
+        return _Subclass(torch) if overrides(kind, torch.nn.Parameter) else PyTorch(torch)
+    return _Proxy() if issubclass(kind, getattr(sys.modules.get("torch.fx"), "Proxy", ())) else None
+
+
+def is_traced(torch: Any) -> bool:
+    """Whether PyTorch is recording its operators on this thread, or faking them. It cannot see a launch."""
+    core, keys = torch._C, torch._C._TorchDispatchModeKey
+    if core._is_tracing() or core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch):
+        return True
+    return bool(core._len_torch_dispatch_stack()) and any(
+        core._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)
+    )
+
+
+def traced_error(what: str) -> ArgumentError:
+    return ArgumentError(
+        f"{what} is being traced by torch.export, torch.jit.trace, torch.fx or a fake mode, which cannot record "
+        "a call of Lanewise.",
+        "use torch.compile, or make this call outside the traced function.",
+    )
+
+
+def _bytes_needed(tensor: Any) -> int:
+    """From the first element to the end of the last."""
+    return (reach(tensor.shape, tensor.stride())[1] + 1) * tensor.element_size() if tensor.numel() else 0
+
+
+@functools.cache
+def _madvise() -> Callable[[int, int, int], int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )
+
+
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    if (advice := getattr(mmap, "MADV_HUGEPAGE", None)) is not None:
+        lead = -address % mmap.PAGESIZE
+        _madvise()(address + lead, size - lead, advice)
 
 
 def _has_tangent(torch: Any, tensor: Any) -> bool:
@@ -31,10 +78,55 @@ def refuse_tangent(torch: Any, tensor: Any, name: str) -> None:
         )
 
 
+class _Proxy(Unusable):
+    def view(self, array: Any, name: str) -> NoReturn:
+        raise traced_error(f"`{name}`")
+
+
+class _Subclass(Unusable):
+    """A tensor that takes over PyTorch's operators. Its memory, if it has any, need not hold its values."""
+
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+
+    def view(self, array: Any, name: str) -> NoReturn:
+        if is_traced(self.torch):
+            raise traced_error(f"`{name}`")
+        kind = type(array)
+        if hasattr(kind, "to_local"):
+            fix = "pass its `.full_tensor()`, or this process's shard, `.to_local()`."
+        elif hasattr(kind, "to_tensor"):
+            fix = "pass its `.to_tensor(value)`."
+        elif array.is_nested:
+            fix = "pass its `.to_padded_tensor(value)`, or its `.values()`."
+        elif hasattr(kind, "wait"):
+            fix = "pass its `.wait()`."
+        elif kind.__torch_dispatch__ is self.torch.Tensor.__torch_dispatch__:
+            fix = "pass its plain values, with `.as_subclass(torch.Tensor)`."
+        else:
+            fix = "pass a plain torch.Tensor with its values, such as the one that it wraps."
+        raise ArgumentError(
+            f"`{name}` is of type {kind.__name__}, which has rules of its own that this call would ignore.", fix
+        )
+
+
+class _Loan(Loan):
+    def __init__(self, library: Library, tensor: Any) -> None:
+        # An alias has the same version counter, and keeps the storage when the tensor is given another.
+        self._library, self._alias, self._storage = library, tensor.detach(), tensor.untyped_storage()
+        self._address, self._size = self._storage.data_ptr(), self._storage.nbytes()
+
+    def has_moved(self) -> bool:
+        return bool(self._storage.data_ptr() != self._address or self._storage.nbytes() < self._size)
+
+    def mark_written(self) -> None:
+        self._library.mark_written(self._alias)
+
+
 class PyTorch(Library):
     precedence = 5
     quick_key = (
-        "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), "
+        "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), {0}._is_zerotensor(), "
         "{0}.requires_grad and is_grad_enabled() or forward_ad._current_level >= 0 and has_tangent({0})"
     )
     quick_address = "{0}.data_ptr()"
@@ -57,6 +149,8 @@ class PyTorch(Library):
             ) from None
 
     def _view(self, array: Any, name: str) -> View:
+        if is_traced(self.torch):
+            raise traced_error(f"`{name}`")
         if array.requires_grad and self.torch.is_grad_enabled():
             raise ArgumentError(
                 f"`{name}` needs a gradient, which this call would lose.",
@@ -64,30 +158,58 @@ class PyTorch(Library):
                 "function, or give a kernel one with `lw.custom_vjp`.",
             )
         refuse_tangent(self.torch, array, name)
-        is_plain = array.layout is self.torch.strided and not array.is_nested and not array.is_neg()
-        if not is_plain or not (array.is_cuda or array.is_cpu):
+        if array.layout is not self.torch.strided or array.is_nested or not (array.is_cuda or array.is_cpu):
             raise ArgumentError(
                 f"`{name}` is not a plain CPU or CUDA tensor: its layout is {array.layout}, on {array.device}.",
-                "make it one with `.to_dense()`, `.resolve_neg()` or `.to(device)`.",
+                "make it one with `.to_dense()`, `.to_padded_tensor(value)` or `.to(device)`.",
             )
+        if type(array) is not self.torch.Tensor:
+            refuse_attachments(array, name)
         device = Device("cuda", array.get_device()) if array.is_cuda else HOST
-        dtype, address = self.dtypes.find(array.dtype, name), array.data_ptr()
-        if address % dtype.itemsize or (not address and array.numel()):
-            raise ArgumentError(f"`{name}` has unaligned memory, or none.", f"pass `{name}.clone()`.")
-        return View(address, dtype, tuple(array.shape), array.stride(), device, True, array)
+        dtype = self.dtypes.find(array.dtype, name)
+        # PyTorch puts off negating, and filling with zeros. Such a tensor is read through a copy.
+        is_lazy = array.is_neg() or array._is_zerotensor()
+        if not array._is_zerotensor():
+            self._require_memory(array, name)
+        if is_lazy:
+            array = array.detach().clone()
+        if (address := array.data_ptr()) % dtype.itemsize:
+            raise ArgumentError(f"`{name}` has unaligned memory.", f"pass `{name}.clone()`.")
+        return View(address, dtype, tuple(array.shape), array.stride(), device, not is_lazy, array)
+
+    def _require_memory(self, tensor: Any, name: str) -> None:
+        if needed := _bytes_needed(tensor):
+            storage, needed = tensor.untyped_storage(), needed + tensor.storage_offset() * tensor.element_size()
+            if storage.nbytes() < needed:
+                raise ArgumentError(
+                    f"`{name}` needs {needed:,} bytes of its storage, which has been resized to {storage.nbytes():,}.",
+                    "make the call while the tensor has its memory, or give that back with "
+                    "`.untyped_storage().resize_(bytes)` and fill it.",
+                )
+            if not storage.data_ptr():
+                raise ValueError("it has none")
+
+    def is_direct(self, view: View) -> bool:
+        return view.writable
 
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device) -> Any:
-        torch_dtype = self.torch_dtypes[dtype]
-        if device == HOST and math.prod(shape) * dtype.itemsize >= _HUGE_PAGES_FROM:
-            storage = self.torch.from_numpy(host_empty((math.prod(shape),), dtype.signed.carrier)).untyped_storage()
-            return self.torch.empty(0, dtype=torch_dtype, device="cpu").set_(storage, 0, shape, strides)
-        if device == HOST:
-            return self.torch.empty_strided(shape, strides, dtype=torch_dtype, device="cpu")
-        make = self.allocator(shape, strides, dtype, device)
-        return allocated(make, self.torch.cuda.OutOfMemoryError, shape, dtype, device)
+        if device != HOST:
+            make = self.allocator(shape, strides, dtype, device)
+            return allocated(make, self.torch.cuda.OutOfMemoryError, shape, dtype, device)
+        size = math.prod(shape) * dtype.itemsize
+        try:
+            tensor = self.torch.empty_strided(shape, strides, dtype=self.torch_dtypes[dtype], device="cpu")
+        except RuntimeError as error:
+            raise BackendError(
+                f"An array of {size:,} bytes cannot be made: {error}",
+                "check the shapes, and that they broadcast as you meant, or work on a part at a time.",
+            ) from None
+        if size >= _HUGE_PAGES_FROM:
+            _ask_for_huge_pages(tensor.data_ptr(), size)
+        return tensor
 
-    def keeper(self, view: View) -> Any:
-        return view.owner.untyped_storage()  # Assigning to `.data` gives a tensor other memory.
+    def lend(self, view: View) -> Loan:
+        return _Loan(self, view.owner)
 
     def quick_names(self) -> dict[str, Any]:
         return {
@@ -101,16 +223,27 @@ class PyTorch(Library):
         }
 
     def quick_test(self, script: Script, arrays: Mapping[str, Any]) -> str:
+        traced = f"{script.bind(functools.partial(is_traced, self.torch))}()"
+        if alike := self._guard(script, arrays):  # It notices every tracer but those that are dispatch modes.
+            tests = [alike, f"not ({script.bind(self.torch._C._len_torch_dispatch_stack)}() and {traced})"]
+        else:
+            tests = [f"not {traced}", super().quick_test(script, arrays)]
+        for name, tensor in arrays.items():
+            start = f"{name}.storage_offset() * {tensor.element_size()}"
+            tests.append(f"{name}.untyped_storage().nbytes() - {start} >= {script.bind(_bytes_needed(tensor))}")
+        return " and ".join(tests)
+
+    def _guard(self, script: Script, arrays: Mapping[str, Any]) -> str | None:
         """The guard that torch.compile uses tests all the tensors in one call, in a fifth of the time."""
         if self.torch.autograd.forward_ad._current_level >= 0:
-            return super().quick_test(script, arrays)
+            return None
         name_of = {id(tensor): name for name, tensor in arrays.items()}  # It refuses a tensor that comes twice.
         distinct = {name: arrays[name] for name in name_of.values()}
         try:
             make = self.torch._C._dynamo.guards.TensorGuards
             check = make(*distinct.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None).check
         except (AttributeError, RuntimeError, TypeError):  # It is no public interface.
-            return super().quick_test(script, arrays)
+            return None
         tests = [f"{name} is {name_of[id(tensor)]}" for name, tensor in arrays.items() if name not in distinct]
         tests += [f"{script.bind(check)}({', '.join(distinct)})", "forward_ad._current_level < 0"]
         if any(tensor.requires_grad for tensor in arrays.values()):
