@@ -208,7 +208,7 @@ def test_what_is_not_a_private_file_is_not_loaded(compiled, cache_folder, monkey
 @posix
 def test_a_read_only_folder_runs_uncached(cache_folder, monkeypatch):
     def refuse_to_create(path, flags, *mode, os_open=os.open):
-        if flags & os.O_CREAT:
+        if flags & os.O_WRONLY:
             raise OSError(errno.EROFS, "Read-only file system")
         return os_open(path, flags, *mode)
 
