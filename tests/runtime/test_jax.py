@@ -107,3 +107,11 @@ def test_jaxs_scalar_types_name_dtypes():
     narrow = lw.fuse(lambda x: x.astype(jnp.bfloat16) if x.dtype == jnp.float32 else x)
     assert narrow(np.ones(2, np.float32)).dtype == jnp.bfloat16
     assert narrow(np.ones(2, np.int32)).dtype == jnp.int32
+
+
+def test_an_integer_that_jax_would_wrap_is_refused(jax):
+    x = jax.numpy.full(2, 2_000_000_000, np.int32)
+    assert ops.sum(x[:1]).item() == 2_000_000_000
+    with pytest.raises(lw.ArgumentError, match=r"(?s)holds 4000000000.*jax_enable_x64"):
+        ops.sum(x)
+    assert ops.sum(lw.asarray(x)).item() == 4_000_000_000

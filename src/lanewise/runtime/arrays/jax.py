@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
-from lanewise.backends.interface import Device, View
+from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
+from lanewise.ir.types import i32, u32
 from lanewise.runtime.arrays.foreign import Exporter
 from lanewise.runtime.arrays.own import OWN, Array
 
@@ -41,4 +43,24 @@ class Jax(Exporter):
             return array
         # JAX's own operations want the last axis fastest, and plain strides on axes of one element.
         dense = array.contiguous().reshape(array.shape)
-        return self.jax.numpy.from_dlpack(dense if OWN.view(dense, "result").writable else dense.copy())
+        dense = dense if OWN.view(dense, "result").writable else dense.copy()
+        if dense.dtype.is_integer and dense.dtype.bits == 64 and dense.size and not self.jax.config.jax_enable_x64:
+            self._require_32_bits(dense)
+        return self.jax.numpy.from_dlpack(dense)
+
+    def _require_32_bits(self, result: Array) -> None:
+        """JAX is about to narrow it, and would wrap what does not fit."""
+        if result.device == str(HOST):
+            extremes = int(result.numpy().min()), int(result.numpy().max())
+        else:
+            enable_x64 = getattr(self.jax, "enable_x64", None) or import_module("jax.experimental").enable_x64
+            with enable_x64(True):
+                wide = self.jax.numpy.from_dlpack(result)
+                extremes = int(wide.min()), int(wide.max())
+        narrow = i32 if result.dtype.is_signed else u32
+        for value in extremes:
+            if not narrow.min <= value <= narrow.max:
+                raise ArgumentError(
+                    f"A result holds {value}, which JAX would narrow to {narrow}.",
+                    'call `jax.config.update("jax_enable_x64", True)`, or pass the arrays through `lw.asarray`.',
+                )
