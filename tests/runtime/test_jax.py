@@ -109,8 +109,8 @@ def test_jaxs_scalar_types_name_dtypes():
     assert narrow(np.ones(2, np.int32)).dtype == jnp.int32
 
 
-def test_an_integer_that_jax_would_wrap_is_refused(jax):
-    x = jax.numpy.full(2, 2_000_000_000, np.int32)
+def test_an_integer_that_jax_would_wrap_is_refused(put):
+    x = put(np.full(2, 2_000_000_000, np.int32))
     assert ops.sum(x[:1]).item() == 2_000_000_000
     with pytest.raises(lw.ArgumentError, match=r"(?s)holds 4000000000.*jax_enable_x64"):
         ops.sum(x)
