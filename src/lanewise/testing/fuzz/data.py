@@ -11,13 +11,14 @@ import numpy as np
 
 from lanewise.backends.interface import Grid
 from lanewise.backends.layout import dense_strides
-from lanewise.ir import DType, numerics
+from lanewise.ir import SUBGROUP_SIZE, DType, numerics
 from lanewise.ir.numerics import Values
 from lanewise.ir.types import STORAGE_TYPES, bool_, f32, f64, i32, i64, index, u32, u64, weak_float
 from lanewise.testing.fuzz.cases import Array
 from lanewise.testing.fuzz.dialects import TINY, Dialect
 
 _MARGIN = 32
+_COOPERATING = ("cooperating", "reducing")
 _POWERS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 16, 24, 31, 32, 53, 63, 64)
 _EDGES = [sign * (2**power + nudge) for power in _POWERS for nudge in (-1, 0, 1) for sign in (1, -1)]
 _FLOAT_EDGES = (
@@ -36,7 +37,8 @@ class Launch(NamedTuple):
     """What a program's steps have in common. Few types and kinds of step in each make values meet more often."""
 
     style: str
-    """A "streaming" program is simple enough for vector accesses; a "branching" or "cooperating" one is not."""
+    """A "streaming" program is simple enough for vector accesses; a "branching" or "cooperating" one is not.
+    A "reducing" one is short, with much data and few masks: some of LLVM's rewrites give up on any other."""
     axes: int
     grid: Grid
     workgroup: Grid
@@ -50,14 +52,19 @@ class Launch(NamedTuple):
     def invocations(self) -> int:
         return math.prod(self.grid)
 
+    @property
+    def cooperates(self) -> bool:
+        return self.style in _COOPERATING
+
 
 def launch(rng: Random, dialect: Dialect) -> Launch:
-    style = rng.choice(("streaming", "branching", "cooperating"))
-    axes = rng.choice((1, 1, 1, 2, 2, 3))
+    style = rng.choice(("streaming", "branching", "cooperating") * 2 + ("reducing",))
+    axes = 1 if style == "reducing" else rng.choice((1, 1, 1, 2, 2, 3))
     x, y, z = (*rng.choice(_WORKGROUPS[axes - 1]), 1, 1)[:3]
+    x = SUBGROUP_SIZE if style == "reducing" and rng.random() < 0.8 else x
     x = min(x, 256) if dialect.is_narrow else x
     outer = [rng.randint(1, 5) for _ in range(axes - 1)]
-    if style == "cooperating":
+    if style in _COOPERATING:
         grid = [size * rng.randint(1, 3) for size in (x, y, z)[:axes]]
     elif style == "branching":
         grid = [rng.choice((rng.randint(1, 40), rng.randint(30, 200), 64)), *outer]
@@ -68,7 +75,7 @@ def launch(rng: Random, dialect: Dialect) -> Launch:
     columns, rows, layers = (*grid, 1, 1)[:3]
     storage = tuple(map(dialect.fit, (*rng.sample(STORAGE_TYPES, 2), rng.choice((f32, f32, i32, u32, i64, u64, f64)))))
     computed = (*(dtype.widened for dtype in storage), dialect.fit(rng.choice((index, index, index, i32, weak_float))))
-    tidiness = rng.choice((1.0, 1.0, 0.7) if style == "streaming" else (1.0, 0.6, 0.2))
+    tidiness = rng.choice((1.0, 1.0, 0.7) if style in ("streaming", "reducing") else (1.0, 0.6, 0.2))
     return Launch(style, axes, (columns, rows, layers), (x, y, z), storage, computed, tidiness, dialect)
 
 

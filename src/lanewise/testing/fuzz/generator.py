@@ -15,6 +15,7 @@ from lanewise.testing.fuzz import data
 from lanewise.testing.fuzz.cases import NOTHING, Case, Recipe
 from lanewise.testing.fuzz.dialects import WHOLE, Dialect
 from lanewise.testing.fuzz.memory import Memory
+from lanewise.testing.fuzz.pressure import Accumulators
 
 _MAX_DEPTH = 4
 _MAX_LOOP_DEPTH = 2
@@ -27,6 +28,7 @@ _WEIGHTS = {
     "read": (8, 5, 3),
     "read_run": (4, 1, 1),
     "output": (10, 7, 5),
+    "summary": (0, 1, 2),
     "tally": (1, 3, 2),
     "local": (0, 3, 2),
     "assign": (3, 9, 6),
@@ -37,6 +39,7 @@ _WEIGHTS = {
     "shared": (0, 0, 7),
     "phase": (0, 0, 6),
     "collective": (0, 0, 10),
+    "pressure": (0.5, 1, 2),
 }
 _FEATURES = {
     **{op: op for op in ("if", "for", "loop", "barrier", "bitcast", *JUMPS)},
@@ -56,6 +59,8 @@ class _Context(NamedTuple):
     """The conditions that may guard a break or continue: "any", "uniform" or none."""
     slots: tuple[tuple[Instr, bool], ...] = ()
     """Each with whether it must stay uniform."""
+    pressed: bool = False
+    """Accumulators are alive. A second set would only cost time."""
 
 
 def build(recipe: Recipe, dialect: Dialect = WHOLE) -> Case:
@@ -64,7 +69,10 @@ def build(recipe: Recipe, dialect: Dialect = WHOLE) -> Case:
     launch = data.launch(rng, dialect)
     writer = _Writer(launch, rng)
     with writer.v.scope():
-        writer.steps(recipe.steps, _Context())
+        if launch.style == "reducing":
+            writer.under_pressure(Random(rng.getrandbits(32)), recipe.steps[: rng.choice((0, 0, 1, 2))], _Context())
+        else:
+            writer.steps(recipe.steps, _Context())
     writer.memory.store_checksum()
     program = writer.b.finish()
     features = {_FEATURES[instr.op] for instr in walk(program.body) if instr.op in _FEATURES}
@@ -79,7 +87,8 @@ class _Writer:
     def __init__(self, launch: data.Launch, rng: Random) -> None:
         self.memory = memory = Memory(launch, rng.getrandbits(32))
         self.v, self.b, self._launch = memory.values, memory.values.b, launch
-        style = _STYLES.index(launch.style)
+        self._has_subgroups = math.prod(launch.workgroup) % SUBGROUP_SIZE == 0
+        style = _STYLES.index("cooperating" if launch.cooperates else launch.style)
         self._weights = [weights[style] * rng.choice((0.2, 1, 1, 2)) for weights in _WEIGHTS.values()]
         self._plain: dict[str, Callable[[Random], None]] = {
             "operate": self.v.operate,
@@ -88,6 +97,7 @@ class _Writer:
             "read": memory.read,
             "read_run": memory.read_run,
             "output": memory.touch_output,
+            "summary": memory.store_summary,
             "tally": memory.tally,
             "local": memory.touch_local,
             "shared": memory.touch_shared,
@@ -118,8 +128,9 @@ class _Writer:
 
     def _allows(self, kind: str, context: _Context) -> bool:
         return not (
-            (kind in ("if", "for", "loop", "phase") and context.depth == _MAX_DEPTH)
-            or (kind in ("for", "loop") and context.loops == _MAX_LOOP_DEPTH)
+            (kind in ("if", "for", "loop", "phase", "pressure") and context.depth == _MAX_DEPTH)
+            or (kind in ("for", "loop", "pressure") and context.loops == _MAX_LOOP_DEPTH)
+            or (kind == "pressure" and context.pressed)
             or (kind in ("phase", "collective") and not context.uniform)
             or (kind == "assign" and not context.slots)
             or (kind == "jump" and context.jumps is None)
@@ -130,7 +141,10 @@ class _Writer:
             with self.memory.phase(rng):
                 self.steps(body, context._replace(jumps=None))  # A jump would skip the closing barrier.
             return
-        uniform = rng.random() < (0.6 if self._launch.style == "cooperating" else 0.25)
+        if kind == "pressure":
+            self.under_pressure(rng, body, context)
+            return
+        uniform = rng.random() < (0.6 if self._launch.cooperates else 0.25)
         inner = context._replace(uniform=context.uniform and uniform)
         steady = inner.uniform and rng.random() < 0.3
         dtype = rng.choice((*self._launch.computed * 2, *self._launch.storage, bool_))
@@ -142,6 +156,26 @@ class _Writer:
             inner = inner._replace(loops=context.loops + 1, jumps="uniform" if inner.uniform else "any")
             (self._for if kind == "for" else self._loop)(rng, body, inner, uniform)
         self.v.offer(rng, self.b.get(slot), steady)
+
+    def under_pressure(self, rng: Random, body: Sequence[bytes], context: _Context) -> None:
+        """The shape of a reduction: a loop over accumulators, a collective, and a guarded store. Steps go between."""
+        v, b, accumulators = self.v, self.b, Accumulators(self.memory, rng)
+        context, cut = context._replace(pressed=True), rng.choice((0, 0, 1, len(body) // 2))
+        with b.for_(b.const(0, index), v.op("add", v.below(rng, 4, uniform=True), 1)) as trip, v.scope():
+            accumulators.accumulate(rng, trip)
+            self.steps(body[:cut], context._replace(loops=context.loops + 1, jumps=None))
+        result = accumulators.total()
+        if self._launch.cooperates and context.uniform and rng.random() < 0.7:
+            scope = "subgroup" if self._has_subgroups and rng.random() < 0.8 else "group"
+            result = v.tamed(b.op(f"{scope}_{rng.choice(('sum', 'sum', 'max', 'scan'))}", result))
+        if rng.random() < (0.65 if self._launch.cooperates else 0.2):
+            self.memory.store_summary(rng, result)
+        else:
+            with b.if_(accumulators.guard(rng)):
+                self.memory.store_output(rng, result)
+                v.observe(result)
+        self.steps(body[cut:], context)
+        accumulators.release()
 
     def _body(self, rng: Random, seeds: list[bytes], context: _Context, counter: Instr | None = None) -> None:
         """Steps that start from the innermost slot's value and end by changing it."""
@@ -221,8 +255,7 @@ class _Writer:
         self.b.set(slot, self.v.tamed(value))
 
     def _collective(self, rng: Random) -> None:
-        has_subgroups = math.prod(self._launch.workgroup) % SUBGROUP_SIZE == 0
-        name = rng.choice(sorted(SUBGROUP_OPS if has_subgroups and rng.random() < 0.75 else GROUP_OPS))
+        name = rng.choice(sorted(SUBGROUP_OPS if self._has_subgroups and rng.random() < 0.75 else GROUP_OPS))
         dtype = rng.choice(self._launch.computed)
         if name in ("subgroup_any", "subgroup_all", "subgroup_ballot"):
             dtype = bool_

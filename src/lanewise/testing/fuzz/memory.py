@@ -40,8 +40,8 @@ class Memory:
     def __init__(self, launch: data.Launch, seed: int) -> None:
         self.values = Values(launch, self.load_input)
         self._launch, self._seed, self._b = launch, seed, self.values.b
-        # With three outputs and the checksums, a narrow dialect stays within WebGPU's eight bindings.
-        self._inputs, self._tallies = (3, 1) if launch.dialect.is_narrow else (4, 2)
+        # With the summary and the checksums, a narrow dialect leaves one of WebGPU's eight bindings to the backend.
+        self._inputs, self._outputs, self._tallies = (2, 2, 1) if launch.dialect.is_narrow else (4, 3, 2)
         self._buffers: dict[str, tuple[Buffer, tuple[int, ...]]] = {}
         self._owned: dict[str, Owned] = {}
         self._phase = "own"
@@ -110,6 +110,20 @@ class Memory:
             return self._b.length(buffer, rng.randrange(len(shape)))
         return self._load(rng, buffer, self._anywhere(rng, shape, flat, uniform), flat, uniform)
 
+    def load_stream(self, rng: Random, dtype: DType, trip: Instr | None = None) -> Instr:
+        """Neighbours load neighbours, from further along on each trip of a loop."""
+        v, launch, name = self.values, self._launch, "once" if trip is None else "stream"
+        if launch.dialect.is_narrow:  # It has no binding to spare.
+            return v.cast(self.load_input(rng, False), v.dialect.fit(dtype))
+        if name not in self._buffers:
+            own = self._rng(name)
+            extents = (self._near(own, launch.invocations * (1 if trip is None else 4)),)
+            self._buffers[name] = self._parameter(own, name, dtype, extents, "read"), extents
+        place = v.linear(v.global_ids(), launch.grid)
+        place = place if trip is None else v.op("add", place, v.op("mul", trip, launch.invocations))
+        buffer = self._buffers[name][0]
+        return v.cast(self._b.load(buffer, place, self._b.const(0, buffer.dtype)), dtype)
+
     def read(self, rng: Random) -> None:
         uniform = rng.random() < 0.15
         self.values.offer(rng, self.load_input(rng, uniform), uniform)
@@ -174,7 +188,7 @@ class Memory:
         return [*reversed(ids[1:]), place] if owned.pattern == "grid" else [place]
 
     def touch_output(self, rng: Random) -> None:
-        owned, ids = self._output(f"out{rng.randrange(3)}"), self.values.global_ids()
+        owned, ids = self._output(f"out{rng.randrange(self._outputs)}"), self.values.global_ids()
         if self._phase != "read":
             self._touch(rng, owned, ids)
             return
@@ -182,6 +196,26 @@ class Memory:
         ids[0] = v.op("add", v.op("mul", self._b.group_id(), width), v.below(rng, width))
         places = self._place(owned, rng.randrange(owned.share), ids)
         v.offer(rng, self._load(rng, rng.choice(owned.buffers), places, owned.pattern == "flat"))
+
+    def store_output(self, rng: Random, value: Instr) -> None:
+        if self._phase != "read":
+            v, owned = self.values, self._output(f"out{rng.randrange(self._outputs)}")
+            places = self._place(owned, rng.randrange(owned.share), v.global_ids())
+            self._b.store(owned.buffers[0], places, v.cast(value, owned.buffers[0].dtype), owned.pattern == "flat")
+
+    def store_summary(self, rng: Random, value: Instr | None = None) -> None:
+        """One invocation stores for its workgroup, so the place is the same in every lane."""
+        v, launch, own = self.values, self._launch, self._rng("summary")
+        counts = [-(-size // step) for size, step in zip(launch.grid, launch.workgroup, strict=True)]
+        leader, dtype = own.choice((0, 0, 0, 1, 31)) % math.prod(launch.workgroup), own.choice(launch.storage)
+        if "summary" not in self._buffers:
+            extents = (self._near(own, math.prod(counts)),)
+            self._buffers["summary"] = self._parameter(own, "summary", dtype, extents, "read_write"), extents
+            v.features.add("store by one invocation")
+        value = v.pick(rng, dtype) if value is None else v.cast(value, dtype)
+        place = v.linear([self._b.group_id(axis) for axis in range(launch.axes)], counts)
+        with self._b.if_(v.election(rng, leader)):
+            self._b.store(self._buffers["summary"][0], place, value)
 
     def touch_shared(self, rng: Random) -> None:
         v, owned = self.values, self._shared(rng.randrange(2) if self._phase in ("own", "read") else 0)

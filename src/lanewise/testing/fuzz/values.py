@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
 
-from lanewise.ir import OPERATIONS, Builder, DType, Instr
+from lanewise.ir import OPERATIONS, SUBGROUP_SIZE, Builder, DType, Instr
 from lanewise.ir.numerics import Values as Numbers
-from lanewise.ir.types import BY_NAME, bool_, i32, index, u32
+from lanewise.ir.types import BY_NAME, bool_, i8, i32, index, u32
 from lanewise.testing.fuzz import data
 from lanewise.testing.fuzz.cases import Array
 from lanewise.testing.fuzz.dialects import TINY
@@ -150,6 +150,16 @@ class Values:
             return self.cast(self.op("bit_and", value, limit - 1), dtype)
         return self.cast(self.op("mod", value, limit), dtype)
 
+    def election(self, rng: Random, rank: int) -> Instr:
+        """True for one invocation of the workgroups that pass a test. Half of that mask is known when compiling."""
+        is_one_subgroup = math.prod(self.launch.workgroup) == SUBGROUP_SIZE
+        is_elected = self.op("eq", self.b.lane_id() if is_one_subgroup and rng.random() < 0.8 else self.rank(), rank)
+        return self.op("bit_and", is_elected, self.compare(rng, True)) if rng.random() < 0.85 else is_elected
+
+    def sign_test(self, value: Instr) -> Instr:
+        """A mask that a processor can take straight from the top bits of bytes."""
+        return self.op("lt", self.cast(self.cast(value, self.dialect.fit(i8)), i32), 0)
+
     def compare(self, rng: Random, uniform: bool) -> Instr:
         """A condition that is likely to go both ways."""
         name, lot = rng.choice(("lt", "le", "gt", "ge", "lt", "ge", "eq", "ne")), rng.random()
@@ -158,6 +168,10 @@ class Values:
             return self.op(name, self.position(rng, uniform), rng.randint(0, most))
         if lot < 0.5:
             return self.op(name, self.below(rng, rng.choice((3, 4)), uniform=uniform), 1)
+        if lot < 0.54 and not uniform:
+            return self.election(rng, rng.choice((0, 0, 1, 31)))
+        if lot < 0.58 and not uniform:
+            return self.sign_test(self._load(rng, False))
         dtype = rng.choice(self.launch.computed)
         return self.op(name, self.pick(rng, dtype, uniform), self.pick(rng, dtype, uniform))
 
