@@ -26,7 +26,7 @@ def parse_arguments():
     parser.add_argument("--count", type=int, default=1000, help="how many distinct programs to run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--arrays", action="store_true", help="run fused functions of arrays, and not kernels")
-    parser.add_argument("--backends", nargs="+", default=["cpu"], choices=[*backends.NAMES, *fuzz.COMPILE_ONLY])
+    parser.add_argument("--backends", nargs="+", default=["cpu"], choices=[*backends.NAMES, *fuzz.STAND_INS])
     parser.add_argument(
         "--processors", nargs="+", default=["host"], help="`host` or values of LANEWISE_CPU, which take turns"
     )
@@ -37,7 +37,7 @@ def parse_arguments():
     arguments = parser.parse_args()
     if min(arguments.count, arguments.workers) < 1 or arguments.shrinks < 0:
         parser.error("--count and --workers must be positive, and --shrinks not negative")
-    if unfit := set(arguments.backends) & set(fuzz.COMPILE_ONLY if arguments.arrays else INTERPRETERS):
+    if unfit := set(arguments.backends) & set(fuzz.STAND_INS if arguments.arrays else INTERPRETERS):
         parser.error(f"`--backends {min(unfit)}` works only {'without' if arguments.arrays else 'with'} --arrays")
     arguments.search = arrays.search if arguments.arrays else fuzz.search
     for processor in arguments.processors:
@@ -46,7 +46,7 @@ def parse_arguments():
             jit.current_target()
         except lw.Error as error:
             parser.error(str(error))
-    for name in set(arguments.backends) - set(fuzz.COMPILE_ONLY):
+    for name in set(arguments.backends) - set(fuzz.STAND_INS):
         try:
             backends.get(name)
         except lw.BackendError as error:

@@ -1,4 +1,7 @@
-"""Random stencils on every layout, against the interpreter. Their rows are long enough to have an interior."""
+"""Random stencils on every layout, against the interpreter. Their rows are long enough to have an interior.
+
+Half of them fill and skip, and never raise. The others guard their loads, and update an output that may be too narrow.
+"""
 
 import random
 
@@ -6,6 +9,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support.sources import define
+
+import lanewise as lw
 
 INDICES = [
     "{i} + {c}",
@@ -32,37 +37,57 @@ SIZES = [(200, 190, 150, 70), (97, 130, 64, 161), (130, 96, 200, 161), (1, 1, 0,
 """The image's width, the number of points, the argument `n`, and the grid's width."""
 
 
-def random_source(rng):
+def random_source(rng, is_plain):
     def fill(templates, i):
         if templates is INDICES and rng.random() < 0.7:  # One wild index is enough to leave no interior.
             return f"{i} + {rng.randint(-1, 1)}"
         uniform = rng.choice(["n", "image.shape[1]", "len(points)"])
         return rng.choice(templates).format(i=i, u=uniform, c=rng.choice([1, 2, 3, -1, -2, 33]))
 
+    def load(array, row, column):
+        if rng.random() < 0.5 or not is_plain:
+            return f"lw.load({array}, ({row}, {column}), fill=0)"
+        return f"({array}[{row}, {column}] if 0 <= {row} < len({array}) and 0 <= {column} < {array}.shape[1] else 0)"
+
     def term(i):
-        pixel = f"image[{fill(INDICES, 'y')}, {fill(INDICES, i)}]"
-        return f"total = total * 3 + {pixel} - points[{fill(INDICES, i)}, {rng.choice(['0', '0', '1', 'y'])}]"
+        pixel = load("image", fill(INDICES, "y"), fill(INDICES, i))
+        return f"total = total * 3 + {pixel} - {load('points', fill(INDICES, i), rng.choice(['0', '0', '1', 'y']))}"
 
     lines = ["x, y, z, total = lw.global_id(0), lw.global_id(1), lw.global_id(2), 0", term("x"), term("x")]
     lines += [f"if {fill(GUARDS, 'x')}:", f"    {term('x')}"]
     if rng.random() < 0.3:
         lines += [f"for k in range(x - 2, x + {rng.choice(['3', 'x % 5'])}):", f"    {term('k')}"]
         lines += [f"    if {fill(GUARDS, 'k')}: {rng.choice(['break', 'continue', 'pass'])}", f"    {term('k')}"]
-    lines += [f"out[z, y, {rng.choice(COLUMNS)}] += total"]
+    column = rng.choice(COLUMNS)
+    if is_plain:
+        lines += [f"if y < 4 and x >= 3: out[z, y, {column}] += total"]
+    else:
+        place = f"(z, y, {column})"
+        lines += [f"lw.store(out, {place}, lw.load(out, {place}, fill=0) + total, skip_outside=True)"]
     return "@lw.kernel\ndef k(image, points, n, far: lw.i32, out):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def raises(kernel, *arguments, **options):
+    try:
+        kernel(*arguments, **options)
+    except lw.BoundsError:
+        return True
+    return False
 
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_stencil(backend, seed):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
-    source, layouts, row = random_source(rng), rng.choices(LAYOUTS, k=3), rng.randint(1, 5)
+    source, layouts, row = random_source(rng, seed % 2), rng.choices(LAYOUTS, k=3), rng.randint(1, 5)
     kernel = define(source)["k"]
     for width, count, n, columns in SIZES:
         shapes = (5, width), (count, row), (2, 4, rng.choice([170, 500]))
         image, points, start = (numbers.integers(1, 100, shape, np.int32) for shape in shapes)
         arguments = layouts[0](image), layouts[1](points), n, rng.choice([0, 2**31 - 70, -(2**31)])
         expected, out = layouts[2](start.copy()), layouts[2](start.copy())
-        kernel(*arguments, expected, grid=(columns, 5, 2), backend="reference")
-        kernel(*arguments, out, grid=(columns, 5, 2), backend=backend)
-        assert_array_equal(out, expected, source)
+        must_raise = raises(kernel, *arguments, expected, grid=(columns, 5, 2), backend="reference")
+        assert seed % 2 or not must_raise, source
+        assert raises(kernel, *arguments, out, grid=(columns, 5, 2), backend=backend) == must_raise, source
+        if not must_raise:
+            assert_array_equal(out, expected, source)

@@ -6,6 +6,8 @@ from collections import Counter
 from random import Random
 
 import pytest
+from lanewise.passes.checks import insert_checks
+from lanewise.passes.ownership import Ownership
 from support.repository import ROOT
 
 import lanewise as lw
@@ -14,8 +16,9 @@ from lanewise.backends.cpu import jit
 from lanewise.backends.cuda import nvrtc
 from lanewise.backends.webgpu import spellings
 from lanewise.ir import OPERATIONS, walk
-from lanewise.ir.nodes import ATOMICS, COLLECTIVES
-from lanewise.ir.types import BY_NAME
+from lanewise.ir.nodes import ATOMICS, CHECKS, COLLECTIVES, UPDATES
+from lanewise.ir.types import BY_NAME, STORAGE_TYPES
+from lanewise.passes import order
 from lanewise.testing import fuzz
 
 TOOL = ROOT / "tools" / "fuzz.py"
@@ -34,7 +37,9 @@ def assert_clean(count, seed, backend):
 
 
 def test_the_cpu_agrees_with_the_reference():
-    sizes = sorted(assert_clean(20, 0, "cpu").programs.values())
+    outcome = assert_clean(20, 0, "cpu")
+    sizes = sorted(outcome.programs.values())
+    assert outcome.mix["raises BoundsError"]
     assert sizes[len(sizes) // 2] > 100
 
 
@@ -65,6 +70,33 @@ def test_older_processors_agree_with_the_reference(processor, monkeypatch):
     assert_clean(5, processor, "cpu")
 
 
+def test_updates_are_plain_only_where_an_element_has_one_owner():
+    mix = assert_clean(120, 0, "owners").mix
+    assert 10 < mix["raises BoundsError"] < 30
+
+
+def test_a_wrong_claim_of_ownership_is_caught(monkeypatch):
+    monkeypatch.setattr(Ownership, "test", lambda self, array: True)
+    assert "data-race" in fuzz.search(100, 0, ["owners"], shrinks=0).finding.problem
+
+
+def test_a_lost_error_is_caught(monkeypatch):
+    monkeypatch.setattr(order, "insert_checks", lambda program, facts: program)
+    assert "it raises nothing" in fuzz.search(100, 1, ["cpu"], shrinks=0).finding.problem
+
+
+def test_an_error_from_behind_a_guard_is_caught(monkeypatch):
+    def insert_unguarded_checks(program, facts):
+        program = insert_checks(program, facts)
+        for instr in walk(program.body):
+            if instr.op == "if" and any(each.op == "require" for each in instr.blocks[0]):
+                instr.blocks = instr.blocks[::-1]
+        return program
+
+    monkeypatch.setattr(order, "insert_checks", insert_unguarded_checks)
+    assert "should raise nothing" in fuzz.search(100, 2, ["cpu"], shrinks=0).finding.problem
+
+
 def test_programs_compile_for_aarch64():
     assert_clean(4, 1, "aarch64")
 
@@ -85,12 +117,16 @@ def test_programs_are_valid_and_cover_the_language():
         features.update(case.features)
     exact = {name for name, row in OPERATIONS.items() if not row.lowered and not row.inexact}
     assert {instr.op for instr in instructions} >= exact | ATOMICS | COLLECTIVES | {"break", "continue", "load_or"}
+    assert {instr.op for instr in instructions} >= UPDATES - {"update_cas"} | CHECKS
+    assert {instr.ref.dtype for instr in instructions if instr.op in UPDATES} == set(STORAGE_TYPES)
     casts = [instr for instr in instructions if instr.op == "cast"]
     assert {cast.dtype for cast in casts} == {cast.args[0].dtype for cast in casts} == set(BY_NAME.values())
     for layout in ("unaligned", "strided", "reversed", "transposed", "broadcast"):
         assert features[f"{layout} array"] > 20
     for feature in ("3-D grid", "partial workgroups", "shared memory", "local array", "portable math"):
         assert features[feature] > 20
+    for guard in ("if", "else", "empty loop", "break", "continue"):
+        assert features[f"guarded by {guard}"] > 20
 
 
 def test_a_recipe_always_gives_the_same_case():
@@ -101,8 +137,8 @@ def test_a_recipe_always_gives_the_same_case():
 def test_a_planted_miscompile_is_caught_and_shrunk(monkeypatch):
     lower = passes.lower
 
-    def swap_maximum_for_minimum(*args):
-        program = lower(*args)
+    def swap_maximum_for_minimum(*args, **options):
+        program = lower(*args, **options)
         for instr in walk(program.body):
             if instr.op == "maximum" and instr.dtype.is_float:
                 instr.op = "minimum"

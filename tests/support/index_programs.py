@@ -1,7 +1,11 @@
-"""Random race-free programs that are heavy in what the passes reason about: indices, guards and slots."""
+"""Random race-free programs that are heavy in what the passes reason about: indices, guards and slots.
+
+None raises: an access that could be outside its array has a fill, skips, or stands behind a guard.
+"""
 
 import random
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +80,7 @@ class _Generator:
         self.slots = [b.var(self.value(dtype)) for dtype in (index, i32, bool_)]
         if shares:
             tile = b.shared("tile", i32, (rng.choice([3, 40]), rng.choice([8, 64])))
-            b.store(tile, (b.local_id(1), b.local_id(0)), self.value(i32))
+            b.store(tile, (b.local_id(1), b.local_id(0)), self.value(i32), skip_outside=True)
             b.barrier()
             self.readable.append(tile)
         self.statements(14, depth=0, in_loop=False)
@@ -113,13 +117,24 @@ class _Generator:
         limit = b.length(self.line) if roll < 0.6 else self.operand(dtype)
         return b.op(self.rng.choice(COMPARISONS), self.value(dtype), limit)
 
+    def is_inside(self, array, at, flat=False):
+        b, extents = self.b, [self.b.length(array, axis) for axis in range(array.ndim)]
+        extents = [reduce(partial(b.op, "mul"), extents)] if flat else extents
+        tests = [b.op("ge", i, b.const(0, index)) for i in at] + list(map(partial(b.op, "lt"), at, extents))
+        return reduce(partial(b.op, "bit_and"), tests)
+
     def expression(self):
         b, rng, dtype = self.b, self.rng, self.rng.choice(TYPES)
         match rng.randrange(10):
             case 0 | 1:
                 array, flat = rng.choice(self.readable), rng.random() < 0.3
                 at = [self.value(index) for _ in range(1 if flat else array.ndim)]
-                return b.load(array, at, rng.choice([None, self.constant(i32)]), flat)
+                if rng.random() < 0.6:
+                    return b.load(array, at, self.constant(i32), flat)
+                loaded = b.var(self.constant(i32))
+                with b.if_(self.is_inside(array, at, flat)):
+                    b.set(loaded, b.load(array, at, flat=flat))
+                return b.get(loaded)
             case 2:
                 return b.cast(b.get(rng.choice(self.slots)), dtype)
             case 3:
@@ -149,7 +164,9 @@ class _Generator:
             elif roll == 9:
                 self.slots.append(b.var(self.operand(rng.choice(TYPES))))
             elif roll == 10:
-                b.store(self.local, self.value(index), self.value(i32))
+                at, skips = self.value(index), rng.random() < 0.6
+                with nullcontext() if skips else b.if_(self.is_inside(self.local, [at])):
+                    b.store(self.local, at, self.value(i32), skip_outside=skips)
             elif roll == 11 and in_loop:
                 self.jump()
             elif roll == 15:

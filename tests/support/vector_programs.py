@@ -1,4 +1,7 @@
-"""Random race-free programs that are heavy in neighbouring accesses, guards and overwrites."""
+"""Random race-free programs that are heavy in neighbouring accesses, guards and overwrites.
+
+None raises: only an access that the sizes keep inside its array is plain.
+"""
 
 import random
 
@@ -23,17 +26,18 @@ def random_case(seed):
         pitch = -(-length // 16) * 16 if rng.random() < 0.8 else 0
         dtype = rng.choice([u8, i16, bf16, i32, f32, i64, f64])
         operands.append(Operand(dtype, (rows, length), rng.choice([0, 0, 0, 1]), pitch))
-    program = _Generator(rng, operands, owned).b.finish()
+    program = _Generator(rng, operands, owned, columns).b.finish()
     return RandomCase(check(program), tuple(operands), (columns, rows, 1))
 
 
 class _Generator:
     """Two arrays are only read. In each of the other two, an invocation has `owned` elements to itself."""
 
-    def __init__(self, rng, operands, owned):
+    def __init__(self, rng, operands, owned, columns):
         b = self.b = Builder("random")
         self.rng, self.owned = rng, owned
         self.arrays = [b.buffer(f"a{k}", operand.dtype, ndim=2) for k, operand in enumerate(operands)]
+        self.spare = {a: each.shape[1] - columns * owned for a, each in zip(self.arrays, operands, strict=True)}
         self.column, self.row = b.global_id(0), b.global_id(1)
         self.total = b.var(b.const(1, i32))
         self.statements(rng.randrange(3, 9), depth=0)
@@ -58,7 +62,7 @@ class _Generator:
 
     def load(self, offset):
         b, rng, array = self.b, self.rng, self.rng.choice(self.arrays)
-        shifts, fill = list(range(self.owned)), rng.choice([None, b.const(3, array.dtype)])
+        shifts, prefers_plain = list(range(self.owned)), rng.random() < 0.6
         if array in self.arrays[:2]:
             first = rng.choice([0, 0, -1, 1, -8])
             shifts = list(range(first, first + rng.choice([1, 3, self.owned])))
@@ -66,16 +70,19 @@ class _Generator:
             rng.shuffle(shifts)
         for shift in shifts:
             column = self.place(shift)
+            is_inside = 0 <= shift < self.owned + self.spare[array]
             if offset is not None and array in self.arrays[:2]:
-                column = b.op("add", column, offset)
+                column, is_inside = b.op("add", column, offset), False
+            fill = None if is_inside and prefers_plain else b.const(3, array.dtype)
             value = b.cast(b.load(array, (self.row, column), fill), i32)
             b.set(self.total, b.op("add", b.op("mul", b.get(self.total), b.const(31, i32)), value))
 
     def store(self):
         b, array = self.b, self.rng.choice(self.arrays[2:])
+        skips = self.spare[array] < 0 or self.rng.random() < 0.3
         for shift in self.rng.sample(range(self.owned), self.owned - (self.rng.random() < 0.1)):
             value = b.cast(b.op("add", b.get(self.total), b.const(shift, i32)), array.dtype)
-            b.store(array, (self.row, self.place(shift)), value)
+            b.store(array, (self.row, self.place(shift)), value, skip_outside=skips)
 
     def statements(self, count, depth, offset=None):
         b, rng = self.b, self.rng

@@ -5,11 +5,11 @@ with its arguments. `execution` runs a case and compares.
 """
 
 from lanewise.testing.fuzz.cases import Case, Recipe
-from lanewise.testing.fuzz.dialects import COMPILE_ONLY, Dialect
+from lanewise.testing.fuzz.dialects import STAND_INS, Dialect
 from lanewise.testing.fuzz.execution import disagreement
 from lanewise.testing.fuzz.fuzzer import Fuzzer
 from lanewise.testing.fuzz.generator import build
 
-__all__ = ["COMPILE_ONLY", "Case", "Dialect", "Recipe", "build", "disagreement", "search"]
+__all__ = ["STAND_INS", "Case", "Dialect", "Recipe", "build", "disagreement", "search"]
 
 search = Fuzzer(build, disagreement, lengths=(8, 10, 12, 16, 24)).search

@@ -76,6 +76,8 @@ class Case:
     """Compile for arrays past 2**31 elements and past the caches, which is also right for small ones."""
     as_if_crowded: bool
     """Launch as on a GPU that this grid fills, where a thread runs several invocations."""
+    may_raise: bool
+    """Otherwise an error is a fault even if the interpreter raises it too."""
     features: frozenset[str]
 
     @property

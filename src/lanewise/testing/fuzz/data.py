@@ -47,6 +47,8 @@ class Launch(NamedTuple):
     tidiness: float
     """How likely an array is to be dense and aligned."""
     dialect: Dialect
+    strays: str | None
+    """What may fail: an "access", a "check" or nothing. Never both, since either error could come first."""
 
     @property
     def invocations(self) -> int:
@@ -76,7 +78,8 @@ def launch(rng: Random, dialect: Dialect) -> Launch:
     storage = tuple(map(dialect.fit, (*rng.sample(STORAGE_TYPES, 2), rng.choice((f32, f32, i32, u32, i64, u64, f64)))))
     computed = (*(dtype.widened for dtype in storage), dialect.fit(rng.choice((index, index, index, i32, weak_float))))
     tidiness = rng.choice((1.0, 1.0, 0.7) if style in ("streaming", "reducing") else (1.0, 0.6, 0.2))
-    return Launch(style, axes, (columns, rows, layers), (x, y, z), storage, computed, tidiness, dialect)
+    (strays,) = rng.choices((None, "access", "check"), (0.74, 0.235, 0.025))
+    return Launch(style, axes, (columns, rows, layers), (x, y, z), storage, computed, tidiness, dialect, strays)
 
 
 @cache

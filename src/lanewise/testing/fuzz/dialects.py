@@ -11,6 +11,9 @@ from lanewise.testing.differences import Difference, differences, stand_in
 
 COMPILE_ONLY = ("aarch64", "nvrtc")
 """Stand-ins for backends, which need no such hardware."""
+OWNERS = "owners"
+"""The interpreter, under the race detector, with the updates that the compiler would make plain."""
+STAND_INS = (*COMPILE_ONLY, OWNERS)
 TINY = 2.0**-60
 """No sum or product of two floats of this size or more is subnormal."""
 _LOOSELY_ROUNDED = frozenset({"div", "sqrt", "fma", "floor_div", "mod", "powi"})
@@ -22,7 +25,7 @@ class Dialect(NamedTuple):
 
     @classmethod
     def of(cls, backends: Iterable[str]) -> Dialect:
-        return cls(frozenset().union(*(differences(name) for name in backends if name not in COMPILE_ONLY)))
+        return cls(frozenset().union(*(differences(name) for name in backends if name not in STAND_INS)))
 
     @property
     def is_narrow(self) -> bool:

@@ -1,4 +1,4 @@
-"""Runs a case on backends, and compares all of its memory with the interpreter's.
+"""Runs a case on backends, and compares its error and all of its memory with the interpreter's.
 
 It goes through the backends' own interface, so that a GPU sees the same alignment and margins as the host.
 """
@@ -6,9 +6,9 @@ It goes through the backends' own interface, so that a GPU sees the same alignme
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -19,28 +19,39 @@ from lanewise.backends.cpu import codegen, jit
 from lanewise.backends.cpu.target import NAMED
 from lanewise.backends.cuda import emit, geometry, nvrtc
 from lanewise.backends.interface import HOST, Argument, Device, Grid, View
+from lanewise.errors import ArgumentError, BoundsError, Error
 from lanewise.ir.numerics import Values
 from lanewise.ops.catalog.oracles import identical
 from lanewise.passes.coarsen import Coarsening
 from lanewise.runtime import backends
+from lanewise.testing.fuzz import owners
 from lanewise.testing.fuzz.cases import Array, Case
-from lanewise.testing.fuzz.dialects import COMPILE_ONLY
+from lanewise.testing.fuzz.dialects import COMPILE_ONLY, OWNERS
 from lanewise.validate import Validated, check
 
 _ALIGNMENT = 64
+_ERRORS = (BoundsError, ArgumentError)
+
+
+class _Result(NamedTuple):
+    memories: dict[Array, Values]
+    error: Error | None
 
 
 def disagreement(case: Case, names: Sequence[str], seen: set[str] | None = None) -> str | None:
     """What the first of these backends gets wrong, if any does. `seen` gains notes on the paths taken."""
-    name = "the validator"
+    name, seen = "the validator", set() if seen is None else seen
     try:
         program = check(case.program)
-        name = "reference"
-        expected = _run(case, program, name, set()) if set(names) - set(COMPILE_ONLY) else {}
+        name, expected = "reference", _Result({}, None)
+        if set(names) - set(COMPILE_ONLY):
+            expected = _run(case, program, name, seen)
+        if expected.error and not case.may_raise:
+            return f"reference raised, and no instruction can fail:\n{expected.error}"
         for name in names:
             if name in COMPILE_ONLY:
                 _compile(case, program, name)
-            elif difference := _difference(case, _run(case, program, name, set() if seen is None else seen), expected):
+            elif difference := _difference(case, _run(case, program, name, seen), expected):
                 return f"{name} differs from the reference: {difference}"
     except Exception:
         return f"{name} failed:\n{traceback.format_exc()}"
@@ -69,7 +80,8 @@ def _bind(case: Case, addresses: dict[Array, int], device: Device) -> tuple[list
             layouts.append(known._replace(huge=case.as_if_large and known.contiguous and device == HOST))
         else:
             arguments.append(int(given.view(f"u{given.itemsize}")[0]))
-    return arguments, Facts(tuple(layouts), disjoint=len(addresses) == len(layouts), small=not case.as_if_large)
+    facts = Facts(tuple(layouts), disjoint=len(addresses) == len(layouts), small=not case.as_if_large)
+    return arguments, facts._replace(grid_axes=tuple(axis for axis, size in enumerate(case.grid) if size > 1))
 
 
 def _compile(case: Case, program: Validated, name: str) -> None:
@@ -80,24 +92,42 @@ def _compile(case: Case, program: Validated, name: str) -> None:
         nvrtc.compile_cubin(emit(program, facts), 90)
 
 
-def _run(case: Case, program: Validated, name: str, seen: set[str]) -> dict[Array, Values]:
-    backend = backends.get(name)
+def _run(case: Case, program: Validated, name: str, seen: set[str]) -> _Result:
+    backend = backends.get("debug" if name == OWNERS else name)
     memories = {array: _aligned_copy(array.memory) for array in _arrays(case)}
     if backend.memory == "cpu":
         arguments, facts = _bind(case, {array: memory.ctypes.data for array, memory in memories.items()}, HOST)
-        backend.compile(program, facts, HOST).launch(arguments, case.grid, 0)
-        return memories
+        is_audit = name == OWNERS
+        executable = (
+            owners.audited(program.program, facts, case.grid) if is_audit else backend.compile(program, facts, HOST)
+        )
+        return _Result(memories, _raised(lambda: executable.launch(arguments, case.grid, 0), seen))
     owner = backends.owner_of(Device(backend.memory))
     device = owner.current_device()
     copies = {array: owner.allocate(memory.nbytes, device, 0) for array, memory in memories.items()}
     for array, memory in memories.items():
         owner.upload(copies[array].address, memory.ctypes.data, memory.nbytes, device, 0)
     arguments, facts = _bind(case, {array: copy.address for array, copy in copies.items()}, device)
+
+    def launch_and_wait() -> None:
+        executable.launch(arguments, case.grid, 0)
+        owner.finish(0, device)
+
     with _crowding(case.as_if_crowded, seen):
-        backend.compile(program, facts, device).launch(arguments, case.grid, 0)
+        executable = backend.compile(program, facts, device)
+        error = _raised(launch_and_wait, seen)
     for array, memory in memories.items():
         owner.download(memory.ctypes.data, copies[array].address, memory.nbytes, device, 0)
-    return memories
+    return _Result(memories, error)
+
+
+def _raised(launch: Callable[[], None], seen: set[str]) -> Error | None:
+    try:
+        launch()
+    except _ERRORS as error:
+        seen.update(f"raises {kind.__name__}" for kind in _ERRORS if isinstance(error, kind))
+        return error
+    return None
 
 
 @contextmanager
@@ -115,7 +145,20 @@ def _crowding(crowded: bool, seen: set[str]) -> Iterator[None]:
         yield
 
 
-def _difference(case: Case, got: dict[Array, Values], expected: dict[Array, Values]) -> str | None:
+def _difference(case: Case, got: _Result, expected: _Result) -> str | None:
+    if any(isinstance(got.error, kind) != isinstance(expected.error, kind) for kind in _ERRORS):
+        found, wanted = (f"{type(error).__name__}: {error}" if error else "nothing" for _, error in (got, expected))
+        return f"it raises {found}\nand should raise {wanted}"
+    if expected.error:
+        # What an error leaves in the arrays that are written is unspecified. All other memory must be as it was.
+        expected = _Result({array: array.memory.copy() for array in _arrays(case)}, None)
+        for buffer, array in zip(case.program.buffers, _arrays(case), strict=True):
+            if buffer.access != "read":
+                expected.memories[array][array.offsets()] = got.memories[array][array.offsets()]
+    return _memory_difference(case, got.memories, expected.memories)
+
+
+def _memory_difference(case: Case, got: dict[Array, Values], expected: dict[Array, Values]) -> str | None:
     for buffer, array in zip(case.program.buffers, _arrays(case), strict=True):
         if got[array].tobytes() == expected[array].tobytes():
             continue

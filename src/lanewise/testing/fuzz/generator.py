@@ -9,13 +9,14 @@ from random import Random
 from typing import NamedTuple
 
 from lanewise.ir import SUBGROUP_SIZE, Instr, walk
-from lanewise.ir.nodes import ATOMICS, GROUP_OPS, JUMPS, SUBGROUP_OPS
+from lanewise.ir.nodes import ATOMICS, GROUP_OPS, JUMPS, SUBGROUP_OPS, may_be_outside
 from lanewise.ir.types import bool_, i32, i64, index, u32, u64
 from lanewise.testing.fuzz import data
 from lanewise.testing.fuzz.cases import NOTHING, Case, Recipe
 from lanewise.testing.fuzz.dialects import WHOLE, Dialect
 from lanewise.testing.fuzz.memory import Memory
 from lanewise.testing.fuzz.pressure import Accumulators
+from lanewise.testing.fuzz.tallies import Tallies
 
 _MAX_DEPTH = 4
 _MAX_LOOP_DEPTH = 2
@@ -29,7 +30,9 @@ _WEIGHTS = {
     "read_run": (4, 1, 1),
     "output": (10, 7, 5),
     "summary": (0, 1, 2),
-    "tally": (1, 3, 2),
+    "tally": (3, 5, 3),
+    "shared_tally": (0, 0, 2),
+    "check": (0.5, 1.5, 1),
     "local": (0, 3, 2),
     "assign": (3, 9, 6),
     "if": (4, 10, 6),
@@ -42,7 +45,7 @@ _WEIGHTS = {
     "pressure": (0.5, 1, 2),
 }
 _FEATURES = {
-    **{op: op for op in ("if", "for", "loop", "barrier", "bitcast", *JUMPS)},
+    **{op: op for op in ("if", "for", "loop", "barrier", "bitcast", "check", "check_index", *JUMPS)},
     **dict.fromkeys(ATOMICS, "atomic"),
     **dict.fromkeys(SUBGROUP_OPS, "subgroup collective"),
     **dict.fromkeys(GROUP_OPS, "workgroup collective"),
@@ -73,14 +76,19 @@ def build(recipe: Recipe, dialect: Dialect = WHOLE) -> Case:
             writer.under_pressure(Random(rng.getrandbits(32)), recipe.steps[: rng.choice((0, 0, 1, 2))], _Context())
         else:
             writer.steps(recipe.steps, _Context())
+    if launch.strays == "check":
+        writer.memory.accesses.fail_check(rng)
     writer.memory.store_checksum()
     program = writer.b.finish()
     features = {_FEATURES[instr.op] for instr in walk(program.body) if instr.op in _FEATURES}
+    features |= {"skip" for instr in walk(program.body) if instr.op != "load_or" and may_be_outside(instr)}
     features |= {*writer.v.features, launch.style, f"{launch.axes}-D grid"}
     if any(size % step for size, step in zip(launch.grid, launch.workgroup, strict=True)):
         features.add("partial workgroups")
     large, crowded = rng.random() < 0.2 and not dialect.is_narrow, rng.random() < 0.8
-    return Case(program, tuple(writer.v.arguments), launch.grid, large, crowded, frozenset(features))
+    return Case(
+        program, tuple(writer.v.arguments), launch.grid, large, crowded, launch.strays is not None, frozenset(features)
+    )
 
 
 class _Writer:
@@ -90,6 +98,7 @@ class _Writer:
         self._has_subgroups = math.prod(launch.workgroup) % SUBGROUP_SIZE == 0
         style = _STYLES.index("cooperating" if launch.cooperates else launch.style)
         self._weights = [weights[style] * rng.choice((0.2, 1, 1, 2)) for weights in _WEIGHTS.values()]
+        tallies = Tallies(memory)
         self._plain: dict[str, Callable[[Random], None]] = {
             "operate": self.v.operate,
             "convert": self.v.convert,
@@ -98,7 +107,9 @@ class _Writer:
             "read_run": memory.read_run,
             "output": memory.touch_output,
             "summary": memory.store_summary,
-            "tally": memory.tally,
+            "tally": tallies.touch,
+            "shared_tally": tallies.touch_shared,
+            "check": memory.accesses.check,
             "local": memory.touch_local,
             "shared": memory.touch_shared,
         }
@@ -131,7 +142,7 @@ class _Writer:
             (kind in ("if", "for", "loop", "phase", "pressure") and context.depth == _MAX_DEPTH)
             or (kind in ("for", "loop", "pressure") and context.loops == _MAX_LOOP_DEPTH)
             or (kind == "pressure" and context.pressed)
-            or (kind in ("phase", "collective") and not context.uniform)
+            or (kind in ("phase", "collective", "shared_tally") and not context.uniform)
             or (kind == "assign" and not context.slots)
             or (kind == "jump" and context.jumps is None)
         )
