@@ -6,8 +6,6 @@ from collections import Counter
 from random import Random
 
 import pytest
-from lanewise.passes.checks import insert_checks
-from lanewise.passes.ownership import Ownership
 from support.repository import ROOT
 
 import lanewise as lw
@@ -19,6 +17,8 @@ from lanewise.ir import OPERATIONS, walk
 from lanewise.ir.nodes import ATOMICS, CHECKS, COLLECTIVES, UPDATES
 from lanewise.ir.types import BY_NAME, STORAGE_TYPES
 from lanewise.passes import order
+from lanewise.passes.checks import insert_checks
+from lanewise.passes.ownership import Ownership
 from lanewise.testing import fuzz
 
 TOOL = ROOT / "tools" / "fuzz.py"

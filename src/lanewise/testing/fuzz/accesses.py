@@ -84,8 +84,9 @@ class Accesses:
         extents, lot = self._extents(place), rng.random()
         spans = map(self._span, place.indices)
         is_inside = all(span and span[0] >= 0 and span[1] < extent for span, extent in zip(spans, extents, strict=True))
-        if any((each.constant or 0) < 0 for each in place.indices):
-            return "lenient"  # The validator refuses any other.
+        # The validator refuses a negative constant in a plain access.
+        if self._launch.forgives or any((each.constant or 0) < 0 for each in place.indices):
+            return "lenient"
         if self._launch.strays == "access" and extents and rng.random() < 0.2:
             return "displaced" if is_inside else rng.choice(("plain", "guard with a hole", "guard with a hole"))
         if is_inside:

@@ -49,6 +49,8 @@ class Launch(NamedTuple):
     dialect: Dialect
     strays: str | None
     """What may fail: an "access", a "check" or nothing. Never both, since either error could come first."""
+    forgives: bool
+    """Every access fills or skips, so the compiled code has no path for errors."""
 
     @property
     def invocations(self) -> int:
@@ -79,7 +81,9 @@ def launch(rng: Random, dialect: Dialect) -> Launch:
     computed = (*(dtype.widened for dtype in storage), dialect.fit(rng.choice((index, index, index, i32, weak_float))))
     tidiness = rng.choice((1.0, 1.0, 0.7) if style in ("streaming", "reducing") else (1.0, 0.6, 0.2))
     (strays,) = rng.choices((None, "access", "check"), (0.74, 0.235, 0.025))
-    return Launch(style, axes, (columns, rows, layers), (x, y, z), storage, computed, tidiness, dialect, strays)
+    forgives = not strays and rng.random() < (0.9 if style == "reducing" else 0.05)
+    sizes = (columns, rows, layers), (x, y, z)
+    return Launch(style, axes, *sizes, storage, computed, tidiness, dialect, strays, forgives)
 
 
 @cache

@@ -176,10 +176,10 @@ class _Writer:
             accumulators.accumulate(rng, trip)
             self.steps(body[:cut], context._replace(loops=context.loops + 1, jumps=None))
         result = accumulators.total()
-        if self._launch.cooperates and context.uniform and rng.random() < 0.7:
+        if self._launch.cooperates and context.uniform and rng.random() < 0.9:
             scope = "subgroup" if self._has_subgroups and rng.random() < 0.8 else "group"
-            result = v.tamed(b.op(f"{scope}_{rng.choice(('sum', 'sum', 'max', 'scan'))}", result))
-        if rng.random() < (0.65 if self._launch.cooperates else 0.2):
+            result = v.tamed(b.op(f"{scope}_{rng.choice(('sum', 'sum', 'sum', 'min', 'max', 'scan'))}", result))
+        if rng.random() < (0.75 if self._launch.cooperates else 0.2):
             self.memory.store_summary(rng, result)
         else:
             with b.if_(accumulators.guard(rng)):

@@ -21,9 +21,10 @@ class Accumulators:
         v = self._v = memory.values
         self._stream = memory.load_stream
         self._dtype = dtype = v.dialect.fit(rng.choice((i64, i64, i64, u64, f64, f64, i32, f32)))
-        count = rng.choice((4, 4, 4, 5, 5, 5, 6, 9)) * 64 // dtype.bits
+        count = rng.choice((4, 5, 5, 5, 6, 7, 8, 9)) * 64 // dtype.bits
         self._slots = [v.b.var(v.constant(rng, dtype)) for _ in range(count)]
-        self._masks = [v.b.var(v.compare(rng, False)) for _ in range(rng.choice((0, 0, 0, 0, 1, 3)))]
+        masks = 0 if v.launch.style == "reducing" and rng.random() < 0.8 else rng.randint(0, 3)
+        self._masks = [v.b.var(v.compare(rng, False)) for _ in range(masks)]
         self._kept: list[Instr] = []
         v.features.add("register pressure")
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
 
+import numpy as np
+
 from lanewise.ir import OPERATIONS, SUBGROUP_SIZE, Builder, DType, Instr
 from lanewise.ir.numerics import Values as Numbers
 from lanewise.ir.types import BY_NAME, bool_, i8, i32, index, u32
@@ -154,7 +156,12 @@ class Values:
         """True for one invocation of the workgroups that pass a test. Half of that mask is known when compiling."""
         is_one_subgroup = math.prod(self.launch.workgroup) == SUBGROUP_SIZE
         is_elected = self.op("eq", self.b.lane_id() if is_one_subgroup and rng.random() < 0.8 else self.rank(), rank)
-        return self.op("bit_and", is_elected, self.compare(rng, True)) if rng.random() < 0.85 else is_elected
+        if (lot := rng.random()) < 0.1:
+            return is_elected
+        if lot < 0.35:
+            return self.op("bit_and", is_elected, self.compare(rng, True))
+        count = self.scalar(index, np.array([rng.choice((1, 2, 100))], index.carrier))
+        return self.op("bit_and", is_elected, self.op("lt", self.b.group_id(), count))
 
     def sign_test(self, value: Instr) -> Instr:
         """A mask that a processor can take straight from the top bits of bytes."""
