@@ -34,6 +34,9 @@ assert ops.reduce(lambda a, b: a * b, x, 1.0, axis=0).tolist() == [4, 10, 27]
 f16 and bf16 are computed in f32 and rounded once. The norms, `std` and `adamw_step` give NaN where their sum of squares
 is not finite, which for bf16 and f32 starts at magnitudes near 1e19.
 
+An index outside its array, a negative one included, raises `lw.BoundsError`. For arrays on a GPU the op does not wait
+for that test, so a later call or wait raises it.
+
 A tolerance is a bound from an error analysis, in units in the last place (ULP) of the result, against an oracle that
 computes in f64. "Scaled" means that where terms cancel or underflow, the ULPs are those of the terms. Integer results
 are exact. `lanewise conform` checks each op's tolerance, laws and known answers on this machine.

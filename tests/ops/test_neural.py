@@ -124,8 +124,9 @@ def test_norms_square_in_f32(dtype, size, backend):
 
 def test_a_stray_label_or_id_reads_nothing_outside():
     strays = np.array([-1, 3, 2**31, 2**32 + 1, 2**63 - 1, -(2**63)])
-    assert np.isnan(ops.cross_entropy(np.ones((6, 3), np.float32), strays, backend="debug")).all()
-    assert not ops.embedding(np.ones((3, 2)), strays, backend="debug").any()
+    with pytest.raises(lw.BoundsError, match="cross_entropy"):
+        ops.cross_entropy(np.ones((6, 3), np.float32), strays, backend="debug")
+    assert not ops.embedding(np.ones((3, 2)), strays, fill=0, backend="debug").any()
 
 
 def test_a_label_or_id_may_be_a_python_int():

@@ -34,13 +34,13 @@ def test_scatter_add_reads_its_arguments_before_it_writes(backend):
 
 def test_indices_out_of_range_touch_nothing(backend):
     memory, indices = np.full(12, 7, np.int32), np.int32([-1, -4, 4, 5, 2**31 - 1, -(2**31), 3])
-    assert ops.gather(memory[4:8], indices, backend=backend).tolist() == [0] * 6 + [7]
-    ops.scatter_add(memory[4:8], indices, 1, backend=backend)
+    assert ops.gather(memory[4:8], indices, fill=0, backend=backend).tolist() == [0] * 6 + [7]
+    ops.scatter_add(memory[4:8], indices, 1, skip_outside=True, backend=backend)
     assert memory.tolist() == [7] * 7 + [8] + [7] * 4
 
 
 def test_gradient_of_gather():
-    _, pullback = lw.vjp(lambda x: ops.gather(x, np.int32([2, 0, 2, 9]), 1), np.zeros((1, 3)))
+    _, pullback = lw.vjp(lambda x: ops.gather(x, np.int32([2, 0, 2, 9]), 1, fill=5), np.zeros((1, 3)))
     assert pullback(np.array([[1.0, 2, 4, 8]]))[0].tolist() == [[2, 0, 5]]
 
 

@@ -96,8 +96,8 @@ def crc32(data: Any, value: SupportsIndex = 0, *, backend: str | None = None) ->
 def cross_entropy(logits: Any, labels: Any, ignore_index: SupportsIndex = -100, *, out: Any = None, backend: str | None = None) -> Any:
     r"""One f32 loss for each row of logits along the last axis.
 
-    A label equal to `ignore_index` gives 0. Any other that is not a class gives NaN, and reads nothing outside the
-    row. With 16-bit logits, the loss may be off by 3e-5.
+    A label equal to `ignore_index` gives 0. Any other that is not a class raises `lw.BoundsError`.
+    With 16-bit logits, the loss may be off by 3e-5.
 
     >>> ops.cross_entropy(np.zeros((2, 2)), np.array([0, -100])).round(3)  # An even guess costs log(2).
     array([0.693, 0.   ], dtype=float32)"""
@@ -116,10 +116,10 @@ def dequantize(codes: Any, scales: Any, bits: SupportsIndex | None = None, group
 
     >>> ops.dequantize(np.array([127, -10, 3, 0], np.int8), np.array([2.0]))
     array([254., -20.,   6.,   0.])"""
-def embedding(table: Any, ids: Any, *, out: Any = None, backend: str | None = None) -> Any:
+def embedding(table: Any, ids: Any, *, fill: Any = None, out: Any = None, backend: str | None = None) -> Any:
     r"""The row of a 2-D table for each id, with shape `(*ids.shape, table.shape[1])`.
 
-    An id outside `0 <= id < len(table)` gives a row of zeros, and reads nothing outside the table.
+    An id outside `0 <= id < len(table)` raises `lw.BoundsError`, or gives a row of the number `fill` if there is one.
 
     >>> ops.embedding(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1, 1, 0])).tolist()
     [[3.0, 4.0], [3.0, 4.0], [1.0, 2.0]]"""
@@ -128,13 +128,13 @@ def fnv1a(data: Any, offsets: Any, bits: SupportsIndex = 32, *, out: Any = None,
 
     >>> [hex(each) for each in ops.fnv1a(b"afoobar", [0, 1, 7])]  # "a" and "foobar"
     ['0xe40c292c', '0xbf9cf968']"""
-def gather(x: Any, indices: Any, axis: SupportsIndex = 0, *, out: Any = None, backend: str | None = None) -> Any:
+def gather(x: Any, indices: Any, axis: SupportsIndex = 0, *, fill: Any = None, out: Any = None, backend: str | None = None) -> Any:
     r"""The slices of `x` at these indices along an axis, as `np.take`: the axes of `indices` take its place.
 
-    An index outside `0 <= i < x.shape[axis]` gives zeros, and reads nothing. Indices do not count from the end.
+    An index outside `0 <= i < x.shape[axis]` raises `lw.BoundsError`, or gives the number `fill` if there is one.
 
-    >>> ops.gather(np.array([10, 20, 30]), np.array([2, 0, 7]))
-    array([30, 10,  0])"""
+    >>> ops.gather(np.array([10, 20, 30]), np.array([2, 0, 7]), fill=-1)
+    array([30, 10, -1])"""
 def geglu(gate: Any, up: Any, *, out: Any = None, backend: str | None = None) -> Any:
     r"""gelu(gate) * up, with the exact gelu. A gate of -inf gives NaN.
 
@@ -276,11 +276,12 @@ def scan(fn: Any, x: Any, identity: Any, axis: Any = -1, *, out: Any = None, bac
 
     >>> ops.scan(lambda left, right: max(left, right), np.array([3, 1, 4, 1, 5]), 0)
     array([3, 3, 4, 4, 5])"""
-def scatter_add(target: Any, indices: Any, values: Any, *, out: Any = None, backend: str | None = None) -> Any:
+def scatter_add(target: Any, indices: Any, values: Any, *, skip_outside: bool = False, out: Any = None, backend: str | None = None) -> Any:
     r"""Add `values[k]` to `target[indices[k]]` in place, as `np.add.at` does, and return `target`.
 
     `values` is a number, or broadcasts to `(*indices.shape, *target.shape[1:])`. An index outside
-    `0 <= i < len(target)` adds nothing. Floats are added in no fixed order, and narrow types in 32 bits.
+    `0 <= i < len(target)` raises `lw.BoundsError`, or adds nothing with `skip_outside=True`. Floats are added in no
+    fixed order, and narrow types in 32 bits.
 
     >>> ops.scatter_add(np.zeros(3), np.array([2, 0, 2]), np.array([1.0, 2.0, 4.0]))
     array([2., 0., 5.])"""

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from lanewise.ir import Buffer, Emitter, Instr, Parameter, Program
+from lanewise.ir.nodes import CHECKS
 from lanewise.ir.types import i32, index
 from lanewise.skeletons.formula import COLUMN, NARROW_SIZES, OUTER, Formula, Write
 
@@ -13,6 +14,8 @@ Values = dict[int, Any]
 """For each step that has been emitted, its instruction or its tuple of them."""
 Point = Mapping[str, Instr]
 Operand = Instr | int
+EXISTS = "exists"
+"""A point may have this too: false where it only pads a round."""
 
 
 class Dependencies:
@@ -75,6 +78,9 @@ class Evaluator(Emitter):
         self.dependencies = Dependencies(formula)
         self.sizes: dict[str, Instr] = {}
         """The sizes that the program takes after the formula's slots, by name."""
+        self._is_live: Instr | None = None
+        """False in a team that is left over, and repeats another's work without storing it."""
+        self._exists: Instr | None = None
         self._preamble = Emitter(workgroup_size)
         self._preamble.site = formula.site
         self._params: list[Buffer | Parameter] = [
@@ -83,6 +89,13 @@ class Evaluator(Emitter):
             else Buffer(slot.name, slot.dtype, slot.ndim, "write" if slot.written else "read", site=formula.site)
             for slot in formula.slots
         ]
+
+    def append(self, instr: Instr) -> Instr:
+        """Padding may read what a result has replaced, so it reports nothing."""
+        if instr.op not in CHECKS:
+            return super().append(instr)
+        with self.when(self._is_live), self.when(self._exists):
+            return super().append(instr)
 
     def finish(self) -> Program:
         formula, body = self.formula, self._preamble.block + self.block
@@ -123,12 +136,13 @@ class Evaluator(Emitter):
 
     def evaluate(self, roots: Iterable[int], values: Values, point: Point) -> None:
         """Add `roots` to `values`, with all that they need."""
+        self._exists = point.get(EXISTS)
         for k in self.dependencies.needed(roots, values):
             step = self.formula.steps[k]
             self.site = self.formula.site._replace(regions=step.regions)
             args = [values[arg] for arg in step.args]
             values[k] = point[step.attr] if step.op == "position" else self._step(k, args)
-        self.site = self.formula.site
+        self.site, self._exists = self.formula.site, None
 
     def _step(self, k: int, args: Sequence[Any]) -> Any:
         op, _, dtype, attr, regions = self.formula.steps[k]

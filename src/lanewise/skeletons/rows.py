@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lanewise.backends.interface import Grid
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr
 from lanewise.skeletons import teams
-from lanewise.skeletons.evaluation import Evaluator, Operand, Values, operands_of
+from lanewise.skeletons.evaluation import EXISTS, Evaluator, Operand, Values, operands_of
 from lanewise.skeletons.formula import CHUNK, COLUMN, INNER, OUTER, Domain, Formula
 from lanewise.skeletons.teams import Accumulator, Partial
 
@@ -86,8 +86,6 @@ class RowKernel(Evaluator):
         """Added to every column, even one that stands in for a column past the end."""
         self._length = self.size("columns") if plan.ragged or not plan.held else self.const(plan.span)
         self._point: dict[str, Instr] = {}
-        self._is_live: Instr | None = None
-        """False in a team that is left over, and repeats another's work without storing it."""
         self._row: Values = {}
         self._held: list[Element] = []
         self._stashed: set[int] = set()
@@ -231,8 +229,9 @@ class RowKernel(Evaluator):
             if exists is not None and clamps:
                 first = self.op("select", exists, first, own)  # No other invocation stores there.
             first = self.calc("add", first, self._shift)
+            point = self._point if exists is None else {**self._point, EXISTS: exists}
             for k in range(plan.vector):
-                elements.append(Element({**self._point, COLUMN: self.calc("add", first, k)}, exists, {}))
+                elements.append(Element({**point, COLUMN: self.calc("add", first, k)}, exists, {}))
         return elements
 
     def _round(self, phase: int, round_: Operand, elements: list[Element], uses_stash: bool) -> dict[int, Partial]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -20,40 +21,33 @@ from lanewise.ops.catalog.inputs import random_values, special_values
 from lanewise.ops.catalog.oracles import Array, first_type_oracle, round_once
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import checks
-from lanewise.ops.common.rowwise import selected
-
-
-def _look_up(table: Array, ids: Array) -> Array:
-    rows = np.zeros((*ids.shape, table.shape[1]), table.dtype)
-    for place, id in np.ndenumerate(ids):
-        if 0 <= int(id) < len(table):
-            rows[place] = table[id]
-    return rows
+from lanewise.ops.common.lookup import look_up, take_in_numpy
 
 
 def _embedding_inputs(rng: np.random.Generator) -> Iterator[Case]:
     for dtype, id_type in zip((*FLOATS, lw.bool, lw.i8, lw.u16, lw.u64), INTEGERS, strict=True):
         ids = np.concatenate([special_values(id_type), np.arange(42).astype(id_type.numpy)])
-        yield Case((random_values(rng, dtype, (40, 33)), ids), label="ids in and out of range")
-    table, ids = random_values(rng, lw.f32, (50, 264)), rng.integers(-2, 53, (6, 70))
+        yield Case((random_values(rng, dtype, (40, 33)), ids), kwargs={"fill": 0}, label="ids in and out of range")
+    table, ids = random_values(rng, lw.f32, (50, 264)), rng.integers(25, size=(6, 70))
     yield Case((table, ids), out=with_margin, label="a batch")
     yield Case((table.T, ids.T), label="transposed")
     yield Case((table[::-2, 1::3], ids[::2, ::-1]), label="stepped")
     yield Case((table[:, :1], ids), label="one column")
     yield Case((table, np.array(7)), label="0-d")
-    yield from (Case(args, label="empty") for args in ((table[:0], ids), (table[:, :0], ids), (table, ids[:0])))
+    yield Case((table[:0], ids), kwargs={"fill": 0.5}, label="empty")
+    yield from (Case(args, label="empty") for args in ((table[:, :0], ids), (table, ids[:0])))
 
 
 @fused_op(
     "nn",
-    oracle=_look_up,
+    oracle=take_in_numpy,
     inputs=_embedding_inputs,
-    cases=[known([[1, 2], [3, 4]], np.array([1, 0, 2, -1]), [[3, 4], [1, 2], [0, 0], [0, 0]])],
+    cases=[known([[1, 2], [3, 4]], np.array([1, 0, 2, -1]), [[3, 4], [1, 2], [0, 0], [0, 0]], fill=0)],
 )
-def embedding(table: Traced, ids: Traced) -> Traced:
+def embedding(table: Traced, ids: Traced, *, fill: Any = None) -> Traced:
     """The row of a 2-D table for each id, with shape `(*ids.shape, table.shape[1])`.
 
-    An id outside `0 <= id < len(table)` gives a row of zeros, and reads nothing outside the table.
+    An id outside `0 <= id < len(table)` raises `lw.BoundsError`, or gives a row of the number `fill` if there is one.
 
     >>> ops.embedding(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1, 1, 0])).tolist()
     [[3.0, 4.0], [3.0, 4.0], [1.0, 2.0]]
@@ -65,9 +59,7 @@ def embedding(table: Traced, ids: Traced) -> Traced:
             f"The table of embedding has shape {table.shape}, but it must have two axes.",
             "pass the table first, with a row for each id.",
         )
-    column = ids.reshape(ids.size, 1)
-    is_row, zero = (column >= 0) & (column < len(table)), primitives.full(table.graph, (), 0, table.dtype)
-    return selected(is_row, primitives.take(table, column, 0), zero).reshape(*ids.shape, table.shape[1])
+    return look_up("embedding", "embedding's `table`", table, ids, 0, fill)
 
 
 def _rope_terms(x: Array, cos: Array, sin: Array) -> tuple[Array, Array]:

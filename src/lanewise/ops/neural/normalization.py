@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.graph import primitives, views
+from lanewise.graph import bounds, primitives, views
 from lanewise.graph.operands import lift
 from lanewise.graph.primitives import widened
 from lanewise.graph.traced import Traced
@@ -176,7 +176,7 @@ def _over_root_mean_square(values: Traced, wide: Traced, eps: Traced) -> Traced:
     def backward(gradient: Traced) -> tuple[Traced, Traced]:
         slope = average(gradient * values, axes) * scale
         own = gradient if values is wide else gradient - average(gradient, axes)
-        return (own - normal * slope) * scale, (slope * scale * scale).sum() * (-wide.shape[-1] / 2)
+        return lw.fma(normal, -slope, own) * scale, (slope * scale * scale).sum() * (-wide.shape[-1] / 2)
 
     return primitives.with_derivative([normal], [wide, eps], backward)[0]
 
@@ -258,11 +258,9 @@ def layer_norm(x: Traced, weight: Traced | None = None, bias: Traced | None = No
 def _true_cross_entropy(logits: Array, labels: Array, ignore_index: int = -100) -> Array:
     with np.errstate(all="ignore"):
         logs = _true_log_softmax(widen(logits))
-    losses = np.full(labels.shape, nan)
+    losses = np.zeros(labels.shape)
     for row, label in np.ndenumerate(labels):
-        if int(label) == ignore_index:
-            losses[row] = 0
-        elif 0 <= int(label) < logits.shape[-1]:
+        if int(label) != ignore_index:
             losses[row] = 0 - logs[row][label]
     return round_once(losses, lw.f32)
 
@@ -273,9 +271,9 @@ def _loss_size(dtype: DType, logits: Array, *others: Any, **options: Any) -> flo
 
 def _some_labels(rng: np.random.Generator, logits: Array) -> tuple[Array]:
     rows, classes = logits.shape[:-1], logits.shape[-1]
-    strays = rng.choice([-100, -1, classes, 2**32, -(2**63)], rows)
-    labels = np.where(rng.random(rows) < 0.85, rng.integers(max(classes, 1), size=rows), strays)
-    return (labels.astype(INTEGERS[rng.integers(len(INTEGERS))].numpy if classes < 128 else np.int64),)
+    dtype = INTEGERS[rng.integers(len(INTEGERS))] if 0 < classes < 128 else lw.i64
+    is_ignored = (rng.random(rows) < 0.15) & dtype.is_signed | (classes == 0)
+    return (np.where(is_ignored, -100, rng.integers(max(classes, 1), size=rows)).astype(dtype.numpy),)
 
 
 @fused_op(
@@ -285,15 +283,15 @@ def _some_labels(rng: np.random.Generator, logits: Array) -> tuple[Array]:
     inputs=row_inputs(FLOATS, _some_labels),
     laws=[Law.bounded(0)],
     cases=[
-        known([[0, _LN_3, -inf]] * 6, np.array([0, 1, 2, 3, -1, -100]), [1.38629436, 0.287682072, inf, nan, nan, 0]),
+        known([[0, _LN_3, -inf]] * 4, np.array([0, 1, 2, -100]), [1.38629436, 0.287682072, inf, 0]),
         known([[1000, 0], [nan, 0]], np.array([1, 0]), [1000, 0], ignore_index=0),
     ],
 )
 def cross_entropy(logits: Traced, labels: Traced, ignore_index: int = -100) -> Traced:
     """One f32 loss for each row of logits along the last axis.
 
-    A label equal to `ignore_index` gives 0. Any other that is not a class gives NaN, and reads nothing outside the
-    row. With 16-bit logits, the loss may be off by 3e-5.
+    A label equal to `ignore_index` gives 0. Any other that is not a class raises `lw.BoundsError`.
+    With 16-bit logits, the loss may be off by 3e-5.
 
     >>> ops.cross_entropy(np.zeros((2, 2)), np.array([0, -100])).round(3)  # An even guess costs log(2).
     array([0.693, 0.   ], dtype=float32)
@@ -305,11 +303,14 @@ def cross_entropy(logits: Traced, labels: Traced, ignore_index: int = -100) -> T
     axis, classes, label = logits.ndim - 1, logits.shape[-1], labels[..., None]
     parts = exponentials(logits, (axis,))
     loss = parts.log_sum() + (parts.peak - widened(primitives.take(logits, label, axis)))
-    is_ignored, is_class = label == ignore_index, (label >= 0) & (label < classes)
-    loss = lw.select(is_ignored, 0.0, lw.select(is_class, loss, math.nan))
+    # An earlier test would hold its outcome in registers for the length of the row.
+    late = bounds.after(label, parts.sum)
+    checked = bounds.checked(late, classes, "the last axis of cross_entropy's `logits`", exempt=label == ignore_index)
+    is_ignored = checked == ignore_index
+    loss = lw.select(is_ignored, 0.0, loss)
 
     def backward(gradient: Traced) -> tuple[Traced]:
-        weight = lw.select(is_class, gradient[..., None].astype(loss.dtype), math.nan)
+        weight = gradient[..., None].astype(loss.dtype)
         is_label = primitives.iota(logits.graph, (classes,)) == label
         slope = parts.terms * (weight / parts.sum) - lw.select(is_label, weight, 0.0)
         return (lw.select(is_ignored, 0.0, slope).astype(logits.dtype),)

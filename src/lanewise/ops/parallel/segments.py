@@ -96,7 +96,7 @@ def _segment_numbers(work: Workspace, offsets: Part, count: int) -> Part:
 
 
 def _gradient(gradient: Traced, x: Traced, offsets: Traced) -> tuple[Traced, None]:
-    return gather(gradient, _segment_numbers(offsets, len(x))), None
+    return gather(gradient, _segment_numbers(offsets, len(x)), fill=0), None
 
 
 def _size(dtype: DType, x: Array, offsets: Array) -> Array:
