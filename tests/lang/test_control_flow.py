@@ -128,7 +128,7 @@ def test_loop_variable_outlives_the_loop(backend):
 
 @pytest.mark.parametrize(
     ("bounds", "count", "total"),
-    [((10, -1, -3), 4, 22), ((2**31 - 2, 2**31 + 3, 1), 5, 5 * 2**31), ((0, 9, 0), 0, 0), ((9, 0, 0), 0, 0)],
+    [((10, -1, -3), 4, 22), ((2**31 - 2, 2**31 + 3, 1), 5, 5 * 2**31), ((9, 0, 1), 0, 0)],
 )
 def test_range_with_run_time_bounds(backend, bounds, count, total):
     if max(bounds) >= 2**31:

@@ -82,7 +82,7 @@ def test_a_table_takes_a_run_time_index(backend):
     def prime(k):
         return primes[k]
 
-    assert prime(np.arange(-1, 5), backend=backend).tolist() == [0, 2, 3, 5, 7, 0]
+    assert prime(np.arange(4), backend=backend).tolist() == [2, 3, 5, 7]
 
 
 def test_arrays_made_in_a_loop_start_as_zeros_each_time(backend):

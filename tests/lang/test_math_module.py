@@ -78,9 +78,9 @@ def test_isclose(options, backend):
 def test_isqrt(dtype, backend):
     info, rng = np.iinfo(dtype), np.random.default_rng(0)
     roots = [math.isqrt(info.max), *(int(2**power) for power in rng.uniform(0, math.log2(info.max) / 2, 2000))]
-    values = [0, info.min, info.max, *(root * root + step for root in roots for step in (-1, 0, 1))]
+    values = [0, info.max, *(root * root + step for root in roots for step in (-1, 0, 1))]
     results = formula("math.isqrt(n)", "n")(np.array(values, dtype), backend=backend)
-    assert (results.dtype, results.tolist()) == (dtype, [math.isqrt(max(value, 0)) for value in values])
+    assert (results.dtype, results.tolist()) == (dtype, [math.isqrt(value) for value in values])
 
 
 @integers
@@ -143,7 +143,7 @@ def test_every_function_works_on_compile_time_values():
         ("math.remainder(13, n) + math.fmod(13, n)", 2),
         ("math.gcd(-n) + math.lcm(6, 4, n)", 32),
         ("math.dist((n, 0), (5, 4)) + math.pow(0.5, n)", 5 + 2**-8),
-        ("n + math.isqrt(-4) + math.isnan(math.remainder(1, 0)) + math.isinf(math.ldexp(1, 5000))", 10),
+        ("n + math.isqrt(0) + math.isnan(math.remainder(1, 0)) + math.isinf(math.ldexp(1, 5000))", 10),
     ],
 )
 def test_literals_and_integers_as_operands(expression, expected):

@@ -62,7 +62,7 @@ def test_promotion(expression, a, b, expected):
     ("statements", "dtype", "expected"),
     [
         ("result = 0.0\nfor k in range(n):\n    result += a", lw.f32, "f32"),
-        ("result = 0\nfor k in range(n):\n    result += a", lw.u8, "i32"),
+        ("result = 0\nfor k in range(n):\n    result += a", lw.u8, "i64"),
         ("result = t = 0\nwhile n:\n    result = t\n    t += a", lw.f64, "f64"),
         ("result: lw.i32 = 0\nfor k in range(n):\n    result += k", lw.f32, "i32"),
         ("result = a\nif n:\n    result = lw.f64(1)", lw.f16, "f64"),

@@ -12,21 +12,24 @@ from lanewise.errors import ArgumentError, Site
 from lanewise.graph import marks, primitives
 from lanewise.graph.function import ArrayFunction
 from lanewise.graph.nodes import Graph
-from lanewise.graph.operands import Tracer
+from lanewise.graph.operands import Tracer, on_host
 from lanewise.graph.signature import leaves, map_leaves
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType, Program
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
+from lanewise.ir.types import index
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.context import Context
 from lanewise.lang.function import Func, comptime
+from lanewise.lang.launch_limits import Limit
 from lanewise.lang.values import Value, is_named
-from lanewise.runtime.arguments import Constant, Kind, NamedKind, constant, declare
+from lanewise.runtime.arguments import Arguments, Constant, Kind, NamedKind, constant, declare
 from lanewise.runtime.arrays import library_of
-from lanewise.skeletons.narrowing import narrow, types_in, widen
+from lanewise.runtime.outputs import Outputs
+from lanewise.skeletons.narrowing import narrow, scalars_in, widen
 
 Check = Callable[[dict[str, Any]], None]
 
@@ -66,11 +69,11 @@ class Elementwise(ArrayFunction, Func):
     def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
         if ctx.in_elementwise:  # Only the outermost function rounds.
             return self._run(ctx, {name: widen(ctx, value) for name, value in arguments.items()})
-        ctx.in_elementwise = True
+        ctx.in_elementwise, start = True, len(ctx.block)
         result = self._run(ctx, arguments)
         ctx.in_elementwise = False
         inputs = [value for name, value in arguments.items() if name not in self.pins]
-        return narrow(ctx, result, list(types_in(tuple(inputs))))
+        return narrow(ctx, result, list(scalars_in(tuple(inputs))), ctx.block[start:])
 
     def _run(self, ctx: Context, arguments: dict[str, Value]) -> Value:
         result = ctx.run(self, arguments)
@@ -104,9 +107,19 @@ class Elementwise(ArrayFunction, Func):
             compiled = self._compiled[key] = _Compiled(markable, gives_tuple, captures)
         graph.depend_on(compiled.captures)
         operands = [value for value in leaves(values) if isinstance(value, Traced)]
+        for limit in compiled.captures.limits:
+            _require(limit, operands)
         fragment = compiled.fragment
         results = primitives.apply(fragment, operands) if operands else primitives.constants(graph, fragment)
         return results if compiled.gives_tuple else results[0]
+
+    def _planned(
+        self, values: Sequence[Any], out: Any, backend: str | None, like: Arguments | None = None
+    ) -> tuple[Arguments, Outputs, Any]:
+        arguments, outputs, entry = super()._planned(values, out, backend, like)
+        for captures in entry.captures:
+            arguments.require(captures.limits)
+        return arguments, outputs, entry
 
     def _compile(self, kinds: dict[str, Kind], math: MathMode) -> tuple[Fragment, bool, Captures]:
         return compile_fragment(self, {name: declare(name, kind) for name, kind in kinds.items()}, math)
@@ -114,6 +127,20 @@ class Elementwise(ArrayFunction, Func):
     def _compile_with_marks(self, kinds: dict[str, Kind], math: MathMode) -> Fragment:
         with marks.marking():
             return self._compile(kinds, math)[0]
+
+
+def _require(limit: Limit, operands: list[Traced]) -> None:
+    """For a call inside a fused function. The arguments of a call from outside are checked by `_planned`."""
+    scalars = [operands[k] for k in limit.positions]
+    if all(x.node.op == "literal" for x in scalars):
+        limit.require(*(x.node.attr for x in scalars))
+    elif any(x.node.op == "host" for x in scalars) and all(x.node.is_scalar for x in scalars):
+
+        def checked(*numbers: int) -> int:
+            limit.require(*(number % 2**64 for number in numbers))
+            return numbers[0]
+
+        operands[limit.positions[0]] = on_host(checked, scalars, index, scalars[0].graph.origin("apply", ()))
 
 
 def _kind(name: str, value: Any) -> Kind:
@@ -141,7 +168,7 @@ def elementwise(function: Callable[..., Any] | None = None, /, *, math: MathMode
     """Make a scalar function into an array function with NumPy's broadcasting, `out=` and `backend=`.
 
     Kernels and fused functions can call it too. Narrow inputs compute in 32 bits, and the result is rounded
-    once, to the inputs' dtype, unless the function casts it.
+    once, to the inputs' dtype, unless the function casts it. A label or a count that may not fit is an i64.
 
     >>> @lw.elementwise
     ... def hinge(x, margin):

@@ -17,7 +17,7 @@ from lanewise.ir import OPERATIONS, DType, Parameter, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import as_dtype, bf16, bool_, f16, f32, index, weak_float
-from lanewise.lang.arithmetic import COMPARISONS
+from lanewise.lang.arithmetic import COMPARISONS, NEGATIVE_POWER
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.intrinsics.scalar import operation
 
@@ -162,11 +162,15 @@ def of_numbers(name: str, operands: Sequence[Traced]) -> Traced:
     return on_host(_evaluator(name, dtype), operands, result, graph.origin("apply", tuple(operands), fragment))
 
 
+def _whole_power(base: int, exponent: int) -> int:
+    if exponent < 0 and abs(base) != 1:
+        raise ArgumentError(*NEGATIVE_POWER)
+    return pow(base, abs(exponent), 2**64)
+
+
 @functools.cache
 def _evaluator(name: str, dtype: DType) -> Callable[..., Any]:
     function = OPERATIONS[name].evaluate
     if name in ("pow", "powi") and dtype is index:
-        return lambda base, exponent: (
-            pow(base, exponent, 2**64) if exponent >= 0 else base**-exponent * (abs(base) == 1)
-        )
+        return _whole_power
     return lambda *numbers: (function or numerics.power)(*(np.array([x], dtype.carrier) for x in numbers))[0]

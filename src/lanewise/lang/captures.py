@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.ir.types import DType
+from lanewise.lang.launch_limits import Limit
 
 MISSING = object()
 
@@ -45,6 +46,8 @@ class Captures:
     def __init__(self) -> None:
         self._names: dict[tuple[int, str], tuple[dict[str, Any], str, Any]] = {}
         self._others: dict[Hashable, tuple[Callable[[], Any], Any, Any]] = {}
+        self.limits: list[Limit] = []
+        """What it took for granted about the launch itself."""
 
     def name(self, namespace: dict[str, Any], name: str) -> Any:
         """Read a global, which may be `MISSING`."""

@@ -12,9 +12,10 @@ CODES = {
     "not-callable": "Something is called that a kernel cannot call.",
     "bad-call": "A call's arguments do not fit the function.",
     "wrong-kind": "A value is of the wrong kind, such as an array where a number belongs.",
-    "mixed-signedness": "Signed and unsigned integers meet, and neither type holds the other.",
+    "mixed-signedness": "Signed and unsigned integers meet, and neither type holds the other. "
+    "Ids, lengths and counters are signed.",
     "literal-overflow": "An integer literal does not fit the type that it must take.",
-    "needs-cast": "A float would become an integer without a cast.",
+    "needs-cast": "A float would become an integer, or a large counter an i32, without a cast.",
     "conflicting-values": "A variable holds values on different paths that no one type can hold.",
     "not-compile-time": "A run-time value stands where a compile-time one is needed.",
     "compile-time-error": "Working out a compile-time value failed.",

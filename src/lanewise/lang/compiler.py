@@ -13,6 +13,7 @@ from lanewise.errors import CompileError, Diagnostic, InternalError
 from lanewise.ir import Block, Buffer, DType, Emitter, Instr, Parameter, Program, limits, walk
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import ACCESSES, COLLECTIVES, LOADS, POSITIONS, STORES, MathMode
+from lanewise.ir.types import index
 from lanewise.lang import conversion, exits
 from lanewise.lang.captures import Captures
 from lanewise.lang.codes import Fault
@@ -20,6 +21,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.counterparts import counterpart, library_of_function
 from lanewise.lang.frame import Frame
 from lanewise.lang.function import Func, Intrinsic, comptime
+from lanewise.lang.implicit_casts import check_implicit_casts, without_identity_casts
 from lanewise.lang.intrinsics.python import python_function
 from lanewise.lang.joins import RESULT
 from lanewise.lang.names import adopt, usable
@@ -52,7 +54,8 @@ class Compiler(Context):
         self.params.append(argument)
         if isinstance(argument, Buffer):
             return Array(argument)
-        return Scalar(self.emit("param", dtype=argument.dtype, ref=argument), argument.dtype)
+        instr = self.emit("param", dtype=argument.dtype, ref=argument)
+        return Scalar(instr, argument.dtype, is_python_int=argument.dtype is index)
 
     def call(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
         if isinstance(callee, Func):
@@ -132,10 +135,12 @@ class Compiler(Context):
             )
             raise CompileError([Diagnostic("nesting-too-deep", message, fix, self.site)]) from None
 
-    def finished_block(self, results: Sequence[Instr] = ()) -> Block:
-        """What was emitted, after the constants that it and `results` use."""
+    def finish(self, results: Sequence[Instr] = ()) -> tuple[Block, list[Instr]]:
+        """What was emitted, after the constants that it and `results` use, and what stands for `results` in it."""
         used = {*results, *(arg for instr in walk(self.block) for arg in instr.args)}
-        return [constant for constant in self.constants.values() if constant in used] + self.block
+        body = [constant for constant in self.constants.values() if constant in used] + self.block
+        self.captures.limits = check_implicit_casts(self, body, self.params)
+        return body, without_identity_casts(body, results)
 
 
 def _require_binding(
@@ -176,7 +181,7 @@ def compile_kernel(
     site = ctx.site = shown_as.source.site(shown_as.source.tree, None, ())
     with ctx.reporting():
         ctx.run(function, ctx.receive_all(arguments), is_kernel=True)
-    body = ctx.finished_block()
+        body, _ = ctx.finish()
     _set_access_modes(ctx.params, body)
     return Program(shown_as.__name__, tuple(ctx.params), tuple(ctx.arrays), workgroup_size, body, site), ctx.captures
 
@@ -194,9 +199,8 @@ def compile_fragment(function: Func, arguments: dict[str, Argument], math: MathM
         dtypes = [ir_type(type_of(number)) for number in numbers]
         results = [ctx.cast(conversion.operand(ctx, n, t), t.concrete) for n, t in zip(numbers, dtypes, strict=True)]
         _require_self_contained(ctx)
-    program = Program(
-        function.__name__, tuple(ctx.params), tuple(ctx.arrays), (1, 1, 1), ctx.finished_block(results), site
-    )
+        body, results = ctx.finish(results)
+    program = Program(function.__name__, tuple(ctx.params), tuple(ctx.arrays), (1, 1, 1), body, site)
     return Fragment(program, tuple(results)), isinstance(given, tuple), ctx.captures
 
 
@@ -230,6 +234,7 @@ def inline(emitter: Emitter, function: Func, operands: Sequence[Instr]) -> Instr
         instr = conversion.operand(ctx, result, ir_type(type_of(result)))
     except Fault as fault:
         raise InternalError(f"The prelude's `{function.__name__}` failed: {fault.message}") from fault
+    [instr] = without_identity_casts(ctx.block, [instr])
     emitter.block += [*ctx.constants.values(), *ctx.block]
     emitter.arrays += ctx.arrays
     return instr

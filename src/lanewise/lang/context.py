@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 from lanewise.ir import Block, DType, Emitter, Instr, limits
 from lanewise.ir.evaluate import fold
@@ -27,6 +27,10 @@ class Context(Emitter, ABC):
         self.open_blocks = 0
         self.open_loops = 0
         self.in_elementwise = False
+        self.implicit_casts: dict[Instr, Literal["operand", "store", "result"]] = {}
+        """The casts of an `index` to a narrower integer that the user did not write, and what each is for."""
+        self.totals: set[Instr] = set()
+        """The additions that are 64 bits wide because their variable started as a Python int."""
 
     @abstractmethod
     def call(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Literal
 
 from lanewise.ir import DType, Instr, limits
-from lanewise.ir.types import bool_
+from lanewise.ir.types import bool_, i32, i64, index, u32, u64
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.promotion import WEAK, variable_type
@@ -20,19 +21,36 @@ def wrap(instr: Instr, dtype: DType | None = None) -> Value:
     return Scalar(instr, dtype)
 
 
-def operand(ctx: Context, value: Value, dtype: DType) -> Instr:
-    """A number as `dtype`, where a literal must fit."""
-    if isinstance(value, Scalar):
-        return ctx.cast(value.instr, ir_type(dtype))
-    type_of(value)
-    if dtype.is_integer and not dtype.min <= value <= dtype.max:
-        shown = str(value) if abs(value) < 2**128 else "this large"
-        raise Fault(
-            "literal-overflow",
-            f"The integer {shown} does not fit {ir_type(dtype)}, the type that it must take here.",
-            f"use a wider type, or wrap it on purpose with `lw.{ir_type(dtype)}(...)`.",
-        )
-    return ctx.const(value, ir_type(dtype))
+def operand(ctx: Context, value: Value, dtype: DType, role: Literal["operand", "store", "result"] = "operand") -> Instr:
+    """A number as `dtype`, where a literal must fit. An `index` that may not fit is noted, to be checked at the end."""
+    dtype = ir_type(dtype)
+    if not isinstance(value, Scalar):
+        type_of(value)
+        if dtype.is_integer and not dtype.min <= value <= dtype.max:
+            raise literal_overflow(value, dtype)
+        return ctx.const(value, dtype)
+    instr = ctx.cast(value.instr, dtype)
+    if value.instr.dtype is index and dtype.is_integer and dtype not in (index, i64):
+        if instr.op != "const":
+            ctx.implicit_casts[instr] = role
+        elif role == "operand" and instr.constant != value.instr.constant:
+            raise literal_overflow(value.instr.constant, dtype)
+    return instr
+
+
+def literal_overflow(value: int, dtype: DType) -> Fault:
+    return Fault(
+        "literal-overflow",
+        f"The integer {value if abs(value) < 2**128 else 'this large'} does not fit {dtype}, "
+        "the type that it must take here.",
+        f"use a wider type, or wrap it on purpose with `lw.{dtype}(...)`.",
+    )
+
+
+def _as_asked(ctx: Context, instr: Instr, dtype: DType) -> Instr:
+    """A cast that the user wrote. It stays for now even if it changes nothing, as it says that wrapping is meant."""
+    may_wrap = dtype in (i32, u32, u64) and instr.op not in ("const", "param", "load")
+    return ctx.emit("cast", instr, dtype=dtype) if may_wrap else ctx.cast(instr, dtype)
 
 
 def assigned(ctx: Context, value: Value, dtype: DType) -> Instr:
@@ -43,12 +61,12 @@ def assigned(ctx: Context, value: Value, dtype: DType) -> Instr:
             f"Storing {a_value_of(type_of(value))} as {dtype} needs a cast.",
             f"truncate it with `lw.{dtype}(...)`, or use `//` if it comes from a division.",
         )
-    return operand(ctx, value, dtype)
+    return operand(ctx, value, dtype, "store")
 
 
 def pinned(ctx: Context, value: Value, dtype: DType) -> Value:
     """A number or vector given to a variable or parameter that is annotated with a type."""
-    return each(lambda element: Scalar(assigned(ctx, element, dtype), dtype), value)
+    return each(lambda element: Scalar(_as_asked(ctx, assigned(ctx, element, dtype), dtype), dtype), value)
 
 
 def cast(ctx: Context, value: Value, dtype: DType) -> Value:
@@ -57,7 +75,7 @@ def cast(ctx: Context, value: Value, dtype: DType) -> Value:
     def convert(element: Value) -> Value:
         source = type_of(element)
         if isinstance(element, Scalar) or source.is_float:
-            instr = ctx.cast(operand(ctx, element, source), ir_type(dtype))
+            instr = _as_asked(ctx, operand(ctx, element, source), ir_type(dtype))
         else:
             instr = ctx.const(element, ir_type(dtype))
         return wrap(instr, dtype) if dtype in WEAK else Scalar(instr, dtype, is_cast=True)
@@ -71,6 +89,15 @@ def truth(ctx: Context, value: Value) -> Instr | bool:
         return bool(ctx.captures.result(bool, value))
     instr = ctx.cast(operand(ctx, value, type_of(value)), bool_)
     return bool(instr.attr) if instr.op == "const" else instr
+
+
+def require(ctx: Context, condition: Value, message: str, fix: str) -> None:
+    """An error where Python has one: now if the condition is known to be false, and otherwise as the kernel runs."""
+    holds = truth(ctx, condition)
+    if holds is False:
+        raise Fault("compile-time-error", message, fix)
+    if holds is not True:
+        ctx.require(holds, message, fix)
 
 
 def vector(ctx: Context, elements: tuple[Value, ...]) -> Vector:

@@ -13,6 +13,7 @@ from lanewise.lang.indexing import get_item
 from lanewise.lang.joins import RESULT
 from lanewise.lang.names import attribute, look_up, usable
 from lanewise.lang.operators import at_compile_time, logical_not, operate
+from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
 from lanewise.lang.values import Scalar, Text, Value, Vector, describe, elements_of, is_compile_time, known
 
@@ -26,10 +27,12 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
             if node.id not in frame.variables:
                 frame.at(node)
             try:
-                return look_up(frame, node.id)
+                value = look_up(frame, node.id)
             except Fault:
                 frame.at(node)
                 raise
+            # A name that is both read and set is the target of an augmented assignment.
+            return _as_operand(frame, node, value) if isinstance(node.ctx, ast.Store) else value
         case ast.Constant() if not isinstance(node.value, complex):
             return node.value
         case ast.BinOp():
@@ -96,8 +99,12 @@ def _binary(frame: Frame, node: ast.expr) -> Value:
     for link in reversed(chain):
         right = evaluate(frame, link.right)
         frame.at(link)
-        value = operate(frame.ctx, link.op, value, right)
+        value = operate(frame.ctx, link.op, _as_operand(frame, link.left, value), _as_operand(frame, link.right, right))
     return value
+
+
+def _as_operand(frame: Frame, node: ast.expr, value: Value) -> Value:
+    return Total(value) if node in frame.function._totals else value
 
 
 def _choose(frame: Frame, test: Instr | bool, if_true: Thunk, if_false: Thunk) -> Value:

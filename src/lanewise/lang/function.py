@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
 import sys
@@ -15,6 +16,7 @@ from lanewise.ir.types import BY_NAME, DType
 from lanewise.lang.context import Context
 from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.lang.source import CARRIED, Source
+from lanewise.lang.sums import totals_in
 from lanewise.lang.values import Value
 from lanewise.locks import cached_property
 
@@ -73,6 +75,10 @@ class Func(Portable):
     @cached_property
     def pins(self) -> dict[str, DType | type[comptime]]:
         return pins_of(self.function)
+
+    @cached_property
+    def _totals(self) -> set[ast.AST]:
+        return totals_in(self.source.tree)
 
     @cached_property
     def _twin(self) -> FunctionType:

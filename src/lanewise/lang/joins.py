@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from lanewise.ir import Block, DType, Instr
+from lanewise.ir.types import i32, i64, index
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import operand
+from lanewise.lang.narrow_bits import narrow_type
 from lanewise.lang.promotion import variable_type
 from lanewise.lang.values import (
     Array,
@@ -23,6 +25,7 @@ from lanewise.lang.values import (
     is_compile_time,
     is_named,
     is_number,
+    is_python_int,
     type_of,
 )
 
@@ -31,8 +34,15 @@ Variables = dict[str, Value]
 
 @dataclass(frozen=True)
 class VectorForm:
-    dtype: DType
+    element: DType | BitsForm
     width: int
+
+
+@dataclass(frozen=True)
+class BitsForm:
+    """An i32 that has the bits of 8- or 16-bit values on every path."""
+
+    stored_as: DType
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Fixed:
     value: Value
 
 
-Form: TypeAlias = "DType | VectorForm | NamedForm | Fixed | tuple[Form, ...]"
+Form: TypeAlias = "DType | BitsForm | VectorForm | NamedForm | Fixed | tuple[Form, ...]"
 """What slots a variable needs."""
 
 
@@ -71,7 +81,13 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
     if keep_constants and all(_same_constant(first, value) for value in values):
         return Fixed(first)
     if all(is_number(value) or isinstance(value, Vector) for value in values):
-        dtype = variable_type(type_of(v.elements[0] if isinstance(v, Vector) else v) for v in values)
+        numbers = [value.elements[0] if isinstance(value, Vector) else value for value in values]
+        dtype: DType | BitsForm = variable_type(map(type_of, numbers))
+        if dtype is index and any(type_of(number) is i64 and is_python_int(number) for number in numbers):
+            dtype = i64  # A total stays 64 bits wide on a target whose `index` is not.
+        # A loop that starts from a literal does not say how wide it is.
+        if dtype is i32 and (keep_constants or isinstance(numbers[0], Scalar)) and (narrow := narrow_type(numbers)):
+            dtype = BitsForm(narrow)
         widths = {len(value.elements) for value in values if isinstance(value, Vector)}
         if len(widths) <= 1:
             return VectorForm(dtype, *widths) if widths else dtype
@@ -101,11 +117,14 @@ class Slots:
     """The IR variables that hold one value of the language."""
 
     def __init__(self, ctx: Context, form: Form, name: str | None) -> None:
+        self.stored_as = None
+        if isinstance(form, BitsForm):
+            self.stored_as, form = form.stored_as, i32
         self.ctx, self.form = ctx, form
         self.last_read: Value = None
         if isinstance(form, DType):
             self.slot = Instr("var", dtype=ir_type(form), attr=name, site=ctx.site)
-        parts = (form.dtype,) * form.width if isinstance(form, VectorForm) else form
+        parts = (form.element,) * form.width if isinstance(form, VectorForm) else form
         parts = parts.parts if isinstance(parts, NamedForm) else parts
         self.parts = [Slots(ctx, part, name) for part in parts] if isinstance(parts, tuple) else []
 
@@ -131,7 +150,7 @@ class Slots:
         if isinstance(self.form, Fixed):
             return self.form.value
         if isinstance(self.form, DType):
-            self.last_read = Scalar(self.ctx.get(self.slot), self.form)
+            self.last_read = Scalar(self.ctx.get(self.slot), self.form, stored_as=self.stored_as)
             return self.last_read
         elements = tuple(part.read() for part in self.parts)
         if isinstance(self.form, NamedForm):
@@ -184,7 +203,13 @@ def join(ctx: Context, construct: Instr, paths: Sequence[Path], visible: Mapping
     for name, (slots, values) in merged.items():
         variables[name] = slots.read()
         _keep_casts(variables[name], values)
+        keep_python_int(variables[name], values)
     return variables
+
+
+def keep_python_int(merged: Value, values: Sequence[Value]) -> None:
+    if isinstance(merged, Scalar) and merged.dtype in (index, i64):
+        merged.is_python_int = all(map(is_python_int, values))
 
 
 def _keep_casts(merged: Value, values: Sequence[Value]) -> None:

@@ -6,13 +6,15 @@ import ast
 from collections.abc import Callable, Iterable
 
 from lanewise.ir import DType, Instr
-from lanewise.ir.types import index, u64
+from lanewise.ir.types import i64, index, u64
+from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
-from lanewise.lang.conversion import operand
+from lanewise.lang.conversion import operand, require
 from lanewise.lang.exits import LoopTargets, Target
 from lanewise.lang.frame import Action, Frame
-from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, unset
+from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, keep_python_int, unset
 from lanewise.lang.promotion import compute_type
+from lanewise.lang.sums import is_added_to_by_helpers
 from lanewise.lang.values import Array, Range, Scalar, Value, describe, element_of, is_number, type_of, weak_int
 
 
@@ -75,6 +77,11 @@ def run_time_loop(
     return frame.scope(past_else, with_else)
 
 
+def _is_never_zero(step: Instr) -> bool:
+    """It spares the usual loop across the grid a test."""
+    return all(map(_is_never_zero, step.args)) if step.op == "mul" else step.op == "group_count" or bool(step.constant)
+
+
 def _assigned_names(node: ast.For | ast.While) -> list[str]:
     names = []
     clauses = [inner for inner in ast.walk(node) if isinstance(inner, ast.comprehension)]
@@ -103,17 +110,22 @@ class _Loop:
         self.frame, self.ctx, self.node, self.body, self.past_else = frame, frame.ctx, node, body, past_else
         self.site, self.before = frame.ctx.site, frame.variables
         self.assigned = _assigned_names(node)
+        self.totals: set[str] = set()
+        # What an earlier try of an enclosing loop learned. Without it the tries would multiply with depth.
+        self.seen: dict[str, list[Value]] = frame.loop_forms.setdefault((node, frame.unrolling), {})
         self.counter = bounds and counter_type(bounds)
         self.bounds: tuple[Instr, ...] = ()
         if bounds and self.counter:
             self.bounds = tuple(operand(self.ctx, v, self.counter) for v in (bounds.start, bounds.stop, bounds.step))
+            if not frame.function.is_library and not _is_never_zero(self.bounds[2]):
+                moves = apply(self.ctx, "ne", bounds.step, 0)
+                require(self.ctx, moves, "The step of this range is 0.", "use another step, or test it first.")
 
     def compile(self) -> None:
         """Try the body with the types so far, until no variable that it carries needs a wider one."""
         frame, ctx = self.frame, self.ctx
         carried = [name for name in self.assigned if name in self.before]
-        # What an earlier try of an enclosing loop learned. Without it the tries would multiply with depth.
-        seen: dict[str, list[Value]] = frame.loop_forms.setdefault((self.node, frame.unrolling), {})
+        seen = self.seen
 
         def forms_so_far() -> dict[str, Form]:
             return {
@@ -128,7 +140,13 @@ class _Loop:
             loop, slots, at_top = self._try(forms)
             paths = loop.ref.end.paths + loop.ref.next.paths
             for name in carried:
-                seen[name] = [at_top[name], *(path.variables[name] for path in paths)]
+                top, ends = at_top[name], [path.variables[name] for path in paths]
+                if is_added_to_by_helpers(ctx, self.node, name, loop, top, ends):
+                    self.before = self.before | {name: Scalar(operand(ctx, self.before[name], i64), i64)}
+                    self.totals.add(name)
+                    seen[name] = []
+                else:
+                    seen[name] = [top, *ends]
             wider = forms_so_far()
             if wider == forms:
                 return self._finish(loop, slots, paths)
@@ -147,6 +165,8 @@ class _Loop:
         ctx.open_loops += 1
         with ctx.nested(loop.blocks[0]):
             at_top = {name: each.read() for name, each in slots.items()}
+            for name, value in at_top.items():
+                keep_python_int(value, [self.before[name], *self.seen.get(name, ())])
             frame.variables = {name: unset(name) for name in self.assigned} | self.before | at_top
             frame.is_live = True
             if self.counter:
@@ -173,7 +193,11 @@ class _Loop:
             frame.variables = {name: unset(name) for name in self.assigned} | self.before
         else:
             frame.variables = join(ctx, loop, ends, self.before)
-        frame.variables |= {name: each.read() for name, each in slots.items()}
+        for name, each in slots.items():
+            frame.variables[name] = each.read()
+            keep_python_int(frame.variables[name], [self.before[name], *self.seen[name]])
+            if name in self.totals:
+                ctx.totals.add(frame.variables[name].instr)
         frame.has_exits, frame.is_live = True, bool(ends) or (bool(self.bounds) and not self._surely_runs())
 
     def _surely_runs(self) -> bool:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import ast
-import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from lanewise.ir import limits
 from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import truth
 from lanewise.lang.function import Func, Intrinsic
+from lanewise.lang.sums import Total, add_to_total
 from lanewise.lang.values import Range, Scalar, Value, elements_of, is_compile_time, is_number, known_int, type_of
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
@@ -39,7 +38,7 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Gt: ("gt", operator.gt),
     ast.GtE: ("ge", operator.ge),
 }
-_LARGEST_EXPONENT = 4096
+_MOST_BITS = 2**20
 """Python would work for ever on a constant such as 3 ** (2**31 - 1)."""
 
 
@@ -55,13 +54,15 @@ def at_compile_time(function: Callable[..., Any], *args: Value, **kwargs: Value)
 
 
 def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
+    if any(isinstance(value, Total) for value in operands):
+        return add_to_total(ctx, partial(operate, ctx, op), operands)
     if isinstance(op, ast.Is | ast.IsNot):
         return _is_same(*operands) == isinstance(op, ast.Is)
     if isinstance(op, ast.In | ast.NotIn):
         found = _contains(ctx, *operands)
         return found if isinstance(op, ast.In) else logical_not(ctx, found)
     if isinstance(op, ast.UAdd):
-        return apply(ctx, "mul", operands[0], 1)
+        return +operands[0] if isinstance(operands[0], int) else apply(ctx, "mul", operands[0], 1)
     if type(op) not in _OPERATORS:
         raise Fault("unsupported-syntax", "Kernels have no `@` operator.", "use `lw.dot(a, b)` on vectors.")
     name, function = _OPERATORS[type(op)]
@@ -100,21 +101,27 @@ def _equal(ctx: Context, left: Value, right: Value) -> Value:
 def _on_constants(name: str, function: Callable[..., Any], *operands: Any) -> int | float | None:
     """Python's result, or None where Python has none or a kernel's differs from it."""
     first, last = operands[0], operands[-1]
-    if (name in ("pow", "shl") and abs(last) > _LARGEST_EXPONENT) or (name == "bit_not" and isinstance(first, bool)):
+    if name == "bit_not" and isinstance(first, bool):
         return None
-    if isinstance(first, int) and first.bit_length() > limits.INSTRUCTIONS:
-        return None
+    if isinstance(first, int) and isinstance(last, int) and _least_bits(name, abs(first), last) > _MOST_BITS:
+        raise Fault(
+            "compile-time-error",
+            f"This integer has more than {_MOST_BITS:,} bits.",
+            "use `pow(base, exponent, modulus)`, or cast an operand, as in `lw.u64(3)`, to wrap on purpose.",
+        )
     try:
         result = function(*operands)
     except (ArithmeticError, TypeError, ValueError):
         return None
-    if name == "pow" and isinstance(first, float) and isinstance(last, int):
-        # Repeated squaring and Python's pow agree for certain only where nothing is rounded.
-        from fractions import Fraction  # Slow to import.
-
-        is_exact = first != 0 and math.isfinite(first) and Fraction(first) ** last == result
-        return result if is_exact else None
     return result if isinstance(result, int | float) else None
+
+
+def _least_bits(name: str, size: int, other: int) -> int:
+    """Of the result of an operation that can make an integer much longer."""
+    if size == 0 or name not in ("pow", "shl", "mul"):
+        return 0
+    bits = size.bit_length() - 1
+    return bits * other if name == "pow" else bits + (other if name == "shl" else other.bit_length())
 
 
 def logical_not(ctx: Context, value: Value) -> Value:

@@ -35,6 +35,10 @@ class Scalar(RunTime):
     dtype: DType
     is_cast: bool = False
     """The user asked for this type by name, so an elementwise function's result keeps it."""
+    is_python_int: bool = False
+    """It is a Python int argument, or a sum that started as a Python int."""
+    stored_as: DType | None = None
+    """The 8- or 16-bit type of the values that this i32 has the bits of, as `a ^ b` does."""
 
 
 @dataclass(eq=False, slots=True)
@@ -79,6 +83,10 @@ class Unusable:
 
 def is_number(value: Value) -> bool:
     return isinstance(value, Scalar | int | float)
+
+
+def is_python_int(number: Value) -> bool:
+    return type_of(number) is weak_int or (isinstance(number, Scalar) and number.is_python_int)
 
 
 def is_named(value: Value) -> bool:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -18,6 +18,7 @@ from lanewise.ir import Buffer, DType, Parameter, numerics
 from lanewise.ir.types import BY_NUMPY_NAME, as_dtype, bool_, index, weak_float
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.function import Func, Intrinsic, comptime
+from lanewise.lang.launch_limits import Limit
 from lanewise.lang.values import is_named
 from lanewise.runtime.arrays import NUMPY, library_of
 from lanewise.runtime.arrays.library import Library
@@ -70,6 +71,8 @@ class Arguments:
         self.device: Device = HOST
         self.names: list[str] = []
         """Of the arrays."""
+        self.limits: list[Limit] = []
+        """Those that its scalars were found to keep, and that a replay must test again."""
 
     def add(self, name: str, value: Any, pin: Any = None) -> Kind:
         if isinstance(pin, DType) and not isinstance(value, tuple):
@@ -116,6 +119,12 @@ class Arguments:
 
     def add_scalar(self, name: str, value: Any, dtype: DType) -> None:
         self.values.append(encode_scalar(name, value, dtype))
+
+    def require(self, limits: Sequence[Limit]) -> None:
+        for limit in limits:
+            limit.require_of_arguments(self.values)
+            if limit.is_of_scalars:
+                self.limits.append(limit)
 
     @property
     def stream(self) -> int:

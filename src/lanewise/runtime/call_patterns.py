@@ -18,7 +18,9 @@ from lanewise.backends.patterns import CallPattern, Converted, Distance, Equal, 
 from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
 from lanewise.lang.captures import MISSING, Captures, fingerprint
-from lanewise.runtime.arguments import encode_scalar
+from lanewise.lang.launch_limits import Limit
+from lanewise.runtime.arguments import Arguments, encode_scalar
+from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.arrays.library import Library
 
 Role: TypeAlias = "Library | DType | tuple[Role, ...] | None"
@@ -37,11 +39,17 @@ def distances(values: Sequence[Argument], written: Iterable[int]) -> Iterator[Di
             yield Distance(a, b, False, now + other_low - high, now + other_high - low)
 
 
+def has_pattern(arguments: Arguments) -> bool:
+    """A pattern looks at one value at a time."""
+    are_numpy = all(library is NUMPY for library, _ in arguments.arrays)
+    return are_numpy and all(len(limit.positions) == 1 for limit in arguments.limits)
+
+
 def pattern_of_call(
     values: tuple[Any, ...],
     roles: tuple[Role, ...],
     settings: Hashable,
-    arguments: Sequence[Argument],
+    arguments: Arguments,
     apart: Sequence[Distance],
     captures: Sequence[Captures],
 ) -> CallPattern:
@@ -53,10 +61,12 @@ def pattern_of_call(
         if isinstance(role, tuple):
             items = Items(list(map(pattern, value, role)))
             return items if type(value) is tuple else Converted(type(value), tuple, items)
-        argument = arguments[word := next(words)]
+        argument = arguments.values[word := next(words)]
         if isinstance(argument, View):
             flags, misalignment = value.flags.num, argument.address % ALIGNMENT
             return NumPyArray(value.dtype, value.shape, value.strides, flags, misalignment, word)
+        if limits := [limit for limit in arguments.limits if limit.positions == [word]]:
+            return Converted(type(value), _if_within(limits), Number(int, word))
         if (type(value), role) in ((int, index), (float, weak_float)):
             return Number(type(value), word)
         return Converted(type(value), partial(_signed_bits, role), Number(int, word))
@@ -83,6 +93,13 @@ def _has_fingerprint(expected: Any, value: Any) -> Any:
 
 def _signed_bits(dtype: Any, value: Any) -> int:
     return (encode_scalar("", value, dtype) + 2**63) % 2**64 - 2**63
+
+
+def _if_within(limits: Sequence[Limit]) -> Callable[[int], int | None]:
+    if any(limit.value.op != "param" for limit in limits):
+        return lambda n: n if all(limit.holds(n % 2**64) for limit in limits) else None
+    low, high = max(limit.allowed.low for limit in limits), min(limit.allowed.high for limit in limits)
+    return lambda n: n if low <= n <= high else None
 
 
 def _unchanged(captures: Captures) -> list[tuple[Callable[[], Any], Pattern]]:

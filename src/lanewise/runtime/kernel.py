@@ -141,6 +141,8 @@ class Kernel(Launchable, Portable, ABC):
         x, y, z = _counts("grid", grid) if groups is None else map(operator.mul, _counts("groups", groups), size)
         if math.prod((x or 1, y or 1, z or 1)) > _MOST_INVOCATIONS:
             raise ArgumentError("The launch has more than 2**62 invocations.", "check the grid's size.")
+        for limit in specialization.captures.limits:
+            limit.require_of_grid((x, y, z))
         if specialization.cooperates and x * y * z and (x % size[0] or y % size[1] or z % size[2]):
             raise ArgumentError(
                 f"The invocations of `{self.__name__}` work together, so grid={grid} must be whole workgroups "
@@ -221,6 +223,7 @@ class SourceKernel(Kernel):
                 found = Specialization(*compiled, most_registers=self._most_registers)
             warn_of_implicit_f64(found.program)
             self._specializations[kinds, size] = found
+        arguments.require(found.captures.limits)
         return found, kinds
 
 

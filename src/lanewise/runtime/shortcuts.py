@@ -26,10 +26,10 @@ from lanewise.backends.script import Script
 from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
 from lanewise.lang.captures import Captures, fingerprint
+from lanewise.lang.launch_limits import Limit
 from lanewise.runtime.arguments import Arguments, encode_scalar
-from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.arrays.library import Library
-from lanewise.runtime.call_patterns import Role, distances, pattern_of_call
+from lanewise.runtime.call_patterns import Role, distances, has_pattern, pattern_of_call
 
 MISSED = object()
 HOT = 1000
@@ -96,11 +96,12 @@ class Shortcuts:
         with script.block("try"):
             guard = _Guard(script, values, roles, settings)
             guard.require(*_addresses_alike(script, guard.words, arguments.values, apart))
+            guard.require(*(_within(script, guard.words, limit) for limit in arguments.limits))
             guard.require(*(_unchanged(script, each) for each in captures if not each.is_empty))
         script.add("except (ArithmeticError, RuntimeError, TypeError, ValueError): return otherwise(v, settings)")
         body(script, guard.words, guard.arrays)
-        if native and all(library is NUMPY for library, _ in arguments.arrays):
-            pattern = pattern_of_call(values, roles, settings, arguments.values, apart, captures)
+        if native and has_pattern(arguments):
+            pattern = pattern_of_call(values, roles, settings, arguments, apart, captures)
             promote = script.bind(partial(self._promote, key, native, pattern))
             script.add(f"if next({script.bind(itertools.count(1))}) == {HOT}: {promote}(itself())")
         if len(self._replays) >= _MOST_OUTLINES:
@@ -191,6 +192,13 @@ def _addresses_alike(
             yield f"{words[a]} - {words[b]} == {script.bind(low)}"
         else:
             yield f"not {script.bind(low)} < {words[a]} - {words[b]} < {script.bind(high)}"
+
+
+def _within(script: Script, words: Sequence[str], limit: Limit) -> str:
+    listed, (low, high) = ", ".join(words[k] for k in limit.positions), limit.allowed
+    if limit.value.op != "param" or not low <= 0 <= high:
+        return f"{script.bind(limit.holds)}({listed})"
+    return f"({listed} <= {min(high, index.max)} or {listed} >= {2**64 + max(low, index.min)})"
 
 
 def _unchanged(script: Script, captures: Captures) -> str:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from lanewise.ir import DType
-from lanewise.ir.types import index
+from lanewise.ir import Block, DType, Instr
+from lanewise.ir.types import bf16, f16, f32, f64, i64, index
 from lanewise.lang import conversion
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
+from lanewise.lang.intervals import Interval, Intervals, values_of
 from lanewise.lang.promotion import WEAK, storage_type
 from lanewise.lang.values import Scalar, Value, Vector, type_of, weak_int
 
+_DIGITS = {bf16: 8, f16: 11, f32: 24, f64: 53}
 
-def types_in(value: Value) -> Iterator[DType]:
-    """The types of the run-time numbers in a value."""
+
+def scalars_in(value: Value) -> Iterator[Scalar]:
+    """The run-time numbers in a value."""
     if isinstance(value, Scalar):
-        yield value.dtype
+        yield value
     elif isinstance(value, Vector | tuple):
         for item in value.elements if isinstance(value, Vector) else value:
-            yield from types_in(item)
+            yield from scalars_in(item)
 
 
 def widen(ctx: Context, value: Value) -> Value:
@@ -28,30 +31,56 @@ def widen(ctx: Context, value: Value) -> Value:
     if isinstance(value, Vector):
         return Vector(widen(ctx, value.elements))
     if isinstance(value, Scalar) and value.dtype.is_narrow and value.dtype.kind != "b":
-        return Scalar(ctx.cast(value.instr, value.dtype.widened), value.dtype.widened)
+        stored_as = None if value.dtype.is_float else value.dtype
+        return Scalar(ctx.cast(value.instr, value.dtype.widened), value.dtype.widened, stored_as=stored_as)
     return value
 
 
-def narrow(ctx: Context, result: Value, inputs: list[DType]) -> Value:
-    """Round a result to the inputs' type, if that is the type that it was computed for."""
+def narrow(ctx: Context, result: Value, inputs: Sequence[Scalar], body: Block) -> Value:
+    """Round a result that `body` computed to the inputs' type, if that is the type that it was computed for."""
     if isinstance(result, tuple):
-        return tuple(narrow(ctx, item, inputs) for item in result)
+        return tuple(narrow(ctx, item, inputs, body) for item in result)
     if isinstance(result, Vector):
-        return Vector(narrow(ctx, result.elements, inputs))
+        return Vector(narrow(ctx, result.elements, inputs, body))
     dtype = type_of(result)
     if dtype.kind == "b" or (isinstance(result, Scalar) and result.is_cast):
         return result
+    number = result if isinstance(result, Scalar) else Scalar(conversion.operand(ctx, result, dtype), dtype)
+    is_total = False
+    if ctx.totals and dtype in (index, i64):
+        is_total = not ctx.totals.isdisjoint(Intervals(body, ctx.workgroup_size).behind([number.instr]))
+    # A total counts as what it would be if it had not been widened.
+    target = _target({index: weak_int, i64: index}[dtype] if is_total else dtype, [each.dtype for each in inputs])
+    if target is None or target is dtype:
+        return result
+    if dtype.is_integer and not _holds(target, number.instr, () if is_total else inputs, ctx, body):
+        target = i64
+    return Scalar(conversion.operand(ctx, number, target, "result"), target)
+
+
+def _target(dtype: DType, inputs: Sequence[DType]) -> DType | None:
     typed = [each for each in inputs if each not in WEAK]
     # A Python integer argument is an `index`, which does not decide the result's type either.
     typed = [each for each in typed if each is not index] or typed
     alike = [each for each in typed if each.is_float == dtype.is_float]
     if dtype is weak_int or dtype is index:
         alike = [each for each in (typed if dtype is weak_int else alike) if each.kind != "b"]
+    if not alike:
+        return None
     try:
-        target = storage_type(alike) if alike else dtype
+        target = storage_type(alike)
     except Fault:  # The inputs have no common type, so the function cast them itself.
-        return result
-    if target is dtype or not (dtype in (*WEAK, index) or dtype.widened is target.widened):
-        return result
-    number = result if isinstance(result, Scalar) else Scalar(conversion.operand(ctx, result, dtype), dtype)
-    return Scalar(conversion.operand(ctx, number, target), target)
+        return None
+    return target if dtype in (*WEAK, index) or dtype.widened is target.widened else None
+
+
+def _holds(target: DType, result: Instr, inputs: Sequence[Scalar], ctx: Context, body: Block) -> bool:
+    """Whether an integer result takes this type. Arithmetic on the inputs does, and wraps. The rest must fit."""
+    intervals = Intervals(body, ctx.workgroup_size)
+    allowed = Interval(-(2 ** _DIGITS[target]), 2 ** _DIGITS[target]) if target.is_float else values_of(target)
+    typed = {each.instr for each in inputs if each.dtype.is_integer and each.instr.dtype is not index}
+    if typed.isdisjoint(intervals.behind([result])):
+        return intervals[result].within(allowed)
+    # Beside the inputs, a Python int argument takes their type, and the launch checks that it fits.
+    typed |= {each.instr for each in inputs if each.dtype is index}
+    return all(not typed.isdisjoint(intervals.behind([each])) for each, _ in intervals.strays(result, allowed, typed))

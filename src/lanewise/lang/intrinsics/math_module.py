@@ -1,6 +1,6 @@
 """The functions of Python's `math` module that are not rows of the operation table, in the kernel language.
 
-`x * 1.0` gives an operand the float type that it computes in. Where Python raises, these give NaN, infinity or 0.
+`x * 1.0` gives an operand the float type that it computes in. Where Python raises, the float ones give NaN or infinity.
 None ends in a bare cast, which would fix the type of an elementwise function's result.
 """
 
@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.ir.types import f32, i32
-from lanewise.lang.function import Func, func
+from lanewise.lang.conversion import require
+from lanewise.lang.function import Func, Intrinsic, func
 from lanewise.lang.intrinsics.compile_time import result_type
 from lanewise.lang.intrinsics.scalar import bitcast, operation
 from lanewise.lang.values import Value
@@ -20,6 +21,7 @@ FORMS: dict[Any, Func] = {}
 """By the function of `math` that each stands for."""
 
 _select, _fma, _log, _pow, _trunc = map(operation, ("select", "fma", "log", "pow", "trunc"))
+_require = Intrinsic(require)
 
 _HUGE = 2.0**28
 """Past this, the inverse hyperbolic sine and cosine round to log(2 * x)."""
@@ -212,7 +214,8 @@ def lcm(*integers: Value) -> Value:
 @_form
 def isqrt(n: Value, /) -> Value:
     dtype = _integer_type((n,), "isqrt")
-    size = dtype.unsigned(max(dtype(n), 0))
+    _require(n >= 0, "`math.isqrt` was given a negative number.", "pass `max(n, 0)`, or test the sign first.")
+    size = dtype.unsigned(dtype(n))
     root = dtype.unsigned(math.sqrt(f32(size)))
     if dtype.bits == 64:  # One step of Newton's brings f32's 24 bits to within 1.
         root = root + size // root >> 1

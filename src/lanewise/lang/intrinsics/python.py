@@ -89,6 +89,12 @@ def _bool(ctx: Context, value: Value = False, /) -> Value:
     return conversion.cast(ctx, value, bool_) if isinstance(value, Scalar | Vector) else conversion.truth(ctx, value)
 
 
+def _pow(ctx: Context, base: Value, exponent: Value, modulus: Value = None, /) -> Value:
+    if modulus is None:
+        return operate(ctx, ast.Pow(), base, exponent)
+    return at_compile_time(pow, *known((base, exponent, modulus), "An operand of `pow` with a modulus"))
+
+
 def _zip(ctx: Context, *columns: Value, strict: Value = False) -> Value:
     return at_compile_time(tuple, zip(*(_items(ctx, column) for column in columns), strict=known(strict, "`strict`")))
 
@@ -138,7 +144,7 @@ _STRUCTURAL: dict[Any, Callable[..., Value]] = {
     all: partial(_quantifier, "bit_and"),
     bool: _bool,
     print: _print,
-    pow: lambda ctx, base, exponent, /: operate(ctx, ast.Pow(), base, exponent),
+    pow: _pow,
     divmod: lambda ctx, a, b, /: (operate(ctx, ast.FloorDiv(), a, b), operate(ctx, ast.Mod(), a, b)),
     math.prod: lambda ctx, values, /: reduce(partial(operate, ctx, ast.Mult()), _items(ctx, values), 1),
 }

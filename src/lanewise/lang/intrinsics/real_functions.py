@@ -202,7 +202,7 @@ def sigmoid(x: Value, /, *, out: Any = None, backend: str | None = None) -> Valu
 
 @table_function
 def pow(base: Value, exponent: Value, /, *, out: Any = None, backend: str | None = None) -> Value:
-    """base ** exponent. An integer exponent makes it `powi`.
+    """base ** exponent, within 4 ULP for floats and exact for integers.
 
     >>> lw.pow(np.array([4.0, 9.0]), 1.5)
     array([ 8., 27.])
@@ -211,7 +211,7 @@ def pow(base: Value, exponent: Value, /, *, out: Any = None, backend: str | None
 
 @table_function
 def powi(base: Value, exponent: Value, /, *, out: Any = None, backend: str | None = None) -> Value:
-    """base to an integer power, by repeated squaring.
+    """base to an integer power, by repeated squaring. Its error grows with the exponent, unlike that of `pow`.
 
     >>> lw.powi(2.0, np.array([-1, 0, 3]))
     array([0.5, 1. , 8. ])
