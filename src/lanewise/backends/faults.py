@@ -30,12 +30,12 @@ def failed_check(check: Instr, values: Sequence[int]) -> Error:
     if check.op == "check":
         message, fix = check.attr
         return ArgumentError(f"{message}\n{check.site.quote()}" if check.site.line else message, fix)
-    position, extent = values[:2]
-    message = f"The index {position} is outside {check.attr}, whose length is {extent}."
+    (position, extent), (name, advice) = values[:2], check.attr
+    message = f"The index {position} is outside {name}, whose length is {extent}."
     fix = "keep every index below the length."
     if position < 0:
         fix = "keep every index at 0 or above. To count from the end, take it `%` the length."
-    return BoundsError(Diagnostic("out-of-bounds", message, fix, check.site))
+    return BoundsError(Diagnostic("out-of-bounds", message, f"{fix} {advice}".rstrip(), check.site))
 
 
 def out_of_bounds(

@@ -12,14 +12,14 @@ from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_, i32, index
 
 
-def require_inside(out: Emitter, given: Instr, extent: Instr, name: str) -> None:
+def require_inside(out: Emitter, given: Instr, extent: Instr, name: str, advice: str) -> None:
     """For an integer of any type. `name` says what it indexes."""
     position = out.cast(given, index)
     if given.type.bits == 64 and given.type is not index:
         # Where `index` has 32 bits, the cast can bring it into range. The greatest index stands in for it there.
         wraps = out.op("ne", _is_inside(out, position, extent), _is_inside(out, given, extent))
         position = out.op("select", wraps, out.const(i32.max), position)
-    out.require_index(position, extent, name)
+    out.require_index(position, extent, name, advice)
 
 
 def _is_inside(out: Emitter, given: Instr, extent: Instr) -> Instr:
@@ -28,20 +28,20 @@ def _is_inside(out: Emitter, given: Instr, extent: Instr) -> Instr:
 
 
 @functools.cache
-def _check(dtype: DType, name: str) -> Fragment:
+def _check(dtype: DType, name: str, advice: str) -> Fragment:
     def body(out: Emitter, given: Instr, extent: Instr, is_exempt: Instr) -> Instr:
         with out.inside(out.control("if", is_exempt).blocks[1]):
-            require_inside(out, given, extent, name)
+            require_inside(out, given, extent, name, advice)
         return given
 
     return Fragment.build("check", (dtype, index, bool_), body)
 
 
-def checked(indices: Traced, extent: int, name: str, exempt: Traced | None = None) -> Traced:
+def checked(indices: Traced, extent: int, name: str, advice: str, exempt: Traced | None = None) -> Traced:
     """The same indices. A kernel that uses one raises unless `0 <= index < extent` or it is exempt."""
     graph = indices.graph
     exempt = primitives.constants(graph, _NEVER)[0] if exempt is None else exempt
-    return primitives.apply(_check(indices.dtype, name), (indices, literal(graph, extent, index), exempt))[0]
+    return primitives.apply(_check(indices.dtype, name, advice), (indices, literal(graph, extent, index), exempt))[0]
 
 
 _NEVER = Fragment.build("false", (), lambda out: out.const(False, bool_))

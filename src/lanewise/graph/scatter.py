@@ -13,17 +13,17 @@ from lanewise.graph.forms import Shape
 from lanewise.graph.traced import Traced
 from lanewise.ir import DType
 from lanewise.runtime.arrays.library import Library
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.routines import Routine
 from lanewise.runtime.workspace import Part, Workspace
 
 
-@kernel
+@library_kernel
 def _clear(array: lw.Value) -> None:
     array.flat[lw.global_id()] = array.dtype(0)
 
 
-@kernel
+@library_kernel
 def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.comptime, first: lw.Value) -> None:
     """An invocation for each of `values` adds it at its index along `axis`, less `first`, if that is in range."""
     i = lw.global_id()

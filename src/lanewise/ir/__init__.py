@@ -38,7 +38,7 @@ Instructions, written `op(args) [attr] {ref}`. Indices, ids and extents have the
         "flat_skip" it is none: nothing is written, and the value is 0.
 
     check(condition) [message, fix]       an `ArgumentError` unless the condition holds
-    check_index(i, extent) [name]         a `BoundsError` unless 0 <= i < extent
+    check_index(i, extent) [name, advice] a `BoundsError` unless 0 <= i < extent. Any advice joins its fix
         After an error the launch ends, and what it has written inside its arrays is unspecified.
 
     barrier                               orders shared and global accesses within the workgroup

@@ -255,7 +255,7 @@ class Builder:
 
     def check_index(self, index: Instr, extent: Instr, name: str) -> None:
         """Make the launch raise `BoundsError` about `name` unless 0 <= index < extent."""
-        self._here().emit("check_index", *_values(index, extent), attr=_name(name))
+        self._here().emit("check_index", *_values(index, extent), attr=(_name(name), ""))
 
     def barrier(self) -> None:
         self._here().emit("barrier")

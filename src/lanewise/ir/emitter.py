@@ -57,9 +57,9 @@ class Emitter:
         if condition.constant is not True:
             self.emit("check", condition, attr=(message, fix))
 
-    def require_index(self, position: Instr, extent: Instr, name: str) -> None:
+    def require_index(self, position: Instr, extent: Instr, name: str, advice: str = "") -> None:
         """Make the launch raise `BoundsError` about `name` unless 0 <= position < extent. Both are of type `index`."""
-        self.emit("check_index", position, extent, attr=name)
+        self.emit("check_index", position, extent, attr=(name, advice))
 
     def var(self, initial: Instr, name: str | None = None) -> Instr:
         return self.emit("var", initial, dtype=initial.dtype, attr=name)

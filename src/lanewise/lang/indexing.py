@@ -116,5 +116,6 @@ def with_element(ctx: Context, owner: Vector, key: Value, value: Value) -> Vecto
     if isinstance(key, int):
         at_compile_time(operator.setitem, elements, key, value)
     else:
+        ctx.require_index(where.instr, ctx.const(len(elements)), "a vector")
         elements = [apply(ctx, "select", apply(ctx, "eq", where, k), value, old) for k, old in enumerate(elements)]
     return vector(ctx, tuple(elements))

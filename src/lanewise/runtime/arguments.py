@@ -20,7 +20,7 @@ from lanewise.lang.captures import fingerprint
 from lanewise.lang.function import Func, Intrinsic, comptime
 from lanewise.lang.launch_limits import Limit
 from lanewise.lang.values import is_named
-from lanewise.runtime.arrays import NUMPY, library_of
+from lanewise.runtime.arrays import NUMPY, library_of, refuse_items
 from lanewise.runtime.arrays.library import Library
 
 
@@ -133,8 +133,11 @@ class Arguments:
 
 def as_array(name: str, value: Any) -> Any:
     """A list of numbers is an array."""
+    if type(value) is not list:
+        return value
+    refuse_items(name, value)
     try:
-        return np.asarray(value) if type(value) is list else value
+        return np.asarray(value)
     except (RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(
             f"`{name}` is a list that makes no array: {error}",
@@ -178,6 +181,9 @@ def constant(name: str, value: Any) -> Constant:
     try:
         hash(value)
     except TypeError:
+        if hasattr(value, "toarray"):
+            fix = "pass its `.toarray()`, or multiply by it with `ops.spmv`."
+            raise ArgumentError(f"`{name}` is a sparse matrix, where a dense array is needed.", fix) from None
         raise ArgumentError(
             f"`{name}` is a compile-time argument, but a {type(value).__name__} is not hashable.",
             "pass a number, a string, a tuple or another hashable value.",

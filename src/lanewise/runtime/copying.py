@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise import lang as lw
 from lanewise.runtime.arrays.own import Array
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 
 
 def copy_elements(source: lw.Value, target: lw.Value) -> None:
@@ -12,4 +12,4 @@ def copy_elements(source: lw.Value, target: lw.Value) -> None:
     target.flat[i] = source.flat[i]
 
 
-Array._copy_kernel = kernel(copy_elements)
+Array._copy_kernel = library_kernel(copy_elements)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from lanewise import hooks
+from lanewise.analysis.facts import Bounds
 from lanewise.backends.interface import Grid
 from lanewise.errors import ArgumentError
 from lanewise.hooks import is_compiling
@@ -20,6 +21,7 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.function import Func
 from lanewise.lang.portable import Portable, Recipe
+from lanewise.runtime import backends
 from lanewise.runtime.arguments import Arguments, ArrayKind, Binder, Kind, NamedKind, declare
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call_patterns import Role
@@ -99,9 +101,10 @@ class Kernel(Launchable, Portable, ABC):
         arguments = Arguments()
         specialization, kinds = self._specialize(arguments, values, workgroup_size)
         invocations = self._grid(specialization, grid, groups)
-        specialization.lints.warn(arguments.values, invocations, counts_groups=groups is not None)
+        finds_races = backends.choose(arguments.device, backend).name == "debug"
+        can_repeat = specialization.rules.check(arguments.values, invocations, groups is not None, finds_races)
         launched = specialization.launch(arguments, invocations, backend)
-        if launched is not None and all(map(is_plain, settings[:4])) and not specialization.lints.reads_scalars:
+        if launched is not None and all(map(is_plain, settings[:4])) and can_repeat:
             roles = roles_of(values, kinds)
             written, captures = specialization.written, [specialization.captures]
             body = functools.partial(specialization.write_replay, launched, arguments)
@@ -183,6 +186,7 @@ def _counts(keyword: str, size: Any) -> Grid:
 class SourceKernel(Kernel):
     """A kernel written in Python, compiled for each set of argument types. Its public member is `program`."""
 
+    _bounds: Bounds = "checked"
     _most_registers = 0
 
     def __init__(self, function: Func, workgroup_size: Size) -> None:
@@ -220,22 +224,26 @@ class SourceKernel(Kernel):
         if found is None or not found.captures.unchanged():
             with collector_paused():
                 compiled = self._compile(declare_all(self._names, kinds), size)
-                found = Specialization(*compiled, most_registers=self._most_registers)
+                found = Specialization(*compiled, self._bounds, self._most_registers)
             warn_of_implicit_f64(found.program)
             self._specializations[kinds, size] = found
         arguments.require(found.captures.limits)
         return found, kinds
 
 
-def kernel_within(registers: int) -> Callable[[Callable[..., Any]], Kernel]:
-    """`kernel`, for those of the library that need `Facts.most_registers`."""
-
-    def decorate(function: Callable[..., Any]) -> Kernel:
-        made = SourceKernel(Func(function, math="accurate", region=""), DEFAULT_WORKGROUP_SIZE)
-        made._most_registers = registers
-        return made
-
-    return decorate
+@overload
+def library_kernel(function: Callable[..., Any], /) -> Kernel: ...
+@overload
+def library_kernel(*, workgroup_size: Size = ..., registers: int = ...) -> Callable[[Callable[..., Any]], Kernel]: ...
+def library_kernel(
+    function: Callable[..., Any] | None = None, /, *, workgroup_size: Size = DEFAULT_WORKGROUP_SIZE, registers: int = 0
+) -> Any:
+    """`kernel`, for one whose indices are known to be good, so that it need not report. See `Facts`."""
+    if function is None:
+        return functools.partial(library_kernel, workgroup_size=workgroup_size, registers=registers)
+    made = SourceKernel(Func(function, math="accurate", region=""), workgroup_size)
+    made._bounds, made._most_registers = "guarded", registers
+    return made
 
 
 def declare_all(names: Sequence[str], kinds: Sequence[Kind]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from lanewise.runtime import backends, staging
 from lanewise.runtime.arguments import Arguments
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.collector import collector_paused
-from lanewise.runtime.lints import LaunchLints
+from lanewise.runtime.launch_rules import LaunchRules
 from lanewise.runtime.streams import in_order, writing_in_order
 from lanewise.validate import check
 
@@ -82,8 +82,8 @@ class Specialization:
         self._compiling = new_lock()
 
     @cached_property
-    def lints(self) -> LaunchLints:
-        return LaunchLints(self.program)
+    def rules(self) -> LaunchRules:
+        return LaunchRules(self.program)
 
     @property
     def written(self) -> list[int]:

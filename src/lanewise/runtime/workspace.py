@@ -26,7 +26,7 @@ from lanewise.runtime.arrays.host import Converted, host_empty, view_of_numpy
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.arrays.own import OWN, Array, Own
 from lanewise.runtime.copying import copy_elements
-from lanewise.runtime.kernel import Kernel, kernel
+from lanewise.runtime.kernel import Kernel, library_kernel
 from lanewise.runtime.launch import Launched, require_writable
 
 
@@ -97,10 +97,10 @@ class _Parts(Own):
 
 
 declare_library(Part, _Parts())
-_copy = kernel(copy_elements)
+_copy = library_kernel(copy_elements)
 
 
-@kernel
+@library_kernel
 def _fill(array: lw.Value, value: lw.Value) -> None:
     array.flat[lw.global_id()] = value
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise import lang as lw
 from lanewise.ir import DType
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 
 _EACH = 8
@@ -41,7 +41,7 @@ def alone() -> None:
         lw.barrier()
 
 
-@kernel
+@library_kernel
 def _total_chunks(counts: lw.Value, totals: lw.Value, chunk: lw.comptime) -> None:
     total = totals.dtype(0)
     for k in range(0, chunk, lw.workgroup_size()):
@@ -51,7 +51,7 @@ def _total_chunks(counts: lw.Value, totals: lw.Value, chunk: lw.comptime) -> Non
         totals[lw.group_id()] = total
 
 
-@kernel(workgroup_size=1)
+@library_kernel(workgroup_size=1)
 def _walk_chunks(counts: lw.Value, starts: lw.Value, offsets: lw.Value, chunk: lw.comptime) -> None:
     alone()
     total = offsets.dtype(0) if starts is None else starts[lw.group_id()]
@@ -60,7 +60,7 @@ def _walk_chunks(counts: lw.Value, starts: lw.Value, offsets: lw.Value, chunk: l
         total += offsets.dtype(lw.load(counts, i, fill=counts.dtype(0)))
 
 
-@kernel
+@library_kernel
 def _scan_chunks(counts: lw.Value, starts: lw.Value, offsets: lw.Value, chunk: lw.comptime) -> None:
     carry = offsets.dtype(0) if starts is None else starts[lw.group_id()]
     end = min((lw.group_id() + 1) * chunk, len(offsets))

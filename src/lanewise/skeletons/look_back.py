@@ -15,7 +15,7 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.backends.interface import Traits
 from lanewise.ir.sizes import ceil_power
-from lanewise.runtime.kernel import kernel, kernel_within
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.scan_steps import LANES, load_runs, scan_lanes, scan_run, store_run
 
@@ -144,7 +144,7 @@ def _scan_tile(
         store_run(result, row, first + k * LANES * width, lw.vector(*[dtype(fn(start, each)) for each in scanned[k]]))
 
 
-@kernel_within(_REGISTERS)
+@library_kernel(registers=_REGISTERS)
 def _scan_tiles(
     fn: lw.comptime,
     identity: lw.Value,
@@ -157,7 +157,7 @@ def _scan_tiles(
     _scan_tile(fn, identity, x, result, board, gave_up, shape, lw.group_id(1), lw.group_id(0))
 
 
-@kernel
+@library_kernel
 def _recover(
     fn: lw.comptime,
     identity: lw.Value,

@@ -11,7 +11,7 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.ir.sizes import ceil_power
 from lanewise.ir.types import as_dtype
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons import look_back
 from lanewise.skeletons.scan_steps import LANES, add, load_run, scan_run, store_run
@@ -76,7 +76,7 @@ def _column(x: lw.Value, chunks: lw.Value, is_flat: lw.Value) -> lw.Value:
     return *divmod(rest, chunks), inner
 
 
-@kernel
+@library_kernel
 def _total_columns(fn: lw.comptime, identity: lw.Value, x: lw.Value, totals: lw.Value, is_flat: lw.comptime) -> None:
     outer, chunk, inner = _column(x, totals.shape[1], is_flat)
     total = identity
@@ -85,7 +85,7 @@ def _total_columns(fn: lw.comptime, identity: lw.Value, x: lw.Value, totals: lw.
     totals[outer, chunk, inner] = total
 
 
-@kernel
+@library_kernel
 def _scan_columns(
     fn: lw.comptime, identity: lw.Value, x: lw.Value, starts: lw.Value, result: lw.Value, is_flat: lw.comptime
 ) -> None:
@@ -101,7 +101,7 @@ def _team_number(team: lw.Value) -> lw.Value:
     return lw.group_id() if team == lw.workgroup_size() else lw.global_id() // team
 
 
-@kernel
+@library_kernel
 def _total_rows(
     fn: lw.comptime,
     identity: lw.Value,
@@ -122,7 +122,7 @@ def _total_rows(
         totals[row, number, 0] = total
 
 
-@kernel
+@library_kernel
 def _scan_rows(
     fn: lw.comptime,
     identity: lw.Value,

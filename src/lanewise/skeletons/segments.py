@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise import lang as lw
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.compensation import add_compensated
 
@@ -51,7 +51,7 @@ def sum_segments(
     return faults
 
 
-@kernel
+@library_kernel
 def check_offsets(offsets: lw.Value, count: lw.Value, from_zero: lw.comptime, faults: lw.Value) -> None:
     """An invocation for each offset sets the first flag unless they rise from 0, or from later, to at most `count`."""
     i = lw.global_id()
@@ -60,7 +60,7 @@ def check_offsets(offsets: lw.Value, count: lw.Value, from_zero: lw.comptime, fa
         lw.atomic_exchange(faults, 0, 1)
 
 
-@kernel
+@library_kernel
 def _find_tiles(offsets: lw.Value, firsts: lw.Value, tile: lw.comptime) -> None:
     """How many segments end before each tile."""
     low, high = 0, len(offsets) - 1
@@ -105,7 +105,7 @@ def _deliver(
         lw.store(result, (segment, *column), total)
 
 
-@kernel
+@library_kernel
 def _sum_columns(
     term: lw.comptime,
     operands: lw.Value,
@@ -134,7 +134,7 @@ def _sum_columns(
         lw.atomic_exchange(bad_term, 0, 1)
 
 
-@kernel(workgroup_size=LANES)
+@library_kernel(workgroup_size=LANES)
 def _sum_in_turn(
     term: lw.comptime,
     operands: lw.Value,
@@ -176,7 +176,7 @@ def _sum_in_turn(
         lw.atomic_exchange(bad_term, 0, 1)
 
 
-@kernel
+@library_kernel
 def _sum_together(
     term: lw.comptime,
     operands: lw.Value,
@@ -216,7 +216,7 @@ def _sum_together(
         _deliver(ends, result, lw.group_id(), (first, last), segment, (), total)
 
 
-@kernel
+@library_kernel
 def _join(
     offsets: lw.Value,
     firsts: lw.Value,

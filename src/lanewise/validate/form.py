@@ -100,11 +100,9 @@ def _attribute_fits(instr: Instr) -> bool:
     op, attr = instr.op, instr.attr
     if op == "const":
         return type(attr) is int and 0 <= attr < (2 if instr.dtype is bool_ else 1 << instr.type.bits)
-    if op in ("print", "check"):
+    if op == "print" or op in CHECKS:
         is_texts = isinstance(attr, tuple | list) and all(isinstance(text, str) for text in attr)
         return is_texts and len(attr) == (len(instr.args) + 1 if op == "print" else 2)
-    if op == "check_index":
-        return isinstance(attr, str)
     if attr is None or op in _WITH_AXIS:  # A bad axis is a user's mistake, with a code of its own.
         return True
     if op in OPERATIONS:

@@ -144,3 +144,19 @@ def test_an_output_larger_than_the_caches(shift):
     out = np.zeros(2**24 + 5, np.int32)
     count(shift, out, grid=len(out))
     np.testing.assert_array_equal(out[shift:], np.arange(len(out) - shift, dtype=np.int32))
+
+
+@pytest.mark.parametrize("most_blocks", [0, 10**9])
+def test_a_huge_kernel_is_right_without_llvms_optimisers(monkeypatch, processor, most_blocks):
+    monkeypatch.setattr(jit, "_MOST_OPTIMISED_BLOCKS", most_blocks)
+
+    @lw.kernel
+    def window_sums(x, out):
+        i = lw.global_id()
+        for k in lw.unroll(range(9)):
+            if x[i + k] > 0:
+                out[i] += x[i + k]
+
+    x, out = np.random.default_rng(0).integers(-9, 9, 108), np.zeros(100, np.int64)
+    window_sums(x, out, grid=100, backend="cpu")
+    np.testing.assert_array_equal(out, np.convolve(np.maximum(x, 0), np.ones(9, int), "valid"))

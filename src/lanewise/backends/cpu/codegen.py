@@ -56,7 +56,7 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
                 interior.run(frame.lanes_below(simd.out.binary("mul", frame.unit[0], simd.width), frame.grid[0]))
             else:
                 body.run(program.body, frame.subgroup_mask() if subgroups == 1 else constant(bool_, True))
-    frame.exits.finish()
+    simd.out.begin("leave")
     if frame.streamed:
         simd.out.call(VOID, "llvm.x86.sse.sfence")  # Nothing else orders such stores for other threads.
     symbol = "lanewise_" + plain_name(program.name)
@@ -68,6 +68,7 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
             f"; Lanewise kernel {plain_text(program.name)}, {simd.width} lanes at a time",
             f"{ZEROS.name} = private constant i64 0, align 8\n",
             simd.out.finish(f"define internal void @units({parameters}) noinline nounwind"),
+            frame.exits.functions(),
             _entry(target, f"define void @{symbol}({parameters}) nounwind", strip),
             Writer.EPILOGUE,
         ]

@@ -60,15 +60,14 @@ def claim(out: Writer, block: Operand, state: State) -> Operand:
 class Exits:
     def __init__(self, simd: Simd, program: Program, facts: Facts) -> None:
         self._simd, self._out, self._is_trusted = simd, simd.out, facts.bounds != "checked"
-        width = max((len(instr.args) - 1 for instr in walk(program.body) if instr.op == "require"), default=0)
-        self.header_words = Word.DETAILS + width
+        self._width = max((len(instr.args) - 1 for instr in walk(program.body) if instr.op == "require"), default=0)
+        self.header_words = Word.DETAILS + self._width
         self.polls = False
-        self._details = [self._out.alloca(I64, "detail", is_zeroed=True) for _ in range(width)]
         self._budget = self._out.alloca(I64, "budget")
         self._out.store(I64.constant(BUDGET), self._budget)
 
     def require(self, allowed: Value, mask: Value, details: Sequence[Value]) -> None:
-        """Leave, unless each lane of `mask` is allowed. `details` are noted for the first that is not."""
+        """Go to `leave`, unless each lane of `mask` is allowed. `details` are noted for the first that is not."""
         simd, out = self._simd, self._out
         passed, doubt, failed = out.fresh("passed"), out.fresh("doubt"), out.fresh("failed")
         if allowed.holds == YES:
@@ -81,9 +80,9 @@ class Exits:
             refused = both(simd, mask, operate(simd, "logical_not", bool_, allowed))
             out.branch(out.negate(simd.any(simd.vector(refused))), passed, failed, likely=True)
             out.begin(failed)
-        for cell, value in zip(self._details, details, strict=False):
-            out.store(simd.pick(value, refused), cell)
-        out.jump("fail")
+        words = [simd.pick(value, refused) for value in details] + [I64.constant(0)] * (self._width - len(details))
+        out.do(f"call void @fail({BLOCK}, {', '.join(map(str, words))})")
+        out.jump("leave")
         out.begin(passed)
 
     def poll(self, loop: Instr) -> None:
@@ -104,13 +103,12 @@ class Exits:
         out.branch(call_poll(out, BLOCK), "leave", carry_on)
         out.begin(carry_on)
 
-    def finish(self) -> None:
-        """After the kernel's last instruction."""
-        out = self._out
-        if self._details:
-            out.jump("leave")
-            out.begin("fail")
-            out.require(claim(out, BLOCK, State.FAILED), "leave")
-            for k, cell in enumerate(self._details):
-                out.store(out.load(I64, cell), word(out, BLOCK, Word.DETAILS + k))
-        out.begin("leave")
+    def functions(self) -> str:
+        """What `require` calls. A block that they all shared would make LLVM take quadratic time."""
+        if not self._width:
+            return ""
+        out, details = Writer(), [Operand(I64, f"%detail{k}") for k in range(self._width)]
+        with out.when(claim(out, BLOCK, State.FAILED)):
+            for k, detail in enumerate(details):
+                out.store(detail, word(out, BLOCK, Word.DETAILS + k))
+        return out.finish(f"define internal void @fail({BLOCK}, {', '.join(map(str, details))}) cold noinline nounwind")

@@ -17,6 +17,8 @@ _FIRST_TO_MISCOMPILE_MASKS = 22
 31, which that instruction cannot name, and for masks that are still in use (llvm-project 191304 and 198220). It acts
 on 128- and 256-bit operands only, which need AVX-512VL. LLVM makes that pair by itself too, so no change to our text
 would rule it out."""
+_MOST_OPTIMISED_BLOCKS = 6000
+"""LLVM's optimisers take time in the square of a function's basic blocks. Past this many, that is several seconds."""
 _lock = threading.RLock()
 _held_in_forks = [_lock]
 """So that no child inherits one from another thread. llvmlite's own follows ours, as its finalizers take it alone."""
@@ -91,7 +93,7 @@ def _features(target: Target) -> str:
     return ",".join(switches)
 
 
-def _machine(target: Target) -> Any:
+def _machine(target: Target, level: int = 2) -> Any:
     llvm, host = _llvm(), _host()[0]
     triple = llvm.get_process_triple()
     if target.architecture != host.architecture:
@@ -99,7 +101,7 @@ def _machine(target: Target) -> Any:
         llvm.initialize_all_asmprinters()
         triple = f"{target.architecture}-unknown-linux-gnu"
     # The default, large code model: the loader may put code and constants more than 2 GiB apart.
-    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, _features(target), opt=2, jit=True)
+    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, _features(target), opt=level, jit=True)
 
 
 _compiler = cache(_machine)
@@ -107,8 +109,9 @@ _compiler = cache(_machine)
 
 def compile_object(text: str, target: Target) -> bytes:
     """Optimise a module and give its object file."""
+    is_huge = text.count(":\n") > _MOST_OPTIMISED_BLOCKS
     with _lock:
-        llvm, machine = _llvm(), _compiler(target)
+        llvm, machine = _llvm(), _compiler(target, 0 if is_huge else 2)
         # A context keeps every constant that it has seen, so each module gets its own.
         with llvm.create_context() as context:
             try:
@@ -118,11 +121,11 @@ def compile_object(text: str, target: Target) -> bytes:
                 raise InternalError(f"LLVM refused the generated code: {error}") from None
             with module:
                 module.triple, module.data_layout = machine.triple, str(machine.target_data)
-                _optimise(module, machine)
+                _optimise(module, machine, is_huge)
                 return bytes(machine.emit_object(module))
 
 
-def _optimise(module: Any, machine: Any) -> None:
+def _optimise(module: Any, machine: Any, is_huge: bool) -> None:
     """The code is vector code already, so these few passes do as well as -O2 in a fraction of the time."""
     llvm = _llvm()
     with (
@@ -131,9 +134,10 @@ def _optimise(module: Any, machine: Any) -> None:
         llvm.create_new_module_pass_manager() as manager,
     ):
         manager.add_sroa_pass()
-        manager.add_simplify_cfg_pass()
-        manager.add_instruction_combine_pass()
-        manager.add_simplify_cfg_pass()
+        if not is_huge:
+            manager.add_simplify_cfg_pass()
+            manager.add_instruction_combine_pass()
+            manager.add_simplify_cfg_pass()
         manager.run(module, builder)
 
 

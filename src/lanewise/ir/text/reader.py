@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from lanewise.errors import ArgumentError, Site
 from lanewise.ir import limits, numerics
-from lanewise.ir.nodes import BLOCK_COUNTS, Access, Block, Buffer, Instr, Parameter, Program, Space
+from lanewise.ir.nodes import BLOCK_COUNTS, CHECKS, Access, Block, Buffer, Instr, Parameter, Program, Space
 from lanewise.ir.text.lines import Line, decode, refuse, shown, statements
 from lanewise.ir.text.literals import read_literal
 from lanewise.ir.text.migration import migrate
@@ -331,7 +331,7 @@ def _attribute(line: Line, op: str) -> Any:
     if op == "print":
         fix = 'give the text around each value, as in `print["x is ", "\\n"] %x`.'
         return _separated(line, ",", lambda: _name(line, fix))
-    if op == "check":
+    if op in CHECKS:
         return _separated(line, ",", lambda: _name(line, 'give two texts, as in `check["message", "fix"] %holds`.'))
     if line.token[:1].isdigit() or line.token.startswith(("-", "+")):
         return _integer(line, _INSTRUCTION_FIX)

@@ -29,7 +29,7 @@ from lanewise.ops.bytewise.source import (
 from lanewise.ops.catalog.definition import routine_op
 from lanewise.ops.catalog.entries import Case
 from lanewise.prelude.collectives import group_reduce
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 
 # A CRC is a polynomial over GF(2), modulo this one. Bit 31 is the coefficient of 1, and bit 0 that of x**31.
@@ -88,7 +88,7 @@ def _xor(a: Any, b: Any) -> Any:
     return a ^ b
 
 
-@kernel
+@library_kernel
 def _crc_tiles(text: Any, table: Any, rounds: Any, folds: lw.comptime, total: Any) -> None:
     """The remainder is linear in the data, so each column of each tile finds its own, and moves it to the end.
 
@@ -150,7 +150,7 @@ def crc32(work: Workspace, data: Any, value: int = 0) -> int:
     return int(start ^ _product(total.item(), undo) ^ _ALL)
 
 
-@kernel
+@library_kernel
 def _adler_tiles(text: Any, rounds: Any, sums: Any) -> None:
     """Add up the bytes, and the bytes times their distances from the end."""
     size = lw.workgroup_size()
@@ -193,14 +193,14 @@ def adler32(work: Workspace, data: Any, value: int = 1) -> int:
     return int((high + low * data.size + weighted) % _MODULUS << 16 | (low + plain) % _MODULUS)
 
 
-@kernel
+@library_kernel
 def _find_bad_offset(offsets: Any, length: Any, first_bad: Any) -> None:
     i = lw.global_id()
     if offsets[i] < lw.load(offsets, i - 1, fill=0) or offsets[i] > length:
         lw.atomic_min(first_bad, 0, first_bad.dtype(i))
 
 
-@kernel
+@library_kernel
 def _fnv_strings(data: Any, offsets: Any, hashes: Any) -> None:
     i, has_job = serial_job(len(hashes))
     if has_job:

@@ -14,7 +14,7 @@ from lanewise.ops.bytewise.samples import byte_inputs, known, u8
 from lanewise.ops.bytewise.selection import Selection
 from lanewise.ops.bytewise.source import UNROLL, Tiling, dense_bytes, position_type
 from lanewise.ops.catalog.definition import routine_op
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 
 
@@ -61,7 +61,7 @@ _BASE64 = _Code("base64", _is_base64_digit, _base64_value, 6, 4, True)
 _HEX = _Code("hex", _is_hex_digit, _hex_value, 4, 2, False)
 
 
-@kernel
+@library_kernel
 def _survey(data: Any, is_digit: Any, rounds: Any, least: Any) -> None:
     """Lower `least` to the offsets of the first stray byte and the first `=`, and the number of bytes after the last
     digit."""
@@ -90,7 +90,7 @@ def _itself(offset: Any, byte: Any) -> Any:
     return byte
 
 
-@kernel
+@library_kernel
 def _pack(digits: Any, value: Any, bits: lw.comptime, count: lw.comptime, out: Any) -> None:
     i, number = lw.global_id(), lw.i32(0)
     for digit in lw.load(digits, count * i, count, fill=ord("A")):

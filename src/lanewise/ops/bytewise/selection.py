@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.ops.bytewise.source import UNROLL, Tiling
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.counts import exclusive_scan
 
@@ -29,7 +29,7 @@ def _round_of_bytes(data: Any, first: Any) -> Any:
     return [(i, lw.load(data, i, fill=0)) for i in places]
 
 
-@kernel
+@library_kernel
 def _count(data: Any, keeps: Any, rounds: Any, counts: Any) -> None:
     tile, count = _own_tile(), lw.i32(0)
     for round in range(rounds):
@@ -40,7 +40,7 @@ def _count(data: Any, keeps: Any, rounds: Any, counts: Any) -> None:
         counts[tile] = count
 
 
-@kernel
+@library_kernel
 def _write(data: Any, keeps: Any, emit: Any, rounds: Any, offsets: Any, out: Any) -> None:
     tile, lane = _own_tile(), lw.lane_id()
     place = lw.index(offsets[tile])

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from lanewise import lang as lw
 from lanewise.ops.bytewise.source import bytes_from
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 
 MARK_BYTES = 128
 """The text that one u32 of marks stands for."""
@@ -105,7 +105,7 @@ def reach(words: Any, i: Any, reaches: Any, probes: Any, longest: Any) -> Any:
     return lw.select(most < _UNBOUNDED, lw.index(most), 3 + longest)
 
 
-@kernel
+@library_kernel
 def mark(words: Any, filter: Any, marks: Any, rounds: Any, probes: lw.comptime, is_shared: lw.comptime) -> None:
     """Bit k of `marks[m]` is set if a match may start in word 32 * m + k."""
     me, size = lw.local_id(), lw.workgroup_size()

@@ -22,7 +22,7 @@ from lanewise.ops.bytewise.source import (
     position_type,
 )
 from lanewise.ops.catalog.definition import routine_op
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 
 _EACH_BYTE, _TOP_BITS = 0x01010101, 0x80808080
@@ -64,7 +64,7 @@ def _start_of_sequence(text: Any, i: Any, before: Any, word: Any) -> Any:
     return 4 * i + lw.index(place) - back - text[1]
 
 
-@kernel
+@library_kernel
 def _find_bad_sequence(text: Any, rounds: Any, first_bad: Any) -> None:
     me, size, words = lw.local_id(), lw.workgroup_size(), text[0]
     offset = text[2]

@@ -12,7 +12,7 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.ops.bytewise.sieve import reach
 from lanewise.ops.bytewise.source import serial_job
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 
 
 @lw.func
@@ -92,14 +92,14 @@ def _walk(text: Any, tables: Any, probes: Any, is_dense: Any, chunk: Any, end: A
             marks[m] ^= lw.u32(count == before) << bit
 
 
-@kernel
+@library_kernel
 def count_matches(text: Any, tables: Any, probes: lw.comptime, is_dense: lw.comptime, counts: Any) -> None:
     chunk, has_job = serial_job(len(counts))
     if has_job:
         counts[chunk] = _walk(text, tables, probes, is_dense, chunk, 0, ())
 
 
-@kernel
+@library_kernel
 def write_matches(
     text: Any, tables: Any, probes: lw.comptime, is_dense: lw.comptime, offsets: Any, starts: Any, found: Any
 ) -> None:

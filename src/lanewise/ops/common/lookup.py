@@ -25,7 +25,9 @@ def look_up(op: str, name: str, x: Traced, indices: Traced, axis: int, fill: Any
         message = f"Every index is outside {name}, whose length is 0."
         raise BoundsError(Diagnostic("out-of-bounds", message, "pass no indices, or `fill=0` to get zeros.", Site()))
     else:
-        taken = bounds.after(primitives.take(x, along, axis), bounds.checked(along, extent, name))
+        taken = bounds.after(
+            primitives.take(x, along, axis), bounds.checked(along, extent, name, "To get a value there, pass `fill=0`.")
+        )
     return taken.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 

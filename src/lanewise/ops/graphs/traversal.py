@@ -22,7 +22,7 @@ from lanewise.ops.catalog.registration import register
 from lanewise.ops.common import operands
 from lanewise.ops.graphs.sparse import Csr, check_structure, fields_of, random_matrix, refuse_contents
 from lanewise.ops.parallel.segments import segment_of
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.counts import alone, exclusive_scan
 from lanewise.skeletons.segments import check_offsets
@@ -39,14 +39,14 @@ _ORDERED_SHARE = 32
 """A level with more than one in this many of the vertices is worth a pass over them all."""
 
 
-@kernel
+@library_kernel
 def _check_indices(indptr: lw.Value, indices: lw.Value, faults: lw.Value) -> None:
     k, vertices = lw.global_id(), len(indptr) - 1
     if (k < indptr[vertices]) & ((indices[k] < 0) | (indices[k] >= vertices)):
         lw.atomic_exchange(faults, 1, 1)
 
 
-@kernel
+@library_kernel
 def _start(source: lw.Value, hops: lw.Value, queue: lw.Value, state: lw.Value) -> None:
     hops[lw.global_id()] = 0 if lw.global_id() == source else -1
     if lw.global_id() == 0:
@@ -65,7 +65,7 @@ def _degree(indptr: lw.Value, vertex: lw.Value) -> lw.Value:
     return lw.index(indptr[vertex + 1]) - lw.index(indptr[vertex])
 
 
-@kernel
+@library_kernel
 def _cross_small_levels(
     indptr: lw.Value,
     indices: lw.Value,
@@ -94,7 +94,7 @@ def _cross_small_levels(
         state[_HEAD], state[_LEVEL] = head, level
 
 
-@kernel(workgroup_size=1)
+@library_kernel(workgroup_size=1)
 def _put_in_order(hops: lw.Value, level: lw.Value, frontier: lw.Value) -> None:
     """A core reads the edges of rising vertices as one stream, and would miss its cache for each of the others."""
     alone()
@@ -105,12 +105,12 @@ def _put_in_order(hops: lw.Value, level: lw.Value, frontier: lw.Value) -> None:
         place += hops[vertex] == level
 
 
-@kernel
+@library_kernel
 def _find_degrees(indptr: lw.Value, frontier: lw.Value, degrees: lw.Value) -> None:
     degrees[lw.global_id()] = _degree(indptr, frontier[lw.global_id()])
 
 
-@kernel
+@library_kernel
 def _cross_level(
     indptr: lw.Value,
     indices: lw.Value,

@@ -305,7 +305,13 @@ def cross_entropy(logits: Traced, labels: Traced, ignore_index: int = -100) -> T
     loss = parts.log_sum() + (parts.peak - widened(primitives.take(logits, label, axis)))
     # An earlier test would hold its outcome in registers for the length of the row.
     late = bounds.after(label, parts.sum)
-    checked = bounds.checked(late, classes, "the last axis of cross_entropy's `logits`", exempt=label == ignore_index)
+    checked = bounds.checked(
+        late,
+        classes,
+        "the last axis of cross_entropy's `logits`",
+        "To leave a row out, give it the label `ignore_index`.",
+        exempt=label == ignore_index,
+    )
     is_ignored = checked == ignore_index
     loss = lw.select(is_ignored, 0.0, loss)
 

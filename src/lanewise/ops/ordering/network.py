@@ -14,7 +14,7 @@ from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ir.sizes import floor_power
 from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 
 _LONGEST_SERIAL = 512
 _HELD, _WORKGROUP = 2048, 256
@@ -97,7 +97,7 @@ def _merge_step(keys: Any, places: Any, level: Any, low: Any, depth: Any, networ
     lw.barrier()
 
 
-@kernel
+@library_kernel
 def sort_in_network(x: Any, values: Any, indices: Any, rows: Any, order: lw.comptime, network: lw.comptime) -> None:
     """Either result may be None, or shorter than the rows of `x`. The workgroup is (rows, workers)."""
     keys = lw.shared(order.key, network.cells, zeroed=False)

@@ -13,7 +13,7 @@ from lanewise.backends.interface import Traits
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 
 DIGIT_BITS = 8
 RADIX = 1 << DIGIT_BITS
@@ -95,7 +95,7 @@ def _count(x: Any, counts: Any, number: Any, chunk: Any, shift: Any, plan: Any) 
     return counts
 
 
-@kernel
+@library_kernel
 def count_digits(x: Any, counts: Any, within: Any, batch: Any, chunk: Any, shift: Any, plan: lw.comptime) -> None:
     """`counts` is (rows, RADIX, batches + 1). `within` is (rows, chunks, RADIX): what precedes a chunk in its batch."""
     row, own = lw.group_id(1), lw.shared(lw.u32, RADIX)
@@ -109,7 +109,7 @@ def count_digits(x: Any, counts: Any, within: Any, batch: Any, chunk: Any, shift
         counts[row, digit, lw.group_id()] = counts.dtype(own[digit])
 
 
-@kernel
+@library_kernel
 def add_up_counts(counts: Any) -> None:
     """Each count becomes the sum of those in earlier batches, and the spare last one the digit's total."""
     digit, row, batches = lw.group_id(), lw.group_id(1), counts.shape[2] - 1
@@ -151,7 +151,7 @@ def _put(bits: Any, origin: Any, place: Any, moved: Any, moved_origins: Any, pla
             moved_origins[row, place] = moved_origins.dtype(origin)
 
 
-@kernel(workgroup_size=1)
+@library_kernel(workgroup_size=1)
 def move_in_turn(
     x: Any, origins: Any, counted: Any, moved: Any, moved_origins: Any, chunk: Any, shift: Any, plan: lw.comptime
 ) -> None:
@@ -200,7 +200,7 @@ def _rank(digit: Any, seen: Any) -> Any:
     return lw.subgroup_shuffle(before, last) + lower
 
 
-@kernel(workgroup_size=RADIX)
+@library_kernel(workgroup_size=RADIX)
 def move_in_tiles(
     x: Any, origins: Any, counted: Any, moved: Any, moved_origins: Any, chunk: Any, shift: Any, plan: lw.comptime
 ) -> None:
@@ -256,7 +256,7 @@ def move_in_tiles(
         lw.barrier()
 
 
-@kernel
+@library_kernel
 def high_words(x: Any, origins: Any, words: Any, order: lw.comptime) -> None:
     """The other half of 64-bit keys, in the order that their low words have reached."""
     place, row = lw.global_id(), lw.global_id(1)

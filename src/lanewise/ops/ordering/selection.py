@@ -17,7 +17,7 @@ from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.ops.ordering.network import network_for
 from lanewise.ops.ordering.rows import position_in, row_count, sort_places, sort_through, sort_values, word_of
 from lanewise.ops.ordering.threshold import keep_least, most_scratch
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 
 _DIRECT_LENGTH, _DIRECT_SHARE = 64, 8
@@ -34,7 +34,7 @@ def _key_or_last(x: Any, row: Any, place: Any, order: Any) -> Any:
     return lw.select(place < x.shape[-1], key, order.key(order.storage.max))
 
 
-@kernel
+@library_kernel
 def _least_of_short_blocks(x: Any, least: Any, block: Any, order: lw.comptime) -> None:
     row, number = lw.global_id() // least.shape[1], lw.global_id() % least.shape[1]
     best = order.key(order.storage.max)
@@ -43,7 +43,7 @@ def _least_of_short_blocks(x: Any, least: Any, block: Any, order: lw.comptime) -
     least[row, number] = least.dtype(best)
 
 
-@kernel
+@library_kernel
 def _least_of_long_blocks(x: Any, least: Any, block: Any, order: lw.comptime) -> None:
     """A subgroup takes several blocks, to have as many loads in flight."""
     row, first = leading(x, lw.group_id(1)), lw.group_id() * lw.workgroup_size(1) + lw.local_id(1)
@@ -63,20 +63,20 @@ def _place_in_row(blocks: Any, row: Any, candidate: Any, bits: Any) -> Any:
     return lw.index(blocks[row, candidate >> bits]) << bits | candidate & (1 << bits) - 1
 
 
-@kernel
+@library_kernel
 def _gather_blocks(x: Any, blocks: Any, candidates: Any, bits: Any, order: lw.comptime) -> None:
     candidate, row = lw.global_id(), lw.global_id(1)
     place = _place_in_row(blocks, row, candidate, bits)
     candidates[row, candidate] = candidates.dtype(_key_or_last(x, leading(x, row), place, order))
 
 
-@kernel
+@library_kernel
 def _trace_back(blocks: Any, indices: Any, bits: Any) -> None:
     row, rank = lw.global_id() // indices.shape[1], lw.global_id() % indices.shape[1]
     indices[row, rank] = indices.dtype(_place_in_row(blocks, row, lw.index(indices[row, rank]), bits))
 
 
-@kernel
+@library_kernel
 def pick_values(x: Any, indices: Any, values: Any) -> None:
     row, rank = lw.global_id() // indices.shape[1], lw.global_id() % indices.shape[1]
     values[row, rank] = x[*leading(x, row), indices[row, rank]]

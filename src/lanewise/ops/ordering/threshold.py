@@ -13,7 +13,7 @@ from lanewise import lang as lw
 from lanewise.ir import DType
 from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 
 _DIGIT_BITS = 8
@@ -107,7 +107,7 @@ def _cut_from(totals: Any, levels: Any, k: Any, plan: Any) -> Any:
     return cut, wanted
 
 
-@kernel
+@library_kernel
 def _add_up_digits(x: Any, totals: Any, chunk: Any, level: Any, k: Any, plan: lw.comptime) -> None:
     """`totals` is (rows, digits, radix), and starts as zeros."""
     counts = lw.shared(lw.u32, _RADIX, zeroed=False)
@@ -117,7 +117,7 @@ def _add_up_digits(x: Any, totals: Any, chunk: Any, level: Any, k: Any, plan: lw
             lw.atomic_add(totals, (lw.group_id(1), level, digit), plan.position(counts[digit]))
 
 
-@kernel
+@library_kernel
 def _tally_chunks(x: Any, totals: Any, tallies: Any, chunk: Any, k: Any, plan: lw.comptime) -> None:
     """`tallies` is (rows, chunks, 2): how many keys are under the cut, and how many are equal to it."""
     (row, start, stop), (cut, _) = _own_chunk(x, chunk), _cut_from(totals, plan.digits, k, plan)
@@ -155,7 +155,7 @@ def _write_chunk(x: Any, keys: Any, places: Any, chunk: Any, cut: Any, wanted: A
         under, tied = under + plan.position(in_tile & 0xFFFF), tied + plan.position(in_tile >> 16)
 
 
-@kernel
+@library_kernel
 def _keep_of_chunks(x: Any, totals: Any, tallies: Any, keys: Any, places: Any, chunk: Any, plan: lw.comptime) -> None:
     cut, wanted = _cut_from(totals, plan.digits, keys.shape[1], plan)
     under, tied = plan.position(0), plan.position(0)
@@ -165,7 +165,7 @@ def _keep_of_chunks(x: Any, totals: Any, tallies: Any, keys: Any, places: Any, c
     _write_chunk(x, keys, places, chunk, cut, wanted, (_total(under, plan), _total(tied, plan)), plan)
 
 
-@kernel
+@library_kernel
 def _keep_of_rows(x: Any, keys: Any, places: Any, plan: lw.comptime) -> None:
     counts, length = lw.shared(lw.u32, _RADIX, zeroed=False), x.shape[-1]
     cut, wanted = plan.order.key(0), plan.position(keys.shape[1])

@@ -18,7 +18,7 @@ from lanewise.ops.catalog.inputs import random_values
 from lanewise.ops.catalog.oracles import widen
 from lanewise.ops.catalog.row_inputs import samples, with_margin
 from lanewise.ops.common import operands
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.counts import alone, exclusive_scan
 
@@ -35,7 +35,7 @@ def _chunk_number() -> lw.Value:
     return lw.group_id() if lw.workgroup_size() == _LANES else lw.global_id() // _LANES
 
 
-@kernel
+@library_kernel
 def _count(mask: lw.Value, counts: lw.Value, chunk: lw.comptime, width: lw.comptime) -> None:
     number, count = _chunk_number(), lw.i32(0)
     for k in range(0, chunk, _LANES * width):
@@ -53,7 +53,7 @@ def _emit(results: lw.Value, shape: lw.Value, place: lw.Value, item: lw.Value) -
     results[0][place] = item
 
 
-@kernel(workgroup_size=1)
+@library_kernel(workgroup_size=1)
 def _write_in_turn(
     mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.Value, shape: lw.Value, chunk: lw.comptime
 ) -> None:
@@ -67,7 +67,7 @@ def _write_in_turn(
         place += mask[i] != 0
 
 
-@kernel(workgroup_size=_WORKGROUP)
+@library_kernel(workgroup_size=_WORKGROUP)
 def _write_together(
     mask: lw.Value, x: lw.Value, offsets: lw.Value, results: lw.Value, shape: lw.Value, chunk: lw.comptime
 ) -> None:
@@ -103,7 +103,7 @@ def _keep(work: Workspace, mask: Part, x: Part | None, allocate: Callable[[int],
     return results
 
 
-@kernel
+@library_kernel
 def _take_rows(x: lw.Value, rows: lw.Value, result: lw.Value) -> None:
     row, column = divmod(lw.global_id(), x.shape[1])
     result[row, column] = x[rows[row], column]

@@ -13,7 +13,7 @@ from lanewise.ops.catalog.definition import routine_op
 from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.row_inputs import with_margin
 from lanewise.ops.common import operands
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 
 _LANES = lw.SUBGROUP_SIZE
@@ -32,7 +32,7 @@ def _share(x: lw.Value, width: lw.Value) -> lw.Value:
     return lw.group_id() * size, min((lw.group_id() + 1) * size, len(x)), step
 
 
-@kernel
+@library_kernel
 def _find_extremes(x: lw.Value, extremes: lw.Value, width: lw.comptime) -> None:
     start, stop, step = _share(x, width)
     least = most = extremes.dtype(0)
@@ -50,7 +50,7 @@ def _tally(counts: lw.Value, value: lw.Value, copies: lw.Value) -> None:
     lw.atomic_add(counts, place if copies == 1 else lw.i32(place) * copies + lw.i32(lw.lane_id() % copies), 1)
 
 
-@kernel
+@library_kernel
 def _count(x: lw.Value, counts: lw.Value, bins: lw.comptime, copies: lw.comptime, width: lw.comptime) -> None:
     """With 0 `bins`, nothing is kept in shared memory."""
     own = lw.shared(lw.u32, bins * copies) if bins else counts

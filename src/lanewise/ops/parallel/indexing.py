@@ -26,7 +26,7 @@ from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import checks, operands
 from lanewise.ops.common.lookup import look_up, take_in_numpy
 from lanewise.runtime.arguments import encode_scalar, scalar_type
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 
 
@@ -68,10 +68,12 @@ def gather(x: Traced, indices: Traced, axis: int = 0, *, fill: Any = None) -> Tr
 
 @intrinsic
 def _require_row(ctx: Context, row: Any, rows: Any) -> None:
-    require_inside(ctx, row.instr, rows.instr, "scatter_add's `target`")
+    require_inside(
+        ctx, row.instr, rows.instr, "scatter_add's `target`", "To leave such rows out, pass `skip_outside=True`."
+    )
 
 
-@kernel
+@library_kernel
 def _check_rows(indices: lw.Value, rows: lw.Value) -> None:
     _require_row(indices.flat[lw.global_id()], rows)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lanewise import lang as lw
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ops.common.batches import leading
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.skeletons.compensation import add_compensated
 
 CHUNK = 8192
@@ -58,7 +58,7 @@ def add_product(a: Any, b: Any, total: Any, dtype: Any) -> Any:
     return lw.fma(a, b, total) if dtype.is_float else a * b + total
 
 
-@kernel
+@library_kernel
 def multiply_directly(a: Any, b: Any, out: Any, span: lw.comptime) -> None:
     """An invocation for each element, for matrices that would leave most of a tile empty."""
     dtype, rest = out.dtype.widened, lw.global_id() // out.shape[-1]
@@ -72,7 +72,7 @@ def multiply_directly(a: Any, b: Any, out: Any, span: lw.comptime) -> None:
     out[*batch, row, column] = out.dtype(total)
 
 
-@kernel
+@library_kernel
 def add_chunks(partials: Any, out: Any) -> None:
     """An invocation for each element. `partials` has an axis of chunks before its rows."""
     *batch, row, column = leading(out, lw.global_id(), 0)
@@ -103,7 +103,7 @@ def stage(slabs: Any, turn: Any, fetched: Any, along_k: Any, tile: Any) -> None:
             slabs[(turn, k + j, at) if along_k else (turn, k, at + j)] = slabs.dtype(fetched[number][j])
 
 
-@kernel(workgroup_size=TILE_INVOCATIONS)
+@library_kernel(workgroup_size=TILE_INVOCATIONS)
 def multiply_in_tiles(a: Any, b: Any, out: Any, tile: lw.comptime, span: lw.comptime) -> None:
     """While one pair of slabs is multiplied, the next is on its way through registers to the other pair."""
     dtype, each = out.dtype.widened, tile.side // _SIDE
@@ -153,7 +153,7 @@ def turned_square(b: Any, batch: Any, left: Any, start: Any, dtype: Any) -> Any:
     return values
 
 
-@kernel(workgroup_size=SUBGROUP_SIZE)
+@library_kernel(workgroup_size=SUBGROUP_SIZE)
 def multiply_in_blocks(a: Any, b: Any, out: Any, height: Any, width: Any, block: lw.comptime) -> None:
     """A core makes `height` x `width` elements, from dense copies of the operands that stay in its caches."""
     dtype, lane = out.dtype.widened, lw.local_id()

@@ -12,13 +12,13 @@ from lanewise import lang as lw
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ops.common.batches import leading
 from lanewise.ops.parallel.matmul_kernels import TILE_INVOCATIONS, add_product, fetch, stage, turned_square
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 
 STRIP_ROWS = TILE_INVOCATIONS // SUBGROUP_SIZE
 SWEEP_ROWS, SWEEP_PANELS, _SWEEP_DEPTH = 4, 32, 8
 
 
-@kernel
+@library_kernel
 def multiply_by_column(a: Any, b: Any, out: Any, chunk: Any, ways: lw.comptime) -> None:
     """A subgroup for each chunk of each row, whose sum goes to a column of `out`. Without `b`, it adds up `a`.
 
@@ -53,7 +53,7 @@ def strip_cells(depth: int) -> int:
     return depth * (SUBGROUP_SIZE + 1 + STRIP_ROWS)
 
 
-@kernel(workgroup_size=TILE_INVOCATIONS)
+@library_kernel(workgroup_size=TILE_INVOCATIONS)
 def multiply_in_strips(a: Any, b: Any, out: Any, tile: lw.comptime, span: lw.comptime) -> None:
     """A GPU's whole workgroup fetches deep slabs of a subgroup's width of columns, and each row has a subgroup."""
     dtype, batch, left = out.dtype.widened, leading(out, lw.group_id(2), 2), lw.group_id() * SUBGROUP_SIZE
@@ -82,7 +82,7 @@ def multiply_in_strips(a: Any, b: Any, out: Any, tile: lw.comptime, span: lw.com
         out[*batch, row, left + lane] = out.dtype(total + partial)
 
 
-@kernel(workgroup_size=SUBGROUP_SIZE)
+@library_kernel(workgroup_size=SUBGROUP_SIZE)
 def multiply_in_sweeps(
     a: Any, b: Any, out: Any, width: Any, rows: lw.comptime, b_along_k: lw.comptime, span: lw.comptime
 ) -> None:

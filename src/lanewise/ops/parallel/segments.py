@@ -21,7 +21,7 @@ from lanewise.ops.catalog.oracles import Array, dtype_of, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import operands
 from lanewise.ops.parallel.indexing import gather
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernel import library_kernel
 from lanewise.runtime.workspace import Part, Workspace
 from lanewise.skeletons.segments import sum_segments
 
@@ -83,7 +83,7 @@ def segment_of(offsets: lw.Value, k: lw.Value) -> lw.Value:
     return low - 1
 
 
-@kernel
+@library_kernel
 def _find_segments(offsets: lw.Value, numbers: lw.Value) -> None:
     numbers[lw.global_id()] = segment_of(offsets, lw.global_id())
 
