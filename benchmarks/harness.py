@@ -161,11 +161,12 @@ def main(
     mean_floor: float | None = None,
     mean_of: str = "",
     mean_goal: float | None = None,
+    mean_leaves_out: tuple[str, ...] = (),
 ):
     """The command line of a benchmark file. It exits with 1 if a race failed or missed its floor.
 
     `mean_floor` and `mean_goal` are for the geometric mean of the ratios that have floors, in the races whose names
-    start with `mean_of`. They apply when all of those have run.
+    start with `mean_of`, and with none of `mean_leaves_out`. They apply when all of those have run.
     """
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("patterns", nargs="*", help="run the races whose names contain one of these globs")
@@ -193,7 +194,7 @@ def main(
             print("\n".join(map(report.render, outcome)), flush=True)
         if options.json:  # A run that is cut short keeps what it has.
             report.save(record, options.json)
-    counted = {name for name in races if name.startswith(mean_of)}
+    counted = {name for name in races if name.startswith(mean_of) and not name.startswith(mean_leaves_out)}
     if mean_floor and counted <= {result["name"] for result in record["results"]}:
         results = [result for result in record["results"] if result["floor"] and result["name"] in counted]
         record["results"].append(report.mean(f"{mean_of}geometric mean", results, mean_floor, mean_goal))

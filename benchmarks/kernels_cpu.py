@@ -7,6 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import indexing
 import numba
 import numpy as np
 from harness import OURS, Contender, Race, Target, main
@@ -73,6 +74,17 @@ def numba_count_bytes(data, counts):
             counts[k] += bins[thread, k]
 
 
+def numba_take(x, where, out):
+    for i in numba.prange(len(out)):
+        out[i] = x[np.uint32(where[i])]  # Unsigned, so that Numba does not wrap negative indices either.
+
+
+def numba_accumulate(x, out):
+    """A dense loop, which is the best that a CPU can make of the work."""
+    for i in numba.prange(len(out)):
+        out[i] += F32(2) * x[i]
+
+
 def race(ours, peer, inputs, blank, check, floor=1.0, calls=5, is_accumulated=False):
     """Each side reads the same inputs, and writes to its own copy of `blank`."""
 
@@ -120,6 +132,19 @@ def counting(size=64 * 2**20):
     return race(ours, parallel(numba_count_bytes), (data,), blank, check, is_accumulated=True)
 
 
+def gathering(size, count=2**24):
+    x, where = indexing.table_and_indices(size, count)
+    ours, check = partial(indexing.take, grid=count), partial(assert_array_equal, desired=x[where])
+    return race(ours, parallel(numba_take), (x, where), np.full(count, np.nan, F32), check, floor=0.9)
+
+
+def striding(invocations, count=2**25):
+    """Each side adds to an output of its own, which is checked after the first call."""
+    x, start = np.random.default_rng(0).random((2, count), F32)
+    ours, check = partial(indexing.accumulate, grid=invocations), partial(assert_array_equal, desired=start + 2 * x)
+    return race(ours, parallel(numba_accumulate), (x,), start, check, floor=0.9)
+
+
 RACES = {
     "stencil/4096x4096": partial(diffusion, 4096, 4096),
     "mandelbrot": fractal,
@@ -127,7 +152,11 @@ RACES = {
     "histogram": counting,
     "stencil/in_cache": partial(diffusion, 1000, 1001, floor=None),
     "nbody/fast": partial(gravity, is_fast=True),
+    "checks/gather": partial(gathering, 2**24),
+    "checks/gather_in_cache": partial(gathering, 2**16),
+    "checks/grid_stride": partial(striding, 2**18),
+    "checks/grid_stride_small_grid": partial(striding, 2**12),
 }
 
 if __name__ == "__main__":
-    main(RACES, lambda: backends.get("cpu").describe()[0], mean_floor=2.0)
+    main(RACES, lambda: backends.get("cpu").describe()[0], mean_floor=2.0, mean_leaves_out=("checks/",))

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import cupy
+import indexing
 import numpy as np
 import torch
 from harness import OURS, Contender, Race, Target, cuda_events, main
@@ -71,6 +72,16 @@ extern "C" __global__ void count_bytes(
   for (int i = first + threadIdx.x; i < stop; i += BINS) atomicAdd(&bins[data[i]], 1);
   __syncthreads();
   atomicAdd(&counts[threadIdx.x], bins[threadIdx.x]);
+}
+
+extern "C" __global__ void take(
+    const float* __restrict__ x, const int* __restrict__ where, int count, float* __restrict__ out) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) out[i] = x[where[i]];
+}
+
+extern "C" __global__ void accumulate(const float* __restrict__ x, int count, float* __restrict__ out) {
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) out[i] += 2 * x[i];
 }
 """
 
@@ -148,6 +159,19 @@ def counting(size=256 * 2**20):
     return race(histogram.count_bytes, [data], [size], blank, check, grid, [(histogram.BINS,)], is_accumulated=True)
 
 
+def gathering(size, count=2**26):
+    x, where = indexing.table_and_indices(size, count)
+    check, blank = partial(assert_array_equal, desired=x[where]), np.full(count, np.nan, np.float32)
+    return race(indexing.take, (x, where), [count], blank, check, (count,), [(128,), (256,), (512,)])
+
+
+def striding(invocations, count=2**27):
+    """Each side adds to an output of its own, which is checked after the first call."""
+    x, start = np.random.default_rng(0).random((2, count), np.float32)
+    check = partial(assert_array_equal, desired=start + 2 * x)
+    return race(indexing.accumulate, [x], [count], start, check, (invocations,), [(128,), (256,), (512,)])
+
+
 RACES = {
     "stencil/8192x8192": partial(diffusion, 8192, 8192),
     "stencil/8191x8191": partial(diffusion, 8191, 8191),
@@ -155,6 +179,10 @@ RACES = {
     "nbody": partial(gravity, is_fast=False),
     "histogram": counting,
     "nbody/fast": partial(gravity, is_fast=True),
+    "checks/gather": partial(gathering, 2**26),
+    "checks/gather_in_cache": partial(gathering, 2**16),
+    "checks/grid_stride": partial(striding, 2**18),
+    "checks/grid_stride_small_grid": partial(striding, 2**15),
 }
 
 

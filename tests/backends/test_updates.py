@@ -251,3 +251,23 @@ def test_overlapping_arguments_collide(backend):
     x = np.zeros(5001, np.int32)
     both(x[:-1], x[1:], grid=5000, backend=backend)
     assert x.tolist() == [1, *[2] * 4999, 1]
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_last_workgroup_sees_what_the_others_wrote(backend):
+    @lw.kernel(workgroup_size=32)
+    def total(x, partial, finished, out):
+        part = lw.group_sum(x[lw.global_id()] + partial[lw.group_id()])
+        if lw.local_id() == 0:
+            partial[lw.group_id()] = part
+            if lw.atomic_add(finished, 0, 1) == lw.group_count() - 1:
+                for k in range(len(partial)):
+                    out[0] += partial[k]
+
+    x = np.random.default_rng(0).integers(0, 9, 32 * 4096, dtype=np.int32)
+    for _ in range(5):
+        partial, finished, out = (np.zeros(size, np.int32) for size in (4096, 1, 1))
+        total(x, partial, finished, out, groups=4096, backend=backend)
+        assert out[0] == x.sum()
+    assert "__threadfence()" in lw.emit(total.program(x, partial, finished, out), "cuda")
+    assert "__threadfence" not in lw.emit(count.program(x, x), "cuda")

@@ -60,6 +60,7 @@ Instructions, written `op(args) [attr] {ref}`. Indices, ids and extents have the
     atomic_*(offset, allowed, operands) ["offset"] {Buffer}
     require(number, allowed, values)           an error unless `allowed`, from the instruction that is `number`th,
                                                counting from 1, in a walk of the validated program
+    fence [space]                              no access moves across it, as seen by all who share that space
     back_off(failures)                         a pause before another compare-and-swap, on a backend that has it
     stride [axis] {Buffer}                     in elements
     grid [axis]                                the number of invocations launched

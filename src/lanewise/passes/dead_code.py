@@ -30,7 +30,7 @@ def _find_live(program: Program, instrs: list[Instr]) -> set[Instr]:
     # What comes to matter once a slot or an array is read, or a loop has a use: its writes, or its jumps.
     needs: defaultdict[Instr | Buffer, list[Instr]] = defaultdict(list)
     for instr in instrs:
-        if instr.op in ("barrier", "require", "back_off"):
+        if instr.op in ("barrier", "require", "back_off", "fence"):
             pending.append(instr)
         elif instr.op in _WRITES:
             (pending if instr.ref.space == "global" else needs[instr.ref]).append(instr)

@@ -108,7 +108,7 @@ class _BlockPlan:
     def _pass(self, instr: Instr, position: int) -> None:
         """Close the groups whose members cannot move across `instr`."""
         for inner in walk([instr]) if instr.blocks else (instr,):
-            if inner.op == "barrier" or inner.op in JUMPS or inner.op in LOOPS:
+            if inner.op in ("barrier", "fence") or inner.op in JUMPS or inner.op in LOOPS:
                 self._close_all()
                 self._last_fence = position
                 return

@@ -14,6 +14,7 @@ from lanewise.passes.division import is_integer_division, reduce_division
 from lanewise.passes.dump import dump
 from lanewise.passes.expansion import Native, expand
 from lanewise.passes.fast_math import apply_fast_math
+from lanewise.passes.fences import insert_fences
 from lanewise.passes.memory import lower_accesses
 from lanewise.passes.narrow_comparisons import narrow_comparisons
 from lanewise.passes.positions import lower_positions
@@ -33,6 +34,8 @@ def lower(validated: Validated, facts: Facts, native: Native, index_bits: int = 
     """
     program = dump("before the passes", validated.program)
     program = dump("after checks", insert_checks(program, facts))
+    if facts.bounds == "checked" and native(Instr("fence")):  # The library's kernels need none.
+        program = dump("after fences", insert_fences(program))
     if has_updates(program):
         # Simplified first, so that an index which is written twice is one value.
         program = dump("after updates", lower_updates(simplify(program, facts), facts, native))

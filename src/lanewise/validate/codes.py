@@ -29,7 +29,7 @@ CODES: dict[str, str] = {
     "access-mode": "An array's access mode does not allow this access.",
     "index-count": "An access does not have one index for each axis.",
     "index-type": "An index does not have the type index.",
-    "negative-index": "An index is a negative constant.",
+    "negative-index": "An index is a negative constant. Only the kernel language counts those from the end.",
     "axis": "An array or the grid has no such axis.",
     "atomic-type": "The atomic does not exist for the array's element type.",
     "atomic-on-local": "An atomic names a local array.",

@@ -98,6 +98,8 @@ class Body:
         elif op == "var":
             self._owners[instr] = mask
             self._assign(instr, self.values[instr.args[0]], mask)
+        elif op == "fence":
+            self.out.do("fence acq_rel")
         elif op == "require":
             number, allowed, *values = (self.values[arg] for arg in instr.args)
             self.frame.exits.require(allowed, mask, [number, *values])

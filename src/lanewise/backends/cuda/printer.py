@@ -172,6 +172,8 @@ class _Printer:
                 self._emit(f"{instr.op};")
             case "barrier":
                 self._emit("__syncthreads();")
+            case "fence":
+                self._emit("__threadfence_block();" if instr.attr == "shared" else "__threadfence();")
             case "back_off":
                 self._emit(f"lw_back_off({args[0]});")
             case "report":

@@ -94,7 +94,7 @@ def held_as(dtype: DType) -> DType:
 
 
 def is_native(instr: Instr, target: Target) -> bool:
-    if instr.op in ATOMICS or instr.op == "back_off":
+    if instr.op in ATOMICS or instr.op in ("back_off", "fence"):
         return instr.op in ATOMICS and not instr.type.is_narrow
     if instr.op == "cast":
         types = {instr.args[0].type, instr.type}

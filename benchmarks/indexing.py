@@ -1,0 +1,22 @@
+"""Two kernels whose bounds tests cannot be proved away. `kernels_cpu.py` and `kernels_gpu.py` race them."""
+
+import numpy as np
+
+import lanewise as lw
+
+
+@lw.kernel
+def take(x, where, out):
+    i = lw.global_id()
+    out[i] = x[where[i]]
+
+
+@lw.kernel
+def accumulate(x, out):
+    for i in range(lw.global_id(), len(out), lw.group_count() * lw.workgroup_size()):
+        out[i] += 2 * x[i]
+
+
+def table_and_indices(size, count):
+    rng = np.random.default_rng(0)
+    return rng.random(size, np.float32), rng.integers(0, size, count, dtype=np.int32)
