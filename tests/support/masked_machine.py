@@ -93,6 +93,9 @@ class MaskedMachine:
                 return self.arrays[instr.ref].strides[instr.attr] // instr.ref.dtype.itemsize
             case "barrier":
                 return None
+            case "require":
+                assert args[1][mask].all(), "an error is reported"
+                return None
             case "read" | "write" | "atomic_add":
                 return self.access(instr, mask & args[1], args[0], args[2])
             case "quot" | "rem":

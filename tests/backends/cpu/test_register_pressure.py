@@ -15,7 +15,7 @@ def stats(x, out):
         total, squares, high = total + v, squares + v * v, max(high, v)
     result = lw.subgroup_sum(total + squares + high)
     if lw.lane_id() == 0 and row < len(out):
-        out[row, part, 0] = result
+        lw.store(out, (row, part, 0), result, skip_outside=True)  # A path for errors would hide the fault.
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float64])
