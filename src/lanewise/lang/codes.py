@@ -26,8 +26,8 @@ CODES = {
     "kernel-returns": "A kernel returns a value.",
     "calls-too-deep": "Helper calls nest too deeply, or recurse without end.",
     "implicit-f64": "A warning: each invocation computes in f64, which the kernel never asked for.",
-    "racing-update": "A warning: many invocations read and write one element, as in `total[0] += x[i]`.",
-    "grid-for-groups": "A warning: a kernel that goes by `lw.group_id` got its number of workgroups as `grid`.",
+    "racing-update": "Invocations surely race on one element, as in `total[0] = total[0] + x[i]`.",
+    "grid-for-groups": "A kernel that goes by `lw.group_id` got its number of workgroups as `grid`.",
 }
 
 
