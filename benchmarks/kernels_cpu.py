@@ -139,9 +139,8 @@ def gathering(size, count=2**24):
 
 
 def striding(invocations, count=2**25):
-    """Each side adds to an output of its own, which is checked after the first call."""
-    x, start = np.random.default_rng(0).random((2, count), F32)
-    ours, check = partial(indexing.accumulate, grid=invocations), partial(assert_array_equal, desired=start + 2 * x)
+    x, start, check = indexing.terms_and_totals(count)
+    ours = partial(indexing.accumulate, grid=invocations)
     return race(ours, parallel(numba_accumulate), (x,), start, check, floor=0.9)
 
 

@@ -166,9 +166,7 @@ def gathering(size, count=2**26):
 
 
 def striding(invocations, count=2**27):
-    """Each side adds to an output of its own, which is checked after the first call."""
-    x, start = np.random.default_rng(0).random((2, count), np.float32)
-    check = partial(assert_array_equal, desired=start + 2 * x)
+    x, start, check = indexing.terms_and_totals(count)
     return race(indexing.accumulate, [x], [count], start, check, (invocations,), [(128,), (256,), (512,)])
 
 

@@ -56,6 +56,8 @@ def out_of_bounds(
         fix = f"only a constant index counts from the end. Test it first, or wrap it round with `% {length}`."
     if access.op in LOADS:
         fix += f" If reading outside is intended, use `lw.load({name}, index, fill=0)`."
+    elif access.op in STORES and access.site.regions[-1:] == ("lanewise.core.indexed_map",):
+        fix += " To leave such a store out, decorate the function with `@lw.indexed_map(skip_outside=True)`."
     elif access.op in STORES:
         fix += f" To leave such a store out, use `lw.store({name}, index, value, skip_outside=True)`."
     message = f"{subject} {action(access, written)}, outside `{name}`: {reason}."

@@ -121,6 +121,10 @@ class Compiler(Context):
         self.site, self.math = site, math
         return usable(frame.variables[RESULT]) if frame.is_live else None
 
+    @property
+    def in_library(self) -> bool:
+        return not self.frames or self.frames[-1].function.is_library
+
     @contextmanager
     def reporting(self) -> Iterator[None]:
         """Turn a fault into a `CompileError` at the place that was being compiled."""

@@ -29,8 +29,15 @@ class Context(Emitter, ABC):
         self.in_elementwise = False
         self.implicit_casts: dict[Instr, Literal["operand", "store", "result"]] = {}
         """The casts of an `index` to a narrower integer that the user did not write, and what each is for."""
+        self.narrowed_sums: dict[Instr, DType] = {}
+        """The sums and differences in i32 that are stored straight into a narrower type, and that type."""
         self.totals: set[Instr] = set()
         """The additions that are 64 bits wide because their variable started as a Python int."""
+
+    @property
+    @abstractmethod
+    def in_library(self) -> bool:
+        """Whether the function being compiled is Lanewise's own."""
 
     @abstractmethod
     def call(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:

@@ -35,6 +35,9 @@ def operand(ctx: Context, value: Value, dtype: DType, role: Literal["operand", "
             ctx.implicit_casts[instr] = role
         elif role == "operand" and instr.constant != value.instr.constant:
             raise literal_overflow(value.instr.constant, dtype)
+    elif role != "operand" and dtype.is_integer and dtype.bits < 32 and instr is not value.instr:
+        if value.instr.op in ("add", "sub") and value.dtype is i32:
+            ctx.narrowed_sums[value.instr] = dtype
     return instr
 
 

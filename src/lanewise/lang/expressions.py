@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from lanewise.ir import Instr
 from lanewise.lang.codes import Fault
 from lanewise.lang.conversion import truth, wrap
 from lanewise.lang.frame import Frame
 from lanewise.lang.indexing import get_item
-from lanewise.lang.joins import RESULT
+from lanewise.lang.joins import RESULT, Variables
 from lanewise.lang.names import attribute, look_up, usable
 from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.sums import Total
@@ -66,7 +67,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.Slice():
             return slice(*(part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)))
         case ast.ListComp() | ast.GeneratorExp():
-            return tuple(_comprehension(frame, node.elt, node.generators))
+            return tuple(_evaluate_in(frame, scope, node.elt) for scope in _scopes(frame, node.generators))
         case ast.JoinedStr():
             pieces = tuple(evaluate(frame, part) for part in node.values)
             return "".join(pieces) if is_compile_time(pieces) else Text(pieces)
@@ -79,7 +80,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
 def condition(frame: Frame, node: ast.expr) -> Instr | bool:
     """An expression of which only the truth matters, so the operands of `and` and `or` need no common type."""
     if isinstance(node, ast.BoolOp):
-        value = _short_circuit(frame, node, lambda operand: _as_value(condition(frame, operand)))
+        value = _short_circuit(frame, node, partial(_truth_of, frame))
     else:
         value = evaluate(frame, node)
     frame.at(node)
@@ -152,6 +153,9 @@ def sequence(frame: Frame, node: ast.expr) -> Sequence[Value]:
 
 def _call(frame: Frame, node: ast.Call) -> Value:
     callee = evaluate(frame, node.func)
+    match node:
+        case ast.Call(args=[ast.GeneratorExp() as generator], keywords=[]) if callee is any or callee is all:
+            return _quantify(frame, generator, callee is any)
     args = _unpacked(frame, node.args)
     kwargs = {}
     for keyword in node.keywords:
@@ -163,21 +167,45 @@ def _call(frame: Frame, node: ast.Call) -> Value:
     return frame.ctx.call(callee, *args, **kwargs)
 
 
-def _comprehension(frame: Frame, element: ast.expr, clauses: Sequence[ast.comprehension]) -> list[Value]:
+def _scopes(frame: Frame, clauses: Sequence[ast.comprehension], bound: Variables | None = None) -> Iterator[Variables]:
+    """A comprehension's own variables, for each of its elements."""
     if not clauses:
-        return [evaluate(frame, element)]
-    clause, outer = clauses[0], frame.variables
-    results = []
-    for item in sequence(frame, clause.iter):
-        frame.variables = dict(outer)
-        for target, value in destructure(frame, clause.target, item):
+        yield bound or {}
+        return
+    for item in frame.ctx.unrolled(elements_of(_evaluate_in(frame, bound or {}, clauses[0].iter))):
+        scope = dict(bound or {})
+        for target, value in destructure(frame, clauses[0].target, item):
             if not isinstance(target, ast.Name):
                 raise unsupported(target)
-            frame.variables[target.id] = value
-        if all(known(_as_value(condition(frame, test)), "A comprehension's `if`") for test in clause.ifs):
-            results += _comprehension(frame, element, clauses[1:])
+            scope[target.id] = value
+        tests = (_evaluate_in(frame, scope, test, _truth_of) for test in clauses[0].ifs)
+        if all(known(test, "A comprehension's `if`") for test in tests):
+            yield from _scopes(frame, clauses[1:], scope)
+
+
+def _truth_of(frame: Frame, node: ast.expr) -> Value:
+    return _as_value(condition(frame, node))
+
+
+def _evaluate_in(
+    frame: Frame, scope: Variables, node: ast.expr, how: Callable[[Frame, ast.expr], Value] = evaluate
+) -> Value:
+    outer, frame.variables = frame.variables, frame.variables | scope
+    value = how(frame, node)
     frame.variables = outer
-    return results
+    frame.at(node)
+    return value
+
+
+def _quantify(frame: Frame, node: ast.GeneratorExp, decisive: bool) -> Value:
+    """`any` or `all`. As in Python, the elements after a decisive one are not evaluated, and so cannot fail."""
+    found: Value = not decisive
+    for scope in _scopes(frame, node.generators):
+        arms: list[Thunk] = [lambda: decisive, partial(_evaluate_in, frame, scope, node.elt, _truth_of)]
+        found = _choose(frame, truth(frame.ctx, found), *(arms if decisive else arms[::-1]))
+        if found is decisive:
+            break
+    return found
 
 
 def destructure(frame: Frame, target: ast.expr, value: Value) -> list[tuple[ast.expr, Value]]:

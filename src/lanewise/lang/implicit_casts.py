@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 
-from lanewise.ir import OPERATIONS, Block, Buffer, DType, Instr, Parameter
+from lanewise.ir import OPERATIONS, Block, Buffer, DType, Emitter, Instr, Parameter, walk
 from lanewise.ir.nodes import COMPARISONS, UPDATES
 from lanewise.ir.types import bool_, i32, index, u32, u64
 from lanewise.lang.codes import Fault
@@ -29,7 +30,7 @@ _32_BITS = hull(map(values_of, (i32, u32)))
 
 def check_implicit_casts(ctx: Context, body: Block, params: Sequence[Buffer | Parameter]) -> list[Limit]:
     """Raise a `Fault`, or give what each launch must check."""
-    return _Checker(ctx, body, params).run() if ctx.implicit_casts else []
+    return _Checker(ctx, body, params).run() if ctx.implicit_casts or ctx.narrowed_sums else []
 
 
 def without_identity_casts(body: Block, results: Sequence[Instr]) -> list[Instr]:
@@ -65,6 +66,7 @@ class _Checker:
             follows = instr.op in OPERATIONS and instr.dtype in (index, bool_)
             if is_given or (follows and all(arg in self._at_launch for arg in instr.args)):
                 self._at_launch[instr] = len(self._at_launch)
+        self._unconditional = set(takewhile(lambda instr: not _may_return(instr), body))
         self._limits: dict[tuple[Instr, Interval], Limit] = {}
 
     def run(self) -> list[Limit]:
@@ -81,15 +83,29 @@ class _Checker:
                 and cast.ref.dtype.is_integer
                 and cast.ref.dtype.bits < 64
             ):
-                self._require_python_ints_to_fit(cast, hull(map(values_of, (cast.ref.dtype, i32))), is_term=True)
+                allowed = hull(map(values_of, (cast.ref.dtype, i32)))
+                if cast.ref.dtype.bits < 32 and cast.op in ("update_add", "update_sub"):
+                    allowed = _terms_that_can_fit(cast.ref.dtype, values_of(cast.ref.dtype))
+                self._require_python_ints_to_fit(cast, allowed, is_term=True)
+            elif cast in self._ctx.narrowed_sums:
+                self._require_literals_that_can_fit(cast, self._ctx.narrowed_sums[cast])
         if self._telling_apart(mixed, self._intervals):
-            if culprit := self._telling_apart(mixed, self._small):
+            filled = Intervals(self._body, self._ctx.workgroup_size, small=True, least_extent=1)
+            if culprit := self._telling_apart(mixed, filled):
                 self._ctx.site = culprit.site
                 raise _needs_cast(culprit.type)
             for cast in mixed:
                 if self._telling_apart([cast], self._intervals):
-                    self._require_small(cast)
+                    self._require_small(cast, least_extent=int(bool(self._telling_apart([cast], self._small))))
         return list(self._limits.values())
+
+    def _require_literals_that_can_fit(self, total: Instr, dtype: DType) -> None:
+        """Such a sum may wrap, as in NumPy. But a Python int with which it always would is a mistake, there as here."""
+        for term, other in zip(total.args, reversed(total.args), strict=True):
+            allowed = _terms_that_can_fit(dtype, self._intervals[other])
+            if term.op == "const" and not self._intervals[term].within(allowed):
+                self._ctx.site = total.site
+                raise literal_overflow(term.constant, dtype)
 
     def _is_python_int(self, value: Instr) -> bool:
         """Whether it is a literal, an argument or a choice of those, which take the other operand's type."""
@@ -97,15 +113,37 @@ class _Checker:
         return all(each in self._at_launch for each, _ in self._intervals.strays(value, nothing, self._at_launch))
 
     def _limit(self, value: Instr, allowed: Interval, cast: Instr) -> None:
-        if (value, allowed) in self._limits:
-            return
+        if (value, allowed) not in self._limits:
+            steps = self._steps_to(value)
+            self._limits[value, allowed] = Limit(steps, self._params, allowed, _type_of(cast), cast.site)
+
+    def _steps_to(self, value: Instr) -> list[Instr]:
         needed, pending = {value}, [value]
         while pending:
             new = set(pending.pop().args) - needed
             needed |= new
             pending += new
-        steps = sorted(needed, key=lambda step: self._at_launch.get(step, 0))
-        self._limits[value, allowed] = Limit(steps, self._params, allowed, _type_of(cast), cast.site)
+        return sorted(needed, key=lambda step: self._at_launch.get(step, 0))
+
+    def _may_be_guarded(self, value: Instr) -> bool:
+        """Whether it is a Python int, and the kernel compares an argument that it comes from with another."""
+        arguments = {each for each in self._intervals.behind([value]) if each.op == "param"}
+        tests = (each for each in self._at_launch if each.op in COMPARISONS)
+        return self._is_python_int(value) and any(not arguments.isdisjoint(self._steps_to(test)) for test in tests)
+
+    def _check_when_reached(self, cast: Instr, allowed: Interval) -> None:
+        """The launch cannot tell whether a guard keeps the value from getting here, so the kernel tests it."""
+        emitter, dtype, value = Emitter(self._ctx.workgroup_size), _type_of(cast), cast.args[-1]
+        emitter.site = cast.site
+        for op, end in (("ge", max(allowed.low, index.min)), ("le", min(allowed.high, index.max))):
+            emitter.require(
+                emitter.op(op, value, emitter.const(end)),
+                f"A Python int is out of range where it meets {dtype}.",
+                f"give the other values a type that holds it, or wrap it on purpose with `lw.cast(..., lw.{dtype})`.",
+            )
+        blocks = [self._body, *(block for instr in self._intervals.instructions for block in instr.blocks)]
+        block = next(block for block in blocks if cast in block)
+        block[block.index(cast) : block.index(cast)] = emitter.block
 
     def _require_python_ints_to_fit(
         self, cast: Instr, allowed: Interval, is_result: bool = False, is_term: bool = False
@@ -113,6 +151,9 @@ class _Checker:
         source, dtype = cast.args[-1], _type_of(cast)
         # A kernel that tests the value may well keep a marker such as -1 from getting here.
         is_tested = any(user.op in COMPARISONS for user in self._users[source])
+        if (source.op == "get" or cast not in self._unconditional) and self._may_be_guarded(source):
+            self._check_when_reached(cast, allowed)
+            return
         pending, seen = [(source, allowed, not is_term)], set()
         while pending:
             value, allowed, is_unchanged = pending.pop()
@@ -128,21 +169,32 @@ class _Checker:
                 elif instr in self._at_launch:
                     self._limit(instr, allowed, cast)
                 elif dtype.bits <= 32:
-                    pending += ((*each, False) for each in self._terms(instr, allowed, is_result))
+                    pending += ((*each, False) for each in self._terms(instr, allowed, dtype, is_result))
 
-    def _terms(self, instr: Instr, allowed: Interval, is_result: bool) -> Iterator[tuple[Instr, Interval]]:
+    def _terms(
+        self, instr: Instr, allowed: Interval, dtype: DType, is_result: bool
+    ) -> Iterator[tuple[Instr, Interval]]:
         """As in NumPy, a Python int must fit the type of the arithmetic that it is part of."""
         wider = hull((allowed, values_of(i32)))
         if instr.op in ("floor_div", "shr") and is_result:
             yield instr.args[0], wider
         elif instr.op in _SUMS_AND_PRODUCTS:
             for term, other in zip(instr.args, reversed(instr.args), strict=True):
-                if is_result or self._small[other].within(_32_BITS):
+                if (
+                    not is_result
+                    and instr.op in ("add", "sub")
+                    and dtype.bits < 32
+                    and self._small[other].within(allowed)
+                ):
+                    yield term, _terms_that_can_fit(dtype, allowed)
+                elif is_result or self._small[other].within(_32_BITS):
                     yield term, allowed if is_result else wider
 
-    def _require_small(self, cast: Instr) -> None:
+    def _require_small(self, cast: Instr, least_extent: int) -> None:
         for instr in self._intervals.behind([cast]):
-            if instr.op in OF_THE_GRID or instr.op == "extent" or (instr.op == "param" and instr.dtype is index):
+            if instr.op == "extent":
+                self._limit(instr, Interval(least_extent, i32.max), cast)
+            elif instr.op in OF_THE_GRID or (instr.op == "param" and instr.dtype is index):
                 self._limit(instr, values_of(i32), cast)
 
     def _spread(self, starts: Iterable[Instr], carries: Callable[[Instr, Instr], bool]) -> dict[Instr, Instr]:
@@ -187,6 +239,17 @@ class _Checker:
             if not all(_keeps_low_bits(value, user) or _drops_high_bits(value, user) for user in self._users[value]):
                 return origin
         return None
+
+
+def _terms_that_can_fit(dtype: DType, other: Interval) -> Interval:
+    """The numbers whose sum with some `other`, or whose difference from one, is a `dtype`."""
+    most = max(abs(end + sign * each) for end in values_of(dtype) for each in other for sign in (1, -1))
+    most = dtype.max - dtype.min if other.within(values_of(dtype)) else most
+    return Interval(-most, most)
+
+
+def _may_return(instr: Instr) -> bool:
+    return any(each.op == "return" for each in walk([instr]))
 
 
 def _type_of(cast: Instr) -> DType:

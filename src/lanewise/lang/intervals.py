@@ -84,8 +84,10 @@ def _exact(op: str, operands: Sequence[Interval], bits: int) -> Interval | None:
 class Intervals:
     """With `small`, ids, lengths and Python int arguments are taken to fit i32."""
 
-    def __init__(self, block: Block, workgroup_size: tuple[int, int, int], small: bool = False) -> None:
-        self._workgroup_size, self._small = workgroup_size, small
+    def __init__(
+        self, block: Block, workgroup_size: tuple[int, int, int], small: bool = False, least_extent: int = 0
+    ) -> None:
+        self._workgroup_size, self._small, self._least_extent = workgroup_size, small, least_extent
         self.instructions = list(walk(block))
         self._given: dict[Instr, list[Instr]] = defaultdict(list)
         """What each variable is set to."""
@@ -131,7 +133,7 @@ class Intervals:
     def _of(self, instr: Instr) -> Interval | None:
         op, args = instr.op, instr.args
         if op in OF_THE_GRID or op == "extent":
-            return Interval(0, i32.max if self._small else index.max)
+            return Interval(self._least_extent if op == "extent" else 0, i32.max if self._small else index.max)
         if op in ("local_id", "lane_id"):
             return Interval(0, (SUBGROUP_SIZE if op == "lane_id" else self._workgroup_size[instr.attr]) - 1)
         if op == "param" and self._small and instr.dtype is index:

@@ -60,9 +60,14 @@ class Limit:
         elif self.positions and (size := values[self.positions[0]].shape[self.value.attr]) > self.allowed.high:
             self._refuse(f"A length of `{self.value.ref.name}`", size)
 
-    def require_of_grid(self, grid: Sequence[int]) -> None:
-        if not self.positions and grid[self.value.attr] > self.allowed.high:
-            self._refuse("The size of the grid", grid[self.value.attr])
+    def require_of_launch(self, values: Sequence[Any], grid: Sequence[int]) -> None:
+        if not self.positions:
+            if grid[self.value.attr] > self.allowed.high:
+                self._refuse("The size of the grid", grid[self.value.attr])
+        elif (
+            not self.is_of_scalars and all(grid) and values[self.positions[0]].shape[self.value.attr] < self.allowed.low
+        ):
+            self._refuse(f"A length of `{self.value.ref.name}`", 0)
 
     def _refuse(self, what: str, number: int) -> None:
         site, dtype = self._site, self._dtype

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Iterable
 
 from lanewise.ir import DType, Instr
@@ -14,7 +15,7 @@ from lanewise.lang.exits import LoopTargets, Target
 from lanewise.lang.frame import Action, Frame
 from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, keep_python_int, unset
 from lanewise.lang.promotion import compute_type
-from lanewise.lang.sums import is_added_to_by_helpers
+from lanewise.lang.sums import is_only_added_to
 from lanewise.lang.values import Array, Range, Scalar, Value, describe, element_of, is_number, type_of, weak_int
 
 
@@ -141,8 +142,8 @@ class _Loop:
             paths = loop.ref.end.paths + loop.ref.next.paths
             for name in carried:
                 top, ends = at_top[name], [path.variables[name] for path in paths]
-                if is_added_to_by_helpers(ctx, self.node, name, loop, top, ends):
-                    self.before = self.before | {name: Scalar(operand(ctx, self.before[name], i64), i64)}
+                if (start := self._as_totals(loop, self.before[name], top, ends)) is not self.before[name]:
+                    self.before = self.before | {name: start}
                     self.totals.add(name)
                     seen[name] = []
                 else:
@@ -154,6 +155,13 @@ class _Loop:
             del ctx.arrays[marks[1] :]
             for target, count in zip(outward, marks[2], strict=True):
                 del target.paths[count:]
+
+    def _as_totals(self, loop: Instr, start: Value, top: Value, ends: list[Value]) -> Value:
+        """`start`, with each Python int in it that the loop only adds to as an i64. It is itself if there is none."""
+        if type(top) is tuple and all(type(each) is tuple and len(each) == len(top) for each in (start, *ends)):
+            parts = [self._as_totals(loop, a, b, rest) for a, b, *rest in zip(start, top, *ends, strict=True)]
+            return start if all(map(operator.is_, parts, start)) else tuple(parts)
+        return Scalar(operand(self.ctx, start, i64), i64) if is_only_added_to(self.ctx, loop, top, ends) else start
 
     def _try(self, forms: dict[str, Form]) -> tuple[Instr, dict[str, Slots], Variables]:
         frame, ctx = self.frame, self.ctx
@@ -196,7 +204,7 @@ class _Loop:
         for name, each in slots.items():
             frame.variables[name] = each.read()
             keep_python_int(frame.variables[name], [self.before[name], *self.seen[name]])
-            if name in self.totals:
+            if name in self.totals and isinstance(frame.variables[name], Scalar):
                 ctx.totals.add(frame.variables[name].instr)
         frame.has_exits, frame.is_live = True, bool(ends) or (bool(self.bounds) and not self._surely_runs())
 

@@ -35,6 +35,8 @@ def totals_in(function: ast.AST) -> set[ast.AST]:
     for target, value, loops in _assignments(function, (function,)):
         nodes = list(ast.walk(value))
         reads = [node for node in nodes if isinstance(node, ast.Name) and node.id == target.id]
+        if reads == [value]:
+            continue
         if len(reads) == 1 and (path := _path_of_additions(value, reads[0])):
             totals[target.id].append((loops[-1], path))
         elif reads:
@@ -63,7 +65,10 @@ def _assignments(
 
 
 def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.Name, ast.expr]]:
-    if isinstance(target, ast.Name):
+    if isinstance(value, ast.IfExp):
+        for arm in (value.body, value.orelse):
+            yield from _paired(target, arm)
+    elif isinstance(target, ast.Name):
         yield target, value
     elif isinstance(target, ast.Tuple | ast.List):
         items = value.elts if isinstance(value, ast.Tuple | ast.List) else []
@@ -85,15 +90,14 @@ def _path_of_additions(value: ast.expr, read: ast.Name) -> list[ast.AST]:
     return path
 
 
-def is_added_to_by_helpers(ctx: Context, node: ast.AST, name: str, loop: Instr, top: Value, ends: list[Value]) -> bool:
-    """Whether a loop such as that of `acc = step(k, acc)` only adds to a Python int, and adds narrower integers.
+def is_only_added_to(ctx: Context, loop: Instr, top: Value, ends: list[Value]) -> bool:
+    """Whether a loop only adds to a Python int, and adds narrower integers, in a way that the syntax does not show.
 
-    `top` is the variable where an iteration starts, and `ends` are its values where one ends.
+    `acc = step(k, acc)` is one. `top` is the variable where an iteration starts, and `ends` are its values at the end.
     """
     if not isinstance(top, Scalar) or not is_python_int(top) or not all(isinstance(end, Scalar) for end in ends):
         return False
-    updates = [value for target, value, _ in _assignments(node, ()) if target.id == name]
-    if not all(isinstance(value, ast.Call) for value in updates) or any(end.dtype not in _NOT_I64 for end in ends):
+    if any(end.dtype not in _NOT_I64 for end in ends):
         return False
     intervals = Intervals([loop], ctx.workgroup_size)
     behind = set(intervals.behind(end.instr for end in ends))
@@ -101,7 +105,7 @@ def is_added_to_by_helpers(ctx: Context, node: ast.AST, name: str, loop: Instr, 
     for instr in filter(behind.__contains__, intervals.instructions):
         if count := sum(each in carriers for each in intervals.operands(instr)):
             adds = instr.op in ("add", "sub") and count == 1
-            if not (adds or instr.op in ("get", "select") or instr in ctx.implicit_casts):
+            if not (adds or instr.op in ("get", "select", "minimum", "maximum") or instr in ctx.implicit_casts):
                 return False
             carriers.add(instr)
             terms += (arg.args[0] if arg.op == "cast" else arg for arg in instr.args if adds and arg not in carriers)

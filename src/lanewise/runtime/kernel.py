@@ -100,7 +100,7 @@ class Kernel(Launchable, Portable, ABC):
             return
         arguments = Arguments()
         specialization, kinds = self._specialize(arguments, values, workgroup_size)
-        invocations = self._grid(specialization, grid, groups)
+        invocations = self._grid(specialization, arguments, grid, groups)
         finds_races = backends.choose(arguments.device, backend).name == "debug"
         can_repeat = specialization.rules.check(arguments.values, invocations, groups is not None, finds_races)
         launched = specialization.launch(arguments, invocations, backend)
@@ -122,7 +122,7 @@ class Kernel(Launchable, Portable, ABC):
         """All that a launch needs, for a caller that makes it itself."""
         arguments = Arguments()
         specialization, _ = self._specialize(arguments, self._bind(args, kwargs), workgroup_size)
-        return specialization, arguments, self._grid(specialization, grid, groups)
+        return specialization, arguments, self._grid(specialization, arguments, grid, groups)
 
     def program(self, /, *args: Any, workgroup_size: Size | None = None, **kwargs: Any) -> Program:
         """The program that a launch with these arguments runs."""
@@ -134,7 +134,9 @@ class Kernel(Launchable, Portable, ABC):
     ) -> tuple[Specialization, Sequence[Kind]]:
         """Fill `arguments`, and find the program for them and what it was told of each."""
 
-    def _grid(self, specialization: Specialization, grid: Size | None, groups: Size | None) -> Grid:
+    def _grid(
+        self, specialization: Specialization, arguments: Arguments, grid: Size | None, groups: Size | None
+    ) -> Grid:
         if (grid is None) == (groups is None):
             raise ArgumentError(
                 f"`{self.__name__}` was given {'neither' if grid is None else 'both'} of `grid` and `groups`.",
@@ -145,7 +147,7 @@ class Kernel(Launchable, Portable, ABC):
         if math.prod((x or 1, y or 1, z or 1)) > _MOST_INVOCATIONS:
             raise ArgumentError("The launch has more than 2**62 invocations.", "check the grid's size.")
         for limit in specialization.captures.limits:
-            limit.require_of_grid((x, y, z))
+            limit.require_of_launch(arguments.values, (x, y, z))
         if specialization.cooperates and x * y * z and (x % size[0] or y % size[1] or z % size[2]):
             raise ArgumentError(
                 f"The invocations of `{self.__name__}` work together, so grid={grid} must be whole workgroups "

@@ -6,6 +6,7 @@ Only positions, sizes and scalar arguments are followed. What depends on memory 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from lanewise.analysis.control import ControlEffects
 from lanewise.backends.interface import Argument, Grid, View
 from lanewise.ir import OPERATIONS, SUBGROUP_SIZE, Block, Instr, Program, numerics, walk
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.nodes import JUMPS, POSITIONS, PURE, index_count, may_be_outside
+from lanewise.ir.nodes import JUMPS, POSITIONS, PURE, index_count, is_flat, may_be_outside
 from lanewise.ir.numerics import Values
 from lanewise.validate.origins import load_updated_by
 
@@ -36,7 +37,7 @@ class Races:
             array for array in (*program.params, *program.arrays) if getattr(array, "access", "") == "read_write"
         }
         stores = (instr for instr in walk(program.body) if instr.op == "store" and instr.ref in updated)
-        candidates = (store for store in stores if store.ref.space != "local" and not may_be_outside(store))
+        candidates = (store for store in stores if store.ref.space != "local")
         self._stores = set(filter(load_updated_by, itertools.islice(candidates, _MOST_STORES)))
         self._known: set[Instr] = set()
         self._suspects: list[_Suspect] = []
@@ -73,6 +74,10 @@ class Races:
                 keys = [sample.value(where) for where in indices] + sample.groups * (store.ref.space == "shared")
                 index_has_scalars = sample.has_read_scalars
                 reach = [sample.holds(test) == outcome for test, outcome in conditions]
+                if may_be_outside(store):
+                    shape = (given.get(store.ref) or store.ref).shape  # type: ignore[union-attr]
+                    extents = (math.prod(shape),) if is_flat(store) else shape
+                    reach += [(key >= 0) & (key < extent) for key, extent in zip(keys, extents, strict=False)]
             if sample.steps > _MOST_STEPS:
                 continue
             if _collide(keys, np.logical_and.reduce([sample.everyone, *reach])):

@@ -185,7 +185,7 @@ class Autotuned(Launchable, Portable):
         try:
             values = self.kernel._bind(call.args, call.kwargs | self._constants[number])
             specialization, _ = self.kernel._specialize(arguments, values, size)
-            return Trial(specialization, arguments, self.kernel._grid(specialization, grid, groups))
+            return Trial(specialization, arguments, self.kernel._grid(specialization, arguments, grid, groups))
         except (ArgumentError, CompileError) as error:
             return error
 

@@ -28,13 +28,17 @@ def invoke(ctx: Context, function: lw.Func, values: tuple[lw.Value, ...]) -> lw.
 
 
 @functools.partial(lw.Func, region="lanewise.core.indexed_map")
-def _store_mapped(function: lw.Value, inputs: lw.Value, out: lw.Value) -> None:
+def _store_mapped(function: lw.Value, inputs: lw.Value, out: lw.Value, skip_outside: lw.Value) -> None:
     where, what = invoke(function, (lw.global_id(), *inputs))
-    lw.store(out, where, what)
+    lw.store(out, where, what, skip_outside=skip_outside)
 
 
 class _IndexedMap(SourceKernel):
     """Its launch takes the function's arguments, without the index, and then the output."""
+
+    def __init__(self, function: lw.Func, workgroup_size: Size, skip_outside: bool) -> None:
+        super().__init__(function, workgroup_size)
+        self._skip_outside = skip_outside
 
     def _make_binder(self) -> tuple[tuple[str, ...], Callable[..., tuple[Any, ...]]]:
         signature = self._function.signature
@@ -59,22 +63,34 @@ class _IndexedMap(SourceKernel):
 
     def _compile(self, declared: dict[str, Any], size: Grid) -> tuple[Program, Captures]:
         *inputs, out = declared.values()
-        arguments = {"function": self._function, "inputs": tuple(inputs), "out": out}
+        arguments = {
+            "function": self._function,
+            "inputs": tuple(inputs),
+            "out": out,
+            "skip_outside": self._skip_outside,
+        }
         return compile_kernel(_store_mapped, arguments, size, self._function)
 
 
 @overload
-def indexed_map(function: Callable[..., Any], /, *, workgroup_size: Size = ..., math: MathMode = ...) -> Kernel: ...
+def indexed_map(
+    function: Callable[..., Any], /, *, workgroup_size: Size = ..., math: MathMode = ..., skip_outside: bool = ...
+) -> Kernel: ...
 @overload
-def indexed_map(*, workgroup_size: Size = ..., math: MathMode = ...) -> Callable[[Callable[..., Any]], Kernel]: ...
+def indexed_map(
+    *, workgroup_size: Size = ..., math: MathMode = ..., skip_outside: bool = ...
+) -> Callable[[Callable[..., Any]], Kernel]: ...
 def indexed_map(
     function: Callable[..., Any] | None = None,
     /,
     *,
     workgroup_size: Size = DEFAULT_WORKGROUP_SIZE,
     math: MathMode = "accurate",
+    skip_outside: bool = False,
 ) -> Any:
     """Make a kernel from a function that gives `(where, what)` for invocation `i`. The output comes last.
+
+    A `where` outside the output raises `lw.BoundsError`, or stores nothing with `skip_outside=True`.
 
     >>> @lw.indexed_map
     ... def plus_one(i, x):
@@ -85,8 +101,8 @@ def indexed_map(
     array([2, 3, 4, 5])
     """
     if function is None:
-        return functools.partial(indexed_map, workgroup_size=workgroup_size, math=math)
-    return _IndexedMap(lw.Func(function, math=as_math_mode(math)), workgroup_size)
+        return functools.partial(indexed_map, workgroup_size=workgroup_size, math=math, skip_outside=skip_outside)
+    return _IndexedMap(lw.Func(function, math=as_math_mode(math)), workgroup_size, skip_outside)
 
 
 @as_written(region="lanewise.core.strided_accumulate")

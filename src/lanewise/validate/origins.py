@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lanewise.ir import Instr
 from lanewise.ir.nodes import ACCESSES, PURE, is_flat
+from lanewise.ir.operations import INTEGER
 
 _MOST_SOURCES, _DEEPEST_INDEX = 128, 8
 """Advice is not worth a long search."""
@@ -47,5 +48,8 @@ def atomic_for(store: Instr) -> str:
     while value.op == "cast":
         value = value.args[0]
     if value.op in ("minimum", "maximum"):
-        return f"`lw.atomic_{value.op[:3]}({name}, index, value)`"
+        extreme = value.op[:3]
+        if store.ref.dtype in INTEGER.dtypes:
+            return f"`lw.atomic_{extreme}({name}, index, value)`"
+        return f"`lw.atomic_{extreme}` on 32- or 64-bit integers; or store each value and call `ops.{extreme}`"
     return f"`{name}[index] {_SYMBOLS.get(value.op, '+')}= value`"

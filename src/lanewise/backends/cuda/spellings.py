@@ -18,7 +18,8 @@ _INTEGERS = f"{_SIGNED} {_UNSIGNED}"
 _NUMBERS = f"{_INTEGERS} {_FLOATS}"
 
 # CUDA documents these as at most 3 ULP from the correctly rounded result. Its f32 tan, erfc and pow and its
-# f64 erfc may be 4 or more from it, and so more than 4 from the true value: the prelude has those.
+# f64 erfc may be 4 or more from it, and so more than 4 from the true value, and its f64 pow(2, n) is
+# not always exact: the prelude has those.
 _LIBRARY = "sqrt floor ceil trunc rsqrt exp exp2 expm1 log log2 log1p sin cos asin acos atan sinh cosh tanh erf"
 _LIBRARY_CALLS = {name: f"{name}$F({{0}})" for name in _LIBRARY.split()} | {
     "abs": "fabs$F({0})",
@@ -76,7 +77,7 @@ _ROWS: tuple[tuple[str, dict[str, str]], ...] = (
     (_FLOATS, _LIBRARY_CALLS),
     (_FLOATS, {"div": "{0} / {1}", "isnan": "lw_isnan({0})"}),
     (_FLOATS, {"minimum": "lw_min({0}, {1})", "maximum": "lw_max({0}, {1})"}),
-    ("f64", {"tan": "tan({0})", "pow": "pow({0}, {1})"}),
+    ("f64", {"tan": "tan({0})"}),
     (
         "f32",
         {

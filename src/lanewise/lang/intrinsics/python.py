@@ -9,7 +9,7 @@ from functools import partial, reduce
 from typing import Any
 
 from lanewise.ir import Instr
-from lanewise.ir.types import bool_, index
+from lanewise.ir.types import bool_, i32, index, u32
 from lanewise.lang import conversion
 from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
@@ -18,6 +18,7 @@ from lanewise.lang.function import Intrinsic
 from lanewise.lang.intrinsics.numeric import numeric_function
 from lanewise.lang.names import shape_of
 from lanewise.lang.operators import at_compile_time, operate
+from lanewise.lang.sums import Total
 from lanewise.lang.values import (
     Array,
     Range,
@@ -77,6 +78,11 @@ def _extreme(name: str, ctx: Context, first: Value, /, *others: Value) -> Value:
 
 def _sum(ctx: Context, values: Value, /, start: Value = None) -> Value:
     terms = [*([] if start is None else [start]), *_items(ctx, values)] or [0]
+    first = terms[0].elements[0] if isinstance(terms[0], Vector) else terms[0]
+    if isinstance(first, Scalar) and first.dtype in (i32, u32) and start is None and not ctx.in_library:
+        terms.insert(0, 0)  # As in Python, so that the sum is a total.
+    if type(terms[0]) is int and not ctx.in_library:
+        return reduce(lambda total, term: operate(ctx, ast.Add(), Total(total), term), terms)
     return reduce(partial(operate, ctx, ast.Add()), terms) if len(terms) > 1 else operate(ctx, ast.Mult(), terms[0], 1)
 
 
