@@ -1,4 +1,4 @@
-"""The files in files/ are the record of format 1: every release loads them and gets the answers in their comments."""
+"""The files in files/ record each format: every release loads them and gets the answers in their comments."""
 
 import hashlib
 import re
@@ -9,11 +9,16 @@ import pytest
 
 import lanewise as lw
 from lanewise.ir import walk
+from lanewise.ir.nodes import ACCESS_MODES, ACCESSES
 from lanewise.ir.types import BY_NAME
 from lanewise.validate.form import NAMES
 
 FILES = Path(__file__).parent / "files"
-DIGESTS = {"format-1.lwir": "f74a23614be4d7c6", "format-1-spellings.lwir": "46e1e321fd0a2d48"}
+DIGESTS = {
+    "format-1.lwir": "f74a23614be4d7c6",
+    "format-1-spellings.lwir": "46e1e321fd0a2d48",
+    "format-2.lwir": "0025dbe45155b631",
+}
 
 
 def run(name, arguments, invocations, groups, backend):
@@ -37,11 +42,26 @@ def test_every_spelling_keeps_its_meaning(backend):
     assert out[:, 2, 1].tolist() == expected
 
 
+def run_format_2(cells, backend):
+    x, small = np.arange(10, 16, dtype=np.int32).reshape(2, 3), np.full((8, 8), 200, np.uint8)
+    return run("format-2.lwir", (x, np.full(cells, 12, np.int32), small, np.zeros(64, np.float32)), (64,), 2, backend)
+
+
+def test_what_format_2_added_keeps_its_meaning(backend):
+    out, expected = run_format_2(64, backend)
+    assert out[:, 37].tolist() == expected
+    with pytest.raises(lw.ArgumentError, match=r"(?s)too few cells.*pass 64 of them"):
+        run_format_2(63, backend)
+    with pytest.raises(lw.BoundsError, match=r"(?s)index 64 is outside the table.*Or pass 64 cells"):
+        run_format_2(65, backend)
+
+
 def test_the_files_have_every_instruction_and_type():
     """An instruction that is added later gets a file of its own."""
     instrs = [instr for path in FILES.glob("*.lwir") for instr in walk(lw.loads(path.read_bytes()).body)]
     assert {instr.op for instr in instrs} == NAMES
     assert {instr.dtype for instr in instrs} == {None, *BY_NAME.values()}
+    assert {instr.attr for instr in instrs if instr.op in ACCESSES} == set(ACCESS_MODES.values())
 
 
 def test_no_file_was_edited():

@@ -15,7 +15,7 @@ from lanewise.backends.interface import Device, View
 from lanewise.backends.script import Script
 from lanewise.validate import check
 
-CONTEXT, FUNCTION = 77, 0x7F12_3456_7890
+CONTEXT, FUNCTION, RECORD, NUMBER = 77, 0x7F12_3456_7890, 0x7F00_0000_1000, 5
 
 
 @lw.kernel
@@ -34,7 +34,7 @@ def test_a_replay_with_new_words(grid):
 
     @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
     def launch(configuration, function, pointers, extra):
-        addresses = (ctypes.c_uint64 * 16).from_address(pointers)
+        addresses = (ctypes.c_uint64 * 18).from_address(pointers)
         words = [ctypes.c_uint64.from_address(at).value for at in addresses]
         launches.append((ctypes.string_at(configuration, 56), function, words, extra))
         return 0
@@ -51,11 +51,13 @@ def test_a_replay_with_new_words(grid):
     raw = RawCalls.at(*(ctypes.cast(each, ctypes.c_void_p).value for each in (current_context, launch)))
     driver = types.SimpleNamespace(raw=raw, forked=False)
     gpu = types.SimpleNamespace(driver=driver, context=CONTEXT, units=100)
-    executable = CudaExecutable(gpu, FUNCTION, generate(check(program), Facts.typical(program)), program)
+    faults = types.SimpleNamespace(address=RECORD, words=[0], register=lambda _: NUMBER, collect=lambda stream: None)
+    executable = CudaExecutable(gpu, FUNCTION, generate(check(program), Facts.typical(program)), program, faults)
     script = Script()
     executable.write_launch(script, arguments(1024, 2, 2048), grid, ["x", "by", "out"], "stream")
     script.function("x, by, out, stream")(4096, 3, 8192, 11)
     replayed, launches[:] = launches[:], []
     executable.launch(arguments(4096, 3, 8192), grid, 11)
     assert replayed == launches and launches[0][1::2] == (FUNCTION, None)
-    assert launches[0][2][7:] == [4096, 100, 1, 3, 8192, 3, 9, 9, 1] and (len(launches) > 1) == (grid[1] > 3)
+    assert launches[0][2][4:6] == [RECORD, NUMBER]
+    assert launches[0][2][9:] == [4096, 100, 1, 3, 8192, 3, 9, 9, 1] and (len(launches) > 1) == (grid[1] > 3)
