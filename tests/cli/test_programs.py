@@ -10,7 +10,7 @@ import pytest
 import lanewise as lw
 from lanewise.cli import main
 
-AXPY = """lanewise-ir 1
+AXPY = """lanewise-ir 2
 kernel axpy workgroup_size (4, 1, 1)
 scalar @a: f32
 buffer @x: f32 ndim 1 read
@@ -76,8 +76,8 @@ def test_emit(run, target):
 def test_dump(run, monkeypatch):
     _, source, dumped = run("emit k.lwir --target cuda --dump")
     stages = [line for line in dumped.splitlines() if line.startswith("#")]
-    assert stages[:2] == ["# before the passes", "# after simplify"]
-    assert {"# after bounds", "# after coarsen", "# after merge"} <= set(stages)
+    assert stages[:2] == ["# before the passes", "# after checks"]
+    assert {"# after simplify", "# after bounds", "# after coarsen", "# after merge"} <= set(stages)
     assert dumped.startswith(f"# before the passes\n{lw.dumps(lw.loads(AXPY))}")
     assert run("emit k.lwir --target cuda") == (0, source, "")
     assert "# after bounds" in run(f"{RUN} --grid 4 --backend cpu --dump")[2]

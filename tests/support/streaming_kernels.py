@@ -32,7 +32,7 @@ def early_return(x, out):
 @lw.func
 def convert(x, out):
     i = lw.global_id()
-    out[i] = out.dtype(x[i])
+    lw.store(out, i, out.dtype(lw.load(x, i, fill=0)), skip_outside=True)
 
 
 @lw.func
@@ -54,16 +54,16 @@ def edges_first(x, out):
     if i == 0 or i == len(x) - 1:
         out[i] = 7
     else:
-        out[i] = x[i - 1] - x[i + 1]
+        lw.store(out, i, lw.load(x, i - 1, fill=0) - lw.load(x, i + 1, fill=0), skip_outside=True)
 
 
 @lw.func
 def halvings(x, out):
     i = lw.global_id()
-    value, count = abs(x[i]), lw.i32(0)
+    value, count = abs(lw.load(x, i, fill=0)), lw.i32(0)
     while value > 1:
         value, count = value / 2, count + 1
-    out[i] = count
+    lw.store(out, i, count, skip_outside=True)
 
 
 @lw.func
@@ -76,15 +76,15 @@ def keep_positive(x, out):
 @lw.func
 def reverse(x, out):
     i = lw.global_id()
-    out[i] = x[len(x) - 1 - i]
+    lw.store(out, i, lw.load(x, len(x) - 1 - i, fill=0), skip_outside=True)
 
 
 @lw.func
 def swap_pairs(x):
     i = lw.global_id()
-    first, second = x[2 * i], x[2 * i + 1]
-    x[2 * i] = second
-    x[2 * i + 1] = first + x[2 * i]
+    first, second = lw.load(x, 2 * i, fill=0), lw.load(x, 2 * i + 1, fill=0)
+    lw.store(x, 2 * i, second, skip_outside=True)
+    lw.store(x, 2 * i + 1, first + lw.load(x, 2 * i, fill=0), skip_outside=True)
 
 
 @lw.func
@@ -98,14 +98,14 @@ def below_row_maximum(x, out):
     for k in lw.unroll(range(8)):
         most = max(most, right[k])
     most = lw.group_max(most)
-    lw.store(out, (row, 8 * t), left - most)
-    lw.store(out, (row, 8 * t + 512), right - most)
+    lw.store(out, (row, 8 * t), left - most, skip_outside=True)
+    lw.store(out, (row, 8 * t + 512), right - most, skip_outside=True)
 
 
 @lw.func
 def copy_in_a_loop(x, out):
     for start in range(4 * lw.global_id() - 4, len(x) + 8, 256):
-        lw.store(out, start, lw.load(x, start, width=4, fill=1))
+        lw.store(out, start, lw.load(x, start, width=4, fill=1), skip_outside=True)
 
 
 class Operand(NamedTuple):

@@ -72,6 +72,9 @@ class Cooperating:
     def value(self, dtype=index):
         return self.b.cast(self.rng.choice(self.values[-3:] if self.rng.random() < 0.5 else self.values), dtype)
 
+    def load(self, array, at):
+        return self.b.load(array, at, fill=self.b.const(0, array.dtype))
+
     def observe(self, value):
         b, at = self.b, (self.b.group_id(), self.me)
         b.store(self.out, at, self.op("add", self.op("mul", b.load(self.out, at), 31), b.cast(value, i64)))
@@ -140,18 +143,18 @@ class Cooperating:
             self.keep(b.op(f"subgroup_{name}", *args))
             return
         if roll == 2:
-            b.atomic("add", self.bins, self.op("bit_and", self.value(), 15), self.value(i32))
+            b.atomic("add", self.bins, self.op("bit_and", self.value(), 15), self.value(i32), skip_outside=True)
         else:
             b.store(self.tile, self.me, self.value(i32))
         b.barrier()
-        self.keep(b.load(self.bins if roll == 2 else self.tile, rng.choice([self.value(), b.group_id()])))
+        self.keep(self.load(self.bins if roll == 2 else self.tile, rng.choice([self.value(), b.group_id()])))
         b.barrier()
 
     def work(self):
         b, rng = self.b, self.rng
         match rng.randrange(9):
             case 0 | 1:
-                self.keep(b.load(rng.choice(self.inputs), rng.choice([self.value(), self.spaced_index(STRIDES)])))
+                self.keep(self.load(rng.choice(self.inputs), rng.choice([self.value(), self.spaced_index(STRIDES)])))
             case 2:
                 slot = rng.choice(self.slots)
                 b.set(slot, self.op("add", b.get(slot), self.value()))
@@ -160,15 +163,15 @@ class Cooperating:
                 b.store(self.registers, b.const(rng.randrange(3), index), self.value(i32))
                 self.keep(b.load(self.registers, b.const(rng.randrange(3), index)))
             case 4:
-                b.store(self.local, self.op("bit_and", self.value(), 7), self.value(i32))
+                b.store(self.local, self.op("bit_and", self.value(), 7), self.value(i32), skip_outside=True)
                 self.keep(b.load(self.local, self.op("bit_and", self.value(), 3)))
             case 5:
-                b.atomic("add", self.totals, self.op("bit_and", self.value(), 7), self.value(i32))
+                b.atomic("add", self.totals, self.op("bit_and", self.value(), 7), self.value(i32), skip_outside=True)
             case 6:
                 if not hasattr(self, "own_element"):
                     self.own_element = rng.choice([s for s in STRIDES if s]), rng.choice([-1, 0, 140])
                 at = self.op("add", self.op("mul", self.me, self.own_element[0]), self.own_element[1])
-                b.store(self.spaced, (b.group_id(), at), self.value(self.spaced.dtype))
+                b.store(self.spaced, (b.group_id(), at), self.value(self.spaced.dtype), skip_outside=True)
             case _:
                 name = rng.choice(["add", "sub", "minimum", "maximum", "floor_div", "mod", "shr", "bit_and"])
                 dtype = rng.choice([index, index, i32, u32])

@@ -108,7 +108,8 @@ def test_names_stay_text():
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("dtype", [u8, f32])
 @pytest.mark.parametrize("stride", [1, -1, 3, 9])
-def test_the_pages_around_an_array_are_never_touched(dtype, stride):
+@pytest.mark.parametrize("skips", [True, False], ids=["skipped", "raised"])
+def test_the_pages_around_an_array_are_never_touched(dtype, stride, skips):
     page = mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
     x = memory[page : 2 * page].view(dtype.numpy)
@@ -118,8 +119,8 @@ def test_the_pages_around_an_array_are_never_touched(dtype, stride):
     b = Builder("swap")
     inner, out, i = b.buffer("x", dtype), b.buffer("out", dtype), b.global_id()
     at = b.op("add", b.op("mul", i, b.const(stride, index)), b.scalar("start", index))
-    b.store(out, i, b.load(inner, at))
-    b.store(inner, at, b.const(0, dtype))
+    b.store(out, i, b.load(inner, at, fill=b.const(0, dtype) if skips else None))
+    b.store(inner, at, b.const(0, dtype), skip_outside=skips)
     program = b.finish()
     executable = cpu.open().compile(check(program), Facts.typical(program), HOST)
 
@@ -130,6 +131,10 @@ def test_the_pages_around_an_array_are_never_touched(dtype, stride):
         expected, remaining, result = np.where(inside, x[places % len(x)], 0), x.copy(), np.ones(70, x.dtype)
         remaining[places[inside]] = 0
         views = [View(a.ctypes.data, dtype, a.shape, (1,), HOST, True, a) for a in (x, result)]
+        if not skips and not inside.all():
+            with pytest.raises(lw.BoundsError):
+                executable.launch([*views, start % 2**64], (70, 1, 1), 0)
+            continue
         executable.launch([*views, start % 2**64], (70, 1, 1), 0)
         np.testing.assert_array_equal(result, expected)
         np.testing.assert_array_equal(x, remaining)
@@ -139,7 +144,7 @@ def test_the_pages_around_an_array_are_never_touched(dtype, stride):
 def test_an_output_larger_than_the_caches(shift):
     @lw.kernel
     def count(shift, out):
-        out[lw.global_id() + shift] = lw.global_id()
+        lw.store(out, lw.global_id() + shift, lw.global_id(), skip_outside=True)
 
     out = np.zeros(2**24 + 5, np.int32)
     count(shift, out, grid=len(out))

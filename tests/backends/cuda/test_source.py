@@ -140,8 +140,11 @@ def test_only_disjoint_arrays_are_read_through_the_constant_path():
 
 
 def test_small_launches_compare_in_32_bits_and_nothing_is_contracted():
-    assert not re.search(r"setp\.\w+\.[su]64|fma", ptx_of("stencil"))
-    assert re.search(r"setp\.\w+\.[su]64", ptx_of("stencil", known=False))
+    # Only a thread that has failed looks at the fault record's 64-bit claim.
+    claim = r"(?:ld\.volatile\.global\.u64|atom\.global\.cas\.b64)\s+(%rd\d+),.*\s+setp\.ne\.s64\s+%p\d+, \1, 0;"
+    small, unknown = (re.sub(claim, "", ptx_of("stencil", known)) for known in (True, False))
+    assert not re.search(r"setp\.\w+\.[su]64|fma", small)
+    assert re.search(r"setp\.\w+\.[su]64", unknown)
 
 
 @pytest.mark.parametrize(("dtype", "step", "counted"), [(i32, 1, False), (i32, 3, True), (index, 3, False)])

@@ -63,12 +63,12 @@ note: Invocation 5 (workgroup 1, local id 1) writes `tile[1]`, and no barrier is
 @pytest.mark.parametrize(
     ("body", "shape", "expected"),
     [
-        ("x[i] = 1", (70,), "70 (workgroup 1, local id 6) writes `x[70]`, outside `x`: its length is 70."),
+        ("x[i] = 1", (70,), "70 (workgroup 1, local id 6) writes `x[70]`, outside `x`: its shape is (70,)."),
         ("x[i] = x[i - 1]", (128,), "0 (workgroup 0, local id 0) reads `x[-1]`"),
-        ("x[0] = 1", (0,), "writes `x[0]`, outside `x`: its length is 0."),
+        ("x[0] = 1", (0,), "writes `x[0]`, outside `x`: its shape is (0,)."),
         ("x[0, i] = 1", (40, 5), "`x[0, 5]`, outside `x`: its shape is (40, 5), so axis 1"),
         ("x[i, 0] = 1", (40, 5), "`x[40, 0]`, outside `x`: its shape is (40, 5), so axis 0"),
-        ("x.flat[i] = 1", (4, 5), "`x.flat[20]`, outside `x`: its size is 20."),
+        ("x.flat[i] = 1", (4, 5), "`x.flat[20]`, outside `x`: its shape is (4, 5), so its size is 20."),
         ("lw.atomic_add(x, i, 1)", (9,), "atomically updates `x[9]`"),
         ("x[i] = sum(lw.load(x, 126, 4))", (128,), "reads `x[128]`"),
         ("s = lw.shared(lw.i32, 63); s[t] = 1", (1,), "63 (workgroup 0, local id 63) writes `s[63]`"),

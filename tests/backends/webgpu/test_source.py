@@ -44,7 +44,7 @@ def test_ids_python_numbers_and_collectives_need_no_feature():
     @lw.kernel(workgroup_size=64)
     def mixed(n, scale, bits, out):
         i = lw.global_id()
-        noise = lw.random_uniform(n, i) + (i // n + i % n + i**n + (bits[i] << i)) * scale / n
+        noise = lw.random_uniform(n, i) + (i // n + i % n + i**n + lw.index(bits[i] << i)) * scale / n
         for k in range(32):
             noise += bits[i] >> 31 - k
         out[i] = lw.group_sum(lw.f32(noise)) + lw.subgroup_scan(i) + (bits[i] < n) + lw.sin(i * 0.5)
