@@ -27,11 +27,21 @@ def lowered(kernel, *args):
     return passes.lower(check(program), facts, lambda instr: True), facts
 
 
+@lw.func
+def plain(x, index):
+    return x[index]
+
+
+@lw.func
+def filled(x, index):
+    return lw.load(x, index, fill=0)
+
+
 @lw.kernel
-def window_sums(x, weights, start: lw.i32, stop: lw.i32, step: lw.comptime, out):
+def window_sums(read, x, weights, start: lw.i32, stop: lw.i32, step: lw.comptime, out):
     row, total = lw.global_id(), 0
     for k in range(start, stop, step):
-        total += x[row, lw.index(k) + 2] * weights[k]
+        total += read(x, (row, lw.index(k) + 2)) * read(weights, k)
     out[row] = total
 
 
@@ -39,13 +49,27 @@ def window_sums(x, weights, start: lw.i32, stop: lw.i32, step: lw.comptime, out)
 def test_a_loop_may_leave_its_arrays_at_either_end(backend, step):
     x, weights, out = numbers(5, 12), numbers(9), np.zeros(7, np.int64)
     for start, stop in (0, 9), (0, 10), (-1, 9), (-3, 14), (4, 4), (8, -1), (11, -4):
-        window_sums(x, weights, start, stop, step, out, grid=7, backend=backend)
+        window_sums(filled, x, weights, start, stop, step, out, grid=7, backend=backend)
         span = range(start, stop, step)
         assert_array_equal(out, [sum(at(x, row, k + 2) * at(weights, k) for k in span) for row in range(7)])
 
 
-def test_a_loop_gets_a_version_without_bounds_tests():
-    program = version_loops(*lowered(window_sums, numbers(5, 12), numbers(9), 0, 9, 1, np.zeros(7, np.int64)))
+@pytest.mark.parametrize("step", [1, 3, -1])
+def test_a_loop_raises_only_if_one_of_its_turns_is_outside(backend, step):
+    x, weights, out = numbers(5, 12), numbers(9), np.zeros(5, np.int64)
+    for start, stop in (0, 9), (0, 10), (-1, 9), (2, 11), (-3, 14), (20, 20), (8, -1), (8, -2), (9, 0):
+        span = range(start, stop, step)
+        if all(0 <= k < 9 for k in span):
+            window_sums(plain, x, weights, start, stop, step, out, grid=5, backend=backend)
+            assert_array_equal(out, x[:, 2:][:, list(span)] @ weights[list(span)])
+        else:
+            with pytest.raises(lw.BoundsError):
+                window_sums(plain, x, weights, start, stop, step, out, grid=5, backend=backend)
+
+
+@pytest.mark.parametrize("read", [plain, filled], ids=["plain", "filled"])
+def test_a_loop_gets_a_version_without_bounds_tests(read):
+    program = version_loops(*lowered(window_sums, read, numbers(5, 12), numbers(9), 0, 9, 1, np.zeros(7, np.int64)))
     loops = [instr for instr in walk(program.body) if instr.op == "for"]
     untested = [[read.args[1].constant is True for read in loop.blocks[0] if read.op == "read"] for loop in loops]
     assert untested == [[True, True], [False, False]]
@@ -55,8 +79,10 @@ def test_a_loop_gets_a_version_without_bounds_tests():
 def tally(keys, first: lw.i32, stop: lw.i32, sums, counts):
     bins, me, total = lw.shared(lw.i32, 80), lw.local_id(), 0
     for i in range(first + me, stop, 80):
-        total += keys[i]
-        lw.atomic_add(bins, keys[i], 1)
+        key = lw.load(keys, i, fill=0)
+        total += key
+        if key < 80:
+            lw.atomic_add(bins, key, 1)
     lw.barrier()
     sums[me], counts[me] = total, bins[me]
 
@@ -97,7 +123,7 @@ def test_an_offset_is_not_read_again_from_memory_that_has_changed(backend):
 def differences(x, y, out):
     column, row = lw.global_id(0), lw.global_id(1)
     if column != 40 and row > 0:
-        out[row, column] = x[row - 1, column + 3] - y[row + 1, column - 2]
+        out[row, column] = filled(x, (row - 1, column + 3)) - filled(y, (row + 1, column - 2))
 
 
 @pytest.mark.parametrize("shapes", [((6, 200), (6, 200)), ((3, 98), (6, 130)), ((6, 99), (4, 31))])

@@ -43,7 +43,7 @@ def test_memory_grows_with_neither_the_grid_nor_the_program():
     out, value = b.buffer("out", lw.i64, "write"), b.global_id()
     for _ in range(100):
         value = b.op("add", value, b.global_id())
-    b.store(out, b.op("sub", b.global_id(), b.const(1_999_999, lw.index)), b.cast(value, lw.i64))
+    b.store(out, b.op("sub", b.global_id(), b.const(1_999_999, lw.index)), b.cast(value, lw.i64), skip_outside=True)
     kernel, result = lw.kernel(b.finish()), np.zeros(1, np.int64)
     kernel(result, grid=1, backend="reference")
     tracemalloc.start()
@@ -80,11 +80,11 @@ def test_a_subclass_of_memory_sees_each_access_and_barrier():
 
     b = lw.Builder("watched", workgroup_size=4)
     x, i = b.buffer("x", lw.i32), b.global_id()
-    value = b.load(x, i)
+    value = b.load(x, i, fill=b.const(0, lw.i32))
     b.barrier()
     with b.if_(b.cast(i, lw.bool)):
-        b.store(x, i, value)
+        b.store(x, i, value, skip_outside=True)
     data = np.zeros(3, np.int32)
     view = View(data.ctypes.data, lw.i32, (3,), (1,), HOST, True, data)
     ReferenceExecutable(b.finish(), Watched).launch([view], (4, 1, 1), 0)
-    assert events == [("load", 4, [0, 1, 2]), ("barrier", 4), ("store", 3, [1, 2])]
+    assert events == [("load_or", 4, [0, 1, 2]), ("barrier", 4), ("store", 3, [1, 2])]

@@ -17,6 +17,10 @@ def load_index(b, buffer, *place):
     return b.cast(b.load(buffer, place), lw.index)
 
 
+def load_or_zero(b, buffer, place, flat=False):
+    return b.load(buffer, place, fill=b.const(0, buffer.dtype), flat=flat)
+
+
 def test_plus_one_under_a_guard(backend):
     b = lw.Builder("plus_one", workgroup_size=64)
     x, out = b.buffer("x", lw.u32, access="read"), b.buffer("out", lw.u32, access="write")
@@ -42,7 +46,7 @@ def test_any_strides(backend, flat):
     b = lw.Builder("copy", workgroup_size=(8, 4))
     x, out = b.buffer("x", lw.i16, "read", ndim=2), b.buffer("out", lw.i16, "write", ndim=2)
     place = b.global_id() if flat else (b.global_id(1), b.global_id(0))
-    b.store(out, place, b.load(x, place, flat=flat), flat=flat)
+    b.store(out, place, load_or_zero(b, x, place, flat), flat=flat, skip_outside=True)
     kernel, source = lw.kernel(b.finish()), np.arange(256, dtype=np.int16).reshape(16, 16)
     inputs = [view(source) for view in VIEWS.values()]
     inputs += [np.broadcast_to(source[0, :7], (5, 7)), np.broadcast_to(source[:5, :1], (5, 7))]
@@ -59,8 +63,8 @@ def test_extents_and_arrays_of_no_axes_or_no_elements(backend):
     out, zero = b.buffer("out", lw.i64, "write"), b.const(0, lw.index)
     shared = b.local("scratch", lw.u8, (3, 9))
     values = [b.cast(b.length(x, axis), lw.i64) for axis in range(3)] + [b.cast(b.length(shared, 1), lw.i64)]
-    values += [b.load(x, (zero,) * 3), b.load(x, zero, flat=True), b.load(single, ())]
-    values += [b.load(single, b.const(k, lw.index), flat=True) for k in range(2)]
+    values += [load_or_zero(b, x, (zero,) * 3), load_or_zero(b, x, zero, flat=True), b.load(single, ())]
+    values += [load_or_zero(b, single, b.const(k, lw.index), flat=True) for k in range(2)]
     for place, value in enumerate(values):
         b.store(out, b.const(place, lw.index), value)
     b.store(single, (), b.const(6, lw.i64))
@@ -80,15 +84,16 @@ def test_an_index_out_of_range_on_any_axis(backend, space):
     x = argument if space == "global" else getattr(b, space)("scratch", lw.i32, (3, 4))
     i, k = b.global_id(), [b.const(k, lw.index) for k in range(5)]
     place = (load_index(b, where, i, k[0]), load_index(b, where, i, k[1]))
-    b.store(x, place, b.cast(b.op("add", i, k[1]), lw.i32))
+    b.store(x, place, b.cast(b.op("add", i, k[1]), lw.i32), skip_outside=True)
     b.barrier()
-    results = [b.load(x, place), b.load(x, place, fill=b.cast(b.op("neg", i), lw.i32))]
+    results = [load_or_zero(b, x, place), b.load(x, place, fill=b.cast(b.op("neg", i), lw.i32))]
     total = b.var(b.const(0, lw.i32))
     with b.for_(b.const(-3, lw.index), b.const(20, lw.index)) as flat:
-        b.set(total, b.op("add", b.get(total), b.load(x, flat, flat=True)))
+        b.set(total, b.op("add", b.get(total), load_or_zero(b, x, flat, flat=True)))
     results.append(b.get(total))
     b.barrier()
-    results.append(results[0] if space == "local" else b.atomic("add", x, place, b.const(1000, lw.i32)))
+    more = b.const(1000, lw.i32)
+    results.append(results[0] if space == "local" else b.atomic("add", x, place, more, skip_outside=True))
     for row, value in enumerate(results):
         b.store(out, (k[row], i), value)
 
@@ -109,7 +114,7 @@ def test_neighbouring_lanes_straddle_both_ends(backend):
     x, out = b.buffer("x", lw.f32, "read"), b.buffer("out", lw.f32, "write")
     i = b.global_id()
     loaded = b.load(x, b.op("add", i, b.scalar("read_shift", lw.index)), fill=b.const(0.5, lw.f32))
-    b.store(out, b.op("add", i, b.scalar("write_shift", lw.index)), loaded)
+    b.store(out, b.op("add", i, b.scalar("write_shift", lw.index)), loaded, skip_outside=True)
     kernel, source = lw.kernel(b.finish()), np.arange(200, dtype=np.float32)
     far = 2**31 - 1 if differs(backend, WEAK_TYPES) else 2**32
     for read_shift, write_shift in itertools.product([0, -3, 37, far], [0, -35, 5, -far]):
@@ -160,7 +165,7 @@ def test_local_memory_is_per_invocation_and_starts_as_zeros(backend):
     counts, i, zero = b.local("counts", lw.i32, 6), b.global_id(), b.const(0, lw.index)
     with b.for_(zero, b.length(x, 1)) as k:
         digit = load_index(b, x, i, k)
-        b.store(counts, digit, b.op("add", b.load(counts, digit), b.const(1, lw.i32)))
+        b.store(counts, digit, b.op("add", load_or_zero(b, counts, digit), b.const(1, lw.i32)), skip_outside=True)
     with b.for_(zero, b.length(counts)) as k:
         b.store(out, (i, k), b.load(counts, k))
     digits, result = np.random.default_rng(0).integers(-1, 8, (333, 11)), np.ones((333, 6), np.int32)
@@ -199,7 +204,7 @@ def test_atomics_act_one_at_a_time(backend, dtype, space):
     target = b.shared("cells", dtype, (len(names), cells), zeroed=False) if space == "shared" else table
     i = b.global_id()
     if space == "shared":
-        b.store(target, i, b.load(table, i, flat=True), flat=True)
+        b.store(target, i, load_or_zero(b, table, i, flat=True), flat=True, skip_outside=True)
         b.barrier()
     for row, name in enumerate(names):
         operands = [b.const(3, dtype)] * (name == "cas") + [b.load(values, i)]
@@ -207,7 +212,7 @@ def test_atomics_act_one_at_a_time(backend, dtype, space):
         b.store(olds, (b.const(row, lw.index), i), old)
     if space == "shared":
         b.barrier()
-        b.store(table, i, b.load(target, i, flat=True), flat=True)
+        b.store(table, i, load_or_zero(b, target, i, flat=True), flat=True, skip_outside=True)
 
     generator = np.random.default_rng(0)
     places = generator.integers(0, cells - 1, count) * (generator.random(count) < 0.7)  # Cell 0 is crowded.

@@ -15,7 +15,7 @@ from lanewise.ir.types import BY_NAME
 from lanewise.validate import check
 
 FORMAT_1 = Path(__file__).parent / "files" / "format-1.lwir"
-HEAD = "lanewise-ir 1\nkernel k workgroup_size (64, 1, 1)\nbuffer @x: f32 ndim 1 read_write\n\n"
+HEAD = "lanewise-ir 2\nkernel k workgroup_size (64, 1, 1)\nbuffer @x: f32 ndim 1 read_write\n\n"
 PLAIN = f"""{HEAD}%0: index = global_id[0]
 region "é#"
 %1: f32 = load @x %0
@@ -136,7 +136,7 @@ DAMAGED = [
     ("# note\nimport os\n", "text-header", 2, "not Lanewise IR"),
     (b"\x93NUMPY\x01\0", "text-header", 1, "not Lanewise IR"),
     ("lanewise-ir one", "text-header", 1, "version"),
-    ("lanewise-ir 2 ???\n???", "text-version", 1, "format `2`"),
+    ("lanewise-ir 3 ???\n???", "text-version", 1, "format `3`"),
     (PLAIN.encode("cp1252"), "text-encoding", 6, "not UTF-8"),
     (PLAIN.encode("utf-16")[:-1], "text-encoding", 12, "UTF-16"),
     (PLAIN + PLAIN, "text-syntax", 13, "nothing after `end`"),

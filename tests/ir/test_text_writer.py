@@ -20,7 +20,7 @@ def test_a_program_reads_as_it_was_built():
         b.store(x, i, a)
         b.break_()
     assert dumps(b.finish()).splitlines() == [
-        "lanewise-ir 1",
+        "lanewise-ir 2",
         "kernel scale workgroup_size (64, 1, 1)",
         "buffer @x: f32 ndim 1 read_write",
         "scalar @a: f32",

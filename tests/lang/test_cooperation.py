@@ -34,7 +34,8 @@ def test_each_invocation_has_its_own_local_array(backend):
         i = lw.global_id()
         counts = lw.local(lw.u8, (3, 4))
         for k in range(i % 9):
-            counts[x[i, k], x[i, k + 1]] += 1
+            if 0 <= x[i, k] < 3 and 0 <= x[i, k + 1] < 4:
+                counts[x[i, k], x[i, k + 1]] += 1
         for k in range(counts.size):
             out[i, k] = counts.flat[k]
 
@@ -57,11 +58,13 @@ def test_atomics_combine_in_arrays_and_in_shared_memory(name, dtype, backend):
     @lw.kernel(workgroup_size=64)
     def scatter(atomic, keys, values, direct, staged):
         i, mine = lw.global_id(), lw.local_id()
-        atomic(direct, (keys[i] // 8, keys[i] % 8), values[i])
+        if 0 <= keys[i] < 64:
+            atomic(direct, (keys[i] // 8, keys[i] % 8), values[i])
         bins = lw.shared(values.dtype, 64)
         bins[mine] = staged[lw.group_id(), mine]
         lw.barrier()
-        atomic(bins, keys[i], values[i])
+        if 0 <= keys[i] < 64:
+            atomic(bins, keys[i], values[i])
         lw.barrier()
         staged[lw.group_id(), mine] = bins[mine]
 

@@ -43,7 +43,6 @@ FAULTS = [
     ("y = []\ny.append(n)", "unknown-attribute", "y.append", "`items += [v]`"),
     ("print(f'{x[0]:3d}')", "not-compile-time", "x[0]", "leave out the `:`"),
     ("y = x[1:]", "bad-index", "x[1:]", "a slice"),
-    ("y = x[-1]", "negative-index", "x[-1]", "`len(x) - 1`"),
     ("y = lw.splat(1, 17)", "vector-width", "lw.splat(1, 17)", "1 to 16"),
     ("y = lw.splat(1, 2) + lw.splat(1, 3)", "vector-width", "lw.splat(1, 2) + lw.splat(1, 3)", "2 and 3"),
     ("a, b = 1, 2, 3", "bad-unpacking", "a, b", "2 targets for 3 values"),
@@ -57,7 +56,7 @@ FAULTS = [
     ),
     ("if n == 0:\n    pass\n" + "elif n == 1:\n    pass\n" * 100, "nesting-too-deep", "n == 1", "100 blocks"),
 ]
-WARNINGS = {"implicit-f64", "racing-update", "grid-for-groups"}
+AT_LAUNCH = {"implicit-f64", "racing-update", "grid-for-groups"}
 HELPERS = "TABLE = np.zeros(3)\ndef plain(v):\n    return v\n@lw.func\ndef endless(n):\n    return endless(n)\n"
 
 
@@ -81,7 +80,7 @@ def test_rendered_text(body, code, marked, words):
 
 
 def test_every_code_is_tested():
-    assert set(CODES) - {fault[1] for fault in FAULTS} == {"no-source", *WARNINGS}
+    assert set(CODES) - {fault[1] for fault in FAULTS} == {"no-source", *AT_LAUNCH}
 
 
 def test_the_chain_of_helper_calls():

@@ -35,8 +35,8 @@ def test_vectors(backend):
         v[row % 4] += 100
         for _ in range(row):
             v = v + lw.splat(1, 4)
-        lw.store(out, (row, 1), v)
-        totals[row] = lw.dot(v, lw.vector(1, 2, 3, 4)) + sum(v) + v[row] + len(v)
+        lw.store(out, (row, 1), v, skip_outside=True)
+        totals[row] = lw.dot(v, lw.vector(1, 2, 3, 4)) + sum(v) + (v[row] if row < 4 else 0) + len(v)
 
     x = np.arange(30, dtype=np.int32).reshape(6, 5)
     out, totals = np.zeros((6, 4), np.int32), np.zeros(6, np.int32)
@@ -47,6 +47,15 @@ def test_vectors(backend):
     v += rows[:, None]
     np.testing.assert_array_equal(out, np.column_stack([np.zeros(6), v[:, :3]]))
     np.testing.assert_array_equal(totals, v @ [1, 2, 3, 4] + v.sum(1) + [*v.diagonal(), 0, 0] + 4)
+
+
+def test_an_index_outside_a_vector(backend):
+    @lw.kernel
+    def pick(out):
+        out[lw.global_id()] = lw.vector(1, 2, 3, 4)[lw.global_id()]
+
+    with pytest.raises(lw.BoundsError, match="index 4 is outside a vector"):
+        pick(np.zeros(5, np.int32), grid=5, backend=backend)
 
 
 def test_star_args_tuples_and_compile_time_functions(backend):

@@ -121,7 +121,7 @@ def with_short_loops(program):
 
 
 def exercise(program):
-    """Compile it as it is for both targets, and run it. Its results mean nothing, since it may have races."""
+    """Compile it as it is for both targets, and run it. Its results mean nothing, since it may race or stray."""
     assert "__global__" in lw.emit(program, "cuda").encode().decode()
     assert "define" in lw.emit(program, "llvm").encode().decode()
     launch = lw.kernel(with_short_loops(program))
@@ -133,5 +133,5 @@ def exercise(program):
                 arguments.append(np.arange(math.prod(shape)).astype(param.dtype.numpy).reshape(shape))
             else:
                 arguments.append(1)
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(lw.BoundsError):
             launch(*arguments, groups=2, backend=backend)
