@@ -54,7 +54,7 @@ def test_an_index_outside_a_vector(backend):
     def pick(out):
         out[lw.global_id()] = lw.vector(1, 2, 3, 4)[lw.global_id()]
 
-    with pytest.raises(lw.BoundsError, match="index 4 is outside a vector"):
+    with pytest.raises(lw.BoundsError, match="index 4 is outside a tuple or vector"):
         pick(np.zeros(5, np.int32), grid=5, backend=backend)
 
 

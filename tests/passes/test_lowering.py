@@ -137,9 +137,16 @@ def test_unused_slots_arrays_and_loops_go():
     total, scratch = b.var(i), b.local("scratch", index, 4)
     with b.for_(i, b.length(x)) as j:
         b.set(total, b.op("add", b.get(total), j))
-        b.store(scratch, j, b.get(total))
+        b.store(scratch, j, b.get(total), skip_outside=True)
     program = lower(b)
     assert (program.body, program.arrays) == ([], ())
+
+
+def test_an_unused_store_that_may_be_outside_leaves_only_its_check():
+    b, _, i = start()
+    b.store(b.local("scratch", index, 4), i, i)
+    program = lower(b)
+    assert (count(program)["require"], count(program)["write"], program.arrays) == (1, 0, ())
 
 
 def test_expansion_keeps_the_site_and_leaves_only_native_instructions():

@@ -44,10 +44,10 @@ def test_overlapping_arguments_keep_an_invocations_order(backend):
 
 
 def test_the_gaps_of_a_strided_output_are_left_alone(backend):
-    whole = np.arange(12.0)
     for step in (2, 4):
-        axpy(0.0, np.ones(6), np.full(6, -1.0), whole[::step], grid=6, backend=backend)
-        assert whole.tolist() == [-1 if k % 2 == 0 else k for k in range(12)]
+        whole = np.arange(30.0)
+        axpy(0.0, np.ones(6), np.full(6, -1.0), whole[: 6 * step : step], grid=6, backend=backend)
+        assert whole.tolist() == [-1 if k in range(0, 6 * step, step) else k for k in range(30)]
 
 
 def test_the_buffer_protocol(backend):

@@ -57,7 +57,7 @@ def scale():
     @lw.kernel
     def scale(x, out):
         i = lw.global_id()
-        out[i] = GAIN * x[i]
+        out[i] = GAIN * lw.load(x, i, fill=0)
 
     return scale
 

@@ -140,10 +140,10 @@ def test_an_atomic_load_of_one_element_steers_lanes_that_have_parted(backend):
         out[i] = total
 
     def expected(i):
-        padded = [*table.tolist(), *[0] * 4]
+        padded = table.tolist()
         steps = padded[: i % 11 if i % 2 else min(i % 11, padded.index(0))]
         return 32 * padded[1] + sum(step * (padded[step] + 1) for step in steps if step != 2)
 
-    table, out = np.array([3, 1, 2, 8, 0, 5, 4], np.int32), np.zeros(64, np.int32)
+    table, out = np.array([3, 1, 2, 8, 0, 5, 4, 0, 0, 0, 0], np.int32), np.zeros(64, np.int32)
     walk(table, out, groups=2, backend=backend)
     assert out.tolist() == [expected(i) for i in range(64)]

@@ -270,7 +270,7 @@ def shuffle_lane(b):
 
 @case(
     "negative-index",
-    "`x` is indexed with -2, but indices do not count from the end.",
+    "`x` is indexed with -2, but the IR's indices do not count from the end.",
     "subtract from the extent, as in x[len(x) - 2].",
 )
 def negative_index(b):

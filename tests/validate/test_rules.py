@@ -1,5 +1,6 @@
 """What the validator accepts, that it finds every fault once, and that it trusts nothing."""
 
+import contextlib
 import dataclasses
 import itertools
 import random
@@ -140,11 +141,14 @@ def every_kind_of_instruction():
     with b.for_(zero, b.length(x, 1)) as k:  # No arithmetic, which damage could make huge.
         with b.if_(b.op("lt", k, b.lane_id())):
             b.continue_()
-        b.store(own, k, b.bitcast(b.get(total), lw.f32), flat=True)
-        b.set(total, b.cast(b.op("sqrt", b.load(own, (k, k))), lw.i32))
+        b.store(own, k, b.bitcast(b.get(total), lw.f32), flat=True, skip_outside=True)
+        b.set(total, b.cast(b.op("sqrt", b.load(own, (k, zero), fill=b.load(own, (zero, zero)))), lw.i32))
     b.atomic("cas", tile, b.local_id(), n, b.get(total))
     b.barrier()
-    b.store(out, i, b.op("subgroup_shuffle", b.op("subgroup_sum", b.load(tile, i)), zero))
+    b.update("add", out, zero, n)
+    b.check_index(zero, b.length(out), "out")
+    summed = b.op("subgroup_sum", b.load(tile, b.local_id()))
+    b.store(out, i, b.op("subgroup_shuffle", summed, zero), skip_outside=True)
     return b.finish()
 
 
@@ -152,7 +156,7 @@ def mutate(program, generator):
     instrs = list(walk(program.body))
     instr, other = generator.choice(instrs), generator.choice(instrs)
     names = [*OPERATIONS, *sorted(ACCESSES | COLLECTIVES | POSITIONS), *(each.op for each in instrs), "?"]
-    junk = [None, -1, 0, 2, 2**70, True, "flat", "offset", "fast", (), ("a",), 1.5]
+    junk = [None, -1, 0, 2, 2**70, True, "flat", "skip", "flat_skip", "offset", "fast", (), ("a",), 1.5]
     block = generator.choice([program.body, *(block for each in instrs for block in each.blocks)])
     match generator.randrange(9):
         case 0:
@@ -194,4 +198,5 @@ def test_a_damaged_program_is_refused_or_runs(backend):
             np.ones((5,) * param.ndim, param.dtype.numpy) if isinstance(param, Buffer) else 1
             for param in program.params
         ]
-        lw.kernel(program)(*arguments, groups=2, backend=backend)
+        with contextlib.suppress(lw.BoundsError):  # The damage may be to an index.
+            lw.kernel(program)(*arguments, groups=2, backend=backend)

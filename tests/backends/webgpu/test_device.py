@@ -44,7 +44,7 @@ def increment(x):
 def copy_below(n, x, out):
     i = lw.global_id()
     if i < n:
-        out[i] = x[i]
+        lw.store(out, i, lw.load(x, i, fill=0), skip_outside=True)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32])
@@ -87,7 +87,7 @@ def test_the_bulk_of_a_grid_stops_at_every_limit(dtype):
 def test_the_bulk_of_a_grid_respects_limits_on_its_rows():
     @lw.kernel
     def fill(out):
-        out[lw.global_id(1), lw.global_id(0)] = 7
+        lw.store(out, (lw.global_id(1), lw.global_id(0)), 7, skip_outside=True)
 
     out = on_device(np.zeros((100, 128), np.int16))
     fill(out[:60], grid=(128, 100))
@@ -163,7 +163,7 @@ def test_64_bit_values_keep_their_digits_beside_python_numbers():
 
     @lw.kernel
     def mixed(n, scale, wide, table, integers, floats):
-        integers[0], integers[1], integers[2] = wide[0] + n, wide[0] > n, table[wide[0]]
+        integers[0], integers[1], integers[2] = wide[0] + n, wide[0] > n, lw.load(table, wide[0], fill=0)
         floats[0] = floats[0] * scale
 
     integers, floats = np.zeros(3, np.int64), np.array([3.0])
