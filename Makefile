@@ -5,13 +5,18 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 EXTRAS := $(if $(shell command -v nvidia-smi),[cuda])
 
-.PHONY: demo test lint bench check-install clean
+.PHONY: demo test test-all lint bench check-install clean
 
 demo: $(VENV)/.package
 	$(BIN)/lanewise demo
 
+# Every test, on a sample of its dtypes, sizes and backends. ARGS goes to pytest: ARGS="-m gpu" picks the GPU's tests.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --cases sample $(ARGS)
+
+# Every case. ARGS="--cases rest" leaves out those that `make test` runs.
+test-all: $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

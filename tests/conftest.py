@@ -1,16 +1,18 @@
 """One suite, run on every backend: a test that takes `backend` runs once on each."""
 
+import gc
 import os
 import tempfile
 
 import pytest
+from support.sampling import sample
 
 import lanewise as lw
 from lanewise.backends.cpu import jit
 from lanewise.runtime import backends
 
 MARKS = {"cuda": pytest.mark.gpu, "webgpu": pytest.mark.webgpu}
-# The debug backend refuses what the others define, such as a read out of bounds, so tests ask for it by name.
+# The debug backend refuses what the others allow, such as a race, so tests ask for it by name.
 BACKENDS = [pytest.param(name, marks=MARKS.get(name, ())) for name in backends.NAMES if name != "debug"]
 
 
@@ -28,6 +30,29 @@ def processor(request, monkeypatch):
     except lw.BackendError:
         pytest.skip(f"this machine cannot run {request.param} code")
     return request.param
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cases",
+        choices=["all", "sample", "rest"],
+        default="all",
+        help="run every case, the sample that `make test` runs, or what the sample leaves out",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """It comes before `-k` and `-m`, so that they do not change what is in the sample."""
+    if (cases := config.getoption("cases")) != "all":
+        wanted = sample(items) if cases == "sample" else set(items) - sample(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+        items[:] = [item for item in items if item in wanted]
+
+
+def pytest_collection_finish():
+    """PyTorch, JAX and the cases are a million objects that stay, and each full collection would visit them all."""
+    gc.freeze()
 
 
 def pytest_configure(config):

@@ -189,6 +189,7 @@ def test_only_two_exports_share_a_name_with_a_module():
 
 
 @pytest.mark.parametrize("first", ["lanewise", "lanewise.backends.cpu", "lanewise.validate.codes"])
+@pytest.mark.sample(1)
 def test_no_order_of_imports_puts_a_module_in_a_functions_place(first):
     script = f"""
 import {first}, importlib, inspect, lanewise

@@ -19,6 +19,7 @@ def assert_clean(count, seed, backend):
     return outcome
 
 
+@pytest.mark.sample(1)
 def test_fused_and_unfused_agree_with_numpy(backend):
     assert_clean(15, backend, backend)
 
@@ -49,6 +50,7 @@ def test_a_fault_is_found_shrunk_and_replayed(monkeypatch):
         ("--backends nvrtc", 2, "only without --arrays"),
     ],
 )
+@pytest.mark.sample(1)
 def test_the_tool(arguments, status, text):
     done = subprocess.run([sys.executable, TOOL, "--arrays", *arguments.split()], capture_output=True, text=True)
     assert done.returncode == status

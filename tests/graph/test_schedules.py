@@ -90,6 +90,7 @@ def test_the_case_reaches_its_schedule_and_is_clean(name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sample(3)
 def test_nvrtc_compiles_it(name, monkeypatch):
     try:
         nvrtc.version()

@@ -34,6 +34,7 @@ def test_results_and_gradients_are_pytorchs(name):
 
 
 @pytest.mark.parametrize("compiler", ["eager", "inductor"])
+@pytest.mark.sample(1)
 def test_other_compilers(compiler):
     ours, theirs, _ = CALLS["fused"]
     function = compiled(ours, compiler)

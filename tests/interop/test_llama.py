@@ -36,6 +36,7 @@ def test_the_greedy_tokens_are_the_same(model):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.sample(1)
 def test_the_loss_and_gradients_are_the_same(model, is_compiled):
     tokens = torch.randint(1, 101, (3, 9), device=model.device)
     labels = tokens.masked_fill(tokens < 20, llm.IGNORED)

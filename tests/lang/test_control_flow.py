@@ -84,6 +84,7 @@ def check_against_python(source, backend):
     assert list(zip(*(result.tolist() for result in results), strict=True)) == expected, source
 
 
+@pytest.mark.sample(1)
 def test_random_functions(backend):
     for seed in range(120 if backend == "reference" else 12):
         check_against_python(RandomFunction(seed).source(), backend)

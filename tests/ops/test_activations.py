@@ -161,6 +161,7 @@ def test_bad_arguments_are_refused_before_any_write(call, words):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.sample(4)
 def test_cuda_code_compiles_without_a_gpu(name):
     pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda extra")
     for dtype in FLOATS:

@@ -184,6 +184,7 @@ def top_k_on(traits):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.sample(1)
 def test_the_debug_backend_finds_nothing_in_the_radix_select(target, monkeypatch):
     top_k, length = top_k_on(TARGETS[target]), 600 if target == "serial" else 2100
     check_top(sample(lw.i16, 2, length), 300, "debug", top_k)
@@ -212,6 +213,7 @@ def test_scratch_is_at_most_input_plus_output(op, dtype):
 
 @pytest.mark.parametrize("dtype", [lw.u8, lw.f16, lw.f32, lw.f64], ids=str)
 @pytest.mark.parametrize("shape", [(1 << 19,), (256, 2048)], ids=str)
+@pytest.mark.sample(1)
 def test_top_k_takes_at_most_input_plus_output_from_the_allocator(dtype, shape):
     x = sample(dtype, *shape)
     for k in (shape[-1] // share for share in (300, 100, 30, 9, 8, 2, 1)):

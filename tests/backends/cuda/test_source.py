@@ -32,6 +32,7 @@ def vector_accesses(ptx):
 
 
 @pytest.mark.parametrize("architecture", [75, 90])
+@pytest.mark.sample(1)
 def test_every_spelling_compiles(architecture):
     b = Builder("everything")
     arrays = {dtype: b.buffer(dtype.name, dtype) for dtype in STORAGE_TYPES}
