@@ -72,11 +72,11 @@ def multiply_in_strips(a: Any, b: Any, out: Any, tile: lw.comptime, span: lw.com
         a_next = lw.load(a, (*batch, row, start + tile.depth + lane * share), share, fill=a_fill)
         b_next = fetch(b, batch, left, start + tile.depth, tile.b_along_k, tile, b_fill)
         if row < out.shape[-2]:
-            for first in range(0, tile.depth, SUBGROUP_SIZE):
-                for k in lw.unroll(range(SUBGROUP_SIZE)):
-                    partial = add_product(a_slab[row, first + k], b_slab[0, first + k, lane], partial, dtype)
-        if (start + tile.depth) % span == 0:
-            total, partial = total + partial, dtype(0)
+            # The products form one chain, so only its reads can overlap. A loop would wait for them at each turn.
+            for k in lw.unroll(range(tile.depth)):
+                partial = add_product(a_slab[row, k], b_slab[0, k, lane], partial, dtype)
+            if span == tile.depth or (start + tile.depth) % span == 0:
+                total, partial = total + partial, dtype(0)
         lw.barrier()
     if row < out.shape[-2] and left + lane < out.shape[-1]:
         out[*batch, row, left + lane] = out.dtype(total + partial)
