@@ -327,14 +327,32 @@ class Access:
             pointers = self._pointers()
             name = f"llvm.masked.gather.{self.type.suffix}.{pointers.type.suffix}"
             return out.call(self.type, name, pointers, I32.constant(self.align), active, fill)
-        results = simd.tray("results", fill)
 
-        def visit(lane: Operand, pointer: Operand) -> None:
-            item = out.load(Type(self.element), pointer, self.align)
-            out.store(item, out.offset(results, self.element, lane))
+        def every() -> Operand:
+            # With few instructions and no stores between them, more of the loads can miss the cache at once.
+            vector = fill
+            offset = simd.reader("offsets", self._offsets())
+            for lane in range(simd.width):
+                pointer = out.offset(self.array.address, self.element, offset(I64.constant(lane)))
+                item = out.load(Type(self.element), pointer, self.align)
+                vector = out.let(self.type, f"insertelement {vector}, {item}, i32 {lane}")
+            return vector
 
-        self._each(active, visit)
-        return out.load(self.type, results, 1)
+        def some() -> Operand:
+            results = simd.tray("results", fill)
+
+            def visit(lane: Operand, pointer: Operand) -> None:
+                item = out.load(Type(self.element), pointer, self.align)
+                out.store(item, out.offset(results, self.element, lane))
+
+            self._each(active, visit, is_hot=not is_scattered)
+            return out.load(self.type, results, 1)
+
+        is_scattered = self.offset.when == NO
+        on = both(simd, self.mask, self.allowed)
+        result = simd.choose((simd.all(active) if on.when == NO else on.holds) if is_scattered else NO, every, some)
+        assert result is not None
+        return result
 
     def _each(self, active: Operand, visit: Callable[[Operand, Operand], None], is_hot: bool = True) -> None:
         """Visit each active lane and its element's address."""
