@@ -64,6 +64,13 @@ def trivial(stop, out):
         lw.atomic_add(out, 0, 1)
 
 
+@lw.kernel
+def strides_far(stop, out):
+    for i in range(lw.global_id(), 2**61, lw.group_count() * lw.workgroup_size()):
+        if i % 1000003 == 0:
+            lw.atomic_add(out, 0, 1)
+
+
 @lw.elementwise
 def never_zero(x):
     while x != 0:
@@ -74,7 +81,15 @@ def never_zero(x):
 @pytest.mark.parametrize("threads", ["1", "2"])
 @pytest.mark.parametrize(
     "kernel, size, grid",
-    [(last_spins, 1, 1), (last_spins, 9999, 9999), (long_loop, 1, 1), (spins_together, 1, 640), (trivial, 1, 2**61)],
+    [
+        (last_spins, 1, 1),
+        (last_spins, 9999, 9999),
+        (long_loop, 1, 1),
+        (spins_together, 1, 640),
+        (trivial, 1, 2**61),
+        (strides_far, 1, 1),
+        (strides_far, 1, 2**20),
+    ],
 )
 def test_ctrl_c_ends_a_kernel_that_would_not(monkeypatch, threads, kernel, size, grid):
     monkeypatch.setenv("LANEWISE_THREADS", threads)

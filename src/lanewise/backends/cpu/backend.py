@@ -102,6 +102,7 @@ class CpuExecutable:
         if (threads := min(options.threads(), units // self._short_chunk)) < 2:
             return False
         chunk = max(units // (threads * _CHUNKS_PER_THREAD), self._short_chunk)
+        chunk = max(chunk, min(self._signature.together, -(-units // threads)))
         return pool.share(self._address, block, units, chunk, threads, self._scratch_bytes)
 
 

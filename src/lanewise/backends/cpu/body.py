@@ -254,7 +254,6 @@ class Body:
         self._keep_going(loop, mask, going, is_tested=not going.is_uniform)
 
         out.begin(head)
-        self.frame.exits.poll(instr)
         if advance:
             self.values[instr] = simd.get(self._cells[instr])
         lanes = loop.remaining = simd.get(loop.live) if loop.live else mask
@@ -265,6 +264,7 @@ class Body:
         going = advance() if advance else constant(bool_, True)
         lanes = simd.get(loop.live) if loop.live else mask
         self._keep_going(loop, lanes, going, is_tested=has_continue or not going.is_uniform)
+        self.frame.exits.poll(instr)
         out.jump(head)
         out.begin(loop.end)
         self._loops.pop()
@@ -300,9 +300,9 @@ class Body:
 
         decide(going, partial)
         out.begin(whole)
-        self.frame.exits.poll(instr)
         self.values[instr] = simd.get(self._cells[instr])
         self._arm(instr.blocks[0], mask)
+        self.frame.exits.poll(instr)
         decide(advance(), out.fresh("partial"))
         out.begin(rest)
         return simd.get(left)

@@ -21,6 +21,7 @@ from lanewise.backends.cpu.frame import SCRATCH, Frame
 from lanewise.backends.cpu.interior import Interior
 from lanewise.backends.cpu.memory import ZEROS
 from lanewise.backends.cpu.signature import Signature
+from lanewise.backends.cpu.sweep import STRIP, Sweep
 from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.values import Simd, constant
 from lanewise.backends.cpu.workgroup import Workgroup, subgroup_count
@@ -48,13 +49,17 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
 
     unit = program.workgroup_size if is_group else (simd.width, 1, 1)
     interior = None if is_group else Interior(body, program)
+    sweep = Sweep(body, program, facts)
+    sweeps = not is_group and sweep.applies
     with _each_row(simd.out, frame, unit) as (start, stop):
-        if interior:
+        if sweeps:
+            sweep.run(start, stop)
+        elif interior:
             interior.start_row()
-        with simd.out.count(start, stop, "units") as frame.unit[0]:
-            if interior:
+            with simd.out.count(start, stop, "units") as frame.unit[0]:
                 interior.run(frame.lanes_below(simd.out.binary("mul", frame.unit[0], simd.width), frame.grid[0]))
-            else:
+        else:
+            with simd.out.count(start, stop, "units") as frame.unit[0]:
                 body.run(program.body, frame.subgroup_mask() if subgroups == 1 else constant(bool_, True))
     simd.out.begin("leave")
     if frame.streamed:
@@ -62,7 +67,7 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
     symbol = "lanewise_" + plain_name(program.name)
     parameters = f"{BLOCK}, ptr noalias align 64 {SCRATCH.name}, {_FIRST}, {_STOP}"
     cycles = cost(program.body)
-    strip = max(BUDGET // ((cost(program.body, 1) or 1) * subgroups), 1)
+    strip = STRIP if sweeps else max(BUDGET // ((cost(program.body, 1) or 1) * subgroups), 1)
     text = "\n".join(
         [
             f"; Lanewise kernel {plain_text(program.name)}, {simd.width} lanes at a time",
@@ -73,9 +78,9 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
             Writer.EPILOGUE,
         ]
     )
-    return text, Signature(
-        symbol, unit, frame.scratch_bytes, cycles and cycles * subgroups, frame.exits.header_words, frame.exits.polls
-    )
+    polls = frame.exits.polls or sweeps  # Even a short launch may have several strips.
+    cycles, together = cycles and cycles * subgroups, STRIP if sweeps else 1
+    return text, Signature(symbol, unit, frame.scratch_bytes, cycles, frame.exits.header_words, polls, together)
 
 
 @contextmanager

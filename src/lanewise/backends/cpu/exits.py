@@ -85,16 +85,20 @@ class Exits:
         out.jump("leave")
         out.begin(passed)
 
-    def poll(self, loop: Instr) -> None:
-        """At the start of an iteration."""
+    def poll(self, loop: Instr, runs: Operand | None = None) -> None:
+        """At the end of an iteration, which one run of lanes made, or else `runs` of them.
+
+        An exit at its start would keep LLVM from hoisting what follows out of the loop.
+        """
         (body,), out = loop.blocks, self._out
-        if (whole := cost([loop])) is not None and whole <= BUDGET:
+        if runs is None and (whole := cost([loop])) is not None and whole <= BUDGET:
             return
         # The library's loops over memory end with their arrays. Any other may be from a user's function.
         if self._is_trusted and any(instr.op in ACCESSES and instr.ref.space != "local" for instr in walk(body)):
             return
         self.polls = True
-        left = out.binary("sub", out.load(I64, self._budget), min(cost(body, 0) or 1, BUDGET))
+        each = min(cost(body, 1) or 1, BUDGET)
+        left = out.binary("sub", out.load(I64, self._budget), each if runs is None else out.binary("mul", runs, each))
         out.store(left, self._budget)
         carry_on, spent = out.fresh("then"), out.fresh("spent")
         out.branch(out.compare("sge", left, 0), carry_on, spent, likely=True)

@@ -19,3 +19,5 @@ class Signature(NamedTuple):
     header_words: int
     polls: bool
     """Whether even one unit may call the pool's `poll`."""
+    together: int
+    """How many neighbouring units run best in one call."""
