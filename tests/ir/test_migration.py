@@ -60,3 +60,9 @@ def test_format_1_keeps_its_meaning_even_when_stored_again(backend, name):
 def test_the_same_text_in_format_2_raises(backend, name):
     with pytest.raises(lw.BoundsError, match="outside `x`"):
         run(text_of(name, 2), backend)
+
+
+def test_a_launch_that_surely_races_is_refused_in_format_1_too():
+    body = "%old: i32 = load @x %one, %one\n%new: i32 = add %old, %fifty\nstore @x %one, %one, %new"
+    with pytest.raises(lw.CompileError, match="updates would be lost"):
+        run(TEXT.format(version=1, body=body), "reference")
