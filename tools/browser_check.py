@@ -24,7 +24,7 @@ from unittest import mock
 import numpy as np
 
 import lanewise as lw
-from lanewise.graph.fuse import Fused
+from lanewise.graph.functions.fuse import Fused
 from lanewise.runtime import backends
 from lanewise.testing import fuzz
 from lanewise.testing.differences import Difference

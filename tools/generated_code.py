@@ -31,7 +31,7 @@ from lanewise.backends.cpu import codegen
 from lanewise.backends.cpu.target import NAMED
 from lanewise.backends.interface import Traits
 from lanewise.backends.webgpu.target import STANDARD
-from lanewise.graph.fuse import Fused
+from lanewise.graph.functions.fuse import Fused
 from lanewise.ir import limits
 from lanewise.runtime import backends
 from lanewise.testing import fuzz

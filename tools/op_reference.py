@@ -8,7 +8,7 @@ from pathlib import Path
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.graph.elementwise import Elementwise
+from lanewise.graph.functions.elementwise import Elementwise
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 STUB = Path(__file__).parents[1] / "src" / "lanewise" / "ops" / "__init__.pyi"
@@ -99,7 +99,7 @@ from typing import Any, SupportsIndex
 
 def as_users_see(annotation: str) -> str:
     """Inside an op an array is traced or is part of a workspace, but its caller passes any library's."""
-    return re.sub(r"\b(Traced|Part|lw\.Value|lw\.comptime)\b", "Any", annotation).replace("Any | None", "Any")
+    return re.sub(r"\b(Traced|WorkArray|lw\.Value|lw\.comptime)\b", "Any", annotation).replace("Any | None", "Any")
 
 
 def stub_parameters(op, gives_arrays: bool) -> list[str]:

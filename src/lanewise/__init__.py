@@ -110,19 +110,19 @@ from lanewise.lang import (
     workgroup_size,
 )
 from lanewise.lang.counterparts import counterpart as _counterpart
-from lanewise.runtime import copying as _copying  # noqa: F401 (It gives lw.Array its kernel.)
 from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.arrays.own import Array, empty, zeros
 from lanewise.runtime.backends import backends, emit, synchronize
-from lanewise.runtime.kernel import Kernel, kernel
+from lanewise.runtime.kernels import copying as _copying  # noqa: F401 (It gives lw.Array its kernel.)
+from lanewise.runtime.kernels.kernel import Kernel, kernel
 from lanewise.validate import validate
 
 if TYPE_CHECKING:
-    from lanewise.graph.custom import custom_vjp, stop_gradient
-    from lanewise.graph.elementwise import elementwise
-    from lanewise.graph.fuse import fuse
-    from lanewise.graph.vjp import vjp
+    from lanewise.graph.functions.custom import custom_vjp, stop_gradient
+    from lanewise.graph.functions.elementwise import elementwise
+    from lanewise.graph.functions.fuse import fuse
     from lanewise.ir.text import dumps, loads
+    from lanewise.numpy_api.vjp import vjp
     from lanewise.ops.catalog.entries import Case, OpEntry, Tolerance
     from lanewise.ops.catalog.inputs import ElementwiseInputs
     from lanewise.ops.catalog.laws import Law
@@ -130,17 +130,17 @@ if TYPE_CHECKING:
     from lanewise.ops.catalog.registration import register, registry
     from lanewise.prelude.collectives import group_reduce
     from lanewise.prelude.random import random_bits, random_normal, random_uniform
-    from lanewise.runtime.tuning import Autotuned, autotune
-    from lanewise.skeletons.blocks import indexed_map, strided_accumulate
+    from lanewise.runtime.kernels.blocks import indexed_map, strided_accumulate
+    from lanewise.runtime.kernels.tuning import Autotuned, autotune
     from lanewise.testing import conform
 
 lazy.export(
     globals(),
     {
-        "graph.custom": "custom_vjp stop_gradient",
-        "graph.elementwise": "elementwise",
-        "graph.fuse": "fuse",
-        "graph.vjp": "vjp",
+        "graph.functions.custom": "custom_vjp stop_gradient",
+        "graph.functions.elementwise": "elementwise",
+        "graph.functions.fuse": "fuse",
+        "numpy_api.vjp": "vjp",
         "ir.text": "dumps loads",
         "ops.catalog.entries": "Case OpEntry Tolerance",
         "ops.catalog.inputs": "ElementwiseInputs",
@@ -149,8 +149,8 @@ lazy.export(
         "ops.catalog.registration": "register registry",
         "prelude.collectives": "group_reduce",
         "prelude.random": "random_bits random_normal random_uniform",
-        "runtime.tuning": "Autotuned autotune",
-        "skeletons.blocks": "indexed_map strided_accumulate",
+        "runtime.kernels.tuning": "Autotuned autotune",
+        "runtime.kernels.blocks": "indexed_map strided_accumulate",
         "testing": "conform",
     },
     _counterpart,

@@ -26,7 +26,7 @@ _DIGEST_BYTES = 32
 _OUR_FILES = r"[0-9a-f]{64}\.lanewise(\.[0-9a-f]{16})?"
 """Entries, and what a writer that was killed leaves behind."""
 _DISK_BLOCK = 4096
-_ABOVE_THE_COMPILER = {"cli", "testing", "ops", "graph", "skeletons", "runtime", "__pycache__"}
+_ABOVE_THE_COMPILER = {"cli", "testing", "ops", "graph", "templates", "runtime", "__pycache__"}
 """These shape code only through the programs that they write, which are in the key themselves."""
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 _OPEN_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))

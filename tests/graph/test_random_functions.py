@@ -6,7 +6,7 @@ import sys
 import pytest
 from support.repository import ROOT
 
-from lanewise.graph.plan import Plan
+from lanewise.graph.fusion.planning import Plan
 from lanewise.testing.fuzz import Recipe, arrays
 
 TOOL = ROOT / "tools" / "fuzz.py"

@@ -18,7 +18,7 @@ from support.fusion import assert_same, whole
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.graph.fuse import Fused
+from lanewise.graph.functions.fuse import Fused
 from lanewise.runtime import backends
 
 K = 2

@@ -7,10 +7,10 @@ from support.fusion import BF16, assert_as_numpy, assert_same, normal, whole
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.cuda import emit, nvrtc
-from lanewise.runtime.launch import Specialization
-from lanewise.skeletons.rows import Rows
-from lanewise.skeletons.shifted_rows import ShiftedRows
-from lanewise.skeletons.tiles import Tiles
+from lanewise.runtime.kernels.specialization import Specialization
+from lanewise.templates.rows import Rows
+from lanewise.templates.shifted_rows import ShiftedRows
+from lanewise.templates.tiles import Tiles
 from lanewise.testing.fuzz.arrays.functions import names_for_numpy, names_for_tracing
 
 

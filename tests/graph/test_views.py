@@ -10,8 +10,8 @@ from support.fusion import assert_as_numpy, whole
 
 import lanewise as lw
 from lanewise.backends.layout import dense_strides
-from lanewise.graph import lowering
-from lanewise.graph.forms import Form, Term, Window
+from lanewise.graph.fusion import lowering
+from lanewise.graph.model.index_maps import IndexMap, Term, Window
 
 VIEWS = {
     "slices": lambda x: x[1:, 2:5, :-1],
@@ -100,7 +100,7 @@ def test_forms_go_through_windows_as_brute_force_does():
             size = math.prod(windows[-1][0])
             shape = rng.choice([windows[-1][0], factors(rng, size)])
         domain = factors(rng, size)
-        form, expected = Form.counting(*enumerate(domain)), np.arange(size).reshape(domain)
+        form, expected = IndexMap.counting(*enumerate(domain)), np.arange(size).reshape(domain)
         for shape, window in reversed(windows):
             indices = np.unravel_index(expected, shape)
             expected = window.offset + sum(k * stride for k, stride in zip(indices, window.strides, strict=True))
@@ -116,7 +116,7 @@ def test_transposes_always_have_a_form():
     shape = 2, 3, 4, 5
     for first, second in itertools.product(itertools.permutations(range(4)), repeat=2):
         strides = dense_strides(shape, first)
-        form = Form.of(0, (Term(axis, 1, extent, strides[axis]) for axis, extent in enumerate(shape)))
+        form = IndexMap.of(0, (Term(axis, 1, extent, strides[axis]) for axis, extent in enumerate(shape)))
         inner = tuple(shape[axis] for axis in first)
         assert form.through(inner, Window(0, dense_strides(inner, second))) is not None
 

@@ -10,8 +10,9 @@ from support.gradients import check, gradient, normal, torch
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.graph import function, primitives
-from lanewise.runtime import launch
+from lanewise.graph.functions import function
+from lanewise.graph.trace import primitives
+from lanewise.runtime.kernels import specialization as launch
 
 F = torch.nn.functional
 bfloat16 = ml_dtypes.bfloat16

@@ -9,7 +9,7 @@ from support.gradients import both_gradients, check, gradient, normal, torch
 
 import lanewise as lw
 from lanewise import lang, ops
-from lanewise.graph.slopes import SLOPES, STEPS
+from lanewise.autodiff.rules import DERIVATIVES, STEPS
 from lanewise.ir import OPERATIONS
 
 F = torch.nn.functional
@@ -20,7 +20,7 @@ GRID = np.array([-2.0, -0.5, 0.0, 0.5, 2.0])
 
 def test_every_operation_on_floats_has_a_row():
     on_floats = {row.name for row in OPERATIONS.values() if lw.f32 in row.domain.dtypes and row.result == "T"}
-    assert on_floats == {*SLOPES, *STEPS, "select"}
+    assert on_floats == {*DERIVATIVES, *STEPS, "select"}
 
 
 @pytest.mark.parametrize("name", UNARY + POSITIVE)

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.graph.function import ArrayFunction
+from lanewise.graph.functions.function import ArrayFunction
 
 
 @pytest.mark.parametrize("name", CALLS)

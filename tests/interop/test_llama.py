@@ -8,7 +8,7 @@ from support.repository import load_example
 from torch.testing import assert_close
 
 from lanewise import ops
-from lanewise.graph.backward import Backward
+from lanewise.graph.functions.backward import Backward
 
 transformers = pytest.importorskip("transformers")
 llm = sys.modules["llm"] = load_example("llm")

@@ -8,7 +8,7 @@ import pytest
 from support.sources import define
 
 import lanewise as lw
-from lanewise.runtime.shortcuts import HOT
+from lanewise.runtime.call.dispatch import HOT
 
 Step = namedtuple("Step", "dt gravity")
 Swapped = namedtuple("Swapped", "gravity dt")

@@ -8,7 +8,7 @@ from support.differences import WEAK_TYPES, skip_if_it_differs
 from support.sources import define, formula
 
 import lanewise as lw
-from lanewise.runtime import shortcuts
+from lanewise.runtime.call import dispatch as shortcuts
 
 WIDTH = 3
 

@@ -9,7 +9,7 @@ from support.differences import SUBNORMALS, differs
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.cuda import compile_cubin
-from lanewise.graph.elementwise import Elementwise
+from lanewise.graph.functions.elementwise import Elementwise
 from lanewise.ir import OPERATIONS
 from lanewise.ir.types import FLOATS
 from lanewise.ops.catalog.inputs import random_values

@@ -17,7 +17,7 @@ NORMS = {
         lambda x, eps: (x - x.mean(-1, keepdim=True)) * (x.var(-1, correction=0, keepdim=True) + eps).rsqrt(),
     ),
 }
-ROW, SLOPES = np.array([3.0, -4, 1, 2]), np.array([1.0, 2, -1, 0.5])
+ROW, DERIVATIVES = np.array([3.0, -4, 1, 2]), np.array([1.0, 2, -1, 0.5])
 
 
 def with_gradient(op, x, gradient, backend):
@@ -41,14 +41,14 @@ def test_a_row_whose_squares_overflow_is_nan(name, dtype, size, backend):
 def test_gradients_hold_wherever_the_squares_do(name, size, backend):
     (op, peer), x = NORMS[name], (ROW * size).astype(np.float32)
     exact = torch.tensor(x, dtype=torch.float64, requires_grad=True)
-    peer(exact, 0.0).backward(torch.from_numpy(SLOPES * 1e-6))
-    _, found = with_gradient(lambda x: op(x, eps=0.0), x, (SLOPES * 1e-6).astype(np.float32), backend)
+    peer(exact, 0.0).backward(torch.from_numpy(DERIVATIVES * 1e-6))
+    _, found = with_gradient(lambda x: op(x, eps=0.0), x, (DERIVATIVES * 1e-6).astype(np.float32), backend)
     np.testing.assert_allclose(found, exact.grad, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", NORMS)
 def test_eps_has_a_gradient(name):
-    (op, peer), x, gradient = NORMS[name], np.array([ROW, ROW / 100]), np.array([SLOPES, -SLOPES])
+    (op, peer), x, gradient = NORMS[name], np.array([ROW, ROW / 100]), np.array([DERIVATIVES, -DERIVATIVES])
     exact = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (x, 0.5)]
     peer(*exact).backward(torch.from_numpy(gradient))
     for found, each in zip(lw.vjp(lambda x, eps: op(x, eps=eps), x, 0.5)[1](gradient), exact, strict=True):

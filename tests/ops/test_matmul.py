@@ -12,7 +12,7 @@ import lanewise as lw
 from lanewise import ops
 from lanewise.backends.interface import HOST
 from lanewise.runtime import backends
-from lanewise.runtime.routines import Routine
+from lanewise.runtime.call.routines import Routine
 
 
 def whole(*shape, dtype=np.float32):

@@ -7,8 +7,8 @@ import pytest
 
 import lanewise as lw
 from lanewise import ops
+from lanewise.ops.prefix import look_back
 from lanewise.ops.reducing import folding
-from lanewise.skeletons import look_back
 
 
 def around(*sizes):

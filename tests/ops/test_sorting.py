@@ -17,8 +17,8 @@ from lanewise.ops.ordering import radix, threshold
 from lanewise.ops.ordering import rows as sort_rows
 from lanewise.runtime import backends
 from lanewise.runtime.arrays import NUMPY
-from lanewise.runtime.routines import Routine
-from lanewise.runtime.workspace import Rehearsal
+from lanewise.runtime.call.routines import Routine
+from lanewise.runtime.call.workspace import ShapeInference
 
 TARGETS = {
     "gpu": {"serial_workgroups": False, "units": 132, "shared_bytes": 48 << 10},
@@ -225,7 +225,7 @@ def test_top_k_takes_at_most_input_plus_output_from_the_allocator(dtype, shape):
         assert output <= peak <= x.nbytes + 2 * output, k
 
 
-class Meter(Rehearsal):
+class Meter(ShapeInference):
     """Runs nothing, and adds up every allocation."""
 
     allocated = 0

@@ -8,9 +8,10 @@ import pytest
 
 import lanewise as lw
 from lanewise.backends.cpu.stopwatch import CpuStopwatch
-from lanewise.runtime import backends, tuning
+from lanewise.runtime import backends
 from lanewise.runtime.arrays.host import view_of_numpy
-from lanewise.runtime.scratch import Scratch
+from lanewise.runtime.kernels import tuning
+from lanewise.runtime.kernels.scratch import Scratch
 
 STEP = 1
 CONFIGS = {"workgroup_size": [64, 128], "TILE": [1, 4]}

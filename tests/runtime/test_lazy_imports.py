@@ -22,7 +22,10 @@ def test_every_public_name_is_there(package):
 
 
 def test_importing_leaves_out_what_a_kernel_does_not_need(tmp_path):
-    heavy = {f"lanewise.{name}" for name in ("graph.fuse", "ops.neural.activations", "testing", "ir.text", "passes")}
+    heavy = {
+        f"lanewise.{name}"
+        for name in ("graph.functions.fuse", "ops.neural.activations", "testing", "ir.text", "passes")
+    }
     assert printed(tmp_path, f"print({heavy | {'decimal', 'platformdirs'}} & set(sys.modules))") == "set()"
 
 

@@ -16,7 +16,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.backends.cpu import replay
-from lanewise.runtime import shortcuts
+from lanewise.runtime.call import dispatch as shortcuts
 
 GAIN = 2
 
@@ -376,7 +376,7 @@ def test_no_reference_is_gained_or_lost(warm):
     for _ in range(2000):
         store(value, out, grid=1)
     assert abs(counts() - before).max() < 200
-    array, kernel = weakref.ref(out), weakref.ref(store._shortcuts)
+    array, kernel = weakref.ref(out), weakref.ref(store._dispatch)
     out = None
     assert array() is None
     store = None
@@ -402,7 +402,7 @@ def test_the_gil_a_fork_and_an_exit_in_mid_call(tmp_path):
         import os, threading, time
         import numpy as np
         import lanewise as lw
-        from lanewise.runtime.shortcuts import HOT
+        from lanewise.runtime.call.dispatch import HOT
 
         @lw.kernel
         def wait(flags):
@@ -416,7 +416,7 @@ def test_the_gil_a_fork_and_an_exit_in_mid_call(tmp_path):
 
         flags = np.array([1, 0], np.int32)
         launch(flags, HOT + 1)
-        assert type(wait._shortcuts.call) is type(len)
+        assert type(wait._dispatch.call) is type(len)
         if (child := os.fork()) == 0:
             launch(flags)
             os._exit(int(flags[1] != HOT + 2))

@@ -88,7 +88,7 @@ def test_python_runs_while_a_cpu_kernel_does():
     "step",
     [
         "lang.source.Source._parse_def",
-        "runtime.launch_rules.LaunchRules.__init__",
+        "runtime.kernels.launch_rules.LaunchRules.__init__",
         "backends.cpu.backend.CpuBackend.compile",
     ],
 )

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.graph.routines import TraceableRoutine
-from lanewise.runtime.routines import Routine
-from lanewise.skeletons.counts import exclusive_scan
+from lanewise.graph.functions.routines import TraceableRoutine
+from lanewise.ops.prefix.counts import exclusive_scan
+from lanewise.runtime.call.routines import Routine
 
 
 @lw.kernel

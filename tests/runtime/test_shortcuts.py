@@ -6,7 +6,7 @@ import torch
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.runtime.arguments import Arguments
+from lanewise.runtime.call.arguments import Arguments
 
 GAIN = 2
 

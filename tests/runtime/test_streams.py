@@ -10,9 +10,11 @@ from support.lazy_gpu import CAPACITY, FakeCuPy, LazyBackend, LazyDriver
 
 import lanewise as lw
 from lanewise.backends.cuda import nvrtc
-from lanewise.graph import function, scatter
-from lanewise.runtime import backends, copying
+from lanewise.graph.functions import function
+from lanewise.graph.trace import scatter
+from lanewise.runtime import backends
 from lanewise.runtime.arrays import dlpack
+from lanewise.runtime.kernels import copying
 
 SIDE = 1000
 

@@ -17,7 +17,7 @@ Bounds = Literal["checked", "guarded", "proven"]
 """What is done about an index outside an argument or a shared array.
 
 A user's kernel is checked, and raises. The library's own kernels never have such an index, which the debug backend
-verifies, so they report none. The hand-written ones are still guarded, and a skeleton's arguments need no test at all.
+verifies, so they report none. The hand-written ones are still guarded, and a template's arguments need no test at all.
 """
 
 

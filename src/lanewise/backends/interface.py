@@ -71,7 +71,7 @@ Argument = View | int
 
 @dataclass(frozen=True)
 class Traits:
-    """What a skeleton may ask about a target, to choose its shape."""
+    """What a template may ask about a target, to choose its shape."""
 
     serial_workgroups: bool
     """Whether a workgroup runs on one core, one subgroup after another."""

@@ -18,11 +18,11 @@ from rich.text import Text
 from lanewise import lang as lw
 from lanewise import ops, options
 from lanewise.cli import terminal
-from lanewise.graph.fuse import fuse
+from lanewise.graph.functions.fuse import fuse
 from lanewise.ops.catalog.oracles import Array, dtype_of
 from lanewise.runtime import backends
 from lanewise.runtime.arrays.adoption import asarray
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernels.kernel import kernel
 
 ROUNDS = 3
 _ROW = 1024

@@ -18,7 +18,7 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Parameter, Program, numerics
 from lanewise.ir.text.literals import read_literal
 from lanewise.runtime.arrays.host import host_empty
-from lanewise.runtime.kernel import kernel
+from lanewise.runtime.kernels.kernel import kernel
 
 Shape = tuple[int, ...]
 

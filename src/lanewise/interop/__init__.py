@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from lanewise import hooks
-from lanewise.runtime.shortcuts import MISSED
+from lanewise.runtime.call.dispatch import MISSED
 
 
 @functools.cache

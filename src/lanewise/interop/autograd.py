@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import torch
 
 from lanewise.errors import ArgumentError
-from lanewise.graph.backward import Backward, Path, item_at, replaced
-from lanewise.graph.custom import CustomVjp
-from lanewise.graph.function import ArrayFunction
-from lanewise.graph.signature import leaves, map_leaves
+from lanewise.graph.functions.backward import Backward, Path, item_at, replaced
+from lanewise.graph.functions.custom import CustomVjp
+from lanewise.graph.functions.function import ArrayFunction
 from lanewise.hooks import is_compiling
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.pytorch import is_traced, refuse_tangent, traced_error
-from lanewise.runtime.shortcuts import MISSED
+from lanewise.runtime.call.dispatch import MISSED
+from lanewise.runtime.call.signature import leaves, map_leaves
 
 Run = Callable[[ArrayFunction, tuple[Any, ...], str | None], Any]
 """Makes a call, from a value for each of the function's parameters and a backend."""

@@ -16,17 +16,17 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._subclasses.fake_tensor import FakeTensor, is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from lanewise.graph.array_math import over_arrays, positional
-from lanewise.graph.backward import replaced
-from lanewise.graph.custom import CustomVjp
-from lanewise.graph.function import ArrayFunction
-from lanewise.graph.routines import TraceableRoutine
-from lanewise.graph.signature import leaves, map_leaves
+from lanewise.graph.functions.array_math import over_arrays, positional
+from lanewise.graph.functions.backward import replaced
+from lanewise.graph.functions.custom import CustomVjp
+from lanewise.graph.functions.function import ArrayFunction
+from lanewise.graph.functions.routines import TraceableRoutine
 from lanewise.interop import autograd
 from lanewise.interop.custom_op import emit, identity
 from lanewise.lang.intrinsics.scalar import ScalarFunction
 from lanewise.runtime.arrays.meanings import overrides
 from lanewise.runtime.arrays.pytorch import traced_error
+from lanewise.runtime.call.signature import leaves, map_leaves
 
 _OPERAND = object()
 _EXPORTED = "exported "

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import torch
 
 from lanewise.errors import ArgumentError
-from lanewise.graph.backward import Path, replaced
-from lanewise.graph.function import ArrayFunction
-from lanewise.graph.signature import map_leaves
+from lanewise.graph.functions.backward import Path, replaced
+from lanewise.graph.functions.function import ArrayFunction
 from lanewise.interop.autograd import tensors_in
 from lanewise.interop.shapes import example, results_of
 from lanewise.lang.captures import fingerprint
+from lanewise.runtime.call.signature import map_leaves
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from lanewise.backends.interface import HOST, Device
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
-from lanewise.graph.backward import Backward, Outline, item_at, outline, replaced
-from lanewise.graph.function import ArrayFunction
+from lanewise.graph.functions.backward import Backward, Outline, item_at, outline, replaced
+from lanewise.graph.functions.function import ArrayFunction
 from lanewise.interop.autograd import refuse_lists, tensors_in
 from lanewise.ir.types import as_dtype
 from lanewise.runtime.arrays.pytorch import PyTorch

@@ -1,4 +1,4 @@
-"""Rounding the sizes that passes and skeletons choose."""
+"""Rounding the sizes that passes and templates choose."""
 
 
 def floor_power(number: int) -> int:

@@ -178,7 +178,7 @@ def compile_kernel(
 ) -> tuple[Program, Captures]:
     """The program for these arguments, whose buffers and parameters become its own, in order.
 
-    A skeleton's program takes its name and place from the user's function, `shown_as`.
+    A template's program takes its name and place from the user's function, `shown_as`.
     """
     shown_as = shown_as or function
     ctx = Compiler(workgroup_size, function.math or "accurate")

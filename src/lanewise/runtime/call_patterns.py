@@ -19,9 +19,9 @@ from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
 from lanewise.lang.captures import MISSING, Captures, fingerprint
 from lanewise.lang.launch_limits import Limit
-from lanewise.runtime.arguments import Arguments, encode_scalar
 from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.arrays.library import Library
+from lanewise.runtime.call.arguments import Arguments, encode_scalar
 
 Role: TypeAlias = "Library | DType | tuple[Role, ...] | None"
 """What a value is: an array of a library, a run-time scalar of a type, a tuple, or a compile-time value."""

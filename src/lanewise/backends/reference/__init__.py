@@ -56,7 +56,7 @@ class ReferenceBackend:
         return [f"the interpreter, on NumPy {np.__version__}"]
 
     def traits(self, device: Device) -> Traits:
-        # A small GPU's, so that the shapes that skeletons choose for one are tested without one.
+        # A small GPU's, so that the shapes that templates choose for one are tested without one.
         return Traits(
             serial_workgroups=False,
             vector_bytes=16,

@@ -20,7 +20,7 @@ from lanewise.lang.values import Scalar, Value, describe, type_of
 
 
 def _first_call_outside(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    importlib.import_module("lanewise.graph.array_math")
+    importlib.import_module("lanewise.graph.functions.array_math")
     return ScalarFunction.outside_kernels(function, args, kwargs)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import views
+from lanewise.graph.trace import views
 from lanewise.ops.bytewise.samples import byte_inputs, known, u8
 from lanewise.ops.bytewise.source import (
     MOST_ROUNDS,
@@ -29,8 +29,8 @@ from lanewise.ops.bytewise.source import (
 from lanewise.ops.catalog.definition import routine_op
 from lanewise.ops.catalog.entries import Case
 from lanewise.prelude.collectives import group_reduce
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 # A CRC is a polynomial over GF(2), modulo this one. Bit 31 is the coefficient of 1, and bit 0 that of x**31.
 _POLYNOMIAL, _ONE, _ALL = 0xEDB88320, 1 << 31, 0xFFFFFFFF
@@ -235,7 +235,7 @@ def _strings(rng: np.random.Generator) -> Iterator[Case]:
         )
     ],
 )
-def fnv1a(work: Workspace, data: Any, offsets: Any, bits: int = 32) -> Part:
+def fnv1a(work: Workspace, data: Any, offsets: Any, bits: int = 32) -> WorkArray:
     """The FNV-1a hash of each string `data[offsets[k]:offsets[k + 1]]`, as u32, or as u64 with `bits=64`.
 
     >>> [hex(each) for each in ops.fnv1a(b"afoobar", [0, 1, 7])]  # "a" and "foobar"
@@ -244,8 +244,10 @@ def fnv1a(work: Workspace, data: Any, offsets: Any, bits: int = 32) -> Part:
     data, bits = dense_bytes(work, data), views.integer(bits, "The bits of fnv1a")
     if bits not in (32, 64):
         raise ArgumentError(f"`fnv1a` has no hash of {bits} bits.", "pass bits=32 or bits=64.")
-    if not isinstance(offsets, Part) or offsets.ndim != 1 or not offsets.size or not offsets.dtype.is_integer:
-        found = f"{offsets.dtype} of shape {offsets.shape}" if isinstance(offsets, Part) else type(offsets).__name__
+    if not isinstance(offsets, WorkArray) or offsets.ndim != 1 or not offsets.size or not offsets.dtype.is_integer:
+        found = (
+            f"{offsets.dtype} of shape {offsets.shape}" if isinstance(offsets, WorkArray) else type(offsets).__name__
+        )
         raise ArgumentError(
             f"`offsets` of fnv1a is {found}.", "pass a 1-D array of integers, with one more than there are strings."
         )

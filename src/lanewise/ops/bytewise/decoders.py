@@ -14,8 +14,8 @@ from lanewise.ops.bytewise.samples import byte_inputs, known, u8
 from lanewise.ops.bytewise.selection import Selection
 from lanewise.ops.bytewise.source import UNROLL, Tiling, dense_bytes, position_type
 from lanewise.ops.catalog.definition import routine_op
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 
 @lw.func
@@ -105,7 +105,7 @@ def _refuse(work: Workspace, data: Any, offset: int, problem: str, fix: str) -> 
     raise ArgumentError(f"`{work.name}` found {bytes([data[offset].item()])!r} at offset {offset}, {problem}.", fix)
 
 
-def _decode(work: Workspace, data: Any, code: _Code) -> Part:
+def _decode(work: Workspace, data: Any, code: _Code) -> WorkArray:
     if isinstance(data, str):
         data = work.upload(np.frombuffer(data.encode(errors="surrogatepass"), np.uint8))
     data = dense_bytes(work, data)
@@ -144,7 +144,7 @@ def _some_base64(rng: np.random.Generator, size: int) -> bytes:
     inputs=byte_inputs(_some_base64),
     cases=[known(b"Zm9v\r\nYg==\n", b"foob"), known(b"Zm9vYmE", b"fooba"), known(b"+/-_", b"\xfb\xff\xbf")],
 )
-def base64_decode(work: Workspace, data: Any) -> Part:
+def base64_decode(work: Workspace, data: Any) -> WorkArray:
     """The bytes that base64 text stands for, as u8.
 
     The text may be a str. It may use either alphabet, have white space anywhere, and lack its padding. Anything else
@@ -167,7 +167,7 @@ def _some_hex(rng: np.random.Generator, size: int) -> bytes:
     inputs=byte_inputs(_some_hex),
     cases=[known(b"00 fF\r\nA9\n", b"\x00\xff\xa9")],
 )
-def hex_decode(work: Workspace, data: Any) -> Part:
+def hex_decode(work: Workspace, data: Any) -> WorkArray:
     """The bytes that pairs of hex digits stand for, as u8.
 
     The text may be a str. It may use either letter case, and have white space anywhere. Anything else is an

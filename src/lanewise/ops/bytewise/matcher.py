@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from lanewise import lang as lw
 from lanewise.backends.interface import HOST, Device
 from lanewise.errors import ArgumentError
-from lanewise.graph.routines import TraceableRoutine
+from lanewise.graph.functions.routines import TraceableRoutine
 from lanewise.ops.bytewise import automaton, sieve, walk
 from lanewise.ops.bytewise.samples import u8
 from lanewise.ops.bytewise.source import Tiling, Words, dense_bytes, position_type, serial_options
 from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.registration import register
+from lanewise.ops.prefix.counts import exclusive_scan
 from lanewise.runtime import backends
 from lanewise.runtime.arrays.own import Array, placed
-from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.counts import exclusive_scan
+from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 _CHUNK_MARKS, _SERIAL_CHUNK_MARKS = 4, 32
 _SHORT_TEXT = 1 << 16
@@ -123,13 +123,13 @@ def _as_bytes(id: int, pattern: Any) -> bytes:
 class _Counted(NamedTuple):
     arguments: tuple[Any, ...]
     options: dict[str, int]
-    offsets: Part
+    offsets: WorkArray
     total: int
 
 
 def _counted(work: Workspace, matcher: Matcher, data: Any) -> _Counted:
     data, traits = dense_bytes(work, data), work.traits
-    if work.is_rehearsal:
+    if work.infers_shapes:
         work.read(data)  # Which refuses it, before any table is placed.
     (filter, reaches, *tables), words = matcher._tables_on(work.device), Words.of(data)
     marks = work.empty(-(-words.end // sieve.MARK_BYTES), lw.u32)
@@ -154,7 +154,7 @@ def count(work: Workspace, matcher: Matcher, data: Any) -> int:
     return _counted(work, matcher, data).total
 
 
-def find(work: Workspace, matcher: Matcher, data: Any) -> tuple[Part, Part]:
+def find(work: Workspace, matcher: Matcher, data: Any) -> tuple[WorkArray, WorkArray]:
     counted = _counted(work, matcher, data)
     starts, ids = work.results((counted.total, work.long), (counted.total, work.long))
     if counted.total:

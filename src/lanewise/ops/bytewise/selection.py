@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.ops.bytewise.source import UNROLL, Tiling
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.counts import exclusive_scan
+from lanewise.ops.prefix.counts import exclusive_scan
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 _ROUND = UNROLL * lw.SUBGROUP_SIZE
 
@@ -56,14 +56,14 @@ def _write(data: Any, keeps: Any, emit: Any, rounds: Any, offsets: Any, out: Any
 
 
 class Selection(NamedTuple):
-    data: Part
+    data: WorkArray
     keeps: lw.Func
     tiling: Tiling
-    offsets: Part
+    offsets: WorkArray
     total: int
 
     @classmethod
-    def of(cls, work: Workspace, data: Part, keeps: lw.Func) -> Selection:
+    def of(cls, work: Workspace, data: WorkArray, keeps: lw.Func) -> Selection:
         """The bytes for which `keeps(byte)` holds. It must not for 0."""
         tiling = Tiling.of(work, data.size)
         counts = work.empty(tiling.groups * tiling.size // lw.SUBGROUP_SIZE, lw.i32)
@@ -71,6 +71,6 @@ class Selection(NamedTuple):
         offsets = exclusive_scan(work, counts)
         return cls(data, keeps, tiling, offsets, int(offsets[-1]))
 
-    def write(self, work: Workspace, emit: lw.Func, out: Part) -> None:
+    def write(self, work: Workspace, emit: lw.Func, out: WorkArray) -> None:
         """Store `emit(offset, byte)` for each."""
         work.launch(_write, self.data, self.keeps, emit, self.tiling.rounds, self.offsets, out, **self.tiling.options)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from lanewise import lang as lw
 from lanewise.ops.bytewise.source import bytes_from
-from lanewise.runtime.kernel import library_kernel
+from lanewise.runtime.kernels.kernel import library_kernel
 
 MARK_BYTES = 128
 """The text that one u32 of marks stands for."""

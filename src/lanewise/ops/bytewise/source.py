@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 UNROLL = 8
 """How many loads an invocation has in flight."""
@@ -17,18 +17,18 @@ _WORKGROUP, _SERIAL_WORKGROUP = 256, 64
 _GROUPS_PER_UNIT = 8
 
 
-def dense_bytes(work: Workspace, data: Any) -> Part:
+def dense_bytes(work: Workspace, data: Any) -> WorkArray:
     """An argument's bytes in row-major order, copied only if they are not neighbours in memory."""
     if isinstance(data, str):
         raise ArgumentError(f"`{work.name}` takes bytes, and `data` is a str.", "pass `data.encode()`.")
-    if not isinstance(data, Part) or data.dtype not in (lw.u8, lw.i8):
-        found = f"has dtype {data.dtype}" if isinstance(data, Part) else f"is of type {type(data).__name__}"
+    if not isinstance(data, WorkArray) or data.dtype not in (lw.u8, lw.i8):
+        found = f"has dtype {data.dtype}" if isinstance(data, WorkArray) else f"is of type {type(data).__name__}"
         raise ArgumentError(
             f"`{work.name}` takes bytes, and `data` {found}.",
             "pass bytes, a memoryview, an mmap or a u8 array, such as `data.view(np.uint8)`.",
         )
     dense: Any = data.contiguous().reshape(-1)
-    return Part(replace(dense._view, dtype=lw.u8))
+    return WorkArray(replace(dense._view, dtype=lw.u8))
 
 
 class Words(NamedTuple):
@@ -38,17 +38,17 @@ class Words(NamedTuple):
     allocation splits an aligned word. No result depends on those.
     """
 
-    array: Part
+    array: WorkArray
     lead: int
     end: int
 
     @classmethod
-    def of(cls, data: Part) -> Words:
+    def of(cls, data: WorkArray) -> Words:
         view = data._view
         lead = view.address % 4
         end = lead + data.size
         whole = replace(view, address=view.address - lead, dtype=lw.u32, shape=(-(-end // 4),), strides=(1,))
-        return cls(Part(whole), lead, end)
+        return cls(WorkArray(whole), lead, end)
 
 
 class Tiling(NamedTuple):

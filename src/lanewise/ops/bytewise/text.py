@@ -22,8 +22,8 @@ from lanewise.ops.bytewise.source import (
     position_type,
 )
 from lanewise.ops.catalog.definition import routine_op
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 _EACH_BYTE, _TOP_BITS = 0x01010101, 0x80808080
 
@@ -140,7 +140,7 @@ def _next_offset(offset: Any, byte: Any) -> Any:
         known(b"", np.array([], np.int64)),
     ],
 )
-def line_starts(work: Workspace, data: Any) -> Part:
+def line_starts(work: Workspace, data: Any) -> WorkArray:
     r"""The offset of each line, as i64. As in a file opened in binary, a line feed ends a line and starts none.
 
     >>> ops.line_starts(b"ab\nc\n")
@@ -151,4 +151,4 @@ def line_starts(work: Workspace, data: Any) -> Part:
     starts: Any = work.result(feeds.total + bool(data.size), work.long)
     work.fill(starts[:1], 0)
     feeds.write(work, _next_offset, starts[1:])
-    return cast(Part, starts)
+    return cast(WorkArray, starts)

@@ -12,7 +12,7 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.ops.bytewise.sieve import reach
 from lanewise.ops.bytewise.source import serial_job
-from lanewise.runtime.kernel import library_kernel
+from lanewise.runtime.kernels.kernel import library_kernel
 
 
 @lw.func

@@ -13,8 +13,8 @@ from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.inputs import SIZES, random_values
 from lanewise.ops.catalog.oracles import Array
 from lanewise.ops.catalog.registration import register
-from lanewise.runtime.kernel import kernel
-from lanewise.skeletons.blocks import indexed_map, strided_accumulate
+from lanewise.runtime.kernels.blocks import indexed_map, strided_accumulate
+from lanewise.runtime.kernels.kernel import kernel
 
 TILE = 4
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.graph.fuse import Fused
-from lanewise.graph.routines import TraceableRoutine
+from lanewise.graph.functions.fuse import Fused
+from lanewise.graph.functions.routines import TraceableRoutine
 from lanewise.ops.catalog.registration import register
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from lanewise import ops
 from lanewise.errors import ArgumentError
-from lanewise.graph.elementwise import Elementwise
+from lanewise.graph.functions.elementwise import Elementwise
 from lanewise.ir.types import FLOATS
 from lanewise.ops.catalog.entries import Case, Inputs, OpEntry, Tolerance
 from lanewise.ops.catalog.inputs import ElementwiseInputs

@@ -6,9 +6,9 @@ from numbers import Integral
 from typing import Any
 
 from lanewise.errors import ArgumentError
-from lanewise.graph import primitives, views
-from lanewise.graph.operands import lift
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace import primitives, views
+from lanewise.graph.trace.operands import lift
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import f64
 from lanewise.ops.common.refusals import not_an_array, not_floats, not_integers
 

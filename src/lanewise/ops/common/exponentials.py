@@ -10,18 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.graph import primitives, views
-from lanewise.graph.elementwise import Elementwise
-from lanewise.graph.forms import memory_order
-from lanewise.graph.primitives import combined, widened
-from lanewise.graph.traced import Traced
+from lanewise.graph.functions.elementwise import Elementwise
+from lanewise.graph.model.index_maps import memory_order
+from lanewise.graph.trace import primitives, views
+from lanewise.graph.trace.primitives import combined, widened
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import Emitter, Instr
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import f32
 from lanewise.ops.common.curves import HEADROOM, LOG2_E, LOWER
 from lanewise.ops.common.rowwise import count, total
-from lanewise.skeletons.formula import Reducer
-from lanewise.skeletons.schedule import LONGEST_HELD
+from lanewise.templates.formula import Reducer
+from lanewise.templates.schedule import LONGEST_HELD
 
 _LOWEST = float(np.finfo(np.float32).min)
 """Below every finite 16-bit float. It stands in for -inf, as two of those have no difference."""

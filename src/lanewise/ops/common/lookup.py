@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ArgumentError, BoundsError, Diagnostic, Site
-from lanewise.graph import bounds, primitives
-from lanewise.graph.operands import lift
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace import bounds, primitives
+from lanewise.graph.trace.operands import lift
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ops.catalog.oracles import Array
 from lanewise.ops.common import checks

@@ -9,11 +9,11 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import f64
 from lanewise.ops.common.refusals import not_an_array, not_integers
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 
-def array(work: Workspace, name: str, value: Any, *, ndim: int | None = None, has_axes: bool = False) -> Part:
-    if not isinstance(value, Part):
+def array(work: Workspace, name: str, value: Any, *, ndim: int | None = None, has_axes: bool = False) -> WorkArray:
+    if not isinstance(value, WorkArray):
         raise not_an_array(work.name, name, value)
     if (ndim is not None and value.ndim != ndim) or (has_axes and not value.ndim):
         raise ArgumentError(
@@ -23,12 +23,12 @@ def array(work: Workspace, name: str, value: Any, *, ndim: int | None = None, ha
     return value
 
 
-def unless_empty_list(work: Workspace, x: Part, dtype: DType) -> Part:
+def unless_empty_list(work: Workspace, x: WorkArray, dtype: DType) -> WorkArray:
     """NumPy makes f64 of `[]`, which should pass for an empty array of any `dtype`."""
     return work.empty(x.shape, dtype) if not x.size and x.dtype is f64 else x
 
 
-def integers(work: Workspace, name: str, value: Any, *, ndim: int | None = None) -> Part:
+def integers(work: Workspace, name: str, value: Any, *, ndim: int | None = None) -> WorkArray:
     x = unless_empty_list(work, array(work, name, value, ndim=ndim), work.long)
     if not x.dtype.is_integer:
         raise not_integers(work.name, name, x.dtype)

@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.routines import TraceableRoutine
+from lanewise.graph.functions.routines import TraceableRoutine
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, as_dtype, bool_
 from lanewise.ops.catalog.bounds import ROUNDING, within
@@ -23,8 +23,8 @@ from lanewise.ops.catalog.registration import register
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import operands
 from lanewise.ops.parallel.segments import describe_fault, size_of_sums, skewed_offsets, sums_in_numpy
-from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.segments import sum_segments
+from lanewise.ops.prefix.segment_sums import sum_segments
+from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 _FIX = "pass a CSR matrix: `indptr` rises from 0 and has one more entry than rows, and `indices` are columns."
 
@@ -67,7 +67,7 @@ def fields_of(op: str, csr: Any, *names: str) -> tuple[Any, ...]:
     return *(getattr(csr, name) for name in names), *map(int, shape)
 
 
-def check_structure(work: Workspace, indptr: Any, indices: Any, rows: int) -> Part:
+def check_structure(work: Workspace, indptr: Any, indices: Any, rows: int) -> WorkArray:
     """Gives `indices` as integers."""
     checked = operands.integers(work, "csr.indices", indices, ndim=1)
     if operands.integers(work, "csr.indptr", indptr, ndim=1).size != rows + 1:
@@ -75,7 +75,9 @@ def check_structure(work: Workspace, indptr: Any, indices: Any, rows: int) -> Pa
     return checked
 
 
-def refuse_contents(work: Workspace, faults: Part, indptr: Part, indices: Part, columns: int) -> NoReturn:
+def refuse_contents(
+    work: Workspace, faults: WorkArray, indptr: WorkArray, indices: WorkArray, columns: int
+) -> NoReturn:
     """Name the fault that a kernel has flagged."""
     offsets = indptr.numpy()
     if offsets[0]:
@@ -104,7 +106,9 @@ def _product_type(work: Workspace, a: DType, b: DType) -> DType:
     return lw.f32 if dtype is lw.f64 and lw.f64 not in (a, b) and not work.traits.has_float64 else dtype
 
 
-def _multiply(work: Workspace, indptr: Part, indices: Part, data: Part, rows: int, columns: int, x: Part) -> Part:
+def _multiply(
+    work: Workspace, indptr: WorkArray, indices: WorkArray, data: WorkArray, rows: int, columns: int, x: WorkArray
+) -> WorkArray:
     indices = check_structure(work, indptr, indices, rows)
     data, x = operands.array(work, "csr.data", data, ndim=1), operands.array(work, "x", x, has_axes=True)
     if data.size != indices.size:

@@ -15,17 +15,17 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.routines import TraceableRoutine
+from lanewise.graph.functions.routines import TraceableRoutine
 from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.oracles import Array
 from lanewise.ops.catalog.registration import register
 from lanewise.ops.common import operands
 from lanewise.ops.graphs.sparse import Csr, check_structure, fields_of, random_matrix, refuse_contents
 from lanewise.ops.parallel.segments import segment_of
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.counts import alone, exclusive_scan
-from lanewise.skeletons.segments import check_offsets
+from lanewise.ops.prefix.counts import alone, exclusive_scan
+from lanewise.ops.prefix.segment_sums import check_offsets
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 _HEAD, _TAIL, _LEVEL = range(3)
 """The words of the state: where the frontier starts and ends in the queue, and how many hops away it is."""
@@ -138,7 +138,7 @@ def _cross_level(
             at, place = end, place + 1
 
 
-def _search(work: Workspace, indptr: Part, indices: Part, rows: int, columns: int, source: int) -> Part:
+def _search(work: Workspace, indptr: WorkArray, indices: WorkArray, rows: int, columns: int, source: int) -> WorkArray:
     indices = check_structure(work, indptr, indices, rows)
     if rows != columns or rows > lw.i32.max:
         raise ArgumentError(

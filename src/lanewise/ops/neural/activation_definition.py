@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lanewise.errors import ArgumentError
-from lanewise.graph.elementwise import Elementwise
+from lanewise.graph.functions.elementwise import Elementwise
 from lanewise.ir import DType, types
 from lanewise.ir.types import INTEGERS
 from lanewise.lang.function import Func

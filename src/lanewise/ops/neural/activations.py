@@ -23,7 +23,7 @@ from lanewise.ops.catalog.inputs import ElementwiseInputs
 from lanewise.ops.catalog.laws import Law
 from lanewise.ops.catalog.oracles import FORMATS, Array, common_float, f64_oracle
 from lanewise.ops.common import curves
-from lanewise.ops.neural import activation_slopes
+from lanewise.ops.neural import activation_derivatives
 from lanewise.ops.neural.activation_definition import activation_op
 
 ROUNDING, FUNCTION = 1, 8
@@ -92,7 +92,7 @@ def residual_add(residual: lw.Value, branch: lw.Value) -> lw.Value:
     ),
     laws=[Law.odd(1)],
     cases=[known([0, 1, -95, inf, -inf], [3, 2, 1e6, 5, 5], [1.5, 1.46211716, 5.52108228e-36, 5, 0])],
-    slopes=activation_slopes.sigmoid_gate,
+    slopes=activation_derivatives.sigmoid_gate,
 )
 def sigmoid_gate(gate: lw.Value, branch: lw.Value) -> lw.Value:
     """branch * σ(gate).
@@ -118,7 +118,7 @@ def sigmoid_gate(gate: lw.Value, branch: lw.Value) -> lw.Value:
             [0, 1.46211716, -0.953623376, -5.24502816e-37, inf, nan],
         )
     ],
-    slopes=activation_slopes.swiglu,
+    slopes=activation_derivatives.swiglu,
 )
 def swiglu(gate: lw.Value, up: lw.Value) -> lw.Value:
     """gate * (up * σ(gate)). A gate of -inf gives NaN, as in PyTorch.
@@ -138,7 +138,7 @@ def swiglu(gate: lw.Value, up: lw.Value) -> lw.Value:
     ),
     laws=[Law.odd(1)],
     cases=[known([0, 1, -10, inf], [3, 2, 4, -2], [0, 1.68268949, -3.04794121e-22, -inf])],
-    slopes=activation_slopes.geglu,
+    slopes=activation_derivatives.geglu,
 )
 def geglu(gate: lw.Value, up: lw.Value) -> lw.Value:
     """gelu(gate) * up, with the exact gelu. A gate of -inf gives NaN.
@@ -163,7 +163,7 @@ def _skip_gate_scale(dtype: DType, gate: Array, branch: Any, skip: Any) -> Array
     oracle=f64_oracle(lambda gate, branch, skip: _logistic(gate) * branch + _logistic(-gate) * skip),
     tolerance=_within(FUNCTION + 3 * ROUNDING, 6, _skip_gate_scale),
     cases=[known([0, inf, -inf, 30], [2, 2, 2, 0], [4, 4, 4, 1], [3, 2, 4, 9.35762297e-14])],
-    slopes=activation_slopes.skip_gate,
+    slopes=activation_derivatives.skip_gate,
 )
 def skip_gate(gate: lw.Value, branch: lw.Value, skip: lw.Value) -> lw.Value:
     """σ(gate) * branch + (1 - σ(gate)) * skip.
@@ -182,7 +182,7 @@ def skip_gate(gate: lw.Value, branch: lw.Value, skip: lw.Value) -> lw.Value:
     oracle=f64_oracle(lambda x: np.where(x <= 0, 0.0, x)),
     laws=[Law.idempotent(), Law.monotonic(), Law.bounded(0)],
     cases=[known([-2, -0.0, 3, nan, inf, -inf], [0, 0, 3, nan, inf, 0])],
-    slopes=activation_slopes.relu,
+    slopes=activation_derivatives.relu,
     is_gated=True,
 )
 def relu(x: lw.Value) -> lw.Value:
@@ -252,7 +252,7 @@ def _gelu_scale(dtype: DType, x: Array, approximate: str = "none") -> Any:
         known([12, -15, 1, -12, inf, -inf], [12, -0.0, 0.841344746, -2.13177853e-32, inf, nan]),
         known([12, -15, 1, -10, inf], [12, -0.0, 0.841191991, -1.20409235e-37, inf], approximate="tanh"),
     ],
-    slopes=activation_slopes.gelu,
+    slopes=activation_derivatives.gelu,
 )
 def gelu(x: lw.Value, approximate: lw.comptime = "none") -> lw.Value:
     """x * Φ(x), or with approximate="tanh" the usual cubic form. -inf gives NaN, as in PyTorch.
@@ -277,7 +277,7 @@ def _silu_oracle(x: Array) -> Array:
     tolerance=_within(FUNCTION + 3 * ROUNDING, 9),
     laws=[Law.bounded(-0.28)],
     cases=[known([0, 1, -90, -200, inf, -inf], [0, 0.731058579, -7.37461136e-38, -0.0, inf, nan])],
-    slopes=activation_slopes.silu,
+    slopes=activation_derivatives.silu,
 )
 def silu(x: lw.Value) -> lw.Value:
     """x * σ(x). -inf gives NaN, as in PyTorch.
@@ -295,7 +295,7 @@ def silu(x: lw.Value) -> lw.Value:
     tolerance=_within(FUNCTION // 2, 4),  # The function alone: its ULPs are the result's.
     laws=[Law.bounded(0, 1)],
     cases=[known([0, 100, 1, -80, inf, -inf], [0.5, 1, 0.731058579, 1.80485139e-35, 1, 0])],
-    slopes=activation_slopes.sigmoid,
+    slopes=activation_derivatives.sigmoid,
 )
 def sigmoid(x: lw.Value) -> lw.Value:
     """σ(x) = 1 / (1 + exp(-x)).
@@ -312,7 +312,7 @@ def sigmoid(x: lw.Value) -> lw.Value:
     tolerance=_within(FUNCTION // 2, 2),
     laws=[Law.odd(), Law.bounded(-1, 1)],
     cases=[known([50, -0.0, 1, 1e-40, -inf], [1, -0.0, 0.761594156, 1e-40, -1])],
-    slopes=activation_slopes.tanh,
+    slopes=activation_derivatives.tanh,
 )
 def tanh(x: lw.Value) -> lw.Value:
     """The hyperbolic tangent.
@@ -331,7 +331,7 @@ def tanh(x: lw.Value) -> lw.Value:
     tolerance=_within(2 * FUNCTION + ROUNDING, 5),
     laws=[Law.bounded(0)],
     cases=[known([200, -30, 0, inf, -inf], [200, 9.35762297e-14, 0.693147181, inf, 0])],
-    slopes=activation_slopes.softplus,
+    slopes=activation_derivatives.softplus,
 )
 def softplus(x: lw.Value) -> lw.Value:
     """log(1 + exp(x)).
@@ -348,7 +348,7 @@ def softplus(x: lw.Value) -> lw.Value:
     tolerance=_within(FUNCTION + 3 * ROUNDING, 6),
     laws=[Law.odd()],
     cases=[known([30, -inf, 1e-38, 7], [30, 50, 1e6, inf], [22.8478247, -50, 1e-38, 7])],
-    slopes=activation_slopes.softcap,
+    slopes=activation_derivatives.softcap,
 )
 def softcap(x: lw.Value, cap: lw.Value) -> lw.Value:
     """cap * tanh(x / cap). An infinite cap leaves a finite x as it is.

@@ -11,10 +11,10 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import views
-from lanewise.graph.fuse import Fused
-from lanewise.graph.operands import graph_of
-from lanewise.graph.traced import Traced
+from lanewise.graph.functions.fuse import Fused
+from lanewise.graph.trace import views
+from lanewise.graph.trace.operands import graph_of
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS
 from lanewise.ops.catalog.bounds import ROUNDING, within

@@ -9,9 +9,9 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import primitives
-from lanewise.graph.primitives import widened
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace import primitives
+from lanewise.graph.trace.primitives import widened
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS
 from lanewise.ops.catalog.bounds import ROUNDING, within

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.graph import bounds, primitives, views
-from lanewise.graph.operands import lift
-from lanewise.graph.primitives import widened
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace import bounds, primitives, views
+from lanewise.graph.trace.operands import lift
+from lanewise.graph.trace.primitives import widened
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS
 from lanewise.ops.catalog.bounds import EXPONENTIALS, FUNCTION, ROUGH_EXP, ROUNDING, SUM, log_sum_size, unit, within

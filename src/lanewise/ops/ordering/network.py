@@ -14,7 +14,7 @@ from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ir.sizes import floor_power
 from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
-from lanewise.runtime.kernel import library_kernel
+from lanewise.runtime.kernels.kernel import library_kernel
 
 _LONGEST_SERIAL = 512
 _HELD, _WORKGROUP = 2048, 256

@@ -13,7 +13,7 @@ from lanewise.backends.interface import Traits
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
-from lanewise.runtime.kernel import library_kernel
+from lanewise.runtime.kernels.kernel import library_kernel
 
 DIGIT_BITS = 8
 RADIX = 1 << DIGIT_BITS

@@ -10,17 +10,17 @@ from lanewise.ir.types import i64, u32
 from lanewise.ops.ordering import radix
 from lanewise.ops.ordering.keys import Order
 from lanewise.ops.ordering.network import network_for, sort_in_network
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 _LONGEST_NARROW = u32.max
 """Places in a longer row take 64 bits."""
 
-Pair = tuple[Part | None, Part | None]
+Pair = tuple[WorkArray | None, WorkArray | None]
 """Elements, and the places that they came from."""
-_Counts = tuple[Part, Part]
+_Counts = tuple[WorkArray, WorkArray]
 
 
-def row_count(x: Part) -> int:
+def row_count(x: WorkArray) -> int:
     return math.prod(x.shape[:-1])
 
 
@@ -28,12 +28,12 @@ def position_in(length: int) -> DType:
     return u32 if length <= _LONGEST_NARROW else i64
 
 
-def word_of(x: Part) -> DType:
+def word_of(x: WorkArray) -> DType:
     """The part of a key that travels with its place."""
     return u32 if x.dtype.itemsize == 8 else x.dtype
 
 
-def sort_values(work: Workspace, x: Part, order: Order, values: Part) -> None:
+def sort_values(work: Workspace, x: WorkArray, order: Order, values: WorkArray) -> None:
     """`values` is dense and has two axes."""
     if not _sort_short(work, x, order, (values, None)):
         shifts, counts = range(0, order.storage.bits, radix.DIGIT_BITS), None
@@ -42,7 +42,7 @@ def sort_values(work: Workspace, x: Part, order: Order, values: Part) -> None:
             x = target
 
 
-def sort_places(work: Workspace, x: Part, order: Order, indices: Part) -> None:
+def sort_places(work: Workspace, x: WorkArray, order: Order, indices: WorkArray) -> None:
     """`indices` is dense and has two axes. Its rows may be shorter than those of `x`."""
     if _sort_short(work, x, order, (None, indices)):
         return
@@ -61,11 +61,11 @@ def sort_places(work: Workspace, x: Part, order: Order, indices: Part) -> None:
 
 def sort_through(
     work: Workspace,
-    x: Part,
+    x: WorkArray,
     order: Order,
-    start: tuple[Part, Part | None],
-    stops: list[tuple[Part, Part]],
-    indices: Part,
+    start: tuple[WorkArray, WorkArray | None],
+    stops: list[tuple[WorkArray, WorkArray]],
+    indices: WorkArray,
 ) -> None:
     """The radix passes from `start`, by way of each of two `stops` in turn, to `indices`.
 
@@ -85,12 +85,12 @@ def sort_through(
             (source, origins), source_order = stops[number % 2], Order(word)
 
 
-def _in_turn(work: Workspace, last: Part, count: int) -> Iterator[Part]:
+def _in_turn(work: Workspace, last: WorkArray, count: int) -> Iterator[WorkArray]:
     spare = work.empty(last.shape, last.dtype) if count > 1 else last
     return (last if left % 2 else spare for left in range(count, 0, -1))
 
 
-def _sort_short(work: Workspace, x: Part, order: Order, target: Pair) -> bool:
+def _sort_short(work: Workspace, x: WorkArray, order: Order, target: Pair) -> bool:
     """Whether the rows were short enough."""
     network, rows = network_for(x.shape[-1], order, work.traits), row_count(x)
     if network is not None:
@@ -100,7 +100,13 @@ def _sort_short(work: Workspace, x: Part, order: Order, target: Pair) -> bool:
 
 
 def _radix_pass(
-    work: Workspace, x: Part, origins: Part | None, target: Pair, order: Order, shift: int, used: _Counts | None
+    work: Workspace,
+    x: WorkArray,
+    origins: WorkArray | None,
+    target: Pair,
+    order: Order,
+    shift: int,
+    used: _Counts | None,
 ) -> _Counts | None:
     """Returns its counts' memory, which the next pass can take as `used`."""
     rows, length, traits = row_count(x), x.shape[-1], work.traits

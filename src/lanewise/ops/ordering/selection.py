@@ -17,8 +17,8 @@ from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.ops.ordering.network import network_for
 from lanewise.ops.ordering.rows import position_in, row_count, sort_places, sort_through, sort_values, word_of
 from lanewise.ops.ordering.threshold import keep_least, most_scratch
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 _DIRECT_LENGTH, _DIRECT_SHARE = 64, 8
 """A row is not cut into blocks if it is this short, or no more than this many times k."""
@@ -82,7 +82,9 @@ def pick_values(x: Any, indices: Any, values: Any) -> None:
     values[row, rank] = x[*leading(x, row), indices[row, rank]]
 
 
-def select_places(work: Workspace, x: Part, order: Order, indices: Part, room: int, spare: Part | None = None) -> None:
+def select_places(
+    work: Workspace, x: WorkArray, order: Order, indices: WorkArray, room: int, spare: WorkArray | None = None
+) -> None:
     """Fill `indices`, which is (rows, k), with the start of what `sort_places` would give.
 
     It allocates at most `room` bytes a row, which must be enough for `_select_directly`. Memory that is freed early
@@ -108,7 +110,7 @@ def select_places(work: Workspace, x: Part, order: Order, indices: Part, room: i
     work.launch(_trace_back, blocks, indices, bits, grid=indices.size)
 
 
-def _least_of_blocks(work: Workspace, x: Part, order: Order, block: int) -> Part:
+def _least_of_blocks(work: Workspace, x: WorkArray, order: Order, block: int) -> WorkArray:
     rows, count = row_count(x), -(-x.shape[-1] // block)
     least = work.empty((rows, count), x.dtype)
     if block < SUBGROUP_SIZE:
@@ -134,7 +136,7 @@ def _direct_scratch(work: Workspace, length: int, order: Order, k: int) -> int:
     return k * (key + place + sorting) + most_scratch(length, order)
 
 
-def _select_directly(work: Workspace, x: Part, order: Order, indices: Part, spare: Part | None) -> None:
+def _select_directly(work: Workspace, x: WorkArray, order: Order, indices: WorkArray, spare: WorkArray | None) -> None:
     """Sort a short row whole. Of a long one, find the first k and sort only those."""
     shape, position = indices.shape, position_in(x.shape[-1])
     is_argsort = shape[1] == x.shape[-1] and indices.dtype.itemsize == 2 * position.itemsize  # It fits, and is faster.

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ArgumentError
-from lanewise.graph import views
-from lanewise.graph.scatter import scatter_add
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace import views
+from lanewise.graph.trace.scatter import scatter_add
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, i32, u16
 from lanewise.ops.catalog.definition import routine_op
@@ -24,16 +24,18 @@ from lanewise.ops.common import operands
 from lanewise.ops.ordering.keys import Order
 from lanewise.ops.ordering.rows import row_count, sort_places, sort_values
 from lanewise.ops.ordering.selection import pick_values, select_places
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 
-def _bits(x: Part) -> Part:
+def _bits(x: WorkArray) -> WorkArray:
     """With two axes, or with more where merging them would take a copy."""
     bits = x.reinterpreted(Order(x.dtype).storage)
     return bits.reshape(row_count(x), x.shape[-1]) if x.ndim == 1 or x.is_dense else bits
 
 
-def _along(work: Workspace, x: Part, axis: Any, dtype: DType, sort_rows: Callable[[Part, Part], None]) -> Part:
+def _along(
+    work: Workspace, x: WorkArray, axis: Any, dtype: DType, sort_rows: Callable[[WorkArray, WorkArray], None]
+) -> WorkArray:
     """`sort_rows(rows, result)` works along the last axis, and its result is dense."""
     if axis is None:
         x, axis = x.reshape(-1), 0
@@ -99,7 +101,7 @@ def _top_gradient(gradient: Traced | None, _: None, x: Traced, k: int) -> tuple[
     laws=[Law.idempotent()],
     cases=[known([2, nan, -inf, -nan, inf], [-inf, 2, inf, nan, nan]), known([0, -0.0, -1, 0], [-1, 0, -0.0, 0])],
 )
-def sort(work: Workspace, x: Part, axis: Any = -1) -> Part:
+def sort(work: Workspace, x: WorkArray, axis: Any = -1) -> WorkArray:
     """The elements in rising order along an axis, NaN last. `axis=None` sorts them all, into one axis.
 
     It is stable: the two zeros are equal, as are all NaNs, and each element keeps its bits.
@@ -119,7 +121,7 @@ def sort(work: Workspace, x: Part, axis: Any = -1) -> Part:
     inputs=_sort_inputs,
     cases=[known([nan, 0, 5, -0.0, -nan, 0, -7], np.array([6, 1, 3, 5, 2, 0, 4]))],
 )
-def argsort(work: Workspace, x: Part, axis: Any = -1) -> Part:
+def argsort(work: Workspace, x: WorkArray, axis: Any = -1) -> WorkArray:
     """The indices that sort an axis, or with `axis=None` all the elements: NaN last, and equals in their first order.
 
     >>> ops.argsort(np.array([5, 2, 5, 2]))
@@ -127,7 +129,7 @@ def argsort(work: Workspace, x: Part, axis: Any = -1) -> Part:
     """
     order = Order(operands.array(work, "x", x).dtype)
 
-    def sort_rows(rows: Part, result: Part) -> None:
+    def sort_rows(rows: WorkArray, result: WorkArray) -> None:
         sort_places(work, _bits(rows), order, result.reshape(-1, rows.shape[-1]))
 
     return _along(work, x, axis, work.long, sort_rows)
@@ -145,7 +147,7 @@ def argsort(work: Workspace, x: Part, axis: Any = -1) -> Part:
         )
     ],
 )
-def top_k(work: Workspace, x: Part, k: int) -> tuple[Part, Part]:
+def top_k(work: Workspace, x: WorkArray, k: int) -> tuple[WorkArray, WorkArray]:
     """The k greatest elements along the last axis in falling order, and their indices.
 
     NaN is the greatest, and of equal elements the earliest comes first. For a small k, `x` is read once.

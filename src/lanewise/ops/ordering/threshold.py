@@ -13,8 +13,8 @@ from lanewise import lang as lw
 from lanewise.ir import DType
 from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 _DIGIT_BITS = 8
 _RADIX = 1 << _DIGIT_BITS
@@ -182,7 +182,9 @@ def most_scratch(length: int, order: Order) -> int:
     return 8 * (_RADIX * order.storage.bits // _DIGIT_BITS + -(-length // _SHORTEST_CHUNK))
 
 
-def keep_least(work: Workspace, x: Part, order: Order, position: DType, keys: Part, places: Part) -> None:
+def keep_least(
+    work: Workspace, x: WorkArray, order: Order, position: DType, keys: WorkArray, places: WorkArray
+) -> None:
     """Fill `keys` and `places`, both (rows, k). `position` holds any place, and `keys` may take only the low words."""
     (rows, k), length = keys.shape, x.shape[-1]
     plan = _Plan(order, position, work.traits.serial_workgroups)

@@ -18,9 +18,9 @@ from lanewise.ops.catalog.inputs import random_values
 from lanewise.ops.catalog.oracles import widen
 from lanewise.ops.catalog.row_inputs import samples, with_margin
 from lanewise.ops.common import operands
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.counts import alone, exclusive_scan
+from lanewise.ops.prefix.counts import alone, exclusive_scan
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 _LANES = lw.SUBGROUP_SIZE
 _EACH, _WORKGROUP = 16, 128
@@ -84,7 +84,9 @@ def _write_together(
         place += lw.index(lw.popcount(kept))
 
 
-def _keep(work: Workspace, mask: Part, x: Part | None, allocate: Callable[[int], list[Part]]) -> list[Part]:
+def _keep(
+    work: Workspace, mask: WorkArray, x: WorkArray | None, allocate: Callable[[int], list[WorkArray]]
+) -> list[WorkArray]:
     """The elements or short rows of `x`, or else the positions, where `mask` is not 0. `allocate` is told how many."""
     shape, mask, is_serial = mask.shape, mask.reshape(-1), work.traits.serial_workgroups
     each = _EACH if work.traits.index_bits == 64 else _EACH_IN_SHADERS
@@ -124,7 +126,7 @@ def _compact_inputs(rng: np.random.Generator) -> Iterator[Case]:
         known([[1, 2], [3, 4]], np.array([False, True]), [[3, 4]]),
     ],
 )
-def compact(work: Workspace, x: Part, mask: Part) -> Part:
+def compact(work: Workspace, x: WorkArray, mask: WorkArray) -> WorkArray:
     """NumPy's `x[mask]`: the elements where a bool array is true, in row-major order.
 
     A mask with the shape of only the first axes of `x` keeps whole rows. The call waits for the number kept.
@@ -144,9 +146,9 @@ def compact(work: Workspace, x: Part, mask: Part) -> Part:
         return _keep(work, mask, x.reshape(-1), lambda count: [work.result(count, x.dtype)])[0]
     row = x.shape[mask.ndim :]
     if 0 < (width := math.prod(row)) * x.dtype.itemsize < work.long.itemsize:  # Their numbers would take more room.
-        made: list[Part] = []
+        made: list[WorkArray] = []
 
-        def allocate(count: int) -> list[Part]:
+        def allocate(count: int) -> list[WorkArray]:
             made.append(work.result((count, *row), x.dtype))
             return [made[0].reshape(count, width)]
 
@@ -176,7 +178,7 @@ def _positions(*axes: Any) -> tuple[Any, ...]:
     inputs=_nonzero_inputs,
     cases=[Case((np.array([[0, nan, -0.0], [2, 0, -1]], np.float32),), _positions([0, 1, 1], [1, 0, 2]))],
 )
-def nonzero(work: Workspace, x: Part) -> tuple[Part, ...]:
+def nonzero(work: Workspace, x: WorkArray) -> tuple[WorkArray, ...]:
     """The positions of the elements that are not 0, in row-major order, as a tuple with an i64 array for each axis.
 
     >>> ops.nonzero(np.array([[0, 7], [8, 0]]))

@@ -13,8 +13,8 @@ from lanewise.ops.catalog.definition import routine_op
 from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.row_inputs import with_margin
 from lanewise.ops.common import operands
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 _LANES = lw.SUBGROUP_SIZE
 _WORKGROUP, _GROUPS_PER_UNIT = 512, 4
@@ -71,7 +71,7 @@ def _count(x: lw.Value, counts: lw.Value, bins: lw.comptime, copies: lw.comptime
                 lw.atomic_add(counts, k, counts.dtype(count))
 
 
-def _shape(work: Workspace, x: Part) -> tuple[int, dict[str, int]]:
+def _shape(work: Workspace, x: WorkArray) -> tuple[int, dict[str, int]]:
     """How many elements an invocation loads at once, and the launch's size."""
     traits = work.traits
     groups = max(min(-(-x.size // _LEAST_SHARE), traits.units * _GROUPS_PER_UNIT), -(-x.size // _MOST_SHARE))
@@ -79,7 +79,7 @@ def _shape(work: Workspace, x: Part) -> tuple[int, dict[str, int]]:
     return max(traits.vector_bytes // x.dtype.itemsize, 1), {"groups": groups, "workgroup_size": size}
 
 
-def _counted(work: Workspace, x: Part, length: int) -> Part:
+def _counted(work: Workspace, x: WorkArray, length: int) -> WorkArray:
     traits, (width, launch) = work.traits, _shape(work, x)
     room = min(_SERIAL_COUNTERS if traits.serial_workgroups else _COUNTERS, traits.shared_bytes // 4)
     bins = max(1 << (length - 1).bit_length(), 256)
@@ -111,7 +111,7 @@ def _inputs(rng: np.random.Generator) -> Iterator[Case]:
         known(np.array([1], np.int32), np.array([0, 1, 0], np.int64), minlength=3),
     ],
 )
-def bincount(work: Workspace, x: Part, minlength: int = 0) -> Part:
+def bincount(work: Workspace, x: WorkArray, minlength: int = 0) -> WorkArray:
     """How often each of 0, 1, ... `max(x)` occurs in a 1-D array of integers, as i64, padded to `minlength`.
 
     A negative element is refused. The call waits for the largest element.

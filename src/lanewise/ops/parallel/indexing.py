@@ -9,10 +9,10 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import views
-from lanewise.graph.bounds import require_inside
-from lanewise.graph.scatter import add_at
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace import views
+from lanewise.graph.trace.bounds import require_inside
+from lanewise.graph.trace.scatter import add_at
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_
 from lanewise.lang.context import Context
@@ -25,9 +25,9 @@ from lanewise.ops.catalog.oracles import Array, dtype_of, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import checks, operands
 from lanewise.ops.common.lookup import look_up, take_in_numpy
-from lanewise.runtime.arguments import encode_scalar, scalar_type
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.arguments import encode_scalar, scalar_type
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 
 def _wild_indices(rng: np.random.Generator, dtype: DType, extent: int) -> Array:
@@ -113,7 +113,9 @@ def _scatter_inputs(rng: np.random.Generator) -> Iterator[Case]:
     updates=[0],
     cases=[known([1, 2, 3], np.array([2, 0, 2, 3, -1]), [10, 20, 30, 40, 50], [21, 2, 43], skip_outside=True)],
 )
-def scatter_add(work: Workspace, target: Part, indices: Part, values: Any, *, skip_outside: bool = False) -> Part:
+def scatter_add(
+    work: Workspace, target: WorkArray, indices: WorkArray, values: Any, *, skip_outside: bool = False
+) -> WorkArray:
     """Add `values[k]` to `target[indices[k]]` in place, as `np.add.at` does, and return `target`.
 
     `values` is a number, or broadcasts to `(*indices.shape, *target.shape[1:])`. An index outside
@@ -132,7 +134,7 @@ def scatter_add(work: Workspace, target: Part, indices: Part, values: Any, *, sk
             f"scatter_add cannot add {given} to a target of {target.dtype}.",
             "pass a target of floats, or one of integers with values that are integers.",
         )
-    if not isinstance(values, Part):
+    if not isinstance(values, WorkArray):
         encode_scalar("values", values, wide)
         values = work.fill(work.empty((), wide), values)
     shape = (*indices.shape, *target.shape[1:])

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from lanewise import lang as lw
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ops.common.batches import leading
-from lanewise.runtime.kernel import library_kernel
-from lanewise.skeletons.compensation import add_compensated
+from lanewise.runtime.kernels.kernel import library_kernel
+from lanewise.templates.compensation import add_compensated
 
 CHUNK = 8192
 """The most products of an element that one invocation adds up. A longer inner axis is cut, and its chunks summed."""

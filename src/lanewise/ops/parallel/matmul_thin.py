@@ -12,7 +12,7 @@ from lanewise import lang as lw
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ops.common.batches import leading
 from lanewise.ops.parallel.matmul_kernels import TILE_INVOCATIONS, add_product, fetch, stage, turned_square
-from lanewise.runtime.kernel import library_kernel
+from lanewise.runtime.kernels.kernel import library_kernel
 
 STRIP_ROWS = TILE_INVOCATIONS // SUBGROUP_SIZE
 SWEEP_ROWS, SWEEP_PANELS, _SWEEP_DEPTH = 4, 32, 8

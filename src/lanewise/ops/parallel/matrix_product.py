@@ -10,8 +10,8 @@ import numpy as np
 
 from lanewise.backends.interface import Traits
 from lanewise.errors import ArgumentError
-from lanewise.graph.primitives import widened
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace.primitives import widened
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ir.types import FLOATS, as_dtype, bf16, bool_, f16, f32, i8, i32, u64
 from lanewise.ops.catalog.bounds import within
@@ -22,7 +22,7 @@ from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common.rowwise import total
 from lanewise.ops.parallel import matmul_kernels as kernels
 from lanewise.ops.parallel import matmul_thin as thin
-from lanewise.runtime.workspace import Part, Workspace
+from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 _FEWEST_TILED = 256
 """The elements of one product below which most of a tile would be padding."""
@@ -54,8 +54,8 @@ def _turned(x: Any) -> Any:
 
 def _batch_shape(a: Any, b: Any) -> tuple[int, ...]:
     for name, x in (("a", a), ("b", b)):
-        if not isinstance(x, Part) or not x.ndim:
-            found = "has no axes" if isinstance(x, Part) else f"is {x!r:.60}, which is not an array"
+        if not isinstance(x, WorkArray) or not x.ndim:
+            found = "has no axes" if isinstance(x, WorkArray) else f"is {x!r:.60}, which is not an array"
             raise ArgumentError(f"The argument `{name}` of matmul {found}.", "pass a vector or a matrix, or use `*`.")
     problem = f"matmul cannot multiply shapes {a.shape} and {b.shape}"
     if a.shape[-1] != (depth := b.shape[-min(b.ndim, 2)]):
@@ -70,7 +70,7 @@ def _batch_shape(a: Any, b: Any) -> tuple[int, ...]:
         ) from None
 
 
-def _multiply(work: Workspace, a: Part, b: Part, out: Part) -> None:
+def _multiply(work: Workspace, a: WorkArray, b: WorkArray, out: WorkArray) -> None:
     (rows, columns), span = out.shape[-2:], _span(a.shape[-1], out.dtype, work.traits)
     if not a.shape[-1]:
         work.fill(out, 0)
@@ -94,7 +94,7 @@ def _span(depth: int, dtype: DType, traits: Traits) -> int:
     return _SPAN if is_worthwhile else kernels.CHUNK
 
 
-def _in_chunks(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
+def _in_chunks(work: Workspace, a: WorkArray, b: WorkArray, out: WorkArray, span: int) -> None:
     """The whole chunks of the inner axis become one more batch axis, so they run side by side."""
     (*batch, rows, columns), (whole, rest) = out.shape, divmod(a.shape[-1], kernels.CHUNK)
     partials, cut = work.empty((*batch, whole + bool(rest), rows, columns), out.dtype.widened), whole * kernels.CHUNK
@@ -106,7 +106,7 @@ def _in_chunks(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
     work.launch(kernels.add_chunks, partials, out, grid=out.size)
 
 
-def _in_spans(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
+def _in_spans(work: Workspace, a: WorkArray, b: WorkArray, out: WorkArray, span: int) -> None:
     rows, columns = out.shape[-2:]
     if rows * columns < _FEWEST_TILED and (columns < SUBGROUP_SIZE // 4 or not work.traits.serial_workgroups):
         work.launch(kernels.multiply_directly, a, b, out, span, grid=out.size)
@@ -116,7 +116,7 @@ def _in_spans(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
         (_in_strips if rows <= thin.STRIP_ROWS and a.shape[-1] >= _STRIP_DEPTH else _in_tiles)(work, a, b, out, span)
 
 
-def _by_column(work: Workspace, a: Part, b: Part | None, out: Part) -> None:
+def _by_column(work: Workspace, a: WorkArray, b: WorkArray | None, out: WorkArray) -> None:
     chunks = -(-a.shape[-1] // kernels.CHUNK)
     sums = out if chunks == 1 else work.empty((*out.shape[:-1], chunks), out.dtype.widened)
     subgroups, ways = (1, _DOT_WAYS) if work.traits.serial_workgroups else (4, 0)
@@ -126,7 +126,7 @@ def _by_column(work: Workspace, a: Part, b: Part | None, out: Part) -> None:
         _by_column(work, sums, None, out)
 
 
-def _groups(out: Part, height: int, width: int) -> tuple[int, int, int]:
+def _groups(out: WorkArray, height: int, width: int) -> tuple[int, int, int]:
     return -(-out.shape[-1] // width), -(-out.shape[-2] // height), math.prod(out.shape[:-2])
 
 
@@ -134,12 +134,12 @@ def _has_room(tile: tuple[int, int], dtype: DType, traits: Traits) -> bool:
     return kernels.Tile(*tile, False, False).cells * dtype.itemsize <= traits.shared_bytes
 
 
-def _for_loading(x: Part) -> tuple[Part, bool]:
+def _for_loading(x: WorkArray) -> tuple[WorkArray, bool]:
     """Loads run along the last axis, so that should be the one whose elements are neighbours. Says if it turned."""
     return (_turned(x), True) if x.strides[-2] == 1 and x.strides[-1] != 1 else (x, False)
 
 
-def _in_strips(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
+def _in_strips(work: Workspace, a: WorkArray, b: WorkArray, out: WorkArray, span: int) -> None:
     depth, (b, turn_b) = _STRIP_DEPTH, _for_loading(b)
     while thin.strip_cells(depth) * out.dtype.widened.itemsize > min(work.traits.shared_bytes, _STRIP_BYTES):
         depth //= 2
@@ -147,7 +147,7 @@ def _in_strips(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
     work.launch(thin.multiply_in_strips, a, b, out, tile, span, groups=_groups(out, thin.STRIP_ROWS, SUBGROUP_SIZE))
 
 
-def _in_sweeps(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
+def _in_sweeps(work: Workspace, a: WorkArray, b: WorkArray, out: WorkArray, span: int) -> None:
     rows, panels = out.shape[-2], -(-out.shape[-1] // SUBGROUP_SIZE) * math.prod(out.shape[:-2])
     b, turn_b = _for_loading(b)
     # Each column of a turned operand is a stream of its own, and more than a panel's would crowd the cache.
@@ -155,7 +155,7 @@ def _in_sweeps(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
     work.launch(thin.multiply_in_sweeps, a, b, out, width, rows, turn_b, span, groups=_groups(out, rows, width))
 
 
-def _in_tiles(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
+def _in_tiles(work: Workspace, a: WorkArray, b: WorkArray, out: WorkArray, span: int) -> None:
     dtype, (side, depth) = out.dtype.widened, _LARGE_TILE
     is_large = min(out.shape[-2:]) > side // 2 and math.prod(_groups(out, side, side)) >= work.traits.units * 3 // 4
     if not is_large or dtype.itemsize > 4 or not _has_room(_LARGE_TILE, dtype, work.traits):
@@ -167,7 +167,7 @@ def _in_tiles(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
     work.launch(kernels.multiply_in_tiles, a, b, out, tile, span, groups=_groups(out, side, side))
 
 
-def _in_blocks(work: Workspace, a: Part, b: Part, out: Part, span: int) -> None:
+def _in_blocks(work: Workspace, a: WorkArray, b: WorkArray, out: WorkArray, span: int) -> None:
     size, traits = out.dtype.widened.itemsize, work.traits
     # One row's worth of registers holds a row of `b`, and another the elements of `a`.
     strip = min(max(traits.register_bytes // (SUBGROUP_SIZE * size) - 2, 1), _LONGEST_STRIP)
@@ -236,7 +236,7 @@ def _inputs(rng: np.random.Generator) -> Iterator[Case]:
         known(np.array([2048, 1, 1], np.float16), np.array([1, 1, 1], np.float16), np.array(2050, np.float16)),
     ],
 )
-def matmul(work: Workspace, a: Part, b: Part) -> Part:
+def matmul(work: Workspace, a: WorkArray, b: WorkArray) -> WorkArray:
     """The matrix product a @ b, with NumPy's batch axes and dtypes. It uses no tensor cores.
 
     16-bit floats are multiplied and added in f32 and rounded once, and f32 keeps its full precision. So where a GPU

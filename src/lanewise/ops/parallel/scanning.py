@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.graph import views
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace import views
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_
 from lanewise.ops.catalog.bounds import within
@@ -21,16 +21,16 @@ from lanewise.ops.catalog.entries import Case, known
 from lanewise.ops.catalog.oracles import Array, dtype_of, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, samples, with_margin
 from lanewise.ops.common import operands
+from lanewise.ops.prefix import scans
+from lanewise.ops.prefix.scan_steps import add
 from lanewise.ops.reducing import folding
-from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons import scans
-from lanewise.skeletons.scan_steps import add
+from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 _ADDITIONS = 4 * scans.WALKED_CHUNK
 """A term passes through a chunk's total and a chunk's scan at each level. This allows for two whole levels."""
 
 
-def _scan_along(work: Workspace, fn: Any, identity: Any, x: Part, axis: Any, dtype: DType) -> Part:
+def _scan_along(work: Workspace, fn: Any, identity: Any, x: WorkArray, axis: Any, dtype: DType) -> WorkArray:
     if axis is None or not x.ndim:
         x = x.reshape(-1)
     axis = 0 if axis is None else views.axis_of(axis, x.ndim)
@@ -72,7 +72,7 @@ def _cumsum_gradient(gradient: Traced, x: Traced, axis: Any) -> tuple[Traced]:
         known(np.array([2048, 1, 1], np.float16), np.array([2048, 2048, 2050], np.float16)),
     ],
 )
-def cumsum(work: Workspace, x: Part, axis: Any = None) -> Part:
+def cumsum(work: Workspace, x: WorkArray, axis: Any = None) -> WorkArray:
     """The running sum along an axis, or along all the elements in row-major order.
 
     Integers and bools give i64, or u64 if unsigned, and wrap. f16 and bf16 are added in f32. Floats are added in a
@@ -112,7 +112,7 @@ def _scan_inputs(rng: np.random.Generator) -> Iterator[Case]:
         Case((max, np.array([[1, 5], [3, 2]], np.float32), -inf, 0), np.array([[1, 5], [3, 5]], np.float32)),
     ],
 )
-def scan(work: Workspace, fn: lw.comptime, x: Part, identity: lw.comptime, axis: Any = -1) -> Part:
+def scan(work: Workspace, fn: lw.comptime, x: WorkArray, identity: lw.comptime, axis: Any = -1) -> WorkArray:
     """Each element combined with all those before it along an axis, by `fn(left, right)`, in the dtype of `x`.
 
     `fn` and `identity` are as for `reduce`: `fn` must be associative, but need not be commutative. With `axis=None`

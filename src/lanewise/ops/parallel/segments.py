@@ -10,8 +10,8 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.routines import TraceableRoutine
-from lanewise.graph.traced import Traced
+from lanewise.graph.functions.routines import TraceableRoutine
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_
 from lanewise.ops.catalog.bounds import ROUNDING, within
@@ -21,9 +21,9 @@ from lanewise.ops.catalog.oracles import Array, dtype_of, round_once, widen
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import operands
 from lanewise.ops.parallel.indexing import gather
-from lanewise.runtime.kernel import library_kernel
-from lanewise.runtime.workspace import Part, Workspace
-from lanewise.skeletons.segments import sum_segments
+from lanewise.ops.prefix.segment_sums import sum_segments
+from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.kernels.kernel import library_kernel
 
 
 def describe_fault(name: str, offsets: Array, count: int, counted: str) -> str:
@@ -89,7 +89,7 @@ def _find_segments(offsets: lw.Value, numbers: lw.Value) -> None:
 
 
 @TraceableRoutine
-def _segment_numbers(work: Workspace, offsets: Part, count: int) -> Part:
+def _segment_numbers(work: Workspace, offsets: WorkArray, count: int) -> WorkArray:
     numbers = work.result(count, work.long)
     work.launch(_find_segments, offsets, numbers, grid=count)
     return numbers
@@ -115,7 +115,7 @@ def _size(dtype: DType, x: Array, offsets: Array) -> Array:
         known(np.full((3, 2), 200, np.uint8), np.array([0, 3]), np.array([[600, 600]], np.uint64)),
     ],
 )
-def segment_sum(work: Workspace, x: Part, offsets: Part) -> Part:
+def segment_sum(work: Workspace, x: WorkArray, offsets: WorkArray) -> WorkArray:
     """The sum of `x[offsets[k]:offsets[k + 1]]` along the first axis for each k, with the dtypes of `sum`.
 
     Offsets that fall, or that are outside 0 to `len(x)`, are refused, and the call waits for that check.

@@ -12,9 +12,9 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import primitives
-from lanewise.graph.operators import UFUNCS
-from lanewise.graph.traced import Traced
+from lanewise.graph.trace import primitives
+from lanewise.graph.trace.operators import UFUNCS
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType, Parameter
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
@@ -28,7 +28,7 @@ from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.oracles import Array, as_rows, widen
 from lanewise.ops.catalog.row_inputs import moderate, samples
 from lanewise.ops.common import checks
-from lanewise.skeletons.formula import Reducer
+from lanewise.templates.formula import Reducer
 
 
 @lw.func

@@ -11,10 +11,11 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph import primitives, reducers, views
-from lanewise.graph.operands import lift
-from lanewise.graph.primitives import combined, widened
-from lanewise.graph.traced import Traced
+from lanewise.graph.model import reducers
+from lanewise.graph.trace import primitives, views
+from lanewise.graph.trace.operands import lift
+from lanewise.graph.trace.primitives import combined, widened
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, f64, i64
 from lanewise.ops.catalog.bounds import EXPONENTIALS, ROUGH_EXP, ROUNDING, SUM, log_sum_size, unit, within

@@ -52,7 +52,7 @@ class Array:
     """
 
     _copy_kernel: ClassVar[Callable[..., Any]]
-    """`runtime/copying.py` sets it."""
+    """`runtime/kernels/copying.py` sets it."""
 
     def __init__(self, view: View, loan: Loan | None = None) -> None:
         if not isinstance(view, View):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.fuse import Fused
+from lanewise.graph.functions.fuse import Fused
 from lanewise.testing.fuzz.arrays.functions import Function, define, source_of, variables_in
 from lanewise.testing.fuzz.arrays.layouts import view_in
 from lanewise.testing.fuzz.cases import Array

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.graph import primitives
+from lanewise.graph.trace import primitives
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import BY_NAME, i32
-from lanewise.skeletons.formula import Reducer
+from lanewise.templates.formula import Reducer
 from lanewise.testing.fuzz.cases import Array
 
 _LAST = Reducer(

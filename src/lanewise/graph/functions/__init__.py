@@ -1,0 +1,1 @@
+"""The functions whose calls are traced."""

@@ -1,0 +1,181 @@
+"""`@lw.elementwise`: a scalar function as a broadcasting array function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from lanewise.autodiff import marks
+from lanewise.errors import ArgumentError, Site
+from lanewise.graph.functions.function import ArrayFunction
+from lanewise.graph.model.nodes import Graph
+from lanewise.graph.trace import primitives
+from lanewise.graph.trace.operands import Tracer, on_host
+from lanewise.graph.trace.traced import Traced
+from lanewise.ir import DType, Program
+from lanewise.ir.builder import as_math_mode
+from lanewise.ir.fragment import Fragment
+from lanewise.ir.nodes import MathMode
+from lanewise.ir.types import index
+from lanewise.lang.captures import Captures
+from lanewise.lang.compiler import compile_fragment
+from lanewise.lang.context import Context
+from lanewise.lang.function import Func, comptime
+from lanewise.lang.launch_limits import Limit
+from lanewise.lang.narrowing import narrow, scalars_in, widen
+from lanewise.lang.values import Value, is_named
+from lanewise.runtime.arrays import library_of
+from lanewise.runtime.call.arguments import Arguments, Constant, Kind, NamedKind, constant, declare
+from lanewise.runtime.call.outputs import Outputs
+from lanewise.runtime.call.signature import leaves, map_leaves
+
+Check = Callable[[dict[str, Any]], None]
+
+
+class _Compiled(NamedTuple):
+    fragment: Fragment
+    gives_tuple: bool
+    captures: Captures
+
+
+class Elementwise(ArrayFunction, Func):
+    """What `lw.elementwise` returns. Its public members are `explain` and `program`.
+
+    For the library: `check` may refuse the arguments' types, with an `ArgumentError`.
+    `slopes` overrules the derivative of a function with one result. It takes the same arguments, and gives a tuple
+    with the slope for each of the leading ones. With `is_gated`, a slope of 0 is a branch not taken.
+    """
+
+    _is_elementwise = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        math: MathMode | None = None,
+        region: str | None = None,
+        check: Check | None = None,
+        slopes: Func | None = None,
+        is_gated: bool = False,
+    ) -> None:
+        Func.__init__(self, function, math=math, region=region)
+        self._check, self._slopes, self._is_gated = check, slopes, is_gated
+        self._compiled: dict[Hashable, _Compiled] = {}
+        code = self.function.__code__
+        self._prepare(self.signature, self.pins, Site(code.co_filename, code.co_firstlineno, function=self.__name__))
+
+    def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
+        if ctx.in_elementwise:  # Only the outermost function rounds.
+            return self._run(ctx, {name: widen(ctx, value) for name, value in arguments.items()})
+        ctx.in_elementwise, start = True, len(ctx.block)
+        result = self._run(ctx, arguments)
+        ctx.in_elementwise = False
+        inputs = [value for name, value in arguments.items() if name not in self.pins]
+        return narrow(ctx, result, list(scalars_in(tuple(inputs))), ctx.block[start:])
+
+    def _run(self, ctx: Context, arguments: dict[str, Value]) -> Value:
+        result = ctx.run(self, arguments)
+        if self._slopes is None or not marks.is_marking():
+            return result
+        slopes = ctx.call(self._slopes, *arguments.values())
+        return marks.marked(ctx, result, list(zip(arguments.values(), slopes, strict=False)), self._is_gated)
+
+    def program(self, /, *args: Any, **kwargs: Any) -> Program:
+        """The program that a call runs on dense arrays of one shape, with these arguments' types."""
+
+        def dense(value: Any) -> Any:
+            library = library_of(value)
+            return np.empty(2, library.view(value, "An argument").dtype.numpy) if library else value
+
+        args, kwargs = map_leaves(dense, (args, kwargs))
+        program = self.explain(*args, backend="reference", **kwargs).kernels[0].program
+        assert program is not None
+        return program
+
+    def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
+        kinds = {name: _kind(name, value) for name, value in zip(self._bind.names, values, strict=True)}
+        key = tuple(kinds.values()), graph.math
+        compiled = self._compiled.get(key)
+        if compiled is None or not compiled.captures.unchanged():
+            if self._check is not None:
+                self._check({name: _described(name, kind, self.pins.get(name)) for name, kind in kinds.items()})
+            plain, gives_tuple, captures = self._compile(kinds, graph.math)
+            with_marks = functools.partial(self._compile_with_marks, kinds, graph.math)
+            markable = marks.Markable(plain.program, plain.results, with_marks)
+            compiled = self._compiled[key] = _Compiled(markable, gives_tuple, captures)
+        graph.depend_on(compiled.captures)
+        operands = [value for value in leaves(values) if isinstance(value, Traced)]
+        for limit in compiled.captures.limits:
+            _require(limit, operands)
+        fragment = compiled.fragment
+        results = primitives.apply(fragment, operands) if operands else primitives.constants(graph, fragment)
+        return results if compiled.gives_tuple else results[0]
+
+    def _planned(
+        self, values: Sequence[Any], out: Any, backend: str | None, like: Arguments | None = None
+    ) -> tuple[Arguments, Outputs, Any]:
+        arguments, outputs, entry = super()._planned(values, out, backend, like)
+        for captures in entry.captures:
+            arguments.require(captures.limits)
+        return arguments, outputs, entry
+
+    def _compile(self, kinds: dict[str, Kind], math: MathMode) -> tuple[Fragment, bool, Captures]:
+        return compile_fragment(self, {name: declare(name, kind) for name, kind in kinds.items()}, math)
+
+    def _compile_with_marks(self, kinds: dict[str, Kind], math: MathMode) -> Fragment:
+        with marks.marking():
+            return self._compile(kinds, math)[0]
+
+
+def _require(limit: Limit, operands: list[Traced]) -> None:
+    """For a call inside a fused function. The arguments of a call from outside are checked by `_planned`."""
+    scalars = [operands[k] for k in limit.positions]
+    if all(x.node.op == "literal" for x in scalars):
+        limit.require(*(x.node.attr for x in scalars))
+    elif any(x.node.op == "host" for x in scalars) and all(x.node.is_scalar for x in scalars):
+
+        def checked(*numbers: int) -> int:
+            limit.require(*(number % 2**64 for number in numbers))
+            return numbers[0]
+
+        operands[limit.positions[0]] = on_host(checked, scalars, index, scalars[0].graph.origin("apply", ()))
+
+
+def _kind(name: str, value: Any) -> Kind:
+    if isinstance(value, tuple):
+        items = tuple(_kind(name, item) for item in value)
+        return NamedKind(type(value), items) if is_named(value) else items
+    return value.dtype if isinstance(value, Tracer) else constant(name, value)
+
+
+def _described(name: str, kind: Kind, pin: Any) -> Any:
+    """What a check sees: a dtype, or the value of a `comptime` parameter."""
+    if pin is comptime:
+        return declare(name, kind) if not isinstance(kind, DType) else kind
+    if not isinstance(kind, DType):
+        found = repr(kind.value) if isinstance(kind, Constant) else "a tuple"
+        raise ArgumentError(f"`{name}` is {found}, which is neither an array nor a number.", "pass one of those.")
+    return kind
+
+
+@overload
+def elementwise(function: Callable[..., Any], /, *, math: MathMode | None = None) -> Elementwise: ...
+@overload
+def elementwise(*, math: MathMode | None = None) -> Callable[[Callable[..., Any]], Elementwise]: ...
+def elementwise(function: Callable[..., Any] | None = None, /, *, math: MathMode | None = None) -> Any:
+    """Make a scalar function into an array function with NumPy's broadcasting, `out=` and `backend=`.
+
+    Kernels and fused functions can call it too. Narrow inputs compute in 32 bits, and the result is rounded
+    once, to the inputs' dtype, unless the function casts it. A label or a count that may not fit is an i64.
+
+    >>> @lw.elementwise
+    ... def hinge(x, margin):
+    ...     return lw.maximum(margin - x, 0)
+    >>> hinge(np.array([0.25, 2.0]), 1.0)
+    array([0.75, 0.  ])
+    """
+    mode = None if math is None else as_math_mode(math)
+    return functools.partial(elementwise, math=mode) if function is None else Elementwise(function, math=mode)

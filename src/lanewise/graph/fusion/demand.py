@@ -1,0 +1,210 @@
+"""What a kernel would have to compute, read and be given in order to produce some values.
+
+This walks from the results towards the inputs, and carries each wanted element's `IndexMap` through the views.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.index_maps import IndexMap, Shape, Term, Window
+from lanewise.graph.model.nodes import Node
+from lanewise.templates.formula import CHUNK, COLUMN, INNER, OUTER, Domain
+
+MOST_FORMS = 16
+"""An array that is wanted at more places than this, as in a stencil of stencils, is computed once and stored."""
+MAP_BUDGET, ROW_BUDGET = 20_000, 1_500
+"""Roughly the most instructions of one kernel. A kernel with reductions has a copy for each column in a round."""
+_READ_COST, _SCALAR_COST, _REDUCTION_COST, _ROUTINE_WEIGHT = 40, 4, 8, 8
+
+
+@dataclass(eq=False)
+class Storage:
+    """Memory that holds a node: an argument, a result or a temporary array."""
+
+    number: int
+    name: str
+    node: Node
+    strides: Shape
+
+    def form(self, position: IndexMap) -> IndexMap | None:
+        return position.through(self.node.shape, Window(0, self.strides))
+
+    @property
+    def is_dense(self) -> bool:
+        counted = IndexMap.counting((INNER, self.node.size))
+        return self.form(counted) == counted
+
+
+class Element(NamedTuple):
+    node: Node
+    form: IndexMap
+
+
+class Read(NamedTuple):
+    storage: Storage
+    form: IndexMap
+
+
+class Space(NamedTuple):
+    """A domain, and what its chunks are for."""
+
+    domain: Domain
+    across: bool = False
+
+    @property
+    def is_chunked(self) -> bool:
+        return bool(self.domain.chunk) and not self.across
+
+    @property
+    def elements(self) -> IndexMap:
+        outer, columns, inner, _ = self.domain
+        return IndexMap.counting((OUTER, outer), (COLUMN, columns), (INNER, inner))
+
+    @property
+    def rows(self) -> IndexMap:
+        return IndexMap.counting((OUTER, self.domain.outer), (INNER, self.domain.inner))
+
+    @property
+    def chunks(self) -> IndexMap:
+        outer, columns, inner, chunk = self.domain
+        if self.across:
+            return IndexMap.counting((CHUNK, -(-outer // chunk)), (COLUMN, columns))
+        return IndexMap.counting((OUTER, outer), (CHUNK, -(-columns // chunk)), (INNER, inner))
+
+
+def cost(node: Node) -> int:
+    if node.op == "apply":
+        return int(node.attr.size)
+    return _READ_COST if node.op == "input" else _SCALAR_COST if node.is_scalar else 0
+
+
+def epochs(nodes: Sequence[Node], budget: int) -> list[int]:
+    """For each node, a number that goes up whenever a kernel's worth of instructions has gone by."""
+    numbers: list[int] = []
+    depths: list[int] = []
+    epoch = spent = arithmetic = deepest = 0
+    for node in nodes:
+        is_reduction = node.op in ("reduce", "partial")
+        depths.append(max((depths[arg.serial] for arg in node.args), default=0) + is_reduction)
+        own = 0 if node.op in ("input", "argument") else cost(node)
+        own += _READ_COST * sum(arg.op == "input" for arg in node.args) + _REDUCTION_COST * is_reduction
+        if node.op == "apply" and budget == MAP_BUDGET:  # A math function is one instruction until it is expanded.
+            own += _ROUTINE_WEIGHT * max(node.attr.cost - node.attr.size, 0)
+        # Each layer of reductions adds a pass over the row, which may compute all that came before it again.
+        again = arithmetic if is_reduction and depths[-1] > deepest else 0
+        if own and spent and spent + own + again > budget:
+            epoch, spent, arithmetic, deepest, again = epoch + 1, 0, 0, 0, 0
+        spent += own + again
+        arithmetic += cost(node) if node.op == "apply" else 0
+        deepest = max(deepest, depths[-1] * is_reduction)
+        numbers.append(epoch)
+    return numbers
+
+
+class Demand:
+    """With `epoch` the kernel is kept to a size, and without it only what cannot be computed is cut off."""
+
+    def __init__(
+        self,
+        roots: Iterable[Element],
+        space: Space,
+        stored: Mapping[Node, Sequence[Storage]],
+        epoch: Sequence[int] | None = None,
+    ) -> None:
+        self.uses: dict[Element, Read | tuple[Element, ...]] = {}
+        """How each value is had: from memory, or from these others."""
+        self.cuts: dict[Node, str] = {}
+        """What an earlier kernel must store, and why."""
+        self._space, self._stored, self._epoch = space, stored, epoch
+        self._forms: dict[Node, dict[IndexMap, None]] = {}
+        self._queue: list[tuple[int, Node]] = []
+        self._roots = dict.fromkeys(roots)
+        self._latest = max((epoch[want.node.serial] for want in self._roots), default=0) if epoch else 0
+        self._spent = 0
+        for want in self._roots:
+            self._want(want)
+        # From the last node down, so that all of a node's uses are known before it is looked at.
+        while self._queue:
+            _, node = heapq.heappop(self._queue)
+            for form in self._forms[node]:
+                self._meet(Element(node, form))
+
+    @property
+    def reduces(self) -> bool:
+        return any(want.node.op in ("reduce", "partial") for want in self.uses)
+
+    def _want(self, want: Element) -> None:
+        if want.node not in self._forms:
+            heapq.heappush(self._queue, (-want.node.serial, want.node))
+        self._forms.setdefault(want.node, {})[want.form] = None
+
+    def _meet(self, want: Element) -> None:
+        for storage in self._stored.get(want.node, ()):
+            if (form := storage.form(want.form)) is not None:
+                self.uses[want] = Read(storage, form)
+                return
+        found = self._too_much(want) or self._operands(want)
+        if isinstance(found, str):
+            self.cuts.setdefault(want.node, found)
+            return
+        self.uses[want] = found
+        self._spent += cost(want.node)
+        for operand in found:
+            self._want(operand)
+
+    def _too_much(self, want: Element) -> str | None:
+        node = want.node
+        if self._epoch is None or node.op != "result" or want in self._roots:
+            return None
+        count, budget = len(self._forms[node]), MAP_BUDGET if self._space.domain.columns == 1 else ROW_BUDGET
+        if count > MOST_FORMS or (count > 1 and self._spent > budget):
+            return f"each of its elements is used in {count} places, and would be computed again for each"
+        if self._epoch[node.serial] < self._latest:
+            return "one kernel would be too long to compile quickly"
+        return None
+
+    def _operands(self, want: Element) -> tuple[Element, ...] | str:
+        """What the value is computed from, or why this kernel cannot compute it."""
+        node, form = want
+        misfit = "it is reshaped in a way that its strides cannot express"
+        match node.op:
+            case "input":
+                return misfit
+            case "view":
+                moved = form.through(node.shape, node.attr)
+                return misfit if moved is None else (Element(node.args[0], moved),)
+            case "take":
+                source, indices = node.args[0], Element(node.args[1], form)
+                strides = list(dense_strides(source.shape))
+                taken = Term(indices, 1, source.shape[node.attr], strides[node.attr])
+                strides[node.attr] = 0
+                moved = form.through(node.shape, Window(0, tuple(strides)))
+                return (
+                    misfit
+                    if moved is None
+                    else (Element(source, IndexMap.of(moved.offset, [*moved.terms, taken])), indices)
+                )
+            case "result":
+                return self._obstacle(want) or (Element(node.args[0], form),)
+            case "reduce" | "partial":
+                return tuple(Element(arg, self._space.elements) for arg in node.args)
+            case "apply":
+                return tuple(Element(arg, form) for arg in node.args)
+        return ()
+
+    def _obstacle(self, want: Element) -> str | None:
+        maker, space = want.node.args[0], self._space
+        if maker.op == "call":
+            return f"`{maker.attr.name}` runs kernels of its own"
+        if maker.op == "partial" and want not in self._roots:
+            return "a long reduction is shared among workgroups, and all their partial results must be there first"
+        if maker.op == "reduce" and (
+            space.is_chunked or (*space.domain[:3], space.rows) != (*maker.args[0].shape, want.form)
+        ):
+            return "it is a reduction whose results are used outside the rows that they come from"
+        return None

@@ -1,0 +1,230 @@
+"""A group as a `Formula`, and what each of its slots is bound to."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Hashable
+from typing import Any, NamedTuple
+
+from lanewise.backends.layout import reach
+from lanewise.errors import InternalError, Site
+from lanewise.graph.fusion.demand import Element, Read, Storage
+from lanewise.graph.fusion.grouping import Group
+from lanewise.graph.model.index_maps import IndexMap, Term
+from lanewise.graph.model.nodes import Node
+from lanewise.ir import DType
+from lanewise.ir.types import i32, index
+from lanewise.templates.formula import (
+    CHUNK,
+    COLUMN,
+    INNER,
+    NARROW_SIZES,
+    OUTER,
+    Across,
+    Formula,
+    Slot,
+    Step,
+    Write,
+)
+
+_RANKS: dict[Hashable, int] = {OUTER: 0, CHUNK: 1, COLUMN: 3, INNER: 4}
+_COMPUTED_RANK = 2
+
+Emission = Generator[Element, int, Any]
+"""It asks for the step of each value that it needs. This stands in for recursion, which a long chain would exhaust."""
+
+
+class Region(NamedTuple):
+    """The part of a storage that a slot sees. It has an axis for each term of the form."""
+
+    storage: Storage
+    form: IndexMap
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    written: bool
+
+    @property
+    def columns_are_neighbours(self) -> bool:
+        """Whether the last axis is the whole of the columns, with a stride of 1."""
+        along = [term for term in self.form.terms if term.source == COLUMN]
+        return along == _in_order(self.form)[-1:] and [(term.unit, term.step) for term in along] == [(1, 1)]
+
+
+Binding = Region | Node | int
+"""An array, a scalar node, or a number that the shapes decide."""
+
+
+class Lowering:
+    def __init__(self, group: Group, name: str, site: Site, scalar_names: dict[int, str]) -> None:
+        self._uses, self._scalar_names = group.demand().uses, scalar_names
+        self._steps: dict[Step, int] = {}
+        self._values: dict[Element, int] = {}
+        self._slots: dict[Hashable, tuple[Slot, Binding]] = {}
+        self._turned: list[int] = []
+        outer, columns, inner, chunk = group.space.domain
+        chunks = -(-(outer if group.space.across else columns) // (chunk or 1))
+        self._ranges: dict[Hashable, int] = {OUTER: outer, COLUMN: columns, INNER: inner, CHUNK: chunks}
+        writes, across = [], []
+        for target, form in sorted(group.roots.items(), key=lambda item: item[0].number):
+            node, want = target.node, Element(target.node, form)
+            maker = node.args[0] if node.op == "result" else node
+            if group.space.across and maker.op == "partial":
+                write = self._run(self._write(target, form, Element(maker.args[0], group.space.elements)))
+                across.append(Across(maker.attr.reducer, write))
+            else:
+                writes.append(self._run(self._write(target, form, want)))
+        # In the order of the call's arguments, so that a printed program reads naturally.
+        keys = sorted(self._slots, key=lambda key: _place(self._slots[key][1]))
+        numbers = {key: k for k, key in enumerate(keys)}
+        steps = [s._replace(attr=numbers[s.attr]) if s.op in ("uniform", "size", "read") else s for s in self._steps]
+        self.formula = Formula(
+            name,
+            site,
+            _with_distinct_names([self._slots[key][0] for key in keys]),
+            tuple(steps),
+            tuple(write._replace(slot=numbers[write.slot]) for write in writes),
+            tuple(Across(reducer, write._replace(slot=numbers[write.slot])) for reducer, write in across),
+        )
+        self.bindings = [self._slots[key][1] for key in keys]
+        self.turned = tuple(self._turned)
+        """The reads that go against the grain of memory."""
+
+    def _run(self, emission: Emission) -> Any:
+        stack: list[tuple[Element | None, Emission]] = [(None, emission)]
+        answer: Any = None
+        while stack:
+            want, current = stack[-1]
+            try:
+                asked = current.send(answer)
+            except StopIteration as finished:
+                answer = finished.value
+                stack.pop()
+                if want is not None:
+                    self._values[want] = answer
+                continue
+            if (answer := self._values.get(asked)) is None:
+                stack.append((asked, self._value(asked)))
+        return answer
+
+    def _step(
+        self, op: str, *args: int, dtype: DType | None = index, attr: Any = None, node: Node | None = None
+    ) -> int:
+        step = Step(op, args, dtype, attr, node.regions if node else ())
+        return self._steps.setdefault(step, len(self._steps))
+
+    def _value(self, want: Element) -> Emission:
+        node, use = want.node, self._uses[want]
+        if isinstance(use, Read):
+            return (yield from self._read(use))
+        if node.is_scalar:
+            name = self._scalar_names[node.attr] if node.op == "argument" else "scalar"
+            self._slots[node] = Slot(name, node.type), node
+            return self._step("uniform", dtype=node.dtype, attr=node)
+        if node.op == "iota":
+            return (yield from self._position(want.form, node.type))
+        if node.op in ("view", "take"):
+            return (yield use[0])
+        args = []
+        for operand in use:
+            args.append((yield operand))
+        op, attr = ("reduce", node.attr.reducer) if node.op == "partial" else (node.op, node.attr)
+        return self._step(op, *args, dtype=node.dtype, attr=attr, node=node)
+
+    def _read(self, read: Read) -> Emission:
+        key, indices = yield from self._access(*read, written=False)
+        step = self._step("read", *indices, dtype=read.storage.node.dtype, attr=key)
+        nearest = {term.source: abs(term.step) for term in read.form.terms if term.unit == 1}
+        if nearest.get(OUTER) == 1 and nearest.get(INNER, 0) > 1 and step not in self._turned:
+            self._turned.append(step)
+        return step
+
+    def _write(self, target: Storage, position: IndexMap, want: Element) -> Emission:
+        value, form = (yield want), target.form(position)
+        assert form is not None
+        key, indices = yield from self._access(target, form, written=True)
+        return Write(key, tuple(indices), value)
+
+    def _access(self, storage: Storage, form: IndexMap, written: bool) -> Emission:
+        terms, indices = _in_order(form), []
+        for term in terms:
+            indices.append((yield from self._digit(term)))
+        shape, strides = tuple(term.extent for term in terms), tuple(term.step for term in terms)
+        key = storage, form, written
+        slot = Slot(storage.name, storage.node.type, len(terms), written)
+        self._slots[key] = slot, _checked(Region(storage, form, shape, strides, written))
+        return key, indices
+
+    def _digit(self, term: Term) -> Emission:
+        if isinstance(term.source, Element):
+            step, bound = self._step("operation", (yield term.source), attr="cast"), None
+        else:
+            step, bound = self._step("position", attr=term.source), self._ranges[term.source]
+        if term.unit > 1:
+            step = self._step("operation", step, self._size(term.unit), attr="floor_div")
+        if term.unit * term.extent < (bound or self._extent_taken(term.source)):
+            step = self._step("operation", step, self._size(term.extent), attr="mod")
+        return step
+
+    def _extent_taken(self, indices: Hashable) -> int:
+        """The size of the longest axis that these computed indices select from."""
+        takes = (want.node for want, use in self._uses.items() if want.node.op == "take" and use[1] == indices)
+        return int(max(node.args[0].shape[node.attr] for node in takes))
+
+    def _size(self, size: int) -> int:
+        """A divisor is passed at run time, so that other shapes share the code. Pairs and quads get their own."""
+        if size in (2, 4):
+            return self._step("constant", attr=size)
+        key = "size", size
+        self._slots[key] = Slot("size", i32 if size <= NARROW_SIZES else index), size
+        return self._step("size", attr=key)
+
+    def _position(self, form: IndexMap, dtype: DType) -> Emission:
+        total = self._number(form.offset)
+        for term in _in_order(form):
+            part = self._step("operation", (yield from self._digit(term)), self._number(term.step), attr="mul")
+            total = self._step("operation", total, part, attr="add")
+        return self._step("operation", total, dtype=dtype, attr="cast")
+
+    def _number(self, number: int) -> int:
+        if abs(number) <= 1:
+            return self._step("constant", attr=number)
+        key = "number", number
+        self._slots[key] = Slot("step", index), number % 2**64
+        return self._step("uniform", attr=key)
+
+
+def _checked(region: Region) -> Region:
+    """Kernels test no bounds, and the debug backend sees the region alone."""
+    storage = region.storage
+    low, high = reach(region.shape, region.strides)
+    least, most = reach(storage.node.shape, storage.strides)
+    if not (storage.node.size and least <= region.form.offset + low and region.form.offset + high <= most):
+        raise InternalError(f"A fused kernel would reach outside `{storage.name}`, with {region.form}.")
+    return region
+
+
+def _in_order(form: IndexMap) -> list[Term]:
+    """The term that neighbouring invocations differ in comes last, where a launch looks for a stride of 1."""
+
+    def key(term: Term) -> tuple[int, ...]:
+        serial = term.source.node.serial if isinstance(term.source, Element) else 0
+        return _RANKS.get(term.source, _COMPUTED_RANK), serial, -term.unit, term.step, term.extent
+
+    return sorted(form.terms, key=key)
+
+
+def _place(binding: Binding) -> tuple[int, int]:
+    if isinstance(binding, Region):
+        return 0, binding.storage.number
+    return (0, binding.attr) if isinstance(binding, Node) and binding.op == "argument" else (1, 0)
+
+
+def _with_distinct_names(slots: list[Slot]) -> tuple[Slot, ...]:
+    taken: dict[str, Slot] = {}
+    counts: dict[str, int] = {}
+    for slot in slots:
+        name = slot.name
+        while name in taken:
+            counts[slot.name] = counts.get(slot.name, 1) + 1
+            name = f"{slot.name}_{counts[slot.name]}"
+        taken[name] = slot._replace(name=name)
+    return tuple(taken.values())

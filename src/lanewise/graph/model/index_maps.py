@@ -1,0 +1,109 @@
+"""Index arithmetic: which element of an array each point of a kernel's domain needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+
+
+class Window(NamedTuple):
+    """Where the elements of one array lie in another, or in memory."""
+
+    offset: int
+    strides: Shape
+
+
+class Term(NamedTuple):
+    """`step * (source // unit % extent)`. The source is an axis of the domain, or a computed index."""
+
+    source: Hashable
+    unit: int
+    extent: int
+    step: int
+
+
+class IndexMap(NamedTuple):
+    """An element's position in row-major order, or in memory, as an offset plus terms."""
+
+    offset: int = 0
+    terms: frozenset[Term] = frozenset()
+
+    @classmethod
+    def of(cls, offset: int, terms: Iterable[Term]) -> IndexMap:
+        """With neighbouring terms joined, so that equal forms compare equal."""
+        by_source: dict[Hashable, list[Term]] = {}
+        for term in sorted((each for each in terms if each.extent > 1 and each.step), key=lambda each: each[1:]):
+            joined = by_source.setdefault(term.source, [])
+            last = joined[-1] if joined else None
+            if last and (last.unit * last.extent, last.step * last.extent) == (term.unit, term.step):
+                joined[-1] = last._replace(extent=last.extent * term.extent)
+            else:
+                joined.append(term)
+        return cls(offset, frozenset(term for joined in by_source.values() for term in joined))
+
+    @classmethod
+    def counting(cls, *axes: tuple[Hashable, int]) -> IndexMap:
+        """The form that counts through these sources and their extents, the last fastest."""
+        extents = [extent for _, extent in axes]
+        return cls.of(0, (Term(source, 1, n, math.prod(extents[k + 1 :])) for k, (source, n) in enumerate(axes)))
+
+    def through(self, shape: Shape, window: Window) -> IndexMap | None:
+        """For a position in an array of `shape`, the position in what `window` looks at.
+
+        None if that is no form, as when a transposed array is cut into rows of another length.
+        """
+        digits = _digits(shape, window.strides)
+        low = [self.offset // digit.place % digit.extent for digit in digits]
+        offset = window.offset + sum(start * digit.stride for start, digit in zip(low, digits, strict=True))
+        high, pending, terms = list(low), list(self.terms), []
+        while pending:
+            term = pending.pop()
+            k = max(k for k, digit in enumerate(digits) if digit.place <= abs(term.step))
+            digit = digits[k]
+            if term.step % digit.place:
+                return None
+            step = term.step // digit.place
+            if abs(step) * (term.extent - 1) >= digit.extent:
+                count = digit.extent // abs(step)
+                if digit.extent % step or term.extent % count:
+                    return None
+                pending.append(Term(term.source, term.unit * count, term.extent // count, term.step * count))
+                term = term._replace(extent=count)
+            (low if step < 0 else high)[k] += step * (term.extent - 1)
+            terms.append(term._replace(step=step * digit.stride))
+        carries = min(low, default=0) < 0 or any(last >= digit.extent for last, digit in zip(high, digits, strict=True))
+        return None if carries else IndexMap.of(offset, terms)
+
+
+class _Digit(NamedTuple):
+    place: int
+    extent: int
+    stride: int
+
+
+def _digits(shape: Shape, strides: Shape) -> list[_Digit]:
+    """The axes from the last, with neighbours joined where the strides allow."""
+    digits: list[_Digit] = []
+    place = 1
+    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if extent > 1 and digits and stride == digits[-1].stride * digits[-1].extent:
+            digits[-1] = digits[-1]._replace(extent=digits[-1].extent * extent)
+        elif extent > 1:
+            digits.append(_Digit(place, extent, stride))
+        place *= extent
+    return digits
+
+
+def memory_order(shape: Shape, layouts: Sequence[Shape]) -> list[int]:
+    """The axes, outermost first, as they nest in the first of these strides that spans all of `shape`."""
+    axes = list(range(len(shape)))
+    long = [axis for axis in axes if shape[axis] > 1]
+    for strides in layouts if len(long) > 1 else ():
+        if all(strides[axis] for axis in long):
+            for place, axis in zip(long, sorted(long, key=lambda axis: -abs(strides[axis])), strict=True):
+                axes[place] = axis
+            break
+    return axes

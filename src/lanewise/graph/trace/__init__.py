@@ -1,0 +1,1 @@
+"""Building a graph by running Python on traced values."""

@@ -1,0 +1,176 @@
+"""Operators and casts on traced arrays, with NumPy's result types."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanewise import lang as lw
+from lanewise.errors import ArgumentError
+from lanewise.graph.model.nodes import Graph
+from lanewise.graph.trace import primitives
+from lanewise.graph.trace.operands import Tracer, graph_of, lift, literal, on_host
+from lanewise.ir import OPERATIONS, DType, Parameter, numerics
+from lanewise.ir.fragment import Fragment
+from lanewise.ir.nodes import MathMode
+from lanewise.ir.types import as_dtype, bf16, bool_, f16, f32, index, weak_float
+from lanewise.lang.arithmetic import COMPARISONS, NEGATIVE_POWER
+from lanewise.lang.compiler import compile_fragment
+from lanewise.lang.intrinsics.scalar import operation
+
+if TYPE_CHECKING:
+    from lanewise.graph.trace.traced import Traced
+
+_SAME_NAME = "add sqrt exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh floor ceil trunc sign copysign"
+UFUNCS: dict[np.ufunc, str] = {
+    **{getattr(np, name): name for name in f"{_SAME_NAME} minimum maximum isnan isinf isfinite".split()},
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.divide: "div",
+    np.floor_divide: "floor_div",
+    np.remainder: "mod",
+    np.negative: "neg",
+    np.absolute: "abs",
+    np.power: "pow",
+    np.rint: "round",
+    np.arcsin: "asin",
+    np.arccos: "acos",
+    np.arctan: "atan",
+    np.arctan2: "atan2",
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.less: "lt",
+    np.less_equal: "le",
+    np.greater: "gt",
+    np.greater_equal: "ge",
+    np.left_shift: "shl",
+    np.right_shift: "shr",
+    np.bitwise_and: "bit_and",
+    np.bitwise_or: "bit_or",
+    np.bitwise_xor: "bit_xor",
+    np.invert: "bit_not",
+}
+"""The operation of the table that each of NumPy's functions is."""
+_ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "mul": "bit_and", "minimum": "bit_and"}
+_CHEAPER_BY_A_CONSTANT = frozenset({"floor_div", "mod", "shl", "shr"})
+
+
+@lw.func
+def _operate(function: lw.Value, casts: lw.Value, result: lw.Value, operands: lw.Value) -> lw.Value:
+    values = [x if cast is None else cast(x) for cast, x in zip(casts, operands, strict=True)]
+    return result(values[0] if function is None else function(*values))
+
+
+@functools.lru_cache(maxsize=2048)
+def _fragment(
+    name: str | None, operands: tuple[DType | int, ...], casts: tuple[DType | None, ...], result: DType, math: MathMode
+) -> Fragment:
+    declared = tuple(Parameter(f"operand {k + 1}", x) if isinstance(x, DType) else x for k, x in enumerate(operands))
+    arguments = {"function": name and operation(name), "casts": casts, "result": result, "operands": declared}
+    return compile_fragment(_operate, arguments, math)[0].renamed(name or f"astype({result})")
+
+
+def astype(x: Traced, dtype: DType) -> Traced:
+    if x.dtype is dtype:
+        return x
+    fragment = _fragment(None, (x.dtype,), (None,), dtype.concrete, "accurate")
+    if x.node.is_scalar and (dtype.is_float or not x.dtype.is_float):
+        return on_host(_same, [x], dtype, x.graph.origin("apply", (x,), fragment))
+    return primitives.apply(fragment, [x])[0]
+
+
+def _same(number: Any) -> Any:
+    return number
+
+
+def compute(ufunc: np.ufunc, *values: Any) -> Traced:
+    """One of `UFUNCS`. The values are traced arrays, real ones or numbers, and at least one is traced."""
+    graph, name = graph_of(values), UFUNCS[ufunc]
+    assert graph is not None
+    operands = [value if type(value) in (int, float) else lift(graph, value) for value in values]
+    if all(not isinstance(x, Tracer) or x.is_weak for x in operands):
+        return of_numbers(name, [lift(graph, x) for x in operands])
+    *casts, result = _loop_types(ufunc, operands)
+    if name == "pow" and type(exponent := operands[1]) is float and exponent in (-1, 0, 0.5, 1, 2):
+        # NumPy makes these exact too.
+        name, operands[1:], casts[1:] = ("sqrt", [], []) if exponent == 0.5 else (name, [int(exponent)], casts[1:])
+    if all(cast is bool_ for cast in (*casts, result)):
+        name = _ON_BOOLS.get(name, name)
+    prepared = [_prepared(graph, name, k, x, casts[k]) for k, x in enumerate(operands)]
+    kinds = tuple(x if isinstance(x, int) else x.dtype for x, _ in prepared)
+    fragment = _fragment(name, kinds, tuple(cast for _, cast in prepared), result, graph.math)
+    return primitives.apply(fragment, [x for x, _ in prepared if not isinstance(x, int)])[0]
+
+
+def _loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
+    """The types that NumPy converts the operands to, and then its result's. bf16 promotes as f16 does."""
+    typed = {x.dtype for x in operands if isinstance(x, Tracer) and not x.is_weak}
+    stand_in = {bf16: f32 if f16 in typed else f16}
+    given = [
+        type(x)
+        if not isinstance(x, Tracer)
+        else (float if x.dtype.is_float else int)
+        if x.is_weak
+        else stand_in.get(x.dtype, x.dtype).numpy
+        for x in operands
+    ]
+    try:
+        resolved = [as_dtype(each) for each in ufunc.resolve_dtypes((*given, None))]
+    except TypeError:
+        listed = " and ".join(str(getattr(x, "dtype", type(x).__name__)) for x in operands)
+        raise ArgumentError(
+            f"`{ufunc.__name__}` is not defined for {listed}.", "convert the operands with `.astype`."
+        ) from None
+    return [bf16 if each is f16 and bf16 in typed else each for each in resolved]
+
+
+def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tuple[Traced | int, DType | None]:
+    """An operand as the fragment takes it, and the type that the fragment converts it to."""
+    is_integer = type(x) is int or (isinstance(x, Tracer) and x.dtype.is_integer)
+    is_exponent = name == "pow" and position == 1 and is_integer
+    if is_exponent and type(x) is int:
+        return x, None
+    if isinstance(x, Tracer) and not x.is_weak:
+        return x, None if is_exponent else cast  # type: ignore[return-value]
+    if isinstance(x, Tracer):
+        is_exact = is_exponent or (is_integer and name in COMPARISONS and not cast.is_float)
+        return astype(x, graph.long if is_exact else cast.widened), None  # type: ignore[arg-type]
+    if not cast.is_float and not cast.min <= x <= cast.max:
+        if name in COMPARISONS:
+            return x, None
+        raise ArgumentError(
+            f"The integer {x} does not fit {cast}, the type that it must take here.",
+            "convert the array to a wider type with `.astype`.",
+        )
+    if position == 1 and name in _CHEAPER_BY_A_CONSTANT and not cast.is_float:
+        return x, None
+    return literal(graph, x, cast.widened), None
+
+
+def of_numbers(name: str, operands: Sequence[Traced]) -> Traced:
+    """An operation of the table on Python numbers alone. The host works it out, and it stays a Python number."""
+    graph, row = operands[0].graph, OPERATIONS[name]
+    is_whole = index in row.domain.dtypes or name == "pow"
+    dtype = index if is_whole and not any(x.dtype.is_float for x in operands) else weak_float
+    if dtype not in row.domain.dtypes and name != "pow":
+        raise ArgumentError(f"`{name}` is not defined for floats.", "pass integers.")
+    result = bool_ if row.result == "B" else dtype
+    fragment = _fragment(name, tuple(x.dtype for x in operands), (None,) * len(operands), result.concrete, "accurate")
+    return on_host(_evaluator(name, dtype), operands, result, graph.origin("apply", tuple(operands), fragment))
+
+
+def _whole_power(base: int, exponent: int) -> int:
+    if exponent < 0 and abs(base) != 1:
+        raise ArgumentError(*NEGATIVE_POWER)
+    return pow(base, abs(exponent), 2**64)
+
+
+@functools.cache
+def _evaluator(name: str, dtype: DType) -> Callable[..., Any]:
+    function = OPERATIONS[name].evaluate
+    if name in ("pow", "powi") and dtype is index:
+        return _whole_power
+    return lambda *numbers: (function or numerics.power)(*(np.array([x], dtype.carrier) for x in numbers))[0]

@@ -1,0 +1,1 @@
+"""The kernels of prefix sums, and of what is built on them."""

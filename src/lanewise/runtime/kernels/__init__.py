@@ -1,0 +1,1 @@
+"""Kernel objects, the checks before a launch, and tuning."""

@@ -1,0 +1,15 @@
+"""The kernel behind `lw.Array.copy`. Kernels take arrays, so the array's module cannot import it."""
+
+from __future__ import annotations
+
+from lanewise import lang as lw
+from lanewise.runtime.arrays.own import Array
+from lanewise.runtime.kernels.kernel import library_kernel
+
+
+def copy_elements(source: lw.Value, target: lw.Value) -> None:
+    i = lw.global_id()
+    target.flat[i] = source.flat[i]
+
+
+Array._copy_kernel = library_kernel(copy_elements)

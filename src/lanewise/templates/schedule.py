@@ -1,0 +1,204 @@
+"""Choosing a template and its shape.
+
+The order in which a row is combined depends on its length and on the target, and on nothing else: not on the
+number of rows, nor on what else the kernel computes. That is what makes results repeat.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise.backends.interface import Grid, Traits
+from lanewise.ir import SUBGROUP_SIZE, DType
+from lanewise.ir.sizes import ceil_power, floor_power
+from lanewise.runtime.collector import collector_paused
+from lanewise.runtime.kernels.lints import warn_of_implicit_f64
+from lanewise.runtime.kernels.specialization import Specialization
+from lanewise.templates import shifted_rows, stash, tiles
+from lanewise.templates.evaluation import Dependencies
+from lanewise.templates.formula import NARROW_SIZES, Domain, Formula, Placement, Reducer
+from lanewise.templates.map import Map
+from lanewise.templates.rows import BLOCK_ROUNDS, Rows
+from lanewise.templates.shifted_rows import ShiftedRows
+from lanewise.templates.tiles import Tiles
+
+Schedule = Map | Tiles | Rows | ShiftedRows
+
+SHORTEST_RUN = 16
+"""Fewer neighbouring elements than this would leave most lanes idle."""
+LONGEST_HELD = 16384
+"""A GPU keeps a row of up to this length in registers, where another pass costs little."""
+
+_LONGEST_WHOLE, _CHUNK = 1 << 18, 1 << 15
+_LONGEST_WHOLE_SOLO, _SHORTEST_CHUNK, _MOST_PARTIALS = 256, 32, 1 << 22
+_LONGEST_ACROSS, _ACROSS_BYTES = 8192, 16
+_VECTOR = 8
+_COLUMNS_EACH, _STREAMED_COLUMNS, _MOST_LOADS = 24, 32, 8
+_HELD_TEAM = 512
+_SMALLEST_WORKGROUP = 128
+_SOLO_STEPS = 8
+_TILE_BYTES = 96 << 10
+_CACHED_STASH_BYTES = 128 << 10
+_PARTIALS_BYTES = 4 << 10
+
+
+class Kernel(NamedTuple):
+    """A formula, ready to launch on one domain."""
+
+    specialization: Specialization
+    schedule: Schedule
+    grid: Grid
+    sizes: tuple[int, ...]
+    """The arguments that follow the formula's slots."""
+
+
+def instantiate(
+    formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int], placements: Sequence[Placement | None]
+) -> Kernel:
+    """`turned` are the reads of a map whose neighbours in memory lie along the outer axis."""
+    sizes: dict[str, int] = {}
+    if domain.columns <= 1:
+        schedule = _map(formula, domain, traits, turned)
+    elif _is_worth_shifting(formula, domain, traits):
+        schedule, sizes = shifted_rows.shifted(_rows_to_shift(formula, domain, traits), formula, placements)
+    else:
+        schedule = _rows(formula, domain, traits)
+    sizes |= {
+        **domain._asdict(),
+        "rows": domain.outer * domain.inner,
+        "chunks": -(-domain.columns // (domain.chunk or 1)),
+        "row_chunks": -(-domain.outer // (domain.chunk or 1)),
+    }
+    specialization, names = _specialize(formula, type(schedule).__name__, schedule, max(sizes.values()) > NARROW_SIZES)
+    return Kernel(specialization, schedule, schedule.grid(domain), tuple(sizes[name] for name in names))
+
+
+def chunk_length(outer: int, columns: int, inner: int) -> int:
+    """How many columns make a chunk, for a reduction that must be made in two stages to be parallel. Else 0."""
+    if inner < SHORTEST_RUN:
+        return _CHUNK if columns > _LONGEST_WHOLE else 0
+    chunks = min(columns // _SHORTEST_CHUNK, _MOST_PARTIALS // (outer * inner))
+    if columns <= _LONGEST_WHOLE_SOLO or chunks < 2:
+        return 0
+    return -(-columns // (chunks * _SOLO_STEPS)) * _SOLO_STEPS
+
+
+def can_sum_across(columns: int, reducers: Sequence[Reducer], sums: Sequence[DType], traits: Traits) -> bool:
+    """Whether a kernel with these reductions has room for `Across` results of these types. Their reducer is first."""
+    is_simple = all(reducer.commutative for reducer in reducers) and len(reducers[0].identities) == 1
+    if not (is_simple and SUBGROUP_SIZE <= columns <= _LONGEST_ACROSS):
+        return False
+    width = sum(dtype.itemsize for dtype in sums)
+    if traits.serial_workgroups or width > _ACROSS_BYTES:
+        return width <= _ACROSS_BYTES
+    plan = _parallel(columns, math.gcd(columns, _VECTOR), False, False, traits)
+    each = sum(max(dtype.itemsize, traits.shared_item_bytes) for dtype in sums)
+    return each * plan.span * plan.teams <= traits.shared_bytes - _PARTIALS_BYTES
+
+
+@functools.lru_cache(maxsize=4096)
+def _specialize(formula: Formula, _kind: str, schedule: Schedule, wide: bool) -> tuple[Specialization, list[str]]:
+    with collector_paused():
+        built = schedule.build(formula, wide)
+        specialization = Specialization(built.finish(), bounds="proven", most_registers=built.most_registers)
+    warn_of_implicit_f64(specialization.program)
+    return specialization, list(built.sizes)
+
+
+def _map(formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int]) -> Schedule:
+    width = stash.width(Dependencies(formula), set(turned), traits.shared_item_bytes) if turned else 0
+    if (
+        0 < width * tiles.TILE_ELEMENTS <= min(_TILE_BYTES, traits.shared_bytes)
+        and min(domain.outer, domain.inner) >= tiles.SIDE // 2
+    ):
+        return Tiles(tuple(turned))
+    return Map(flat=domain.outer > 1 and domain.inner < SHORTEST_RUN)
+
+
+def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
+    chunked = bool(domain.chunk) and not formula.across
+    length = domain.chunk if chunked else domain.columns
+    in_order = _is_in_order(formula)
+    if domain.inner >= SHORTEST_RUN or length < (SUBGROUP_SIZE if traits.serial_workgroups else SHORTEST_RUN):
+        plan = _solo(length, chunked)
+    elif traits.serial_workgroups:
+        plan = _serial(length, in_order)
+    else:
+        plan = _parallel(length, math.gcd(length, domain.columns, _VECTOR), chunked, in_order, traits)
+    ragged = bool(length % plan.span or domain.columns % plan.span) or (plan.masked and not plan.held)
+    plan = plan._replace(ragged=ragged, along_inner=domain.inner > 1, chunked=chunked)
+    rounds = -(-length // plan.span)
+    if formula.across:
+        return plan._replace(capacity=_bucket(rounds))
+    return plan if plan.held or plan.team == 1 else _with_stash(plan, Dependencies(formula), length, traits)
+
+
+def _is_in_order(formula: Formula) -> bool:
+    return any(step.op == "reduce" and not step.attr.commutative for step in formula.steps)
+
+
+def _is_worth_shifting(formula: Formula, domain: Domain, traits: Traits) -> bool:
+    is_plain = domain.inner < SHORTEST_RUN and not (domain.chunk or _is_in_order(formula))
+    return traits.finds_alignment and is_plain and domain.columns > LONGEST_HELD and domain.columns % 4 != 0
+
+
+def _rows_to_shift(formula: Formula, domain: Domain, traits: Traits) -> Rows:
+    plan = _streamed(domain.columns, shifted_rows.VECTOR, False, traits)._replace(along_inner=domain.inner > 1)
+    depends = Dependencies(formula)
+    if sum(step.op == "read" and depends.varies[k] for k, step in enumerate(formula.steps)) > 2:
+        plan = plan._replace(steps=plan.steps - 1)  # It saves registers, and in this template changes no result.
+    less_room = dataclasses.replace(traits, shared_bytes=traits.shared_bytes - shifted_rows.EXCHANGE_BYTES)
+    return _with_stash(plan, depends, domain.columns, less_room)
+
+
+def _solo(length: int, chunked: bool) -> Rows:
+    held = length <= _SOLO_STEPS and not chunked
+    return Rows(1, 1, length if held else _SOLO_STEPS, held, True, blocked=length > 16 * BLOCK_ROUNDS * _SOLO_STEPS)
+
+
+def _serial(length: int, in_order: bool) -> Rows:
+    steps, rest = divmod(length, SUBGROUP_SIZE)
+    if steps <= _SOLO_STEPS and not rest:
+        return Rows(SUBGROUP_SIZE, 1, steps, True, False)
+    return Rows(SUBGROUP_SIZE, 1, 1, False, True, masked=not in_order, blocked=steps > BLOCK_ROUNDS)
+
+
+def _parallel(length: int, vector: int, chunked: bool, in_order: bool, traits: Traits) -> Rows:
+    if in_order:
+        is_long = length // vector >= SUBGROUP_SIZE
+        return Rows(SUBGROUP_SIZE, vector, 1, False, True) if is_long else _solo(length, chunked)
+    largest = floor_power(traits.largest_workgroup)
+    if chunked or length > LONGEST_HELD * min(largest, _HELD_TEAM) // _HELD_TEAM:
+        return _streamed(length, vector, chunked, traits)
+    team = max(ceil_power(-(-length // _COLUMNS_EACH)), min(floor_power(length // vector), 4))
+    team = min(team, _HELD_TEAM, largest)
+    teams = _SMALLEST_WORKGROUP // team if team <= SUBGROUP_SIZE else 1
+    return Rows(team, vector, -(-length // (team * vector)), True, True, teams)
+
+
+def _streamed(length: int, vector: int, chunked: bool, traits: Traits) -> Rows:
+    # Narrow loads need more invocations to keep as many bytes in flight, and so does a row that fills a unit.
+    is_large = vector == 1 or (length > 4 * LONGEST_HELD and not chunked)
+    team = min(_HELD_TEAM * (1 + is_large), floor_power(traits.largest_workgroup))
+    return Rows(team, vector, min(_STREAMED_COLUMNS // vector, _MOST_LOADS), False, True)
+
+
+def _with_stash(plan: Rows, depends: Dependencies, length: int, traits: Traits) -> Rows:
+    kept = stash.to_save_arithmetic(depends) if traits.serial_workgroups else stash.to_save_traffic(depends)
+    rounds = length // plan.span
+    if not kept or not rounds:
+        return plan
+    room = _CACHED_STASH_BYTES if traits.serial_workgroups else traits.shared_bytes - _PARTIALS_BYTES
+    most = room // (stash.width(depends, kept, traits.shared_item_bytes) * plan.span)
+    capacity = most if traits.serial_workgroups else min(_bucket(rounds), most)
+    return plan._replace(stash=tuple(sorted(kept)), capacity=capacity, overflows=rounds > capacity) if most else plan
+
+
+def _bucket(count: int) -> int:
+    """Round up to three significant bits, so that neighbouring lengths share their code."""
+    step = max(floor_power(count) // 4, 1)
+    return -(-count // step) * step
