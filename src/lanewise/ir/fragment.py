@@ -12,7 +12,7 @@ from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.types import DType
 from lanewise.locks import cached_property
 
-_ROUTINE_COST = 20
+_SLOW_COST = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,5 +91,5 @@ class Fragment:
 
 def _cost(instr: Instr) -> int:
     row = OPERATIONS.get(instr.op)
-    is_routine = instr.op in ("div", "sqrt", "floor_div", "mod", "loop", "for") or (row is not None and row.inexact)
-    return _ROUTINE_COST if is_routine else int(bool(instr.args))
+    is_slow = instr.op in ("div", "sqrt", "floor_div", "mod", "loop", "for") or (row is not None and row.inexact)
+    return _SLOW_COST if is_slow else int(bool(instr.args))

@@ -27,7 +27,7 @@ from lanewise.lang.joins import RESULT
 from lanewise.lang.names import adopt, usable
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.statements import execute_all, return_
-from lanewise.lang.values import Array, Scalar, Value, describe, ir_type, is_named, is_number, known, type_of
+from lanewise.lang.values import ArrayValue, Scalar, Value, describe, ir_type, is_named, is_number, known, type_of
 
 Argument = Any
 """A `Buffer`, a `Parameter`, a tuple of arguments, or a compile-time value."""
@@ -53,7 +53,7 @@ class Compiler(Context):
         argument.site = self.site
         self.params.append(argument)
         if isinstance(argument, Buffer):
-            return Array(argument)
+            return ArrayValue(argument)
         instr = self.emit("param", dtype=argument.dtype, ref=argument)
         return Scalar(instr, argument.dtype, is_python_int=argument.dtype is index)
 
@@ -101,7 +101,7 @@ class Compiler(Context):
         frame = Frame(self, function, dict(arguments), call)
         frame.is_kernel = is_kernel
         for name, pin in function.pins.items():
-            if isinstance(pin, DType) and name in arguments and not isinstance(arguments[name], Array | tuple):
+            if isinstance(pin, DType) and name in arguments and not isinstance(arguments[name], ArrayValue | tuple):
                 frame.pins[name] = pin
                 frame.variables[name] = conversion.pinned(self, arguments[name], pin)
 

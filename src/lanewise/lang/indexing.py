@@ -15,7 +15,7 @@ from lanewise.lang.conversion import assigned, operand, vector
 from lanewise.lang.names import adopt
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.values import (
-    Array,
+    ArrayValue,
     RunTime,
     Scalar,
     Value,
@@ -37,7 +37,7 @@ def position(ctx: Context, value: Value) -> Instr:
 
 
 def _as_index(value: Value) -> str:
-    if isinstance(value, Array):
+    if isinstance(value, ArrayValue):
         return f"index with one of its elements, as in `{element_of(value)}`."
     if not is_number(value):
         return call_it(value) or "give one integer an axis."
@@ -46,7 +46,7 @@ def _as_index(value: Value) -> str:
     return "test it with `if`, or cast it with `int(...)` to get 0 or 1."
 
 
-def locate(ctx: Context, array: Array, key: Value, from_end: bool = True) -> tuple[Instr, ...]:
+def locate(ctx: Context, array: ArrayValue, key: Value, from_end: bool = True) -> tuple[Instr, ...]:
     """The indices that a subscript stands for. With `from_end`, a negative constant counts from the end."""
     buffer = array.buffer
     keys = key if isinstance(key, tuple) else (key,)
@@ -66,7 +66,7 @@ def locate(ctx: Context, array: Array, key: Value, from_end: bool = True) -> tup
     return tuple(indices)
 
 
-def _length(ctx: Context, array: Array, axis: int) -> Instr:
+def _length(ctx: Context, array: ArrayValue, axis: int) -> Instr:
     buffer = array.buffer
     axes = range(buffer.ndim) if array.flat else (axis,)
     extents = [ctx.extent(buffer, k) if buffer.space == "global" else ctx.const(buffer.shape[k]) for k in axes]
@@ -74,12 +74,12 @@ def _length(ctx: Context, array: Array, axis: int) -> Instr:
 
 
 def emit_access(
-    ctx: Context, op: str, array: Array, *args: Instr, dtype: DType | None = None, skips: bool = False
+    ctx: Context, op: str, array: ArrayValue, *args: Instr, dtype: DType | None = None, skips: bool = False
 ) -> Instr:
     return ctx.emit(op, *args, dtype=dtype, attr=ACCESS_MODES[array.flat, skips], ref=array.buffer)
 
 
-def access(ctx: Context, op: str, array: Array, key: Value, *values: Value, skips: bool = False) -> Value:
+def access(ctx: Context, op: str, array: ArrayValue, key: Value, *values: Value, skips: bool = False) -> Value:
     """Emit a load, a store or an atomic. Where going outside is intended, a negative index is outside."""
     indices = locate(ctx, array, key, from_end=op != "load_or" and not skips)
     operands = [assigned(ctx, value, array.buffer.dtype) for value in values]
@@ -93,7 +93,7 @@ def _constant_key(key: Value) -> Value:
 
 
 def get_item(ctx: Context, owner: Value, key: Value) -> Value:
-    if isinstance(owner, Array):
+    if isinstance(owner, ArrayValue):
         return access(ctx, "load", owner, key)
     items, key = owner.elements if isinstance(owner, Vector) else owner, _constant_key(key)
     if isinstance(items, RunTime) or is_number(items):

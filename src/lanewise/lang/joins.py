@@ -15,7 +15,7 @@ from lanewise.lang.conversion import operand
 from lanewise.lang.narrow_bits import narrow_type
 from lanewise.lang.promotion import variable_type
 from lanewise.lang.values import (
-    Array,
+    ArrayValue,
     Scalar,
     Unusable,
     Value,
@@ -106,7 +106,7 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
 
 
 def _same_constant(a: Value, b: Value) -> bool:
-    if isinstance(a, Array) and isinstance(b, Array):
+    if isinstance(a, ArrayValue) and isinstance(b, ArrayValue):
         return a.buffer is b.buffer and a.flat == b.flat
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         return a.instr is b.instr and a.instr.op == "const"

@@ -16,7 +16,7 @@ from lanewise.lang.frame import Action, Frame
 from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, keep_python_int, unset
 from lanewise.lang.promotion import compute_type
 from lanewise.lang.sums import is_only_added_to
-from lanewise.lang.values import Array, Range, Scalar, Value, describe, element_of, is_number, type_of, weak_int
+from lanewise.lang.values import ArrayValue, Range, Scalar, Value, describe, element_of, is_number, type_of, weak_int
 
 
 def unrolled_loop(frame: Frame, iterations: Iterable[Action], otherwise: Action) -> None:
@@ -46,7 +46,7 @@ def counter_type(bounds: Range) -> DType:
                 "wrong-kind",
                 f"`range` takes integers, but got {describe(value)}.",
                 f"pass one of its elements, as in `{element_of(value)}`, or its `len`."
-                if isinstance(value, Array)
+                if isinstance(value, ArrayValue)
                 else "use `//` in place of `/`, or cast with `int(...)`.",
             )
     typed = list(dict.fromkeys(value.dtype.widened for value in values if isinstance(value, Scalar)))

@@ -19,7 +19,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.counterparts import counterpart
 from lanewise.lang.frame import Frame
 from lanewise.lang.values import (
-    Array,
+    ArrayValue,
     Scalar,
     Unusable,
     Value,
@@ -108,7 +108,7 @@ def adopt(ctx: Context, value: Any, name: str) -> Value:
 
 
 def attribute(ctx: Context, owner: Value, name: str) -> Value:
-    if isinstance(owner, Array):
+    if isinstance(owner, ArrayValue):
         return _array_attribute(ctx, owner, name)
     if name == "dtype" and (is_number(owner) or isinstance(owner, Vector)):
         return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
@@ -148,18 +148,18 @@ def _cannot_change(owner: Value, name: str) -> bool:
     return name in owner._fields if is_named(owner) else isinstance(owner, DType | int | float | str | tuple)
 
 
-def _array_attribute(ctx: Context, array: Array, name: str) -> Value:
+def _array_attribute(ctx: Context, array: ArrayValue, name: str) -> Value:
     match name:
         case "dtype":
             return array.buffer.dtype
         case "ndim":
             return 1 if array.flat else array.buffer.ndim
         case "flat":
-            return Array(array.buffer, flat=True)
+            return ArrayValue(array.buffer, flat=True)
         case "shape":
             return shape_of(ctx, array)
         case "size":
-            return shape_of(ctx, Array(array.buffer, flat=True))[0]
+            return shape_of(ctx, ArrayValue(array.buffer, flat=True))[0]
     raise Fault(
         "unknown-attribute",
         f"There is no `.{name}` on {describe(array)}.",
@@ -167,7 +167,7 @@ def _array_attribute(ctx: Context, array: Array, name: str) -> Value:
     )
 
 
-def shape_of(ctx: Context, array: Array) -> tuple[Value, ...]:
+def shape_of(ctx: Context, array: ArrayValue) -> tuple[Value, ...]:
     buffer = array.buffer
     if buffer.space != "global" or buffer.ndim == 0:
         return (buffer.size,) if array.flat else buffer.shape

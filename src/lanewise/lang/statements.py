@@ -19,7 +19,7 @@ from lanewise.lang.loops import run_time_loop, unrolled_loop
 from lanewise.lang.operators import operate
 from lanewise.lang.syntax import unsupported
 from lanewise.lang.updates import update
-from lanewise.lang.values import Array, Range, Value, Vector, describe, elements_of, known
+from lanewise.lang.values import ArrayValue, Range, Value, Vector, describe, elements_of, known
 
 
 def execute_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
@@ -91,7 +91,7 @@ def _assign(frame: Frame, whole: ast.expr, value: Value) -> None:
 
 def _set_item(frame: Frame, target: ast.Subscript, owner: Value, key: Value, value: Value) -> None:
     frame.at(target)
-    if isinstance(owner, Array):
+    if isinstance(owner, ArrayValue):
         access(frame.ctx, "store", owner, key, value)
     elif isinstance(owner, Vector) and isinstance(target.value, ast.Name):
         _assign(frame, target.value, with_element(frame.ctx, owner, key, value))
@@ -118,7 +118,7 @@ def _update(frame: Frame, node: ast.AugAssign) -> None:
     if isinstance(node.target, ast.Subscript):
         owner, key = evaluate(frame, node.target.value), evaluate(frame, node.target.slice)
         frame.at(node.target)
-        if isinstance(owner, Array) and owner.buffer.space != "local":
+        if isinstance(owner, ArrayValue) and owner.buffer.space != "local":
             indices, right = locate(frame.ctx, owner, key), evaluate(frame, node.value)
             frame.at(node)
             update(frame.ctx, owner, indices, node.op, right)

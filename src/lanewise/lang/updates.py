@@ -11,10 +11,10 @@ from lanewise.lang.context import Context
 from lanewise.lang.conversion import assigned
 from lanewise.lang.indexing import emit_access
 from lanewise.lang.operators import operate
-from lanewise.lang.values import Array, Scalar, Value
+from lanewise.lang.values import ArrayValue, Scalar, Value
 
 
-def update(ctx: Context, array: Array, indices: tuple[Instr, ...], op: ast.operator, value: Value) -> None:
+def update(ctx: Context, array: ArrayValue, indices: tuple[Instr, ...], op: ast.operator, value: Value) -> None:
     dtype = array.buffer.dtype
 
     def computed(old: Instr) -> Instr:

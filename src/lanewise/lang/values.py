@@ -48,7 +48,7 @@ class Vector(RunTime):
 
 
 @dataclass(eq=False, slots=True)
-class Array(RunTime):
+class ArrayValue(RunTime):
     buffer: Buffer
     flat: bool = False
 
@@ -104,7 +104,7 @@ def type_of(value: Value) -> DType:
         return value.dtype
     if isinstance(value, int | float):
         return bool_ if isinstance(value, bool) else weak_int if isinstance(value, int) else weak_float
-    if isinstance(value, Array):
+    if isinstance(value, ArrayValue):
         fix = f"index it to get an element, as in `{element_of(value)}`."
     elif isinstance(value, Vector):
         fix = "take one element with `v[k]`, or combine them with `sum`, `any` or `all`."
@@ -115,7 +115,7 @@ def type_of(value: Value) -> DType:
     raise Fault("wrong-kind", f"A number is needed here, but this is {describe(value)}.", fix)
 
 
-def element_of(array: Array) -> str:
+def element_of(array: ArrayValue) -> str:
     """How to read one."""
     name, axes = array.buffer.name, array.buffer.ndim
     return f"{name}.flat[i]" if array.flat or axes > 4 else f"{name}[{', '.join('ijkl'[:axes]) or '()'}]"
@@ -137,7 +137,7 @@ def describe(value: Value) -> str:
             return a_value_of(value.dtype)
         case Vector():
             return f"a vector of {len(value.elements)} {type_name(type_of(value.elements[0]))}"
-        case Array():
+        case ArrayValue():
             return f"the array `{value.buffer.name}`"
         case tuple() if is_named(value):
             return f"the named tuple `{type(value).__name__}`"
@@ -199,7 +199,7 @@ def elements_of(value: Value) -> Sequence[Value]:
         if step == 0:
             raise Fault("compile-time-error", "The step of this range is 0.", "use another step.")
         return range(start, stop, step)
-    is_array = isinstance(value, Array)
+    is_array = isinstance(value, ArrayValue)
     raise Fault(
         "wrong-kind",
         f"A tuple, a vector or a range is needed here, but this is {describe(value)}.",

@@ -73,9 +73,9 @@ def _cost(instr: Instr) -> int:
     if not instr.args:
         return 0
     row = OPERATIONS.get(instr.op)
-    is_routine = row is not None and row.inexact and not instr.op.startswith("approx")
-    if is_routine or instr.op in ("div", "sqrt", "quot", "rem"):
-        return (20 if is_routine else 10) * (3 if instr.type.bits == 64 else 1)
+    is_expanded = row is not None and row.inexact and not instr.op.startswith("approx")
+    if is_expanded or instr.op in ("div", "sqrt", "quot", "rem"):
+        return (20 if is_expanded else 10) * (3 if instr.type.bits == 64 else 1)
     return 1
 
 

@@ -14,7 +14,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.analysis.lanes import across_run
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.backends.cpu.arithmetic import spell
-from lanewise.backends.cpu.frame import Frame, Variable
+from lanewise.backends.cpu.inputs import KernelInputs, Variable
 from lanewise.backends.cpu.memory import Access
 from lanewise.backends.cpu.next_rows import second_pass_reads
 from lanewise.backends.cpu.operate import both, operate
@@ -45,8 +45,8 @@ class _Loop:
 
 
 class Body:
-    def __init__(self, simd: Simd, frame: Frame, program: Program, facts: Facts) -> None:
-        self.simd, self.out, self.frame = simd, simd.out, frame
+    def __init__(self, simd: Simd, inputs: KernelInputs, program: Program, facts: Facts) -> None:
+        self.simd, self.out, self.inputs = simd, simd.out, inputs
         self.lanes = across_run(program, facts, simd.width)
         self.effects = ControlEffects(program.body)
         self.divergent = set(self.lanes.divergent)
@@ -102,7 +102,7 @@ class Body:
             self.out.do("fence acq_rel")
         elif op == "require":
             number, allowed, *values = (self.values[arg] for arg in instr.args)
-            self.frame.exits.require(allowed, mask, [number, *values])
+            self.inputs.exits.require(allowed, mask, [number, *values])
         elif op == "set":
             self._assign(instr.args[0], self.values[instr.args[1]], mask)
         elif (value := self._evaluate(instr, [self.values[arg] for arg in instr.args], mask)) is not None:
@@ -127,7 +127,7 @@ class Body:
         if op in SUBGROUP_OPS:
             return subgroup_operation(self.simd, instr, args)
         if not args:
-            return self.frame.given(instr, stride)
+            return self.inputs.given(instr, stride)
         if op == "fma" and instr.attr == "fast":
             op = "fast_fma"
         if stride is not None and all(arg.is_affine for arg in args):
@@ -141,16 +141,16 @@ class Body:
 
     def _access(self, instr: Instr, args: list[Value], mask: Value) -> Value | None:
         simd, (offset, allowed, *operands) = self.simd, args
-        if element := self.frame.element(instr):
+        if element := self.inputs.element(instr):
             if instr.op == "read":
                 held = simd.get(self.cell(element))
                 return operate(simd, "select", held.dtype, allowed, held, operands[0])
             self._assign(element, operands[0], both(simd, allowed, mask))
             return None
-        access = Access(simd, self.frame.array(instr.ref), offset, allowed, mask)
+        access = Access(simd, self.inputs.array(instr.ref), offset, allowed, mask)
         if instr.op == "read":
             if instr in self._second_pass and offset.is_affine:
-                access.prefetch_row(self.frame.row_stride(instr.ref))
+                access.prefetch_row(self.inputs.row_stride(instr.ref))
             return access.read(operands[0])
         if instr.op == "write":
             access.write(operands[0])
@@ -264,7 +264,7 @@ class Body:
         going = advance() if advance else constant(bool_, True)
         lanes = simd.get(loop.live) if loop.live else mask
         self._keep_going(loop, lanes, going, is_tested=has_continue or not going.is_uniform)
-        self.frame.exits.poll(instr)
+        self.inputs.exits.poll(instr)
         out.jump(head)
         out.begin(loop.end)
         self._loops.pop()
@@ -302,7 +302,7 @@ class Body:
         out.begin(whole)
         self.values[instr] = simd.get(self._cells[instr])
         self._arm(instr.blocks[0], mask)
-        self.frame.exits.poll(instr)
+        self.inputs.exits.poll(instr)
         decide(advance(), out.fresh("partial"))
         out.begin(rest)
         return simd.get(left)

@@ -17,7 +17,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu.arithmetic import is_native
 from lanewise.backends.cpu.body import Body
 from lanewise.backends.cpu.exits import BLOCK, BUDGET, call_poll, cost
-from lanewise.backends.cpu.frame import SCRATCH, Frame
+from lanewise.backends.cpu.inputs import SCRATCH, KernelInputs
 from lanewise.backends.cpu.interior import Interior
 from lanewise.backends.cpu.memory import ZEROS
 from lanewise.backends.cpu.signature import Signature
@@ -44,25 +44,25 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
     simd = Simd(target, SUBGROUP_SIZE if is_group else target.width)
     subgroups = subgroup_count(program) if is_group else 1
     has_barrier = any(instr.op == "barrier" for instr in walk(program.body))
-    frame = Frame(simd, program, facts, subgroups if has_barrier else 1)
-    body = (Workgroup if subgroups > 1 else Body)(simd, frame, program, facts)
+    inputs = KernelInputs(simd, program, facts, subgroups if has_barrier else 1)
+    body = (Workgroup if subgroups > 1 else Body)(simd, inputs, program, facts)
 
     unit = program.workgroup_size if is_group else (simd.width, 1, 1)
     interior = None if is_group else Interior(body, program)
     sweep = Sweep(body, program, facts)
     sweeps = not is_group and sweep.applies
-    with _each_row(simd.out, frame, unit) as (start, stop):
+    with _each_row(simd.out, inputs, unit) as (start, stop):
         if sweeps:
             sweep.run(start, stop)
         elif interior:
             interior.start_row()
-            with simd.out.count(start, stop, "units") as frame.unit[0]:
-                interior.run(frame.lanes_below(simd.out.binary("mul", frame.unit[0], simd.width), frame.grid[0]))
+            with simd.out.count(start, stop, "units") as inputs.unit[0]:
+                interior.run(inputs.lanes_below(simd.out.binary("mul", inputs.unit[0], simd.width), inputs.grid[0]))
         else:
-            with simd.out.count(start, stop, "units") as frame.unit[0]:
-                body.run(program.body, frame.subgroup_mask() if subgroups == 1 else constant(bool_, True))
+            with simd.out.count(start, stop, "units") as inputs.unit[0]:
+                body.run(program.body, inputs.subgroup_mask() if subgroups == 1 else constant(bool_, True))
     simd.out.begin("leave")
-    if frame.streamed:
+    if inputs.streamed:
         simd.out.call(VOID, "llvm.x86.sse.sfence")  # Nothing else orders such stores for other threads.
     symbol = "lanewise_" + plain_name(program.name)
     parameters = f"{BLOCK}, ptr noalias align 64 {SCRATCH.name}, {_FIRST}, {_STOP}"
@@ -73,29 +73,29 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
             f"; Lanewise kernel {plain_text(program.name)}, {simd.width} lanes at a time",
             f"{ZEROS.name} = private constant i64 0, align 8\n",
             simd.out.finish(f"define internal void @units({parameters}) noinline nounwind"),
-            frame.exits.functions(),
+            inputs.exits.functions(),
             _entry(target, f"define void @{symbol}({parameters}) nounwind", strip),
             Writer.EPILOGUE,
         ]
     )
-    polls = frame.exits.polls or sweeps  # Even a short launch may have several strips.
+    polls = inputs.exits.polls or sweeps  # Even a short launch may have several strips.
     cycles, together = cycles and cycles * subgroups, STRIP if sweeps else 1
-    return text, Signature(symbol, unit, frame.scratch_bytes, cycles, frame.exits.header_words, polls, together)
+    return text, Signature(symbol, unit, inputs.scratch_bytes, cycles, inputs.exits.header_words, polls, together)
 
 
 @contextmanager
-def _each_row(out: Writer, frame: Frame, unit: Grid) -> Iterator[tuple[Operand, Operand]]:
+def _each_row(out: Writer, inputs: KernelInputs, unit: Grid) -> Iterator[tuple[Operand, Operand]]:
     """Loop over the rows of units, and give each one's first column and stop."""
     columns, rows = (
         out.binary("udiv", out.binary("add", size, per_unit - 1), per_unit)
-        for size, per_unit in zip(frame.grid[:2], unit, strict=False)
+        for size, per_unit in zip(inputs.grid[:2], unit, strict=False)
     )
     first_row, last_row = (out.binary("udiv", at, columns) for at in (_FIRST, out.binary("sub", _STOP, 1)))
     with out.count(first_row, out.binary("add", last_row, 1), "rows") as row:
         origin = out.binary("mul", row, columns)
         start = out.intrinsic("smax", out.binary("sub", _FIRST, origin), I64.constant(0))
         stop = out.intrinsic("smin", out.binary("sub", _STOP, origin), columns)
-        frame.unit[1:] = out.binary("urem", row, rows), out.binary("udiv", row, rows)
+        inputs.unit[1:] = out.binary("urem", row, rows), out.binary("udiv", row, rows)
         yield start, stop
 
 

@@ -59,7 +59,7 @@ class Interior:
         body.run(self._block, _EVERYONE, self._known)
         body.run(self._expected.code_for(read.args[0] for read in self._streams), _EVERYONE, self._known)
         for read in self._streams:
-            Access(body.simd, body.frame.array(read.ref), body.values[read.args[0]], _EVERYONE, _EVERYONE).prefetch()
+            Access(body.simd, body.inputs.array(read.ref), body.values[read.args[0]], _EVERYONE, _EVERYONE).prefetch()
         out.jump(end)
         out.begin(edge)
         body.run(self._block, launched)

@@ -30,7 +30,7 @@ _COMBINE = {
 }
 
 
-class Array(NamedTuple):
+class BoundBuffer(NamedTuple):
     buffer: Buffer
     address: Operand
     small: bool
@@ -48,7 +48,7 @@ def stored_element(buffer: Buffer) -> str:
 class Access:
     """One access to an array, by the lanes of `mask` that are `allowed`."""
 
-    def __init__(self, simd: Simd, array: Array, offset: Value, allowed: Value, mask: Value) -> None:
+    def __init__(self, simd: Simd, array: BoundBuffer, offset: Value, allowed: Value, mask: Value) -> None:
         self.simd, self.out, self.array = simd, simd.out, array
         self.dtype, self.element = array.buffer.dtype, stored_element(array.buffer)
         self.type = Type(self.element, simd.width)

@@ -92,12 +92,12 @@ class Sweep:
 
     def run(self, first: Operand, last: Operand) -> None:
         """For a row's runs of lanes from `first` up to `last`, which are at most `STRIP`."""
-        body, out, frame, width = self._body, self._out, self._body.frame, self._body.simd.width
-        loop, frame.unit[0] = self._program.body[-1], first
+        body, out, inputs, width = self._body, self._out, self._body.inputs, self._body.simd.width
+        loop, inputs.unit[0] = self._program.body[-1], first
         body.run([*self._common, *self._own], _EVERYONE)
         start, stop, step = (body.values[arg] for arg in loop.args)
         assert start.is_affine and stop.is_uniform and step.is_uniform
-        end = out.intrinsic("smin", out.binary("mul", last, width), frame.grid[0])
+        end = out.intrinsic("smin", out.binary("mul", last, width), inputs.grid[0])
         span = _Span(first, out.binary("sub", end, out.binary("mul", first, width)), start.base, stop.base)
         if self._is_unordered():
             span = self._share_iterations(first, last, span, step.base)
@@ -111,15 +111,15 @@ class Sweep:
         whole = out.binary("udiv", lanes, width)
 
         def iteration(run: Operand, mask: Value) -> None:
-            frame.unit[0] = out.binary("add", span.first_run, run)
+            inputs.unit[0] = out.binary("add", span.first_run, run)
             body.values[loop] = affine(index, out.binary("add", counter, out.binary("mul", run, width)), 1)
             body.run([*self._own, *loop.blocks[0]], mask)
 
         with out.when(out.compare("ne", whole, 0)), out.count(I64.constant(0), whole, "units") as run:
             iteration(run, _EVERYONE)
         with out.when(out.compare("ne", rest := out.binary("urem", lanes, width), 0)):
-            iteration(whole, frame.lanes_below(I64.constant(0), rest))
-        frame.exits.poll(loop, out.binary("add", whole, 1))
+            iteration(whole, inputs.lanes_below(I64.constant(0), rest))
+        inputs.exits.poll(loop, out.binary("add", whole, 1))
         out.store(out.binary("add", counter, step.base), cursor)
         out.branch(out.compare("ugt", out.binary("sub", span.end, counter), step.base), head, done)
         out.begin(done)
@@ -129,7 +129,7 @@ class Sweep:
 
         A thread then has one long stretch of memory, in place of many short ones between those of the others.
         """
-        out, grid, width = self._out, self._body.frame.grid[0], self._body.simd.width
+        out, grid, width = self._out, self._body.inputs.grid[0], self._body.simd.width
         origin = out.binary("sub", span.counter, out.binary("mul", first, width))
         length = out.binary("sub", span.end, origin)
         trips = out.binary("add", out.binary("udiv", out.binary("sub", length, 1), step), 1)

@@ -11,7 +11,7 @@ from itertools import groupby
 
 from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu.body import Body
-from lanewise.backends.cpu.frame import Frame, Variable
+from lanewise.backends.cpu.inputs import KernelInputs, Variable
 from lanewise.backends.cpu.values import Cell, Simd, Value, affine, constant
 from lanewise.backends.cpu.writer import I64
 from lanewise.ir import SUBGROUP_SIZE, Block, Instr, Program, walk
@@ -26,8 +26,8 @@ def subgroup_count(program: Program) -> int:
 
 
 class Workgroup(Body):
-    def __init__(self, simd: Simd, frame: Frame, program: Program, facts: Facts) -> None:
-        super().__init__(simd, frame, program, facts)
+    def __init__(self, simd: Simd, inputs: KernelInputs, program: Program, facts: Facts) -> None:
+        super().__init__(simd, inputs, program, facts)
         self._count = subgroup_count(program)
         self._joint: set[Instr] = set()
         """The barriers, and the control flow that the workgroup goes through as one."""
@@ -87,7 +87,7 @@ class Workgroup(Body):
 
     def _agree_on(self, operands: tuple[Instr, ...]) -> None:
         """Take the operands of joint control flow from the first invocation."""
-        self.frame.subgroup = I64.constant(0)
+        self.inputs.subgroup = I64.constant(0)
         everyone, present = constant(bool_, True), set[Instr]()
         for operand in operands:
             self._restore(operand, everyone, present)
@@ -97,10 +97,10 @@ class Workgroup(Body):
     def _stretch(self, part: Block) -> None:
         if all(instr in self._recomputed for instr in part):
             return
-        simd, frame = self.simd, self.frame
+        simd, inputs = self.simd, self.inputs
         read, written = self._variables(part)
-        with self.out.count(I64.constant(0), I64.constant(self._count), "subgroups") as frame.subgroup:
-            launched, present = frame.subgroup_mask(), set[Instr]()
+        with self.out.count(I64.constant(0), I64.constant(self._count), "subgroups") as inputs.subgroup:
+            launched, present = inputs.subgroup_mask(), set[Instr]()
             for instr in _imports(part):
                 if instr.op != "var":
                     self._restore(instr, launched, present)
@@ -124,7 +124,7 @@ class Workgroup(Body):
                 slot = instr if instr.op == "var" else instr.args[0]
                 variable = slot if slot in self._crossing else None
             elif instr.op in ACCESSES and self._joint:
-                variable = self.frame.element(instr)
+                variable = self.inputs.element(instr)
             if variable is not None:
                 touched[variable] = touched.get(variable, False) or instr.op not in ("get", "read")
         declared = set[Variable](part)
@@ -149,9 +149,9 @@ class Workgroup(Body):
             else:
                 dtype, stride = value.dtype, value.stride if value.is_affine else None
             size = dtype.itemsize * (SUBGROUP_SIZE if stride is None else 1)
-            self._saved[key] = self.frame.reserve(size), dtype, stride
+            self._saved[key] = self.inputs.reserve(size), dtype, stride
         place, dtype, stride = self._saved[key]
-        return Cell(self.frame.address(place), dtype, stride)
+        return Cell(self.inputs.address(place), dtype, stride)
 
 
 def _imports(part: Block) -> list[Instr]:

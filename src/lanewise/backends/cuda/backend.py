@@ -9,7 +9,7 @@ from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import nvrtc
 from lanewise.backends.cuda.driver import Driver, checked
 from lanewise.backends.cuda.fault_record import FaultRecord
-from lanewise.backends.cuda.frame import LAUNCH_WORDS, REPORT_WORDS
+from lanewise.backends.cuda.kernel_interface import LAUNCH_WORDS, REPORT_WORDS
 from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable
 from lanewise.backends.cuda.machine_code import machine_code
 from lanewise.backends.cuda.pool import CudaAllocation, Pool

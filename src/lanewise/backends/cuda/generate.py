@@ -8,7 +8,7 @@ from lanewise import passes
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import value_ranges
 from lanewise.backends.cuda import printer
-from lanewise.backends.cuda.frame import Frame
+from lanewise.backends.cuda.kernel_interface import KernelInterface
 from lanewise.backends.cuda.spellings import is_native
 from lanewise.ir import cooperates
 from lanewise.passes.coarsen import Coarsening, coarsen
@@ -47,9 +47,17 @@ def generate(validated: Validated, facts: Facts) -> Source:
     program = dump("after fault records", record_faults(program, facts))
     program = dump("after merge", merge_accesses(program, facts))
     program = dump("after narrow indices", narrow_indices(program, facts))
-    frame = Frame(program, facts, coarsening)
-    text = printer.write(program, frame, value_ranges(program, facts))
-    return Source(text, frame.entry, coarsening, frame.axes, frame.shared_bytes, frame.dynamic_bytes, frame.reports)
+    interface = KernelInterface(program, facts, coarsening)
+    text = printer.write(program, interface, value_ranges(program, facts))
+    return Source(
+        text,
+        interface.entry,
+        coarsening,
+        interface.axes,
+        interface.shared_bytes,
+        interface.dynamic_bytes,
+        interface.reports,
+    )
 
 
 def emit(program: Validated, facts: Facts) -> str:

@@ -23,9 +23,9 @@ def _ptx(name: str, result: str, instruction: str, *operands: str) -> str:
     """A function that is one PTX instruction."""
     named = list(zip(operands, "ab", strict=False))
     params = ", ".join(f"{dtype} {arg}" for dtype, arg in named)
-    slots = ", ".join(f"%{k}" for k in range(len(operands) + 1))
+    placeholders = ", ".join(f"%{k}" for k in range(len(operands) + 1))
     inputs = ", ".join(f'"{_CONSTRAINTS[dtype]}"({arg})' for dtype, arg in named)
-    statement = f'asm("{instruction} {slots};" : "={_CONSTRAINTS[result]}"(r) : {inputs});'
+    statement = f'asm("{instruction} {placeholders};" : "={_CONSTRAINTS[result]}"(r) : {inputs});'
     return f"{result} {name}({params}) {{ {result} r; {statement} return r; }}"
 
 

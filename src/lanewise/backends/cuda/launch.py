@@ -13,8 +13,8 @@ from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import geometry
 from lanewise.backends.cuda.driver import Gpu, failure
 from lanewise.backends.cuda.fault_record import FaultRecord
-from lanewise.backends.cuda.frame import LAUNCH_WORDS, REPORT_WORDS
 from lanewise.backends.cuda.generate import Source
+from lanewise.backends.cuda.kernel_interface import LAUNCH_WORDS, REPORT_WORDS
 from lanewise.backends.interface import Argument, Grid
 from lanewise.backends.script import Script
 from lanewise.ir import Program

@@ -23,7 +23,7 @@ _MOST_RETIRED_BLOCKS = 256
 
 
 @dataclass(slots=True)
-class _Block:
+class _PooledMemory:
     address: int
     size: int
     stream: int
@@ -31,7 +31,7 @@ class _Block:
 
 
 class CudaAllocation:
-    def __init__(self, pool: Pool, block: _Block) -> None:
+    def __init__(self, pool: Pool, block: _PooledMemory) -> None:
         self.address, self._block = block.address, block
         weakref.finalize(self, pool.release, block).atexit = False
 
@@ -44,7 +44,7 @@ class Pool:
         self._gpu, self._api = gpu, gpu.api
         self._handle: Any = None
         """None until the first allocation, and for good on a GPU without pools."""
-        self._retired: deque[_Block] = deque()
+        self._retired: deque[_PooledMemory] = deque()
         """Blocks that nobody holds, but that queued work may still use."""
         self._creating = threading.Lock()
 
@@ -61,9 +61,9 @@ class Pool:
             if result[0] == exhausted:
                 self.trim()
                 result = self._request(size, stream)
-            return CudaAllocation(self, _Block(int(checked(result, action)), size, stream))
+            return CudaAllocation(self, _PooledMemory(int(checked(result, action)), size, stream))
 
-    def release(self, block: _Block) -> None:
+    def release(self, block: _PooledMemory) -> None:
         """This runs on any thread, and for an exported block even in a CUDA callback, where the driver is barred."""
         if block.is_exported:
             self._retired.append(block)
@@ -108,7 +108,7 @@ class Pool:
                     self._handle = self._create()
         return self._api.cuMemAllocFromPoolAsync(size, self._handle, stream)
 
-    def _free(self, block: _Block, stream: int) -> None:
+    def _free(self, block: _PooledMemory, stream: int) -> None:
         api = self._api
         result = api.cuMemFreeAsync(block.address, stream) if self._gpu.has_pools else api.cuMemFree(block.address)
         checked(result, "free memory")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from lanewise.backends.cuda import helpers, memory, spellings
-from lanewise.backends.cuda.frame import Frame
+from lanewise.backends.cuda.kernel_interface import KernelInterface
 from lanewise.backends.cuda.spellings import c_type
 from lanewise.backends.text import comment, signposts
 from lanewise.errors import Site
@@ -21,14 +21,14 @@ _LONGEST_INLINED = 60
 """A value with one use, on the same source line, is written where it is used if it is this short."""
 
 
-def write(program: Program, frame: Frame, ranges: Mapping[Instr, tuple[int, int]]) -> str:
-    printer = _Printer(program, frame, ranges)
+def write(program: Program, interface: KernelInterface, ranges: Mapping[Instr, tuple[int, int]]) -> str:
+    printer = _Printer(program, interface, ranges)
     printer.block(program.body)
     sections = [
         comment(f"{program.name}, compiled by Lanewise. Its results depend on --fmad=false."),
         helpers.TYPEDEFS,
         "\n".join(helpers.definitions(printer.helpers)),
-        "\n".join([frame.signature(), "{", *(f"    {line}" for line in frame.prologue()), *printer.lines, "}"]),
+        "\n".join([interface.signature(), "{", *(f"    {line}" for line in interface.prologue()), *printer.lines, "}"]),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -60,10 +60,10 @@ def _line_of(site: Site) -> tuple[str, int, tuple[str, ...]]:
 
 
 class _Printer:
-    def __init__(self, program: Program, frame: Frame, ranges: Mapping[Instr, tuple[int, int]]) -> None:
+    def __init__(self, program: Program, interface: KernelInterface, ranges: Mapping[Instr, tuple[int, int]]) -> None:
         self.lines: list[str] = []
         self.helpers: set[str] = set()
-        self._frame, self._ranges = frame, ranges
+        self._interface, self._ranges = interface, ranges
         self._text: dict[Instr, str] = {}
         self._compound: set[Instr] = set()
         """The values whose text needs parentheses to be an operand."""
@@ -85,7 +85,7 @@ class _Printer:
             if instr.op == "const":
                 self._text[instr] = spellings.literal(instr)
             elif instr.op in _LEAVES:
-                self._text[instr] = self._frame.leaf(instr)
+                self._text[instr] = self._interface.leaf(instr)
             elif instr.op == "element":
                 self._text[instr] = memory.element_of(self._text[instr.args[0]], instr.type, instr.attr)
             elif instr.op in PURE or instr.op in SUBGROUP_OPS:
@@ -155,7 +155,7 @@ class _Printer:
         args = [self._text[arg] for arg in _operands(instr)]
         match instr.op:
             case "var":
-                name = self._frame.namer.fresh(instr.attr) if instr.attr else self._name(instr)
+                name = self._interface.namer.fresh(instr.attr) if instr.attr else self._name(instr)
                 self._text[instr] = name
                 self._emit(f"{c_type(instr.type)} {name} = {args[0]};")
             case "get":
@@ -213,7 +213,7 @@ class _Printer:
         )
 
     def _access(self, instr: Instr, args: list[str]) -> None:
-        element, allowed = f"{self._frame.names[instr.ref]}[{args[0]}]", self._operand(instr.args[1])
+        element, allowed = f"{self._interface.names[instr.ref]}[{args[0]}]", self._operand(instr.args[1])
         if instr.op == "read":
             value = f"{element} != 0" if instr.dtype is bool_ else element
             self._define(instr, memory.guarded(allowed, value, self._operand(instr.args[2])))
@@ -230,7 +230,7 @@ class _Printer:
     def _run(self, instr: Instr, args: list[str]) -> None:
         offset, whole, *rest = map(self._operand, _operands(instr))
         count, dtype = instr.attr.count, instr.ref.dtype
-        access = memory.RunAccess(instr, self._name(instr), self._frame.names[instr.ref], offset, whole)
+        access = memory.RunAccess(instr, self._name(instr), self._interface.names[instr.ref], offset, whole)
         if instr.op == "read_run":
             self._emit(access.read(rest[:count], rest[count:]))
         else:

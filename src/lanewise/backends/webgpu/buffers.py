@@ -22,7 +22,7 @@ _COPY_BYTES = 64 << 20
 
 
 @dataclass(eq=False, slots=True)
-class Block:
+class PooledBuffer:
     buffer: Any
     number: int
     capacity: int
@@ -31,7 +31,7 @@ class Block:
 
 
 class WebGpuAllocation:
-    def __init__(self, block: Block, released: deque[Block]) -> None:
+    def __init__(self, block: PooledBuffer, released: deque[PooledBuffer]) -> None:
         self.address = block.number << _RANGE_BITS | _ORIGIN
         self._block, self._released = block, released
 
@@ -47,13 +47,13 @@ class Memory:
 
     def __init__(self, queue: Queue) -> None:
         self._queue, self._largest = queue, queue.limits["max-buffer-size"] // BINDING_ALIGNMENT * BINDING_ALIGNMENT
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, PooledBuffer] = {}
         self._unused_numbers: list[int] = []
-        self._released: deque[Block] = deque()
-        self._kept: dict[int, list[Block]] = {}
+        self._released: deque[PooledBuffer] = deque()
+        self._kept: dict[int, list[PooledBuffer]] = {}
         self._kept_bytes = 0
 
-    def find(self, address: int) -> tuple[Block, int]:
+    def find(self, address: int) -> tuple[PooledBuffer, int]:
         """The buffer that an address belongs to, and the offset in it."""
         return self._blocks[address >> _RANGE_BITS], (address & 2 * _ORIGIN - 1) - _ORIGIN
 
@@ -83,7 +83,7 @@ class Memory:
             self._kept.setdefault(block.capacity, []).append(block)
             self._kept_bytes += block.capacity
 
-    def _create(self, capacity: int) -> Block:
+    def _create(self, capacity: int) -> PooledBuffer:
         if self._kept_bytes > _KEPT_BYTES:
             self.trim()
         try:
@@ -95,7 +95,7 @@ class Memory:
             self._queue.finish()
             return self._create(capacity)
         number = self._unused_numbers.pop() if self._unused_numbers else len(self._blocks) + 1
-        self._blocks[number] = Block(buffer, number, capacity)
+        self._blocks[number] = PooledBuffer(buffer, number, capacity)
         return self._blocks[number]
 
     def trim(self) -> None:

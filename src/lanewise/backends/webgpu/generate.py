@@ -11,8 +11,8 @@ from lanewise.analysis.ranges import value_ranges
 from lanewise.backends.text import comment
 from lanewise.backends.webgpu import helpers, limits, spellings, status, watchdog
 from lanewise.backends.webgpu.bindings import Binding
-from lanewise.backends.webgpu.frame import BLOCK_THREADS, ENTRY, Field, Frame
 from lanewise.backends.webgpu.printer import Printer
+from lanewise.backends.webgpu.shader_interface import BLOCK_THREADS, ENTRY, Field, ShaderInterface
 from lanewise.backends.webgpu.target import STANDARD, Target
 from lanewise.ir import Buffer, Program
 from lanewise.passes.checks import remove_checks
@@ -66,54 +66,57 @@ def generate(
     reports = has_requires(lowered.body)
     program = dump("after fault records", record_faults(lowered, facts, index_bits=32))
     program = dump("after merge", merge_accesses(program, facts))
-    frame = Frame(program, groups or [[array] for array in program.buffers], coarsening)
-    printer = Printer(frame, target, value_ranges(program, facts))
-    body = [*(f"    {line}" for line in frame.prologue()), *printer.code.lines]
+    interface = ShaderInterface(program, groups or [[array] for array in program.buffers], coarsening)
+    printer = Printer(interface, target, value_ranges(program, facts))
+    body = [*(f"    {line}" for line in interface.prologue()), *printer.code.lines]
     functions = helpers.definitions(body, target)
-    variables = [*frame.shared_arrays(), *sorted(f"var<workgroup> lw_vote_{each}: {each};" for each in printer.votes)]
-    shared_bytes = frame.shared_bytes() + 16 * len(printer.votes)
+    variables = [
+        *interface.shared_arrays(),
+        *sorted(f"var<workgroup> lw_vote_{each}: {each};" for each in printer.votes),
+    ]
+    shared_bytes = interface.shared_bytes() + 16 * len(printer.votes)
     if any(helpers.EXCHANGE in function for function in functions):
-        variables += [f"var<workgroup> {helpers.EXCHANGE}: array<u32, {frame.threads}>;", "var<private> rank: u32;"]
+        variables += [f"var<workgroup> {helpers.EXCHANGE}: array<u32, {interface.threads}>;", "var<private> rank: u32;"]
         body.insert(0, "    rank = local;")
-        shared_bytes += 4 * frame.threads
+        shared_bytes += 4 * interface.threads
     if watched := target.cuts_loops and watchdog.has_loops([*body, *functions]):
         body += (f"    {line}" for line in watchdog.LAST_LINES)
     if watched or reports:
-        variables.insert(0, status.declaration(len(frame.bindings) + 1))
-    limits.check_sizes(frame, shared_bytes, printer.code.deepest, target)
-    members = [f"    {field.name}: {field.dtype},  // {_MEANINGS[field.kind]}" for field in frame.fields]
+        variables.insert(0, status.declaration(len(interface.bindings) + 1))
+    limits.check_sizes(interface, shared_bytes, printer.code.deepest, target)
+    members = [f"    {field.name}: {field.dtype},  // {_MEANINGS[field.kind]}" for field in interface.fields]
     sections = [
-        _header(frame),
+        _header(interface),
         ["struct Arguments {", *members, "}"],
         [
             "@group(0) @binding(0) var<uniform> args: Arguments;",
-            *(binding.declaration(number) for number, binding in enumerate(frame.bindings, 1)),
+            *(binding.declaration(number) for number, binding in enumerate(interface.bindings, 1)),
             *variables,
         ],
         functions,
         [
-            f"@compute @workgroup_size({frame.threads})",
+            f"@compute @workgroup_size({interface.threads})",
             f"fn {ENTRY}(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {{",
             *body,
             "}",
         ],
     ]
     text = "\n\n".join("\n".join(section) for section in sections if section) + "\n"
-    return Source(text, frame.fields, frame.bindings, watched, reports)
+    return Source(text, interface.fields, interface.bindings, watched, reports)
 
 
-def _header(frame: Frame) -> list[str]:
+def _header(interface: ShaderInterface) -> list[str]:
     lines = [
-        f"{frame.program.name}, compiled by Lanewise. The entry point is `{ENTRY}`.",
-        f"binding 0: uniform, `Arguments` below, {len(frame.fields)} words with no padding",
+        f"{interface.program.name}, compiled by Lanewise. The entry point is `{ENTRY}`.",
+        f"binding 0: uniform, `Arguments` below, {len(interface.fields)} words with no padding",
     ]
-    for number, binding in enumerate(frame.bindings, 1):
+    for number, binding in enumerate(interface.bindings, 1):
         arrays = " and ".join(f"{array.name} ({array.ndim}-D {array.dtype.concrete})" for array in binding.arrays)
         lines.append(f"binding {number}: {'storage' if binding.writable else 'read-only-storage'}, {arrays}")
     lines.append("Pad each buffer to a multiple of 16 bytes. A bool is one byte.")
-    if frame.cooperates:
+    if interface.cooperates:
         lines.append(
-            f"Dispatch one workgroup for each {' x '.join(map(str, frame.program.workgroup_size))} invocations."
+            f"Dispatch one workgroup for each {' x '.join(map(str, interface.program.workgroup_size))} invocations."
         )
     else:
         lines.append(f"Dispatch (ceil(grid_x / {BLOCK_THREADS}), grid_y, grid_z) workgroups.")

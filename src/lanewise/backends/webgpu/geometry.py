@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lanewise.backends.grids import pieces, workgroup_counts
 from lanewise.backends.interface import Grid
-from lanewise.backends.webgpu.frame import BLOCK_THREADS
+from lanewise.backends.webgpu.shader_interface import BLOCK_THREADS
 from lanewise.ir import SUBGROUP_SIZE
 
 MAX_WORKGROUPS = (65535, 65535, 65535)

@@ -19,10 +19,10 @@ from lanewise.backends.layout import reach
 from lanewise.backends.script import Script
 from lanewise.backends.webgpu import geometry
 from lanewise.backends.webgpu.bindings import accesses_by_array
-from lanewise.backends.webgpu.buffers import BINDING_ALIGNMENT, Block, Memory
-from lanewise.backends.webgpu.frame import Field
+from lanewise.backends.webgpu.buffers import BINDING_ALIGNMENT, Memory, PooledBuffer
 from lanewise.backends.webgpu.generate import Source, generate
 from lanewise.backends.webgpu.queue import Culprit, Pipeline, Queue, Window
+from lanewise.backends.webgpu.shader_interface import Field
 from lanewise.backends.webgpu.target import Target
 from lanewise.backends.webgpu.whole_runs import WholeRuns, whole_runs
 from lanewise.errors import BackendError
@@ -123,7 +123,7 @@ class WebGpuExecutable:
                 return 0
         return columns - columns % whole.coarsening.span
 
-    def _window(self, block: Block, members: list[int], offsets: dict[int, int], sizes: Sizes) -> Window:
+    def _window(self, block: PooledBuffer, members: list[int], offsets: dict[int, int], sizes: Sizes) -> Window:
         """What to bind. If that is not the whole buffer, `offsets` are changed to count from its start."""
         if block.capacity <= self._largest:
             return block.buffer, 0, block.capacity

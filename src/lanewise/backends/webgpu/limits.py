@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import PurePath
 
 from lanewise.analysis.control import ControlEffects
-from lanewise.backends.webgpu.frame import Frame
+from lanewise.backends.webgpu.shader_interface import ShaderInterface
 from lanewise.backends.webgpu.target import STANDARD, Target
 from lanewise.errors import BackendError
 from lanewise.ir import Buffer, DType, Instr, Program, walk
@@ -46,12 +46,12 @@ def check_types(program: Program, target: Target) -> None:
         )
 
 
-def check_sizes(frame: Frame, shared_bytes: int, depth: int, target: Target) -> None:
+def check_sizes(interface: ShaderInterface, shared_bytes: int, depth: int, target: Target) -> None:
     if target.jumps_nest:
-        depth += max(map(len, ControlEffects(frame.program.body).jumps.values()), default=0)
+        depth += max(map(len, ControlEffects(interface.program.body).jumps.values()), default=0)
     needs = (
         (
-            frame.threads,
+            interface.threads,
             target.largest_workgroup,
             "invocations in a workgroup",
             "maxComputeInvocationsPerWorkgroup",
@@ -65,21 +65,21 @@ def check_sizes(frame: Frame, shared_bytes: int, depth: int, target: Target) -> 
             "use smaller shared arrays. Each element takes at least 4 bytes.",
         ),
         (
-            len(frame.bindings),
+            len(interface.bindings),
             target.bindings,
             "buffers",
             "maxStorageBuffersPerShaderStage",
             "pass fewer arrays, or views of one array, which count once.",
         ),
         (
-            4 * len(frame.fields),
+            4 * len(interface.fields),
             target.parameter_bytes,
             "bytes of scalars and sizes",
             "maxUniformBufferBindingSize",
             "pass fewer arguments.",
         ),
         (
-            max((array.size for array in frame.program.arrays), default=0) if target is STANDARD else 0,
+            max((array.size for array in interface.program.arrays), default=0) if target is STANDARD else 0,
             _LONGEST_ARRAY,
             "elements in a local array",
             "Chromium's array count",
@@ -90,5 +90,6 @@ def check_sizes(frame: Frame, shared_bytes: int, depth: int, target: Target) -> 
     for needed, limit, what, name, fix in needs:
         if needed > limit:
             raise BackendError(
-                f"{frame.program.name} needs {needed:,} {what}, and {_owner(target)} allows {limit:,} ({name}).", fix
+                f"{interface.program.name} needs {needed:,} {what}, and {_owner(target)} allows {limit:,} ({name}).",
+                fix,
             )

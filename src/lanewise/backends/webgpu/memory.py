@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lanewise.backends.webgpu.bindings import Binding, is_indivisible
 from lanewise.backends.webgpu.code import Code
-from lanewise.backends.webgpu.frame import Frame
+from lanewise.backends.webgpu.shader_interface import ShaderInterface
 from lanewise.backends.webgpu.spellings import cast, from_low_bits, held_as
 from lanewise.ir import Buffer, DType, Instr
 from lanewise.ir.types import bool_
@@ -44,8 +44,8 @@ def _low_bits(dtype: DType, value: str) -> str:
 
 
 class Accesses:
-    def __init__(self, code: Code, frame: Frame) -> None:
-        self._code, self._frame = code, frame
+    def __init__(self, code: Code, interface: ShaderInterface) -> None:
+        self._code, self._interface = code, interface
 
     def read(self, array: Buffer, offset: str, allowed: str, other: str) -> str:
         if allowed == "true":
@@ -102,11 +102,11 @@ class Accesses:
                 self._swap_narrow(array, self._position(array, offset), result, *operands)
                 return result
             if array.space == "global":
-                binding, dtype = self._frame.binding_of[array], array.dtype.concrete
+                binding, dtype = self._interface.binding_of[array], array.dtype.concrete
                 cell, kind = f"&{binding.name}[{self._position(array, offset)}]", binding.atomic
                 operands = [cast(held_as(array.dtype), dtype).format(each) for each in operands]
             else:
-                cell, kind = f"&{self._frame.names[array]}[{offset}]", self._frame.atomic_arrays[array]
+                cell, kind = f"&{self._interface.names[array]}[{offset}]", self._interface.atomic_arrays[array]
                 dtype = held_as(array.dtype)
             assert kind is not None
             old = self._update(instr.op, cell, kind, dtype, operands)
@@ -115,7 +115,7 @@ class Accesses:
 
     def _swap_narrow(self, array: Buffer, position: str, result: str, expected: str, value: str) -> None:
         """A compare-and-swap of part of a word."""
-        code, binding, dtype = self._code, self._frame.binding_of[array], array.dtype
+        code, binding, dtype = self._code, self._interface.binding_of[array], array.dtype
         kind, cell = binding.atomic, f"&{binding.name}[{_scaled(position, dtype.itemsize, 4)}]"
         assert kind is not None
         shift = code.let(_shift_of(dtype, position))
@@ -148,13 +148,13 @@ class Accesses:
 
     def _position(self, array: Buffer, offset: str) -> str:
         """An element's number in its binding."""
-        return self._code.let(f"{self._frame.start_of(array)} + u32({offset})")
+        return self._code.let(f"{self._interface.start_of(array)} + u32({offset})")
 
     def _load(self, array: Buffer, offset: str) -> str:
         dtype = array.dtype
         if array.space != "global":
-            element = f"{self._frame.names[array]}[{offset}]"
-            if kind := self._frame.atomic_arrays.get(array):
+            element = f"{self._interface.names[array]}[{offset}]"
+            if kind := self._interface.atomic_arrays.get(array):
                 return as_type(f"atomicLoad(&{element})", kind, held_as(dtype))
             return f"{element} != 0u" if dtype is bool_ else element
         if not dtype.is_narrow:
@@ -169,7 +169,7 @@ class Accesses:
         return [cast(dtype, in_32_bits(array.dtype)).format(from_words(dtype, words, k)) for k in range(count)]
 
     def _load_words(self, array: Buffer, position: str, count: int) -> list[str]:
-        binding, let = self._frame.binding_of[array], self._code.let
+        binding, let = self._interface.binding_of[array], self._code.let
         if count < binding.words:
             unit = _unit_at(binding, _scaled(position, array.dtype.itemsize, 4 * binding.words))
             word = _scaled(position, array.dtype.itemsize, 4)
@@ -190,7 +190,7 @@ class Accesses:
         return [f"{pair}.{part}" for pair in [self._code.let(f"lw_split({each})") for each in bits] for part in "xy"]
 
     def _store_words(self, array: Buffer, position: str, words: Sequence[str]) -> None:
-        binding = self._frame.binding_of[array]
+        binding = self._interface.binding_of[array]
         for k, place in enumerate(_places(binding, array, position, len(words))):
             unit = ", ".join(words[k * binding.words : (k + 1) * binding.words])
             unit = unit if binding.words == 1 else f"vec{binding.words}({unit})"
@@ -201,7 +201,7 @@ class Accesses:
                 self._code.line(f"{binding.name}[{place}] = {unit};")
 
     def _store_narrow(self, array: Buffer, position: str, value: str) -> None:
-        binding, dtype = self._frame.binding_of[array], array.dtype
+        binding, dtype = self._interface.binding_of[array], array.dtype
         kind, cell = binding.atomic, f"&{binding.name}[{_scaled(position, dtype.itemsize, 4)}]"
         assert kind is not None
         shift = self._code.let(_shift_of(dtype, position))
@@ -210,8 +210,8 @@ class Accesses:
         self._code.line(f"atomicOr({cell}, {as_type(f'{_low_bits(dtype, value)} << {shift}', kind.unsigned, kind)});")
 
     def _store_own(self, array: Buffer, offset: str, value: str) -> None:
-        element = f"{self._frame.names[array]}[{offset}]"
-        if kind := self._frame.atomic_arrays.get(array):
+        element = f"{self._interface.names[array]}[{offset}]"
+        if kind := self._interface.atomic_arrays.get(array):
             self._code.line(f"atomicStore(&{element}, {as_type(value, held_as(array.dtype), kind)});")
         else:
             self._code.line(f"{element} = {f'u32({value})' if array.dtype is bool_ else value};")

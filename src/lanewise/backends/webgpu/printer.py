@@ -9,8 +9,8 @@ from lanewise.analysis.control import ControlEffects
 from lanewise.backends.text import signposts
 from lanewise.backends.webgpu import barriers, spellings, status
 from lanewise.backends.webgpu.code import Code
-from lanewise.backends.webgpu.frame import Frame
 from lanewise.backends.webgpu.memory import Accesses
+from lanewise.backends.webgpu.shader_interface import ShaderInterface
 from lanewise.backends.webgpu.spellings import held_as
 from lanewise.backends.webgpu.target import Target
 from lanewise.errors import BackendError, Site
@@ -28,24 +28,24 @@ _WRAPS = frozenset({"add", "sub", "mul", "bit_and", "bit_or", "bit_xor"})
 
 
 class Printer:
-    def __init__(self, frame: Frame, target: Target, ranges: Mapping[Instr, tuple[int, int]]) -> None:
+    def __init__(self, interface: ShaderInterface, target: Target, ranges: Mapping[Instr, tuple[int, int]]) -> None:
         self.code = Code()
         self.votes: set[DType] = set()
         """The types for which a workgroup variable must tell WGSL that a value is uniform."""
-        self._frame, self._target, self._ranges = frame, target, ranges
-        self._accesses = Accesses(self.code, frame)
+        self._interface, self._target, self._ranges = interface, target, ranges
+        self._accesses = Accesses(self.code, interface)
         self._text: dict[Instr, str] = {}
         self._runs: dict[Instr, list[str]] = {}
         self._last_site = Site()
         self._users: dict[Instr, list[Instr]] = {}
-        for instr in reversed(list(walk(frame.program.body))):
+        for instr in reversed(list(walk(interface.program.body))):
             if self._is_needed(instr):
                 for operand in instr.args:
                     self._users.setdefault(operand, []).append(instr)
-        self._steering = barriers.steering(frame.program)
-        written = {array for array, binding in frame.binding_of.items() if binding.writable}
-        self._orders_storage = barriers.after_accesses(frame.program, written)
-        self._block(frame.program.body)
+        self._steering = barriers.steering(interface.program)
+        written = {array for array, binding in interface.binding_of.items() if binding.writable}
+        self._orders_storage = barriers.after_accesses(interface.program, written)
+        self._block(interface.program.body)
 
     def _is_needed(self, instr: Instr) -> bool:
         return instr in self._users or not (instr.op in PURE or instr.op in ("get", "read", "element"))
@@ -55,10 +55,10 @@ class Printer:
             if instr.op == "const":
                 self._text[instr] = self._literal(instr)
             elif instr.op in _LEAVES:
-                self._text[instr] = self._frame.leaf(instr)
+                self._text[instr] = self._interface.leaf(instr)
             elif instr.op == "param":
                 if not all(map(_widens_argument, self._users[instr])):
-                    self._text[instr] = self._frame.scalar(instr.ref)
+                    self._text[instr] = self._interface.scalar(instr.ref)
             elif instr.op == "element":
                 self._text[instr] = self._runs[instr.args[0]][instr.attr]
             else:
@@ -83,8 +83,9 @@ class Printer:
             for user in self._users[instr]:
                 if user.op not in _WRAPS:
                     where = f" at {PurePath(user.site.file).name}:{user.site.line}" if user.site.line else ""
+                    name = self._interface.program.name
                     raise BackendError(
-                        f"{self._frame.program.name} uses {value:,} as an `index`{where}, which is 32 bits on WebGPU.",
+                        f"{name} uses {value:,} as an `index`{where}, which is 32 bits on WebGPU.",
                         "give it a type that holds it, as in `lw.i64(value)`.",
                     )
         text = spellings.literal(value, instr.type)
@@ -98,7 +99,7 @@ class Printer:
 
     def _operation(self, instr: Instr) -> str:
         if _widens_argument(instr):
-            whole = self._frame.whole_scalar(instr.args[0].ref)
+            whole = self._interface.whole_scalar(instr.args[0].ref)
             return self.code.let(spellings.cast(instr.args[0].type.concrete, instr.type).format(whole))
         args, dtype = [self._text[arg] for arg in instr.args], held_as(instr.args[0].type)
         spelling = spellings.spelling(instr, self._target)
@@ -146,7 +147,7 @@ class Printer:
             ]
         match instr.op:
             case "var":
-                self._text[instr] = code.var(args[0], self._frame.namer.fresh(instr.attr) if instr.attr else None)
+                self._text[instr] = code.var(args[0], self._interface.namer.fresh(instr.attr) if instr.attr else None)
             case "get":
                 self._text[instr] = code.let(args[0])
             case "set":
@@ -171,7 +172,7 @@ class Printer:
                     code.line("storageBarrier();")
                 code.line("workgroupBarrier();")
             case "report":
-                status.write_report(code, self._frame.kernel_number(), instr.args, args)
+                status.write_report(code, self._interface.kernel_number(), instr.args, args)
             case "read":
                 self._text[instr] = self._accesses.read(instr.ref, *args)
             case "write":
@@ -193,8 +194,8 @@ class Printer:
 
     def _drop_added_lanes(self) -> None:
         """They load zeros, and so might never leave a loop, or wait at a barrier that the others have left behind."""
-        if self._frame.threads % self._target.vector_lanes:
-            self.code.line(f"if local + args.zero >= {self._frame.threads}u {{ break; }}")
+        if self._interface.threads % self._target.vector_lanes:
+            self.code.line(f"if local + args.zero >= {self._interface.threads}u {{ break; }}")
 
     def _uniform(self, text: str, value: Instr) -> str:
         self.votes.add(dtype := held_as(value.type))

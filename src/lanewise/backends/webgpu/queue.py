@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from lanewise.backends.faults import UNCOLLECTED, decode
 from lanewise.backends.interface import Grid
 from lanewise.backends.webgpu import status, watchdog
-from lanewise.backends.webgpu.frame import ENTRY
+from lanewise.backends.webgpu.shader_interface import ENTRY
 from lanewise.backends.webgpu.target import STANDARD
 from lanewise.errors import BackendError, Error, InternalError
 from lanewise.ir import Program

@@ -104,11 +104,11 @@ def atomic_exchange(ctx: Context, x: Value, index: Value, value: Value) -> Value
     """Atomically replace an element, and return the old element.
 
     >>> @lw.kernel
-    ... def swap(slot, old):
-    ...     old[0] = lw.atomic_exchange(slot, 0, 9)
-    >>> slot, old = np.array([5]), np.array([0])
-    >>> swap(slot, old, grid=1)
-    >>> slot, old
+    ... def swap(cell, old):
+    ...     old[0] = lw.atomic_exchange(cell, 0, 9)
+    >>> cell, old = np.array([5]), np.array([0])
+    >>> swap(cell, old, grid=1)
+    >>> cell, old
     (array([9]), array([5]))
     """
     return access(ctx, "atomic_exchange", require_array(x), index, value)

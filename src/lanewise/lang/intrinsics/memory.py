@@ -15,11 +15,11 @@ from lanewise.lang.function import intrinsic
 from lanewise.lang.indexing import access, locate, position
 from lanewise.lang.intrinsics.scalar import require_dtype
 from lanewise.lang.operators import operate
-from lanewise.lang.values import Array, Value, Vector, describe, is_compile_time, known, known_int
+from lanewise.lang.values import ArrayValue, Value, Vector, describe, is_compile_time, known, known_int
 
 
-def require_array(value: Value) -> Array:
-    if not isinstance(value, Array):
+def require_array(value: Value) -> ArrayValue:
+    if not isinstance(value, ArrayValue):
         raise Fault(
             "wrong-kind",
             f"An array is needed here, but this is {describe(value)}.",
@@ -74,7 +74,7 @@ def store(ctx: Context, x: Value, index: Value, value: Value, skip_outside: Valu
 
 
 @intrinsic
-def shared(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> Array:
+def shared(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> ArrayValue:
     """An array for the whole workgroup, with a compile-time shape. It starts as zeros, unless `zeroed=False`.
 
     >>> @lw.kernel(workgroup_size=4)
@@ -92,7 +92,7 @@ def shared(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> Ar
 
 
 @intrinsic
-def local(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> Array:
+def local(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> ArrayValue:
     """An array for this invocation alone, with a compile-time shape. It starts as zeros, unless `zeroed=False`.
 
     >>> @lw.kernel
@@ -109,7 +109,7 @@ def local(ctx: Context, dtype: Value, shape: Value, zeroed: Value = True) -> Arr
     return _allocate(ctx, "local", dtype, shape, zeroed)
 
 
-def _allocate(ctx: Context, space: Space, dtype: Value, shape: Value, zeroed: Value) -> Array:
+def _allocate(ctx: Context, space: Space, dtype: Value, shape: Value, zeroed: Value) -> ArrayValue:
     if isinstance(shape, DType) and not isinstance(dtype, DType):
         raise Fault(
             "bad-call",
@@ -127,7 +127,7 @@ def _allocate(ctx: Context, space: Space, dtype: Value, shape: Value, zeroed: Va
     if zeroed and ctx.open_loops and 0 < buffer.size <= limits.SHARED_BYTES:
         buffer.zeroed = False
         _clear(ctx, buffer)
-    return Array(buffer)
+    return ArrayValue(buffer)
 
 
 def _clear(ctx: Context, buffer: Buffer) -> None:

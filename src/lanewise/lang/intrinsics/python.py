@@ -20,7 +20,7 @@ from lanewise.lang.names import shape_of
 from lanewise.lang.operators import at_compile_time, operate
 from lanewise.lang.sums import Total
 from lanewise.lang.values import (
-    Array,
+    ArrayValue,
     Range,
     Scalar,
     Text,
@@ -39,7 +39,7 @@ def _items(ctx: Context, value: Value) -> Sequence[Value]:
 
 
 def _len(ctx: Context, value: Value, /) -> Value:
-    if not isinstance(value, Array):
+    if not isinstance(value, ArrayValue):
         return at_compile_time(ctx.captures.result, len, value if is_compile_time(value) else elements_of(value))
     if not (shape := shape_of(ctx, value)):
         raise Fault(

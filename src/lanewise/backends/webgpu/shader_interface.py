@@ -32,7 +32,7 @@ class Field(NamedTuple):
     """For a `word`, which half of a 64-bit scalar it is."""
 
 
-class Frame:
+class ShaderInterface:
     """`groups` has, for each buffer, the array arguments that lie in it. With `coarsening`, every run is whole."""
 
     def __init__(self, program: Program, groups: Sequence[Sequence[Buffer]], coarsening: Coarsening | None) -> None:

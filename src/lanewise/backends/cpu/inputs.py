@@ -7,7 +7,7 @@ import math
 from lanewise.analysis.facts import Facts
 from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cpu.exits import BLOCK, Exits, word
-from lanewise.backends.cpu.memory import CACHE_LINE, Array
+from lanewise.backends.cpu.memory import CACHE_LINE, BoundBuffer
 from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I64, PTR, YES, Operand, Type, element_of, plain_name
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
@@ -20,7 +20,7 @@ Variable = Instr | tuple[Buffer, int]
 """A slot, or an element of a local array that only constants index. Both can live in registers."""
 
 
-class Frame:
+class KernelInputs:
     def __init__(self, simd: Simd, program: Program, facts: Facts, copies: int) -> None:
         """`copies` is how many subgroups are under way at once, each with its own local arrays."""
         self._simd, self._out, self._program = simd, simd.out, program
@@ -65,11 +65,13 @@ class Frame:
         first = self._out.offset(SCRATCH, "i8", start)
         return self._out.offset(first, "i8", self._out.binary("mul", self.subgroup, step)) if step else first
 
-    def array(self, buffer: Buffer) -> Array:
+    def array(self, buffer: Buffer) -> BoundBuffer:
         if buffer.space == "global":
             is_fixed = self._disjoint and buffer.access == "read"
-            return Array(buffer, self._words[self._first_word[buffer]], self._small, buffer in self.streamed, is_fixed)
-        return Array(buffer, self.address(self._places[buffer]), small=True)
+            return BoundBuffer(
+                buffer, self._words[self._first_word[buffer]], self._small, buffer in self.streamed, is_fixed
+            )
+        return BoundBuffer(buffer, self.address(self._places[buffer]), small=True)
 
     def row_stride(self, buffer: Buffer) -> Operand:
         return self._words[self._first_word[buffer] + 2 * buffer.ndim - 1]

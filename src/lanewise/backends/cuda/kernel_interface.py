@@ -22,7 +22,7 @@ _REGISTERS = 1 << 16
 _AXES = "xyz"
 
 
-class Frame:
+class KernelInterface:
     """`coarsening` is None for a program that cooperates."""
 
     def __init__(self, program: Program, facts: Facts, coarsening: Coarsening | None) -> None:
