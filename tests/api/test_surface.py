@@ -17,7 +17,7 @@ import lanewise as lw
 from lanewise import ops
 from lanewise.cli import app
 from lanewise.ir import OPERATIONS
-from lanewise.ir.nodes import GROUP_OPS, SUBGROUP_OPS
+from lanewise.ir.instructions import GROUP_OPS, SUBGROUP_OPS
 from lanewise.runtime import backends
 from lanewise.testing.conformance import Failure
 

@@ -14,7 +14,7 @@ from lanewise.backends.cpu import jit
 from lanewise.backends.cuda import nvrtc
 from lanewise.backends.webgpu import spellings
 from lanewise.ir import OPERATIONS, walk
-from lanewise.ir.nodes import ATOMICS, CHECKS, COLLECTIVES, UPDATES
+from lanewise.ir.instructions import ATOMICS, CHECKS, COLLECTIVES, UPDATES
 from lanewise.ir.types import BY_NAME, STORAGE_TYPES
 from lanewise.passes import order
 from lanewise.passes.checks import insert_checks
@@ -100,13 +100,13 @@ def test_a_wrong_claim_of_ownership_is_caught(monkeypatch):
 
 
 def test_a_lost_error_is_caught(monkeypatch):
-    monkeypatch.setattr(order, "insert_checks", lambda program, facts: program)
+    monkeypatch.setattr(order, "insert_checks", lambda program: program)
     assert "it raises nothing" in fuzz.search(100, 1, ["cpu"], shrinks=0).finding.problem
 
 
 def test_an_error_from_behind_a_guard_is_caught(monkeypatch):
-    def insert_unguarded_checks(program, facts):
-        program = insert_checks(program, facts)
+    def insert_unguarded_checks(program):
+        program = insert_checks(program)
         for instr in walk(program.body):
             if instr.op == "if" and any(each.op == "require" for each in instr.blocks[0]):
                 instr.blocks = instr.blocks[::-1]

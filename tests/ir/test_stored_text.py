@@ -9,7 +9,8 @@ import pytest
 
 import lanewise as lw
 from lanewise.ir import walk
-from lanewise.ir.nodes import ACCESS_MODES, ACCESSES
+from lanewise.ir.instructions import ACCESSES
+from lanewise.ir.nodes import ACCESS_MODES
 from lanewise.ir.types import BY_NAME
 from lanewise.validate.form import NAMES
 

@@ -12,7 +12,7 @@ from support import index_programs
 
 import lanewise as lw
 from lanewise.ir import OPERATIONS, Buffer, walk
-from lanewise.ir.nodes import ACCESSES, COLLECTIVES, LOOPS, POSITIONS
+from lanewise.ir.instructions import ACCESSES, COLLECTIVES, LOOPS, POSITIONS
 from lanewise.ir.types import BY_NAME
 
 FIXTURE = Path(__file__).parents[1] / "ir" / "files" / "format-1.lwir"

@@ -10,7 +10,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.ir import OPERATIONS, Buffer, walk
-from lanewise.ir.nodes import ACCESSES, COLLECTIVES, POSITIONS
+from lanewise.ir.instructions import ACCESSES, COLLECTIVES, POSITIONS
 from lanewise.ir.types import BY_NAME
 from lanewise.validate import validate
 

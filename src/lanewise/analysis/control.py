@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from lanewise.ir import Block, Instr
-from lanewise.ir.nodes import JUMPS, LOOPS
+from lanewise.ir.instructions import JUMPS, LOOPS
 
 
 class ControlEffects:
@@ -27,7 +27,7 @@ class ControlEffects:
                 if instr.op == "var":
                     depth_of[instr] = len(enclosing)
                 elif instr.op == "set" and instr.args:
-                    self._note_set(instr.args[0], enclosing[depth_of.get(instr.args[0], 0) :])
+                    self._note_set(instr.slot, enclosing[depth_of.get(instr.slot, 0) :])
                 elif instr.op in JUMPS:
                     self._note_jump(instr, enclosing)
                 elif instr.blocks:

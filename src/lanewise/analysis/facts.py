@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from lanewise.ir import Buffer, Program, walk
 
@@ -11,14 +11,6 @@ HUGE_BYTES = 64 << 20
 SHORT_ROW = 4
 SMALL_LIMIT = 2**31 - 2**16
 """Short of 2**31, so that rounding a small size up to whole blocks still fits 32 bits."""
-
-
-Bounds = Literal["checked", "guarded", "proven"]
-"""What is done about an index outside an argument or a shared array.
-
-A user's kernel is checked, and raises. The library's own kernels never have such an index, which the debug backend
-verifies, so they report none. The hand-written ones are still guarded, and a template's arguments need no test at all.
-"""
 
 
 class Layout(NamedTuple):
@@ -47,9 +39,6 @@ class Facts(NamedTuple):
     small: bool = False
     """Every grid size, extent, array size and stride, and every element's offset, is within
     `SMALL_LIMIT` of zero."""
-    bounds: Bounds = "checked"
-    most_registers: int = 0
-    """What a GPU's invocation may have, so that enough workgroups run at once. 0 leaves it to the assembler."""
     grid_axes: tuple[int, ...] = (0, 1, 2)
     """The axes on which the grid may have more than one invocation."""
 

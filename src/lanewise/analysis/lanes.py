@@ -15,11 +15,16 @@ from lanewise.analysis.control import ControlEffects
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.strides import UNIFORM, Shape, StrideRules
 from lanewise.ir import Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS, GROUP_OPS, LOADS, SUBGROUP_OPS, UPDATES
+from lanewise.ir.instructions import (
+    LOADS,
+    READERS,
+    Uniformity,
+    with_uniformity,
+)
 
-_WORKGROUP_REDUCTIONS = GROUP_OPS - {"group_scan"}
-_SUBGROUP_REDUCTIONS = SUBGROUP_OPS - {"subgroup_scan", "subgroup_shuffle"}
-_PER_INVOCATION = ATOMICS | UPDATES | SUBGROUP_OPS | {"global_id", "local_id", "lane_id", "group_scan"}
+_WORKGROUP_REDUCTIONS = with_uniformity(Uniformity.WORKGROUP)
+_SUBGROUP_REDUCTIONS = with_uniformity(Uniformity.SUBGROUP)
+_PER_INVOCATION = with_uniformity(Uniformity.SUBGROUP, Uniformity.VARYING)
 
 Shapes = dict[Instr, Shape | None]
 
@@ -69,7 +74,7 @@ def across_run(program: Program, facts: Facts, width: int) -> Lanes:
 
 def steered_by_memory(program: Program) -> set[Instr]:
     """The branches and loops of a lowered program whose course depends on what is loaded."""
-    return _solve(program, lambda instr, _: None if instr.op in LOADS | ATOMICS else UNIFORM, frozenset()).divergent
+    return _solve(program, lambda instr, _: None if instr.op in READERS else UNIFORM, frozenset()).divergent
 
 
 def _solve(program: Program, shape_of: Callable[[Instr, Shapes], Shape | None], reductions: frozenset[str]) -> Lanes:
@@ -91,7 +96,7 @@ def _solve(program: Program, shape_of: Callable[[Instr, Shapes], Shape | None], 
         elif op in reductions:
             sources = ()
         elif op == "subgroup_shuffle" and reductions is _SUBGROUP_REDUCTIONS:
-            sources = sources[1:]
+            sources = (instr.lane,)
         varies = False
         for source in sources:
             dependents[source].append(instr)

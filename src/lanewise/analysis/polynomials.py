@@ -6,12 +6,13 @@ from collections.abc import Mapping
 
 from lanewise.analysis.ranges import Range, fits
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import POSITIONS, PURE
+from lanewise.ir.instructions import POSITIONS, PURE, Uniformity, with_uniformity
 
 Polynomial = dict[tuple[Instr, ...], int]
 """The coefficient of each product, which is never 0. It is exact modulo 2**64."""
 ONE: Polynomial = {(): 1}
 
+_OWN_POSITIONS = POSITIONS - with_uniformity(Uniformity.OPERANDS)
 _MOST_TERMS, _MOST_FACTORS, _DEEPEST = 8, 4, 16
 """Anything larger counts as one opaque term, which keeps the analysis linear in the program's length."""
 
@@ -43,7 +44,7 @@ class Polynomials:
         self._forms: dict[Instr, Polynomial] = {}
         self._depths: dict[Instr, int] = {}
         """Of the fixed values."""
-        varying = POSITIONS - common - {"group_count", "grid"}
+        varying = _OWN_POSITIONS - common
         for instr in walk(program.body):
             if instr.op in PURE and instr.op not in varying and all(map(self.is_fixed, instr.args)):
                 if (depth := max(map(self._depths.__getitem__, instr.args), default=0) + 1) <= _DEEPEST:

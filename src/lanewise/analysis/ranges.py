@@ -44,9 +44,9 @@ class RangeFinder:
         if dtype is not None and dtype.is_integer:
             bounds = self._unwrapped(instr)
             ranges[instr] = bounds if bounds and fits(bounds, dtype) else (dtype.min, dtype.max)
-        elif instr.op == "set" and (slot := instr.args[0]) in ranges:
+        elif instr.op == "set" and (slot := instr.slot) in ranges:
             # Outside loops a get sees only the sets that come before it.
-            ranges[slot] = _union(ranges[slot], ranges[instr.args[1]])
+            ranges[slot] = _union(ranges[slot], ranges[instr.value])
 
     def _unwrapped(self, instr: Instr) -> Range | None:
         """The bounds if the type were wide enough, or None when nothing is known."""

@@ -9,7 +9,7 @@ from lanewise.analysis.affine import wrap_signed
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.analysis.ranges import Range, fits, value_ranges
 from lanewise.ir import SUBGROUP_SIZE, Instr, Program, cooperates
-from lanewise.ir.nodes import ATOMICS, LOADS
+from lanewise.ir.instructions import ATOMICS, LOADS, SUBGROUP_OPS
 from lanewise.locks import cached_property
 
 
@@ -46,8 +46,8 @@ class StrideRules:
         if op in ATOMICS or op == "subgroup_scan" or (op in LOADS and instr.ref.space == "local"):
             return None
         if op == "subgroup_shuffle":
-            return UNIFORM if (lane := shapes[instr.args[1]]) and not lane.stride else None
-        if op.startswith("subgroup_"):
+            return UNIFORM if (lane := shapes[instr.lane]) and not lane.stride else None
+        if op in SUBGROUP_OPS:
             return UNIFORM
         if not instr.args:
             return self._given(instr)

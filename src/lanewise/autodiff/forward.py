@@ -62,9 +62,9 @@ def _flows(instr: Instr) -> Iterator[tuple[Place, Place]]:
     """The (source, target) pairs that a slope passes along. Integers pass on the bits of a float, to be refused."""
     sources: Sequence[Place] = ()
     if instr.op in ("set", "store"):
-        yield instr.args[-1], instr.ref or instr.args[0]
+        yield instr.value, instr.ref or instr.slot
     elif instr.op in ("load", "load_or"):
-        sources = [instr.ref, *(instr.args[-1:] if instr.op == "load_or" else ())]
+        sources = [instr.ref, instr.fill] if instr.op == "load_or" else [instr.ref]
     elif instr.op == MARK:
         sources = instr.args[1::2]
     elif instr.op == "cast":
@@ -144,7 +144,7 @@ class _Differentiator:
             out.math = instr.attr if instr.op in OPERATIONS and instr.attr else "accurate"
             args, blocks = tuple(self._values[arg] for arg in instr.args), tuple[Block, ...]([] for _ in instr.blocks)
             self._values[instr] = out.append(replace(instr, args=args, blocks=blocks))
-            place = instr.args[0] if instr.op == "set" else instr.ref if instr.op == "store" else instr
+            place = instr.slot if instr.op == "set" else instr.ref if instr.op == "store" else instr
             for k, moves in self._moves.items():
                 if place in moves and (slope := self._slope(instr, k)):
                     self._slopes[instr, k] = slope

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from lanewise.ir import Block, Instr, walk
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.nodes import PURE
+from lanewise.ir.instructions import PURE
 from lanewise.lang import conversion
 from lanewise.lang.context import Context
 from lanewise.lang.values import Scalar, Value, Vector
@@ -69,7 +69,7 @@ def pruned(fragment: Fragment, keeps_marks: bool) -> Fragment:
         copied = []
         for instr in filter(live.__contains__, block):
             if instr.op == MARK and not keeps_marks:
-                values[instr] = values[instr.args[0]]
+                values[instr] = values[instr.value]
                 continue
             values[instr] = new = replace(instr, args=tuple(values[arg] for arg in instr.args))
             new.blocks = tuple(map(copy, instr.blocks))

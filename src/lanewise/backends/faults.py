@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from lanewise.errors import ArgumentError, BoundsError, Diagnostic, Error
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import LOADS, STORES, index_count, is_flat
+from lanewise.ir.instructions import LOADS, STORES
+from lanewise.ir.nodes import index_count, is_flat
 from lanewise.validate.origins import sources
 
 UNCOLLECTED = "Lanewise: a kernel on the GPU failed, and nothing waited for it. What it wrote is not to be trusted."

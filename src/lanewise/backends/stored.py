@@ -11,7 +11,7 @@ from lanewise.ir import Buffer, Instr, Program, walk
 def content(program: Program) -> list[object]:
     """All of a valid program but its source positions, as parts of a key."""
     numbers: dict[object, int] = {}
-    parts: list[object] = [program.name, program.workgroup_size]
+    parts: list[object] = [program.name, program.workgroup_size, program.bounds, program.most_registers]
     for each in (*program.params, *program.arrays):
         numbers[each] = len(numbers)
         array = (each.ndim, each.access, each.space, each.shape, each.zeroed) if isinstance(each, Buffer) else None

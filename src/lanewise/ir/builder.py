@@ -12,13 +12,10 @@ from typing import Any, TypeVar
 
 from lanewise.errors import ArgumentError, Site
 from lanewise.ir.emitter import Emitter
+from lanewise.ir.instructions import ATOMICS, GROUP_OPS, SUBGROUP_OPS, UPDATES, VALUELESS
 from lanewise.ir.nodes import (
     ACCESS_MODES,
-    ATOMICS,
-    GROUP_OPS,
     MATH_MODES,
-    SUBGROUP_OPS,
-    UPDATES,
     Access,
     Block,
     Buffer,
@@ -244,9 +241,7 @@ class Builder:
     ) -> Instr:
         args = _values(*(index if isinstance(index, tuple | list) else (index,)), *operands)
         dtype, mode = _array(buffer).dtype, ACCESS_MODES[bool(flat), bool(skips)]
-        return self._here().emit(
-            op, *args, dtype=None if op == "store" or op in UPDATES else dtype, attr=mode, ref=buffer
-        )
+        return self._here().emit(op, *args, dtype=None if op in VALUELESS else dtype, attr=mode, ref=buffer)
 
     def check(self, condition: Instr, message: str, fix: str) -> None:
         """Make the launch raise `ArgumentError` if an invocation gets here with `condition` false."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from lanewise.ir import numerics
+from lanewise.ir.instructions import INSTRUCTIONS
 from lanewise.ir.nodes import NOWHERE, Block, Buffer, Instr, MathMode, Program
 from lanewise.ir.operations import OPERATIONS
-from lanewise.ir.types import DType, bool_, index, u32
+from lanewise.ir.types import BY_NAME, DType, index
 
 
 class Emitter:
@@ -49,8 +51,8 @@ class Emitter:
         return self.emit("extent", dtype=index, attr=axis, ref=buffer)
 
     def collective(self, op: str, *args: Instr) -> Instr:
-        votes = {"subgroup_any": bool_, "subgroup_all": bool_, "subgroup_ballot": u32}
-        return self.emit(op, *args, dtype=votes.get(op, args[0].dtype if args else None))
+        dtype = BY_NAME.get(INSTRUCTIONS[op].result or "", args[0].dtype if args else None)
+        return self.emit(op, *args, dtype=dtype)
 
     def require(self, condition: Instr, message: str, fix: str) -> None:
         """Make the launch raise `ArgumentError` if an invocation gets here with `condition` false."""
@@ -85,7 +87,5 @@ class Emitter:
             self.block = outer
 
     def finish_like(self, original: Program) -> Program:
-        """The program that was emitted, with the name and parameters of the one that it replaces."""
-        return Program(
-            original.name, original.params, tuple(self.arrays), self.workgroup_size, self.block, original.site
-        )
+        """The program that was emitted, with the name, parameters and settings of the one that it replaces."""
+        return replace(original, arrays=tuple(self.arrays), workgroup_size=self.workgroup_size, body=self.block)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from lanewise.errors import Site
 from lanewise.ir import numerics
-from lanewise.ir.operations import OPERATIONS
+from lanewise.ir.instructions import COLLECTIVES, places_of
 from lanewise.ir.types import DType
 
 SUBGROUP_SIZE = 32
@@ -25,31 +25,35 @@ MathMode = Literal["accurate", "portable", "fast"]
 MATH_MODES: tuple[MathMode, ...] = ("accurate", "portable", "fast")
 NOWHERE = Site()
 
-POSITIONS = frozenset({"global_id", "local_id", "group_id", "group_count", "lane_id", "grid"})
-ATOMICS = frozenset(f"atomic_{name}" for name in ("add", "min", "max", "and", "or", "xor", "exchange", "cas"))
-SUBGROUP_OPS = frozenset(
-    f"subgroup_{name}" for name in ("sum", "min", "max", "any", "all", "ballot", "shuffle", "scan")
-)
-GROUP_OPS = frozenset(f"group_{name}" for name in ("sum", "min", "max", "scan", "broadcast"))
-COLLECTIVES = SUBGROUP_OPS | GROUP_OPS | {"barrier"}
-LOADS = frozenset({"load", "load_or", "read"})
-STORES = frozenset({"store", "write"})
-UPDATE_OPERATIONS = ("add", "sub", "mul", "div", "floor_div", "mod", "bit_and", "bit_or", "bit_xor", "shl", "shr")
-UPDATES = frozenset(f"update_{name}" for name in (*UPDATE_OPERATIONS, "cas"))
-ACCESSES = LOADS | STORES | ATOMICS | UPDATES
+Bounds = Literal["checked", "guarded", "proven"]
+"""What is done about an index outside an argument or a shared array.
+
+A user's kernel is checked, and raises. The library's own kernels never have such an index, which the debug backend
+verifies, so they report none. The hand-written ones are still guarded, and a template's arguments need no test at all.
+"""
+
 ACCESS_MODES = {(False, False): None, (True, False): "flat", (False, True): "skip", (True, True): "flat_skip"}
 """An access's attribute, by whether its index is flat and whether it skips what is outside the array."""
-CHECKS = frozenset({"check", "check_index"})
-PREDICATED = ACCESSES | {"require"}
-"""In a lowered program, the instructions whose second operand says whether all is in order."""
-LOOPS = frozenset({"loop", "for"})
-JUMPS = frozenset({"break", "continue"})
-COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
-LOWERED_COMPARISONS = COMPARISONS | {"in_range"}
-PURE = frozenset(OPERATIONS) | POSITIONS | {"const", "param", "cast", "bitcast", "extent", "stride"}
-"""Instructions that depend on their operands alone and have no effect, so they may run anywhere."""
-BLOCK_COUNTS = {"if": 2, "loop": 1, "for": 1}
-"""How many blocks an instruction owns, if it has any."""
+_ALLOWED = places_of("allowed")
+
+
+if TYPE_CHECKING:
+
+    class _Operand:
+        def __get__(self, instr: Instr, owner: object) -> Instr: ...
+
+
+def _operand(name: str) -> _Operand:
+    """A property for the operand of this name in `INSTRUCTIONS`."""
+    places = places_of(name)
+
+    def get(instr: Instr) -> Instr:
+        try:
+            return instr.args[places[instr.op]]
+        except KeyError:
+            raise AttributeError(f"`{instr.op}` has no operand called {name}") from None
+
+    return cast("_Operand", property(get))
 
 
 @dataclass(eq=False)
@@ -99,6 +103,10 @@ class Instr:
     blocks: tuple[Block, ...] = ()
     site: Site = NOWHERE
 
+    value, slot, condition, lane = _operand("value"), _operand("slot"), _operand("condition"), _operand("lane")
+    start, stop, step = _operand("start"), _operand("stop"), _operand("step")
+    offset, allowed, fill = _operand("offset"), _operand("allowed"), _operand("fill")
+
     @property
     def type(self) -> DType:
         """`dtype`, for code that knows that this is a well-typed value."""
@@ -135,6 +143,9 @@ class Program:
     workgroup_size: tuple[int, int, int]
     body: Block
     site: Site = NOWHERE
+    bounds: Bounds = "checked"
+    most_registers: int = 0
+    """A hint: what a GPU's invocation may have, so that enough workgroups run at once. 0 leaves it to the assembler."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -165,6 +176,12 @@ def cooperates(program: Program) -> bool:
     )
 
 
+def with_allowed(instr: Instr, args: tuple[Instr, ...], allowed: Instr) -> tuple[Instr, ...]:
+    """New operands for one of `PREDICATED`, with another test."""
+    place = _ALLOWED[instr.op]
+    return (*args[:place], allowed, *args[place + 1 :])
+
+
 def is_flat(access: Instr) -> bool:
     return access.attr in ("flat", "flat_skip")
 
@@ -181,4 +198,4 @@ def may_be_outside(access: Instr) -> bool:
 
 def only_reads(atomic: Instr) -> bool:
     """Whether it is `atomic_or` with 0, which is how an atomic load is written."""
-    return atomic.op == "atomic_or" and atomic.args[-1].op == "const" and atomic.args[-1].constant == 0
+    return atomic.op == "atomic_or" and atomic.value.op == "const" and atomic.value.constant == 0

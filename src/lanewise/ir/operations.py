@@ -160,3 +160,5 @@ _ROWS = (
 )
 
 OPERATIONS = {row.name: row for row in _ROWS}
+LOWERED_COMPARISONS = frozenset(row.name for row in _ROWS if (row.operands, row.result) == ("TT", "B"))
+COMPARISONS = frozenset(name for name in LOWERED_COMPARISONS if not OPERATIONS[name].lowered)

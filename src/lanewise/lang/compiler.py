@@ -12,7 +12,8 @@ from typing import Any
 from lanewise.errors import CompileError, Diagnostic, InternalError
 from lanewise.ir import Block, Buffer, DType, Emitter, Instr, Parameter, Program, limits, walk
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.nodes import ACCESSES, COLLECTIVES, LOADS, POSITIONS, STORES, MathMode
+from lanewise.ir.instructions import ACCESSES, COLLECTIVES, LOADS, POSITIONS, STORES
+from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import index
 from lanewise.lang import conversion, exits
 from lanewise.lang.captures import Captures

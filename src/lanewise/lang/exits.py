@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from lanewise.ir import Block, Instr, walk
-from lanewise.ir.nodes import LOOPS
+from lanewise.ir.instructions import LOOPS
 from lanewise.ir.types import bool_
 from lanewise.lang.context import Context
 from lanewise.lang.joins import Path

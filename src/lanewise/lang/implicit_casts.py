@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from lanewise.ir import OPERATIONS, Block, Buffer, DType, Emitter, Instr, Parameter, walk
-from lanewise.ir.nodes import COMPARISONS, UPDATES
+from lanewise.ir.instructions import UPDATES
+from lanewise.ir.operations import COMPARISONS
 from lanewise.ir.types import bool_, i32, index, u32, u64
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
@@ -79,7 +80,7 @@ class _Checker:
                 self._require_python_ints_to_fit(cast, values_of(cast.type), is_result=role == "result")
             elif (
                 cast.op in UPDATES
-                and cast.args[-1].dtype is index
+                and cast.value.dtype is index
                 and cast.ref.dtype.is_integer
                 and cast.ref.dtype.bits < 64
             ):
@@ -133,7 +134,7 @@ class _Checker:
 
     def _check_when_reached(self, cast: Instr, allowed: Interval) -> None:
         """The launch cannot tell whether a guard keeps the value from getting here, so the kernel tests it."""
-        emitter, dtype, value = Emitter(self._ctx.workgroup_size), _type_of(cast), cast.args[-1]
+        emitter, dtype, value = Emitter(self._ctx.workgroup_size), _type_of(cast), cast.value
         emitter.site = cast.site
         for op, end in (("ge", max(allowed.low, index.min)), ("le", min(allowed.high, index.max))):
             emitter.require(
@@ -148,7 +149,7 @@ class _Checker:
     def _require_python_ints_to_fit(
         self, cast: Instr, allowed: Interval, is_result: bool = False, is_term: bool = False
     ) -> None:
-        source, dtype = cast.args[-1], _type_of(cast)
+        source, dtype = cast.value, _type_of(cast)
         # A kernel that tests the value may well keep a marker such as -1 from getting here.
         is_tested = any(user.op in COMPARISONS for user in self._users[source])
         if (source.op == "get" or cast not in self._unconditional) and self._may_be_guarded(source):

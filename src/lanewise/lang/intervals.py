@@ -93,7 +93,7 @@ class Intervals:
         """What each variable is set to."""
         for instr in self.instructions:
             if instr.op in ("var", "set"):
-                self._given[instr if instr.op == "var" else instr.args[0]].append(instr.args[-1])
+                self._given[instr if instr.op == "var" else instr.slot].append(instr.value)
         self._found: dict[Instr, Interval] = {}
         self.unwrapped: dict[Instr, Interval | None] = {}
         """What each instruction that may wrap would give if it did not, or None where that is unknown."""
@@ -111,10 +111,10 @@ class Intervals:
         grew = False
         for instr in self.instructions:
             if instr.op in ("var", "set"):
-                slot = instr if instr.op == "var" else instr.args[0]
+                slot = instr if instr.op == "var" else instr.slot
                 if slot.type.is_float:
                     continue
-                old, new = self._found.get(slot), self[instr.args[-1]]
+                old, new = self._found.get(slot), self[instr.value]
                 if old is None or not new.within(old):
                     if old and widens:
                         ends = values_of(slot.type)
@@ -161,7 +161,7 @@ class Intervals:
     def operands(self, instr: Instr) -> Sequence[Instr]:
         """The integers that `instr` is computed from. Conditions and the indices of loads are not among them."""
         if instr.op == "get":
-            return self._given[instr.args[0]]
+            return self._given[instr.slot]
         return [arg for arg in instr.args if arg.dtype and arg.dtype.is_integer and instr.ref is None]
 
     def behind(self, values: Iterable[Instr]) -> list[Instr]:

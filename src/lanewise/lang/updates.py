@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from lanewise.ir import Block, Instr, walk
-from lanewise.ir.nodes import UPDATE_OPERATIONS
+from lanewise.ir.instructions import UPDATE_OPERATIONS
 from lanewise.ir.retry import retry_until_swapped
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import assigned

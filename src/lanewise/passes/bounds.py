@@ -10,7 +10,8 @@ from lanewise.analysis.control import ends_in_jump
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import Range, RangeFinder, fits
 from lanewise.ir import Block, Instr, Program
-from lanewise.ir.nodes import PREDICATED
+from lanewise.ir.instructions import PREDICATED
+from lanewise.ir.nodes import with_allowed
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.identities import OPPOSITES
@@ -46,27 +47,27 @@ class _Prover(Rewriter):
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
         self._finder.visit(instr)
         if instr.op in PREDICATED:
-            copy = self.copy(instr, (args[0], self._residue(instr.args[1]), *args[2:]))
+            copy = self.copy(instr, with_allowed(instr, args, self._residue(instr.allowed)))
             if instr.op == "require" and self._stops:
-                self._assume(instr.args[1], True)
+                self._assume(instr.allowed, True)
             return copy
         if not instr.blocks:
             return self.copy(instr, args)
         if instr.op == "if":
-            args = (self._residue(instr.args[0]),)
+            args = (self._residue(instr.condition),)
         control = self.values[instr] = self.control(instr.op, *args)
         for arm, block in enumerate(control.blocks):
             self._enter(instr, arm, block)
         if instr.op == "if":
             for arm, block in enumerate(instr.blocks):
                 if ends_in_jump(block):
-                    self._assume(instr.args[0], arm == 1)
+                    self._assume(instr.condition, arm == 1)
         return control
 
     def _enter(self, control: Instr, arm: int, block: Block) -> None:
         with self.inside(block), self._tightened.scope(), self._truths.scope(), self._gaps.scope():
             if control.op == "if":
-                self._assume(control.args[0], arm == 0)
+                self._assume(control.condition, arm == 0)
             elif control.op == "for":
                 start, stop, step = control.args
                 if self._ranges[step][0] >= 0:

@@ -7,16 +7,16 @@ from __future__ import annotations
 
 from functools import reduce
 
-from lanewise.analysis.facts import Facts
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, CHECKS, index_count, is_flat, may_be_outside
+from lanewise.ir.instructions import ACCESSES, CHECKS
+from lanewise.ir.nodes import index_count, is_flat, may_be_outside
 from lanewise.ir.rewrite import Rewriter
 from lanewise.passes.dead_code import remove_dead_code
 
 
-def insert_checks(program: Program, facts: Facts) -> Program:
+def insert_checks(program: Program) -> Program:
     """For a validated program, whose instructions the errors name by their numbers."""
-    numbers = {instr: number for number, instr in enumerate(walk(program.body), 1) if _reports(instr, facts)}
+    numbers = {instr: number for number, instr in enumerate(walk(program.body), 1) if _reports(instr, program)}
     return _Checker(program, numbers).run() if numbers else program
 
 
@@ -30,11 +30,11 @@ class _Remover(Rewriter):
         return None if instr.op == "require" else self.copy(instr, args)
 
 
-def _reports(instr: Instr, facts: Facts) -> bool:
+def _reports(instr: Instr, program: Program) -> bool:
     if instr.op not in ACCESSES:
         return instr.op in CHECKS
     # A local array in one of the library's kernels may come from a user's function.
-    is_trusted = facts.bounds != "checked" and instr.ref.space != "local"
+    is_trusted = program.bounds != "checked" and instr.ref.space != "local"
     return index_count(instr) > 0 and not (is_trusted or may_be_outside(instr))
 
 
@@ -50,8 +50,9 @@ class _Checker(Rewriter):
         if instr.op == "check":
             return self.emit("require", number, *args)
         if instr.op == "check_index":
-            extent = self.op("maximum", args[1], self.const(0))
-            return self.emit("require", number, self.op("in_range", args[0], extent), *args)
+            position, extent = args
+            allowed = self.op("in_range", position, self.op("maximum", extent, self.const(0)))
+            return self.emit("require", number, allowed, *args)
         indices = args[: index_count(instr)]
         extents = [self.extent(instr.ref, axis) for axis in range(instr.ref.ndim)]
         if is_flat(instr):

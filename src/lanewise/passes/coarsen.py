@@ -17,7 +17,8 @@ from lanewise.analysis.facts import Facts
 from lanewise.analysis.lanes import across_run
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import SUBGROUP_SIZE, Block, Instr, Parameter, Program
-from lanewise.ir.nodes import JUMPS, NOWHERE, PURE
+from lanewise.ir.instructions import JUMPS, PURE
+from lanewise.ir.nodes import NOWHERE
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.dead_code import remove_dead_code

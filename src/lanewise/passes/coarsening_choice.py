@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.analysis.lanes import Lanes, across_run
 from lanewise.ir import OPERATIONS, Block, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, LOOPS
+from lanewise.ir.instructions import ACCESSES, LOOPS
 from lanewise.ir.sizes import floor_power
 from lanewise.passes.coarsen import Coarsening
 from lanewise.passes.expectations import Expectations, count_accesses
@@ -33,7 +33,7 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     streams = [
         instr
         for instr in instrs
-        if instr.op in ACCESSES and instr.args[0] in expected.early and lanes.stride(instr.args[0]) != 0
+        if instr.op in ACCESSES and instr.offset in expected.early and lanes.stride(instr.offset) != 0
     ]
     reads = [instr for instr in streams if instr.op == "read"]
     if not streams:
@@ -41,12 +41,12 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     most = min(most, floor_power(_MAX_BYTES_IN_FLIGHT // max(_bytes_read(reads, offsets, lanes), 1)))
 
     def step(access: Instr) -> int:
-        return abs(lanes.stride(access.args[0]) or 1) * int(access.ref.dtype.itemsize)
+        return abs(lanes.stride(access.offset) or 1) * int(access.ref.dtype.itemsize)
 
     # A row that is broadcast over the grid's other axes comes from the cache, so the rest set the shape.
     axes = _grid_axes(instrs)
-    spanned = max(len(axes[access.args[0]]) for access in streams)
-    fresh = [access for access in streams if len(axes[access.args[0]]) == spanned]
+    spanned = max(len(axes[access.offset]) for access in streams)
+    fresh = [access for access in streams if len(axes[access.offset]) == spanned]
     # A loop with nothing to wait for gains nothing, and spreading a subgroup out makes its lanes part ways more.
     if loops and not any(access.op == "read" for access in fresh):
         return Coarsening()
@@ -81,8 +81,8 @@ def _cost(instr: Instr) -> int:
 
 def _bytes_read(reads: list[Instr], offsets: Offsets, lanes: Lanes) -> int:
     """What one invocation loads. Shifted neighbours count once, as lanes share them."""
-    rows = {(read.ref, offsets.base(read.args[0])): read for read in reads}
-    return sum(read.ref.dtype.itemsize * abs(lanes.stride(read.args[0]) or 1) for read in rows.values())
+    rows = {(read.ref, offsets.base(read.offset)): read for read in reads}
+    return sum(read.ref.dtype.itemsize * abs(lanes.stride(read.offset) or 1) for read in rows.values())
 
 
 def _in_lockstep(block: Block, lanes: Lanes, expected: Expectations) -> Iterator[Instr]:
@@ -96,7 +96,7 @@ def _in_lockstep(block: Block, lanes: Lanes, expected: Expectations) -> Iterator
 
 
 def _can_be_vector(access: Instr, width: int, lanes: Lanes, offsets: Offsets) -> bool:
-    offset = access.args[0]
+    offset = access.offset
     if access.op not in ("read", "write") or not lanes.stride(offset) or not offsets.is_aligned(access.ref):
         return False
     terms, constant = offsets.forms[offset]

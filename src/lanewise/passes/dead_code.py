@@ -6,11 +6,10 @@ from collections import defaultdict
 
 from lanewise.analysis.control import ControlEffects
 from lanewise.ir import Block, Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS, LOADS, STORES
+from lanewise.ir.instructions import READERS, WRITERS, Effect, Stage, in_stage, with_effect
 from lanewise.ir.rewrite import Rewriter
 
-_WRITES = STORES | ATOMICS
-_READS = LOADS | ATOMICS
+_ALWAYS_LIVE = (with_effect(Effect.ORDERS | Effect.FAILS | Effect.OUTSIDE) & in_stage(Stage.LOWERED)) - WRITERS
 
 
 def remove_dead_code(program: Program) -> Program:
@@ -30,12 +29,12 @@ def _find_live(program: Program, instrs: list[Instr]) -> set[Instr]:
     # What comes to matter once a slot or an array is read, or a loop has a use: its writes, or its jumps.
     needs: defaultdict[Instr | Buffer, list[Instr]] = defaultdict(list)
     for instr in instrs:
-        if instr.op in ("barrier", "require", "back_off", "fence"):
+        if instr.op in _ALWAYS_LIVE:
             pending.append(instr)
-        elif instr.op in _WRITES:
+        elif instr.op in WRITERS:
             (pending if instr.ref.space == "global" else needs[instr.ref]).append(instr)
         elif instr.op == "set":
-            needs[instr.args[0]].append(instr)
+            needs[instr.slot].append(instr)
         for block in instr.blocks:
             parent.update(dict.fromkeys(block, instr))
     for loop, jumps in ControlEffects(program.body).jumps.items():
@@ -46,7 +45,7 @@ def _find_live(program: Program, instrs: list[Instr]) -> set[Instr]:
         if (instr := pending.pop()) not in live:
             live.add(instr)
             pending += instr.args
-            pending += needs.pop(instr.ref if instr.op in _READS else instr, ())
+            pending += needs.pop(instr.ref if instr.op in READERS else instr, ())
             if instr in parent:
                 pending.append(parent[instr])
     return live

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 from lanewise import lang, prelude
 from lanewise.errors import InternalError
 from lanewise.ir import OPERATIONS, Block, Emitter, Instr, Program, walk
-from lanewise.ir.nodes import COLLECTIVES, MathMode
+from lanewise.ir.instructions import COLLECTIVES, GROUP_OPS, SUBGROUP_OPS
+from lanewise.ir.nodes import MathMode
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import f32
 
 Native = Callable[[Instr], bool]
 """Whether a backend does an instruction itself. It is asked about table rows, casts, collectives and atomics."""
 
-_OPTIONAL = frozenset(OPERATIONS) | COLLECTIVES - {"barrier"} | {"cast"}
+_OPTIONAL = frozenset(OPERATIONS) | SUBGROUP_OPS | GROUP_OPS | {"cast"}
 _MAX_DEPTH = 16
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from lanewise.analysis.lanes import Lanes
 from lanewise.ir import Block, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, PREDICATED, PURE
+from lanewise.ir.instructions import ACCESSES, PREDICATED, PURE
 from lanewise.passes.identities import OPPOSITES
 
 _MAX_DEPTH = 8
@@ -38,7 +38,7 @@ class Expectations:
 
     def arm(self, instr: Instr) -> Block | None:
         """The arm that an `if` is expected to take."""
-        outcome = self.outcomes.get(instr.args[0]) if instr.op == "if" else None
+        outcome = self.outcomes.get(instr.condition) if instr.op == "if" else None
         return None if outcome is None else instr.blocks[not outcome]
 
     def code_for(self, values: Iterable[Instr]) -> Block:
@@ -52,12 +52,12 @@ class Expectations:
     def _scan(self, block: Block) -> None:
         for instr in block:
             if instr.op in PREDICATED:
-                self._expect(instr.args[1], True)
+                self._expect(instr.allowed, True)
             elif instr.op == "if":
                 first, second = map(count_accesses, instr.blocks)
                 # A test of arguments alone is a choice between two kernels, and no guard.
-                if first != second and instr.args[0] in self._positional:
-                    self._expect(instr.args[0], first > second)
+                if first != second and instr.condition in self._positional:
+                    self._expect(instr.condition, first > second)
                 self._scan(self.arm(instr) or [])
 
     def _expect(self, test: Instr, outcome: bool, depth: int = _MAX_DEPTH) -> bool:

@@ -2,9 +2,7 @@
 
 A GPU cannot stop at a failure: a branch at each access would keep loads from overlapping, and the rest of the
 workgroup may be waiting at a barrier. So the invocation carries on with zeros, and only leaves the loops that might
-then never end. The last thing in the result is an instruction that only a backend's printer needs to know:
-
-    report(number, sizes..., values...)      for `faults.decode`. Only the device's first report is kept
+then never end. The last thing in the result is a `report`, for `faults.decode`.
 """
 
 from __future__ import annotations
@@ -16,7 +14,8 @@ from lanewise.analysis.facts import Facts
 from lanewise.analysis.lanes import steered_by_memory
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import Block, Buffer, Instr, Program, walk
-from lanewise.ir.nodes import COLLECTIVES, JUMPS, LOOPS, NOWHERE
+from lanewise.ir.instructions import COLLECTIVES, JUMPS, LOOPS
+from lanewise.ir.nodes import NOWHERE
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_, i32, i64, index, u32
 
@@ -84,7 +83,7 @@ class _Recorder(Rewriter):
         if not pending:
             return
         self._may_have_failed = True
-        passed = reduce(lambda a, b: self.op("bit_and", a, b), (self.values[each.args[1]] for each in pending))
+        passed = reduce(lambda a, b: self.op("bit_and", a, b), (self.values[each.allowed] for each in pending))
         is_first = self.op("logical_not", self.op("bit_or", passed, self._has_failed()))
         with self.inside(self.control("if", is_first).blocks[0]):
             noted: dict[Instr, Instr] = {}

@@ -10,7 +10,7 @@ That takes an atomic whose result is used, and an array that is both written and
 from __future__ import annotations
 
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS, LOADS, STORES
+from lanewise.ir.instructions import ATOMICS, LOADS, STORES
 from lanewise.ir.rewrite import Rewriter
 
 

@@ -14,7 +14,7 @@ from lanewise.analysis.affine import linear_forms
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import SUBGROUP_SIZE, Instr, Program, cooperates, walk
-from lanewise.ir.nodes import ACCESSES, JUMPS, LOOPS, PURE
+from lanewise.ir.instructions import ACCESSES, JUMPS, LOOPS, PURE
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import index
 
@@ -35,7 +35,7 @@ def _streams(loop: Instr) -> bool:
     """Whether a loop reads global memory, and has little state and no loop or jump of its own."""
     inside = list(walk(loop.blocks[0]))
     spaces = {(instr.op, instr.ref.space) for instr in inside if instr.op in ACCESSES}
-    slots = {instr.args[0] for instr in inside if instr.op == "set"}.difference(inside)
+    slots = {instr.slot for instr in inside if instr.op == "set"}.difference(inside)
     is_simple = not any(instr.op in JUMPS or instr.op in LOOPS for instr in inside)
     has_local = any(space == "local" for _, space in spaces)
     return is_simple and ("read", "global") in spaces and not has_local and len(slots) <= _MAX_SLOTS

@@ -16,14 +16,15 @@ from functools import reduce
 from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import JUMPS, LOOPS, PREDICATED, PURE, SUBGROUP_OPS
+from lanewise.ir.instructions import COLLECTIVES, JUMPS, LOOPS, PREDICATED, PURE
+from lanewise.ir.nodes import with_allowed
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.simplification import simplify
 
 _MAX_LENGTH = 300
-_UNCOPIED = LOOPS | JUMPS | SUBGROUP_OPS | {"barrier"}
+_UNCOPIED = LOOPS | JUMPS | COLLECTIVES
 """A loop that jumps may never reach the end that is tested. Neighbours in different copies could not cooperate."""
 
 
@@ -44,7 +45,7 @@ def _is_candidate(loop: Instr) -> bool:
 
 def _tests_of(loop: Instr) -> Iterator[Instr]:
     """The parts of the bounds tests that every iteration makes."""
-    pending = [instr.args[1] for instr in reversed(loop.blocks[0]) if instr.op in PREDICATED]
+    pending = [instr.allowed for instr in reversed(loop.blocks[0]) if instr.op in PREDICATED]
     seen: set[Instr] = set()
     while pending:
         if (test := pending.pop()) not in seen:
@@ -63,7 +64,7 @@ class _Versioner(Rewriter):
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
         if instr.op in PREDICATED and self._passed:
-            return self.copy(instr, (args[0], self._residue(instr.args[1]), *args[2:]))
+            return self.copy(instr, with_allowed(instr, args, self._residue(instr.allowed)))
         if not _is_candidate(instr) or not (tests := self._hoistable(instr)):
             return self.copy(instr, args)
         branch = self.control("if", self._pass_throughout(instr, tests))
@@ -102,7 +103,7 @@ class _Versioner(Rewriter):
         for instr in reversed(loop.blocks[0]):
             if instr in needed:
                 needed.update(instr.args)
-        start, stop = (self.values[arg] for arg in loop.args[:2])
+        start, stop = self.values[loop.start], self.values[loop.stop]
         results = []
         for counter in (start, self.op("sub", stop, self.const(1, loop.type))):
             self.values[loop] = counter

@@ -8,7 +8,8 @@ from functools import reduce
 
 from lanewise.analysis.facts import Facts
 from lanewise.ir import Buffer, Instr, Program
-from lanewise.ir.nodes import ACCESSES, index_count, may_be_outside
+from lanewise.ir.instructions import ACCESSES, LOADS
+from lanewise.ir.nodes import index_count, may_be_outside
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_, index, u32, u64
 from lanewise.passes.division import divide
@@ -22,7 +23,7 @@ class _Accesses(Rewriter):
     def __init__(self, program: Program, facts: Facts) -> None:
         super().__init__(program)
         self._layouts = facts.by_buffer(program)
-        self._in_bounds = facts.bounds == "proven"
+        self._in_bounds = program.bounds == "proven"
         self._unsigned = u32 if facts.small else u64
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
@@ -38,7 +39,7 @@ class _Accesses(Rewriter):
             place = place[0], self.const(True, bool_)
         if instr.op == "store":
             return self.emit("write", *place, *operands, ref=buffer)
-        if instr.op in ("load", "load_or"):
+        if instr.op in LOADS:
             other = operands[0] if operands else self.const(0, buffer.dtype)
             return self.emit("read", *place, other, dtype=instr.dtype, ref=buffer)
         return self.emit(instr.op, *place, *operands, dtype=instr.dtype, attr="offset", ref=buffer)

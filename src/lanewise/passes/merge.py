@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.ir import Block, Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, JUMPS, LOOPS, PURE
+from lanewise.ir.instructions import ACCESSES, FENCES, JUMPS, LOOPS, PURE
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.offsets import Offsets
@@ -86,8 +86,8 @@ class _BlockPlan:
         return buffer if self._disjoint or buffer.space != "global" else None
 
     def _add(self, access: Instr, position: int, needs: int) -> None:
-        memory, constant = self._memory(access.ref), self._offsets.forms[access.args[0]].constant
-        key = (access.op, access.ref, self._offsets.base(access.args[0]))
+        memory, constant = self._memory(access.ref), self._offsets.forms[access.offset].constant
+        key = (access.op, access.ref, self._offsets.base(access.offset))
         groups = self._open.setdefault(memory, {})
         # The open groups of a memory are all reads, or are one group of writes.
         if groups and key not in groups and "write" in (access.op, next(iter(groups))[0]):
@@ -95,7 +95,7 @@ class _BlockPlan:
         if group := groups.get(key):
             twin = group.members.get(constant)
             if twin and access.op == "read":
-                if twin.args[1:] == access.args[1:] or twin.args[1].constant is access.args[1].constant is True:
+                if twin.args[1:] == access.args[1:] or twin.allowed.constant is access.allowed.constant is True:
                     self.repeats[access] = twin
                 return
             if twin or (access.op == "read" and needs >= group.start):
@@ -108,7 +108,7 @@ class _BlockPlan:
     def _pass(self, instr: Instr, position: int) -> None:
         """Close the groups whose members cannot move across `instr`."""
         for inner in walk([instr]) if instr.blocks else (instr,):
-            if inner.op in ("barrier", "fence") or inner.op in JUMPS or inner.op in LOOPS:
+            if inner.op in FENCES or inner.op in JUMPS or inner.op in LOOPS:
                 self._close_all()
                 self._last_fence = position
                 return
@@ -137,7 +137,7 @@ class _BlockPlan:
 
     def _runs_of(self, members: dict[int, Instr]) -> Iterator[tuple[tuple[Instr, ...], Run]]:
         sample = next(iter(members.values()))
-        buffer, offset, size = sample.ref, sample.args[0], sample.ref.dtype.itemsize
+        buffer, offset, size = sample.ref, sample.offset, sample.ref.dtype.itemsize
         proved = self._offsets.base_alignment(offset) if self._offsets.is_aligned(buffer) else 1
         counts = [span // size for span in (ALIGNMENT, 8, _LEAST_BYTES) if span > size]
         taken: set[int] = set()
@@ -212,7 +212,7 @@ class _Merger(Rewriter):
     def _emit_run(self, members: tuple[Instr, ...], run: Run) -> None:
         first = members[0]
         operands = [self._early(member.args[k]) for k in (1, 2) for member in members]
-        offset, tests = self._early(first.args[0]), [self.values[test] for test in self._deciding(members)]
+        offset, tests = self._early(first.offset), [self.values[test] for test in self._deciding(members)]
         self.site = first.site
         whole = reduce(lambda a, b: self.op("bit_and", a, b), tests) if tests else self.const(True, bool_)
         vector = self.emit(f"{first.op}_run", offset, whole, *operands, attr=run, ref=first.ref)
@@ -222,7 +222,7 @@ class _Merger(Rewriter):
     def _deciding(self, members: tuple[Instr, ...]) -> list[Instr]:
         """Tests that hold only if every member is allowed. Of neighbouring indices, the two ends decide."""
         seen: dict[Instr, None] = {}
-        pending = [member.args[1] for member in members]
+        pending = [member.allowed for member in members]
         while pending:
             if (test := pending.pop()) not in seen:
                 seen[test] = None

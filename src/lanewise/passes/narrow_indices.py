@@ -12,14 +12,15 @@ from lanewise.analysis.affine import linear_forms
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import Block, Instr, Program
-from lanewise.ir.nodes import ACCESSES, LOWERED_COMPARISONS, POSITIONS
+from lanewise.ir.instructions import ACCESSES, RUNS, names_where
+from lanewise.ir.operations import LOWERED_COMPARISONS
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import i32, index
 from lanewise.passes.scopes import Scoped
 
 _LOW_FROM_LOW = frozenset({"add", "sub", "mul", "neg", "bit_and", "bit_or", "bit_xor", "bit_not"})
 _SAME_IF_ALL_FIT = frozenset({"minimum", "maximum", "abs", "quot", "rem"})
-_SIZES = POSITIONS | {"extent", "stride"}
+_SIZES = names_where(lambda row: row.result == "index")
 _NEAR = (2**31 - SMALL_LIMIT) // 2
 """An offset this close to that of an element fits 32 bits too."""
 
@@ -54,9 +55,9 @@ class _Narrower(Rewriter):
         op, old = instr.op, instr.args
         if op == "for":
             return self._loop(instr, args)
-        if op in ACCESSES or op in ("read_run", "write_run"):
+        if op in ACCESSES or op in RUNS:
             if self._small or instr.ref.space != "global":
-                args = (self._offset(old[0]), *args[1:])
+                args = (self._offset(instr.offset), *args[1:])
         elif op in LOWERED_COMPARISONS and self._fit(*old):
             args = tuple(map(self._low, old))
         elif op in ("cast", "subgroup_shuffle") and old[-1] in self._twins and not _is_wide(instr):

@@ -27,7 +27,7 @@ class Offsets:
             is_position = instr.op == "lane_id" or (instr.op in ("local_id", "global_id") and instr.attr == 0)
             # Neighbours share a quotient of their positions, such as the row that a subgroup works on.
             if is_position or not (instr.op in ("shr", "quot") or self._per_thread.isdisjoint(instr.args)):
-                self._per_thread.add(instr.args[0] if instr.op == "set" else instr)
+                self._per_thread.add(instr.slot if instr.op == "set" else instr)
 
     def base(self, value: Instr) -> Hashable:
         """What is equal for two values that differ by a constant."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from lanewise.analysis.facts import Facts
 from lanewise.ir import Instr, Program
-from lanewise.ir.nodes import GROUP_OPS
+from lanewise.ir.instructions import GROUP_OPS
 from lanewise.passes.bounds import remove_proven_tests
 from lanewise.passes.checks import insert_checks
 from lanewise.passes.dead_code import remove_dead_code
@@ -33,8 +33,8 @@ def lower(validated: Validated, facts: Facts, native: Native, index_bits: int = 
     `stops` says that no invocation gets past a `require` that fails.
     """
     program = dump("before the passes", validated.program)
-    program = dump("after checks", insert_checks(program, facts))
-    if facts.bounds == "checked" and native(Instr("fence")):  # The library's kernels need none.
+    program = dump("after checks", insert_checks(program))
+    if program.bounds == "checked" and native(Instr("fence")):  # The library's kernels need none.
         program = dump("after fences", insert_fences(program))
     if has_updates(program):
         # Simplified first, so that an index which is written twice is one value.

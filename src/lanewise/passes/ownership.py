@@ -17,7 +17,8 @@ from lanewise.analysis.facts import Facts
 from lanewise.analysis.polynomials import ONE, Polynomial, Polynomials, added, as_constant, constant, multiplied
 from lanewise.analysis.ranges import value_ranges
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Emitter, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS, POSITIONS, UPDATES, index_count, is_flat
+from lanewise.ir.instructions import ATOMICS, POSITIONS, UPDATES
+from lanewise.ir.nodes import index_count, is_flat
 from lanewise.ir.types import f32, index
 
 _LARGEST = 1 << 29
@@ -51,7 +52,7 @@ class Ownership:
             if instr.op in UPDATES or instr.op in ATOMICS:
                 self._updates[instr.ref].append(instr)
             elif instr.op == "set":
-                self._sets[instr.args[0]].append(instr.args[1])
+                self._sets[instr.slot].append(instr.value)
         self._counts: dict[Hashable, Polynomial] = {
             (position, axis): {(Instr(size, dtype=index, attr=axis),): 1}
             for position, size in (("global_id", "grid"), ("group_id", "group_count"))
@@ -118,8 +119,8 @@ class Ownership:
             return 0, self._counts[term.op, term.attr]
         if high - low < _LARGEST:
             return low, constant(high - low + 1)
-        rises = term.op == "for" and low >= 0 and self._ranges[term.args[2]][0] >= 0
-        return 0, self._fixed_limit(term.args[1], {}) if rises else None
+        rises = term.op == "for" and low >= 0 and self._ranges[term.step][0] >= 0
+        return 0, self._fixed_limit(term.stop, {}) if rises else None
 
     def _fixed_limit(self, stop: Instr, start: Polynomial) -> Polynomial | None:
         """A bound on `stop - start` that is the same for all invocations."""
@@ -151,18 +152,18 @@ class Ownership:
     def _progression(self, term: Instr) -> tuple[Polynomial, Polynomial, Polynomial | None] | None:
         """The start, the step and the most steps of a `for`, or of a variable to which one step is only ever added."""
         if term.op == "for":
-            start, (step, varying) = self._sum.of(term.args[0]), self._sum.split(self._sum.of(term.args[2]))
-            count = self._fixed_limit(term.args[1], start) if step == ONE else None
+            start, (step, varying) = self._sum.of(term.start), self._sum.split(self._sum.of(term.step))
+            count = self._fixed_limit(term.stop, start) if step == ONE else None
             return None if varying else (start, step, count)
         if term.op != "get" or term.type.bits < 64:  # A narrower variable may well wrap.
             return None
-        slot, steps = term.args[0], []
+        slot, steps = term.slot, []
         for value in self._sets[slot]:
             step, digits = self._sum.split(self._sum.of(value))
             if [(each.op, each.args, multiplier) for each, multiplier in digits.items()] != [("get", (slot,), ONE)]:
                 return None
             steps.append(step)
-        return (self._sum.of(slot.args[0]), steps[0], None) if steps and steps.count(steps[0]) == len(steps) else None
+        return (self._sum.of(slot.value), steps[0], None) if steps and steps.count(steps[0]) == len(steps) else None
 
     def _read_off(self, numbers: Sequence[_Number]) -> Iterator[tuple[Instr, list[Instr]]]:
         """The terms that can be read in one way from a number that has any of these forms."""

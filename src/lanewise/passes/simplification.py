@@ -12,7 +12,7 @@ from lanewise.analysis.control import ControlEffects, ends_in_jump
 from lanewise.analysis.facts import Facts
 from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Program, walk
 from lanewise.ir.evaluate import fold
-from lanewise.ir.nodes import ATOMICS, JUMPS, PURE, STORES, UPDATES
+from lanewise.ir.instructions import JUMPS, PURE, SLOT_OPS, WRITERS
 from lanewise.ir.rewrite import Rewriter
 from lanewise.passes.identities import simpler
 from lanewise.passes.scopes import Scoped
@@ -25,7 +25,6 @@ _COSTLY = frozenset(name for name, row in OPERATIONS.items() if row.inexact) | {
     *("div", "sqrt", "powi", "floor_div", "mod", "quot", "rem")
 }
 _CHEAP = PURE - _COSTLY
-_WRITES = STORES | ATOMICS | UPDATES
 
 
 def simplify(program: Program, facts: Facts) -> Program:
@@ -33,7 +32,7 @@ def simplify(program: Program, facts: Facts) -> Program:
 
 
 def _unchanging_buffers(program: Program, facts: Facts) -> set[Buffer]:
-    written = {instr.ref for instr in walk(program.body) if instr.op in _WRITES}
+    written = {instr.ref for instr in walk(program.body) if instr.op in WRITERS}
     return set(program.buffers) - written if facts.disjoint else set()
 
 
@@ -109,16 +108,17 @@ class _Simplifier(Rewriter):
             self._loop(instr, args)
         elif op == "require":
             self._require(instr, args)
-        elif (op in ("read", "write") or instr.attr == "offset") and args[1].constant is False:
-            return args[2] if op == "read" else None if op == "write" else self.const(0, instr.type)
+        elif (op in ("read", "write") or instr.attr == "offset") and self.values[instr.allowed].constant is False:
+            return self.values[instr.fill] if op == "read" else None if op == "write" else self.const(0, instr.type)
         else:
             return self.copy(instr, args)
         return None
 
     def _require(self, instr: Instr, args: tuple[Instr, ...]) -> None:
         """Only an invocation's first error is reported, so a test that has been required before is not needed."""
-        key = "require", args[1]
-        if args[1].constant is not True and self._computed.get(key) is None:
+        allowed = self.values[instr.allowed]
+        key = "require", allowed
+        if allowed.constant is not True and self._computed.get(key) is None:
             self._computed.put(key, self.copy(instr, args))
 
     def _content(self, slot: Instr) -> Instr:
@@ -165,7 +165,7 @@ class _Simplifier(Rewriter):
                     cost += self._cost(instr)
                 elif instr.op in _CHEAP:
                     cost += bool(instr.args)
-                elif instr.op not in ("var", "get", "set"):
+                elif instr.op not in SLOT_OPS:
                     cost += FLATTEN_LIMIT + 1
                 if cost > FLATTEN_LIMIT:
                     break

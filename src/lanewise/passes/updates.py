@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from lanewise.analysis.facts import Facts
 from lanewise.ir import Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ACCESS_MODES, UPDATES, index_count, is_flat
+from lanewise.ir.instructions import UPDATES
+from lanewise.ir.nodes import ACCESS_MODES, index_count, is_flat
 from lanewise.ir.retry import retry_until_swapped, same_bits
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import u32

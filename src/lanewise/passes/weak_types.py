@@ -10,7 +10,9 @@ from __future__ import annotations
 import operator
 
 from lanewise.ir import OPERATIONS, DType, Instr, Program
-from lanewise.ir.nodes import ACCESSES, COLLECTIVES, COMPARISONS, index_count
+from lanewise.ir.instructions import ACCESSES, COLLECTIVES
+from lanewise.ir.nodes import index_count
+from lanewise.ir.operations import COMPARISONS
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_, f32, i32, i64, index, u32, weak_float
 

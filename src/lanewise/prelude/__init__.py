@@ -7,7 +7,7 @@ In the modules below, a function with an operation's name is its expansion, and 
 from __future__ import annotations
 
 from lanewise.ir import OPERATIONS, Instr
-from lanewise.ir.nodes import COLLECTIVES
+from lanewise.ir.instructions import COLLECTIVES
 from lanewise.ir.types import f32
 from lanewise.lang import Func
 from lanewise.prelude import bits, collectives, conversions, division, power, simple

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from lanewise.ir import Buffer, Emitter, Instr, Parameter, Program
-from lanewise.ir.nodes import CHECKS
+from lanewise.ir.instructions import CHECKS
 from lanewise.ir.types import i32, index
 from lanewise.templates.formula import COLUMN, NARROW_SIZES, OUTER, Formula, Write
 

@@ -4,36 +4,35 @@ from __future__ import annotations
 
 from lanewise.errors import Diagnostic
 from lanewise.ir import OPERATIONS, Buffer, DType, Instr, Parameter
-from lanewise.ir.nodes import (
-    ACCESS_MODES,
+from lanewise.ir.instructions import (
     ACCESSES,
-    CHECKS,
-    COLLECTIVES,
+    DECLARED_TYPES,
     GROUP_OPS,
-    JUMPS,
-    LOOPS,
-    POSITIONS,
+    INSTRUCTIONS,
     SUBGROUP_OPS,
+    Instruction,
+    Stage,
+    in_stage,
 )
+from lanewise.ir.nodes import ACCESS_MODES
 from lanewise.ir.types import bool_
 from lanewise.validate.codes import counted, fault
 
-_LOWERED = {
+_INSTEAD = {
     "read": "load",
     "write": "store",
     "stride": "an index for each axis",
     "grid": "group_count",
     "require": "check",
+    "quot": "floor_div",
+    "rem": "mod",
+    "in_range": "two comparisons",
 }
-_LOWERED_ROWS = {"quot": "floor_div", "rem": "mod", "in_range": "two comparisons"}
-_INSTRUCTIONS = (
-    POSITIONS | ACCESSES | CHECKS | COLLECTIVES | LOOPS | JUMPS
-    | {"const", "param", "cast", "bitcast", "extent", "var", "get", "set", "if", "print"}
-)  # fmt: skip
-NAMES = (_INSTRUCTIONS - set(_LOWERED)) | {row.name for row in OPERATIONS.values() if not row.lowered}
+"""For what skips checks, the checked way."""
+_INSTRUCTIONS = in_stage(Stage.VALID)
+NAMES = _INSTRUCTIONS | {row.name for row in OPERATIONS.values() if not row.lowered}
 """Of every instruction that a valid program may have."""
-_BLOCKS = {"if": 2, "loop": 1, "for": 1}
-_WITH_AXIS = (POSITIONS - {"lane_id"}) | {"extent"}
+_NAMED = {"buffer": Buffer, "parameter": Parameter, None: type(None)}
 
 _PUBLIC_NAMES = sorted(
     {row.name for row in OPERATIONS.values() if not row.lowered and not row.name.startswith("approx_")}
@@ -57,13 +56,16 @@ _SYNONYMS = {
 
 def form_fault(instr: Instr) -> Diagnostic | None:
     op = instr.op
-    row = OPERATIONS.get(op)
-    if op in _LOWERED or (row and row.lowered) or (op in ACCESSES and instr.attr == "offset"):
-        instead = _LOWERED.get(op) or _LOWERED_ROWS.get(op, "an index for each axis")
+    if op in _INSTEAD or (op in ACCESSES and instr.attr == "offset"):
         message = f"This `{op}` is for the compiler's own use, because it skips checks."
-        return fault("internal-operation", instr.site, message, f"use {instead}.")
+        return fault("internal-operation", instr.site, message, f"use {_INSTEAD.get(op, 'an index for each axis')}.")
+    if op == "unknown":
+        return _unknown(instr, str(instr.attr))
     if op not in NAMES:
-        return _unknown(instr, str(instr.attr) if op == "unknown" else op)
+        if op not in INSTRUCTIONS and op not in OPERATIONS:
+            return _unknown(instr, op)
+        message = f"This `{op}` is for the compiler's own use."
+        return fault("internal-operation", instr.site, message, "start from the program as it was before the passes.")
     if found := _misbuilt(instr):
         return fault("malformed", instr.site, f"This `{op}` has {found}.", "build it through lw.Builder.")
     return None
@@ -83,28 +85,33 @@ def _unknown(instr: Instr, name: str) -> Diagnostic:
 
 
 def _misbuilt(instr: Instr) -> str | None:
-    op = instr.op
-    if len(instr.blocks) != _BLOCKS.get(op, 0):
-        return f"{counted(len(instr.blocks), 'block')}, not {_BLOCKS.get(op, 0)}"
-    names = Buffer if op in ACCESSES or op == "extent" else Parameter if op == "param" else type(None)
-    if not isinstance(instr.ref, names):
+    row = INSTRUCTIONS.get(instr.op)
+    blocks, ref = (row.blocks, row.ref) if row else (0, None)
+    if len(instr.blocks) != blocks:
+        return f"{counted(len(instr.blocks), 'block')}, not {blocks}"
+    if not isinstance(instr.ref, _NAMED[ref]):
         return "no array or parameter" if instr.ref is None else f"a reference to a {type(instr.ref).__name__}"
-    if not isinstance(instr.dtype, DType) and (instr.dtype is not None or op in ("const", "cast", "bitcast")):
+    if not isinstance(instr.dtype, DType) and (instr.dtype is not None or instr.op in DECLARED_TYPES):
         return f"the type {instr.dtype!r}"
     if not all(isinstance(arg, Instr) for arg in instr.args):
         return "an operand that is not an instruction"
-    return None if _attribute_fits(instr) else f"the attribute {instr.attr!r}"
+    return None if _attribute_fits(instr, row) else f"the attribute {instr.attr!r}"
 
 
-def _attribute_fits(instr: Instr) -> bool:
-    op, attr = instr.op, instr.attr
-    if op == "const":
-        return type(attr) is int and 0 <= attr < (2 if instr.dtype is bool_ else 1 << instr.type.bits)
-    if op == "print" or op in CHECKS:
-        is_texts = isinstance(attr, tuple | list) and all(isinstance(text, str) for text in attr)
-        return is_texts and len(attr) == (len(instr.args) + 1 if op == "print" else 2)
-    if attr is None or op in _WITH_AXIS:  # A bad axis is a user's mistake, with a code of its own.
-        return True
-    if op in OPERATIONS:
-        return attr in ("portable", "fast") and (instr.dtype is None or instr.dtype.is_float)
-    return attr in ACCESS_MODES.values() if op in ACCESSES else op == "var" and isinstance(attr, str)
+def _attribute_fits(instr: Instr, row: Instruction | None) -> bool:
+    attr = instr.attr
+    if row is None:
+        return attr is None or (attr in ("portable", "fast") and (instr.dtype is None or instr.dtype.is_float))
+    match row.attribute:
+        case "bits":
+            return type(attr) is int and 0 <= attr < (2 if instr.dtype is bool_ else 1 << instr.type.bits)
+        case "texts" | "message":
+            is_texts = isinstance(attr, tuple | list) and all(isinstance(text, str) for text in attr)
+            return is_texts and len(attr) == (len(instr.args) + 1 if row.attribute == "texts" else 2)
+        case "axis":
+            return True  # A bad axis is a user's mistake, with a code of its own.
+        case "mode":
+            return attr in ACCESS_MODES.values()
+        case "name":
+            return attr is None or isinstance(attr, str)
+    return attr is None

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 
 from lanewise.errors import Diagnostic
 from lanewise.ir import OPERATIONS, SUBGROUP_SIZE, Block, Buffer, DType, Instr, Operation, Program
-from lanewise.ir.nodes import (
-    ACCESSES,
+from lanewise.ir.instructions import (
     ATOMICS,
-    CHECKS,
+    INSTRUCTIONS,
     JUMPS,
     LOADS,
     LOOPS,
@@ -22,43 +21,28 @@ from lanewise.ir.nodes import (
     STORES,
     SUBGROUP_OPS,
     UPDATES,
-    index_count,
-    may_be_outside,
+    VALUELESS,
+    names_where,
+    places_of,
 )
-from lanewise.ir.operations import ANY, BOOL, COMPARABLE, FLOAT, INTEGER, NUMBER, Domain
+from lanewise.ir.nodes import index_count, may_be_outside
+from lanewise.ir.operations import BOOL, FLOAT, NUMBER, Domain
 from lanewise.ir.types import bool_, index, u32
 from lanewise.validate.codes import counted, fault
 from lanewise.validate.form import form_fault
 
 Types = Sequence[DType | None]
 
-# Instructions that are typed just as a row of the table is.
+# Instructions that are typed just as a scalar operation is. A shuffle's lane is checked apart.
 _SIGNATURES = OPERATIONS | {
-    name: Operation(name, operands, "T", domain, None)
-    for names, operands, domain in (
-        ("subgroup_sum subgroup_min subgroup_max subgroup_scan", "T", NUMBER),
-        ("group_sum group_min group_max group_scan", "T", NUMBER),
-        ("subgroup_any subgroup_all subgroup_ballot", "T", BOOL),
-        ("subgroup_shuffle", "T", COMPARABLE),
-        ("group_broadcast", "T", ANY),
-        ("for", "TTT", INTEGER),
-    )
-    for name in names.split()
+    name: Operation(name, "".join("T" for operand in row.operands if operand != "lane"), "T", row.domain, None)
+    for name, row in INSTRUCTIONS.items()
+    if row.domain and row.ref is None
 }
-_OPERAND_COUNTS = {name: len(row.operands) for name, row in _SIGNATURES.items()} | {
-    "cast": 1,
-    "bitcast": 1,
-    "var": 1,
-    "get": 1,
-    "if": 1,
-    "check": 1,
-    "check_index": 2,
-    "set": 2,
-    "subgroup_shuffle": 2,
-}
-_AFTER_INDICES = {"load": 0, "atomic_cas": 2, "update_cas": 2}
-_COMPUTING_UPDATES = UPDATES - {"update_cas"}
-_VALUELESS = STORES | _COMPUTING_UPDATES | CHECKS | JUMPS | {"set", "if", "loop", "barrier", "print"}
+_OPERAND_COUNTS = {name: len(row.operands) for name, row in (OPERATIONS | INSTRUCTIONS).items()}
+_TAKES_ANY_NUMBER = names_where(lambda row: any(operand[0] == "*" for operand in row.operands))
+_SLOT_PLACES, _CONDITIONAL = places_of("slot"), frozenset(places_of("condition"))
+_COMPUTING_UPDATES = UPDATES & VALUELESS
 
 
 class InstructionChecker:
@@ -98,12 +82,12 @@ class InstructionChecker:
             self.faults.append(misbuilt)
             return None
         op = instr.op
-        if op not in ACCESSES and op != "print" and len(instr.args) != (count := _OPERAND_COUNTS.get(op, 0)):
+        if op not in _TAKES_ANY_NUMBER and len(instr.args) != (count := _OPERAND_COUNTS[op]):
             message = f"`{op}` takes {counted(count, 'operand')}, and was given {len(instr.args)}."
             self._report("operand-count", instr, message, f"pass {counted(count, 'operand')}.")
             return None
         inferred = self._infer(instr, self._operand_types(instr))
-        if inferred is not instr.dtype and (inferred is not None or op in _VALUELESS):
+        if inferred is not instr.dtype and (inferred is not None or op in VALUELESS):
             marked, fix = f"is marked as {instr.dtype}", "correct the marked type; only a cast converts."
             if instr.dtype is None:
                 marked, fix = "has no type", f"begin its line with `%name: {inferred} =`."
@@ -114,7 +98,8 @@ class InstructionChecker:
     def _operand_types(self, instr: Instr) -> Types:
         # By operand, so that `add(x, x)` reports a bad `x` once.
         found: dict[tuple[Instr, bool], DType | None] = {}
-        keys = [(arg, place == 0 and instr.op in ("get", "set")) for place, arg in enumerate(instr.args)]
+        slot_place = _SLOT_PLACES.get(instr.op)
+        keys = [(arg, place == slot_place) for place, arg in enumerate(instr.args)]
         for key in keys:
             if key not in found:
                 found[key] = self._operand(instr, *key)
@@ -124,7 +109,7 @@ class InstructionChecker:
         if arg not in self.types:
             problem, code = "is defined later, or in another program", "undefined-value"
             fix = "use a value that this program has already made."
-        elif arg.op in _VALUELESS:
+        elif arg.op in VALUELESS:
             problem, code, fix = "has no value", "not-a-value", "pass an instruction that gives a value."
         elif arg not in self._visible:
             problem, code = "is visible only inside its own block", "out-of-scope"
@@ -150,21 +135,21 @@ class InstructionChecker:
         if instr.ref is not None:
             return self._reference(instr, operands)
         if op in POSITIONS:
-            if op != "lane_id":
+            if INSTRUCTIONS[op].attribute == "axis":
                 self._axis(instr, "The grid", 3)
             return index
         if op == "bitcast":
             self._bitcast(instr, operands[0])
             return instr.dtype
-        if op in ("if", "check"):
+        if op in _CONDITIONAL:
             self._condition(instr, operands[0])
         elif op == "check_index":
             for dtype in dict.fromkeys(operands):
                 self._index_type(instr, dtype, "An operand of `check_index`")
         elif op == "set":
-            name = instr.args[0].attr
+            name = instr.slot.attr
             self._value(instr, f"The variable `{name}`" if name else "The variable", *operands)
-        return operands[0] if op in ("var", "get") else None
+        return operands[0] if INSTRUCTIONS[op].result == "operand" else None
 
     def _apply(self, instr: Instr, row: Operation, operands: Types) -> DType | None:
         if (result := row.infer(operands)) is not None:
@@ -205,7 +190,7 @@ class InstructionChecker:
         for lane in operands[1:]:
             self._index_type(instr, lane, "The lane of `subgroup_shuffle`")
         result = self._apply(instr, _SIGNATURES[instr.op], operands[:1])
-        return u32 if result and instr.op == "subgroup_ballot" else result
+        return u32 if result and INSTRUCTIONS[instr.op].result == "u32" else result
 
     def _condition(self, instr: Instr, dtype: DType | None) -> None:
         if dtype is not None and dtype is not bool_:
@@ -254,7 +239,7 @@ class InstructionChecker:
             else:
                 self._permission(instr, ref)
                 self._access_operands(instr, ref, operands)
-        return index if instr.op == "extent" else None if instr.op in _VALUELESS else ref.dtype
+        return index if instr.op == "extent" else None if instr.op in VALUELESS else ref.dtype
 
     def _permission(self, instr: Instr, buffer: Buffer) -> None:
         op, name = instr.op, buffer.name
@@ -263,13 +248,12 @@ class InstructionChecker:
             does = {"read": "reads", "write": "writes to", "read_write": "reads and writes"}[needs]
             message = f"`{name}` is {buffer.access}-only, and `{op}` {does} it."
             self._report("access-mode", instr, message, f'declare `{name}` with access="read_write".')
-        if op not in ATOMICS | UPDATES:
+        if needs != "read_write":
             return
         if buffer.space == "local":
             message = f"`{op}` cannot be used on `{name}`, a local array."
             self._report("atomic-on-local", instr, message, "load and store: no other invocation can see it.")
-        domain = NUMBER if op == "atomic_add" else INTEGER
-        if op in ATOMICS and buffer.dtype not in domain.dtypes:
+        if (domain := INSTRUCTIONS[op].domain) and buffer.dtype not in domain.dtypes:
             message = f"`{name}` holds {buffer.dtype}, and `{op}` needs {domain.description}."
             example = "f32" if buffer.dtype.is_float and domain is NUMBER else "i32"
             fix = f"use an array of another type, such as {example}."
@@ -284,11 +268,13 @@ class InstructionChecker:
 
     def _access_operands(self, instr: Instr, buffer: Buffer, operands: Types) -> None:
         op, name = instr.op, buffer.name
-        values = _AFTER_INDICES.get(op, 1)
+        values = _OPERAND_COUNTS[op] - 1
         indices = index_count(instr)
         if len(operands) != indices + values:
             wanted = counted(indices, "index", "indices")
-            if op in ATOMICS | UPDATES or len(operands) < values:  # The surplus or the gap could be in either part.
+            if (
+                op in ATOMICS or op in UPDATES or len(operands) < values
+            ):  # The surplus or the gap could be in either part.
                 wanted += f" and {counted(values, 'value')}"
                 message = f"`{op}` on `{name}` takes {wanted}, and was given {counted(len(operands), 'operand')}."
                 self._report("operand-count", instr, message, f"pass {wanted}.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from lanewise.ir import Instr
-from lanewise.ir.nodes import ACCESSES, PURE, is_flat
+from lanewise.ir.instructions import ACCESSES, PURE
+from lanewise.ir.nodes import is_flat
 from lanewise.ir.operations import INTEGER
 
 _MOST_SOURCES, _DEEPEST_INDEX = 128, 8
@@ -44,7 +45,7 @@ def _is_same(a: Instr, b: Instr, depth: int = 0) -> bool:
 
 def atomic_for(store: Instr) -> str:
     """The statement that makes an update one step, or else the commonest one."""
-    value, name = store.args[-1], store.ref.name
+    value, name = store.value, store.ref.name
     while value.op == "cast":
         value = value.args[0]
     if value.op in ("minimum", "maximum"):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from lanewise.analysis.lanes import Lanes, across_workgroup
 from lanewise.errors import Diagnostic
 from lanewise.ir import Block, DType, Instr, Program, walk
-from lanewise.ir.nodes import COLLECTIVES, JUMPS, LOOPS
+from lanewise.ir.instructions import COLLECTIVES, JUMPS, LOOPS
 from lanewise.validate.codes import fault
 
 

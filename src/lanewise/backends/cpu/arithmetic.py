@@ -8,7 +8,8 @@ from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.writer import NO, Operand, Writer, element_of
 from lanewise.errors import InternalError
 from lanewise.ir import OPERATIONS, Instr
-from lanewise.ir.nodes import GROUP_OPS, LOWERED_COMPARISONS
+from lanewise.ir.instructions import GROUP_OPS
+from lanewise.ir.operations import LOWERED_COMPARISONS
 from lanewise.ir.types import DType, bf16, f16, f32
 
 _BINARY = {"add": "add", "sub": "sub", "mul": "mul", "bit_and": "and", "bit_or": "or", "bit_xor": "xor"}

@@ -22,10 +22,11 @@ from lanewise.backends.cpu.subgroups import subgroup_operation
 from lanewise.backends.cpu.values import Cell, Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import NO, plain_name
 from lanewise.ir import Block, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, JUMPS, LOOPS, PURE, SUBGROUP_OPS, only_reads
+from lanewise.ir.instructions import ACCESSES, JUMPS, LOOPS, PURE, SLOT_OPS, SUBGROUP_OPS
+from lanewise.ir.nodes import only_reads
 from lanewise.ir.types import DType, bool_, i32
 
-_CHEAP = (PURE | JUMPS | {"var", "get", "set"}) - {"div", "sqrt", "quot", "rem", "approx_rcp", "approx_rsqrt"}
+_CHEAP = (PURE | JUMPS | SLOT_OPS) - {"div", "sqrt", "quot", "rem", "approx_rcp", "approx_rsqrt"}
 _CHEAP_ARM = 16
 _MAX_PEELED = 600
 """The longest loop body that is written twice, once without a mask."""
@@ -56,7 +57,7 @@ class Body:
         self._second_pass = second_pass_reads(program, self.lanes)
         self._ranges = value_ranges(program, facts)
         self._positions = {instr: at for at, instr in enumerate(walk(program.body))}
-        self._last_get = {instr.args[0]: at for instr, at in self._positions.items() if instr.op == "get"}
+        self._last_get = {instr.slot: at for instr, at in self._positions.items() if instr.op == "get"}
         self._used = {arg for instr in self._positions for arg in instr.args}
         self._cells: dict[Variable, Cell] = {}
         self._owners: dict[Variable, Value] = {}
@@ -94,17 +95,17 @@ class Body:
         if instr in self._known:
             self.values[instr] = self._known[instr]
         elif op == "get":
-            self.values[instr] = simd.get(self.cell(instr.args[0]))
+            self.values[instr] = simd.get(self.cell(instr.slot))
         elif op == "var":
             self._owners[instr] = mask
-            self._assign(instr, self.values[instr.args[0]], mask)
+            self._assign(instr, self.values[instr.value], mask)
         elif op == "fence":
             self.out.do("fence acq_rel")
         elif op == "require":
             number, allowed, *values = (self.values[arg] for arg in instr.args)
             self.inputs.exits.require(allowed, mask, [number, *values])
         elif op == "set":
-            self._assign(instr.args[0], self.values[instr.args[1]], mask)
+            self._assign(instr.slot, self.values[instr.value], mask)
         elif (value := self._evaluate(instr, [self.values[arg] for arg in instr.args], mask)) is not None:
             if self.lanes.stride(instr) == 0 and not value.is_uniform:
                 value = affine(value.dtype, simd.pick(value, mask))
@@ -198,7 +199,7 @@ class Body:
         self.out.begin(end)
 
     def _if(self, instr: Instr, mask: Value) -> None:
-        simd, out, condition = self.simd, self.out, self.values[instr.args[0]]
+        simd, out, condition = self.simd, self.out, self.values[instr.condition]
         if condition.is_uniform:
             otherwise, end = out.fresh("else"), out.fresh("end")
             out.require(condition.base, otherwise)
@@ -314,7 +315,7 @@ class Body:
         stride = start.stride if start.is_affine and step.is_uniform else None
         cell = self._cells[instr] = simd.cell(dtype, stride, "counter")
         simd.put(cell, start)
-        (low, high), (least, most) = self._ranges[instr], self._ranges[instr.args[2]]
+        (low, high), (least, most) = self._ranges[instr], self._ranges[instr.step]
         stepped = low + min(least, 0), high + max(most, 0)
         is_narrow = fits(stepped, i32) and all(map(self._fits_i32, instr.args))
         zero = constant(dtype, 0)

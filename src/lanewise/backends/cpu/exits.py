@@ -13,7 +13,7 @@ from lanewise.backends.cpu.status import State, Word
 from lanewise.backends.cpu.values import Simd, Value
 from lanewise.backends.cpu.writer import I1, I64, NO, PTR, YES, Operand, Type, Writer
 from lanewise.ir import Block, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, ATOMICS, LOOPS
+from lanewise.ir.instructions import ACCESSES, ATOMICS, LOOPS
 from lanewise.ir.types import bool_
 
 BLOCK = Operand(PTR, "%block")
@@ -59,7 +59,7 @@ def claim(out: Writer, block: Operand, state: State) -> Operand:
 
 class Exits:
     def __init__(self, simd: Simd, program: Program, facts: Facts) -> None:
-        self._simd, self._out, self._is_trusted = simd, simd.out, facts.bounds != "checked"
+        self._simd, self._out, self._is_trusted = simd, simd.out, program.bounds != "checked"
         self._width = max((len(instr.args) - 1 for instr in walk(program.body) if instr.op == "require"), default=0)
         self.header_words = Word.DETAILS + self._width
         self.polls = False

@@ -11,7 +11,7 @@ from lanewise.backends.cpu.memory import CACHE_LINE, BoundBuffer
 from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I64, PTR, YES, Operand, Type, element_of, plain_name
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES
+from lanewise.ir.instructions import ACCESSES
 from lanewise.ir.types import DType, bool_, index
 
 SCRATCH = Operand(PTR, "%scratch")
@@ -44,7 +44,7 @@ class KernelInputs:
         ]
         self.grid = self._words[:3]
 
-        indexed = {instr.ref for instr in walk(program.body) if instr.op in ACCESSES and instr.args[0].op != "const"}
+        indexed = {instr.ref for instr in walk(program.body) if instr.op in ACCESSES and instr.offset.op != "const"}
         self._places = {
             array: self.reserve(array.size * array.dtype.itemsize * simd.width)
             if array.space == "local"
@@ -80,7 +80,7 @@ class KernelInputs:
         """The variable that an access names, if its array lives in registers."""
         if access.ref.space != "local" or access.ref in self._places:
             return None
-        return access.ref, access.args[0].constant
+        return access.ref, access.offset.constant
 
     def lanes_below(self, first: Operand, limit: Operand) -> Value:
         """The mask of the lanes k for which `first + k < limit`. Lane 0 is one of them."""

@@ -13,7 +13,7 @@ from lanewise.backends.cpu.memory import Access
 from lanewise.backends.cpu.values import Value, constant
 from lanewise.backends.cpu.writer import NO, YES, Operand
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import LOOPS
+from lanewise.ir.instructions import LOOPS
 from lanewise.ir.types import bool_
 from lanewise.passes.expectations import Expectations
 
@@ -57,9 +57,9 @@ class Interior:
         is_inner = self._expect([test for test in self._expected.tests if test not in self._of_row])
         out.require(out.both(self._is_inner_row, launched.holds, is_inner), edge, likely=True)
         body.run(self._block, _EVERYONE, self._known)
-        body.run(self._expected.code_for(read.args[0] for read in self._streams), _EVERYONE, self._known)
+        body.run(self._expected.code_for(read.offset for read in self._streams), _EVERYONE, self._known)
         for read in self._streams:
-            Access(body.simd, body.inputs.array(read.ref), body.values[read.args[0]], _EVERYONE, _EVERYONE).prefetch()
+            Access(body.simd, body.inputs.array(read.ref), body.values[read.offset], _EVERYONE, _EVERYONE).prefetch()
         out.jump(end)
         out.begin(edge)
         body.run(self._block, launched)
@@ -84,6 +84,6 @@ def _streams(program: Program, expected: Expectations, lanes: Lanes) -> list[Ins
         (instr.ref, frozenset(forms[offset].terms.items())): instr
         for instr in walk(program.body)
         if instr.op == "read" and instr.ref.space == "global"
-        if (offset := instr.args[0]) in expected.early and lanes.stride(offset) == 1
+        if (offset := instr.offset) in expected.early and lanes.stride(offset) == 1
     }
     return list(rows.values())

@@ -20,7 +20,7 @@ def second_pass_reads(program: Program, lanes: Lanes) -> set[Instr]:
             instr.ref: instr
             for instr in (walk(loop.blocks[0]) if loop.op == "for" else ())
             if instr.op == "read" and instr.ref.space == "global" and instr.ref.ndim > 1
-            if lanes.stride(instr.args[0]) == 1
+            if lanes.stride(instr.offset) == 1
         }
         passes.update(list(reads))
         found.update(read for buffer, read in reads.items() if passes[buffer] == 2)

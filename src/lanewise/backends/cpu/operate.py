@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from lanewise.backends.cpu.arithmetic import predicate, spell
 from lanewise.backends.cpu.values import Simd, Source, Value, affine, varying
 from lanewise.backends.cpu.writer import NO, YES, Operand, wrap
-from lanewise.ir.nodes import LOWERED_COMPARISONS
+from lanewise.ir.operations import LOWERED_COMPARISONS
 from lanewise.ir.types import DType, bool_, i32, u32
 
 _MAX_WEIGHT = 24

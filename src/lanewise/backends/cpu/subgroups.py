@@ -47,7 +47,7 @@ def _shuffle(simd: Simd, instr: Instr, value: Value, source: Value) -> Value:
         return value
     if source.is_uniform:
         return affine(dtype, out.extract(x, out.binary("and", source.base, SUBGROUP_SIZE - 1)))
-    if (pattern := _pattern(instr.args[1], _PATTERN_DEPTH)) is not None:
+    if (pattern := _pattern(instr.lane, _PATTERN_DEPTH)) is not None:
         return varying(dtype, out.shuffle(x, [int(lane) % SUBGROUP_SIZE for lane in pattern]))
     is_bool = dtype.kind == "b"
     data = out.convert("sext", x, "i32") if is_bool else x

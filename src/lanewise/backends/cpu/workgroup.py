@@ -15,7 +15,7 @@ from lanewise.backends.cpu.inputs import KernelInputs, Variable
 from lanewise.backends.cpu.values import Cell, Simd, Value, affine, constant
 from lanewise.backends.cpu.writer import I64
 from lanewise.ir import SUBGROUP_SIZE, Block, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, LOOPS, PURE
+from lanewise.ir.instructions import ACCESSES, LOOPS, PURE, SLOT_OPS
 from lanewise.ir.types import DType, bool_
 
 _MAX_RECOMPUTED = 24
@@ -120,8 +120,8 @@ class Workgroup(Body):
         touched: dict[Variable, bool] = {}
         for instr in walk(part):
             variable: Variable | None = None
-            if instr.op in ("var", "get", "set"):
-                slot = instr if instr.op == "var" else instr.args[0]
+            if instr.op in SLOT_OPS:
+                slot = instr if instr.op == "var" else instr.slot
                 variable = slot if slot in self._crossing else None
             elif instr.op in ACCESSES and self._joint:
                 variable = self.inputs.element(instr)

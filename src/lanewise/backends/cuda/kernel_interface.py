@@ -9,7 +9,7 @@ from lanewise.backends.cuda import geometry
 from lanewise.backends.cuda.spellings import c_type, stored_type
 from lanewise.backends.text import Namer
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS, LOOPS
+from lanewise.ir.instructions import ATOMICS, LOOPS, WRITERS
 from lanewise.passes.coarsen import COARSE, Coarsening
 
 LAUNCH_WORDS = 4
@@ -59,7 +59,7 @@ class KernelInterface:
 
     def signature(self) -> str:
         effects = [instr for instr in walk(self._program.body) if isinstance(instr.ref, Buffer)]
-        written = {instr.ref for instr in effects if instr.op in ATOMICS or instr.op.startswith("write")}
+        written = {instr.ref for instr in effects if instr.op in WRITERS}
         # `__restrict__` lets the compiler carry a value across a barrier, or past another thread's atomic.
         communicates = self._coarsening is None or any(instr.op in ATOMICS for instr in effects)
         rows = [
@@ -80,7 +80,7 @@ class KernelInterface:
         # Unless told that one block is enough, the assembler saves registers by holding a loop's loads back.
         loops = (instr for instr in walk(self._program.body) if instr.op in LOOPS)
         waits = self._coarsening and any(isinstance(i.ref, Buffer) for loop in loops for i in walk(loop.blocks[0]))
-        blocks = max(_REGISTERS // (threads * most), 1) if (most := self._facts.most_registers) else int(bool(waits))
+        blocks = max(_REGISTERS // (threads * most), 1) if (most := self._program.most_registers) else int(bool(waits))
         bounds = f"{threads}, {blocks}" if blocks else threads
         parameters = ",\n    ".join(rows)
         return f'extern "C" __global__ void __launch_bounds__({bounds}) {self.entry}(\n    {parameters})'

@@ -12,11 +12,11 @@ from lanewise.backends.cuda.spellings import c_type
 from lanewise.backends.text import comment, signposts
 from lanewise.errors import Site
 from lanewise.ir import Block, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS, JUMPS, POSITIONS, PURE, SUBGROUP_OPS
+from lanewise.ir.instructions import ATOMICS, DROPPED_IF_UNUSED, JUMPS, LEAVES, PURE, RUNS, SUBGROUP_OPS
 from lanewise.ir.types import bool_, f32
 from lanewise.passes.coarsen import ROLLED
 
-_LEAVES = POSITIONS | {"param", "extent", "stride"}
+_LEAVES = LEAVES - {"const"}
 _LONGEST_INLINED = 60
 """A value with one use, on the same source line, is written where it is used if it is this short."""
 
@@ -76,7 +76,7 @@ class _Printer:
                     self._users.setdefault(operand, []).append(instr)
 
     def _is_needed(self, instr: Instr) -> bool:
-        return instr in self._users or not (instr.op in PURE or instr.op in ("get", "read", "element"))
+        return instr in self._users or instr.op not in DROPPED_IF_UNUSED
 
     def block(self, block: Block) -> None:
         self._depth += 1
@@ -148,7 +148,7 @@ class _Printer:
 
     def _is_used_at_once(self, instr: Instr, here: set[Instr]) -> bool:
         user, *others = self._users[instr]
-        repeats = user.op == "for" or (user.op.endswith("_run") and user.args[0] is instr)
+        repeats = user.op == "for" or (user.op in RUNS and user.offset is instr)
         return not others and not repeats and user in here and _line_of(user.site) == _line_of(instr.site)
 
     def _statement(self, instr: Instr) -> None:
@@ -198,7 +198,7 @@ class _Printer:
     def _loop_header(self, instr: Instr) -> str:
         dtype, counter = instr.type.concrete, self._name(instr)
         start, stop, step = map(self._operand, instr.args)
-        (least_stop, most_stop), (least_step, most_step) = map(self._range, instr.args[1:])
+        (least_stop, most_stop), (least_step, most_step) = self._range(instr.stop), self._range(instr.step)
         pragma = "#pragma unroll 1\n" if instr.attr == ROLLED else ""
         rises = least_step > 0 and most_stop - 1 + most_step <= dtype.max
         if rises or (most_step < 0 and least_stop + 1 + least_step >= dtype.min):
@@ -213,10 +213,10 @@ class _Printer:
         )
 
     def _access(self, instr: Instr, args: list[str]) -> None:
-        element, allowed = f"{self._interface.names[instr.ref]}[{args[0]}]", self._operand(instr.args[1])
+        element, allowed = f"{self._interface.names[instr.ref]}[{args[0]}]", self._operand(instr.allowed)
         if instr.op == "read":
             value = f"{element} != 0" if instr.dtype is bool_ else element
-            self._define(instr, memory.guarded(allowed, value, self._operand(instr.args[2])))
+            self._define(instr, memory.guarded(allowed, value, self._operand(instr.fill)))
         elif instr.op == "write":
             self._emit(memory.guarded_statement(args[1], f"{element} = {args[2]};"))
         else:

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from lanewise.ir import OPERATIONS, DType, Instr
-from lanewise.ir.nodes import ATOMICS, GROUP_OPS, SUBGROUP_OPS
+from lanewise.ir.instructions import ATOMICS, GROUP_OPS, SUBGROUP_OPS
 from lanewise.ir.types import bf16, bool_, f16, f32, f64, i32
 
 _SIGNED, _UNSIGNED, _FLOATS = "i32 i64", "u32 u64", "f32 f64"

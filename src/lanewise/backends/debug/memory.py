@@ -17,7 +17,8 @@ from lanewise.backends.reference.batches import Active, Batch
 from lanewise.backends.reference.memory import Memory
 from lanewise.errors import BoundsError, SanitizerError
 from lanewise.ir import Buffer, Instr, Parameter, Program, walk
-from lanewise.ir.nodes import ACCESSES, is_flat
+from lanewise.ir.instructions import ACCESSES
+from lanewise.ir.nodes import is_flat
 from lanewise.ir.numerics import Values
 
 _LARGEST_SEARCHED = 1 << 24

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.backends.debug.stamps import Stamps
 from lanewise.ir import Instr
-from lanewise.ir.nodes import LOADS, STORES
+from lanewise.ir.instructions import LOADS, STORES
 from lanewise.ir.numerics import Values
 
 

@@ -17,7 +17,7 @@ from lanewise.backends.reference.interpreter import Interpreter
 from lanewise.backends.reference.memory import Memory
 from lanewise.backends.reference.plan import Plan
 from lanewise.ir import OPERATIONS, Instr, Program, limits, walk
-from lanewise.ir.nodes import GROUP_OPS
+from lanewise.ir.instructions import GROUP_OPS
 from lanewise.ir.types import f32
 from lanewise.validate import Validated
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.ir import OPERATIONS, Instr
+from lanewise.ir.instructions import UPDATES
 from lanewise.ir.numerics import Values, cast
 from lanewise.ir.types import bool_
 
@@ -47,7 +48,7 @@ def apply(instr: Instr, elements: Values, offsets: Values, operands: Sequence[Va
 
 def _updated(instr: Instr, found: Values, operands: Sequence[Values]) -> Values:
     family, _, name = instr.op.partition("_")
-    dtype, wide = instr.ref.dtype, instr.args[-1].type
+    dtype, wide = instr.ref.dtype, instr.value.type
     if dtype is bool_:
         found = found.view(np.uint8) != 0  # Memory may hold any byte.
     if name == "cas":
@@ -69,11 +70,11 @@ def _history(instr: Instr, first: Values, operands: Sequence[Values]) -> Values:
             history.append(value if history[-1] == expected else history[-1])
         return np.array(history, first.dtype)
     if op == "update_add" and (
-        instr.args[-1].dtype is dtype
-        or (dtype.is_integer and instr.args[-1].type.is_integer and instr.args[-1].type.bits >= dtype.bits)
+        instr.value.dtype is dtype
+        or (dtype.is_integer and instr.value.type.is_integer and instr.value.type.bits >= dtype.bits)
     ):
         op, operands = "atomic_add", [operands[0].astype(first.dtype)]
-    if op.startswith("update_"):
+    if op in UPDATES:
         steps = [first]
         for turn in range(len(operands[0])):
             steps.append(_updated(instr, steps[-1], [operand[turn : turn + 1] for operand in operands]))

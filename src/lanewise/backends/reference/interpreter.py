@@ -16,7 +16,8 @@ from lanewise.backends.reference.plan import Plan
 from lanewise.errors import InternalError
 from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Parameter, numerics
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.nodes import ATOMICS, CHECKS, POSITIONS, SUBGROUP_OPS, UPDATES, index_count
+from lanewise.ir.instructions import ATOMICS, CHECKS, POSITIONS, SUBGROUP_OPS, UPDATES
+from lanewise.ir.nodes import index_count
 from lanewise.ir.numerics import Values
 from lanewise.ir.types import bf16, f32
 
@@ -76,9 +77,9 @@ class Interpreter:
             elif op == "const":
                 continue
             elif op == "get":
-                values[instr] = self._slots[instr.args[0]].get(active), active
+                values[instr] = self._slots[instr.slot].get(active), active
             elif op == "set":
-                self._slots[instr.args[0]].set(active.take(*values[instr.args[1]]), active)
+                self._slots[instr.slot].set(active.take(*values[instr.value]), active)
             elif op == "if":
                 if (remaining := self._branch(instr, active, continued)) is None:
                     return None
@@ -138,7 +139,7 @@ class Interpreter:
         return None
 
     def _branch(self, instr: Instr, active: Active, continued: list[Active]) -> Active | None:
-        condition = active.take(*self._values[instr.args[0]])
+        condition = active.take(*self._values[instr.condition])
         taken = active.where(condition)
         if taken is None or taken is active:
             return self._block(instr.blocks[taken is None], active, continued)

@@ -7,7 +7,7 @@ from collections.abc import Container
 from lanewise.analysis.control import ControlEffects
 from lanewise.analysis.lanes import across_workgroup
 from lanewise.ir import Instr, Program, cooperates, walk
-from lanewise.ir.nodes import COLLECTIVES, LOOPS
+from lanewise.ir.instructions import COLLECTIVES, LOOPS
 
 
 def steering(program: Program) -> dict[Instr, set[Instr]]:

@@ -11,11 +11,8 @@ from typing import NamedTuple
 
 from lanewise.errors import BackendError
 from lanewise.ir import Buffer, DType, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS
+from lanewise.ir.instructions import ATOMICS, READERS, WRITERS
 from lanewise.ir.types import i32, i64, u32, u64
-
-READS = frozenset({"read", "read_run"})
-WRITES = frozenset({"write", "write_run"})
 
 
 class Binding(NamedTuple):
@@ -36,7 +33,7 @@ class Binding(NamedTuple):
 def accesses_by_array(program: Program) -> dict[Buffer, list[Instr]]:
     found: dict[Buffer, list[Instr]] = {}
     for instr in walk(program.body):
-        if instr.op in READS or instr.op in WRITES or instr.op in ATOMICS:
+        if instr.op in READERS or instr.op in WRITERS:
             found.setdefault(instr.ref, []).append(instr)
     return found
 
@@ -62,7 +59,7 @@ def atomic_type(accesses: Sequence[Instr]) -> DType | None:
 def bind(name: str, arrays: Sequence[Buffer], accesses: Mapping[Buffer, Sequence[Instr]]) -> Binding:
     """The binding of arrays that lie in one buffer."""
     every = [access for array in arrays for access in accesses[array]]
-    changes = [access for access in every if access.op not in READS]
+    changes = [access for access in every if access.op in WRITERS]
     if not changes:
         return Binding(name, tuple(arrays), False, max(max(map(_bytes_moved, every)) // 4, 1), None)
     narrowest, atomic = min(map(_bytes_moved, changes)), atomic_type(changes)

@@ -9,7 +9,7 @@ from lanewise.backends.webgpu.shader_interface import ShaderInterface
 from lanewise.backends.webgpu.target import STANDARD, Target
 from lanewise.errors import BackendError
 from lanewise.ir import Buffer, DType, Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS
+from lanewise.ir.instructions import ATOMICS
 from lanewise.ir.types import f64, i64, u64
 
 _LONGEST_ARRAY = 65535

@@ -15,10 +15,10 @@ from lanewise.backends.webgpu.spellings import held_as
 from lanewise.backends.webgpu.target import Target
 from lanewise.errors import BackendError, Site
 from lanewise.ir import Block, DType, Instr, walk
-from lanewise.ir.nodes import ATOMICS, JUMPS, POSITIONS, PURE, SUBGROUP_OPS
+from lanewise.ir.instructions import ATOMICS, DROPPED_IF_UNUSED, JUMPS, LEAVES, PURE, SUBGROUP_OPS
 from lanewise.ir.types import bf16, f16, f32, f64, i32, index, u32
 
-_LEAVES = POSITIONS | {"extent", "stride"}
+_LEAVES = LEAVES - {"const", "param"}
 _ROUNDS = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "approx_div", "approx_rcp"})
 _KEEP_ROUNDING = frozenset({"write", "write_run", "bitcast", "approx_exp2"})
 """Nothing can be merged into these."""
@@ -48,7 +48,7 @@ class Printer:
         self._block(interface.program.body)
 
     def _is_needed(self, instr: Instr) -> bool:
-        return instr in self._users or not (instr.op in PURE or instr.op in ("get", "read", "element"))
+        return instr in self._users or instr.op not in DROPPED_IF_UNUSED
 
     def _block(self, block: Block) -> None:
         for instr in filter(self._is_needed, block):
@@ -205,7 +205,7 @@ class Printer:
     def _loop_header(self, instr: Instr, start: str, stop: str, step: str) -> str:
         """This also sets the counter's text to an expression for it."""
         dtype, name = held_as(instr.type), self.code.name()
-        (least_stop, most_stop), (least_step, most_step) = map(self._range, instr.args[1:])
+        (least_stop, most_stop), (least_step, most_step) = self._range(instr.stop), self._range(instr.step)
         rises = least_step > 0 and most_stop - 1 + most_step <= dtype.max
         if rises or (most_step < 0 and least_stop + 1 + least_step >= dtype.min):
             self._text[instr] = name

@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise.backends.webgpu.target import Target
 from lanewise.ir import OPERATIONS, DType, Instr, numerics
-from lanewise.ir.nodes import ATOMICS, GROUP_OPS, SUBGROUP_OPS
+from lanewise.ir.instructions import ATOMICS, GROUP_OPS, SUBGROUP_OPS
 from lanewise.ir.types import bf16, bool_, f16, f32, f64, i32, i64, u32, u64
 from lanewise.passes.weak_types import in_32_bits
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lanewise.ir.nodes import ACCESS_MODES, ATOMICS, Block, is_flat, walk
+from lanewise.ir.instructions import ATOMICS
+from lanewise.ir.nodes import ACCESS_MODES, Block, is_flat, walk
 
 _SKIPPED_IN_FORMAT_1 = ATOMICS | {"load", "store"}
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from lanewise.errors import ArgumentError, Site
 from lanewise.ir import limits, numerics
-from lanewise.ir.nodes import BLOCK_COUNTS, CHECKS, Access, Block, Buffer, Instr, Parameter, Program, Space
+from lanewise.ir.instructions import CHECKS, DECLARED_TYPES, INSTRUCTIONS, Stage, in_stage
+from lanewise.ir.nodes import Access, Block, Buffer, Instr, Parameter, Program, Space
 from lanewise.ir.text.lines import Line, decode, refuse, shown, statements
 from lanewise.ir.text.literals import read_literal
 from lanewise.ir.text.migration import migrate
@@ -30,7 +31,7 @@ _INSTRUCTION_LINE = re.compile(rf"\n[^\S\n]*+(?!(?:{'|'.join(_KEYWORDS)})(?![-+.
 _IDENTIFIER = re.compile(r"[^\W\d]\w*+")
 _VALUE = re.compile(r"%[\w.]++")
 _SUFFIX = re.compile(r"(?:\.[0-9]++)?")
-_TYPED_BY_MARK = ("const", "cast", "bitcast")
+_BLOCK_COUNTS = {name: INSTRUCTIONS[name].blocks for name in in_stage(Stage.VALID) if INSTRUCTIONS[name].blocks}
 _INSTRUCTION_FIX = "write `%name: type = op[attribute] @array %operand, %operand`, less the parts that it lacks."
 
 
@@ -171,7 +172,7 @@ class _Reader:
         name, dtype = self._result(line) if line.token.startswith("%") else (None, None)
         if not _IDENTIFIER.fullmatch(line.token):
             line.unexpected("an instruction", _INSTRUCTION_FIX)
-        if dtype is None and line.token in _TYPED_BY_MARK:
+        if dtype is None and line.token in DECLARED_TYPES:
             fix = f"give it one, as in `%x: f32 = {line.token} ...`."
             line.fail("text-syntax", f"This `{line.token}` has no type.", fix)
         instr = Instr(line.take(), dtype=dtype)
@@ -179,9 +180,9 @@ class _Reader:
             instr.attr = _literal(line, instr.type, "write the value after `const`.")
         else:
             self._operands(line, instr)
-        if instr.op in BLOCK_COUNTS:
+        if instr.op in _BLOCK_COUNTS:
             line.expect("{", "end the line with `{`, and close the block with `}` on a later one.")
-            instr.blocks = tuple([] for _ in range(BLOCK_COUNTS[instr.op]))
+            instr.blocks = tuple([] for _ in range(_BLOCK_COUNTS[instr.op]))
         instr.site = line.site(self._regions)
         line.expect("", _INSTRUCTION_FIX)
         self._open[-1].block.append(instr)

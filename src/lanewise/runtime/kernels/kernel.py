@@ -10,13 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from lanewise import hooks
-from lanewise.analysis.facts import Bounds
 from lanewise.backends.interface import Grid
 from lanewise.errors import ArgumentError
 from lanewise.hooks import is_compiling
 from lanewise.ir import Buffer, DType, Program
 from lanewise.ir.builder import as_math_mode, as_workgroup_size
-from lanewise.ir.nodes import MathMode
+from lanewise.ir.nodes import Bounds, MathMode
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.function import Func

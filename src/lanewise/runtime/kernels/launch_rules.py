@@ -8,7 +8,8 @@ from typing import NamedTuple
 from lanewise.backends.interface import Argument, Grid, View
 from lanewise.errors import CompileError, Diagnostic
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import ATOMICS, SUBGROUP_OPS, index_count, is_flat
+from lanewise.ir.instructions import ATOMICS, SUBGROUP_OPS
+from lanewise.ir.nodes import index_count, is_flat
 from lanewise.runtime.kernels.races import Races
 from lanewise.validate.origins import atomic_for, sources
 

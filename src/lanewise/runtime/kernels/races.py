@@ -16,7 +16,8 @@ from lanewise.analysis.control import ControlEffects
 from lanewise.backends.interface import Argument, Grid, View
 from lanewise.ir import OPERATIONS, SUBGROUP_SIZE, Block, Instr, Program, numerics, walk
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.nodes import JUMPS, POSITIONS, PURE, index_count, is_flat, may_be_outside
+from lanewise.ir.instructions import JUMPS, POSITIONS, PURE
+from lanewise.ir.nodes import index_count, is_flat, may_be_outside
 from lanewise.ir.numerics import Values
 from lanewise.validate.origins import load_updated_by
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, cast
 
-from lanewise.analysis.facts import SMALL_LIMIT, Bounds, Facts
+from lanewise.analysis.facts import SMALL_LIMIT, Facts
 from lanewise.backends import layout
 from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
 from lanewise.backends.patterns import NativeMaker
 from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates, walk
-from lanewise.ir.nodes import UPDATES
+from lanewise.ir.instructions import UPDATES
+from lanewise.ir.nodes import Bounds
 from lanewise.lang.captures import Captures
 from lanewise.locks import cached_property, new_lock
 from lanewise.runtime import backends, staging
@@ -71,8 +73,7 @@ class Specialization:
     def __init__(
         self, program: Program, captures: Captures | None = None, bounds: Bounds = "checked", most_registers: int = 0
     ) -> None:
-        self._given_facts = bounds, most_registers
-        self.program, self.validated = program, check(program)
+        self.program, self.validated = program, check(replace(program, bounds=bounds, most_registers=most_registers))
         self.captures = captures or Captures()
         self.cooperates = cooperates(program)
         self._has_updates = any(instr.op in UPDATES for instr in walk(program.body))
@@ -143,7 +144,7 @@ class Specialization:
             values[position], described, is_small = layout.describe(view)
             layouts.append(described)
             small = small and is_small
-        facts = Facts(tuple(layouts), self._are_disjoint(views), small, *self._given_facts)
+        facts = Facts(tuple(layouts), self._are_disjoint(views), small)
         if self._has_updates:  # No other program is worth compiling again for this.
             facts = facts._replace(grid_axes=tuple(axis for axis in range(3) if grid[axis] > 1))
         key = backend, device, facts

@@ -199,6 +199,6 @@ class Accesses:
         if not (x := self._span(value.args[0])):
             return None
         if op == "for":
-            return (x[0], y[1] - 1) if (value.args[2].constant or 0) > 0 else None
+            return (x[0], y[1] - 1) if (value.step.constant or 0) > 0 else None
         corners = [a + b if op == "add" else a - b if op == "sub" else a * b for a in x for b in y]
         return min(corners), max(corners)

@@ -9,7 +9,8 @@ from random import Random
 from typing import NamedTuple
 
 from lanewise.ir import SUBGROUP_SIZE, Instr, walk
-from lanewise.ir.nodes import ATOMICS, GROUP_OPS, JUMPS, SUBGROUP_OPS, may_be_outside
+from lanewise.ir.instructions import ATOMICS, GROUP_OPS, JUMPS, SUBGROUP_OPS
+from lanewise.ir.nodes import may_be_outside
 from lanewise.ir.types import bool_, i32, i64, index, u32, u64
 from lanewise.testing.fuzz import data
 from lanewise.testing.fuzz.cases import NOTHING, Case, Recipe

@@ -14,7 +14,8 @@ from random import Random
 from typing import NamedTuple
 
 from lanewise.ir import OPERATIONS, Buffer, DType, Instr
-from lanewise.ir.nodes import UPDATE_OPERATIONS, Access
+from lanewise.ir.instructions import UPDATE_OPERATIONS
+from lanewise.ir.nodes import Access
 from lanewise.ir.types import i32, i64, index, u32, u64
 from lanewise.testing.fuzz import data
 from lanewise.testing.fuzz.accesses import Accesses, Place

@@ -11,7 +11,8 @@ from lanewise.backends.debug.memory import CheckedMemory
 from lanewise.backends.interface import Executable, Grid
 from lanewise.backends.reference import ReferenceExecutable
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.nodes import ACCESS_MODES, UPDATES, index_count, is_flat
+from lanewise.ir.instructions import UPDATES
+from lanewise.ir.nodes import ACCESS_MODES, index_count, is_flat
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.ownership import Ownership
