@@ -6,6 +6,7 @@ status is 0 if something matched, 1 if nothing did, and 2 after an error.
 
 import argparse
 import codecs
+import json
 import os
 import sys
 from pathlib import Path
@@ -25,8 +26,9 @@ MOST_MATCHES = 1 << 20
 def read_words(path):
     """Each line once, without blank lines, the white space around it or a byte order mark."""
     data = path.read_bytes()
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", "replace").encode()
+    encoding = json.detect_encoding(data)
+    if not encoding.startswith("utf-8"):  # Otherwise the bytes stay as they are, which suits older encodings too.
+        data = data.decode(encoding, "replace").encode()
     lines = map(bytes.strip, data.removeprefix(codecs.BOM_UTF8).splitlines())
     return list(dict.fromkeys(filter(None, lines)))
 

@@ -23,12 +23,17 @@ def run(search, tmp_path, capsys, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_matches_have_their_file_and_line(run, encoding):
     words = "café\r\n\r\n  two words \r\ncafé\r\n".encode(encoding)
     files = {"a": "x\r\nCAFé café\r\n\r\ntwo words".encode(), "empty": b"", "sub/b": b"\xff\0\ntwo words\n"}
     assert run(words, files) == (0, ["/a:2:café", "/a:4:two words", "/sub/b:2:two words"])
     assert run(words, files, "-i")[1].count("/a:2:café") == 2
+
+
+def test_words_in_an_older_encoding_match_their_bytes(search, tmp_path):
+    (tmp_path / "words").write_bytes(b"caf\xe9\r\n\xff\n")
+    assert search.read_words(tmp_path / "words") == [b"caf\xe9", b"\xff"]
 
 
 @pytest.mark.parametrize("block", [1, 7, 64, 300])

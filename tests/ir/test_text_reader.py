@@ -124,6 +124,7 @@ def test_any_name_round_trips(name):
         "# größe\n".encode("cp1252") + PLAIN.encode(),
         *(PLAIN.replace("\n", "\r\n").encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")),
         ("\ufeff" + PLAIN).encode("utf-16-be"),
+        *(("#一\n" + PLAIN).encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")),
     ],
     ids=lambda _: "",
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -11,8 +10,6 @@ from typing import NoReturn
 from lanewise.errors import CompileError, Diagnostic, Site
 from lanewise.ir import limits
 
-# UTF-32 first, because its little-endian mark begins with UTF-16's.
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _STATEMENT = re.compile(r"(?:\s++|#[^\n]*+)*+([^\n]*+)")
 _TOKEN = re.compile(r'\s*+(@?"(?:[^"\\]++|\\.)*+"?(?:\.[0-9]++)?|[@%]?[-+.\w]++|[^#]|)')
 _UNDECODED = re.compile("[\ud800-\udfff]")
@@ -40,16 +37,16 @@ def _with_plain_newlines(text: str) -> str:
 
 
 def _decode_bytes(data: bytes, file: str) -> str:
-    for encoding in _WIDE_ENCODINGS:
-        if data.startswith(tuple(first.encode(encoding) for first in "\ufeffl# \t\r\n")):
-            try:
-                return codecs.decode(data, encoding)
-            except UnicodeDecodeError as error:
-                line = _with_plain_newlines(data[: error.start].decode(encoding)).count("\n") + 1
-                message = f"The text begins as {encoding.upper()}, but byte {error.start:,} is not."
-                refuse("text-encoding", Site(file, line), message, "get the file again, or save it as UTF-8.")
-    # Bytes of an older encoding do no harm in a comment. `Line` refuses them anywhere else.
-    return data.decode("utf-8", "surrogateescape")
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8"):
+        # Bytes of an older encoding do no harm in a comment. `Line` refuses them anywhere else.
+        return data.decode(encoding, "surrogateescape")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = _with_plain_newlines(data[: error.start].decode(encoding)).count("\n") + 1
+        message = f"The text begins as {encoding.upper()}, but byte {error.start:,} is not."
+        refuse("text-encoding", Site(file, line), message, "get the file again, or save it as UTF-8.")
 
 
 def statements(text: str, file: str) -> Iterator[Line]:
