@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from lanewise.private_apis import read_by_dynamo_as
+
 record: Callable[[Any, tuple[Any, ...], Any, str | None], Any]
 """`record(function, values, out, backend)` makes a call whose arrays need gradients, or else gives `MISSED`."""
 compile: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """`compile(function, args, kwargs)` stands in for a call while `is_compiling()`."""
-
-
-def is_compiling() -> bool:
-    """Whether torch.compile is reading the caller's code. It reads `_yes` in place of this, and nothing else does."""
-    return False
 
 
 def _yes() -> bool:
@@ -21,4 +18,7 @@ def _yes() -> bool:
 
 
 # Asking torch would take several times as long, in every call, and torch may not be imported yet.
-is_compiling._torchdynamo_inline = _yes  # type: ignore[attr-defined]
+@read_by_dynamo_as(_yes)
+def is_compiling() -> bool:
+    """Whether torch.compile is reading the caller's code. It reads `_yes` in place of this, and nothing else does."""
+    return False

@@ -8,6 +8,8 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from lanewise.private_apis import reopen
+
 T = TypeVar("T")
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -34,7 +36,7 @@ class cached_property(functools.cached_property[T]):
 
 def _open_all() -> None:
     for lock in _locks:
-        lock._at_fork_reinit()
+        reopen(lock)
 
 
 if hasattr(os, "register_at_fork"):

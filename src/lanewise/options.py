@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 
 from lanewise.errors import ArgumentError
+from lanewise.private_apis import environment_reader
 
 MAX_THREADS = 1024
 CACHE_BYTES = 128 << 20
@@ -22,14 +22,7 @@ def backend() -> str | None:
     return os.environ.get("LANEWISE_BACKEND") or None
 
 
-def _quick_reader(name: str) -> Callable[[], object]:
-    """`os.environ.get` takes longer than a short launch, so this looks in the dictionary behind it."""
-    if isinstance(encoded := getattr(os.environ, "_data", None), dict):
-        return partial(encoded.get, os.environ.encodekey(name))
-    return partial(os.environ.get, name)
-
-
-backend_token = _quick_reader("LANEWISE_BACKEND")
+backend_token = environment_reader("LANEWISE_BACKEND")
 """Gives something that changes whenever `backend()` does."""
 
 

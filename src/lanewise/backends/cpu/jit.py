@@ -11,6 +11,7 @@ from typing import Any
 from lanewise.backends.cpu import target as targets
 from lanewise.backends.cpu.target import Target
 from lanewise.errors import BackendError, InternalError
+from lanewise.private_apis import llvm_locks
 
 _FIRST_TO_MISCOMPILE_MASKS = 22
 """From this LLVM on, X86CompressEVEX rewrites `vpmov*2m` and `kmov` as one `vmovmsk`. It does so for registers 16 to
@@ -46,7 +47,7 @@ def _llvm() -> Any:
         raise BackendError(
             f"The cpu backend needs llvmlite, which did not load: {error}.", "run `pip install llvmlite`."
         ) from None
-    _held_in_forks.append(llvm.ffi.lib._lock._lock)
+    _held_in_forks.extend(llvm_locks(llvm))
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir.types import DType, u8
+from lanewise.private_apis import array_address
 from lanewise.runtime.arrays.library import DTypeTable, Library
 from lanewise.runtime.arrays.meanings import refuse_attachments
 
@@ -55,27 +54,15 @@ def host_empty(shape: Sequence[int], dtype: np.dtype[Any], zeroed: bool = False)
         ) from None
 
 
-def _data_pointers() -> memoryview | None:
-    """Memory as words, shifted so that item `id(array) // 8` is the field that follows an array's object header.
-
-    NumPy's C interface fixes that field as the data's address. Asking NumPy for it costs as much as a launch.
-    """
-    if sys.implementation.name != "cpython" or sys.maxsize < 2**62:
-        return None
-    words = memoryview((ctypes.c_char * 2**62).from_address(object.__basicsize__)).cast("B").cast("Q").toreadonly()
-    sample = np.empty(3)[1:]
-    return words if id(sample) < 2**56 and words[id(sample) >> 3] == sample.ctypes.data else None
-
-
-_DATA_POINTERS = _data_pointers()
+_ADDRESS, _ADDRESS_NAMES = array_address(np.empty(3)[1:])
 
 
 class NumPy(Library):
     quick_key = "{0}.dtype, {0}.shape, {0}.strides, {0}.flags.writeable"
-    quick_address = "{0}.ctypes.data" if _DATA_POINTERS is None else "data_pointers[id({0}) >> 3]"
+    quick_address = _ADDRESS
 
     def quick_names(self) -> dict[str, Any]:
-        return {"data_pointers": _DATA_POINTERS}
+        return _ADDRESS_NAMES
 
     def is_direct(self, view: View) -> bool:
         return type(view.owner) is np.ndarray

@@ -16,6 +16,7 @@ from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.ir import DType
 from lanewise.ir.types import BY_NUMPY_NAME
+from lanewise.private_apis import torch_internals
 from lanewise.runtime.arrays.library import DTypeTable, Library, Loan, allocated
 from lanewise.runtime.arrays.meanings import Unusable, overrides, refuse_attachments
 
@@ -32,12 +33,7 @@ def library_for(torch: Any, kind: type) -> Library | None:
 
 def is_traced(torch: Any) -> bool:
     """Whether PyTorch is recording its operators on this thread, or faking them. It cannot see a launch."""
-    core, keys = torch._C, torch._C._TorchDispatchModeKey
-    if core._is_tracing() or core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch):
-        return True
-    return bool(core._len_torch_dispatch_stack()) and any(
-        core._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)
-    )
+    return torch_internals(torch).is_traced()
 
 
 def traced_error(what: str) -> ArgumentError:
@@ -71,7 +67,7 @@ def _has_tangent(torch: Any, tensor: Any) -> bool:
 
 
 def refuse_tangent(torch: Any, tensor: Any, name: str) -> None:
-    if torch.autograd.forward_ad._current_level >= 0 and _has_tangent(torch, tensor):
+    if torch_internals(torch).dual_level() >= 0 and _has_tangent(torch, tensor):
         raise ArgumentError(
             f"`{name}` has a forward-mode tangent, which this call would lose.",
             "use reverse mode, as `backward()` does.",
@@ -126,14 +122,14 @@ class _Loan(Loan):
 class PyTorch(Library):
     precedence = 5
     quick_key = (
-        "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), {0}._is_zerotensor(), "
-        "{0}.requires_grad and is_grad_enabled() or forward_ad._current_level >= 0 and has_tangent({0})"
+        "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), is_zero_tensor({0}), "
+        "{0}.requires_grad and is_grad_enabled() or dual_level() >= 0 and has_tangent({0})"
     )
     quick_address = "{0}.data_ptr()"
     quick_mark = "increment_versions(({0},))"
 
     def __init__(self, torch: Any) -> None:
-        self.torch = torch
+        self.torch, self._internals = torch, torch_internals(torch)
         self.dtypes = DTypeTable()
         self.torch_dtypes = {dtype: getattr(torch, name) for name, dtype in BY_NUMPY_NAME.items()}
 
@@ -149,7 +145,7 @@ class PyTorch(Library):
             ) from None
 
     def _view(self, array: Any, name: str) -> View:
-        if is_traced(self.torch):
+        if self._internals.is_traced():
             raise traced_error(f"`{name}`")
         if array.requires_grad and self.torch.is_grad_enabled():
             raise ArgumentError(
@@ -168,8 +164,9 @@ class PyTorch(Library):
         device = Device("cuda", array.get_device()) if array.is_cuda else HOST
         dtype = self.dtypes.find(array.dtype, name)
         # PyTorch puts off negating, and filling with zeros. Such a tensor is read through a copy.
-        is_lazy = array.is_neg() or array._is_zerotensor()
-        if not array._is_zerotensor():
+        is_zero = self._internals.is_zero_tensor(array)
+        is_lazy = is_zero or array.is_neg()
+        if not is_zero:
             self._require_memory(array, name)
         if is_lazy:
             array = array.detach().clone()
@@ -214,18 +211,16 @@ class PyTorch(Library):
     def quick_names(self) -> dict[str, Any]:
         return {
             "is_grad_enabled": self.torch.is_grad_enabled,
-            "forward_ad": self.torch.autograd.forward_ad,
+            "dual_level": self._internals.dual_level,
+            "is_zero_tensor": self._internals.is_zero_tensor,
             "has_tangent": functools.partial(_has_tangent, self.torch),
-            # The public wrapper takes as long again.
-            "increment_versions": getattr(
-                self.torch._C, "_increment_version", self.torch.autograd.graph.increment_version
-            ),
+            "increment_versions": self._internals.increment_versions,
         }
 
     def quick_test(self, script: Script, arrays: Mapping[str, Any]) -> str:
-        traced = f"{script.bind(functools.partial(is_traced, self.torch))}()"
+        traced = f"{script.bind(self._internals.is_traced)}()"
         if alike := self._guard(script, arrays):  # It notices every tracer but those that are dispatch modes.
-            tests = [alike, f"not ({script.bind(self.torch._C._len_torch_dispatch_stack)}() and {traced})"]
+            tests = [alike, f"not ({script.bind(self._internals.count_dispatch_modes)}() and {traced})"]
         else:
             tests = [f"not {traced}", super().quick_test(script, arrays)]
         for name, tensor in arrays.items():
@@ -235,23 +230,20 @@ class PyTorch(Library):
 
     def _guard(self, script: Script, arrays: Mapping[str, Any]) -> str | None:
         """The guard that torch.compile uses tests all the tensors in one call, in a fifth of the time."""
-        if self.torch.autograd.forward_ad._current_level >= 0:
+        if self._internals.dual_level() >= 0:
             return None
         name_of = {id(tensor): name for name, tensor in arrays.items()}  # It refuses a tensor that comes twice.
         distinct = {name: arrays[name] for name in name_of.values()}
-        try:
-            make = self.torch._C._dynamo.guards.TensorGuards
-            check = make(*distinct.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        except (AttributeError, RuntimeError, TypeError):  # It is no public interface.
+        if (check := self._internals.tensor_guard(*distinct.values())) is None:
             return None
         tests = [f"{name} is {name_of[id(tensor)]}" for name, tensor in arrays.items() if name not in distinct]
-        tests += [f"{script.bind(check)}({', '.join(distinct)})", "forward_ad._current_level < 0"]
+        tests += [f"{script.bind(check)}({', '.join(distinct)})", "dual_level() < 0"]
         if any(tensor.requires_grad for tensor in arrays.values()):
             tests.append(f"is_grad_enabled() is {self.torch.is_grad_enabled()}")
         return " and ".join(tests)
 
     def stream_getter(self, device: Device) -> Callable[[], int]:
-        return functools.partial(self.torch._C._cuda_getCurrentRawStream, device.ordinal)
+        return functools.partial(self._internals.raw_stream, device.ordinal)
 
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device
@@ -262,8 +254,7 @@ class PyTorch(Library):
         return functools.partial(self.torch.empty_strided, shape, strides, dtype=self.torch_dtypes[dtype], device=where)
 
     def stream(self, device: Device) -> int:
-        # The public `current_stream` takes longer than the launch itself.
-        return 0 if device == HOST else int(self.torch._C._cuda_getCurrentRawStream(device.ordinal))
+        return 0 if device == HOST else int(self._internals.raw_stream(device.ordinal))
 
     def mark_written(self, array: Any) -> None:
         self.torch.autograd.graph.increment_version(array)
