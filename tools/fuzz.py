@@ -26,6 +26,7 @@ def parse_arguments():
     parser.add_argument("--count", type=int, default=1000, help="how many distinct programs to run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--arrays", action="store_true", help="run fused functions of arrays, and not kernels")
+    parser.add_argument("--kinds", nargs="+", choices=arrays.KINDS, help="with --arrays, only these kinds of function")
     parser.add_argument("--backends", nargs="+", default=["cpu"], choices=[*backends.NAMES, *fuzz.STAND_INS])
     parser.add_argument(
         "--processors", nargs="+", default=["host"], help="`host` or values of LANEWISE_CPU, which take turns"
@@ -39,7 +40,9 @@ def parse_arguments():
         parser.error("--count and --workers must be positive, and --shrinks not negative")
     if unfit := set(arguments.backends) & set(fuzz.STAND_INS if arguments.arrays else INTERPRETERS):
         parser.error(f"`--backends {min(unfit)}` works only {'without' if arguments.arrays else 'with'} --arrays")
-    arguments.search = arrays.search if arguments.arrays else fuzz.search
+    if arguments.kinds and not arguments.arrays:
+        parser.error("--kinds works only with --arrays")
+    arguments.fuzzer = arrays.fuzzer(arguments.kinds or arrays.KINDS) if arguments.arrays else fuzz
     for processor in arguments.processors:
         use(processor)
         try:
@@ -77,7 +80,7 @@ def run(arguments):
                 count, seed = min(wanted, BATCH), f"{arguments.seed}.{started}"
                 processor = arguments.processors[started % len(arguments.processors)]
                 future = pool.submit(
-                    run_batch, arguments.search, count, seed, arguments.backends, processor, arguments.shrinks
+                    run_batch, arguments.fuzzer.search, count, seed, arguments.backends, processor, arguments.shrinks
                 )
                 running[future], started = (count, seed, processor), started + 1
                 continue
@@ -99,7 +102,7 @@ def run(arguments):
 
 
 def replay(arguments):
-    fuzzer = arrays if arguments.arrays else fuzz
+    fuzzer = arguments.fuzzer
     case, failures = fuzzer.build(arguments.replay, fuzz.Dialect.of(arguments.backends)), 0
     print(case)
     for processor in arguments.processors:
@@ -117,7 +120,7 @@ def main():
     programs, mix, failures = run(arguments)
     for feature, count in sorted(mix.items()):
         print(f"{count:8,}  {feature}")
-    sizes, unit = list(programs.values()) or [0], "lines" if arguments.arrays else "instructions"
+    sizes, unit = list(programs.values()) or [0], "statements" if arguments.arrays else "instructions"
     print(
         f"{len(programs):,} distinct programs on {', '.join(arguments.backends)} in {time.monotonic() - start:.0f} s, "
         f"of {statistics.median(sizes):.0f} {unit} at the median and {max(sizes)} at most: {failures} failed."

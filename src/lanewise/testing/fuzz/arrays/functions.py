@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from lanewise.graph.trace import primitives
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import BY_NAME, i32
 from lanewise.templates.formula import Reducer
-from lanewise.testing.fuzz.cases import Array
+from lanewise.testing.fuzz.arrays.layouts import MARGIN, Buffer, Layout
 
 _LAST = Reducer(
     "last_nonzero",
@@ -54,44 +54,91 @@ def variables_in(expression: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"\b[xsv]\d+\b", expression)))
 
 
-def source_of(parameters: Iterable[str], lines: dict[str, str], result: str) -> str:
-    body = [*(f"{name} = {expression}" for name, expression in lines.items()), f"return {result}"]
-    return "\n    ".join([f"def function({', '.join(parameters)}):", *body])
+def numbers(seed: int, count: int, dtype: str, specials: tuple[int, ...] = ()) -> Any:
+    """They are small and whole, so that sums are exact in any order. A larger count only appends."""
+    values = np.random.default_rng(seed).integers(-9, 10, count)
+    buffer = (values > 0 if dtype == "bool" else values).astype(BY_NAME[dtype].numpy)
+    if specials:
+        buffer[list(specials)] = np.nan, np.inf, -np.inf
+    return buffer
 
 
-def define(source: str) -> Callable[..., Any]:
-    namespace = names_for_tracing()
+class Operands(NamedTuple):
+    """The arrays of one call."""
+
+    buffers: list[Any]
+    arguments: list[Any]
+    out: tuple[Any, ...] | None = None
+
+
+Maker = Callable[[Callable[[Any], Any]], Operands]
+"""Makes fresh operands. Its parameter turns each NumPy buffer into the kind of array that is wanted."""
+
+
+def define(source: str) -> dict[str, Any]:
+    namespace = names_for_tracing() | {"numbers": numbers, "Operands": Operands}
     exec(source, namespace)
-    function: Callable[..., Any] = namespace["function"]
-    return function
+    return namespace
+
+
+def definition(head: str, body: list[str]) -> str:
+    return "\n".join([f"def {head}:", *body]).replace("\n", "\n    ")
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: dict[str, Layout | float]
+    out: tuple[Layout, ...] = ()
+
+    def source(self, name: str) -> str:
+        """That of a `Maker`."""
+        ends: dict[Buffer, int] = {}
+        for each in (*self.arguments.values(), *self.out):
+            if isinstance(each, Layout):
+                ends[each.buffer] = max(ends.get(each.buffer, 0), each.end)
+        names, body = {buffer: f"m{k}" for k, buffer in enumerate(ends)}, []
+        for buffer, end in ends.items():
+            specials = f", {buffer.specials}" if buffer.specials else ""
+            body.append(f'{names[buffer]} = place(numbers({buffer.seed}, {end + MARGIN}, "{buffer.dtype}"{specials}))')
+        outs = {f"out{k}": each for k, each in enumerate(self.out)}
+        for variable, each in (self.arguments | outs).items():
+            body.append(f"{variable} = {each.source(names[each.buffer]) if isinstance(each, Layout) else each}")
+        out = f", ({', '.join(outs)},)" if outs else ""
+        body.append(f"return Operands([{', '.join(names.values())}], [{', '.join(self.arguments)}]{out})")
+        return definition(f"{name}(place)", body)
+
+    def values(self) -> dict[str, Any]:
+        """Fresh arguments, as NumPy's arrays."""
+        return dict(zip(self.arguments, define(self.source("call"))["call"](np.asarray).arguments, strict=True))
 
 
 @dataclass(frozen=True)
 class Function:
-    arguments: dict[str, Array | float]
-    lines: dict[str, str]
-    """Each variable's expression, in order."""
+    """Its `str` is a script that runs it and compares."""
+
+    statements: list[str]
     results: list[str]
-    expected: list[Any]
-    """What NumPy gives."""
-    out: list[Array] | None
-    """These may share their memory with arguments."""
+    calls: list[Call]
     features: frozenset[str]
+    options: dict[str, Any] = field(default_factory=dict)
+    """The keyword arguments of `execution.check`."""
 
     @property
     def size(self) -> int:
-        return len(self.lines)
+        return len(self.statements)
 
     @property
     def source(self) -> str:
-        return source_of(self.arguments, self.lines, f"({', '.join(self.results)},)")
+        """It defines `function`, and `calls`, which lists a `Maker` for each call."""
+        returned = f"return ({', '.join(self.results)},)" if self.results else "return None"
+        parts = [definition(f"function({', '.join(self.calls[0].arguments)})", [*self.statements, returned])]
+        makers = {f"call{k}": call for k, call in enumerate(self.calls)}
+        parts += [call.source(name) for name, call in makers.items()]
+        return "\n\n".join([*parts, f"calls = [{', '.join(makers)}]"])
 
     def __str__(self) -> str:
-        outs = {f"out[{k}]": array for k, array in enumerate(self.out or ())}
-        lines, memories = [self.source], dict[int, int]()
-        for name, value in (self.arguments | outs).items():
-            if isinstance(value, Array):
-                lines.append(f"{name} = in memory {memories.setdefault(id(value.memory), len(memories))}, {value}")
-            else:
-                lines.append(f"{name} = {value}")
-        return "\n".join(lines)
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return (
+            "import sys\nimport numpy as np\nfrom lanewise.testing.fuzz.arrays import Operands, check, numbers\n\n"
+            f'{self.source}\ncheck(function, calls, (sys.argv[1:] or ["cpu"])[0]{options})'
+        )

@@ -1,4 +1,4 @@
-"""From a recipe to a function. NumPy evaluates each line as it is written.
+"""From a recipe to a function without writes, of any type and schedule. NumPy evaluates each line as it is written.
 
 Every line has one right answer, whatever the order of a reduction: floats are made small and whole before a sum,
 and a function that is not correctly rounded is followed by a coarse rounding.
@@ -16,9 +16,9 @@ import numpy as np
 
 from lanewise.ir import DType
 from lanewise.ir.types import BY_NAME, as_dtype, bf16, f32, f64
-from lanewise.testing.fuzz.arrays.functions import Function, names_for_numpy, variables_in
-from lanewise.testing.fuzz.arrays.layouts import Shape, random_array, random_shape, view_in
-from lanewise.testing.fuzz.cases import NOTHING, Array, Recipe
+from lanewise.testing.fuzz.arrays.functions import Call, Function, names_for_numpy, variables_in
+from lanewise.testing.fuzz.arrays.layouts import Layout, Shape, random_layout, random_shape
+from lanewise.testing.fuzz.cases import NOTHING, Recipe
 from lanewise.testing.fuzz.dialects import WHOLE, Dialect
 
 _TYPES = ["f32"] * 8 + ["bf16", "bf16", "f16", "f64", "i32", "i32", "i64", "i8", "u8", "i16", "u32", "bool"]
@@ -46,7 +46,7 @@ class _Writer:
     def __init__(self, rng: Random, dialect: Dialect) -> None:
         self._rng, self._features, self._dialect = rng, set[str](), dialect
         self._names, self._lines = names_for_numpy(), dict[str, str]()
-        self._arguments: dict[str, Array | float] = {"s0": rng.choice([0.5, -2.0, 3.0])}
+        self._arguments: dict[str, Layout | float] = {"s0": rng.choice([0.5, -2.0, 3.0])}
         self._names["s0"] = self._arguments["s0"]
         self._pool: list[str] = []
         """The values that later steps may use."""
@@ -76,30 +76,41 @@ class _Writer:
             live.update(variables_in(self._lines[name]) if name in live else ())
         lines = {name: expression for name, expression in self._lines.items() if name in live}
         expected = [np.array(self._names[name]) for name in results]
-        out = self._outs(rng, expected) if rng.random() < 0.45 else None
-        return Function(self._arguments, lines, results, expected, out, frozenset(self._features))
+        call = Call(self._arguments, self._outs(rng, expected) if rng.random() < 0.45 else ())
+        statements = [f"{name} = {expression}" for name, expression in lines.items()]
+        options = {"unfused": (lines, results)}
+        return Function(statements, results, [call], frozenset(self._features), options)
 
-    def _outs(self, rng: Random, expected: list[Any]) -> list[Array]:
-        free = [each for each in self._arguments.values() if isinstance(each, Array) and 0 not in each.strides]
+    def _outs(self, rng: Random, expected: list[Any]) -> tuple[Layout, ...]:
+        free = [each for each in self._arguments.values() if isinstance(each, Layout) and 0 not in each.steps]
         outs = []
         for result in expected:
             dtype = as_dtype(result.dtype)
-            like = [each for each in free if (each.shape, each.dtype) == (result.shape, dtype)]
+            like = [each for each in free if (each.shape, each.buffer.dtype) == (result.shape, dtype)]
             if like and rng.random() < 0.8:
                 free.remove(chosen := rng.choice(like))
                 shift = rng.choice([0, 0, 0, 1, -4])
                 self._features.add("out overlaps an input" if shift else "out is an input")
                 outs.append(dataclasses.replace(chosen, start=chosen.start + shift))
             else:
-                outs.append(random_array(rng, result.shape, dtype, self._features, written=True))
-        return outs
+                outs.append(self._layout(rng, result.shape, dtype, "out"))
+        return tuple(outs)
+
+    def _layout(self, rng: Random, shape: Shape, dtype: DType, role: str) -> Layout:
+        choices = ["transposed", "reversed", "stepped", "padded"] + ["broadcast"] * (role == "input")
+        changes = rng.sample(choices, rng.choice([0, 0, 0, 1, 2]) if shape else 0)
+        self._features.update(f"{change} {role}" for change in changes)
+        layout = random_layout(rng, shape, dtype, changes)
+        if dtype.is_float and rng.random() < 0.15:
+            self._features.add("NaN and infinities")
+            specials = tuple(rng.randrange(layout.start, layout.end) for _ in range(3))
+            return dataclasses.replace(layout, buffer=dataclasses.replace(layout.buffer, specials=specials))
+        return layout
 
     def _input(self, shape: Shape, dtype: str) -> None:
         name = f"x{len(self._pool)}"
-        self._arguments[name] = array = random_array(
-            self._rng, shape, self._dialect.fit(BY_NAME[dtype]), self._features
-        )
-        self._names[name] = view_in(array.memory, array)
+        self._arguments[name] = layout = self._layout(self._rng, shape, self._dialect.fit(BY_NAME[dtype]), "input")
+        self._names |= Call({name: layout}).values()
         self._pool.append(name)
 
     def _let(self, expression: str) -> str:
