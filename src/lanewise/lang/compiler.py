@@ -77,6 +77,9 @@ class Compiler(Context):
         raise Fault("not-callable", f"A kernel cannot call {describe(callee)}.", _instead_of(callee))
 
     def _bind(self, function: Func, args: Sequence[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
+        code, names = function.function.__code__, function.signature.parameters
+        if len(args) == code.co_argcount == len(names) and not (kwargs or function.pins):
+            return dict(zip(names, args, strict=True))  # The usual call, for which `bind` is slow.
         given = _require_binding(function.__name__, function.signature, args, kwargs).arguments
         arguments = {}
         for name, parameter in function.signature.parameters.items():

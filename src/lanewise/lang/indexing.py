@@ -27,6 +27,7 @@ from lanewise.lang.values import (
     known,
     type_of,
 )
+from lanewise.lang.virtual import VirtualArray, in_memory, splice
 
 
 def position(ctx: Context, value: Value) -> Instr:
@@ -67,6 +68,8 @@ def locate(ctx: Context, array: ArrayValue, key: Value, from_end: bool = True) -
 
 
 def _length(ctx: Context, array: ArrayValue, axis: int) -> Instr:
+    if isinstance(array, VirtualArray):
+        return array.extents(ctx)[axis]
     buffer = array.buffer
     axes = range(buffer.ndim) if array.flat else (axis,)
     extents = [ctx.extent(buffer, k) if buffer.space == "global" else ctx.const(buffer.shape[k]) for k in axes]
@@ -76,7 +79,7 @@ def _length(ctx: Context, array: ArrayValue, axis: int) -> Instr:
 def emit_access(
     ctx: Context, op: str, array: ArrayValue, *args: Instr, dtype: DType | None = None, skips: bool = False
 ) -> Instr:
-    return ctx.emit(op, *args, dtype=dtype, attr=ACCESS_MODES[array.flat, skips], ref=array.buffer)
+    return ctx.emit(op, *args, dtype=dtype, attr=ACCESS_MODES[array.flat, skips], ref=in_memory(array).buffer)
 
 
 def access(ctx: Context, op: str, array: ArrayValue, key: Value, *values: Value, skips: bool = False) -> Value:
@@ -84,8 +87,11 @@ def access(ctx: Context, op: str, array: ArrayValue, key: Value, *values: Value,
     indices = locate(ctx, array, key, from_end=op != "load_or" and not skips)
     operands = [assigned(ctx, value, array.buffer.dtype) for value in values]
     dtype = None if op == "store" else array.buffer.dtype
-    instr = emit_access(ctx, op, array, *indices, *operands, dtype=dtype, skips=skips)
-    return dtype and Scalar(instr, dtype)
+    if isinstance(array, VirtualArray):
+        instr = splice(ctx, op, array, indices, *operands, skips=skips)
+    else:
+        instr = emit_access(ctx, op, array, *indices, *operands, dtype=dtype, skips=skips)
+    return instr and dtype and Scalar(instr, dtype)
 
 
 def _constant_key(key: Value) -> Value:

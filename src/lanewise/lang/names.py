@@ -5,21 +5,24 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
-from functools import partial
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from lanewise.errors import ArgumentError
+from lanewise.ir import Instr
 from lanewise.ir.types import BY_NUMPY_NAME, DType, as_dtype
 from lanewise.lang.captures import MISSING
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.counterparts import counterpart
 from lanewise.lang.frame import Frame
+from lanewise.lang.function import Func, Intrinsic
 from lanewise.lang.values import (
     ArrayValue,
+    RunTime,
     Scalar,
     Unusable,
     Value,
@@ -31,8 +34,11 @@ from lanewise.lang.values import (
     is_number,
     type_of,
 )
+from lanewise.lang.virtual import VirtualArray, in_memory
 
 _CONSTANT_MODULES = ("lanewise", "math", "numpy")
+_PLAIN = frozenset({int, bool, float, str, type(None), frozenset, Func, Intrinsic, ModuleType})
+"""The commonest of the types that `adopt` leaves as they are."""
 
 
 def look_up(frame: Frame, name: str) -> Value:
@@ -81,6 +87,8 @@ def _suggestion(name: str, candidates: list[str]) -> str | None:
 
 def adopt(ctx: Context, value: Any, name: str) -> Value:
     """A Python object as the kernel language sees it."""
+    if type(value) in _PLAIN or isinstance(value, RunTime):
+        return value
     if isinstance(value, np.generic) and value.dtype.name in BY_NUMPY_NAME:
         dtype = BY_NUMPY_NAME[value.dtype.name]
         return Scalar(ctx.const(float(value) if dtype.is_float else int(value), dtype), dtype)
@@ -114,7 +122,7 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
         return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
     if isinstance(owner, Scalar | Vector):
         fix = "it has only `.dtype`. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
-    elif is_named(owner) and not is_compile_time(owner) and _is_member(owner, name):
+    elif is_named(owner) and _is_member(owner, name) and not is_compile_time(owner):
         fix = "a kernel reads a named tuple's fields only. Work this out in a @lw.func, or before the launch."
     elif not hasattr(owner, name):
         fix = _instead_of(owner, name)
@@ -155,9 +163,11 @@ def _array_attribute(ctx: Context, array: ArrayValue, name: str) -> Value:
         case "ndim":
             return 1 if array.flat else array.buffer.ndim
         case "flat":
-            return ArrayValue(array.buffer, flat=True)
+            return ArrayValue(in_memory(array).buffer, flat=True)
         case "shape":
             return shape_of(ctx, array)
+        case "size" if isinstance(array, VirtualArray):
+            return _extent(reduce(partial(ctx.op, "mul"), array.extents(ctx), ctx.const(1)))
         case "size":
             return shape_of(ctx, ArrayValue(array.buffer, flat=True))[0]
     raise Fault(
@@ -167,7 +177,13 @@ def _array_attribute(ctx: Context, array: ArrayValue, name: str) -> Value:
     )
 
 
+def _extent(instr: Instr) -> Value:
+    return instr.constant if instr.op == "const" else Scalar(instr, instr.type)
+
+
 def shape_of(ctx: Context, array: ArrayValue) -> tuple[Value, ...]:
+    if isinstance(array, VirtualArray):
+        return tuple(map(_extent, array.extents(ctx)))
     buffer = array.buffer
     if buffer.space != "global" or buffer.ndim == 0:
         return (buffer.size,) if array.flat else buffer.shape

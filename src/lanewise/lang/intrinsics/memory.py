@@ -10,12 +10,13 @@ from lanewise.ir import Buffer, DType, limits
 from lanewise.ir.nodes import Space
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
-from lanewise.lang.conversion import each, require_width, wrap
+from lanewise.lang.conversion import assigned, each, require_width, wrap
 from lanewise.lang.function import intrinsic
 from lanewise.lang.indexing import access, locate, position
 from lanewise.lang.intrinsics.scalar import require_dtype
 from lanewise.lang.operators import operate
-from lanewise.lang.values import ArrayValue, Value, Vector, describe, is_compile_time, known, known_int
+from lanewise.lang.values import ArrayValue, Scalar, Value, Vector, describe, is_compile_time, known, known_int
+from lanewise.lang.virtual import VirtualArray
 
 
 def require_array(value: Value) -> ArrayValue:
@@ -48,7 +49,10 @@ def load(ctx: Context, x: Value, index: Value, width: Value = None, fill: Value 
     array([ 11, 111, 110])
     """
     if width is not None:
-        index = _run_of_indices(ctx, x, index, require_width(known_int(width, "A vector's width")), fill is None)
+        width = require_width(known_int(width, "A vector's width"))
+        if isinstance(x, VirtualArray) and fill is None:
+            return Vector(tuple(Scalar(instr, x.buffer.dtype) for instr in x.read(ctx, locate(ctx, x, index), width)))
+        index = _run_of_indices(ctx, x, index, width, fill is None)
     if fill is None:
         return each(lambda where: access(ctx, "load", require_array(x), where), index)
     return each(lambda where, other: access(ctx, "load_or", require_array(x), where, other), index, fill)
@@ -69,6 +73,9 @@ def store(ctx: Context, x: Value, index: Value, value: Value, skip_outside: Valu
     """
     skips = bool(known(skip_outside, "`skip_outside`"))
     if isinstance(value, Vector):
+        if isinstance(x, VirtualArray) and not skips:
+            x.write(ctx, locate(ctx, x, index), [assigned(ctx, element, x.buffer.dtype) for element in value.elements])
+            return
         index = _run_of_indices(ctx, x, index, len(value.elements), not skips)
     each(lambda where, element: access(ctx, "store", require_array(x), where, element, skips=skips), index, value)
 
