@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from lanewise import lang as lw
 from lanewise.backends.interface import Grid
-from lanewise.templates.evaluation import Evaluator, Values, operands_of
-from lanewise.templates.formula import INNER, OUTER, Domain, Formula
+from lanewise.templates.formula import Domain, Formula
+from lanewise.templates.splicing import PLANE, Built, Splicer, size
 
 _WORKGROUP_SIZE = (256, 1, 1)
 
@@ -21,11 +22,12 @@ class Map(NamedTuple):
     def describe(self) -> str:
         return "a map"
 
-    def build(self, formula: Formula, wide: bool) -> Evaluator:
-        out = Evaluator(formula, _WORKGROUP_SIZE, wide)
-        inner = out.position("global_id", 0)
-        outer, inner = out.divmod(inner, out.size("inner")) if self.flat else (out.position("global_id", 1), inner)
-        values: Values = {}
-        out.evaluate(operands_of(formula.writes), values, {OUTER: outer, INNER: inner})
-        out.store(formula.writes, values)
-        return out
+    def build(self, formula: Formula, wide: bool) -> Built:
+        splicer = Splicer(formula, _WORKGROUP_SIZE, wide)
+        return splicer.compile(_map, *splicer.results(formula.writes, PLANE), self.flat)
+
+
+@lw.func
+def _map(result: Any, out: Any, flat: Any) -> None:
+    point = divmod(lw.global_id(), size("inner")) if flat else (lw.global_id(1), lw.global_id())
+    out[point] = result[point]

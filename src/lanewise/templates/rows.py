@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from lanewise.backends.interface import Grid
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr
 from lanewise.templates import teams
-from lanewise.templates.evaluation import EXISTS, Evaluator, Operand, Values, operands_of
+from lanewise.templates.dependencies import operands_of
 from lanewise.templates.formula import CHUNK, COLUMN, INNER, OUTER, Domain, Formula
+from lanewise.templates.row_emitter import EXISTS, Coordinates, Operand, RowEmitter
+from lanewise.templates.splicing import Built, Values
 from lanewise.templates.teams import Accumulator, Partial
 
 BLOCK_ROUNDS = 16
@@ -62,19 +64,19 @@ class Rows(NamedTuple):
         where = "held in registers" if self.held else "kept in shared memory" if self.stash else "streamed"
         return f"{self.team} invocation{'s' * (self.team > 1)} to {whose}, {where}"
 
-    def build(self, formula: Formula, wide: bool) -> Evaluator:
+    def build(self, formula: Formula, wide: bool) -> Built:
         return RowKernel(formula, self, wide).write()
 
 
 class Element(NamedTuple):
     """One of an invocation's columns in a round."""
 
-    point: Mapping[str, Instr]
+    point: Coordinates
     exists: Instr | None
     values: Values
 
 
-class RowKernel(Evaluator):
+class RowKernel(RowEmitter):
     def __init__(self, formula: Formula, plan: Rows, wide: bool) -> None:
         super().__init__(formula, (_SOLO_WORKGROUP if plan.team == 1 else plan.team * plan.teams, 1, 1), wide)
         self.plan = plan
@@ -90,13 +92,14 @@ class RowKernel(Evaluator):
         self._held: list[Element] = []
         self._stashed: set[int] = set()
 
-    def write(self) -> Evaluator:
-        if self.formula.across:
-            self._chunk_of_rows()
-        else:
-            self._find_row()
-            self._passes()
-        return self
+    def write(self) -> Built:
+        with self.reporting():
+            if self.formula.across:
+                self._chunk_of_rows()
+            else:
+                self._find_row()
+                self._passes()
+        return self.built()
 
     def _task(self, count: Callable[[], Instr]) -> Instr:
         plan = self.plan
@@ -143,9 +146,9 @@ class RowKernel(Evaluator):
         for number, element in self._all_columns():
             with self.when(self._both(has_chunk, element.exists)):
                 for sums, each in zip(self._sums, self.formula.across, strict=True):
-                    self.evaluate(each.write.indices, element.values, element.point)
+                    self.compute(each.write.indices, element.values, element.point)
                     total = self.load(sums, self._place(sums, *number))
-                    self.store([each.write], {**element.values, each.write.value: total})
+                    self.store(each.write, {**element.values, each.write.value: total})
 
     def _all_columns(self) -> Iterator[tuple[tuple[Operand, int], Element]]:
         """A loop over this invocation's columns, each with its round and its number in that."""
@@ -159,7 +162,7 @@ class RowKernel(Evaluator):
         depends, steps = self.dependencies, self.formula.steps
         for phase, reductions in enumerate(depends.reductions):
             ready = [k for k in range(len(steps)) if not depends.varies[k] and depends.phase[k] == phase]
-            self.evaluate(ready, self._row, self._point)
+            self.compute(ready, self._row, self._point)
             if self.plan.held:
                 if not phase:
                     self._held = self._elements(0, self.plan.ragged)
@@ -171,9 +174,10 @@ class RowKernel(Evaluator):
             ordered = {k: partials.pop(k) for k in reductions if not steps[k].attr.commutative}
             self._row |= ordered | teams.across_team(self, partials, self.plan.team)
         if depends.row_writes:
-            self.evaluate(operands_of(depends.row_writes), self._row, self._point)
+            self.compute(operands_of(depends.row_writes), self._row, self._point)
             with self.when(self._both(self._is_live, None if self.plan.team == 1 else self.calc("eq", self._lane, 0))):
-                self.store(depends.row_writes, self._row)
+                for write in depends.row_writes:
+                    self.store(write, self._row)
 
     def _stream(self, phase: int) -> dict[int, Partial]:
         plan, reductions = self.plan, self.dependencies.reductions[phase]
@@ -250,7 +254,7 @@ class RowKernel(Evaluator):
                 element.values[k] = self.load(self._stash[k], self._place(self._stash[k], round_, number))
         self._read([k for k in needed if steps[k].op == "read"], elements)
         for element in elements:
-            self.evaluate(needed, element.values, element.point)
+            self.compute(needed, element.values, element.point)
         for k in (k for k in needed if uses_stash and k in self._stash):
             for number, element in enumerate(elements):
                 self.emit("store", self._place(self._stash[k], round_, number), element.values[k], ref=self._stash[k])
@@ -260,7 +264,7 @@ class RowKernel(Evaluator):
     def _read(self, reads: list[int], elements: list[Element]) -> None:
         """All loads go first, so that they are in flight together."""
         for element in elements:
-            self.evaluate(reads, element.values, element.point)
+            self.compute(reads, element.values, element.point)
 
     def _partial(self, k: int, elements: list[Element]) -> Partial:
         step, vectors = self.formula.steps[k], []
@@ -287,7 +291,7 @@ class RowKernel(Evaluator):
                 run = list(enumerate(elements[first : first + vector], first))
                 for write in writes:
                     for _, element in run:
-                        self.store([write], element.values)
+                        self.store(write, element.values)
                 for sums, (reducer, write) in zip(self._sums, self.formula.across, strict=True):
                     places = [self._place(sums, round_, number) for number, _ in run]
                     before = [self.load(sums, place) for place in places]

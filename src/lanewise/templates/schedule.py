@@ -19,7 +19,7 @@ from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.kernels.lints import warn_of_implicit_f64
 from lanewise.runtime.kernels.specialization import Specialization
 from lanewise.templates import shifted_rows, stash, tiles
-from lanewise.templates.evaluation import Dependencies
+from lanewise.templates.dependencies import Dependencies
 from lanewise.templates.formula import NARROW_SIZES, Domain, Formula, Placement, Reducer
 from lanewise.templates.map import Map
 from lanewise.templates.rows import BLOCK_ROUNDS, Rows
@@ -104,7 +104,7 @@ def can_sum_across(columns: int, reducers: Sequence[Reducer], sums: Sequence[DTy
 def _specialize(formula: Formula, _kind: str, schedule: Schedule, wide: bool) -> tuple[Specialization, list[str]]:
     with collector_paused():
         built = schedule.build(formula, wide)
-        specialization = Specialization(built.finish(), bounds="proven", most_registers=built.most_registers)
+        specialization = Specialization(built.program, bounds="proven", most_registers=built.most_registers)
     warn_of_implicit_f64(specialization.program)
     return specialization, list(built.sizes)
 

@@ -17,9 +17,11 @@ from lanewise.backends.interface import Grid
 from lanewise.ir import SUBGROUP_SIZE, Buffer, DType, Instr
 from lanewise.ir.types import u16, u32
 from lanewise.templates import teams
-from lanewise.templates.evaluation import Dependencies, Evaluator, Operand
+from lanewise.templates.dependencies import Dependencies
 from lanewise.templates.formula import COLUMN, Domain, Formula, Placement
+from lanewise.templates.row_emitter import Operand
 from lanewise.templates.rows import Element, RowKernel, Rows
+from lanewise.templates.splicing import Built
 from lanewise.templates.teams import Accumulator, Partial
 
 VECTOR = 8
@@ -27,6 +29,8 @@ _HEAD, _TAIL = VECTOR, 2 * VECTOR
 """The columns of the edges. The body stops a vector short, so that a realigned read stays inside the row."""
 EXCHANGE_BYTES = 3 << 10
 """The most shared memory that moving the accumulators takes."""
+_MOST_REGISTERS = 64
+"""The paths for misaligned vectors would take more, and leave room for one row at a time."""
 
 
 class ShiftedRows(NamedTuple):
@@ -42,8 +46,8 @@ class ShiftedRows(NamedTuple):
     def describe(self) -> str:
         return self.rows.describe()
 
-    def build(self, formula: Formula, wide: bool) -> Evaluator:
-        return _ShiftedKernel(formula, self, wide).write()
+    def build(self, formula: Formula, wide: bool) -> Built:
+        return _ShiftedKernel(formula, self, wide).write()._replace(most_registers=_MOST_REGISTERS)
 
 
 def shifted(rows: Rows, formula: Formula, placements: Sequence[Placement | None]) -> tuple[ShiftedRows, dict[str, int]]:
@@ -77,8 +81,6 @@ def _vectors(elements: list[Element]) -> list[list[Element]]:
 
 
 class _ShiftedKernel(RowKernel):
-    most_registers = 64  # The paths for misaligned vectors would take more, and leave room for one row at a time.
-
     def __init__(self, formula: Formula, schedule: ShiftedRows, wide: bool) -> None:
         super().__init__(formula, schedule.rows, wide)
         self._schedule = schedule
@@ -86,7 +88,7 @@ class _ShiftedKernel(RowKernel):
 
     def _find_row(self) -> None:
         super()._find_row()
-        self.evaluate(self._schedule.anchor, self._row, self._point)
+        self.compute(self._schedule.anchor, self._row, self._point)
         offset, columns = self.size("residue0"), self._length
         for axis, k in enumerate(self._schedule.anchor, 1):
             offset = self.scaled(self.calc("bit_and", self._row[k], VECTOR - 1), self.size(f"residue{axis}"), offset)
@@ -104,7 +106,7 @@ class _ShiftedKernel(RowKernel):
         depends, steps, edge = self.dependencies, self.formula.steps, self._edge
         writes = depends.element_writes if phase == len(depends.roots) - 1 else []
         edge.values.update(self._row)
-        self.evaluate([k for k in self._needed(phase, set()) if steps[k].op == "read"], edge.values, edge.point)
+        self.compute([k for k in self._needed(phase, set()) if steps[k].op == "read"], edge.values, edge.point)
         if writes:
             self.emit("barrier")  # The body may replace what the edges have just read.
         accumulators = {
@@ -123,12 +125,13 @@ class _ShiftedKernel(RowKernel):
                 self._accumulate(accumulators, elements, self._tail)
         self._note_stashed(phase)
 
-        self.evaluate(depends.roots[phase], edge.values, edge.point)
+        self.compute(depends.roots[phase], edge.values, edge.point)
         within = self.calc("sub", edge.point[COLUMN], self._shift)
         is_outside = self.op("bit_or", self.calc("lt", within, 0), self.op("ge", within, self._length))
         if writes:
             with self.when(self._both(edge.exists, is_outside)):
-                self.store(writes, edge.values)
+                for write in writes:
+                    self.store(write, edge.values)
         return {
             k: teams.combine(self, steps[k].attr, self._total(k, own), self._term(k, edge, edge.exists))
             for k, own in accumulators.items()
@@ -182,10 +185,12 @@ class _ShiftedKernel(RowKernel):
         for k in (k for k in reads if k in self._schedule.realigned):
             step = self.formula.steps[k]
             for run in _vectors(elements):
-                self.evaluate(step.args[:-1], run[0].values, run[0].point)
+                self.compute(step.args[:-1], run[0].values, run[0].point)
                 row = [run[0].values[arg] for arg in step.args[:-1]]
                 aligned = self.calc("bit_and", run[0].point[COLUMN], -VECTOR)
-                both = [self.read(step.attr, *row, self.calc("add", aligned, j)) for j in range(2 * VECTOR)]
+                both = [
+                    self.load(self.params[step.attr], *row, self.calc("add", aligned, j)) for j in range(2 * VECTOR)
+                ]
                 for element, value in zip(run, self._from_shift(both), strict=False):
                     element.values[k] = value
         super()._read(reads, elements)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from lanewise.templates.evaluation import Dependencies
+from lanewise.templates.dependencies import Dependencies
 
 _DEARER_THAN_A_LOAD = 12
 _MOST_TRIALS = 64

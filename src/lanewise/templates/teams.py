@@ -5,34 +5,34 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from lanewise.ir import SUBGROUP_SIZE, Instr
-from lanewise.templates.evaluation import Evaluator
 from lanewise.templates.formula import Reducer
+from lanewise.templates.row_emitter import RowEmitter
 
 Partial = tuple[Instr, ...]
 
 _SUBGROUP_OPS = {"add": "subgroup_sum", "minimum": "subgroup_min", "maximum": "subgroup_max"}
 
 
-def identity(out: Evaluator, reducer: Reducer) -> Partial:
+def identity(out: RowEmitter, reducer: Reducer) -> Partial:
     return tuple(map(out.const, reducer.identities, reducer.combine.dtypes))
 
 
-def combine(out: Evaluator, reducer: Reducer, left: Sequence[Instr], right: Sequence[Instr]) -> Partial:
+def combine(out: RowEmitter, reducer: Reducer, left: Sequence[Instr], right: Sequence[Instr]) -> Partial:
     return reducer.combine.splice(out, (*left, *right), out.site.regions)
 
 
-def choose(out: Evaluator, condition: Instr, first: Sequence[Instr], second: Sequence[Instr]) -> Partial:
+def choose(out: RowEmitter, condition: Instr, first: Sequence[Instr], second: Sequence[Instr]) -> Partial:
     return tuple(out.op("select", condition, a, b) for a, b in zip(first, second, strict=True))
 
 
-def pairwise(out: Evaluator, reducer: Reducer, partials: Sequence[Partial]) -> Partial:
+def pairwise(out: RowEmitter, reducer: Reducer, partials: Sequence[Partial]) -> Partial:
     if len(partials) == 1:
         return partials[0]
     half = (len(partials) + 1) // 2
     return combine(out, reducer, pairwise(out, reducer, partials[:half]), pairwise(out, reducer, partials[half:]))
 
 
-def across_lanes(out: Evaluator, reducer: Reducer, partial: Partial, lanes: int) -> Partial:
+def across_lanes(out: RowEmitter, reducer: Reducer, partial: Partial, lanes: int) -> Partial:
     """Combine each run of `lanes` lanes, in their order. All of them get the result."""
     if lanes == SUBGROUP_SIZE and reducer.operation in _SUBGROUP_OPS:
         return (out.collective(_SUBGROUP_OPS[reducer.operation], partial[0]),)
@@ -47,12 +47,12 @@ def across_lanes(out: Evaluator, reducer: Reducer, partial: Partial, lanes: int)
     return partial
 
 
-def shuffle(out: Evaluator, value: Instr, lane: Instr) -> Instr:
+def shuffle(out: RowEmitter, value: Instr, lane: Instr) -> Instr:
     carried = value if value.type.kind == "b" else out.cast(value, value.type.widened)
     return out.cast(out.collective("subgroup_shuffle", carried, lane), value.type)
 
 
-def across_team(out: Evaluator, partials: Mapping[int, Partial], team: int) -> dict[int, Partial]:
+def across_team(out: RowEmitter, partials: Mapping[int, Partial], team: int) -> dict[int, Partial]:
     """The total of each `reduce` step. A team of several subgroups is the whole workgroup."""
     reducers: dict[int, Reducer] = {k: out.formula.steps[k].attr for k in partials}
     totals = {k: across_lanes(out, reducers[k], partials[k], min(team, SUBGROUP_SIZE)) for k in partials}
@@ -77,7 +77,7 @@ def across_team(out: Evaluator, partials: Mapping[int, Partial], team: int) -> d
 class Accumulator:
     """An invocation's running result. With `compensated`, a float sum also keeps what each addition rounds away."""
 
-    def __init__(self, out: Evaluator, reducer: Reducer, compensated: bool = False) -> None:
+    def __init__(self, out: RowEmitter, reducer: Reducer, compensated: bool = False) -> None:
         self._out, self._reducer = out, reducer
         self._slots = [out.var(value, "total") for value in identity(out, reducer)]
         dtype = self._slots[0].type

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from lanewise import lang as lw
 from lanewise.backends.interface import Grid
-from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr
-from lanewise.templates.evaluation import Evaluator, Values, operands_of
-from lanewise.templates.formula import INNER, OUTER, Domain, Formula
+from lanewise.ir import SUBGROUP_SIZE
+from lanewise.templates.formula import Domain, Formula
+from lanewise.templates.splicing import PLANE, Built, Splicer
 
 SIDE = 64
 _PITCH = SIDE + 1
@@ -26,45 +27,34 @@ class Tiles(NamedTuple):
     def describe(self) -> str:
         return f"a map in tiles of {SIDE} x {SIDE}, which turn transposed inputs round"
 
-    def build(self, formula: Formula, wide: bool) -> Evaluator:
-        out = Evaluator(formula, (SUBGROUP_SIZE, _HEIGHT, 1), wide)
-        tiles = {k: out.shared("tile", formula.steps[k].dtype, TILE_ELEMENTS) for k in self.turned}
-        corner = {
-            axis: out.calc("mul", out.position("group_id", number), SIDE) for number, axis in enumerate((INNER, OUTER))
-        }
-        _fill(out, tiles, corner)
-        out.emit("barrier")
-        _compute(out, tiles, corner)
-        return out
+    def build(self, formula: Formula, wide: bool) -> Built:
+        splicer = Splicer(formula, (SUBGROUP_SIZE, _HEIGHT, 1), wide)
+        turned = tuple(splicer.array(k, PLANE) for k in self.turned)
+        return splicer.compile(_map_in_tiles, turned, *splicer.results(formula.writes, PLANE))
 
 
-def _fill(out: Evaluator, tiles: dict[int, Buffer], corner: dict[str, Instr]) -> None:
-    x, y = out.position("local_id", 0), out.position("local_id", 1)
-    loaded: list[tuple[Instr, Values]] = []
-    for down in range(0, SIDE, _HEIGHT):
-        for along in range(0, SIDE, SUBGROUP_SIZE):
-            within = {OUTER: out.calc("add", x, along), INNER: out.calc("add", y, down)}
-            # Past an edge the last element is read again, so that no load waits behind a branch.
-            point = {
-                axis: out.calc("minimum", out.calc("add", corner[axis], step), out.calc("sub", out.size(axis), 1))
-                for axis, step in within.items()
-            }
-            loaded.append((out.scaled(within[INNER], _PITCH, within[OUTER]), {}))
-            out.evaluate(tiles, loaded[-1][1], point)
+@lw.func
+def _map_in_tiles(turned: Any, result: Any, out: Any) -> None:
+    tiles = [lw.shared(a.dtype, TILE_ELEMENTS, zeroed=False) for a in turned]
+    left, top = lw.group_id() * SIDE, lw.group_id(1) * SIDE
+    x, y = lw.local_id(), lw.local_id(1)
+    height, width = out.shape
+
+    # Neighbours read down a column. Past an edge the last element is read again, so that no load waits on a branch.
+    rows = [(x + k, min(top + (x + k), height - 1)) for k in range(0, SIDE, SUBGROUP_SIZE)]
+    columns = [((y + k) * _PITCH, min(left + (y + k), width - 1)) for k in range(0, SIDE, _HEIGHT)]
+    loaded = [(start + i, [a[row, column] for a in turned]) for start, column in columns for i, row in rows]
     for place, values in loaded:
-        for k, tile in tiles.items():
-            out.emit("store", place, values[k], ref=tile)
+        for tile, value in zip(tiles, values, strict=True):
+            tile[place] = value
+    lw.barrier()
 
-
-def _compute(out: Evaluator, tiles: dict[int, Buffer], corner: dict[str, Instr]) -> None:
-    x, y = out.position("local_id", 0), out.position("local_id", 1)
-    down = out.control("for", out.const(0), out.const(SIDE), out.const(_HEIGHT))
-    with out.inside(down.blocks[0]):
-        for along in range(0, SIDE, SUBGROUP_SIZE):
-            within = {INNER: out.calc("add", x, along), OUTER: out.calc("add", y, down)}
-            point = {axis: out.calc("add", corner[axis], step) for axis, step in within.items()}
-            place = out.scaled(within[INNER], _PITCH, within[OUTER])
-            with out.when(out.op("bit_and", *(out.calc("lt", at, out.size(axis)) for axis, at in point.items()))):
-                values: Values = {k: out.load(tile, place) for k, tile in tiles.items()}
-                out.evaluate(operands_of(out.formula.writes), values, point)
-                out.store(out.formula.writes, values)
+    for down in range(0, SIDE, _HEIGHT):
+        for along in lw.unroll(range(0, SIDE, SUBGROUP_SIZE)):
+            j, i = x + along, y + down
+            column, row = left + j, top + i
+            cell = j * _PITCH + i
+            if (column < width) & (row < height):
+                for a, tile in zip(turned, tiles, strict=True):
+                    a[row, column] = tile[cell]  # The result is computed from this, and not from memory.
+                out[row, column] = result[row, column]
