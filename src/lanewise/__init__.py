@@ -110,8 +110,10 @@ from lanewise.lang import (
     workgroup_size,
 )
 from lanewise.lang.counterparts import counterpart as _counterpart
+from lanewise.numpy_api import math as _math
+from lanewise.numpy_api.device_array import Array
 from lanewise.runtime.arrays.adoption import asarray
-from lanewise.runtime.arrays.own import Array, empty, zeros
+from lanewise.runtime.arrays.own import empty, zeros
 from lanewise.runtime.backends import backends, emit, synchronize
 from lanewise.runtime.kernels import copying as _copying  # noqa: F401 (It gives lw.Array its kernel.)
 from lanewise.runtime.kernels.kernel import Kernel, kernel
@@ -120,8 +122,8 @@ from lanewise.validate import validate
 if TYPE_CHECKING:
     from lanewise.graph.functions.custom import custom_vjp, stop_gradient
     from lanewise.graph.functions.elementwise import elementwise
-    from lanewise.graph.functions.fuse import fuse
     from lanewise.ir.text import dumps, loads
+    from lanewise.numpy_api.fuse import fuse
     from lanewise.numpy_api.vjp import vjp
     from lanewise.ops.catalog.entries import Case, OpEntry, Tolerance
     from lanewise.ops.catalog.inputs import ElementwiseInputs
@@ -134,12 +136,14 @@ if TYPE_CHECKING:
     from lanewise.runtime.kernels.tuning import Autotuned, autotune
     from lanewise.testing import conform
 
+globals().update(_math.FUNCTIONS)  # The same functions to a kernel, and these take arrays too.
+
 lazy.export(
     globals(),
     {
         "graph.functions.custom": "custom_vjp stop_gradient",
         "graph.functions.elementwise": "elementwise",
-        "graph.functions.fuse": "fuse",
+        "numpy_api.fuse": "fuse",
         "numpy_api.vjp": "vjp",
         "ir.text": "dumps loads",
         "ops.catalog.entries": "Case OpEntry Tolerance",

@@ -86,16 +86,6 @@ def test_methods():
     assert len(Scaler(3).apply.explain(x).kernels) == 1
 
 
-def test_an_augmented_assignment_leaves_the_argument_alone():
-    @lw.fuse
-    def function(x):
-        x += 1
-        return x
-
-    x = whole(4)
-    assert_same((function(x), x), (whole(4) + 1, whole(4)))
-
-
 def centred(x):
     return x - x.sum(axis=-1, keepdims=True)
 

@@ -1,6 +1,7 @@
 """What cannot be traced is refused by name, with a fix."""
 
 import math
+import queue
 
 import numpy as np
 import pytest
@@ -8,10 +9,6 @@ from support.fusion import whole
 
 import lanewise as lw
 from lanewise import ops
-
-
-def assign(x):
-    x[0] = 1
 
 
 @lw.kernel
@@ -29,10 +26,10 @@ REFUSED = [
     (lambda x: x.tolist(), "not known"),
     (lambda x: f"{x.sum():.2f}", "not known"),
     (lambda x: np.asarray(x), "not known"),
-    (assign, "cannot be changed in place"),
+    (lambda x: np.zeros((3, 4)).__iadd__(x), "cannot be written to a real array"),
     (lambda x: np.fft.fft(x), "`fft` cannot be traced"),
     (lambda x: np.add.accumulate(x), "`add` cannot be traced, when used in this way"),
-    (lambda x: np.add(x, x, out=x), "`add` cannot be traced, when used in this way"),
+    (lambda x: np.add(x, x, out=x, where=x > 0), "`add` cannot be traced, when used in this way"),
     (lambda x: np.linalg.norm(x), "`norm` cannot be traced"),
     (lambda x: x.unsqueeze(0), "no `unsqueeze`"),
     (lambda x: fill(x, grid=3), "`x`"),
@@ -44,7 +41,7 @@ REFUSED = [
     (lambda x: x[1.5:], "cannot be indexed"),
     (lambda x: x[3], "index 3 is outside an axis of size 3"),
     (lambda x: x[0, 0, 0], "too many indices"),
-    (lambda x: len(x[0, 0]), "no axes"),
+    (lambda x: len(x[0, 0, ...]), "no axes"),
     (lambda x: x.reshape(5, -1), r"\(3, 4\) cannot be reshaped to \(5, -1\)"),
     (lambda x: x.reshape(-1, -1), "cannot be reshaped"),
     (lambda x: x.reshape(2.0, 6), "not an integer"),
@@ -59,7 +56,7 @@ REFUSED = [
     (lambda x: x + 1j, "type complex"),
     (lambda x: x.astype(np.complex64), "complex64"),
     (lambda x: (x, "label"), "a result of <lambda>.*str"),
-    (lambda x: ops.relu(x, out=x), "`out=` inside a fused function"),
+    (lambda x: ops.relu(x, out=x.astype(lw.f16)), "has dtype f16"),
     (lambda x: lw.exp(x, x), "call of `lw.exp` is wrong"),
     (lambda x: x + lw.global_id(), "global_id"),
 ]
@@ -107,8 +104,9 @@ def test_a_traced_value_for_a_compile_time_parameter():
 
 
 def test_leaked_tracers():
-    leaked = []
-    lw.fuse(lambda x: leaked.append(x) or x)(whole(3))
+    unwatched = queue.SimpleQueue()
+    lw.fuse(lambda x: unwatched.put(x) or x)(whole(3))
+    leaked = [unwatched.get()]
     for use in (lambda x: x + 1, lambda x: x[1:], ops.relu, lw.exp, lw.fuse(lambda x: x)):
         with pytest.raises(lw.ArgumentError, match="after its function had returned"):
             use(leaked[0])

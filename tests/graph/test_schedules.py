@@ -7,6 +7,8 @@ from support.fusion import BF16, assert_as_numpy, assert_same, normal, whole
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.cuda import emit, nvrtc
+from lanewise.graph.fusion import planning
+from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.runtime.kernels.specialization import Specialization
 from lanewise.templates.rows import Rows
 from lanewise.templates.shifted_rows import ShiftedRows
@@ -34,7 +36,7 @@ def across(x):
 
 
 def ordered(x):
-    names = names_for_numpy() if isinstance(x, np.ndarray) else names_for_tracing()
+    names = names_for_tracing() if isinstance(x, StandIn) else names_for_numpy()
     return names["last_nonzero"](x.astype(np.int32) // 7, 1)
 
 
@@ -80,12 +82,12 @@ def test_exact_answers(name, backend):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_case_reaches_its_schedule_and_is_clean(name):
+def test_the_case_reaches_its_schedule_and_is_clean(name, monkeypatch):
     function, shape, is_meant = CASES[name]
-    x, fused = whole(*shape), lw.fuse(function)
-    assert_same(fused(x, backend="debug"), function(x))
-    (entry,) = fused._entries.values()
-    schedules = [stage.kernel.schedule for stage in entry.plan.stages]
+    x, kernels, instantiate = whole(*shape), [], planning.instantiate
+    monkeypatch.setattr(planning, "instantiate", lambda *args: kernels.append(instantiate(*args)) or kernels[-1])
+    assert_same(lw.fuse(function)(x, backend="debug"), function(x))
+    schedules = [kernel.schedule for kernel in kernels]
     assert any(map(is_meant, schedules)), schedules
 
 

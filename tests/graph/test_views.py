@@ -123,9 +123,9 @@ def test_transposes_always_have_a_form():
 
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_a_region_outside_its_storage_is_never_launched(shift, monkeypatch):
-    region = lowering.Region
+    region = lowering.Footprint
     monkeypatch.setattr(
-        lowering, "Region", lambda storage, form, *rest: region(storage, form._replace(offset=shift), *rest)
+        lowering, "Footprint", lambda storage, form, *rest: region(storage, form._replace(offset=shift), *rest)
     )
     with pytest.raises(lw.InternalError, match="outside `x`"):
         lw.fuse(lambda x: x + 1).explain(whole(3, 4))

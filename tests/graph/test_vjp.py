@@ -10,8 +10,9 @@ from support.gradients import check, gradient, normal, torch
 
 import lanewise as lw
 from lanewise import ops
+from lanewise.graph import primitives
 from lanewise.graph.functions import function
-from lanewise.graph.trace import primitives
+from lanewise.graph.functions.fuse import Fused
 from lanewise.runtime.kernels import specialization as launch
 
 F = torch.nn.functional
@@ -81,7 +82,7 @@ def test_a_product_with_zeros(backend):
 def test_take(backend, shape, rows):
     indices = np.random.default_rng(0).integers(0, 4, shape)
     check(
-        lambda x, i: primitives.take(x, i, 1) ** 2,
+        Fused(lambda x, i: primitives.take(x, i, 1) ** 2),
         lambda x, i: torch.take_along_dim(x, i, 1) ** 2,
         normal(rows, 4),
         indices,
@@ -210,7 +211,7 @@ def counted(monkeypatch, owner, name):
 
 
 def test_a_training_loop_traces_once(monkeypatch):
-    plans, x = counted(monkeypatch, function, "Plan"), normal(4)
+    plans, x = counted(monkeypatch, function, "plan"), normal(4)
     for rate in (0.1, 0.2, 0.3):
         assert gradient(lambda x, a: x * a, x, rate)[0][0] == rate
     assert len(plans) == 2
@@ -334,12 +335,12 @@ def test_keyword_arguments_of_a_custom_function():
         gradient(lambda x, a: scaled(x, by=a), np.ones(1), 2.0)
 
 
-def test_one_dry_run_serves_every_trace():
+def test_the_forward_half_runs_once_for_each_call_on_the_real_values():
     calls = []
     doubled = lw.custom_vjp(lambda x: calls.append(x.copy()) or np.asarray(x * 2), lambda g, x: g * 2)
     for value in (1.0, 2.0):
         assert lw.fuse(lambda x: doubled(x) + 1)(np.array(value)) == 2 * value + 1
-    assert calls == [0, 1, 2]
+    assert calls == [1, 2]
 
 
 def test_a_custom_backward_has_no_derivative_itself():

@@ -11,6 +11,7 @@ import lanewise as lw
 from lanewise import lang, ops
 from lanewise.autodiff.rules import DERIVATIVES, STEPS
 from lanewise.ir import OPERATIONS
+from lanewise.numpy_api.math import ArrayMath
 
 F = torch.nn.functional
 POSITIVE = "sqrt rsqrt log log2 log1p".split()
@@ -32,7 +33,7 @@ def test_functions_of_one_operand(name):
 def test_approximations(name):
     x = np.linspace(0.2, 2, 7, dtype=np.float32)
     theirs = torch.reciprocal if name == "rcp" else getattr(torch, name)
-    check(getattr(lang, f"approx_{name}"), theirs, *[x, x[::-1].copy()][: 1 + (name == "div")], rtol=1e-5)
+    check(ArrayMath(getattr(lang, f"approx_{name}")), theirs, *[x, x[::-1].copy()][: 1 + (name == "div")], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

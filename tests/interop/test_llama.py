@@ -8,7 +8,8 @@ from support.repository import load_example
 from torch.testing import assert_close
 
 from lanewise import ops
-from lanewise.graph.functions.backward import Backward
+from lanewise.graph.functions.function import trace_in_advance
+from lanewise.graph.grad.tape import Taped
 
 transformers = pytest.importorskip("transformers")
 llm = sys.modules["llm"] = load_example("llm")
@@ -68,8 +69,10 @@ def test_each_pass_over_the_models_layouts_is_one_kernel(backend):
         return torch.empty(shape, dtype=torch.bfloat16)  # Its memory is never touched.
 
     def kernels(op, values, needed, gradient):
-        backward = Backward.of(op, tuple((k,) for k in needed))
-        plans = op.explain(*values, backend=backend), backward.explain(*values, (gradient,), backend=backend)
+        taped = Taped.of(op, tuple((k,) for k in needed))
+        _, record = trace_in_advance(taped, values).trace.results
+        given = *record.needs(values, ()), (gradient,), tuple(range(len(needed)))
+        plans = taped.explain(*values, backend=backend), record.backward.explain(*given, backend=backend)
         return [len(plan.kernels) for plan in plans]
 
     q, table, hidden, wide = (

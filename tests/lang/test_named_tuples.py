@@ -8,7 +8,6 @@ import pytest
 from support.sources import define
 
 import lanewise as lw
-from lanewise.runtime.call.dispatch import HOT
 
 Step = namedtuple("Step", "dt gravity")
 Swapped = namedtuple("Swapped", "gravity dt")
@@ -37,14 +36,14 @@ def test_fields_in_full_calls_and_replays(backend):
         assert x.tolist() == [k * step.dt + step.gravity for k in range(4)]
 
 
-def test_a_hot_replay_tells_classes_apart(monkeypatch):
+def test_a_replay_tells_classes_apart(monkeypatch):
     x = np.ones(1)
     advance(World(x, Step(1.0, 0.0)), grid=1, backend="cpu")
     with monkeypatch.context() as patch:
         patch.setattr(advance, "_specialize", None)
-        for _ in range(HOT + 10):
+        for _ in range(10):
             advance(World(x, Step(1.0, 2.0)), grid=1, backend="cpu")
-    assert x[0] == 1 + 2 * (HOT + 10)
+    assert x[0] == 1 + 2 * 10
     advance(World(x, Swapped(7.0, 0.0)), grid=1, backend="cpu")
     assert x[0] == 7
 

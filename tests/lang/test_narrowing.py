@@ -8,7 +8,6 @@ from support.differences import WEAK_TYPES, skip_if_it_differs
 from support.sources import define, formula
 
 import lanewise as lw
-from lanewise.runtime.call import dispatch as shortcuts
 
 WIDTH = 3
 
@@ -181,9 +180,9 @@ def test_it_need_not_fit_where_it_keeps_its_type(backend, body, n, expected):
 
 
 @pytest.mark.parametrize("expression", ["n", "n * 2 - n", "n + m"])
-def test_a_hot_call_is_checked_too(expression):
+def test_a_replayed_call_is_checked_too(expression):
     kernel, out = lw.kernel(function("n, m, out", f"out[0] = {expression}")), np.zeros(1, np.int8)
-    for k in range(shortcuts.HOT + 10):
+    for k in range(260):
         kernel(k % 256 - 128, 0, out, grid=1, backend="cpu")
         assert out[0] == k % 256 - 128
     for n in (128, -129, 2**32):

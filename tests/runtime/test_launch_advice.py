@@ -56,7 +56,7 @@ RACING = [
     (ID + ADD, PLUS),
     ("out[0] = out[0] + 1", PLUS),
     (ID + "out[n - 1] = out[n - 1] - x[i] * x[i]", "`out[index] -= value`"),
-    (ID + "out.flat[0] = max(out.flat[0], x[i])", "`lw.atomic_max(out, index, value)`"),
+    (ID + "out.flat[0] = max(out.flat[0], x[i])", "`lw.atomic_max`"),
     (ID + f"for k in range(n):\n    {ADD_AT_K}", PLUS),
     (ID + "total = out[0]\nfor k in range(n):\n    total += x[i]\nout[0] = total", PLUS),
     (ID + f"if i < n:\n    {ADD}", PLUS),

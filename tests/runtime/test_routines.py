@@ -33,7 +33,7 @@ def prefix(work, x):
 
 @TraceableRoutine
 def bump(work, x):
-    work.update("x", x)
+    work.update(x)
     work.launch(add, x, 1, x, grid=x.size)
     return x
 

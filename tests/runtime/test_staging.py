@@ -45,6 +45,9 @@ class MockDevice:
         assert self.holds(source, source + size)
         ctypes.memmove(target, source, size)
 
+    def finish(self, stream, device):
+        pass
+
     def compile(self, program, facts, device):
         return Launcher(self, backends.get("reference").compile(program, facts, HOST))
 

@@ -10,8 +10,7 @@ from support.lazy_gpu import CAPACITY, FakeCuPy, LazyBackend, LazyDriver
 
 import lanewise as lw
 from lanewise.backends.cuda import nvrtc
-from lanewise.graph.functions import function
-from lanewise.graph.trace import scatter
+from lanewise.graph.fusion import call_steps
 from lanewise.runtime import backends
 from lanewise.runtime.arrays import dlpack
 from lanewise.runtime.kernels import copying
@@ -102,8 +101,7 @@ def test_adopted_memory_is_waited_for_and_given_back_after_the_kernels(driver, c
 
 
 def test_a_hand_written_step_may_give_an_array_of_another_stream(driver, cupy, monkeypatch):
-    monkeypatch.setattr(function, "_COPY", function._Copy())
-    monkeypatch.setattr(scatter, "_clear", lw.kernel(scatter._clear.__wrapped__))
+    monkeypatch.setattr(call_steps, "copy_kernel", lw.kernel(call_steps.copy_kernel.__wrapped__))
     step = lw.custom_vjp(lambda x: ones(), lambda gradient, x: gradient)
     result = lw.fuse(lambda x: step(x) + x)(cupy.asarray(filled_later(driver, 5)))
     driver.cuCtxSynchronize()

@@ -110,10 +110,7 @@ class Executable(Protocol):
 
 
 class Repeatable(Protocol):
-    """An executable whose launches are short enough for their preparation to matter.
-
-    One that runs on the host may also have `native_maker(arguments, grid) -> NativeMaker | None`.
-    """
+    """An executable whose launches are short enough for their preparation to matter."""
 
     def write_launch(
         self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], stream: str

@@ -18,7 +18,7 @@ from rich.text import Text
 from lanewise import lang as lw
 from lanewise import ops, options
 from lanewise.cli import terminal
-from lanewise.graph.functions.fuse import fuse
+from lanewise.numpy_api.fuse import fuse
 from lanewise.ops.catalog.oracles import Array, dtype_of
 from lanewise.runtime import backends
 from lanewise.runtime.arrays.adoption import asarray

@@ -7,77 +7,69 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lanewise.errors import ArgumentError
-from lanewise.graph.functions.backward import Backward, Path, item_at, replaced
+from lanewise.errors import ArgumentError, argument_error_and
 from lanewise.graph.functions.custom import CustomVjp
 from lanewise.graph.functions.function import ArrayFunction
+from lanewise.graph.grad.tape import Record, Taped
 from lanewise.hooks import is_compiling
+from lanewise.private_apis import torch_internals
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.pytorch import is_traced, refuse_tangent, traced_error
 from lanewise.runtime.call.dispatch import MISSED
-from lanewise.runtime.call.signature import leaves, map_leaves
+from lanewise.runtime.call.function import apply, signature_of
+from lanewise.runtime.call.signature import Convention
+from lanewise.runtime.call.trees import Path, flatten, item_at, leaves, unflatten
 
-Run = Callable[[ArrayFunction, tuple[Any, ...], str | None], Any]
-"""Makes a call, from a value for each of the function's parameters and a backend."""
+Pull = Callable[[Sequence[Any], tuple[Any, ...]], Sequence[Any]]
+"""From what a call has saved, and a gradient or None for each of its arrays, to the gradient of each wanted tensor."""
 _PLAIN = torch.Tensor, torch.nn.Parameter
-
-
-def tensors_in(values: Any) -> tuple[list[Path], list[Any]]:
-    paths: list[Path] = []
-    tensors: list[Any] = []
-    for key, value in values.items() if isinstance(values, dict) else enumerate(values):
-        if isinstance(value, torch.Tensor):
-            paths.append((key,))
-            tensors.append(value)
-        elif isinstance(value, (tuple, list, dict)):
-            inner_paths, inner_tensors = tensors_in(value)
-            paths += [(key, *path) for path in inner_paths]
-            tensors += inner_tensors
-    return paths, tensors
+_CannotChange = argument_error_and(RuntimeError)
 
 
 def need_gradients(tensors: Sequence[Any]) -> bool:
     return any([each.requires_grad for each in tensors]) and torch.is_grad_enabled()  # noqa: C419 (It is quicker.)
 
 
-def refuse_lists(function: ArrayFunction, values: Sequence[Any], paths: list[Path]) -> None:
+def refuse_lists(function: ArrayFunction, values: Sequence[Any], paths: Sequence[Path]) -> None:
     """An elementwise function would copy a list into a NumPy array, out of PyTorch's sight."""
-    for path in paths if function._is_elementwise else ():
+    signature = signature_of(function)
+    for path in paths if signature.convention is Convention.ELEMENTWISE else ():
         if len(path) > 1 and any(type(item_at(values, path[:k])) is list for k in range(1, len(path))):
             raise ArgumentError(
-                f"`{function._bind.names[path[0]]}` of `{function.__name__}` holds a list of tensors.",
+                f"`{signature.names[path[0]]}` of `{function.__name__}` holds a list of tensors.",
                 "make them one with `torch.stack`.",
             )
 
 
-def run_now(function: ArrayFunction, values: tuple[Any, ...], backend: str | None) -> Any:
-    return function._apply(values, None, backend)
-
-
 def record(function: ArrayFunction | CustomVjp, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
     """The call's result, joined to the graph, or `MISSED` if no tensor needs a gradient."""
-    paths, tensors = tensors_in(values)
+    tensors = flatten(values, torch.Tensor)
     if isinstance(function, CustomVjp):
-        _refuse_transforms(function, values, tensors)
-    if not need_gradients(tensors if out is None else tensors + tensors_in((out,))[1]):
+        _refuse_transforms(function, values, list(tensors.values()))
+    if not need_gradients([*tensors.values(), *(() if out is None else flatten(out, torch.Tensor).values())]):
         return MISSED
     if out is not None:
         raise ArgumentError(
             f"`{function.__name__}` was given `out=` and a tensor that needs a gradient, which autograd cannot record.",
             "leave out `out=`, or call under `torch.no_grad()`.",
         )
-    if isinstance(function, CustomVjp):
-        args, kwargs = replaced(values, paths, detached(tensors))
-        return joined(function(*args, **kwargs), function.fused, values, paths, tensors, backend, run_now)
-    refuse_lists(function, values, paths)
-    for path, tensor in zip(paths, tensors, strict=True):
+    function = function.fused if isinstance(function, CustomVjp) else function
+    refuse_lists(function, values, list(tensors))
+    wanted = {path: tensor for path, tensor in tensors.items() if tensor.requires_grad}
+    for path, tensor in wanted.items():
         # Detaching a kind of parameter gives a plain tensor, so it is judged first.
         if type(tensor) not in _PLAIN and (library := library_of(tensor)):
             with torch.no_grad():
-                library.view(tensor, function._bind.names[path[0]])
+                library.view(tensor, signature_of(function).names[path[0]])
     # Gradients stay enabled, so that a tensor that the function captures is refused if it needs one.
-    result = function._apply(tuple(replaced(values, paths, detached(tensors))), None, backend)
-    return joined(result, function, values, paths, tensors, backend, run_now)
+    arrays, made = apply(Taped.of(function, tuple(wanted)), detached(values, wanted), backend)
+    backward, wrt = made.backward, tuple(range(len(wanted)))
+
+    def pull(saved: Sequence[Any], gradients: tuple[Any, ...]) -> Any:
+        return apply(backward, (*saved, gradients, wrt), backend)
+
+    inputs = [each.among(values) for each in made.inputs]
+    return delivered(function, made, values, joined(function, made, inputs, arrays, made.saved, wanted, pull))
 
 
 def _refuse_transforms(function: CustomVjp, values: Any, tensors: Sequence[Any]) -> None:
@@ -87,69 +79,74 @@ def _refuse_transforms(function: CustomVjp, values: Any, tensors: Sequence[Any])
         raise traced_error(f"`{function.__name__}`")
     for tensor in tensors:
         refuse_tangent(torch, tensor, name)
-        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        if torch_internals(torch).is_transformed(tensor):
             raise ArgumentError(
                 f"`{function.__name__}` is called under torch.vmap or torch.func, which would ignore its gradient.",
                 "give it a batch axis, and use `backward()`.",
             )
 
 
-def detached(tensors: Sequence[Any]) -> list[Any]:
-    return [each.detach() if each.requires_grad else each for each in tensors]
+def detached(values: tuple[Any, ...], wanted: dict[Path, Any]) -> Any:
+    """A tensor that comes twice stays one object."""
+    aliases = {id(each): each.detach() for each in wanted.values()}
+    return unflatten(values, wanted, [aliases[id(each)] for each in wanted.values()])
 
 
 class _Call(NamedTuple):
-    """All that a backward pass needs but for the tensors, which autograd keeps."""
-
-    function: ArrayFunction
-    values: list[Any]
-    paths: list[Path]
-    backend: str | None
-    run: Run
-    code: list[Any]
-    """Kept alive here, because a function of `lw.vjp` does not own its code."""
+    name: str
+    inputs: Sequence[Any]
+    arrays: Sequence[Any]
+    saved: int
+    unmoved: Sequence[int]
+    pull: Pull
 
 
 def joined(
-    result: Any,
     function: ArrayFunction,
-    values: tuple[Any, ...],
-    paths: list[Path],
-    tensors: list[Any],
-    backend: str | None,
-    run: Run,
-) -> Any:
-    """`result`, which was computed from the detached `tensors`, as if it came from them."""
-    call = _Call(function, replaced(values, paths, [None] * len(paths)), paths, backend, run, function._code())
-    is_single = type(result) is torch.Tensor
-    arrays = [result] if is_single else [each for each in leaves(result) if each is not None]
-    for array in arrays:
-        if not isinstance(array, torch.Tensor):
-            raise ArgumentError(
-                f"`{function.__name__}` gave a {type(array).__name__}, through which no gradient can flow.",
-                "return tensors.",
-            )
-        if array.requires_grad:
-            raise ArgumentError(
-                f"`{function.__name__}` captures a tensor that needs a gradient, which this call would lose.",
-                "pass that tensor as an argument, or detach it.",
-            )
-    recorded = Lanewise.apply(call, arrays, *tensors)
-    if is_single:
-        return recorded[0]
-    rest = iter(recorded)
-    return map_leaves(lambda each: None if each is None else next(rest), result)
+    made: Record,
+    inputs: Sequence[Any],
+    arrays: Sequence[Any],
+    saved: int,
+    wanted: dict[Path, Any],
+    pull: Pull,
+) -> Sequence[Any]:
+    """`arrays`, which were computed from the detached `wanted`, as if they came from them.
+
+    `pull` will get `inputs`, and then the last `saved` of the arrays.
+    """
+    call = _Call(function.__name__, inputs, arrays, saved, made.unmoved, pull)
+    return Lanewise.apply(call, *wanted.values()) if arrays else arrays
+
+
+def delivered(function: ArrayFunction, made: Record, values: Sequence[Any], arrays: Sequence[Any]) -> Any:
+    """The function's result. Its writes to tensors are made here, so that PyTorch's own rules hold for them."""
+    targets = [(each.among(values), arrays[k]) for each, k in made.writes]
+    try:
+        # A view of a leaf is refused by the copy, but a leaf can be told before anything has changed.
+        for target, value in sorted(targets, key=lambda pair: not (pair[0].is_leaf and pair[0].requires_grad)):
+            target.copy_(value)
+    except RuntimeError as error:
+        raise _CannotChange(
+            f"`{function.__name__}` changes a tensor in place, which PyTorch refuses: {error}",
+            "call it under `torch.no_grad()`, pass a `.clone()`, or write `x = x + v` for `x += v`.",
+        ) from None
+    return made.deliver(values, arrays)
 
 
 class Lanewise(torch.autograd.Function):  # type: ignore[misc]
-    """Users see its name, in `grad_fn`."""
+    """Users see its name, in `grad_fn`. What is saved is among its results, so a second derivative goes through that."""
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, results: list[Any], *tensors: Any) -> tuple[Any, ...]:
-        ctx.call = call
-        ctx.save_for_backward(*tensors)
+    def forward(ctx: Any, call: _Call, *tensors: Any) -> tuple[Any, ...]:
+        name, inputs, arrays, saved, unmoved, pull = call
+        needed = [*inputs, *arrays[len(arrays) - saved :]]
+        others = [None if isinstance(each, torch.Tensor) else each for each in needed]
+        ctx.call = name, others, pull
+        ctx.save_for_backward(*[each if other is None else None for each, other in zip(needed, others, strict=True)])
         ctx.set_materialize_grads(False)
-        return tuple(results)
+        if unmoved:
+            ctx.mark_non_differentiable(*[arrays[k] for k in unmoved])
+        return tuple(arrays)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
@@ -158,17 +155,15 @@ class Lanewise(torch.autograd.Function):  # type: ignore[misc]
             from lanewise.interop.capture import outside_graph
 
             return tuple(outside_graph(Lanewise.backward, (ctx, *gradients), {}))
-        function, values, paths, backend, run, _ = ctx.call
-        needs = ctx.needs_input_grad
+        _, others, pull = ctx.call
         # An embedding with `sparse=True` sends a sparse gradient.
         gradients = tuple([g if g is None or g.layout is torch.strided else g.to_dense() for g in gradients])
-        backward = Backward.of(function, tuple([path for k, path in enumerate(paths, 2) if needs[k]]))
-        found = iter(run(backward, (*replaced(values, paths, ctx.saved_tensors), gradients), backend))
-        return tuple([next(found) if is_needed else None for is_needed in needs])
+        saved = [other if each is None else each for each, other in zip(ctx.saved_tensors, others, strict=True)]
+        return None, *pull(saved, gradients)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         raise ArgumentError(
-            f"`{ctx.call.function.__name__}` was given a forward-mode tangent, which it cannot carry.",
+            f"`{ctx.call[0]}` was given a forward-mode tangent, which it cannot carry.",
             "use reverse mode, as `backward()` does.",
         )

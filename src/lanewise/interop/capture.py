@@ -12,24 +12,27 @@ from collections.abc import Hashable
 from typing import Any
 
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._subclasses.fake_tensor import FakeTensor, is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from lanewise.graph.functions.array_math import over_arrays, positional
-from lanewise.graph.functions.backward import replaced
+from lanewise.graph.functions.array_math import over_arrays
 from lanewise.graph.functions.custom import CustomVjp
 from lanewise.graph.functions.function import ArrayFunction
-from lanewise.graph.functions.routines import TraceableRoutine
+from lanewise.graph.functions.routines import TraceableRoutine, as_operator
+from lanewise.graph.trace.tracing import NotInAdvance
 from lanewise.interop import autograd
-from lanewise.interop.custom_op import emit, identity
-from lanewise.lang.intrinsics.scalar import ScalarFunction
+from lanewise.interop.custom_op import emit
+from lanewise.interop.holding import held, identity, taken
+from lanewise.numpy_api.math import ArrayMath, positional
+from lanewise.private_apis import for_torch_compile
 from lanewise.runtime.arrays.meanings import overrides
 from lanewise.runtime.arrays.pytorch import traced_error
-from lanewise.runtime.call.signature import leaves, map_leaves
+from lanewise.runtime.call.function import apply, bind
+from lanewise.runtime.call.trees import flatten, leaves, map_leaves
 
 _OPERAND = object()
 _EXPORTED = "exported "
+_EAGER = "eager"
+"""The structure of a call that cannot be in a graph, because it is traced anew each time."""
 _CALLS: dict[str, tuple[Any, Any]] = {}
 """A function and its `(args, kwargs, backend)`, with `_OPERAND` for each tensor or number."""
 _NAMES: dict[Hashable, str] = {}
@@ -41,8 +44,9 @@ class _NamedTuples:
 
 
 def capture(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    is_operator = isinstance(function, TraceableRoutine) and function._is_operator
-    if not (is_operator or isinstance(function, (ArrayFunction, CustomVjp, ScalarFunction))):
+    if not isinstance(function, (ArrayFunction, CustomVjp, ArrayMath, TraceableRoutine)) or not _is_operator(
+        id(function)
+    ):
         return outside_graph(function, args, kwargs)
     options = dict(kwargs)
     is_custom = isinstance(function, CustomVjp)
@@ -54,17 +58,26 @@ def capture(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         return outside_graph(function, args, kwargs)
     name = _remember(id(function), template)
     arrays = _in_graph(name, *operands)
+    structure = _structure(name)
+    if structure == _EAGER:
+        return outside_graph(function, args, kwargs)
     if out is not None:
         targets = list(out) if isinstance(out, tuple) else [out]
         if not _can_fill(targets, arrays, tensors):
             return outside_graph(function, args, kwargs)  # Which says what is wrong, if anything is.
         arrays = [target.copy_(array) for target, array in zip(targets, arrays, strict=True)]
-    return _assembled(_structure(name), arrays)
+    return _assembled(structure, arrays)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_operator(address: int) -> bool:
+    function = _object_at(address)
+    return not isinstance(function, TraceableRoutine) or as_operator(function) is not None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_own_rules(kind: type) -> bool:
-    return kind is not FakeTensor and overrides(kind, torch.nn.Parameter)
+    return kind is not for_torch_compile("FakeTensor") and overrides(kind, torch.nn.Parameter)
 
 
 def _can_fill(targets: list[Any], arrays: list[Any], tensors: list[Any]) -> bool:
@@ -114,9 +127,9 @@ def _object_at(address: int) -> Any:
 def _remember(function: int, template: Any) -> str:
     call = _object_at(function), _joined(*template)
     # No other process has this name, so no cache can skip the tracing of `_in_graph`.
-    is_export = InstructionTranslator.current_tx().export or getattr(torch.compiler, "is_exporting", bool)()
+    is_export = for_torch_compile("current_translator")().export or getattr(torch.compiler, "is_exporting", bool)()
     name = _NAMES.setdefault((identity(call), is_export), (_EXPORTED if is_export else "") + uuid.uuid4().hex)
-    _CALLS[name] = call
+    _CALLS[name] = held(call)
     return name
 
 
@@ -151,15 +164,15 @@ def _bound(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tupl
     if isinstance(function, CustomVjp):
         return function.fused, (args, kwargs)
     if isinstance(function, TraceableRoutine):
-        function = function._fused
-    elif isinstance(function, ScalarFunction):
+        function = as_operator(function)
+    elif isinstance(function, ArrayMath):
         function, args, kwargs = over_arrays(function), positional(function, args, kwargs), {}
-    return function, function._bind(args, kwargs)
+    return function, bind(function, args, kwargs)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _in_graph(name: str, *operands: Any) -> list[Any]:
-    callee, template = _CALLS[name]
+    callee, template = taken(_CALLS[name])
     # An exported graph would have no gradient, and names that mean something else in another process. It is refused
     # when it is traced again after Dynamo, which would turn the error into one of its own.
     if name.startswith(_EXPORTED) and get_proxy_mode() is not None:
@@ -167,14 +180,16 @@ def _in_graph(name: str, *operands: Any) -> list[Any]:
     rest = iter(operands)
     args, kwargs, backend = map_leaves(lambda each: next(rest) if each is _OPERAND else each, template)
     function, values = _bound(callee, args, kwargs)
-    paths, tensors = autograd.tensors_in(values)
-    if not any(map(is_fake, tensors)):  # A backend may run Dynamo's graph as it is.
-        return [each for each in leaves(function._apply(values, None, backend)) if each is not None]
-    if autograd.need_gradients(tensors):
-        result = emit(function, tuple(replaced(values, paths, autograd.detached(tensors))), backend)
-        result = autograd.joined(result, function, values, paths, tensors, backend, emit)
-    else:
+    tensors = flatten(values, torch.Tensor).values()
+    if not any(map(for_torch_compile("is_fake"), tensors)):  # A backend may run Dynamo's graph as it is.
+        if _STRUCTURES.get(name) == _EAGER:
+            return []
+        return [each for each in leaves(apply(function, values, backend)) if each is not None]
+    try:
         result = emit(function, values, backend)
+    except NotInAdvance:
+        _STRUCTURES[name] = _EAGER
+        return []
     arrays = [each for each in leaves(result) if each is not None]
     positions = iter(range(len(arrays)))
     _STRUCTURES[name] = map_leaves(lambda each: None if each is None else next(positions), result)

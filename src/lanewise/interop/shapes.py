@@ -5,20 +5,41 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
-from lanewise.backends.interface import HOST, Device
+from lanewise.backends.interface import HOST, Device, View
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
-from lanewise.graph.functions.backward import Backward, Outline, item_at, outline, replaced
-from lanewise.graph.functions.function import ArrayFunction
-from lanewise.interop.autograd import refuse_lists, tensors_in
+from lanewise.graph.functions.function import ArrayFunction, trace_in_advance
+from lanewise.graph.grad.tape import Record
+from lanewise.graph.model.trace import Output
+from lanewise.interop.autograd import refuse_lists
 from lanewise.ir.types import as_dtype
+from lanewise.private_apis import for_torch_compile
+from lanewise.runtime.arrays import declare_library
 from lanewise.runtime.arrays.pytorch import PyTorch
+from lanewise.runtime.call.trees import flatten, unflatten
 
-_LIBRARY = PyTorch(torch)
+Outline = tuple[Sequence[Output], Record]
+
+
+class _Hollow:
+    """A tensor that has a shape, and no memory."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+
+
+class _HollowTensors(PyTorch):
+    def view(self, array: Any, name: str) -> View:
+        return array.view if isinstance(array, _Hollow) else super().view(array, name)
+
+    def class_of(self, array: Any) -> type:
+        return torch.Tensor  # type: ignore[no-any-return]
+
+
+_LIBRARY = _HollowTensors(torch)
+declare_library(_Hollow, _LIBRARY)
 
 
 class Result(NamedTuple):
@@ -40,32 +61,33 @@ def example(number: Any) -> Any:
     return number.node.hint
 
 
-def results_of(function: ArrayFunction, values: Sequence[Any]) -> tuple[list[Result], Any]:
-    """Each result, and their structure."""
-    paths, tensors = tensors_in(values)
-    refuse_lists(function, values, paths)
-    device = Device("cuda", tensors[0].device.index) if tensors[0].device.type == "cuda" else HOST
+def like(tensor: Any) -> Result:
+    return Result(list(tensor.shape), tensor.dtype, _order([example(stride) for stride in tensor.stride()]))
+
+
+def results_of(function: ArrayFunction, values: Sequence[Any]) -> tuple[list[Result], Record]:
+    """Each array that a `Taped` function gives, and its record."""
+    tensors = flatten(values, torch.Tensor)
+    refuse_lists(function, values, list(tensors))
 
     def trace(old: int | None = None, new: int = 0) -> Outline:
-        stand_ins = [_stand_in(tensor, old, new) for tensor in tensors]
-        with _disable_current_modes():  # The halves of a `custom_vjp` are tried on real tensors.
-            return outline(function, replaced(values, paths, stand_ins), _LIBRARY, device)
+        stand_ins = [_stand_in(tensor, old, new) for tensor in tensors.values()]
+        with for_torch_compile("disable_current_modes")(), torch.no_grad():  # A `custom_vjp` is tried on real tensors.
+            tracing = trace_in_advance(function, unflatten(values, tensors, stand_ins))
+        for number, (_, array) in tracing.arguments.arrays.items():
+            if isinstance(array, torch.Tensor) and not tracing.is_constant(number):
+                raise ArgumentError(
+                    f"`{function.__name__}` captures a tensor, which torch.compile would not see.",
+                    "pass the tensor as an argument.",
+                )
+        return tracing.trace.results  # type: ignore[no-any-return]
 
-    found = trace()
-    if any(isinstance(view.owner, torch.Tensor) for view in found.captured):
-        raise ArgumentError(
-            f"`{function.__name__}` captures a tensor, which torch.compile would not see.",
-            "pass the tensor as an argument.",
-        )
-    if isinstance(function, Backward):
-        shapes = [list(item_at(values, path).shape) for path in function.paths]
-    else:
-        shapes = _symbolic_shapes(trace, found, tensors)
-    results = [
-        Result(shape, _LIBRARY.torch_dtypes[each.node.type], _order(each.strides))
-        for shape, each in zip(shapes, found.results, strict=True)
-    ]
-    return results, found.structure
+    outputs, made = found = trace()
+    shapes = _symbolic_shapes(trace, found, list(tensors.values()))
+    dtypes = _LIBRARY.torch_dtypes
+    return [
+        Result(shape, dtypes[x.node.type], _order(x.strides)) for shape, x in zip(shapes, outputs, strict=True)
+    ], made
 
 
 def _symbolic_shapes(trace: Callable[[int, int], Outline], found: Outline, tensors: Sequence[Any]) -> list[list[Any]]:
@@ -83,11 +105,11 @@ def _symbolic_shapes(trace: Callable[[int, int], Outline], found: Outline, tenso
         scaled = _scaled_sizes(trace, found, value)
         is_free = scaled is not None and all(sizes[k] % value == 0 for k in scaled)
         for other in alike if is_free else (symbol, *alike):
-            torch._check(other == (symbol if is_free else value))
+            for_torch_compile("check")(other == (symbol if is_free else value))
         for k in scaled if scaled and is_free else ():
             sizes[k], factors[k] = sizes[k] // value, factors[k] * symbol
     rest = iter([size * factor for size, factor in zip(sizes, factors, strict=True)])
-    return [[next(rest) for _ in each.node.shape] for each in found.results]
+    return [[next(rest) for _ in each.node.shape] for each in found[0]]
 
 
 def _is_symbol(size: Any) -> bool:
@@ -99,22 +121,20 @@ def _order(strides: Sequence[int]) -> tuple[int, ...]:
 
 
 def _stand_in(tensor: Any, old: int | None, new: int) -> Any:
-    """An array that only looks as large, with `new` in place of each symbol whose value is `old`."""
+    """One that only looks as large, with `new` in place of each symbol whose value is `old`."""
     shape = tuple(new if _is_symbol(size) and example(size) == old else example(size) for size in tensor.shape)
     strides = [example(stride) for stride in tensor.stride()]
     steps = strides if old is None else dense_strides(shape, _order(strides))
-    cell = np.zeros(1, as_dtype(tensor.dtype).numpy)
-    carrier = cell.view(f"u{cell.itemsize}")
-    spread = np.lib.stride_tricks.as_strided(carrier, shape, [step * cell.itemsize for step in steps], writeable=False)
-    return spread.view(cell.dtype)
+    device = Device("cuda", tensor.device.index) if tensor.device.type == "cuda" else HOST
+    return _Hollow(View(0, as_dtype(tensor.dtype), shape, tuple(steps), device, True, None))
 
 
 def _sizes(found: Outline) -> list[int]:
-    return [size for each in found.results for size in each.node.shape]
+    return [size for each in found[0] for size in each.node.shape]
 
 
 def _form(found: Outline) -> Any:
-    return found.structure, [(each.node.type, len(each.node.shape)) for each in found.results]
+    return found[1].results, found[1].saved, [(each.node.type, len(each.node.shape)) for each in found[0]]
 
 
 def _scaled_sizes(trace: Callable[[int, int], Outline], found: Outline, value: int) -> set[int] | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,17 @@ MISSING = object()
 
 
 def fingerprint(value: Any, _inside: tuple[int, ...] = ()) -> Any:
-    """Equal for values that compile alike. Unlike `==`, it tells 1, 1.0 and True apart, and 0.0 from -0.0."""
+    """Equal for values that compile alike. Unlike `==`, it tells 1, 1.0 and True apart, and 0.0 from -0.0.
+
+    It does not keep alive an object that is equal only to itself.
+    """
     kind: Any = type(value)
-    if kind in (int, bool, str, DType) or (kind.__eq__ is object.__eq__ and isinstance(value, Hashable)):
+    if kind in (int, bool, str, DType):
         return kind, value
+    if kind.__eq__ is object.__eq__ and kind.__hash__ is not None:
+        return weakref.ref(value) if kind.__weakrefoffset__ else (kind, value)
+    if kind is MethodType:
+        return kind, fingerprint(value.__func__), fingerprint(value.__self__, _inside)
     if isinstance(value, float | np.floating):
         return kind, float(value).hex()
     if id(value) in _inside:
@@ -71,9 +80,13 @@ class Captures:
     def is_empty(self) -> bool:
         return not self._names and not self._others
 
-    def only_names(self) -> list[tuple[dict[str, Any], str, Any]]:
-        """Each global's namespace, name and value, if nothing else is watched."""
-        return [] if self._others else list(self._names.values())
+    def test(self, bind: Callable[[Any], str]) -> str:
+        """An expression for `unchanged()`. `bind` gives one for any object."""
+        test = f"{bind(self.unchanged)}()"
+        if self._others:
+            return test
+        same = (f"{bind(space.get)}({bind(name)}) is {bind(value)}" for space, name, value in self._names.values())
+        return f"({' and '.join(same)} or {test})"
 
     def unchanged(self) -> bool:
         for namespace, name, value in self._names.values():

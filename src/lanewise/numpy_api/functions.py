@@ -1,7 +1,8 @@
-"""NumPy's functions on traced arrays."""
+"""NumPy's functions, on the values of traced arrays."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import itertools
@@ -11,51 +12,113 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
+from lanewise import ops
 from lanewise.errors import ArgumentError
-from lanewise.graph.trace import operators, primitives, views
+from lanewise.graph import primitives
+from lanewise.graph.primitives import views
+from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import graph_of, lift
-from lanewise.graph.trace.traced import NUMPY_FUNCTIONS, Traced
+from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
-from lanewise.ir.types import bool_
+from lanewise.ir.types import BY_NAME, as_dtype, bool_
 from lanewise.numpy_api import spellings
 from lanewise.ops.common.rowwise import selected
-from lanewise.ops.parallel.matrix_product import matmul
-from lanewise.ops.reducing import reductions
 
 Function = Callable[..., Any]
 
+_STAND_INS: dict[Any, Function] = {}
+VIEWS = frozenset(
+    getattr(np, name)
+    for name in "reshape ravel squeeze transpose matrix_transpose swapaxes moveaxis expand_dims flip split broadcast_to".split()
+)
+"""Those whose results share their argument's memory, where strides allow."""
+KEEP_ARRAYS = frozenset({np.where, np.roll})
+"""Those whose result is an array even if it has no axes."""
+_signature = functools.cache(inspect.signature)
+
 
 def _stands_for(*functions: Any) -> Callable[[Function], Function]:
-    """An argument that the stand-in lacks, such as `where=`, is refused by name."""
-
     def decorate(stand_in: Function) -> Function:
-        signature = inspect.signature(stand_in)
-
-        def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
-            if kwargs.get("out", 0) is None:
-                del kwargs["out"]
-            try:
-                signature.bind(*args, **kwargs)
-            except TypeError as error:
-                plain = inspect.Signature([p.replace(annotation=p.empty) for p in signature.parameters.values()])
-                fix = spellings.of_keywords(kwargs) or f"call it as `np.{name}{plain}`."
-                raise ArgumentError(f"This call of NumPy's `{name}` cannot be traced: {error}.", fix) from None
-            return stand_in(*args, **kwargs)
-
-        NUMPY_FUNCTIONS.update({each: functools.partial(call, each.__name__) for each in functions})
+        _STAND_INS.update(dict.fromkeys(functions, stand_in))
         return stand_in
 
     return decorate
 
 
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if function not in _STAND_INS:
+        raise ArgumentError(f"NumPy's `{function.__name__}` cannot be traced.", spellings.USE_OURS)
+    return called_by_name(function.__name__, _STAND_INS[function], args, kwargs)
+
+
+def called_by_name(name: str, stand_in: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """An argument that the stand-in lacks, such as `where=`, is refused by name."""
+    try:
+        _signature(stand_in).bind(*args, **kwargs)
+    except TypeError as error:
+        plain = inspect.Signature([p.replace(annotation=p.empty) for p in _signature(stand_in).parameters.values()])
+        fix = spellings.of_keywords(kwargs) or f"call it as `np.{name}{plain}`."
+        raise ArgumentError(f"This call of NumPy's `{name}` cannot be traced: {error}.", fix) from None
+    return stand_in(*args, **kwargs)
+
+
+def as_numpy_means(dtype: Any) -> DType:
+    if isinstance(dtype, str) and dtype in ("i8", "u8"):
+        raise ArgumentError(
+            f"The type {dtype!r} has 8 bytes in NumPy, and 8 bits in Lanewise.",
+            f"pass `lw.{dtype[0]}64` or `lw.{dtype}`.",
+        )
+    if isinstance(dtype, str) and dtype not in BY_NAME:
+        with contextlib.suppress(TypeError):
+            dtype = np.dtype(dtype)
+    return as_dtype(dtype).concrete
+
+
+def casts_within_kind(source: DType, target: DType, is_tensor: bool) -> bool:
+    """Whether a ufunc's result may be written to an array of another type. PyTorch counts all integers as one kind."""
+    kinds = "bif" if is_tensor else "buif"
+    return kinds.index(source.kind if source.kind in kinds else "i") <= kinds.index(
+        target.kind if target.kind in kinds else "i"
+    )
+
+
+def assigned(target: Traced, value: Any) -> Traced:
+    """What `target[...] = value` leaves there."""
+    dtype = target.dtype
+    if isinstance(value, tuple | list) and graph_of(value):
+        value = _stack([assigned(target[(0,) * (target.ndim - _depth(value) + 1)], each) for each in value])
+    elif type(value) in (int, float, bool, tuple, list):
+        try:
+            value = np.array(value, dtype.numpy)[()]
+        except (OverflowError, TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"An array of {dtype} cannot be given this value: {error}.", "assign numbers that its dtype holds."
+            ) from None
+    value = lift(target.graph, value, "The assigned value")
+    while value.ndim > target.ndim and value.shape[0] == 1:
+        value = value[0]
+    return views.broadcast_to(value.astype(dtype), target.shape)
+
+
+def _depth(value: Any) -> int:
+    return 1 + _depth(value[0]) if isinstance(value, tuple | list) else int(getattr(value, "ndim", 0))
+
+
 @_stands_for(np.matmul)
 def _matmul(a: Any, b: Any) -> Any:
-    return matmul(a, b)
+    return ops.matmul(a, b)
+
+
+def _op(name: str) -> Function:
+    """The library is loaded on first use, since most traces need little of it."""
+    return lambda *args, **kwargs: getattr(ops, name)(*args, **kwargs)
 
 
 def _in_dtype(op: Function) -> Function:
     def stand_in(a: Traced, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-        return op(a, axis, keepdims) if dtype is None else op(a.astype(dtype), axis, keepdims).astype(dtype)
+        if dtype is None:
+            return op(a, axis, keepdims)
+        return op(a.astype(as_numpy_means(dtype)), axis, keepdims).astype(as_numpy_means(dtype))
 
     return stand_in
 
@@ -73,24 +136,33 @@ def _plain(op: Function) -> Function:
 
 for _adapter, _names in ((_in_dtype, "sum prod mean"), (_with_ddof, "var std"), (_plain, "argmax argmin any all")):
     for _name in _names.split():
-        _stands_for(getattr(np, _name))(_adapter(getattr(reductions, _name)))
-_stands_for(np.max, np.amax)(_plain(reductions.max))
-_stands_for(np.min, np.amin)(_plain(reductions.min))
+        _stands_for(getattr(np, _name))(_adapter(_op(_name)))
+_stands_for(np.max, np.amax)(_plain(_op("max")))
+_stands_for(np.min, np.amin)(_plain(_op("min")))
 
 _stands_for(np.shape)(lambda a: a.shape)
 _stands_for(np.ndim)(lambda a: a.ndim)
 _stands_for(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[views.axis_of(axis, a.ndim)])
-_stands_for(np.copy, np.positive)(lambda a: a)
-_stands_for(np.reshape)(lambda a, shape, order="C": a.reshape(shape, order=order))
-_stands_for(np.ravel)(lambda a, order="C": a.ravel(order))
-_stands_for(np.astype)(lambda x, dtype, *, copy=True: x.astype(dtype))
+_stands_for(np.positive)(lambda a: a)
+_stands_for(np.ravel)(lambda a, order="C": _reshape(a, -1, order))
 _stands_for(np.matrix_transpose)(lambda x: x.mT)
-_stands_for(np.count_nonzero)(lambda a, axis=None, *, keepdims=False: reductions.sum(a != 0, axis, keepdims))
+_stands_for(np.count_nonzero)(lambda a, axis=None, *, keepdims=False: ops.sum(a != 0, axis, keepdims))
 _stands_for(np.squeeze)(lambda a, axis=None: a.squeeze(axis))
 _stands_for(np.transpose)(lambda a, axes=None: a.transpose(axes))
 _stands_for(np.swapaxes)(lambda a, axis1, axis2: a.swapaxes(axis1, axis2))
 _stands_for(np.square)(lambda x: x.astype(lw.i8) if x.dtype is bool_ else x * x)
 _stands_for(np.logical_not)(lambda x: ~x.astype(bool_))
+
+
+@_stands_for(np.reshape)
+def _reshape(a: Traced, shape: Any, order: str = "C") -> Traced:
+    if order not in ("C", "F"):
+        raise ArgumentError(
+            f"A traced array cannot be read in the order {order!r}.",
+            "pass 'C' or 'F'. To merge only some of the axes, give `.reshape` the new shape.",
+        )
+    sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    return a.reshape(sizes) if order == "C" else a.T.reshape(sizes[::-1]).T
 
 
 def _lifted(values: Sequence[Any]) -> list[Traced]:
@@ -126,7 +198,9 @@ def _common_type(arrays: Sequence[Traced]) -> DType:
 def _result_type(*items: Any) -> Any:
     graph = graph_of(items)
     assert graph is not None
-    values = [lift(graph, 0).astype(x) if isinstance(x, DType | np.dtype | type | str) else x for x in items]
+    values = [
+        lift(graph, 0).astype(as_numpy_means(x)) if isinstance(x, DType | np.dtype | type | str) else x for x in items
+    ]
     return _common_type(_lifted(values)).numpy
 
 
@@ -134,7 +208,7 @@ def _result_type(*items: Any) -> Any:
 def _round(a: Traced, decimals: Any = 0) -> Any:
     if decimals:
         raise ArgumentError("`np.round` is traced for 0 decimals only.", "scale by hand: `np.rint(x * 100) / 100`.")
-    return a if a.dtype.is_integer else np.rint(a)
+    return a if a.dtype.is_integer else operators.compute(np.rint, a)
 
 
 @_stands_for(np.where)
@@ -150,8 +224,22 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     if isinstance(a, Traced) and a.dtype.is_integer:  # A Python bound beyond the type's range limits nothing.
         low = None if type(low) is int and low <= a.dtype.min else low
         high = None if type(high) is int and high >= a.dtype.max else high
-    raised = a if low is None else np.maximum(a, low)
-    return raised if high is None else np.minimum(raised, high)
+    x, *bounds = _lifted([a, *(each for each in (low, high) if each is not None)])
+    raised = x if low is None else operators.compute(np.maximum, x, low)
+    result = raised if high is None else operators.compute(np.minimum, raised, high)
+    if not (bounds and result.dtype.is_float):
+        return result
+
+    def backward(gradient: Traced) -> list[Traced]:
+        """On a bound it all goes to the value, as for `lw.clamp`."""
+        never = lift(x.graph, False)
+        is_above = never if high is None else raised > high
+        is_below = never if low is None else (x < low) & ~is_above
+        chosen = [~(is_above | is_below), *[is_below] * (low is not None), *[is_above] * (high is not None)]
+        return [lw.select(each, gradient, 0.0) for each in chosen]
+
+    inputs = [views.broadcast_to(each, result.shape) for each in (x, *bounds)]
+    return primitives.with_derivative([result], inputs, backward, is_gated=True)[0]
 
 
 @_stands_for(np.logaddexp)
@@ -176,14 +264,9 @@ def _broadcast_to(array: Traced, shape: Any) -> Traced:
     return views.broadcast_to(array, _shape(shape))
 
 
-@_stands_for(np.full_like)
-def _full_like(a: Traced, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
-    value = lift(a.graph, fill_value).astype(a.dtype if dtype is None else dtype)
+def full_like(a: Traced, fill_value: Any, dtype: Any, shape: Any) -> Traced:
+    value = lift(a.graph, fill_value).astype(a.dtype if dtype is None else as_numpy_means(dtype))
     return views.broadcast_to(value, a.shape if shape is None else _shape(shape))
-
-
-_stands_for(np.zeros_like)(lambda a, dtype=None, *, shape=None: _full_like(a, 0, dtype, shape=shape))
-_stands_for(np.ones_like)(lambda a, dtype=None, *, shape=None: _full_like(a, 1, dtype, shape=shape))
 
 
 @_stands_for(np.expand_dims)
@@ -227,7 +310,7 @@ def _diff(a: Traced, n: Any = 1, axis: Any = -1) -> Traced:
 @_stands_for(np.roll)
 def _roll(a: Traced, shift: Any, axis: Any = None) -> Any:
     if axis is None:
-        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+        return _roll(a.reshape(-1), shift, 0).reshape(a.shape)
     shifts, axes = (list(x) if isinstance(x, tuple | list) else [x] for x in (shift, axis))
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentError(f"The shifts {shift} do not match the axes {axis}.", "give each axis one shift.")
@@ -256,7 +339,7 @@ def _split(ary: Traced, indices_or_sections: Any, axis: Any = 0) -> list[Traced]
 @_stands_for(np.concatenate)
 def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Traced:
     """Each element reads every part, at the nearest position that it has, and keeps one."""
-    parts = [x.ravel() if axis is None else x for x in _lifted(list(arrays))]
+    parts = [x.reshape(-1) if axis is None else x for x in _lifted(list(arrays))]
     axis, dtype = views.axis_of(axis or 0, parts[0].ndim), _common_type(parts)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
         raise ArgumentError(

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import re
+import traceback
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from lanewise.errors import ArgumentError
 from lanewise.lang.counterparts import function_named
 
+USE_OURS = "use `lanewise.ops`, `lw` math or a @lw.elementwise function, or call it outside the fused function."
 _KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "correction": "ddof", "unbiased": "ddof"}
 _CASTS = {
     "float": "f32",
@@ -21,7 +26,10 @@ _CASTS = {
 _METHODS = {
     **{name: f"`x.astype(lw.{dtype})`" for name, dtype in _CASTS.items()},
     **dict.fromkeys(("to", "type", "type_as"), "`x.astype(dtype)`"),
-    **dict.fromkeys(("contiguous", "clone"), "`x` as it is"),
+    **dict.fromkeys(("copy_", "fill_", "zero_"), "an assignment, `x[...] = value`"),
+    **dict.fromkeys(("add_", "sub_", "mul_", "div_"), "an operator, such as `x += value`"),
+    "contiguous": "`x` as it is",
+    "clone": "`x.copy()`",
     **dict.fromkeys(("expand", "expand_as"), "`np.broadcast_to(x, shape)`"),
     **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), "`x.clip(low, high)`"),
     "view": "`x.reshape(shape)`, or `lw.bitcast(x, dtype)` for another type",
@@ -56,3 +64,29 @@ def of_keywords(given: Iterable[str]) -> str | None:
     """The fix for any of PyTorch's keywords among these."""
     renamed = [f"`{_KEYWORDS[name]}=` for `{name}=`" for name in given if name in _KEYWORDS]
     return f"write {' and '.join(renamed)}, as in NumPy." if renamed else None
+
+
+@contextlib.contextmanager
+def naming_misuse() -> Iterator[None]:
+    """Give a fix for the misuses of a traced array that it has no hook to see."""
+    try:
+        yield
+    except TypeError as error:
+        if isinstance(error, ArgumentError):
+            raise
+        if str(error) == "'int' object is not callable" and ".size(" in _last_line(error):
+            raise ArgumentError("A traced array's `size` is a number, as in NumPy.", "use `.shape[axis]`.") from error
+        if wrong := re.match(r"Numeric\.(\w+)\(\) got an unexpected keyword argument '(\w+)'", str(error)):
+            fix = of_keywords([wrong[2]]) or "pass the arguments that NumPy's method takes."
+            raise ArgumentError(f"A traced array's `{wrong[1]}` takes no `{wrong[2]}=`.", fix) from error
+        if f"{__package__}.array." in str(error):  # JAX's functions name the class.
+            raise ArgumentError(f"Another library cannot take a traced array: {error}", USE_OURS) from error
+        raise
+    except ValueError as error:
+        if isinstance(error.__cause__, ArgumentError):  # NumPy hides it, where an element of a real array is assigned.
+            raise error.__cause__ from None
+        raise
+
+
+def _last_line(error: Exception) -> str:
+    return traceback.extract_tb(error.__traceback__, limit=-1)[0].line or ""

@@ -10,20 +10,26 @@ from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, NoReturn
 
-from lanewise.errors import ArgumentError, Site
-from lanewise.graph.functions.custom import CustomVjp
+from lanewise import hooks
+from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
 from lanewise.graph.functions.function import ArrayFunction
-from lanewise.graph.grad import reverse
-from lanewise.graph.model.nodes import Graph
-from lanewise.graph.trace import primitives
-from lanewise.graph.trace.operands import graph_of, lift
+from lanewise.graph.grad.reverse import Derivative, is_float
+from lanewise.graph.grad.tape import Backward, Taped
+from lanewise.graph.trace.operands import lift, lifted, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.lang.function import pins_of
 from lanewise.locks import new_lock
-from lanewise.runtime.call.signature import Signature, leaves, map_leaves
+from lanewise.numpy_api.array import TracedArray, array, number
+from lanewise.numpy_api.fuse import FusedFunction, Method
+from lanewise.numpy_api.stand_ins import NDARRAY, StandIn
+from lanewise.runtime.call.function import apply
+from lanewise.runtime.call.signature import Convention, Signature
+from lanewise.runtime.call.trees import flatten, item_at, leaves, map_leaves, unflatten
 from lanewise.runtime.plan.explanation import Explanation
 
 _MOST_FUNCTIONS = 128
+_READ_ONLY = "it is an argument of `lw.vjp` inside a fused function", "write to a `.copy()` of it."
 
 
 class _Call(NamedTuple):
@@ -50,95 +56,27 @@ class _Call(NamedTuple):
         return function(*values[: self.positional], **keywords)
 
 
-class _Tape:
-    """One traced call, through which gradients can be pulled back any number of times."""
-
-    def __init__(self, graph: Graph, function: Callable[..., Any], call: _Call, values: Sequence[Any]) -> None:
-        self._graph, self._name = graph, _name_of(function)
-        self._args = map_leaves(lambda x: reverse.variable(x) if _is_float(x) else x, tuple(values[: call.positional]))
-        result = call.invoke(function, (*self._args, *values[call.positional :]))
-        self.result = map_leaves(lambda x: x if x is None else lift(graph, x, f"a result of {self._name}"), result)
-
-    def pull(self, gradient: Any, wrt: Sequence[int]) -> tuple[Any, ...]:
-        args = tuple(arg if k in wrt else None for k, arg in enumerate(self._args))
-        variables = [x for x in leaves(args) if _is_float(x)]
-        found = iter(reverse.gradients_of(variables, self._seeds(self.result, gradient, "gradient")))
-
-        def final(x: Any) -> Traced | None:
-            if not _is_float(x):
-                return None
-            value, dtype = next(found), x.dtype.concrete
-            return primitives.full(self._graph, x.shape, 0, dtype) if value is None else value.astype(dtype)
-
-        return tuple(map_leaves(final, arg) if any(map(_is_float, leaves(arg))) else None for arg in args)
-
-    def _seeds(self, result: Any, given: Any, name: str) -> list[tuple[Traced, Traced]]:
-        if given is None or not any(map(_is_float, leaves(result))):
-            return []
-        if not isinstance(result, Traced):
-            keys, given_keys = _keys(result), _keys(given)
-            if given_keys is None or keys is None or {*keys} != {*given_keys}:
-                raise ArgumentError(
-                    f"`{name}` does not match the {type(result).__name__} of {len(result)} that `{self._name}` gives.",
-                    f"pass a {type(result).__name__} with a gradient, or None, for each result.",
-                )
-            return [seed for key in keys for seed in self._seeds(result[key], given[key], f"{name}[{key!r}]")]
-        seed, dtype = lift(self._graph, given, name), result.dtype.concrete
-        seed = seed.astype(dtype) if seed.is_weak else seed
-        if seed.shape != result.shape or seed.dtype is not dtype:
-            raise ArgumentError(
-                f"`{name}` is {seed.dtype}{list(seed.shape)}, "
-                f"but that result of `{self._name}` is {dtype}{list(result.shape)}.",
-                "pass a gradient with the result's shape and dtype.",
-            )
-        return [(result, seed)]
-
-
-def _keys(value: Any) -> list[Any] | None:
-    return list(value) if isinstance(value, dict) else [*range(len(value))] if isinstance(value, tuple | list) else None
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Traced) and value.dtype.is_float
-
-
 def _name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
-class _Forward(ArrayFunction):
+class _Forward(FusedFunction):
     """A function, fused. `find` gives it, so that this does not keep it alive."""
 
-    _suffix = ""
-    _extra: tuple[str, ...] = ()
+    _math = _region = None
 
     def __init__(self, find: Callable[[], Any], call: _Call) -> None:
-        self.__name__, self._find, self._call = _name_of(find()) + self._suffix, find, call
-        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in call.names + self._extra]
-        self._prepare(inspect.Signature(parameters), call.pins, Site())
-
-    def _code(self) -> list[Any]:
-        return [self._find()]
-
-    def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
-        return self._call.invoke(self._find(), values)
+        self.__name__, self._plain_function, self._invoke = _name_of(find()), find, call.invoke  # type: ignore[method-assign]
+        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in call.names]
+        self._prepare(inspect.Signature(parameters), call.pins, Convention.FUSED)
 
 
-class _Backward(_Forward):
-    """It traces the function again, so it needs only the arguments, and computes only what the gradients use."""
-
-    _suffix, _extra = "_backward", ("gradient", "wrt")
-
-    def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
-        return _Tape(graph, self._find(), self._call, values[:-2]).pull(*values[-2:])
-
-
-_FUSED: dict[Hashable, tuple[_Forward, _Backward]] = {}
+_TAPED: dict[Hashable, ArrayFunction] = {}
 _INSERTING = new_lock()
 
 
-def _fused(function: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> tuple[_Forward, _Backward]:
-    """They are kept until the function dies, or many others have come. The caller must keep `function` alive."""
+def _taped(function: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> ArrayFunction:
+    """It is kept until the function dies, or many others have come. The caller must keep `function` alive."""
     # A lambda that captures nothing is the same function each time that its line runs.
     is_bare = type(function) is FunctionType and not (
         function.__closure__ or function.__defaults__ or function.__kwdefaults__
@@ -149,20 +87,19 @@ def _fused(function: Callable[..., Any], count: int, keywords: tuple[str, ...]) 
         identity = id(function.__func__), id(function.__self__)
     else:
         identity = id(function), 0
-    key, cache = (identity, count, keywords), _FUSED
-    if (pair := cache.get(key)) is None:
+    key, cache = (identity, count, keywords), _TAPED
+    if (taped := cache.get(key)) is None:
         find: Callable[[], Any] = functools.partial(_same, function)
         if not is_bare:
             with contextlib.suppress(TypeError):
                 reference: Any = weakref.WeakMethod if isinstance(function, MethodType) else weakref.ref
                 find = reference(function, lambda _: cache.pop(key, None))
-        call = _Call.of(function, count, keywords)
-        pair = _Forward(find, call), _Backward(find, call)
+        taped = Taped(_Forward(find, _Call.of(function, count, keywords)), count)
         with _INSERTING:
-            cache[key] = pair
+            cache[key] = taped
             for oldest in list(cache)[:-_MOST_FUNCTIONS]:
                 cache.pop(oldest, None)
-    return pair
+    return taped
 
 
 def _same(value: Any) -> Any:
@@ -172,27 +109,24 @@ def _same(value: Any) -> Any:
 class Pullback:
     """Maps the gradient of a result to a tuple with the gradient of each argument."""
 
-    def __init__(
-        self, function: Any, backward: _Backward | _Tape, values: Sequence[Any], count: int, backend: str | None
-    ) -> None:
-        self._function, self._backward = function, backward
-        self._values, self._count, self._backend = values, count, backend
+    def __init__(self, backward: Backward | Derivative, saved: Sequence[Any], count: int, backend: str | None) -> None:
+        """Inside a trace it has that trace's `Derivative`, and `saved` has one of its stand-ins."""
+        self._backward, self._saved, self._count, self._backend = backward, saved, count, backend
 
     def __call__(self, gradient: Any, *, wrt: Any = None, out: Any = None, backend: str | None = None) -> Any:
         """`wrt` lists the positions of the arguments whose gradients are wanted. The others get None."""
-        if not isinstance(self._backward, _Tape):
-            outs = None if out is None else tuple(each for each in leaves(out) if each is not None)
-            return self._backward(*self._arguments(gradient, wrt), out=outs, backend=backend or self._backend)
-        if out is not None:
-            raise ArgumentError(
-                "A pullback was given `out=` inside a fused function, where arrays do not change.",
-                "return the gradients, and pass `out=` to the fused function itself.",
-            )
-        return self._backward.pull(gradient, self._positions(wrt))
+        if hooks.is_compiling():
+            return hooks.compile(self, (gradient,), {"wrt": wrt, "out": out, "backend": backend})
+        outs = None if out is None else tuple(each for each in leaves(out) if each is not None)
+        if isinstance(self._backward, Backward):
+            return apply(self._backward, self._arguments(gradient, wrt), backend or self._backend, outs)
+        self._backward.graph.require_open()
+        found = self._backward.pull(map_leaves(read, gradient), self._positions(wrt))
+        return self._saved[0].__lanewise_results__(found, (self._saved, gradient), outs)
 
     def explain(self, gradient: Any, *, wrt: Any = None, backend: str | None = None) -> Explanation:
         """The kernels that this call would launch, and why there is each boundary between them."""
-        if isinstance(self._backward, _Tape):
+        if not isinstance(self._backward, Backward):
             raise ArgumentError(
                 "A pullback inside a fused function has no kernels of its own.", "explain the fused function."
             )
@@ -208,7 +142,7 @@ class Pullback:
         return self
 
     def _arguments(self, gradient: Any, wrt: Any) -> tuple[Any, ...]:
-        return *self._values, gradient, self._positions(wrt)
+        return *self._saved, gradient, self._positions(wrt)
 
     def _positions(self, wrt: Any) -> tuple[int, ...]:
         positions = tuple(range(self._count) if wrt is None else wrt if isinstance(wrt, tuple | list) else (wrt,))
@@ -224,7 +158,7 @@ def vjp(function: Callable[..., Any], /, *args: Any, backend: str | None = None,
     """Call a function that `lw.fuse` could trace, and give its result and its pullback.
 
     The pullback maps the result's gradient to a tuple with the gradient of each of `args`, or None where that
-    holds no floats. It keeps `args` and nothing else. Keyword arguments are passed on, and get no gradient.
+    holds no floats. It keeps what it needs, so the arguments may change before it is called. Keyword arguments are passed on, and get no gradient.
 
     >>> result, pullback = lw.vjp(lambda x, y: x * x * y, np.array([1.0, 2.0]), 3.0)
     >>> pullback(np.ones(2))
@@ -237,16 +171,44 @@ def vjp(function: Callable[..., Any], /, *args: Any, backend: str | None = None,
         )
     if reserved := {"out", "gradient", "wrt"} & {*kwargs}:
         raise ArgumentError(f"`lw.vjp` takes no `{min(reserved)}=`.", "pass it to the pullback.")
-    values = map_leaves(_same, (*args, *kwargs.values()))
-    if graph := graph_of(values):
-        call = _Call.of(function, len(args), tuple(kwargs))
-        tape = _Tape(graph, function, call, Signature(call.names, call.pins, True).as_operands(values, graph))
-        return tape.result, Pullback(function, tape, (), len(args), backend)
-    forward, backward = _fused(function, len(args), tuple(kwargs))
-    if isinstance(function, ArrayFunction):
-        result = function(*args, backend=backend, **kwargs)
-    elif isinstance(function, CustomVjp):
-        result = function(*args, **kwargs)
-    else:
-        result = forward(*values, backend=backend)
-    return result, Pullback(function, backward, values, len(args), backend)
+    if hooks.is_compiling():
+        return hooks.compile(vjp, (function, *args), {**kwargs, "backend": backend})  # type: ignore[no-any-return]
+    values = (*args, *kwargs.values())
+    if isinstance(function, Method):  # Each look-up makes a new one.
+        function = MethodType(function.func, *function.args)
+    if traced := flatten(values, StandIn):
+        return _in_trace(function, _Call.of(function, len(args), tuple(kwargs)), values, list(traced.values()))
+    arrays, record = apply(_taped(function, len(args), tuple(kwargs)), values, backend)
+    pullback = Pullback(record.backward, record.needs(values, arrays), len(args), backend)
+    return record.deliver(values, arrays), pullback
+
+
+def _in_trace(
+    function: Callable[..., Any], call: _Call, values: tuple[Any, ...], traced: Sequence[StandIn]
+) -> tuple[Any, Pullback]:
+    graph, name = read(traced[0]).graph, _name_of(function)
+    given = lifted(graph, Signature(call.names, call.pins, Convention.FUSED), values)
+    given[: call.positional] = map_leaves(
+        lambda x: primitives.variable(x) if is_float(x) else x, given[: call.positional]
+    )
+    operands = flatten(given, Traced)
+
+    def own(value: Traced, outer: Any) -> StandIn:
+        if value.node.is_scalar:
+            return number(value)
+        is_traced = isinstance(outer, TracedArray)
+        return array(
+            value, outer._layout.strides if is_traced else None, outer._plain if is_traced else NDARRAY, _READ_ONLY
+        )
+
+    inner = unflatten(given, operands, [own(x, item_at(values, path)) for path, x in operands.items()])
+    before = leaves(inner)
+    result = map_leaves(
+        lambda x: x if x is None else lift(graph, x, f"a result of {name}"), call.invoke(function, inner)
+    )
+    if list(map(id, leaves(inner))) != list(map(id, before)):
+        raise ArgumentError(
+            f"`{name}` changes a list or a dict that `lw.vjp` gives it, inside a fused function.", "return a new one."
+        )
+    derivative = Derivative(graph, name, given[: call.positional], result)
+    return traced[0].__lanewise_results__(result, traced, None), Pullback(derivative, traced, call.positional, None)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from lanewise import cache, options
 from lanewise.analysis.facts import Facts
@@ -15,7 +14,6 @@ from lanewise.backends.cpu import jit, pool, status
 from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.stopwatch import CpuStopwatch
 from lanewise.backends.interface import Argument, Device, Grid, Traits
-from lanewise.backends.patterns import CallPattern, NativeMaker
 from lanewise.backends.script import Script
 from lanewise.ir import Program, limits
 from lanewise.validate import Validated
@@ -60,19 +58,6 @@ class CpuExecutable:
             first, stop = (script.bind(ctypes.c_int64.from_param(number)) for number in (0, units))
             script.add(f"{script.bind(self._brief_kernel)}(block := {block}, None, {first}, {stop})")
             script.add(f"if block[0]: {script.bind(self._fail)}(block)")
-
-    def native_maker(self, arguments: Sequence[Argument], grid: Grid) -> NativeMaker | None:
-        if not self._is_brief(units := self._units(grid)):
-            return None
-
-        def make(call: CallPattern, fallback: Callable[..., Any]) -> Callable[..., Any] | None:
-            from lanewise.backends.cpu.replay import native_replay  # Most processes never need it.
-
-            block = self._header(units) + self._block.pack(arguments, grid)
-            places = [self._signature.header_words + word for word in self._block.first_word.values()]
-            return native_replay(block, places, self._address, units, call, fallback, self._fail)
-
-        return make
 
     def _header(self, units: int) -> bytes:
         """A short launch never polls, and so need not load the pool's code."""

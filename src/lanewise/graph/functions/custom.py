@@ -5,20 +5,25 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Concatenate, cast
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, Concatenate, NamedTuple, cast
+
+import numpy as np
 
 from lanewise import hooks
 from lanewise.autodiff import marks
 from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
+from lanewise.graph.functions.function import delivered
 from lanewise.graph.functions.fuse import Fused
-from lanewise.graph.model.index_maps import Shape
+from lanewise.graph.functions.trials import trial
 from lanewise.graph.model.nodes import Graph
-from lanewise.graph.trace import primitives
-from lanewise.graph.trace.operands import graph_of, lift
-from lanewise.graph.trace.scatter import zeros
+from lanewise.graph.primitives.calls import ResultType
+from lanewise.graph.primitives.overrides import refuse
+from lanewise.graph.trace.operands import Handle, lift, read
 from lanewise.graph.trace.traced import Traced
-from lanewise.ir import DType
+from lanewise.graph.trace.tracing import current
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic, P
@@ -26,88 +31,63 @@ from lanewise.lang.portable import Portable, Recipe
 from lanewise.lang.values import Value
 from lanewise.locks import cached_property
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.dispatch import MISSED
-from lanewise.runtime.call.signature import leaves, map_leaves
+from lanewise.runtime.call.signature import Symbolic
+from lanewise.runtime.call.trees import Path, flatten, leaves, map_leaves, pairs, unflatten
 
 _MOST_TRIALS = 256
-_SIGNATURE = "`backward(gradient, *args)`"
-_OPERAND = object()
-"""Stands where an array or a run-time scalar goes."""
 
 
-def _filled(template: Any, items: Sequence[Any]) -> Any:
-    rest = iter(items)
-    return map_leaves(lambda each: next(rest) if each is _OPERAND else each, template)
+class _Outline(NamedTuple):
+    """What the forward half gives: a pair of its result and what it saves."""
+
+    tree: Any
+    """With None for each array."""
+    types: dict[Path, ResultType]
+    numbers: dict[Path, type]
+    """The saved numbers, which travel as arrays with no axes."""
 
 
-def _stand_in(x: Traced) -> Any:
-    if x.node.is_scalar:
-        return (0.0 if x.dtype.is_float else 0) if x.is_weak else x.dtype(0)
-    library = x.graph.arguments.library
-    return library.finish(zeros(library, x.graph.arguments.device, x.shape, x.dtype))
+def _blank(tree: Any, paths: Any) -> Any:
+    return unflatten(tree, paths, [None] * len(paths))
 
 
-class _Opaque:
-    """A function of real arrays, in a trace. A dry run on zeros tells the shapes of its results."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
-        self._trials: dict[Hashable, tuple[Any, list[tuple[Shape, DType]]]] = {}
-
-    def __call__(self, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        operands = [x for x in leaves((args, kwargs)) if isinstance(x, Traced)]
-        template = map_leaves(lambda x: _OPERAND if isinstance(x, Traced) else x, (args, kwargs))
-
-        def invoke(values: Sequence[Any]) -> Any:
-            real_args, real_kwargs = _filled(template, values)
-            return self.function(*real_args, **real_kwargs)
-
-        def run(*values: Any, backend: str) -> list[Any]:
-            found = [x for x in leaves(invoke(values)) if x is not None]
-            if len(found) != len(kinds):
-                raise ArgumentError(
-                    f"`{self.name}` gave {len(found)} arrays, where {len(kinds)} were due.",
-                    "let the number of its results depend on the shapes and dtypes of its arguments alone.",
-                )
-            return found
-
-        fixed = leaves(template)
-        key = repr(_template(template)), fingerprint(fixed), *((x.shape, x.dtype) for x in operands)
-        if (known := self._trials.get(key)) is None:
-            trial = invoke([_stand_in(x) for x in operands])
-            known = _template(trial), [_kind(self.name, x) for x in leaves(trial) if x is not None]
-            if len(self._trials) >= _MOST_TRIALS:
-                self._trials.clear()
-            if all(isinstance(each, Hashable) for each in fixed):
-                self._trials[key] = known
-        structure, kinds = known
-        return _filled(structure, primitives.call(self.name, run, operands, kinds))
+def _name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
-def _template(result: Any) -> Any:
-    return map_leaves(lambda x: x if x is None else _OPERAND, result)
-
-
-def _kind(name: str, result: Any) -> tuple[Shape, DType]:
+def _type_of(name: str, result: Any) -> ResultType:
     if (library := library_of(result)) is None:
         raise ArgumentError(
             f"`{name}` gave a {type(result).__name__}, which is not an array.",
             "return arrays, with no axes for a single number, or None.",
         )
+    if getattr(result, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise ArgumentError(
+            f"`{name}` captures a tensor that needs a gradient, which this call would lose.",
+            "pass that tensor as an argument, or detach it.",
+        )
     view = library.view(result, f"a result of {name}")
     return view.shape, view.dtype
+
+
+def _described(kind: ResultType) -> str:
+    return f"{kind[1]}{list(kind[0])}"
 
 
 class CustomVjp(Portable):
     """What `lw.custom_vjp` returns. It has no public members."""
 
-    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any], saves: bool = False) -> None:
         functools.update_wrapper(self, forward, updated=())
-        self._forward, self._backward = _Opaque(forward), _Opaque(backward)
-        self.__name__: str = self._forward.name
+        self._forward, self._backward, self._saves = forward, backward, saves
+        self.__name__: str = _name_of(forward)
+        self._outlines: dict[Hashable, _Outline] = {}
+        self._usage = "`backward(gradient, saved, *args)`" if saves else "`backward(gradient, *args)`"
 
     def _recipe(self) -> Recipe:
-        return (self._forward.function, self._backward.function), {}
+        return (self._forward, self._backward), {"saves": self._saves}
 
     def __repr__(self) -> str:
         return f"<lanewise function {self.__name__}, with its own gradient>"
@@ -125,50 +105,151 @@ class CustomVjp(Portable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if hooks.is_compiling():
             return hooks.compile(self, args, kwargs)
-        graph = graph_of((args, kwargs))
-        if graph is None:
-            recorded = hooks.record(self, (args, kwargs), None, None)
-            return self._forward.function(*args, **kwargs) if recorded is MISSED else recorded
+        for traced in flatten((args, kwargs), Symbolic).values():
+            return delivered(traced, self._trace(read(traced).graph, args, kwargs), (args, kwargs), None)
+        if current.tracing is not None:
+            current.tracing.trace.retraced = f"it calls `{self.__name__}` on real arrays alone"
+        recorded = hooks.record(self, (args, kwargs), None, None)
+        return self._run_forward(args, kwargs)[0] if recorded is MISSED else recorded
+
+    def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        given = self._forward(*args, **kwargs)
+        if not self._saves:
+            return given, None
+        if not isinstance(given, tuple | list) or len(given) != 2:
+            raise ArgumentError(
+                f"`{self.__name__}` did not give a pair, as it must with `saves=True`.", "return `(result, saved)`."
+            )
+        return given[0], given[1]
+
+    def _trace(self, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs:
-            with contextlib.suppress(TypeError, ValueError):  # The dry run reports a wrong call.
-                bound = inspect.signature(self._forward.function).bind(*args, **kwargs)
+            with contextlib.suppress(TypeError, ValueError):  # The trial reports a wrong call.
+                bound = inspect.signature(self._forward).bind(*args, **kwargs)
                 args, kwargs = bound.args, bound.kwargs
-        args, kwargs = map_leaves(lambda x: lift(graph, x) if library_of(x) else x, (args, kwargs))
-        result = self._forward(graph, args, kwargs)
-        arrays = [x for x in leaves(result) if x is not None]
-        if not arrays:
+        call = map_leaves(lambda x: lift(graph, x) if isinstance(x, Symbolic) or library_of(x) else x, (args, kwargs))
+        outline, items = self._trace_forward(call)
+        results = {path[1:]: x for path, x in items.items() if path[0] == 0}
+        if not results:
             raise ArgumentError(f"`{self.__name__}` gave no array.", "allocate its result, and return it.")
-        template = _template(result)
+        inputs = flatten(call, Traced)
         # A gradient that is wanted for a keyword argument is refused, where it would otherwise be a silent zero.
-        refusing = [
-            Traced(graph, x.node, graph.origin("call", (x,), f"{self.__name__}({key}=...)"))
-            for key, value in kwargs.items()
-            for x in leaves(value)
-            if isinstance(x, Traced)
-        ]
+        sinks = [x if path[0] == 0 else _refusing(x, f"`{self.__name__}({path[1]}=...)`") for path, x in inputs.items()]
 
         def backward(*gradients: Traced | None) -> list[Traced | None]:
-            self._check_backward(args, kwargs)
-            given = [_in_full(*pair) for pair in zip(gradients, arrays, strict=True)]
-            found = self._backward(graph, (_filled(template, given), *args), kwargs)
-            is_bare = len(args) == 1 and not isinstance(found, tuple)
-            return [*_matched(self._backward.name, args, (found,) if is_bare else found, "args"), *refusing]
+            seeds = [_in_full(*pair) for pair in zip(gradients, results.values(), strict=True)]
+            gradient, saved = unflatten(outline.tree, items, [*seeds, *list(items.values())[len(seeds) :]])
+            found = self._trace_backward(gradient, saved, outline.numbers, call)
+            return [found.get(path[1:]) if path[0] == 0 else x for path, x in inputs.items()]
 
-        inputs = [x for x in leaves(args) if isinstance(x, Traced)]
-        return _filled(template, primitives.with_derivative(arrays, [*inputs, *refusing], backward))
+        return unflatten(outline.tree[0], results, primitives.with_derivative([*results.values()], sinks, backward))
+
+    def _trace_forward(self, call: Any) -> tuple[_Outline, dict[Path, Traced]]:
+        operands = flatten(call, Traced)
+        template, paths = _blank(call, operands), list(operands)
+        key = (
+            repr(map_leaves(lambda _: 0, call)),
+            fingerprint(leaves(template)),
+            *((x.shape, x.dtype) for x in operands.values()),
+        )
+        outline = self._outlines.get(key)
+
+        def forward(*values: Any) -> list[Any]:
+            nonlocal outline
+            found, arrays = self._outline_of(self._run_forward(*unflatten(template, paths, values)))
+            outline = outline or found
+            if found != outline:
+                self._outlines.pop(key, None)
+                raise self._changed(outline, found)
+            return arrays
+
+        if outline is None:
+            trial(self.__name__, forward, list(operands.values()))
+            assert outline is not None
+            if all(isinstance(each, Hashable) for each in leaves(template)):
+                self._outlines = dict([*self._outlines.items(), (key, outline)][-_MOST_TRIALS:])
+        items = primitives.call_host(self.__name__, forward, list(operands.values()), list(outline.types.values()))
+        return outline, dict(zip(outline.types, items, strict=True))
+
+    def _outline_of(self, given: tuple[Any, Any]) -> tuple[_Outline, list[Any]]:
+        arrays, numbers = {}, dict[Path, type]()
+        for path, item in flatten(given).items():
+            if isinstance(item, np.generic) or (path[0] == 1 and scalar_type(item) is not None):
+                arrays[path] = np.asarray(item)
+                numbers |= {path: type(item)} if path[0] == 1 else {}
+            elif item is not None and not (path[0] == 1 and isinstance(item, str)):
+                arrays[path] = item
+        types = {path: _type_of(self.__name__, array) for path, array in arrays.items()}
+        return _Outline(_blank(given, arrays), types, numbers), list(arrays.values())
+
+    def _changed(self, due: _Outline, found: _Outline) -> ArgumentError:
+        now, then = (", ".join(map(_described, each.types.values())) or "no arrays" for each in (found, due))
+        return ArgumentError(
+            f"`{self.__name__}` gave {now}, where {then} {'was' if len(due.types) == 1 else 'were'} due.",
+            "let the number, shapes and dtypes of its results depend on the shapes and dtypes of its arguments alone.",
+        )
+
+    def _trace_backward(self, gradient: Any, saved: Any, numbers: dict[Path, type], call: Any) -> dict[Path, Traced]:
+        """The gradient of each traced float among the positional arguments. Their shapes are known without a trial."""
+        (args, kwargs), name = call, _name_of(self._backward)
+        self._check_backward(args, kwargs)
+        given = gradient, saved, args, kwargs
+        operands = flatten(given, Traced)
+        template, paths = _blank(given, operands), list(operands)
+        types = {path: (x.shape, x.dtype.concrete) for path, x in flatten(args, Traced).items() if x.dtype.is_float}
+
+        def backward(*values: Any) -> list[Any]:
+            real = (numbers[path](x.item()) if path in numbers else x for path, x in zip(paths, values, strict=True))
+            gradient, saved, args, kwargs = unflatten(template, paths, real)
+            found = self._backward(gradient, *[saved] * self._saves, *args, **kwargs)
+            found = (found,) if len(args) == 1 and not isinstance(found, tuple) else found
+            return [self._matched(args, found, path, kind) for path, kind in types.items()]
+
+        return dict(
+            zip(types, primitives.call_host(name, backward, [*operands.values()], [*types.values()]), strict=True)
+        )
 
     def _check_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:
-            signature = inspect.signature(self._backward.function)
+            signature = inspect.signature(self._backward)
         except (TypeError, ValueError):
             return
         try:
-            signature.bind(None, *args, **kwargs)
+            signature.bind(None, *[None] * self._saves, *args, **kwargs)
         except TypeError as error:
             raise ArgumentError(
-                f"`{self._backward.name}` cannot take a gradient and the arguments of `{self.__name__}`: {error}.",
-                f"define it as {_SIGNATURE}: the result's gradient, and then all that `{self.__name__}` was given.",
+                f"`{_name_of(self._backward)}` cannot take a gradient and the arguments of `{self.__name__}`: {error}.",
+                f"define it as {self._usage}: the result's gradient first, and all that `{self.__name__}` was given last.",
             ) from None
+
+    def _matched(self, arg: Any, gradient: Any, path: Path, due: ResultType) -> Any:
+        """The real gradient, or None, of the argument at `path`."""
+        name, what = _name_of(self._backward), "args"
+        for key in path:
+            if gradient is None:
+                return None
+            is_alike = isinstance(gradient, dict if isinstance(arg, dict) else tuple | list)
+            if not is_alike or {k for k, _ in pairs(gradient)} != {k for k, _ in pairs(arg)}:
+                raise ArgumentError(
+                    f"`{name}` did not give {len(arg)} gradients for {what}.",
+                    f"return a tuple with a gradient, or None, for each argument. It is called as {self._usage}.",
+                )
+            arg, gradient, what = arg[key], gradient[key], f"{what}[{key!r}]"
+        if gradient is None:
+            return None
+        gradient = np.asarray(gradient) if isinstance(gradient, np.generic) else gradient
+        found = None if isinstance(gradient, tuple | list | dict) else _type_of(name, gradient)
+        if found is None or found[0] != due[0] or not found[1].is_float:
+            raise ArgumentError(
+                f"`{name}` gave {_described(found) if found else 'several arrays'} as the gradient of {what}, "
+                f"which is {_described(due)}.",
+                f"return floats in the argument's shape, or None. It is called as {self._usage}.",
+            )
+        return gradient
+
+
+def _refusing(x: Traced, what: str) -> Traced:
+    return primitives.with_derivative([x], [x], lambda _: refuse(what))[0]
 
 
 def _in_full(gradient: Traced | None, result: Traced) -> Traced | None:
@@ -177,33 +258,12 @@ def _in_full(gradient: Traced | None, result: Traced) -> Traced | None:
     return primitives.full(result.graph, result.shape, 0, result.dtype) if result.dtype.is_float else None
 
 
-def _matched(name: str, arg: Any, gradient: Any, what: str) -> list[Traced | None]:
-    """A gradient, or None, for each traced value in `arg`."""
-    traced = [x for x in leaves(arg) if isinstance(x, Traced)]
-    if gradient is None or not any(x.dtype.is_float for x in traced):
-        return [None] * len(traced)
-    if isinstance(arg, Traced):
-        if isinstance(gradient, Traced) and gradient.shape == arg.shape and gradient.dtype.is_float:
-            return [gradient]
-        found = f"{gradient.dtype}{list(gradient.shape)}" if isinstance(gradient, Traced) else "several arrays"
-        raise ArgumentError(
-            f"`{name}` gave {found} as the gradient of {what}, which is {arg.dtype.concrete}{list(arg.shape)}.",
-            f"return floats in the argument's shape, or None. It is called as {_SIGNATURE}.",
-        )
-    keys: list[Any] = list(arg if isinstance(arg, dict) else range(len(arg)))
-    if not isinstance(gradient, dict if isinstance(arg, dict) else tuple | list) or len(gradient) != len(arg):
-        raise ArgumentError(
-            f"`{name}` did not give {len(arg)} gradients for {what}.",
-            f"return a tuple with a gradient, or None, for each argument. It is called as {_SIGNATURE}.",
-        )
-    return [x for key in keys for x in _matched(name, arg[key], gradient[key], f"{what}[{key!r}]")]
-
-
-def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any]) -> CustomVjp:
+def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any], saves: bool = False) -> CustomVjp:
     """Give a gradient to a function that launches its own kernels, so that `lw.vjp` and `lw.fuse` can call it.
 
     Both get real arrays and return new ones. `backward(gradient, *args)` gives a tuple with a gradient, or None,
-    for each argument. While tracing, each is run once on arrays of zeros, to learn the shapes of its results.
+    for each argument. With `saves=True`, `forward` returns `(result, saved)`, and `backward` gets
+    `(gradient, saved, *args)`. What is saved may be arrays and numbers, in tuples, lists and dicts.
 
     >>> straight_through = lw.custom_vjp(lambda x: lw.round(x), lambda gradient, x: gradient)
     >>> lw.vjp(straight_through, np.array([0.3, 1.6]))[1](np.array([1.0, 2.0]))
@@ -213,9 +273,9 @@ def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any]) -> Cus
         if not callable(function):
             raise ArgumentError(
                 f"`{name}` is a {type(function).__name__}, which is not a function.",
-                f"call it as `lw.custom_vjp(forward, backward)`, with `forward(*args)` and {_SIGNATURE}.",
+                "call it as `lw.custom_vjp(forward, backward)`, with `forward(*args)` and `backward(gradient, *args)`.",
             )
-    return CustomVjp(forward, backward)
+    return CustomVjp(forward, backward, bool(saves))
 
 
 class _StopGradient(Intrinsic):
@@ -224,7 +284,13 @@ class _StopGradient(Intrinsic):
 
 
 def _detached(x: Any) -> Any:
-    return primitives.detached(x) if isinstance(x, Traced) else x.detach() if hasattr(x, "detach") else x
+    if isinstance(x, Symbolic):
+        return (
+            x.__lanewise_alias__(primitives.detached(read(x)))
+            if isinstance(x, Handle)
+            else primitives.detached(read(x))
+        )
+    return x.detach() if hasattr(x, "detach") else x
 
 
 def _on_arrays_too(build: Callable[Concatenate[Context, P], Value]) -> Callable[P, Value]:

@@ -10,11 +10,12 @@ import numpy as np
 
 from lanewise.autodiff import marks
 from lanewise.errors import ArgumentError, Site
+from lanewise.graph import primitives
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.model.nodes import Graph
-from lanewise.graph.trace import primitives
-from lanewise.graph.trace.operands import Tracer, on_host
+from lanewise.graph.trace.operands import Tracer
 from lanewise.graph.trace.traced import Traced
+from lanewise.graph.trace.tracing import Tracing
 from lanewise.ir import DType, Program
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.fragment import Fragment
@@ -26,11 +27,10 @@ from lanewise.lang.context import Context
 from lanewise.lang.function import Func, comptime
 from lanewise.lang.launch_limits import Limit
 from lanewise.lang.narrowing import narrow, scalars_in, widen
-from lanewise.lang.values import Value, is_named
+from lanewise.lang.values import Value
 from lanewise.runtime.arrays import library_of
-from lanewise.runtime.call.arguments import Arguments, Constant, Kind, NamedKind, constant, declare
-from lanewise.runtime.call.outputs import Outputs
-from lanewise.runtime.call.signature import leaves, map_leaves
+from lanewise.runtime.call.signature import Constant, Convention, Kind, constant, container_kind, declare
+from lanewise.runtime.call.trees import leaves, map_leaves
 
 Check = Callable[[dict[str, Any]], None]
 
@@ -49,8 +49,6 @@ class Elementwise(ArrayFunction, Func):
     with the slope for each of the leading ones. With `is_gated`, a slope of 0 is a branch not taken.
     """
 
-    _is_elementwise = True
-
     def __init__(
         self,
         function: Callable[..., Any],
@@ -65,7 +63,8 @@ class Elementwise(ArrayFunction, Func):
         self._check, self._slopes, self._is_gated = check, slopes, is_gated
         self._compiled: dict[Hashable, _Compiled] = {}
         code = self.function.__code__
-        self._prepare(self.signature, self.pins, Site(code.co_filename, code.co_firstlineno, function=self.__name__))
+        site = Site(code.co_filename, code.co_firstlineno, function=self.__name__)
+        self._prepare(self.signature, self.pins, Convention.ELEMENTWISE, site)
 
     def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
         if ctx.in_elementwise:  # Only the outermost function rounds.
@@ -95,7 +94,21 @@ class Elementwise(ArrayFunction, Func):
         assert program is not None
         return program
 
+    def _record(self, tracing: Tracing) -> Tracing:
+        with tracing.opened():
+            values = tracing.values()
+            compiled = self._compiled_for(tracing.graph, values)
+            tracing.trace.limits = compiled.captures.limits  # The dispatch cache tests these faster than a plan could.
+            tracing.finish(_applied(tracing.graph, compiled, _operands(values)), self.__name__)
+        return tracing
+
     def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
+        compiled, operands = self._compiled_for(graph, values), _operands(values)
+        for limit in compiled.captures.limits:
+            _require(limit, operands)
+        return _applied(graph, compiled, operands)
+
+    def _compiled_for(self, graph: Graph, values: Sequence[Any]) -> _Compiled:
         kinds = {name: _kind(name, value) for name, value in zip(self._bind.names, values, strict=True)}
         key = tuple(kinds.values()), graph.math
         compiled = self._compiled.get(key)
@@ -107,20 +120,7 @@ class Elementwise(ArrayFunction, Func):
             markable = marks.Markable(plain.program, plain.results, with_marks)
             compiled = self._compiled[key] = _Compiled(markable, gives_tuple, captures)
         graph.depend_on(compiled.captures)
-        operands = [value for value in leaves(values) if isinstance(value, Traced)]
-        for limit in compiled.captures.limits:
-            _require(limit, operands)
-        fragment = compiled.fragment
-        results = primitives.apply(fragment, operands) if operands else primitives.constants(graph, fragment)
-        return results if compiled.gives_tuple else results[0]
-
-    def _planned(
-        self, values: Sequence[Any], out: Any, backend: str | None, like: Arguments | None = None
-    ) -> tuple[Arguments, Outputs, Any]:
-        arguments, outputs, entry = super()._planned(values, out, backend, like)
-        for captures in entry.captures:
-            arguments.require(captures.limits)
-        return arguments, outputs, entry
+        return compiled
 
     def _compile(self, kinds: dict[str, Kind], math: MathMode) -> tuple[Fragment, bool, Captures]:
         return compile_fragment(self, {name: declare(name, kind) for name, kind in kinds.items()}, math)
@@ -130,24 +130,32 @@ class Elementwise(ArrayFunction, Func):
             return self._compile(kinds, math)[0]
 
 
+def _operands(values: Sequence[Any]) -> list[Traced]:
+    return [value for value in leaves(values) if isinstance(value, Traced)]
+
+
+def _applied(graph: Graph, compiled: _Compiled, operands: list[Traced]) -> Any:
+    fragment = compiled.fragment
+    results = primitives.apply(fragment, operands) if operands else primitives.constants(graph, fragment)
+    return results if compiled.gives_tuple else results[0]
+
+
 def _require(limit: Limit, operands: list[Traced]) -> None:
-    """For a call inside a fused function. The arguments of a call from outside are checked by `_planned`."""
     scalars = [operands[k] for k in limit.positions]
     if all(x.node.op == "literal" for x in scalars):
         limit.require(*(x.node.attr for x in scalars))
-    elif any(x.node.op == "host" for x in scalars) and all(x.node.is_scalar for x in scalars):
+    elif all(x.node.is_scalar for x in scalars):
 
         def checked(*numbers: int) -> int:
             limit.require(*(number % 2**64 for number in numbers))
             return numbers[0]
 
-        operands[limit.positions[0]] = on_host(checked, scalars, index, scalars[0].graph.origin("apply", ()))
+        operands[limit.positions[0]] = primitives.on_host(checked, scalars, index, None)
 
 
 def _kind(name: str, value: Any) -> Kind:
     if isinstance(value, tuple):
-        items = tuple(_kind(name, item) for item in value)
-        return NamedKind(type(value), items) if is_named(value) else items
+        return container_kind(value, [_kind(name, item) for item in value])
     return value.dtype if isinstance(value, Tracer) else constant(name, value)
 
 

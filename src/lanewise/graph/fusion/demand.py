@@ -6,43 +6,19 @@ This walks from the results towards the inputs, and carries each wanted element'
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from lanewise.backends.layout import dense_strides
-from lanewise.graph.model.index_maps import IndexMap, Shape, Term, Window
-from lanewise.graph.model.nodes import Node
-from lanewise.templates.formula import CHUNK, COLUMN, INNER, OUTER, Domain
+from lanewise.graph.fusion.storage import InMemory, Storage
+from lanewise.graph.model.index_maps import IndexMap, Space
+from lanewise.graph.model.nodes import Element, Node
 
 MOST_FORMS = 16
 """An array that is wanted at more places than this, as in a stencil of stencils, is computed once and stored."""
 MAP_BUDGET, ROW_BUDGET = 20_000, 1_500
 """Roughly the most instructions of one kernel. A kernel with reductions has a copy for each column in a round."""
-_READ_COST, _SCALAR_COST, _REDUCTION_COST, _ROUTINE_WEIGHT = 40, 4, 8, 8
-
-
-@dataclass(eq=False)
-class Storage:
-    """Memory that holds a node: an argument, a result or a temporary array."""
-
-    number: int
-    name: str
-    node: Node
-    strides: Shape
-
-    def form(self, position: IndexMap) -> IndexMap | None:
-        return position.through(self.node.shape, Window(0, self.strides))
-
-    @property
-    def is_dense(self) -> bool:
-        counted = IndexMap.counting((INNER, self.node.size))
-        return self.form(counted) == counted
-
-
-class Element(NamedTuple):
-    node: Node
-    form: IndexMap
+_READ_COST, _SCALAR_COST, _REDUCTION_COST, _EXPANSION_WEIGHT = 40, 4, 8, 8
+_READ = ("input", "update")
 
 
 class Read(NamedTuple):
@@ -50,37 +26,10 @@ class Read(NamedTuple):
     form: IndexMap
 
 
-class Space(NamedTuple):
-    """A domain, and what its chunks are for."""
-
-    domain: Domain
-    across: bool = False
-
-    @property
-    def is_chunked(self) -> bool:
-        return bool(self.domain.chunk) and not self.across
-
-    @property
-    def elements(self) -> IndexMap:
-        outer, columns, inner, _ = self.domain
-        return IndexMap.counting((OUTER, outer), (COLUMN, columns), (INNER, inner))
-
-    @property
-    def rows(self) -> IndexMap:
-        return IndexMap.counting((OUTER, self.domain.outer), (INNER, self.domain.inner))
-
-    @property
-    def chunks(self) -> IndexMap:
-        outer, columns, inner, chunk = self.domain
-        if self.across:
-            return IndexMap.counting((CHUNK, -(-outer // chunk)), (COLUMN, columns))
-        return IndexMap.counting((OUTER, outer), (CHUNK, -(-columns // chunk)), (INNER, inner))
-
-
 def cost(node: Node) -> int:
     if node.op == "apply":
         return int(node.attr.size)
-    return _READ_COST if node.op == "input" else _SCALAR_COST if node.is_scalar else 0
+    return _READ_COST if node.op in _READ else _SCALAR_COST if node.is_scalar else 0
 
 
 def epochs(nodes: Sequence[Node], budget: int) -> list[int]:
@@ -91,10 +40,10 @@ def epochs(nodes: Sequence[Node], budget: int) -> list[int]:
     for node in nodes:
         is_reduction = node.op in ("reduce", "partial")
         depths.append(max((depths[arg.serial] for arg in node.args), default=0) + is_reduction)
-        own = 0 if node.op in ("input", "argument") else cost(node)
-        own += _READ_COST * sum(arg.op == "input" for arg in node.args) + _REDUCTION_COST * is_reduction
+        own = 0 if node.op in _READ or node.op == "argument" else cost(node)
+        own += _READ_COST * sum(arg.op in _READ for arg in node.args) + _REDUCTION_COST * is_reduction
         if node.op == "apply" and budget == MAP_BUDGET:  # A math function is one instruction until it is expanded.
-            own += _ROUTINE_WEIGHT * max(node.attr.cost - node.attr.size, 0)
+            own += _EXPANSION_WEIGHT * max(node.attr.cost - node.attr.size, 0)
         # Each layer of reductions adds a pass over the row, which may compute all that came before it again.
         again = arithmetic if is_reduction and depths[-1] > deepest else 0
         if own and spent and spent + own + again > budget:
@@ -113,7 +62,7 @@ class Demand:
         self,
         roots: Iterable[Element],
         space: Space,
-        stored: Mapping[Node, Sequence[Storage]],
+        stored: InMemory,
         epoch: Sequence[int] | None = None,
     ) -> None:
         self.uses: dict[Element, Read | tuple[Element, ...]] = {}
@@ -144,11 +93,11 @@ class Demand:
         self._forms.setdefault(want.node, {})[want.form] = None
 
     def _meet(self, want: Element) -> None:
-        for storage in self._stored.get(want.node, ()):
+        for storage in self._stored.of(want.node):
             if (form := storage.form(want.form)) is not None:
                 self.uses[want] = Read(storage, form)
                 return
-        found = self._too_much(want) or self._operands(want)
+        found = self._too_much(want) or want.node.kind.demand(want, self._space, want in self._roots)
         if isinstance(found, str):
             self.cuts.setdefault(want.node, found)
             return
@@ -166,45 +115,4 @@ class Demand:
             return f"each of its elements is used in {count} places, and would be computed again for each"
         if self._epoch[node.serial] < self._latest:
             return "one kernel would be too long to compile quickly"
-        return None
-
-    def _operands(self, want: Element) -> tuple[Element, ...] | str:
-        """What the value is computed from, or why this kernel cannot compute it."""
-        node, form = want
-        misfit = "it is reshaped in a way that its strides cannot express"
-        match node.op:
-            case "input":
-                return misfit
-            case "view":
-                moved = form.through(node.shape, node.attr)
-                return misfit if moved is None else (Element(node.args[0], moved),)
-            case "take":
-                source, indices = node.args[0], Element(node.args[1], form)
-                strides = list(dense_strides(source.shape))
-                taken = Term(indices, 1, source.shape[node.attr], strides[node.attr])
-                strides[node.attr] = 0
-                moved = form.through(node.shape, Window(0, tuple(strides)))
-                return (
-                    misfit
-                    if moved is None
-                    else (Element(source, IndexMap.of(moved.offset, [*moved.terms, taken])), indices)
-                )
-            case "result":
-                return self._obstacle(want) or (Element(node.args[0], form),)
-            case "reduce" | "partial":
-                return tuple(Element(arg, self._space.elements) for arg in node.args)
-            case "apply":
-                return tuple(Element(arg, form) for arg in node.args)
-        return ()
-
-    def _obstacle(self, want: Element) -> str | None:
-        maker, space = want.node.args[0], self._space
-        if maker.op == "call":
-            return f"`{maker.attr.name}` runs kernels of its own"
-        if maker.op == "partial" and want not in self._roots:
-            return "a long reduction is shared among workgroups, and all their partial results must be there first"
-        if maker.op == "reduce" and (
-            space.is_chunked or (*space.domain[:3], space.rows) != (*maker.args[0].shape, want.form)
-        ):
-            return "it is a reduction whose results are used outside the rows that they come from"
         return None

@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import dense_strides
-from lanewise.graph.fusion.demand import MAP_BUDGET, ROW_BUDGET, Demand, Element, Read, Space, Storage, cost, epochs
-from lanewise.graph.model.index_maps import IndexMap, Window, memory_order
-from lanewise.graph.model.nodes import Graph, Node
+from lanewise.graph.fusion.demand import MAP_BUDGET, ROW_BUDGET, Demand, Read, cost, epochs
+from lanewise.graph.fusion.storage import InMemory, Storage, dense
+from lanewise.graph.model.index_maps import IndexMap, Space, Window, memory_order
+from lanewise.graph.model.nodes import Element, Graph, Node
+from lanewise.graph.primitives import views
+from lanewise.graph.primitives.calls import RoutineCall, callee_of
 from lanewise.templates import schedule
 from lanewise.templates.formula import INNER, Domain
 
-Stored = Mapping[Node, Sequence[Storage]]
 _MOST_DOMAINS_TRIED = 4
 
 
 @dataclass
 class Group:
-    """One kernel, or with `call` one opaque function."""
+    """One kernel, or with `call` one routine or Python function."""
 
     space: Space
     roots: dict[Storage, IndexMap]
     """What it writes, and which element of that belongs to each point."""
-    stored: Stored
-    """What is in memory before it runs."""
+    stored: InMemory
     call: Node | None = None
     reads: list[Storage] = field(default_factory=list)
+    """For a call, there is one for each operand that is an array."""
 
     def demand(self) -> Demand:
         return Demand((Element(target.node, form) for target, form in self.roots.items()), self.space, self.stored)
@@ -46,67 +48,108 @@ class _Candidate(NamedTuple):
 class Grouping:
     """`groups` is the order of work. `reasons` says why a later kernel reads an array instead of computing it."""
 
-    def __init__(self, graph: Graph, outputs: Sequence[Storage], first_free: int, traits: Traits) -> None:
-        self._traits = traits
+    def __init__(
+        self, graph: Graph, inputs: Iterable[Storage], arguments: int, new_number: Callable[[], int], traits: Traits
+    ) -> None:
+        """The numbers below `arguments` are those of the caller's own arrays."""
+        self._traits, self._arguments, self._new_number = traits, arguments, new_number
         self.groups: list[Group] = []
         self.reasons: dict[Storage, str] = {}
-        self.temporaries: list[Storage] = []
-        self._first_free, self._outputs = first_free, [each for each in outputs if each.node.size]
+        self.stored: dict[Node, list[Storage]] = {each.node: [each] for each in inputs}
+        self.dense: dict[Node, Storage] = {}
+        """Where a node goes, or has gone, if a kernel cannot compute it."""
+        self.needed: set[Storage] = set()
         self._map_epochs, self._row_epochs = (epochs(graph.nodes, budget) for budget in (MAP_BUDGET, ROW_BUDGET))
-        self._stored: dict[Node, list[Storage]] = {
-            node: [Storage(node.attr, graph.names[node.attr], node, node.layout)]
-            for node in graph.nodes
-            if node.op == "input"
-        }
-        self._dense = {each.node: each for each in self._outputs if each.is_dense and not _is_call(each.node)}
-        self._opaque: set[Storage] = set()
+        self._temporaries = 0
         self._waits: dict[Storage, list[Storage]] = {}
         """The targets that no group has yet, each with those that it needs first."""
         self._kinds: dict[Storage, int] = {}
-        self._discover(self._outputs)
+        self._operands: dict[Node, list[Storage]] = {}
+        self._given_by_calls: set[Storage] = set()
+        self._results: dict[Node, list[Node]] = {}
+        for node in filter(callee_of, graph.nodes):
+            self._results.setdefault(node.args[0], []).append(node)
+
+    @property
+    def now(self) -> InMemory:
+        return InMemory(self.stored, len(self.groups))
+
+    def store(self, targets: Sequence[Storage]) -> None:
+        """Add the groups that fill these, unless earlier ones have."""
+        self._discover(targets)
         while self._waits:
             self._add_group()
-        self._prune()
+
+    def is_new(self, storage: Storage) -> bool:
+        """Whether it is in none of the caller's arrays."""
+        return storage.number >= self._arguments
+
+    def temporary(self, node: Node) -> Storage:
+        self._temporaries += 1
+        return dense(self._new_number(), f"temporary{self._temporaries}", node)
+
+    def in_memory(self, node: Node, reason: str) -> Storage:
+        """A target in row-major order, so that every index map can read it."""
+        if node not in self.dense:
+            self.dense[node] = self.temporary(node)
+        self.reasons.setdefault(self.dense[node], reason)
+        return self.dense[node]
 
     def _discover(self, targets: Sequence[Storage]) -> None:
         pending = list(targets)
         while pending:
             if (target := pending.pop()) in self._kinds:
                 continue
-            if target in self._opaque:
-                maker = target.node.args[0]
-                reason = f"`{maker.attr.name}` needs it as a whole array"
-                cuts = {arg: reason for arg in maker.args if arg.op != "input" and not arg.is_scalar}
+            node = target.node
+            if callee_of(node) and self.dense.get(node) is target and not self.now.of(node):
+                self._given_by_calls.add(target)
                 self._kinds[target] = 0
+                wholes = (each.whole or each for each in self._operands_of(node.args[0]) if each.node.size)
+                self._waits[target] = [each for each in wholes if each not in self.now.of(each.node)]
             else:
                 home = self._home(target)
-                cuts = home.demand.cuts
                 self._kinds[target] = 0 if not home.demand.reduces else 1 if home.space.is_chunked else 2
-            self._waits[target] = [self._in_memory(node, reason) for node, reason in cuts.items()]
+                self._waits[target] = [self.in_memory(*cut) for cut in home.demand.cuts.items()]
             pending += self._waits[target]
 
-    def _in_memory(self, node: Node, reason: str) -> Storage:
-        """A temporary array is in row-major order, so that every form can read it."""
-        if node not in self._dense:
-            count = len(self.temporaries)
-            self._dense[node] = Storage(
-                self._first_free + count, f"temporary{count + 1}", node, dense_strides(node.shape)
-            )
-            self.temporaries.append(self._dense[node])
-            if _is_call(node):
-                self._opaque.add(self._dense[node])
-        self.reasons.setdefault(self._dense[node], reason)
-        return self._dense[node]
+    def _operands_of(self, call: Node) -> list[Storage]:
+        if call not in self._operands:
+            self._operands[call] = [self._operand(call, arg) for arg in call.args if not arg.is_scalar]
+        return self._operands[call]
+
+    def _operand(self, call: Node, node: Node) -> Storage:
+        """A routine takes any view. A Python function takes a whole array."""
+        reason = f"`{call.attr.name}` needs it as a whole array"
+        if not node.size:
+            return self.temporary(node)
+        if not isinstance(call.attr, RoutineCall):
+            given = [each for each in self.now.of(node) if node.op == "input" and not self.is_new(each)]
+            return given[0] if given else self.in_memory(node, reason)
+        source, steps = views.source_of(node, self._nearest_stored(node))
+        window = views.window_of(steps) if steps else Window(0, dense_strides(node.shape))
+        for storage in self.now.of(source):
+            if view := storage.view(node, window):
+                return view
+        is_worth_storing = not source.is_scalar and (source.size <= node.size or callee_of(source))
+        if window and is_worth_storing and (view := self.in_memory(source, reason).view(node, window)):
+            return view
+        return self.in_memory(node, reason)
+
+    def _nearest_stored(self, node: Node) -> Node:
+        """On the way from a view to its source, which a write may have replaced since."""
+        while node.op == "view" and not any(each.is_dense for each in self.now.of(node)):
+            node = node.args[0]
+        return node
 
     def _demand(self, target: Storage, space: Space, form: IndexMap) -> Demand:
         epoch = self._map_epochs if space.domain.columns == 1 else self._row_epochs
-        return Demand([Element(target.node, form)], space, self._stored, epoch)
+        return Demand([Element(target.node, form)], space, self.now, epoch)
 
     def _home(self, target: Storage) -> _Candidate:
         node = target.node
         if not node.size:
-            return _Candidate(Space(Domain(1, 1, 0)), IndexMap(), Demand((), Space(Domain(1, 1, 0)), {}))
-        if (partial := _partial_of(node)) is not None:
+            return _Candidate(Space(Domain(1, 1, 0)), IndexMap(), Demand((), Space(Domain(1, 1, 0)), self.now))
+        if (partial := _partial_of(node)) is not None and not self.now.of(node):
             space = Space(Domain(*partial.args[0].shape, partial.attr.length))  # type: ignore[call-arg]
             return _Candidate(space, space.chunks, self._demand(target, space, space.chunks))
         space = Space(Domain(1, 1, node.size))
@@ -126,25 +169,29 @@ class Grouping:
         ready = [target for target, waits in self._waits.items() if not any(each in self._waits for each in waits)]
         # Rows lead, because maps and sums down the columns can join them, and not the other way round.
         ready.sort(key=lambda target: (-self._kinds[target], -target.node.serial))
-        leader, before = ready[0], {node: tuple(places) for node, places in self._stored.items()}
-        if leader in self._opaque:
+        leader, by_calls = ready[0], self._given_by_calls
+        if leader in by_calls:
             maker = leader.node.args[0]
-            results = {
-                target: IndexMap() for target in ready if target in self._opaque and target.node.args[0] is maker
-            }
-            group = Group(Space(Domain(1, 1, 1)), results, before, maker)
+            # All at once, so that the call is made once. Those that nothing reads are pruned.
+            reason = f"`{maker.attr.name}` runs kernels of its own"
+            items = [self.in_memory(each, reason) for each in self._results[maker] if each.size]
+            self._kinds |= dict.fromkeys(items, 0)
+            group = Group(Space(Domain(1, 1, 1)), dict.fromkeys(items, IndexMap()), self.now, maker)
+            group.reads = self._operands[maker]
         else:
             home = self._home(leader)
             if home.demand.cuts:  # What is in memory by now has made another domain the best.
-                self._waits[leader] = [self._in_memory(*cut) for cut in home.demand.cuts.items()]
+                self._waits[leader] = [self.in_memory(*cut) for cut in home.demand.cuts.items()]
                 self._discover(self._waits[leader])
                 return
-            group = Group(home.space, {leader: home.form}, before)
-            self._fill(group, home.demand, [target for target in ready[1:] if target not in self._opaque])
+            group = Group(home.space, {leader: home.form}, self.now)
+            self._fill(group, home.demand, [target for target in ready[1:] if target not in by_calls])
         self.groups.append(group)
         for target in group.roots:
-            del self._waits[target]
-            self._stored.setdefault(target.node, []).append(target)
+            self._waits.pop(target, None)
+            if target.whole is None:
+                target.since = len(self.groups)
+                self.stored.setdefault(target.node, []).append(target)
 
     def _fill(self, group: Group, demand: Demand, ready: Sequence[Storage]) -> None:
         """Add every target that the group can compute without waiting for anything more."""
@@ -157,29 +204,31 @@ class Grouping:
                     group.space, group.roots[target], uses = space, form, both
                     break
 
-    def _prune(self) -> None:
+    def prune(self) -> None:
         """Drop the temporaries that nothing reads after all, and settle each map's rows."""
-        needed = set(self._outputs)
+        needed = self.needed
         for group in reversed(self.groups):
             group.roots = {target: form for target, form in group.roots.items() if target in needed}
-            if not group.roots:
-                continue
-            if group.call is not None:
-                arrays = [arg for arg in group.call.args if not arg.is_scalar]
-                group.reads = [group.stored[arg][0] if arg.op == "input" else self._dense[arg] for arg in arrays]
-            else:
+            if group.roots and group.call is None:
                 if group.space.across and not any(_partial_of(target.node) for target in group.roots):
                     group.space = Space(group.space.domain._replace(chunk=0))
-                if group.space.domain.columns == 1:
-                    _split_into_rows(group)
-                reads = (use.storage for use in group.demand().uses.values() if isinstance(use, Read))
-                group.reads = list(dict.fromkeys(reads))
-            needed.update(group.reads)
+                _settle(group)
+            needed.update(each.whole or each for each in group.reads if group.roots)
         self.groups = [group for group in self.groups if group.roots]
 
 
-def _is_call(node: Node) -> bool:
-    return node.op == "result" and node.args[0].op == "call"
+def copying(source: Storage, target: Storage) -> Group:
+    """Between two places of one node, which nest its axes in the same order."""
+    space = Space(Domain(1, 1, target.node.size))
+    group = Group(space, {target: next(_placements(target, space))}, InMemory({source.node: [source]}, source.since))
+    _settle(group)
+    return group
+
+
+def _settle(group: Group) -> None:
+    if group.space.domain.columns == 1:
+        _split_into_rows(group)
+    group.reads = list(dict.fromkeys(use.storage for use in group.demand().uses.values() if isinstance(use, Read)))
 
 
 def _partial_of(node: Node) -> Node | None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Hashable
+from collections.abc import Generator, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.backends.layout import reach
 from lanewise.errors import InternalError, Site
-from lanewise.graph.fusion.demand import Element, Read, Storage
+from lanewise.graph.fusion.demand import Read
 from lanewise.graph.fusion.grouping import Group
+from lanewise.graph.fusion.hazards import is_turned
+from lanewise.graph.fusion.storage import Storage
 from lanewise.graph.model.index_maps import IndexMap, Term
-from lanewise.graph.model.nodes import Node
+from lanewise.graph.model.nodes import Element, Node
 from lanewise.ir import DType
 from lanewise.ir.types import i32, index
 from lanewise.templates.formula import (
@@ -33,7 +35,7 @@ Emission = Generator[Element, int, Any]
 """It asks for the step of each value that it needs. This stands in for recursion, which a long chain would exhaust."""
 
 
-class Region(NamedTuple):
+class Footprint(NamedTuple):
     """The part of a storage that a slot sees. It has an axis for each term of the form."""
 
     storage: Storage
@@ -49,12 +51,12 @@ class Region(NamedTuple):
         return along == _in_order(self.form)[-1:] and [(term.unit, term.step) for term in along] == [(1, 1)]
 
 
-Binding = Region | Node | int
+Binding = Footprint | Node | int
 """An array, a scalar node, or a number that the shapes decide."""
 
 
 class Lowering:
-    def __init__(self, group: Group, name: str, site: Site, scalar_names: dict[int, str]) -> None:
+    def __init__(self, group: Group, name: str, site: Site, scalar_names: Sequence[str]) -> None:
         self._uses, self._scalar_names = group.demand().uses, scalar_names
         self._steps: dict[Step, int] = {}
         self._values: dict[Element, int] = {}
@@ -85,6 +87,7 @@ class Lowering:
             tuple(Across(reducer, write._replace(slot=numbers[write.slot])) for reducer, write in across),
         )
         self.bindings = [self._slots[key][1] for key in keys]
+        self.nodes = sorted({element.node for element in self._uses}, key=lambda node: node.serial)
         self.turned = tuple(self._turned)
         """The reads that go against the grain of memory."""
 
@@ -132,8 +135,7 @@ class Lowering:
     def _read(self, read: Read) -> Emission:
         key, indices = yield from self._access(*read, written=False)
         step = self._step("read", *indices, dtype=read.storage.node.dtype, attr=key)
-        nearest = {term.source: abs(term.step) for term in read.form.terms if term.unit == 1}
-        if nearest.get(OUTER) == 1 and nearest.get(INNER, 0) > 1 and step not in self._turned:
+        if is_turned(read.form) and step not in self._turned:
             self._turned.append(step)
         return step
 
@@ -149,8 +151,8 @@ class Lowering:
             indices.append((yield from self._digit(term)))
         shape, strides = tuple(term.extent for term in terms), tuple(term.step for term in terms)
         key = storage, form, written
-        slot = Slot(storage.name, storage.node.type, len(terms), written)
-        self._slots[key] = slot, _checked(Region(storage, form, shape, strides, written))
+        slot = Slot(storage.label, storage.node.type, len(terms), written)
+        self._slots[key] = slot, _checked(Footprint(storage, form, shape, strides, written))
         return key, indices
 
     def _digit(self, term: Term) -> Emission:
@@ -192,12 +194,13 @@ class Lowering:
         return self._step("uniform", attr=key)
 
 
-def _checked(region: Region) -> Region:
+def _checked(region: Footprint) -> Footprint:
     """Kernels test no bounds, and the debug backend sees the region alone."""
     storage = region.storage
     low, high = reach(region.shape, region.strides)
     least, most = reach(storage.node.shape, storage.strides)
-    if not (storage.node.size and least <= region.form.offset + low and region.form.offset + high <= most):
+    start = region.form.offset - storage.offset
+    if not (storage.node.size and least <= start + low and start + high <= most):
         raise InternalError(f"A fused kernel would reach outside `{storage.name}`, with {region.form}.")
     return region
 
@@ -213,7 +216,7 @@ def _in_order(form: IndexMap) -> list[Term]:
 
 
 def _place(binding: Binding) -> tuple[int, int]:
-    if isinstance(binding, Region):
+    if isinstance(binding, Footprint):
         return 0, binding.storage.number
     return (0, binding.attr) if isinstance(binding, Node) and binding.op == "argument" else (1, 0)
 

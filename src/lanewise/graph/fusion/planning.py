@@ -1,205 +1,184 @@
-"""The launches that one call of an array function makes, for arguments of known shapes and strides."""
+"""From a trace to a plan: legalize it, group it into kernels, and make each group some steps."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise.analysis.facts import ALIGNMENT
-from lanewise.backends import layout
-from lanewise.backends.interface import Argument, Backend, View
+from lanewise.backends.interface import Backend
 from lanewise.errors import ArgumentError, Site
-from lanewise.graph.fusion.demand import Storage
+from lanewise.graph.fusion import call_steps
 from lanewise.graph.fusion.grouping import Group, Grouping
-from lanewise.graph.fusion.lowering import Binding, Lowering, Region
-from lanewise.graph.model.nodes import Graph, Node
-from lanewise.graph.trace.operands import host_value
-from lanewise.ir import numerics
-from lanewise.ir.types import index, weak_float
-from lanewise.runtime import backends
-from lanewise.runtime.arrays import library_of
+from lanewise.graph.fusion.hazards import avoid_hazards
+from lanewise.graph.fusion.in_place import InPlace
+from lanewise.graph.fusion.legalization import Legalized
+from lanewise.graph.fusion.lowering import Binding, Footprint, Lowering
+from lanewise.graph.fusion.storage import Storage
+from lanewise.graph.model.nodes import Node, ancestors
+from lanewise.graph.model.trace import Output, Trace
+from lanewise.graph.primitives import views
+from lanewise.graph.primitives.calls import RoutineCall
+from lanewise.graph.primitives.maps import on_bits
 from lanewise.runtime.call.arguments import Arguments
-from lanewise.runtime.kernels.specialization import Launched
-from lanewise.runtime.plan.streams import in_order, is_in_step
-from lanewise.templates.formula import COLUMN, Placement
-from lanewise.templates.schedule import Kernel, instantiate
-from lanewise.templates.tiles import Tiles
-
-Copy = Callable[[Any, Any], Any]
-"""Copies its first array into its second."""
+from lanewise.runtime.call.function import check_outs
+from lanewise.runtime.call.trees import flatten, unflatten
+from lanewise.runtime.plan.builder import PlanBuilder, Planned
+from lanewise.runtime.plan.steps import ArrayType, Compute, Launch, Note, Operand, Region, Result, Scalar
+from lanewise.templates.formula import Placement
+from lanewise.templates.schedule import instantiate
 
 
-class Stage(NamedTuple):
-    group: Group
-    kernel: Kernel | None
-    """None for an opaque call."""
-    bindings: Sequence[Binding]
-    fresh: list[Storage]
-    """The temporaries that it is the first to use."""
-    spent: list[Storage]
-    """Those that it is the last to use."""
+def plan(trace: Trace, arguments: Arguments, backend: Backend, name: str, site: Site, broadcasts: bool) -> Planned:
+    """With `broadcasts`, a result is stretched to the shape of its `out`.
 
+    If the trace has something to write back, the plan gives a pair: the function's result, and the stored arrays.
+    """
+    builder, outputs = PlanBuilder(arguments, backend), flatten(trace.results, Output)
+    roots = [*(each.node for each in (*outputs.values(), *trace.stored)), *trace.writes.values()]
+    graph = Legalized(trace, roots, builder)
+    made: dict[Output, int] = {}
+    if arguments.outs:
+        results = _in_outs(graph, list(outputs.values()), arguments, name, broadcasts)
+    else:
+        results = _in_new_arrays(graph, list(outputs.values()), builder, "out", made)
+    results += _in_new_arrays(graph, trace.stored, builder, "stored", made)
+    firsts = {k: graph[trace.spans[k].node if k in trace.spans else trace.parameters[k]] for k in trace.writes}
+    writes = {graph.inputs[k]: replace(graph.inputs[k], node=graph[trace.writes[k]]) for k in firsts}
 
-class Plan:
-    """Storages are numbered as the call's `Arguments` are, and then come the new results and the temporaries."""
+    grouping = Grouping(graph.graph, graph.inputs.values(), len(arguments.values), builder.new_number, builder.traits)
+    taken = {overlap.first for overlap in arguments.overlaps(arguments.outs)}
+    stored = {each: each.number not in taken for each in results if isinstance(each, Storage)}
+    InPlace(graph.graph, grouping).run(writes, stored)
+    grouping.prune()
+    in_callers = [each for each in (*writes.values(), *stored) if each in grouping.needed and not grouping.is_new(each)]
+    returned = [Result(each.number if isinstance(each, Storage) else each) for each in results]
+    avoid_hazards(grouping, in_callers, builder.address_of)
 
-    def __init__(self, graph: Graph, outputs: Sequence[Storage], backend: Backend, name: str, site: Site) -> None:
-        arguments = graph.arguments
-        self.outputs, self.backend = outputs, backend
-        traits = backends.traits_of(backend, arguments.device)
-        grouping = Grouping(graph, outputs, len(arguments.values) + len(outputs), traits)
-        self.reasons, temporaries = grouping.reasons, set(grouping.temporaries)
-        last_reader = {storage: k for k, group in enumerate(grouping.groups) for storage in group.reads}
-        self.stages: list[Stage] = []
-        for k, group in enumerate(grouping.groups):
-            fresh = [each for each in group.roots if each in temporaries]
-            spent = [each for each in group.reads if each in temporaries and last_reader[each] == k]
-            if group.call is not None:
-                self.stages.append(Stage(group, None, [arg for arg in group.call.args if arg.is_scalar], fresh, spent))
-                continue
-            lowered = Lowering(group, name, site, graph.names)
-            placements = [_placement(binding, arguments) for binding in lowered.bindings]
-            kernel = instantiate(lowered.formula, group.space.domain, traits, lowered.turned, placements)
-            self.stages.append(Stage(group, kernel, [*lowered.bindings, *kernel.sizes], fresh, spent))
-        self.scalars = _scalars_behind([b for stage in self.stages for b in stage.bindings if isinstance(b, Node)])
-
-    def can_write_in_place(self, output: Storage, arguments: Arguments) -> bool:
-        """Whether writing a given `out` as the kernels go leaves alone whatever they have yet to read."""
-        target = _view(arguments.values[output.number])
-        writer = next((k for k, stage in enumerate(self.stages) if output in stage.group.roots), len(self.stages))
-        for stage in self.stages[writer:]:
-            for storage in stage.group.reads:
-                if storage.node.op != "input" or storage.number != storage.node.attr:
-                    continue
-                source = _view(arguments.values[storage.number])
-                if layout.may_overlap(target, source) and not (
-                    stage is self.stages[writer]
-                    and _reads_only_what_it_replaces(stage, storage, source, output, target)
-                ):
-                    return False
-        return True
-
-    def run(self, arguments: Arguments, copy: Copy, launched: list[Launched | None] | None = None) -> dict[int, Any]:
-        """Launch, and return the caller's kind of array for each result, by its number. `launched` gets a record."""
-        with in_order(arguments):
-            return self._run(arguments, copy, launched)
-
-    def _run(self, arguments: Arguments, copy: Copy, launched: list[Launched | None] | None) -> dict[int, Any]:
-        library, device, stream = arguments.library, arguments.device, arguments.stream
-        memory: dict[int, Argument] = dict(enumerate(arguments.values))
-        arrays: dict[int, Any] = {}
-        scalars: dict[Node, int] = {}
-        for node in self.scalars:
-            if node.op == "host":
-                scalars[node] = host_value(node, [scalars[arg] for arg in node.args])
-            else:
-                scalars[node] = node.attr if node.op == "literal" else memory[node.attr]  # type: ignore[assignment]
-
-        def allocate(storage: Storage) -> None:
-            arrays[storage.number] = library.empty(storage.node.shape, storage.strides, storage.node.type, device)
-            memory[storage.number] = library.view(arrays[storage.number], storage.name)
-
-        for output in self.outputs:
-            if output.number not in memory:
-                allocate(output)
-        for stage in self.stages:
-            if stage.kernel is None:
-                for storage, array in self._call(stage, arguments, arrays, scalars):
-                    view = _checked(array, storage, stage, arguments)
-                    arrays[storage.number], memory[storage.number] = array, view
-                    is_dense = Storage(0, "", storage.node, view.strides).is_dense
-                    if storage.node.size and not (is_dense and is_in_step(array, stream, device)):
-                        allocate(storage)
-                        copy(array, arrays[storage.number])
-            else:
-                for storage in stage.fresh:
-                    allocate(storage)
-                values = [
-                    _part(memory[each.storage.number], each) if type(each) is Region else scalars.get(each, each)  # type: ignore[arg-type]
-                    for each in stage.bindings
-                ]
-                record = stage.kernel.specialization.run(values, stage.kernel.grid, self.backend, device, stream)
-                if launched is not None:
-                    launched.append(record)
-                del values  # They would keep spent temporaries alive.
-            for storage in stage.spent:
-                del arrays[storage.number], memory[storage.number]
-        return arrays
-
-    def _call(
-        self, stage: Stage, arguments: Arguments, arrays: dict[int, Any], scalars: dict[Node, int]
-    ) -> list[tuple[Storage, Any]]:
-        call = stage.group.call
-        assert call is not None
-        numbers = [k for k, value in enumerate(arguments.values) if isinstance(value, View)]
-        known = {number: array for number, (_, array) in zip(numbers, arguments.arrays, strict=True)}
-        known |= {k: arguments.library.finish(arrays[k]) for each in stage.group.reads if (k := each.number) in arrays}
-        reads = iter(stage.group.reads)
-        operands = [_number(arg, scalars[arg]) if arg.is_scalar else known[next(reads).number] for arg in call.args]
-        results = call.attr.function(*operands, backend=self.backend.name)
-        return [(storage, results[storage.node.attr]) for storage in stage.group.roots]
-
-
-def _view(value: Argument) -> View:
-    assert isinstance(value, View)
-    return value
-
-
-def _part(whole: View, region: Region) -> View:
-    address = whole.address + region.form.offset * whole.dtype.itemsize
-    return View(address, whole.dtype, region.shape, region.strides, whole.device, whole.writable, whole.owner)
-
-
-def _placement(binding: Binding, arguments: Arguments) -> Placement | None:
-    """As in this call. A later one at another alignment is slower for it, and no less right."""
-    if not (isinstance(binding, Region) and binding.columns_are_neighbours):
-        return None
-    start, number = binding.form.offset, binding.storage.number
-    if number < len(arguments.values) and isinstance(view := arguments.values[number], View):
-        start += view.address % ALIGNMENT // view.dtype.itemsize
-    return Placement(start, binding.strides[:-1])
-
-
-def _number(node: Node, bits: int) -> Any:
-    value = numerics.decode(bits, node.type)
-    return value if node.dtype in (index, weak_float) else node.type(value)
-
-
-def _checked(array: Any, storage: Storage, stage: Stage, arguments: Arguments) -> View:
-    """Kernels test no bounds on it, so it must be what the trace was told."""
-    library, node = library_of(array), storage.node
-    view = library.view(array, "result") if library else None
-    if view is None or (view.shape, view.dtype, view.device) != (node.shape, node.dtype, arguments.device):
-        found = f"{view.dtype}{list(view.shape)} on {view.device}" if view else f"a {type(array).__name__}"
-        raise ArgumentError(
-            f"`{node.args[0].attr.name}` gave {found}, "
-            f"where {node.dtype}{list(node.shape)} on {arguments.device} was due.",
-            "let the shapes and dtypes of its results depend on those of its arguments alone.",
-        )
-    return view
-
-
-def _scalars_behind(nodes: list[Node]) -> list[Node]:
-    found: set[Node] = set()
-    while nodes:
-        if (node := nodes.pop()) not in found:
-            found.add(node)
-            nodes += node.args
-    return sorted(found, key=lambda node: node.serial)
-
-
-def _reads_only_what_it_replaces(stage: Stage, read: Storage, source: View, output: Storage, target: View) -> bool:
-    space, kernel = stage.group.space, stage.kernel
-    # These templates read a neighbour's element again in place of one that is past an edge.
-    if kernel is None or space.domain.chunk or isinstance(kernel.schedule, Tiles):
-        return False
-    regions = [each for each in stage.bindings if isinstance(each, Region)]
-    written = next(each for each in regions if each.storage is output and each.written)
-    if space.domain.columns > 1 and not any(term.source == COLUMN for term in written.form.terms):
-        return False
-    place = _part(target, written).address, target.dtype.itemsize, written.form.terms
-    return all(
-        (_part(source, each).address, source.dtype.itemsize, each.form.terms) == place
-        for each in regions
-        if each.storage is read
+    _Steps(builder, grouping, name, site).add_all()
+    tree = unflatten(trace.results, outputs, returned[: len(outputs)])
+    tree = tree if trace.write_back is None else (tree, returned[len(outputs) :])
+    finished = builder.finish(tree, [*trace.written, *arguments.outs])
+    captures = [*trace.captures.values(), *builder.captures.values()]
+    return Planned(
+        finished, captures, trace.sources, trace.retraced is None, sorted(trace.watched), trace.tells_arrays_apart
     )
+
+
+def _labels(stem: str, count: int) -> list[str]:
+    return [stem] if count == 1 else [f"{stem}[{k}]" for k in range(count)]
+
+
+def _in_outs(
+    graph: Legalized, outputs: Sequence[Output], arguments: Arguments, name: str, broadcasts: bool
+) -> list[Storage | int]:
+    nodes, wrap = [graph[each.node] for each in outputs], graph.graph.wrap
+    for k, number in zip(range(len(nodes) if broadcasts else 0), arguments.outs, strict=False):
+        with contextlib.suppress(ArgumentError):
+            nodes[k] = views.broadcast_to(wrap(graph.graph, nodes[k]), arguments.view(number).shape).node
+    check_outs(name, arguments, [(node.type, node.shape) for node in nodes])
+    places = zip(arguments.outs, _labels("out", len(nodes)), nodes, strict=True)
+    return [Storage(number, label, node, arguments.view(number).strides) for number, label, node in places]
+
+
+def _in_new_arrays(
+    graph: Legalized, outputs: Sequence[Output], builder: PlanBuilder, stem: str, made: dict[Output, int]
+) -> list[Storage | int]:
+    """Where each goes, or the number of the array that it is."""
+    results: list[Storage | int] = []
+    for output, label in zip(outputs, _labels(stem, len(outputs)), strict=True):
+        if (number := made.get(output, output.same_as)) is None:
+            results.append(storage := Storage(builder.new_number(), label, graph[output.node], output.strides))
+            builder.declare(storage.number, storage.region.type)
+            made[output] = storage.number
+        else:
+            results.append(number)
+    return results
+
+
+class _Steps:
+    def __init__(self, builder: PlanBuilder, grouping: Grouping, name: str, site: Site) -> None:
+        self._builder, self._grouping, self._name, self._site = builder, grouping, name, site
+        self._computed: dict[Node, Compute] = {}
+
+    def add_all(self) -> None:
+        builder, previous = self._builder, None
+        for group in self._grouping.groups:
+            for storage in (*group.roots, *group.reads):
+                if storage.whole is None:
+                    builder.declare(storage.number, storage.region.type)
+            note = self._note(group, previous)
+            if group.call is None:
+                builder.steps.append(self._launch(group, note))
+            elif isinstance(group.call.attr, RoutineCall):
+                call_steps.record_routine(builder, group, note)
+            else:
+                scalars = [self._scalar(arg) for arg in group.call.args if arg.is_scalar]
+                builder.steps.append(call_steps.host_call(group, scalars, note))
+            previous = group
+        # First, so that a scalar that is refused leaves every array as it was.
+        builder.steps[:0] = self._computed.values()
+
+    def _launch(self, group: Group, note: Note) -> Launch:
+        lowered = Lowering(group, self._name, self._site, self._builder.arguments.names)
+        placements = list(map(self._placement, lowered.bindings))
+        kernel = instantiate(lowered.formula, group.space.domain, self._builder.traits, lowered.turned, placements)
+        names = (
+            node.regions[-1] if node.regions else (node.attr.reducer if node.op == "partial" else node.attr).name
+            for node in lowered.nodes
+            if node.op in ("apply", "reduce", "partial")
+        )
+        schedule = kernel.schedule.describe() + (", with sums down the columns" if group.space.across else "")
+        note = note._replace(schedule=schedule, operations=tuple(dict.fromkeys(names)))
+        return Launch(kernel.specialization, [*map(self._operand, lowered.bindings), *kernel.sizes], kernel.grid, note)
+
+    def _operand(self, binding: Binding) -> Operand:
+        if isinstance(binding, Footprint):
+            dtype = binding.storage.node.type
+            kind = ArrayType(dtype, binding.shape, binding.strides)
+            return Region(binding.storage.number, binding.form.offset * dtype.itemsize, kind)
+        return self._scalar(binding) if isinstance(binding, Node) else binding
+
+    def _scalar(self, node: Node) -> Operand:
+        if node.op != "host":
+            return int(node.attr) if node.op == "literal" else Scalar(node.attr)
+        for each in ancestors([node], lambda each: () if each in self._computed else each.args):
+            if each.op == "host" and each not in self._computed:
+                operands = [Scalar(self._computed[x].result) if x.op == "host" else self._scalar(x) for x in each.args]
+                self._computed[each] = Compute(on_bits(each), operands, self._builder.new_number())
+        return Scalar(self._computed[node].result)
+
+    def _placement(self, binding: Binding) -> Placement | None:
+        """As in this call. A later one at another alignment is slower for it, and no less right."""
+        if not (isinstance(binding, Footprint) and binding.columns_are_neighbours):
+            return None
+        storage = binding.storage
+        lead = self._builder.address_of(storage.number) % ALIGNMENT // storage.node.type.itemsize
+        return Placement(lead + binding.form.offset, binding.strides[:-1])
+
+    def _note(self, group: Group, previous: Group | None) -> Note:
+        why, wholes = self._grouping.reasons, dict.fromkeys(each.whole or each for each in group.reads)
+        reasons = [f"{each.name} is stored first, because {why[each]}" for each in wholes if each in why]
+        if previous is not None and not reasons:
+            reasons = [_apart(group, previous)]
+        reads, writes = (tuple(map(str, sorted(each, key=lambda x: x.number))) for each in (wholes, group.roots))
+        return Note("a call", (group.call.attr.name,) if group.call else (), reads, writes, tuple(reasons))
+
+
+def _apart(group: Group, previous: Group) -> str:
+    if group.call is not None or previous.call is not None:
+        return "a function that runs kernels of its own fuses with nothing"
+    if any(each.whole for each in (*group.roots, *previous.roots)):
+        return "a write to a part of an array is a kernel of its own"
+    own, other = map(_extent, (group, previous))
+    if own == other:
+        return "the kernel before it is full, or has its elements in another order"
+    return f"it ranges over {own}, and the kernel before it over {other}"
+
+
+def _extent(group: Group) -> str:
+    outer, columns, inner, _ = group.space.domain
+    if columns == 1:
+        return f"{outer * inner} elements"
+    return f"{outer * inner} rows of {columns}" + (f" that lie {inner} apart" if inner > 1 else "")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+from lanewise.templates.formula import CHUNK, COLUMN, INNER, OUTER, Domain
 
 Shape = tuple[int, ...]
 
@@ -107,3 +109,41 @@ def memory_order(shape: Shape, layouts: Sequence[Shape]) -> list[int]:
                 axes[place] = axis
             break
     return axes
+
+
+def composed(shape: Shape, inner: Window, between: Shape, outer: Window) -> Window | None:
+    """One window for two: `inner` puts an array of `shape` in one of the shape `between`, which `outer` places."""
+    terms = (Term(axis, 1, *pair) for axis, pair in enumerate(zip(shape, inner.strides, strict=True)))
+    form = IndexMap.of(inner.offset, terms).through(between, outer)
+    if form is None or any(term.unit > 1 for term in form.terms):
+        return None
+    steps = {term.source: term.step for term in form.terms if term.extent == shape[cast(int, term.source)]}
+    strides = tuple(steps.get(axis, 0) for axis in range(len(shape)))
+    return Window(form.offset, strides) if len(steps) == len(form.terms) else None
+
+
+class Space(NamedTuple):
+    """A domain, and what its chunks are for."""
+
+    domain: Domain
+    across: bool = False
+
+    @property
+    def is_chunked(self) -> bool:
+        return bool(self.domain.chunk) and not self.across
+
+    @property
+    def elements(self) -> IndexMap:
+        outer, columns, inner, _ = self.domain
+        return IndexMap.counting((OUTER, outer), (COLUMN, columns), (INNER, inner))
+
+    @property
+    def rows(self) -> IndexMap:
+        return IndexMap.counting((OUTER, self.domain.outer), (INNER, self.domain.inner))
+
+    @property
+    def chunks(self) -> IndexMap:
+        outer, columns, inner, chunk = self.domain
+        if self.across:
+            return IndexMap.counting((CHUNK, -(-outer // chunk)), (COLUMN, columns))
+        return IndexMap.counting((OUTER, outer), (CHUNK, -(-columns // chunk)), (INNER, inner))

@@ -1,45 +1,33 @@
-"""The graph of one traced call. Shapes are known, and equal computations are one node."""
+"""The graph of a traced function. It is pure: a node is a value, and equal computations are one node."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
-from lanewise.graph.model.index_maps import Shape
+from lanewise.graph.model.index_maps import IndexMap, Shape, Space
 from lanewise.ir import DType
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import f32, f64, i32, i64
 from lanewise.lang.captures import Captures
-from lanewise.runtime.call.arguments import Arguments
+from lanewise.locks import new_lock
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
+    from lanewise.graph.trace.tracing import Tracing
+
+MOST_NODES = 80_000
 
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
-    """An array, or a tuple of them if it has no dtype.
-
-    op        attr       value
-    input     a number   that array of the call's `Arguments`
-    argument  a number   that scalar of them
-    literal   bits       a scalar. It is passed at run time too, so that other numbers share the code
-    host      function   a scalar that Python works out from the scalars `args` before each launch
-    view      Window     elements of `args[0]`, counted in row-major order
-    iota                 each element's position in row-major order
-    take      an axis    `args[0]` along that axis at the indices `args[1]`, which are in range
-    apply     Fragment   a tuple: its results for each element of `args`
-    reduce    Reducer    a tuple: `args` of shape (outer, columns, inner) combined to (outer, inner)
-    partial   Chunks     a tuple: the same for each chunk of the columns, of shape (outer, chunks, inner)
-    call      Opaque     a tuple: what a function gives for real arrays
-    result    k          item k of a tuple
-    """
+    """An array, or a tuple of them if it has no dtype. Its `Kind`, in `graph/primitives/`, says what `attr` is."""
 
     op: str
     args: tuple[Node, ...]
@@ -51,6 +39,12 @@ class Node:
     regions: tuple[str, ...]
     serial: int
     """It is greater than those of `args`."""
+    is_scalar: bool
+    """Whether the host knows its value before any kernel runs."""
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.by_op[self.op]
 
     @property
     def size(self) -> int:
@@ -61,39 +55,65 @@ class Node:
         assert self.dtype is not None, f"{self.op} gives a tuple"
         return self.dtype
 
-    @property
-    def is_scalar(self) -> bool:
-        return self.op in ("argument", "literal", "host")
-
     def __repr__(self) -> str:
         return f"<{self.op} {self.serial}: {self.dtype}{list(self.shape)}>"
 
 
-class Chunks(NamedTuple):
-    reducer: Any
-    length: int
+class Element(NamedTuple):
+    """Which of a node's elements each point of a kernel needs."""
+
+    node: Node
+    form: IndexMap
 
 
-class Opaque(NamedTuple):
-    name: str
-    function: Callable[..., Any]
-    """It takes real arrays and `backend=`, and gives a tuple of new arrays."""
+class Gradient(NamedTuple):
+    value: Traced
+    """It has its array's shape, and any float type: it is rounded to the array's only at the very end."""
+    is_gated: bool = False
+    """Whether a 0 in it may be a branch not taken, which must give 0 whatever it is multiplied by."""
 
 
-class Origin(NamedTuple):
-    """How a traced value was made, for differentiation. The results of one operation share the object."""
+Gradients = dict[int, Gradient]
+"""By the number of a result, or of an input."""
 
-    op: str
-    inputs: tuple[Traced, ...]
-    attr: Any
-    regions: tuple[str, ...]
-    serial: int
-    """It is greater than those of the inputs' origins."""
+
+class Kind:
+    """The rules of one kind of node. The function that makes such a node, and finds its shape, stands beside them."""
+
+    by_op: ClassVar[dict[str, Kind]] = {}
+
+    def __init_subclass__(cls, op: str) -> None:
+        Kind.by_op[op] = cls()
+
+    def operands(self, node: Node) -> Sequence[Node]:
+        """What it is computed from."""
+        return node.args
+
+    def inputs(self, node: Node) -> Sequence[Node]:
+        """What its gradient flows to."""
+        return node.args
+
+    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+        """From the gradients of its results to those of the wanted inputs."""
+        raise NotImplementedError
+
+    def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
+        """The same value in the graph that fusion reads: a node, or a tuple of them. `operands` are there already."""
+        return graph.node(node.op, tuple(operands), node.shape, node.dtype, node.attr, node.layout, node.is_scalar)
+
+    def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
+        """What a kernel over `space` computes this element from, or why it cannot."""
+        return ()
+
+
+MISFIT = "it is reshaped in a way that its strides cannot express"
 
 
 class Graph:
-    def __init__(self, arguments: Arguments, wrap: type[Traced], traits: Traits | None = None) -> None:
-        self.arguments, self.wrap = arguments, wrap
+    """Of `traits` it keeps only what changes a function's meaning, such as which number types there are."""
+
+    def __init__(self, wrap: type[Traced], traits: Traits | None = None) -> None:
+        self.wrap = wrap
         self.long = i64 if traits is None or traits.has_int64 else i32
         """The type of positions and of integer totals."""
         self.double = f64 if traits is None or traits.has_float64 else f32
@@ -102,15 +122,18 @@ class Graph:
         self.math: MathMode = "accurate"
         self.regions: tuple[str, ...] = ()
         self.nodes: list[Node] = []
-        self.names: dict[int, str] = {}
-        """Of the arguments, by number."""
-        self.captures: dict[int, Captures] = {}
-        """What the trace depends on, apart from its arguments."""
-        self.captured: dict[int, Traced] = {}
-        """The real arrays that the function brought in itself, by id. Such a trace serves one call only."""
+        self.checks: dict[Node, Node] = {}
+        """The nodes that only test some indices, each with those indices."""
         self.is_open = True
-        self._origins = 0
+        self.tracings: list[Tracing] = []
+        """The one that is adding to it, if any is. A backward pass is added to the graph of its forward pass."""
+        self.lock = new_lock()
         self._known: dict[Hashable, Node] = {}
+
+    @property
+    def tracing(self) -> Tracing:
+        self.require_open()
+        return self.tracings[-1]
 
     def node(
         self,
@@ -120,28 +143,27 @@ class Graph:
         dtype: DType | None,
         attr: Any = None,
         layout: Shape | None = None,
+        is_scalar: bool = False,
     ) -> Node:
         self.require_open()
         key = op, args, shape, dtype, attr
-        if key not in self._known:
+        if (found := self._known.get(key)) is None:
+            if (serial := len(self.nodes)) >= MOST_NODES and self.tracings:
+                raise ArgumentError(
+                    f"The function's trace has passed the limit of {MOST_NODES:,} steps. Python's loops are unrolled.",
+                    "fuse the body of the loop, and call that in a loop.",
+                )
             strides = dense_strides(shape) if layout is None else layout
-            self._known[key] = Node(op, args, shape, dtype, attr, strides, self.regions, len(self.nodes))
-            self.nodes.append(self._known[key])
-        return self._known[key]
+            found = self._known[key] = Node(op, args, shape, dtype, attr, strides, self.regions, serial, is_scalar)
+            self.nodes.append(found)
+        return found
 
     def require_open(self) -> None:
         if not self.is_open:
-            raise ArgumentError(
-                "A traced array was used after its function had returned.",
-                "return it from the fused function, and use the result.",
-            )
-
-    def origin(self, op: str, inputs: tuple[Traced, ...], attr: Any = None) -> Origin:
-        self._origins += 1
-        return Origin(op, inputs, attr, self.regions, self._origins)
+            raise escaped_error()
 
     def depend_on(self, captures: Captures) -> None:
-        self.captures[id(captures)] = captures
+        self.tracing.captures[id(captures)] = captures
 
     @contextmanager
     def inside(self, region: str | None, math: MathMode | None = None) -> Iterator[None]:
@@ -151,3 +173,22 @@ class Graph:
             yield
         finally:
             self.regions, self.math = outer
+
+
+def escaped_error() -> ArgumentError:
+    return ArgumentError(
+        "A traced array was used after its function had returned.",
+        "return it from the fused function, and use the result.",
+    )
+
+
+def ancestors(roots: Iterable[Node], parents: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """The roots and all that they lead back to, oldest first."""
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        for parent in parents(pending.pop()):
+            if parent not in found:
+                found[parent] = None
+                pending.append(parent)
+    return sorted(found, key=lambda node: node.serial)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from lanewise.graph.trace import primitives
-from lanewise.graph.trace.operands import literal
+from lanewise.graph import primitives
+from lanewise.graph.primitives import literal, views
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType, Emitter, Instr
 from lanewise.ir.fragment import Fragment
@@ -41,7 +41,9 @@ def checked(indices: Traced, extent: int, name: str, advice: str, exempt: Traced
     """The same indices. A kernel that uses one raises unless `0 <= index < extent` or it is exempt."""
     graph = indices.graph
     exempt = primitives.constants(graph, _NEVER)[0] if exempt is None else exempt
-    return primitives.apply(_check(indices.dtype, name, advice), (indices, literal(graph, extent, index), exempt))[0]
+    (same,) = primitives.apply(_check(indices.dtype, name, advice), (indices, literal(graph, extent, index), exempt))
+    graph.checks[same.node] = views.broadcast_to(indices, same.shape).node
+    return same
 
 
 _NEVER = Fragment.build("false", (), lambda out: out.const(False, bool_))

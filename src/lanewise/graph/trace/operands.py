@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from lanewise.backends.interface import View
 from lanewise.errors import ArgumentError
-from lanewise.graph.model.nodes import Graph, Node, Origin
-from lanewise.ir import DType, numerics
+from lanewise.graph.model.nodes import Graph, Node
+from lanewise.graph.primitives.leaves import literal
+from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
 from lanewise.runtime.arrays import library_of
-from lanewise.runtime.call.arguments import Arguments, as_array, scalar_type
+from lanewise.runtime.call.arguments import as_array, scalar_type
+from lanewise.runtime.call.signature import Leaf, Signature, Symbolic
+from lanewise.runtime.call.trees import flatten, rebuilt
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
 
 
-class Tracer:
-    """What the graph's own code needs of a traced array. `Traced` adds what users call."""
+class Tracer(Symbolic):
+    """A value of a graph, which never changes. `Traced` adds the operators."""
 
-    __slots__ = ("graph", "item_number", "node", "origin")
+    __slots__ = ("graph", "node")
 
-    def __init__(self, graph: Graph, node: Node, origin: Origin | None = None, item_number: int = 0) -> None:
-        self.graph, self.node, self.origin = graph, node, origin
-        self.item_number = item_number
-        """Which of its origin's results this is."""
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self.graph, self.node = graph, node
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,52 +50,44 @@ class Tracer:
         return self.node.is_scalar and self.dtype in (index, weak_float)
 
 
+class Handle(Symbolic):
+    """What a user's code holds in place of an array. Unlike a `Tracer`, it can be written."""
+
+    __slots__ = ()
+
+    def __lanewise_read__(self) -> Traced:
+        """Its value now."""
+        raise NotImplementedError
+
+    def __lanewise_alias__(self, value: Traced) -> Any:
+        """Another with this value, which the plain function would have in the same memory."""
+        raise NotImplementedError
+
+    def __lanewise_results__(self, values: Any, operands: Sequence[Any], out: Any) -> Any:
+        """What the user's code gets for a tree of values that an op has made of these operands."""
+        raise NotImplementedError
+
+
 def graph_of(values: Iterable[Any]) -> Graph | None:
     """The graph of the first traced array among these values, or inside them."""
-    for value in values:
-        if isinstance(value, Tracer):
-            return value.graph
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
-        if items and (graph := graph_of(items)):
-            return graph
-    return None
+    return next((read(each).graph for each in flatten(tuple(values), Symbolic).values()), None)
 
 
-def graph_of_call(function: str, values: Sequence[Any], out: Any) -> Graph | None:
-    """The graph that a call joins, if it is made inside a trace."""
-    if graph := graph_of((values, out)):
-        graph.require_open()
-        if out is not None:
-            raise ArgumentError(
-                f"`{function}` was given `out=` inside a fused function, where arrays do not change.",
-                "return the result, and pass `out=` to the fused function itself.",
-            )
-    return graph
-
-
-def argument(graph: Graph, number: int, name: str, dtype: DType) -> Traced:
-    """The value of the call's arguments that has this number."""
-    value, graph.names[number] = graph.arguments.values[number], name
-    if isinstance(value, View):
-        return graph.wrap(graph, graph.node("input", (), value.shape, dtype, number, value.strides))
-    return graph.wrap(graph, graph.node("argument", (), (), dtype, number))
-
-
-def literal(graph: Graph, value: Any, dtype: DType, name: str = "A number") -> Traced:
-    encoded = Arguments()
-    encoded.add_scalar(name, value, dtype)
-    return graph.wrap(graph, graph.node("literal", (), (), dtype, encoded.values[0]))
+def read(value: Any) -> Any:
+    """A handle's value now. Anything else is its own."""
+    return value.__lanewise_read__() if isinstance(value, Handle) else value
 
 
 def lift(graph: Graph, value: Any, name: str = "operand") -> Traced:
     """A traced array, a real one or a number as a value of `graph`."""
-    if isinstance(value, graph.wrap):
+    if isinstance(value, Symbolic):
+        value = read(value)
         if value.graph is not graph:
             raise ArgumentError(
                 "Arrays that are traced by two different calls were combined.",
                 "pass each array to the function as an argument, and keep none after it returns.",
             )
-        return value
+        return value  # type: ignore[no-any-return]
     if (dtype := scalar_type(value)) is not None:
         return literal(graph, value, dtype, name)
     array = as_array(name, value)
@@ -104,21 +95,16 @@ def lift(graph: Graph, value: Any, name: str = "operand") -> Traced:
         raise ArgumentError(
             f"`{name}` is of type {type(value).__name__}, which is neither an array nor a number.", "pass one of those."
         )
-    if id(array) not in graph.captured:
-        label = f"captured array {len(graph.captured) + 1}"
-        view = graph.arguments.add_array(label, array, library)
-        graph.captured[id(array)] = argument(graph, len(graph.arguments.values) - 1, label, view.dtype)
-    return graph.captured[id(array)]
+    return graph.tracing.constant(array, library)
 
 
-def on_host(function: Callable[..., Any], operands: Sequence[Traced], dtype: DType, origin: Origin) -> Traced:
-    """A scalar that `function` works out from other scalars, which it gets as Python numbers."""
-    graph = operands[0].graph
-    return graph.wrap(graph, graph.node("host", tuple(each.node for each in operands), (), dtype, function), origin)
+def lifted(graph: Graph, signature: Signature, values: Sequence[Any]) -> list[Any]:
+    """The values of a call that is made inside a trace, with a value of `graph` for each run-time one."""
+    return signature.walk(values, functools.partial(lift_leaf, graph), rebuilt)
 
 
-def host_value(node: Node, operands: Sequence[int]) -> int:
-    """The bits of a `host` node, from those of its operands."""
-    with np.errstate(all="ignore"):
-        value = node.attr(*(numerics.decode(bits, arg.type) for bits, arg in zip(operands, node.args, strict=True)))
-    return numerics.encode(float(value) if node.type.is_float else int(value), node.type)
+def lift_leaf(graph: Graph, leaf: Leaf) -> Any:
+    name, _, value, role, _ = leaf
+    if isinstance(role, DType):
+        return literal(graph, value, role, name)
+    return value if role is None and not isinstance(value, Symbolic) else lift(graph, value, name)

@@ -10,14 +10,16 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
 from lanewise.graph.model.nodes import Graph
-from lanewise.graph.trace import primitives
-from lanewise.graph.trace.operands import Tracer, graph_of, lift, literal, on_host
+from lanewise.graph.primitives import literal, on_host
+from lanewise.graph.trace.operands import Tracer, graph_of, lift
 from lanewise.ir import OPERATIONS, DType, Parameter, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
-from lanewise.ir.types import as_dtype, bf16, bool_, f16, f32, index, weak_float
-from lanewise.lang.arithmetic import COMPARISONS, NEGATIVE_POWER
+from lanewise.ir.operations import COMPARISONS
+from lanewise.ir.types import BY_NAME, as_dtype, bf16, bool_, f16, f32, index, weak_float
+from lanewise.lang.arithmetic import NEGATIVE_POWER
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.intrinsics.scalar import operation
 
@@ -78,7 +80,7 @@ def astype(x: Traced, dtype: DType) -> Traced:
         return x
     fragment = _fragment(None, (x.dtype,), (None,), dtype.concrete, "accurate")
     if x.node.is_scalar and (dtype.is_float or not x.dtype.is_float):
-        return on_host(_same, [x], dtype, x.graph.origin("apply", (x,), fragment))
+        return on_host(_same, [x], dtype, fragment)
     return primitives.apply(fragment, [x])[0]
 
 
@@ -107,24 +109,25 @@ def compute(ufunc: np.ufunc, *values: Any) -> Traced:
 
 def _loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
     """The types that NumPy converts the operands to, and then its result's. bf16 promotes as f16 does."""
-    typed = {x.dtype for x in operands if isinstance(x, Tracer) and not x.is_weak}
-    stand_in = {bf16: f32 if f16 in typed else f16}
-    given = [
-        type(x)
-        if not isinstance(x, Tracer)
-        else (float if x.dtype.is_float else int)
-        if x.is_weak
-        else stand_in.get(x.dtype, x.dtype).numpy
+    kinds = (
+        type(x) if not isinstance(x, Tracer) else (float if x.dtype.is_float else int) if x.is_weak else x.dtype.name
         for x in operands
-    ]
+    )
     try:
-        resolved = [as_dtype(each) for each in ufunc.resolve_dtypes((*given, None))]
+        return list(_resolved(ufunc, *kinds))
     except TypeError:
         listed = " and ".join(str(getattr(x, "dtype", type(x).__name__)) for x in operands)
         raise ArgumentError(
             f"`{ufunc.__name__}` is not defined for {listed}.", "convert the operands with `.astype`."
         ) from None
-    return [bf16 if each is f16 and bf16 in typed else each for each in resolved]
+
+
+@functools.cache
+def _resolved(ufunc: np.ufunc, *kinds: type | str) -> tuple[DType, ...]:
+    stand_in = {bf16: f32 if f16.name in kinds else f16}
+    given = [each if isinstance(each, type) else stand_in.get(BY_NAME[each], BY_NAME[each]).numpy for each in kinds]
+    resolved = map(as_dtype, ufunc.resolve_dtypes((*given, None)))
+    return tuple(bf16 if each is f16 and bf16.name in kinds else each for each in resolved)
 
 
 def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tuple[Traced | int, DType | None]:
@@ -137,6 +140,7 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
         return x, None if is_exponent else cast  # type: ignore[return-value]
     if isinstance(x, Tracer):
         is_exact = is_exponent or (is_integer and name in COMPARISONS and not cast.is_float)
+        x = astype(x, cast) if name in COMPARISONS and cast.is_float else x
         return astype(x, graph.long if is_exact else cast.widened), None  # type: ignore[arg-type]
     if not cast.is_float and not cast.min <= x <= cast.max:
         if name in COMPARISONS:
@@ -147,19 +151,22 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
         )
     if position == 1 and name in _CHEAPER_BY_A_CONSTANT and not cast.is_float:
         return x, None
+    # A number keeps its precision beside 16-bit floats, except in a comparison, where 0.1 must equal the array's 0.1.
+    if name in COMPARISONS and cast.is_float and cast is not cast.widened:
+        x = numerics.decode(numerics.encode(float(x), cast), cast)
     return literal(graph, x, cast.widened), None
 
 
 def of_numbers(name: str, operands: Sequence[Traced]) -> Traced:
     """An operation of the table on Python numbers alone. The host works it out, and it stays a Python number."""
-    graph, row = operands[0].graph, OPERATIONS[name]
+    row = OPERATIONS[name]
     is_whole = index in row.domain.dtypes or name == "pow"
     dtype = index if is_whole and not any(x.dtype.is_float for x in operands) else weak_float
     if dtype not in row.domain.dtypes and name != "pow":
         raise ArgumentError(f"`{name}` is not defined for floats.", "pass integers.")
     result = bool_ if row.result == "B" else dtype
     fragment = _fragment(name, tuple(x.dtype for x in operands), (None,) * len(operands), result.concrete, "accurate")
-    return on_host(_evaluator(name, dtype), operands, result, graph.origin("apply", tuple(operands), fragment))
+    return on_host(_evaluator(name, dtype), operands, result, fragment)
 
 
 def _whole_power(base: int, exponent: int) -> int:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
-from lanewise import hooks
 from lanewise.ir import OPERATIONS, DType
 from lanewise.ir.types import FLOATS, bool_
 from lanewise.lang import conversion
@@ -19,21 +17,14 @@ from lanewise.lang.function import F, Intrinsic
 from lanewise.lang.values import Scalar, Value, describe, type_of
 
 
-def _first_call_outside(function: ScalarFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    importlib.import_module("lanewise.graph.functions.array_math")
-    return ScalarFunction.outside_kernels(function, args, kwargs)
-
-
 class ScalarFunction(Intrinsic):
-    """An intrinsic that maps numbers to a number. Outside kernel code it applies to arrays, element by element."""
-
-    outside_kernels: ClassVar[Callable[[ScalarFunction, tuple[Any, ...], dict[str, Any]], Any]] = _first_call_outside
-    """Set by the layer that knows arrays, which is loaded on first use."""
+    """An intrinsic that maps numbers to a number. Outside kernel code, a traced array says what it means."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if hooks.is_compiling():
-            return hooks.compile(self, args, kwargs)
-        return ScalarFunction.outside_kernels(self, args, kwargs)
+        for each in () if kwargs else args:
+            if hasattr(type(each), "__lanewise_call__"):
+                return each.__lanewise_call__(self, args)
+        return super().__call__(*args, **kwargs)
 
 
 def operation(name: str) -> ScalarFunction:

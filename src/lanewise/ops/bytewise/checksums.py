@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.trace import views
+from lanewise.graph.primitives import views
 from lanewise.ops.bytewise.samples import byte_inputs, known, u8
 from lanewise.ops.bytewise.source import (
     MOST_ROUNDS,

@@ -20,7 +20,7 @@ from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.registration import register
 from lanewise.ops.prefix.counts import exclusive_scan
 from lanewise.runtime import backends
-from lanewise.runtime.arrays.own import Array, placed
+from lanewise.runtime.arrays.own import OwnArray, placed
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 _CHUNK_MARKS, _SERIAL_CHUNK_MARKS = 4, 32
@@ -86,7 +86,7 @@ class Matcher:
         return self._placed[device]
 
 
-def _for_any_stream(tables: Sequence[NDArray[Any]], device: Device) -> tuple[Array, ...]:
+def _for_any_stream(tables: Sequence[NDArray[Any]], device: Device) -> tuple[OwnArray, ...]:
     """As views of one allocation, since WebGPU binds few."""
     whole = placed(np.concatenate([table.ravel() for table in tables]), device)
     whole._view.owner.mark_exported()
@@ -129,8 +129,7 @@ class _Counted(NamedTuple):
 
 def _counted(work: Workspace, matcher: Matcher, data: Any) -> _Counted:
     data, traits = dense_bytes(work, data), work.traits
-    if work.infers_shapes:
-        work.read(data)  # Which refuses it, before any table is placed.
+    work.require_data()  # Before any table is placed.
     (filter, reaches, *tables), words = matcher._tables_on(work.device), Words.of(data)
     marks = work.empty(-(-words.end // sieve.MARK_BYTES), lw.u32)
     tiling = Tiling.of(work, words.array.size, sieve.UNROLL)

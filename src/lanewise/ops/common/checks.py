@@ -6,7 +6,8 @@ from numbers import Integral
 from typing import Any
 
 from lanewise.errors import ArgumentError
-from lanewise.graph.trace import primitives, views
+from lanewise.graph import primitives
+from lanewise.graph.primitives import views
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import f64

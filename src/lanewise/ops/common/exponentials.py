@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise import lang as lw
+from lanewise.graph import primitives
 from lanewise.graph.functions.elementwise import Elementwise
 from lanewise.graph.model.index_maps import memory_order
-from lanewise.graph.trace import primitives, views
-from lanewise.graph.trace.primitives import combined, widened
+from lanewise.graph.primitives import combined, views, widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import Emitter, Instr
 from lanewise.ir.fragment import Fragment

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ArgumentError, BoundsError, Diagnostic, Site
-from lanewise.graph.trace import bounds, primitives
+from lanewise.graph import primitives
+from lanewise.graph.trace import bounds
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 
 from lanewise import lang as lw
-from lanewise.graph.trace import primitives
-from lanewise.graph.trace.primitives import combined
+from lanewise.graph import primitives
+from lanewise.graph.primitives import combined
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.fragment import Fragment

@@ -12,8 +12,7 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph.functions.fuse import Fused
-from lanewise.graph.trace import views
-from lanewise.graph.trace.operands import graph_of
+from lanewise.graph.primitives import views
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS
@@ -25,6 +24,7 @@ from lanewise.ops.catalog.row_inputs import moderate
 from lanewise.ops.common import checks
 from lanewise.ops.common.rowwise import nan_if_infinite
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.call.signature import Symbolic
 
 _ID = "lanewise.nn.adamw_step"
 
@@ -80,13 +80,8 @@ def adamw_step(
     >>> param  # A first step moves each by `lr`, against its gradient.
     array([0.9, 1.1])
     """
-    if graph_of((param, grad, m, v)):
-        raise ArgumentError(
-            "adamw_step changes its arguments, and inside a fused function arrays do not change.",
-            "call it outside the fused function.",
-        )
     for name, array in (("param", param), ("m", m), ("v", v)):
-        if library_of(array) is None:
+        if library_of(array) is None and not isinstance(array, Symbolic):
             raise ArgumentError(
                 f"adamw_step updates `{name}` in place, and it is of type {type(array).__name__}.", "pass an array."
             )
@@ -103,7 +98,9 @@ def adamw_step(
     _STEP(param, grad, m, v, int(step), *numbers, out=(param, m, v), backend=backend)
 
 
-def _below(name: str, value: Any, limit: float) -> float:
+def _below(name: str, value: Any, limit: float) -> Any:
+    if isinstance(value, Symbolic) and isinstance(value, Real):  # A fused function's float, which is not known yet.
+        return value
     if not isinstance(value, Real) or not 0 <= float(value) < limit:
         raise ArgumentError(
             f"The argument `{name}` of adamw_step is {value!r:.60}.",

@@ -9,8 +9,8 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.trace import primitives
-from lanewise.graph.trace.primitives import widened
+from lanewise.graph import primitives
+from lanewise.graph.primitives import widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS

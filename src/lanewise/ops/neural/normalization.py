@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.graph.trace import bounds, primitives, views
+from lanewise.graph import primitives
+from lanewise.graph.primitives import views, widened
+from lanewise.graph.trace import bounds
 from lanewise.graph.trace.operands import lift
-from lanewise.graph.trace.primitives import widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS

@@ -10,9 +10,9 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
 from lanewise.graph.functions.elementwise import Elementwise
-from lanewise.graph.trace import primitives, views
-from lanewise.graph.trace.primitives import combined, widened
+from lanewise.graph.primitives import combined, views, widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, as_dtype

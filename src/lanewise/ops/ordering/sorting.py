@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ArgumentError
-from lanewise.graph.trace import views
-from lanewise.graph.trace.scatter import scatter_add
+from lanewise.graph.primitives import views
+from lanewise.graph.primitives.scatter import scatter_add
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, i32, u16

@@ -9,9 +9,9 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.trace import views
+from lanewise.graph.primitives import views
+from lanewise.graph.primitives.scatter import add_at
 from lanewise.graph.trace.bounds import require_inside
-from lanewise.graph.trace.scatter import add_at
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_
@@ -127,7 +127,7 @@ def scatter_add(
     """
     target = operands.array(work, "target", target, has_axes=True)
     indices = operands.integers(work, "indices", indices)
-    work.update("target", target)
+    work.update(target)
     wide, given = target.dtype.widened, scalar_type(values) or operands.array(work, "values", values).dtype
     if target.dtype is bool_ or (given.is_float and not wide.is_float):
         raise ArgumentError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.backends.interface import Traits
 from lanewise.errors import ArgumentError
-from lanewise.graph.trace.primitives import widened
+from lanewise.graph.primitives import widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ir.types import FLOATS, as_dtype, bf16, bool_, f16, f32, i8, i32, u64
@@ -188,9 +188,15 @@ def _gradients(gradient: Traced, a: Traced, b: Traced) -> list[Traced | None]:
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     gradient = gradient.reshape((*batch, left.shape[-2], right.shape[-1]))
     factors = (a, left, _turned(gradient), _turned(right)), (b, right, left, gradient)
-    return [
-        _inner_product(p, q, matrix.shape).reshape(x.shape) if x.dtype.is_float else None for x, matrix, p, q in factors
-    ]
+    return [_laid_out_as(matrix, p, q).reshape(x.shape) if x.dtype.is_float else None for x, matrix, p, q in factors]
+
+
+def _laid_out_as(matrix: Traced, p: Traced, q: Traced) -> Traced:
+    """`_inner_product`. For `w.T` it is made as the transpose of another, which is then laid out as `w` is."""
+    (*batch, rows, columns), (row_step, column_step) = matrix.shape, matrix.node.layout[-2:]
+    if min(rows, columns) > 1 and 0 < abs(row_step) < abs(column_step):
+        return _turned(_inner_product(q, p, (*batch, columns, rows)))
+    return _inner_product(p, q, matrix.shape)
 
 
 def _inner_product(p: Traced, q: Traced, shape: tuple[int, ...]) -> Traced:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.graph.trace import views
+from lanewise.graph.primitives import views
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_

@@ -12,7 +12,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.trace import primitives
+from lanewise.graph import primitives
 from lanewise.graph.trace.operators import UFUNCS
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType, Parameter

@@ -11,10 +11,10 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
 from lanewise.graph.model import reducers
-from lanewise.graph.trace import primitives, views
+from lanewise.graph.primitives import combined, views, widened
 from lanewise.graph.trace.operands import lift
-from lanewise.graph.trace.primitives import combined, widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS, INTEGERS, bool_, f32, f64, i64
@@ -161,7 +161,8 @@ def mean(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
 
 def _variance(op: str, x: Traced, axes: Sequence[int], ddof: Any) -> Traced:
     wide = widened(x)
-    freedom = lw.maximum(float(count(x, axes)) - checks.number(op, "ddof", ddof), 0.0)
+    freedom = float(count(x, axes)) - checks.number(op, "ddof", ddof)
+    freedom = lw.maximum(freedom, 0.0) if isinstance(freedom, Traced) else builtins.max(freedom, 0.0)
     freedom = lift(x.graph, freedom).astype(wide.dtype)
     centred = wide - average(wide, axes)
 

@@ -14,14 +14,14 @@ from lanewise.runtime.arrays.host import NumPy
 from lanewise.runtime.arrays.jax import Jax
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.arrays.meanings import NUMPY_HOOKS, Refused, overrides, refuse_attachments
-from lanewise.runtime.arrays.own import OWN, Array
+from lanewise.runtime.arrays.own import OWN, OwnArray
 
 NUMPY = NumPy()
-_BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY, Array: OWN}
+_BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY}
 _EXPORTER = Exporter()
 
 
-def declare_library(kind: type, library: Library) -> None:
+def declare_library(kind: type, library: Library | None) -> None:
     _BY_TYPE[kind] = library
 
 
@@ -45,9 +45,9 @@ def _find(value: Any) -> Library | None:
         return None
     if isinstance(value, np.ndarray):
         return Refused(NUMPY) if overrides(kind, np.memmap, np.recarray) else NUMPY
-    if isinstance(value, Array):
+    if isinstance(value, OwnArray):
         return OWN
-    if str(kind.__module__).startswith("lanewise."):  # A traced array follows NumPy's protocols too.
+    if str(kind.__module__).startswith("lanewise."):
         return None
     # A module that is still being imported lacks its classes, and none of its arrays exist yet.
     cupy, jax = sys.modules.get("cupy"), sys.modules.get("jax")

@@ -15,7 +15,7 @@ from lanewise.runtime import backends
 from lanewise.runtime.arrays import library_of, refuse_items
 from lanewise.runtime.arrays.host import Converted, view_of_numpy
 from lanewise.runtime.arrays.meanings import Refused, refuse_attachments
-from lanewise.runtime.arrays.own import Array, device_of, placed
+from lanewise.runtime.arrays.own import OWN, OwnArray, device_of, placed
 
 
 class _Borrowed:
@@ -38,7 +38,7 @@ class _Borrowed:
                 self._backend.finish(0, self._device)
 
 
-def asarray(x: Any, backend: str | None = None) -> Array:
+def asarray(x: Any, backend: str | None = None) -> Any:
     """Any array, or a list of numbers, as a `lw.Array` that shares its memory.
 
     It is copied to reach another backend's memory. Byte-swapped or unaligned data gives a read-only copy.
@@ -46,30 +46,30 @@ def asarray(x: Any, backend: str | None = None) -> Array:
     >>> lw.asarray(np.ones(4, np.float32), backend="cpu").dtype
     f32
     """
-    array = x if isinstance(x, Array) else _adopted(x)
+    array = x if isinstance(x, OwnArray) else _adopted(x)
     view = array._view
-    stays = isinstance(x, Array) or view.device != HOST
+    stays = isinstance(x, OwnArray) or view.device != HOST
     if (backend is None and stays) or view.device.kind == (device := device_of(backend)).kind:
         return array
     return placed(array.numpy(), device)
 
 
-def _adopted(x: Any) -> Array:
+def _adopted(x: Any) -> Any:
     library = library_of(x)
     if isinstance(library, Refused):
         refuse_attachments(x, "x")
         library = library.plain
     view = _converted(x) if library is None else library.view(x, "x")
     if isinstance(view.owner, Converted):  # What is written to the copy would not reach `x`.
-        return Array(replace(view, owner=view.owner.copy))
+        return OWN.wrap(replace(view, owner=view.owner.copy))
     if library is None:
-        return Array(view)
+        return OWN.wrap(view)
     loan = library.lend(view)
     owner = loan or view.owner
     if view.device != HOST:
         backends.owner_of(view.device).wait_for(0, library.stream(view.device), view.device)
         owner = _Borrowed(owner, view.device)
-    return Array(replace(view, owner=owner), loan)
+    return OWN.wrap(replace(view, owner=owner), loan)
 
 
 def _converted(x: Any) -> View:

@@ -16,7 +16,7 @@ from lanewise.runtime.arrays import dlpack
 from lanewise.runtime.arrays.host import NumPy, view_of_numpy
 from lanewise.runtime.arrays.library import DTypeTable, Library, element_strides
 from lanewise.runtime.arrays.meanings import refuse_attachments
-from lanewise.runtime.arrays.own import OWN, Array
+from lanewise.runtime.arrays.own import OWN, OwnArray
 
 _DTYPES = DTypeTable()
 
@@ -28,7 +28,7 @@ class Exporter(Library):
     hides_streams = True
 
     def view(self, array: Any, name: str) -> View:
-        if isinstance(array, Array):
+        if isinstance(array, OwnArray):
             return OWN.view(array, name)
         try:
             return self._view(array, name)

@@ -11,13 +11,14 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import i32, u32
 from lanewise.runtime.arrays.foreign import Exporter
-from lanewise.runtime.arrays.own import OWN, Array
+from lanewise.runtime.arrays.own import OWN, OwnArray
 
 
 class Jax(Exporter):
     """A result is a `lw.Array` while kernels write it, and then JAX takes over its memory."""
 
     precedence = 3
+    is_immutable = True
 
     def __init__(self, jax: Any) -> None:
         self.jax = jax
@@ -39,7 +40,7 @@ class Jax(Exporter):
         return OWN.empty(shape, strides, dtype, device)
 
     def finish(self, array: Any) -> Any:
-        if not isinstance(array, Array):
+        if not isinstance(array, OwnArray):
             return array
         # JAX's own operations want the last axis fastest, and plain strides on axes of one element.
         dense = array.contiguous().reshape(array.shape)
@@ -48,7 +49,7 @@ class Jax(Exporter):
             self._require_32_bits(dense)
         return self.jax.numpy.from_dlpack(dense)
 
-    def _require_32_bits(self, result: Array) -> None:
+    def _require_32_bits(self, result: OwnArray) -> None:
         """JAX is about to narrow it, and would wrap what does not fit."""
         if result.device == str(HOST):
             extremes = int(result.numpy().min()), int(result.numpy().max())

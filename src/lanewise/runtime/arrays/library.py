@@ -33,12 +33,15 @@ class Library(ABC):
     precedence = 0
     """Results are of the argument's kind that has the highest."""
     quick_key = ""
-    """For shortcuts: Python expressions in an array `{0}` that are equal only if its views are, but for the address.
+    """For replays: Python expressions in an array `{0}` that are equal only if its views are, but for the address.
     A library without them has every call take the full way."""
     quick_address = ""
     """The expression for the address."""
     quick_mark = ""
     """The statement for `mark_written`, if that does anything."""
+    is_immutable = False
+    has_versions = False
+    """Whether the library's autograd notices that an array has been written."""
     hides_streams = False
     """Whether the library's later work cannot be made to wait for a kernel, so that the call itself must."""
 
@@ -53,6 +56,10 @@ class Library(ABC):
     def finish(self, array: Any) -> Any:
         """What the caller gets for an array that `empty` made, once the kernels that write it are queued."""
         return array
+
+    def class_of(self, array: Any) -> type:
+        """What a traced array that stands for this one says that it is."""
+        return type(array)
 
     def lend(self, view: View) -> Loan | None:
         """For a view that outlasts a call, if keeping its owner is not enough."""

@@ -1,12 +1,11 @@
-"""`lw.Array`: an array that stays on a backend's device between calls."""
+"""Lanewise's own arrays, which stay on a backend's device between calls."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Iterator
-from numbers import Number
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,31 +24,8 @@ _HOST_ALIGNMENT = 64
 """JAX copies host memory that is aligned to less."""
 
 
-def _refuse(symbol: str) -> NoReturn:
-    raise ArgumentError(
-        f"A lw.Array has no `{symbol}`.",
-        "use it inside a @lw.fuse or @lw.elementwise function, or on the result of `.numpy()`.",
-    )
-
-
-def _no_operator(symbol: str) -> Callable[[Array, object], Any]:
-    """An operand that follows NumPy's protocol, as a traced array does, has its own turn. So does one like None."""
-
-    def operate(array: Array, other: object) -> Any:
-        is_data = isinstance(other, Number | np.generic | list | tuple) or hasattr(type(other), "__dlpack__")
-        return _refuse(symbol) if is_data and not hasattr(type(other), "__array_ufunc__") else NotImplemented
-
-    return operate
-
-
-class Array:
-    """An array in a backend's own memory. Make one with `lw.asarray`, `lw.empty` or `lw.zeros`.
-
-    It has no operators, not even `==`: compute with ops and fused functions.
-
-    >>> lw.asarray([1.0, 2.0], backend="cpu").numpy()
-    array([1., 2.])
-    """
+class OwnArray:
+    """An array in a backend's own memory. `lw.Array` adds what only users need."""
 
     _copy_kernel: ClassVar[Callable[..., Any]]
     """`runtime/kernels/copying.py` sets it."""
@@ -101,36 +77,7 @@ class Array:
         """
         return type(self)(geometry.indexed(self._view, key), self._loan)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise ArgumentError("A lw.Array cannot be assigned to.", "pass a view of it to a kernel, or as an op's `out=`.")
-
-    __add__ = __radd__ = _no_operator("+")
-    __sub__ = __rsub__ = _no_operator("-")
-    __mul__ = __rmul__ = _no_operator("*")
-    __truediv__ = __rtruediv__ = _no_operator("/")
-    __floordiv__ = __rfloordiv__ = _no_operator("//")
-    __mod__ = __rmod__ = _no_operator("%")
-    __pow__ = __rpow__ = _no_operator("**")
-    __matmul__ = __rmatmul__ = _no_operator("@")
-    __and__ = __rand__ = _no_operator("&")
-    __or__ = __ror__ = _no_operator("|")
-    __xor__ = __rxor__ = _no_operator("^")
-    __lshift__ = __rlshift__ = _no_operator("<<")
-    __rshift__ = __rrshift__ = _no_operator(">>")
-    __lt__, __le__, __gt__, __ge__ = map(_no_operator, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = map(_no_operator, ("==", "!="))
-    __hash__ = object.__hash__
-
-    def __neg__(self) -> NoReturn:
-        _refuse("-")
-
-    def __invert__(self) -> NoReturn:
-        _refuse("~")
-
-    def __abs__(self) -> NoReturn:
-        _refuse("abs")
-
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
 
     def transpose(self, *axes: Any) -> Self:
@@ -156,7 +103,7 @@ class Array:
         if self._view.device == HOST:
             result._view.to_numpy()[...] = self._memory().to_numpy()
         else:
-            Array._copy_kernel(self, result, grid=self.size)
+            OwnArray._copy_kernel(self, result, grid=self.size)
         return type(self)(result._view)
 
     def numpy(self) -> NDArray[Any]:
@@ -234,16 +181,11 @@ class Array:
             "stream": dlpack.DEFAULT_STREAM,
         }
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The elements travel through the host, to the current device of the same backend."""
-        return _restored, (self.numpy(), self._view.device.kind)
-
-    def __repr__(self) -> str:
-        return f"lw.Array(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
-
 
 class Own(Library):
     precedence = 2
+    wrap: type[OwnArray] = OwnArray
+    """The class of new arrays. `lw.Array` puts itself here."""
     quick_key = (
         "{0}._view.dtype, {0}._view.shape, {0}._view.strides, {0}._view.device, {0}._view.writable, "
         "{0}._loan and {0}._loan.has_moved()"
@@ -260,7 +202,7 @@ class Own(Library):
 
     def empty(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device, zeroed: bool = False
-    ) -> Array:
+    ) -> Any:
         size = math.prod(shape) * dtype.itemsize
         if device == HOST:
             owner: Any = host_empty((size + _HOST_ALIGNMENT,), u8.carrier, zeroed)
@@ -272,7 +214,7 @@ class Own(Library):
             address = owner.address
             if zeroed and size:
                 backend.clear(address, size, device, 0)
-        return Array(View(address, dtype, shape, strides, device, True, owner))
+        return self.wrap(View(address, dtype, shape, strides, device, True, owner))
 
 
 OWN = Own()
@@ -284,7 +226,7 @@ def device_of(backend: str | None) -> Device:
     return HOST if memory == "cpu" else backends.owner_of(Device(memory)).current_device()
 
 
-def placed(host: NDArray[Any], device: Device) -> Array:
+def placed(host: NDArray[Any], device: Device) -> Any:
     """A dense copy of aligned host data."""
     array = OWN.empty(host.shape, dense_strides(host.shape), as_dtype(host.dtype), device)
     if device == HOST:
@@ -293,10 +235,6 @@ def placed(host: NDArray[Any], device: Device) -> Array:
         dense = np.asarray(host, order="C")
         backends.owner_of(device).upload(array._view.address, dense.ctypes.data, dense.nbytes, device, 0)
     return array
-
-
-def _restored(host: NDArray[Any], backend: str) -> Array:
-    return placed(host, device_of(backend))
 
 
 def _as_shape(shape: Any) -> tuple[int, ...]:
@@ -309,7 +247,7 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
     return extents
 
 
-def empty(shape: Any, dtype: Any, backend: str | None = None) -> Array:
+def empty(shape: Any, dtype: Any, backend: str | None = None) -> Any:
     """A new array whose elements are not set.
 
     >>> lw.empty((2, 3), lw.f32, backend="cpu").shape
@@ -319,7 +257,7 @@ def empty(shape: Any, dtype: Any, backend: str | None = None) -> Array:
     return OWN.empty(extents, dense_strides(extents), as_dtype(dtype).concrete, device_of(backend))
 
 
-def zeros(shape: Any, dtype: Any, backend: str | None = None) -> Array:
+def zeros(shape: Any, dtype: Any, backend: str | None = None) -> Any:
     """A new array of zeros.
 
     >>> lw.zeros(3, lw.i32, backend="cpu").numpy()

@@ -121,6 +121,7 @@ class _Loan(Loan):
 
 class PyTorch(Library):
     precedence = 5
+    has_versions = True
     quick_key = (
         "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), is_zero_tensor({0}), "
         "{0}.requires_grad and is_grad_enabled() or dual_level() >= 0 and has_tangent({0})"

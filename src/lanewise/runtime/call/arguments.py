@@ -1,105 +1,66 @@
-"""Python values as arguments: what a program is specialised on, and what its launch receives."""
+"""The run-time values of a call: its arrays as views of memory, and its scalars as bits."""
 
 from __future__ import annotations
 
 import functools
-import inspect
-import operator
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.backends.interface import HOST, Argument, Device, View
+from lanewise.backends import layout
+from lanewise.backends.interface import HOST, Argument, Backend, Device, View
 from lanewise.errors import ArgumentError
-from lanewise.ir import Buffer, DType, Parameter, numerics
-from lanewise.ir.types import BY_NUMPY_NAME, as_dtype, bool_, index, weak_float
-from lanewise.lang.captures import fingerprint
-from lanewise.lang.function import Func, Intrinsic, comptime
+from lanewise.ir import DType, numerics
+from lanewise.ir.types import BY_NUMPY_NAME, bool_, index, weak_float
 from lanewise.lang.launch_limits import Limit
-from lanewise.lang.values import is_named
+from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import NUMPY, library_of, refuse_items
+from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.arrays.library import Library
-
-
-@dataclass(frozen=True, slots=True)
-class ArrayKind:
-    dtype: DType
-    ndim: int
-
-
-class Constant:
-    """A compile-time argument."""
-
-    __slots__ = ("_fingerprint", "value")
-
-    def __init__(self, value: Any) -> None:
-        self.value, self._fingerprint = value, fingerprint(value)
-
-    def __hash__(self) -> int:
-        return hash(self._fingerprint)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Constant) and self._fingerprint == other._fingerprint
-
-
-@dataclass(frozen=True, slots=True)
-class NamedKind:
-    """A named tuple. As a tuple itself, it would equal one whose fields have other names."""
-
-    tuple_type: Any
-    items: tuple[Kind, ...]
-
-
-Kind: TypeAlias = "ArrayKind | DType | Constant | NamedKind | tuple[Kind, ...]"
-"""What the compiler is told about an argument. A `DType` stands for a scalar of that type."""
+from lanewise.runtime.arrays.own import OWN
 
 _pack_float = struct.Struct("<d").pack
 
 
+class Overlap(NamedTuple):
+    """Two arrays that may share elements, by their numbers, and how many bytes after the first the second starts."""
+
+    first: int
+    second: int
+    distance: int
+
+
 class Arguments:
-    """The run-time values of one call, in the order of its program's parameters."""
+    """A value's position here is its *number*, by which a plan knows it."""
 
     def __init__(self) -> None:
         self.values: list[Argument] = []
-        self.arrays: list[tuple[Library, Any]] = []
+        self.names: list[str] = []
+        self.arrays: dict[int, tuple[Library, Any]] = {}
         """The caller's object behind each view."""
+        self.scalar_classes: dict[int, type] = {}
+        self.lists: set[int] = set()
+        """The arrays that were made from lists."""
+        self.outs: range = range(0)
         self.library: Library = NUMPY
         """The kind of array that results take."""
         self.device: Device = HOST
-        self.names: list[str] = []
-        """Of the arrays."""
         self.limits: list[Limit] = []
         """Those that its scalars were found to keep, and that a replay must test again."""
+        self._originals: Arguments | None = None
 
-    def add(self, name: str, value: Any, pin: Any = None) -> Kind:
-        if isinstance(pin, DType) and not isinstance(value, tuple):
-            self.add_scalar(name, value, pin)
-            return pin
-        if type(value) is tuple:
-            return self._add_items(name, value, pin)
-        if pin is comptime and not hasattr(value, "__dlpack__"):
-            return constant(name, value)
-        if (library := library_of(value)) is not None:
-            view = self.add_array(name, value, library)
-            return ArrayKind(view.dtype, len(view.shape))
-        if (dtype := scalar_type(value)) is not None:
-            self.add_scalar(name, value, dtype)
-            return dtype
-        if isinstance(value, tuple):
-            items = self._add_items(name, value, pin)
-            return NamedKind(type(value), items) if is_named(value) else items
-        if value is None or isinstance(value, Func | Intrinsic | DType | np.dtype | type):
-            return Constant(value)
-        raise ArgumentError(
-            f"`{name}` is of type {type(value).__name__}, which is neither an array nor a number.",
-            "pass an array, a number, a (named) tuple of those or a @lw.func, or annotate the parameter `lw.comptime`.",
-        )
+    @property
+    def caller(self) -> Arguments:
+        """What the caller gave, where these are copies on a device. Otherwise these."""
+        return self._originals or self
 
-    def _add_items(self, name: str, items: tuple[Any, ...], pin: Any) -> tuple[Kind, ...]:
-        return tuple([self.add(f"{name}[{k}]", item, pin) for k, item in enumerate(items)])
+    def view(self, number: int) -> View:
+        view = self.values[number]
+        assert isinstance(view, View)
+        return view
 
     def add_array(self, name: str, array: Any, library: Library) -> View:
         view = library.view(array, name)
@@ -107,18 +68,36 @@ class Arguments:
             self.device = view.device
         elif view.device != self.device:
             raise ArgumentError(
-                f"`{self.names[0]}` is on {self.device}, but `{name}` is on {view.device}.",
+                f"`{self.names[min(self.arrays)]}` is on {self.device}, but `{name}` is on {view.device}.",
                 "move the arrays to one device.",
             )
         if library.precedence > self.library.precedence:
             self.library = library
+        self.arrays[len(self.values)] = library, array
         self.values.append(view)
-        self.arrays.append((library, array))
         self.names.append(name)
         return view
 
     def add_scalar(self, name: str, value: Any, dtype: DType) -> None:
+        self.scalar_classes[len(self.values)] = type(value)
         self.values.append(encode_scalar(name, value, dtype))
+        self.names.append(name)
+
+    def add_outs(self, out: Any) -> None:
+        """The `out=` of an array function."""
+        first = len(self.values)
+        for array in out if isinstance(out, tuple) else (out,):
+            if (library := library_of(array)) is None:
+                raise ArgumentError(f"`out` is of type {type(array).__name__}.", "pass an array, or leave it out.")
+            view = self.add_array("out", array, library)
+            if isinstance(view.owner, Converted):  # The copy is written, and then brought back.
+                _require_writable(view.owner.original, "out")
+                self.values[-1] = replace(view, writable=True)
+            else:
+                _require_writable(view, "out")
+            if any(_share_memory(view, self.view(other)) for other in range(first, len(self.values) - 1)):
+                raise ArgumentError("Two arrays of `out` share memory.", "pass separate arrays.")
+        self.outs = range(first, len(self.values))
 
     def require(self, limits: Sequence[Limit]) -> None:
         for limit in limits:
@@ -126,9 +105,68 @@ class Arguments:
             if limit.is_of_scalars:
                 self.limits.append(limit)
 
+    def require_writable(self, number: int) -> None:
+        if number in self.caller.lists:
+            raise ArgumentError(f"`{self.names[number]}` is written, but it is a list.", "pass an array.")
+        if number not in self.outs:
+            _require_writable(self.caller.view(number), self.names[number])
+
+    def overlaps(self, numbers: Iterable[int]) -> tuple[Overlap, ...]:
+        """Of these arrays with any others."""
+        views = {k: value for k, value in enumerate(self.values) if isinstance(value, View)}
+        return tuple(
+            Overlap(k, other, view.address - views[k].address)
+            for k in numbers
+            for other, view in views.items()
+            if other != k and layout.may_overlap(views[k], view)
+        )
+
+    def repeats(self) -> dict[int, int]:
+        """For each array that is the same object as an earlier one, the number of that."""
+        first: dict[int, int] = {}
+        return {k: j for k, (_, array) in self.arrays.items() if (j := first.setdefault(id(array), k)) != k}
+
+    def staged_for(self, backend: Backend) -> Arguments:
+        """These, or their copies on the device if they are on the host and the backend is not."""
+        if backend.memory == self.device.kind:
+            return self
+        owner, copies = backends.owner_of(Device(backend.memory)), Arguments()
+        copies.device, copies.library, copies._originals = owner.current_device(), OWN, self
+        copies.values, copies.names, copies.outs = list(self.values), self.names, self.outs
+        uploaded = staging.upload_all([self.view(k) for k in self.arrays], owner, copies.device)
+        for number, view in zip(self.arrays, uploaded, strict=True):
+            copies.values[number] = view
+        return copies
+
     @property
     def stream(self) -> int:
         return self.library.stream(self.device)
+
+
+def _require_writable(view: View, name: str) -> None:
+    if isinstance(view.owner, Converted):
+        raise ArgumentError(
+            f"`{name}` is written, but it is {view.owner.reason}, so it cannot be written in place.",
+            "pass an aligned array in the machine's byte order, and copy from that.",
+        )
+    if not view.writable:
+        raise ArgumentError(
+            f"`{name}` is written, but it is read-only.",
+            "pass a writable array, such as a copy or one from `lw.empty`. A JAX array never is.",
+        )
+    if layout.overlaps_itself(view):
+        raise ArgumentError(
+            f"`{name}` is written, but its elements share memory, as a broadcast view's do.",
+            "pass an array whose elements are separate, such as a copy.",
+        )
+
+
+def _share_memory(first: View, second: View) -> bool:
+    """Whether the caller's arrays overlap, which their converted copies would hide."""
+    a, b = (view.owner.original.owner if isinstance(view.owner, Converted) else None for view in (first, second))
+    if a is None and b is None:
+        return layout.may_overlap(first, second)
+    return layout.arrays_may_overlap(first.to_numpy() if a is None else a, second.to_numpy() if b is None else b)
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -175,72 +213,3 @@ def scalar_type(value: Any) -> DType | None:
     if isinstance(value, int):
         return bool_ if isinstance(value, bool) else index
     return weak_float if isinstance(value, float) else None
-
-
-def constant(name: str, value: Any) -> Constant:
-    try:
-        hash(value)
-    except TypeError:
-        if hasattr(value, "toarray"):
-            fix = "pass its `.toarray()`, or multiply by it with `ops.spmv`."
-            raise ArgumentError(f"`{name}` is a sparse matrix, where a dense array is needed.", fix) from None
-        raise ArgumentError(
-            f"`{name}` is a compile-time argument, but a {type(value).__name__} is not hashable.",
-            "pass a number, a string, a tuple or another hashable value.",
-        ) from None
-    return Constant(value)
-
-
-def declare(name: str, kind: Kind) -> Any:
-    """What `compile_kernel` takes for an argument of this kind."""
-    if isinstance(kind, ArrayKind):
-        return Buffer(name, kind.dtype, kind.ndim)
-    if isinstance(kind, DType):
-        return Parameter(name, kind)
-    if isinstance(kind, Constant):
-        return as_dtype(kind.value) if type(kind.value).__module__ == "torch" else kind.value
-    if isinstance(kind, NamedKind):
-        return kind.tuple_type._make(declare(name, kind.items))
-    return tuple(declare(f"{name}[{k}]", item) for k, item in enumerate(kind))
-
-
-class Binder:
-    """Matches a call to a signature, quickly once it has seen a call of that form."""
-
-    def __init__(self, name: str, signature: inspect.Signature, reserved: tuple[str, ...]) -> None:
-        self.name, self.signature = name, signature
-        self.names = tuple(signature.parameters)
-        parameters = signature.parameters.values()
-        for parameter in parameters:
-            if parameter.name in reserved or parameter.kind is parameter.VAR_KEYWORD:
-                raise ArgumentError(
-                    f"`{name}` cannot have the parameter `{parameter}`.",
-                    f"name each parameter, and leave these names to the call: {', '.join(reserved)}.",
-                )
-        is_plain = all(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters)
-        self.plain_count = len(self.names) if is_plain else -1
-        self._orders: dict[tuple[Any, ...], Callable[[tuple[Any, ...]], tuple[Any, ...]]] = {}
-        """For a number of positional arguments and some keywords, what puts their values in order."""
-
-    def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        """A value for each of `names`."""
-        if len(args) == self.plain_count and not kwargs:
-            return args
-        if (in_order := self._orders.get((len(args), *kwargs))) is None:
-            in_order = self._orders[(len(args), *kwargs)] = self._order(len(args), list(kwargs))
-        return in_order((*args, *kwargs.values()))
-
-    def _order(self, count: int, keywords: list[str]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-        try:
-            bound = self.signature.bind(*range(count), **{name: count + k for k, name in enumerate(keywords)})
-        except TypeError as error:
-            listed = ", ".join(str(each.replace(annotation=each.empty)) for each in self.signature.parameters.values())
-            raise ArgumentError(
-                f"This call of `{self.name}` is wrong: {error}.", f"call it as `{self.name}({listed})`."
-            ) from None
-        parameters = self.signature.parameters.values()
-        defaults = tuple(() if each.default is each.empty else each.default for each in parameters)
-        given = [bound.arguments.get(name, k - len(defaults)) for k, name in enumerate(self.names)]
-        # `*args` is a run of positions. Two more items make `itemgetter` give a tuple whatever the count.
-        pick = operator.itemgetter(*(slice(at[0], at[-1] + 1) if isinstance(at, tuple) else at for at in given), 0, 0)
-        return lambda values: pick((*values, None, *defaults))[:-2]

@@ -1,125 +1,135 @@
-"""The arguments of an array function: which are arrays, which are run-time scalars, and which decide its code."""
+"""Which of a call's values are arrays, which are run-time scalars, and which decide its code."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lanewise.errors import ArgumentError
-from lanewise.graph.model.nodes import Graph
-from lanewise.graph.trace import operands
-from lanewise.graph.trace.operands import Tracer
-from lanewise.ir import DType
+from lanewise.ir import Buffer, DType, Parameter
+from lanewise.ir.types import as_dtype
+from lanewise.lang.captures import fingerprint
 from lanewise.lang.function import Func, Intrinsic, comptime
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.library import Library
-from lanewise.runtime.call.arguments import Arguments, as_array, constant, scalar_type
-
-Role = Library | DType | None
-"""The library of an array, the type of a run-time scalar, or None for a compile-time value."""
-Leaf = Callable[[str, Any, Role], Any]
+from lanewise.runtime.call.arguments import Arguments, as_array, scalar_type
+from lanewise.runtime.call.trees import Path, leaves, pairs
 
 
-def rebuilt(container: Any, items: Sequence[Any]) -> Any:
-    """A tuple, named tuple, list or dict like `container`, with other items."""
-    if isinstance(container, dict):
-        return dict(zip(container, items, strict=True))
-    if isinstance(container, list):
-        return list(items)
-    return container._make(items) if hasattr(container, "_make") else tuple(items)
+class Convention(Enum):
+    """How a kind of function reads its arguments."""
+
+    KERNEL = auto()
+    """Arrays, numbers and tuples of those are run-time values."""
+    ELEMENTWISE = auto()
+    """As a kernel, and a list is an array."""
+    FUSED = auto()
+    """An integer is a compile-time value, as an axis or a size must be. Dicts and lists may hold arrays too."""
+    ROUTINE = auto()
+    """Arrays and lists are run-time values, and nothing else is."""
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if not isinstance(value, tuple | list | dict):
-        return function(value)
-    return rebuilt(
-        value, [map_leaves(function, item) for item in (value.values() if isinstance(value, dict) else value)]
-    )
+class Symbolic:
+    """The base of all that stands for an array or a number while a function is traced."""
+
+    __slots__ = ()
 
 
-def leaves(value: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(found.append, value)
-    return found
+@dataclass(frozen=True, slots=True)
+class ArrayKind:
+    dtype: DType
+    ndim: int
+
+
+class Constant:
+    """A compile-time argument."""
+
+    __slots__ = ("fingerprint", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.fingerprint = value, fingerprint(value)
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self.fingerprint == other.fingerprint
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerKind:
+    """A named tuple, a list or a dict."""
+
+    type: Any
+    items: tuple[Kind, ...]
+    keys: tuple[Any, ...] = ()
+
+
+Kind: TypeAlias = "ArrayKind | DType | Constant | ContainerKind | tuple[Kind, ...]"
+"""What the compiler is told about an argument. A `DType` stands for a scalar of that type."""
+
+
+class Leaf(NamedTuple):
+    name: str
+    path: Path
+    value: Any
+    role: Library | DType | None
+    """The library of an array, the type of a run-time scalar, or None for anything else."""
+    was_list: bool
 
 
 class Signature:
-    """With `fixes_integers`, an integer is a compile-time value, as an axis or a size must be."""
+    def __init__(self, names: Sequence[str], pins: Mapping[str, Any], convention: Convention) -> None:
+        self.names, self.pins, self.convention = names, pins, convention
 
-    def __init__(self, names: Sequence[str], pins: Mapping[str, Any], fixes_integers: bool) -> None:
-        self._parameters = [(name, pins.get(name)) for name in names]
-        self.pins, self._fixes_integers = pins, fixes_integers
+    def classify(self, values: Sequence[Any], arguments: Arguments) -> tuple[Kind, ...]:
+        """Add the run-time values to `arguments`, and give the kind of each parameter's value."""
 
-    def key(self, values: Sequence[Any], arguments: Arguments) -> Hashable:
-        """Add the run-time values to `arguments`. Calls with equal keys have the same plan."""
-
-        def leaf(name: str, value: Any, role: Role) -> Hashable:
+        def kind(leaf: Leaf) -> Kind:
+            name, _, value, role, was_list = leaf
             if role is None:
-                return constant(name, value)
+                return Constant(value) if self.convention is Convention.ROUTINE else constant(name, value)
             if isinstance(role, DType):
                 arguments.add_scalar(name, value, role)
                 return role
+            if was_list:
+                arguments.lists.add(len(arguments.values))
             view = arguments.add_array(name, value, role)
-            return view.dtype, view.shape, view.strides
+            return ArrayKind(view.dtype, len(view.shape))
 
-        def join(container: Any, items: Sequence[Any]) -> Any:
-            return type(container), *items, *(container if isinstance(container, dict) else ())
+        return tuple(self.walk(values, kind, container_kind))
 
-        return tuple(self._walk_all(values, leaf, join))
+    def walk(self, values: Sequence[Any], visit: Callable[[Leaf], Any], join: Callable[..., Any]) -> list[Any]:
+        """For each parameter, what `visit` gives for its leaves, put together by `join(container, items)`."""
+        named = enumerate(zip(self.names, values, strict=True))
+        return [self._walk(name, (k,), value, self.pins.get(name), visit, join) for k, (name, value) in named]
 
-    def roles(self, values: Sequence[Any]) -> list[Any]:
-        """The `Role` of each value, or a tuple of those for a container."""
-        return self._walk_all(values, lambda name, value, role: role, lambda container, items: tuple(items))
-
-    def as_arguments(self, values: Sequence[Any], graph: Graph, fixed: list[Any]) -> list[Any]:
-        """Traced values for the arguments that `key` has added. The others are appended to `fixed` too."""
-        numbers = itertools.count()
-
-        def leaf(name: str, value: Any, role: Role) -> Any:
-            if role is None:
-                fixed.append(value)
-                return value
-            number = next(numbers)
-            value = graph.arguments.values[number]
-            return operands.argument(graph, number, name, role if isinstance(role, DType) else value.dtype)
-
-        def join(container: Any, items: Sequence[Any]) -> Any:
-            if hasattr(container, "_make"):  # A named tuple may have methods.
-                fixed.append(type(container))
-            return rebuilt(container, items)
-
-        return self._walk_all(values, leaf, join)
-
-    def as_operands(self, values: Sequence[Any], graph: Graph) -> list[Any]:
-        """Traced values for a call that is made inside a trace."""
-
-        def leaf(name: str, value: Any, role: Role) -> Any:
-            if isinstance(role, DType):
-                return operands.literal(graph, value, role, name)
-            return value if role is None and not isinstance(value, Tracer) else operands.lift(graph, value, name)
-
-        return self._walk_all(values, leaf, rebuilt)
-
-    def _walk_all(self, values: Sequence[Any], leaf: Leaf, join: Callable[..., Any]) -> list[Any]:
-        return [self._walk(name, v, pin, leaf, join) for (name, pin), v in zip(self._parameters, values, strict=True)]
-
-    def _walk(self, name: str, value: Any, pin: Any, leaf: Leaf, join: Callable[..., Any]) -> Any:
-        if type(value) is list and not self._is_structure(value):
+    def _walk(
+        self, name: str, path: Path, value: Any, pin: Any, visit: Callable[[Leaf], Any], join: Callable[..., Any]
+    ) -> Any:
+        if self._is_container(value, pin):
+            return join(value, [self._walk(f"{name}[{k!r}]", (*path, k), x, pin, visit, join) for k, x in pairs(value)])
+        if was_list := type(value) is list and self.convention is not Convention.KERNEL:
             value = as_array(name, value)
-        if isinstance(value, tuple | list) or (isinstance(value, dict) and self._fixes_integers):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            return join(value, [self._walk(f"{name}[{key!r}]", item, pin, leaf, join) for key, item in items])
-        return leaf(name, value, self._role(name, value, pin))
+        return visit(Leaf(name, path, value, self._role(name, value, pin), was_list))
 
-    def _is_structure(self, items: list[Any]) -> bool:
-        """Whether a list holds several arguments. If not, it is an array."""
-        return self._fixes_integers and any(scalar_type(item) is None for item in leaves(items))
+    def _is_container(self, value: Any, pin: Any) -> bool:
+        if not isinstance(value, tuple | list | dict) or self.convention is Convention.ROUTINE:
+            return False
+        if self.convention is Convention.KERNEL:
+            return type(value) is tuple or (isinstance(value, tuple) and pin is not comptime)
+        is_fused = self.convention is Convention.FUSED
+        if type(value) is list:
+            return is_fused and any(isinstance(item, Symbolic) or scalar_type(item) is None for item in leaves(value))
+        return is_fused or not isinstance(value, dict)
 
-    def _role(self, name: str, value: Any, pin: Any) -> Role:
-        if isinstance(value, Tracer):
+    def _role(self, name: str, value: Any, pin: Any) -> Library | DType | None:
+        convention = self.convention
+        if isinstance(value, Symbolic) and convention is not Convention.KERNEL:
             if pin is comptime:
                 raise ArgumentError(
                     f"`{name}` is a compile-time argument, but it was given a traced value.",
@@ -128,15 +138,59 @@ class Signature:
             return None
         if pin is comptime and not hasattr(value, "__dlpack__"):
             return None
-        if (library := library_of(value)) is not None:
+        if convention is Convention.KERNEL and isinstance(pin, DType):
+            return pin
+        if (library := library_of(value)) is not None or convention is Convention.ROUTINE:
             return library
         if isinstance(pin, DType):
             return pin
         if (dtype := scalar_type(value)) is not None:
-            return dtype if dtype.is_float or not self._fixes_integers else None
-        if self._fixes_integers or value is None or isinstance(value, Func | Intrinsic | DType | np.dtype | type):
+            return dtype if dtype.is_float or convention is not Convention.FUSED else None
+        if convention is Convention.FUSED or isinstance(value, Func | Intrinsic | DType | np.dtype | type | None):
             return None
         raise ArgumentError(
             f"`{name}` is of type {type(value).__name__}, which is neither an array nor a number.",
-            "pass an array, a number, a tuple of those or a @lw.func, or annotate the parameter `lw.comptime`.",
+            "pass an array, a number, a (named) tuple of those or a @lw.func, or annotate the parameter `lw.comptime`.",
         )
+
+
+def container_kind(container: Any, items: Sequence[Kind]) -> Kind:
+    if isinstance(container, tuple) and not hasattr(container, "_make"):
+        return tuple(items)
+    return ContainerKind(type(container), tuple(items), tuple(container) if isinstance(container, dict) else ())
+
+
+def key_of(kind: Kind) -> Hashable:
+    """Equal for equal kinds. Unlike a kind, it does not hold the compile-time values themselves."""
+    if isinstance(kind, ContainerKind):
+        return kind.type, kind.keys, key_of(kind.items)
+    if isinstance(kind, tuple):
+        return tuple(map(key_of, kind))
+    return (Constant, kind.fingerprint) if isinstance(kind, Constant) else kind
+
+
+def constant(name: str, value: Any) -> Constant:
+    try:
+        hash(value)
+    except TypeError:
+        if hasattr(value, "toarray"):
+            fix = "pass its `.toarray()`, or multiply by it with `ops.spmv`."
+            raise ArgumentError(f"`{name}` is a sparse matrix, where a dense array is needed.", fix) from None
+        raise ArgumentError(
+            f"`{name}` is a compile-time argument, but a {type(value).__name__} is not hashable.",
+            "pass a number, a string, a tuple or another hashable value.",
+        ) from None
+    return Constant(value)
+
+
+def declare(name: str, kind: Kind) -> Any:
+    """What `compile_kernel` takes for an argument of this kind."""
+    if isinstance(kind, ArrayKind):
+        return Buffer(name, kind.dtype, kind.ndim)
+    if isinstance(kind, DType):
+        return Parameter(name, kind)
+    if isinstance(kind, Constant):
+        return as_dtype(kind.value) if type(kind.value).__module__ == "torch" else kind.value
+    if isinstance(kind, ContainerKind):
+        return kind.type._make(declare(name, kind.items))
+    return tuple(declare(f"{name}[{k}]", item) for k, item in enumerate(kind))

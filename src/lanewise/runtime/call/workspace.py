@@ -1,33 +1,25 @@
-"""Where one call of an op that takes several kernels keeps its arrays, and launches them. See `routines.py`."""
+"""Where one call of a routine keeps its arrays, and launches its kernels. See `routines.py`."""
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import math
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
-import numpy as np
 from numpy.typing import NDArray
 
-from lanewise import lang as lw
 from lanewise.backends import layout
-from lanewise.backends.interface import HOST, Backend, Device, Traits, View
+from lanewise.backends.interface import HOST, Device, Traits, View
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.ir.types import i32, i64
-from lanewise.lang.captures import Captures
-from lanewise.runtime import backends, staging
-from lanewise.runtime.arrays import NUMPY, declare_library, geometry
-from lanewise.runtime.arrays.host import Converted, host_empty, view_of_numpy
-from lanewise.runtime.arrays.library import Library
-from lanewise.runtime.arrays.own import OWN, Array, Own
-from lanewise.runtime.kernels.copying import copy_elements
-from lanewise.runtime.kernels.kernel import Kernel, library_kernel
-from lanewise.runtime.kernels.specialization import Launched, require_writable
+from lanewise.runtime.arrays import declare_library, geometry
+from lanewise.runtime.arrays.own import Own, OwnArray
+from lanewise.runtime.kernels.copying import copy_kernel, fill_kernel
+from lanewise.runtime.kernels.kernel import Kernel
+from lanewise.runtime.plan.steps import ArrayType
 
 
 class _Current(threading.local):
@@ -39,17 +31,16 @@ current = _Current()
 
 
 @dataclass(eq=False, slots=True)
-class Block:
+class Whole:
     """An argument or an allocation. It is the owner of every view of it in a workspace."""
 
-    whole: View
+    view: View
+    number: int
     array: Any = None
-    """The allocation, as its library made it."""
-    number: int = -1
-    """Its place among the call's arguments and then its allocations. Other memory has none."""
+    """An allocation that has memory, as its library made it."""
 
 
-class WorkArray(Array):
+class WorkArray(OwnArray):
     """An array of a workspace. Indexing, `.T`, `.reshape`, `.contiguous()` and `.numpy()` work as on `lw.Array`."""
 
     @property
@@ -89,73 +80,42 @@ class WorkArray(Array):
         return current.work.read(self)
 
 
-class _Parts(Own):
+class _WorkArrays(Own):
     precedence = 9
 
     def stream(self, device: Device) -> int:
         return current.work.stream
 
 
-declare_library(WorkArray, _Parts())
-_copy = library_kernel(copy_elements)
+declare_library(WorkArray, _WorkArrays())
 
 
-@library_kernel
-def _fill(array: lw.Value, value: lw.Value) -> None:
-    array.flat[lw.global_id()] = value
-
-
-def work_array(view: View, array: Any = None, number: int = -1) -> WorkArray:
-    return WorkArray(
-        View(view.address, view.dtype, view.shape, view.strides, view.device, True, Block(view, array, number))
-    )
+def work_array(view: View, number: int = -1, array: Any = None) -> WorkArray:
+    return WorkArray(replace(view, writable=True, owner=Whole(view, number, array)))
 
 
 def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     return (shape,) if isinstance(shape, int) else tuple(shape)
 
 
-def _is_clear(device: Device, size: int, address: int, stream: int) -> bool:
-    if device == HOST:
-        return not any(ctypes.string_at(address, size))
-    owner, host = backends.owner_of(device), ctypes.create_string_buffer(size)
-    if owner.is_capturing(stream, device):
-        return False
-    owner.download(ctypes.addressof(host), address, size, device, stream)
-    return not any(host.raw)
+class Workspace(ABC):
+    """The memory of one call. Its kernels run in the order of their launches."""
 
+    device, stream = HOST, 0
 
-class Recording:
-    """What a call did, for as long as another call like it would do the same. It keeps no array alive."""
-
-    def __init__(self) -> None:
-        self.allocations: list[tuple[tuple[int, ...], DType]] = []
-        self.steps: list[tuple[Launched | Callable[[int, int], bool], list[tuple[int, int] | int]]] = []
-        """Launches, and tests of an address and a stream. A value is a block's number and an offset, or some bits."""
-        self.captures: dict[int, Captures] = {}
-
-
-class Workspace:
-    """The device, stream and memory of one call. Its kernels run in the order of their launches."""
-
-    infers_shapes = False
-    """Whether the call is being traced, so that nothing runs and only the shapes of its results matter."""
-
-    def __init__(self, name: str, backend: Backend, library: Library, device: Device, traits: Traits) -> None:
-        self.name, self.backend, self.traits = name, backend, traits
-        self.is_staged = backend.memory != device.kind
-        self.library = OWN if self.is_staged else library
-        self.device = backends.owner_of(Device(backend.memory)).current_device() if self.is_staged else device
-        self.stream = self.library.stream(self.device)
-        self.recording: Recording | None = None
-        self.is_repeatable = True
-        """Whether what the call did followed from its arguments' shapes, and not from their contents."""
-        self.arguments: list[View] = []
+    def __init__(self, name: str, traits: Traits) -> None:
+        self.name, self.traits = name, traits
         self.outs: list[WorkArray] = []
-        """The arrays of `out`, if all can be written in place, until `results` hands them out."""
+        """Where the results belong, if all can be written there directly, until `results` hands them out."""
         self.updated: list[WorkArray] = []
-        self.lists: set[str] = set()
-        """The parameters whose arrays were made from lists."""
+
+    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """`function(self, ...)`, with this as the current workspace."""
+        outer, current.work = current.__dict__.get("work"), self
+        try:
+            return function(self, *args, **kwargs)
+        finally:
+            current.__dict__["work"] = outer
 
     @property
     def long(self) -> DType:
@@ -163,13 +123,12 @@ class Workspace:
         return i64 if self.traits.has_int64 else i32
 
     def empty(self, shape: int | Sequence[int], dtype: DType) -> WorkArray:
-        """Dense scratch memory. It is freed with its last view."""
-        shape, number = _as_shape(shape), -1
-        array = self.library.empty(shape, layout.dense_strides(shape), dtype, self.device)
-        if self.recording is not None:
-            number = len(self.arguments) + len(self.recording.allocations)
-            self.recording.allocations.append((shape, dtype))
-        return work_array(self.library.view(array, "scratch"), array, number)
+        """Dense scratch memory."""
+        shape = _as_shape(shape)
+        return self._allocate(ArrayType(dtype, shape, layout.dense_strides(shape)))
+
+    @abstractmethod
+    def _allocate(self, kind: ArrayType) -> WorkArray: ...
 
     def zeros(self, shape: int | Sequence[int], dtype: DType) -> WorkArray:
         return self.fill(self.empty(shape, dtype), 0)
@@ -188,103 +147,53 @@ class Workspace:
             return outs
         return [self.empty(*kind) for kind in kinds]
 
-    def update(self, name: str, argument: WorkArray) -> None:
-        """Check that an argument can be written in place, and see that the caller gets what is written."""
-        if name in self.lists:
-            raise ArgumentError(f"`{name}` is written, but it is a list.", "pass an array.")
-        if not self.infers_shapes:
-            require_writable(self.arguments[argument._view.owner.number], name)
+    def update(self, argument: WorkArray) -> None:
+        """Say that an argument is written in place, before it is."""
         self.updated.append(argument)
 
     def apart(self, source: WorkArray, target: WorkArray) -> WorkArray:
         """`source`, or a copy of it if writing `target` might change it."""
         return source.copy() if layout.may_overlap(source._view, target._view) else source
 
+    @abstractmethod
     def launch(self, kernel: Kernel, /, *args: Any, **options: Any) -> None:
         """`kernel(*args, **options)`, on arrays of this workspace."""
-        if self.recording is None:
-            kernel(*args, **options, backend=self.backend.name)
-            return
-        specialization, arguments, grid = kernel._prepare(*args, **options)
-        blocks = [value.owner for value in arguments.values if isinstance(value, View)]
-        if not all(isinstance(block, Block) and block.number >= 0 for block in blocks):
-            self._depart()
-            specialization.launch(arguments, grid, self.backend.name)
-        elif launched := specialization.run(arguments.values, grid, self.backend, self.device, self.stream):
-            words = [
-                (v.owner.number, v.address - v.owner.whole.address) if isinstance(v, View) else v
-                for v in arguments.values
-            ]
-            self.recording.steps.append((launched, words))
-            self.recording.captures[id(specialization)] = specialization.captures
-        elif 0 not in grid:
-            self.recording = None
 
     def fill(self, array: WorkArray, value: float) -> WorkArray:
-        self.launch(_fill, array, array.dtype(value), grid=array.size)
+        self.launch(fill_kernel, array, array.dtype(value), grid=array.size)
         return array
 
     def copy(self, source: WorkArray, target: WorkArray) -> None:
         """Copy as many elements as `target` has, in row-major order, converting as a store does."""
-        self.launch(_copy, source, target, grid=target.size)
+        self.launch(copy_kernel, source, target, grid=target.size)
+
+    @abstractmethod
+    def require_data(self) -> None:
+        """Say that what the call does next depends on more than its arguments' shapes."""
 
     def read(self, array: WorkArray) -> NDArray[Any]:
         """An array on the host, once the kernels so far have run. Do not write to it."""
-        self._depart()
-        view = array._view
-        if view.device == HOST:
-            return view.to_numpy().view(view.dtype.numpy)
-        owner = backends.owner_of(self.device)
-        if owner.is_capturing(self.stream, self.device):
-            raise ArgumentError(
-                f"`{self.name}` waits for a result from the device, which a graph capture cannot.",
-                "call it outside the capture.",
-            )
-        host = host_empty(view.shape, view.dtype.numpy)
-        staging.download(view, view_of_numpy(host, "result"), owner, self.stream)
-        return host
-
-    def is_clear(self, flags: WorkArray) -> bool:
-        """Whether dense scratch memory is all zeros, as after a check that found no fault.
-
-        Unlike `read`, it lets a call be replayed and traced. A replay that finds a flag set starts the call afresh.
-        """
-        recording, was_repeatable, view = self.recording, self.is_repeatable, flags._view
-        if self.read(flags).any():
-            return False
-        self.recording, self.is_repeatable = recording, was_repeatable
-        if recording is not None:
-            test = functools.partial(_is_clear, self.device, flags.size * view.dtype.itemsize)
-            recording.steps.append((test, [(view.owner.number, view.address - view.owner.whole.address)]))
-        return True
+        self.require_data()
+        raise NotImplementedError
 
     def upload(self, host: NDArray[Any]) -> WorkArray:
         """Host data that kernels only read. A `lw.Array` that is kept on `device` needs none: launch with it."""
-        self._depart()
-        view = NUMPY.view(np.asarray(host, order="C"), "table")
-        if self.device == HOST:
-            return work_array(view)
-        placed = self.empty(view.shape, view.dtype)
-        if size := math.prod(view.shape) * view.dtype.itemsize:
-            backends.owner_of(self.device).upload(placed._view.address, view.address, size, self.device, self.stream)
-        return placed
+        self.require_data()
+        raise NotImplementedError
 
-    def can_write_directly(self, out: View, inputs: Sequence[View]) -> bool:
-        is_addressable = not self.is_staged and not isinstance(out.owner, Converted) and geometry.is_dense(out)
-        return is_addressable and not any(layout.may_overlap(out, each) for each in inputs)
+    @abstractmethod
+    def is_clear(self, flags: WorkArray) -> bool:
+        """Whether dense scratch memory is all zeros, as after a check that found no fault. If not, the caller raises.
 
-    def _depart(self) -> None:
-        self.recording, self.is_repeatable = None, False
+        Unlike `read`, it lets a call be planned: a plan that finds a flag set runs the routine again, for its error.
+        """
 
 
 class ShapeInference(Workspace):
-    """A workspace in which nothing runs and arrays have no memory. It finds the shapes of a call's results."""
+    """Nothing runs here, and arrays have no memory. It finds the shapes of a call's results."""
 
-    infers_shapes = True
-
-    def empty(self, shape: int | Sequence[int], dtype: DType) -> WorkArray:
-        shape = _as_shape(shape)
-        return work_array(View(0, dtype, shape, layout.dense_strides(shape), HOST, True, None))
+    def _allocate(self, kind: ArrayType) -> WorkArray:
+        return work_array(View(0, *kind, HOST, True, None))
 
     def apart(self, source: WorkArray, target: WorkArray) -> WorkArray:
         return source
@@ -292,7 +201,7 @@ class ShapeInference(Workspace):
     def launch(self, kernel: Kernel, /, *args: Any, **options: Any) -> None:
         pass
 
-    def read(self, array: WorkArray) -> NDArray[Any]:
+    def require_data(self) -> NoReturn:
         raise ArgumentError(
             f"What `{self.name}` gives depends on its arguments' contents, so it cannot take a traced array.",
             "call it outside the fused function, and pass its result in.",

@@ -16,8 +16,9 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic, as_written
+from lanewise.lang.portable import Recipe
 from lanewise.prelude.collectives import place_in_group
-from lanewise.runtime.call.arguments import Binder
+from lanewise.runtime.call.binding import Binder
 from lanewise.runtime.kernels.kernel import DEFAULT_WORKGROUP_SIZE, RESERVED, Kernel, Size, SourceKernel
 
 
@@ -39,6 +40,9 @@ class _IndexedMap(SourceKernel):
     def __init__(self, function: lw.Func, workgroup_size: Size, skip_outside: bool) -> None:
         super().__init__(function, workgroup_size)
         self._skip_outside = skip_outside
+
+    def _recipe(self) -> Recipe:
+        return (self._function, self._workgroup_size, self._skip_outside), {}
 
     def _make_binder(self) -> tuple[tuple[str, ...], Callable[..., tuple[Any, ...]]]:
         signature = self._function.signature

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise import lang as lw
-from lanewise.runtime.arrays.own import Array
+from lanewise.runtime.arrays.own import OwnArray
 from lanewise.runtime.kernels.kernel import library_kernel
 
 
@@ -12,4 +12,9 @@ def copy_elements(source: lw.Value, target: lw.Value) -> None:
     target.flat[i] = source.flat[i]
 
 
-Array._copy_kernel = library_kernel(copy_elements)
+copy_kernel = OwnArray._copy_kernel = library_kernel(copy_elements)
+
+
+@library_kernel
+def fill_kernel(array: lw.Value, value: lw.Value) -> None:
+    array.flat[lw.global_id()] = value

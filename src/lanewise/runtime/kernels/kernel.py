@@ -13,21 +13,24 @@ from lanewise import hooks
 from lanewise.backends.interface import Grid
 from lanewise.errors import ArgumentError
 from lanewise.hooks import is_compiling
-from lanewise.ir import Buffer, DType, Program
+from lanewise.ir import Buffer, Program
 from lanewise.ir.builder import as_math_mode, as_workgroup_size
 from lanewise.ir.nodes import Bounds, MathMode
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_kernel
 from lanewise.lang.function import Func
 from lanewise.lang.portable import Portable, Recipe
-from lanewise.runtime import backends
-from lanewise.runtime.arrays import library_of
-from lanewise.runtime.call.arguments import Arguments, ArrayKind, Binder, Kind, NamedKind, declare
+from lanewise.runtime.call.arguments import Arguments, encode_scalar
+from lanewise.runtime.call.binding import Binder
+from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.dispatch import MISSED, DispatchCache
-from lanewise.runtime.call_patterns import Role
+from lanewise.runtime.call.function import execute
+from lanewise.runtime.call.signature import ArrayKind, Convention, Signature, declare
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.kernels.lints import warn_of_implicit_f64
 from lanewise.runtime.kernels.specialization import Specialization
+from lanewise.runtime.plan.builder import Planned, types_of
+from lanewise.runtime.plan.steps import Launch, Plan, Region, Scalar
 
 RESERVED = ("grid", "groups", "workgroup_size", "backend")
 DEFAULT_WORKGROUP_SIZE = 256
@@ -72,9 +75,10 @@ class Kernel(Launchable, Portable, ABC):
 
     __name__: str
 
-    def __init__(self, bind: Callable[..., tuple[Any, ...]]) -> None:
+    def __init__(self, bind: Callable[..., tuple[Any, ...]], names: Sequence[str], pins: Mapping[str, Any]) -> None:
         """`bind(args, kwargs)` gives the value of each of the launch's parameters."""
         self._bind, self._dispatch = bind, DispatchCache()
+        self._signature = Signature(names, pins, Convention.KERNEL)
         self._plain_count = getattr(bind, "plain_count", -1)
 
     def __call__(
@@ -97,41 +101,38 @@ class Kernel(Launchable, Portable, ABC):
         settings: Any = grid, groups, workgroup_size, backend, type(grid), type(groups)
         if self._dispatch.call(values, settings) is not MISSED:
             return
-        arguments = Arguments()
-        specialization, kinds = self._specialize(arguments, values, workgroup_size)
-        invocations = self._grid(specialization, arguments, grid, groups)
-        finds_races = backends.choose(arguments.device, backend).name == "debug"
-        can_repeat = specialization.rules.check(arguments.values, invocations, groups is not None, finds_races)
-        launched = specialization.launch(arguments, invocations, backend)
-        if launched is not None and all(map(is_plain, settings[:4])) and can_repeat:
-            roles = roles_of(values, kinds)
-            written, captures = specialization.written, [specialization.captures]
-            body = functools.partial(specialization.write_replay, launched, arguments)
-            self._dispatch.learn(values, roles, settings, arguments, written, captures, body, launched.native_maker())
+        call, specialization, invocations = self._prepare(values, grid, groups, workgroup_size, backend)
+        arguments, chosen = call.arguments, call.backend
+        can_repeat = specialization.rules.check(
+            arguments.values, invocations, groups is not None, chosen.name == "debug"
+        )
+        staged = arguments.staged_for(chosen)
+        types = types_of(staged)
+        operands = [Scalar(k) if kind is None else Region(k, 0, kind) for k, kind in enumerate(types)]
+        steps = [Launch(specialization, operands, invocations)] if all(invocations) else []
+        plan = Plan(types, {}, {}, steps, None, specialization.written)
+        is_reusable = can_repeat and all(map(is_plain, settings[:4]))
+        execute(call, staged, Planned(plan, [specialization.captures], (), is_reusable), self._dispatch, settings)
 
     def _prepare(
         self,
-        /,
-        *args: Any,
+        values: tuple[Any, ...],
         grid: Size | None = None,
         groups: Size | None = None,
         workgroup_size: Size | None = None,
-        **kwargs: Any,
-    ) -> tuple[Specialization, Arguments, Grid]:
-        """All that a launch needs, for a caller that makes it itself."""
-        arguments = Arguments()
-        specialization, _ = self._specialize(arguments, self._bind(args, kwargs), workgroup_size)
-        return specialization, arguments, self._grid(specialization, arguments, grid, groups)
+        backend: str | None = None,
+    ) -> tuple[Call, Specialization, Grid]:
+        """All that a launch needs."""
+        call = Call(self._signature, values, None, backend)
+        specialization = self._specialize(call, workgroup_size)
+        return call, specialization, self._grid(specialization, call.arguments, grid, groups)
 
     def program(self, /, *args: Any, workgroup_size: Size | None = None, **kwargs: Any) -> Program:
         """The program that a launch with these arguments runs."""
-        return self._specialize(Arguments(), self._bind(args, kwargs), workgroup_size)[0].program
+        return self._specialize(Call(self._signature, self._bind(args, kwargs)), workgroup_size).program
 
     @abstractmethod
-    def _specialize(
-        self, arguments: Arguments, values: tuple[Any, ...], workgroup_size: Size | None
-    ) -> tuple[Specialization, Sequence[Kind]]:
-        """Fill `arguments`, and find the program for them and what it was told of each."""
+    def _specialize(self, call: Call, workgroup_size: Size | None) -> Specialization: ...
 
     def _grid(
         self, specialization: Specialization, arguments: Arguments, grid: Size | None, groups: Size | None
@@ -164,15 +165,6 @@ def is_plain(setting: Any) -> bool:
     return all(map(is_plain, setting)) if type(setting) is tuple else setting is None or type(setting) in (int, str)
 
 
-def roles_of(values: Sequence[Any], kinds: Sequence[Kind]) -> tuple[Role, ...]:
-    def role(value: Any, kind: Kind) -> Role:
-        if isinstance(kind, tuple | NamedKind):
-            return roles_of(value, kind if isinstance(kind, tuple) else kind.items)
-        return library_of(value) if isinstance(kind, ArrayKind) else kind if isinstance(kind, DType) else None
-
-    return tuple(map(role, values, kinds))
-
-
 def _counts(keyword: str, size: Any) -> Grid:
     try:
         counts = [*map(operator.index, size)] if isinstance(size, tuple | list) else [operator.index(size)]
@@ -193,8 +185,8 @@ class SourceKernel(Kernel):
     def __init__(self, function: Func, workgroup_size: Size) -> None:
         functools.update_wrapper(self, function.function)
         self._function, self._workgroup_size = function, as_workgroup_size(workgroup_size)
-        self._names, bind = self._make_binder()
-        super().__init__(bind)
+        names, bind = self._make_binder()
+        super().__init__(bind, names, function.pins)
         self._specializations: dict[Any, Specialization] = {}
 
     @property
@@ -212,24 +204,17 @@ class SourceKernel(Kernel):
     def _compile(self, declared: dict[str, Any], size: Grid) -> tuple[Program, Captures]:
         return compile_kernel(self._function, declared, size)
 
-    def _classify(self, arguments: Arguments, values: tuple[Any, ...]) -> tuple[Kind, ...]:
-        names, pins = self._names, self._function.pins
-        return tuple([arguments.add(name, value, pins.get(name)) for name, value in zip(names, values, strict=True)])
-
-    def _specialize(
-        self, arguments: Arguments, values: tuple[Any, ...], workgroup_size: Size | None
-    ) -> tuple[Specialization, Sequence[Kind]]:
+    def _specialize(self, call: Call, workgroup_size: Size | None) -> Specialization:
         size = self._workgroup_size if workgroup_size is None else as_workgroup_size(workgroup_size)
-        kinds = self._classify(arguments, values)
-        found = self._specializations.get((kinds, size))
+        found = self._specializations.get((call.kinds, size))
         if found is None or not found.captures.unchanged():
+            declared = {name: declare(name, kind) for name, kind in zip(self._signature.names, call.kinds, strict=True)}
             with collector_paused():
-                compiled = self._compile(declare_all(self._names, kinds), size)
-                found = Specialization(*compiled, self._bounds, self._most_registers)
+                found = Specialization(*self._compile(declared, size), self._bounds, self._most_registers)
             warn_of_implicit_f64(found.program)
-            self._specializations[kinds, size] = found
-        arguments.require(found.captures.limits)
-        return found, kinds
+            self._specializations[call.kinds, size] = found
+        call.arguments.require(found.captures.limits)
+        return found
 
 
 @overload
@@ -247,43 +232,35 @@ def library_kernel(
     return made
 
 
-def declare_all(names: Sequence[str], kinds: Sequence[Kind]) -> dict[str, Any]:
-    return {name: declare(name, kind) for name, kind in zip(names, kinds, strict=True)}
-
-
 class ProgramKernel(Kernel):
     """A kernel made from a finished program."""
 
     def __init__(self, program: Program) -> None:
         self.__name__ = program.name
         self._specialization = Specialization(program)
-        super().__init__(self._in_order)
+        scalars = {param.name: param.dtype for param in program.params if not isinstance(param, Buffer)}
+        super().__init__(self._in_order, [param.name for param in program.params], scalars)
 
     def _recipe(self) -> Recipe:
         return (self._specialization.program,), {}
 
-    def _specialize(
-        self, arguments: Arguments, values: tuple[Any, ...], workgroup_size: Size | None
-    ) -> tuple[Specialization, Sequence[Kind]]:
+    def _specialize(self, call: Call, workgroup_size: Size | None) -> Specialization:
         program = self._specialization.program
         if workgroup_size is not None and as_workgroup_size(workgroup_size) != program.workgroup_size:
             raise ArgumentError(
                 f"`{program.name}` was built for workgroups of {program.workgroup_size}.",
                 "leave out `workgroup_size`, or give the new size to lw.Builder.",
             )
-        for param, value in zip(program.params, values, strict=True):
+        for param, value, kind in zip(program.params, call.values, call.kinds, strict=True):
             if not isinstance(param, Buffer):
-                arguments.add_scalar(param.name, value, param.dtype)
-                continue
-            kind = arguments.add(param.name, value) if library_of(value) else None
-            if kind != ArrayKind(param.dtype.concrete, param.ndim):
+                encode_scalar(param.name, value, param.dtype)  # Which refuses a tuple.
+            elif kind != ArrayKind(param.dtype.concrete, param.ndim):
                 found = f"{kind.ndim}-D {kind.dtype}" if isinstance(kind, ArrayKind) else type(value).__name__
                 raise ArgumentError(
                     f"`{param.name}` must be a {param.ndim}-D array of {param.dtype.concrete}, but is {found}.",
                     "pass an array of that type and number of axes.",
                 )
-        kinds = [ArrayKind(p.dtype, p.ndim) if isinstance(p, Buffer) else p.dtype for p in program.params]
-        return self._specialization, kinds
+        return self._specialization
 
     def _in_order(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         # A program's names are any text, which `inspect.Signature` would refuse.

@@ -16,11 +16,14 @@ from lanewise.ir.builder import as_workgroup_size
 from lanewise.lang.captures import Captures
 from lanewise.lang.portable import Portable, Recipe
 from lanewise.locks import new_lock
-from lanewise.runtime import backends
-from lanewise.runtime.call.arguments import Arguments, constant
+from lanewise.runtime.call.arguments import Arguments
+from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.dispatch import MISSED, DispatchCache
-from lanewise.runtime.kernels.kernel import Kernel, Launchable, Size, SourceKernel, is_plain, kernel, roles_of
+from lanewise.runtime.call.signature import constant
+from lanewise.runtime.kernels.kernel import Kernel, Launchable, Size, SourceKernel, is_plain, kernel
 from lanewise.runtime.kernels.trials import Trial, best_times, device_for
+from lanewise.runtime.plan.builder import Planned
+from lanewise.runtime.plan.steps import Plan
 from lanewise.runtime.plan.streams import in_order
 
 Config = Mapping[str, Any]
@@ -32,11 +35,11 @@ _timing = new_lock()
 """One for all kernels, since two that were timed at once would disturb each other."""
 
 
-def _give(number: int, script: Script, words: list[str], arrays: list[str]) -> None:
+def _give(number: int, script: Script, words: list[str], arrays: dict[int, str]) -> None:
     script.add(f"return {script.bind(number)}")
 
 
-class _Call(NamedTuple):
+class _Request(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     grid: Extent
@@ -77,7 +80,7 @@ class Autotuned(Launchable, Portable):
         """The config of the latest launch."""
         self._given = frozenset(name for config in configs for name in config)
         parameters = tuned._function.signature.parameters
-        if unknown := sorted(self._given - {"workgroup_size", *tuned._names}):
+        if unknown := sorted(self._given - {"workgroup_size", *tuned._signature.names}):
             raise ArgumentError(
                 f"A config sets `{unknown[0]}`, which is not a parameter of `{self.__name__}`.",
                 f"add `{unknown[0]}: lw.comptime` to its parameters.",
@@ -127,7 +130,7 @@ class Autotuned(Launchable, Portable):
         settings = callable(grid) or grid, callable(groups) or groups, workgroup_size, backend
         number = self._choices.call(values, settings)
         if number is MISSED:
-            number = self._choose(_Call(args, kwargs, grid, groups, workgroup_size), backend, values, settings)
+            number = self._choose(_Request(args, kwargs, grid, groups, workgroup_size), backend, values, settings)
         config, self.best_config = self._complete[number], self.configs[number]
         if workgroup_size is not None:
             config = config | {"workgroup_size": workgroup_size}
@@ -147,11 +150,10 @@ class Autotuned(Launchable, Portable):
                 f"leave it out, or launch `{self.__name__}.kernel`, which is not tuned.",
             )
 
-    def _choose(self, call: _Call, backend_name: str | None, values: tuple[Any, ...], settings: Any) -> int:
-        """The number of the config to run. If that is settled, calls like this one get a shortcut to it."""
-        arguments = Arguments()
-        kinds = self.kernel._classify(arguments, values)
-        backend = backends.choose(arguments.device, backend_name)
+    def _choose(self, call: _Request, backend_name: str | None, values: tuple[Any, ...], settings: Any) -> int:
+        """The number of the config to run. If that is settled, calls like this one get a replay that gives it."""
+        flat = Call(self.kernel._signature, values, None, backend_name)
+        arguments, kinds, backend = flat.arguments, flat.kinds, flat.backend
         shapes = [value.shape for value in arguments.values if isinstance(value, View)]
         sizes = _size_class((shapes, *settings[:2]))
         key = backend.name, device_for(backend, arguments.device), kinds, sizes, repr(call.workgroup_size)
@@ -161,13 +163,12 @@ class Autotuned(Launchable, Portable):
                     found = self._rank(key, call, backend, arguments, sizes)
         number, ranking = found
         if ranking is not None and all(type(each) is bool or is_plain(each) for each in settings):
-            roles = roles_of(values, kinds)
             self._choices.learn(
-                values, roles, settings, arguments, (), ranking.captures, functools.partial(_give, number)
+                flat, settings, functools.partial(_give, number), Planned(Plan((), {}, {}, (), None), ranking.captures)
             )
         return number
 
-    def _remembered(self, key: Hashable, call: _Call) -> tuple[int, _Ranking | None] | None:
+    def _remembered(self, key: Hashable, call: _Request) -> tuple[int, _Ranking | None] | None:
         ranking = self._rankings.get(key)
         if ranking is None or not all(each.unchanged() for each in ranking.captures):
             return None
@@ -177,20 +178,20 @@ class Autotuned(Launchable, Portable):
                 return number, ranking
         return None
 
-    def _trial(self, number: int, call: _Call) -> Trial | Error:
+    def _trial(self, number: int, call: _Request) -> Trial | Error:
         """A config's launch, or why there is none."""
-        config, arguments = self._complete[number].copy(), Arguments()
+        config = self._complete[number].copy()
         size = config["workgroup_size"] = call.workgroup_size or config["workgroup_size"]
         grid, groups = (each(config) if callable(each) else each for each in (call.grid, call.groups))
         try:
             values = self.kernel._bind(call.args, call.kwargs | self._constants[number])
-            specialization, _ = self.kernel._specialize(arguments, values, size)
-            return Trial(specialization, arguments, self.kernel._grid(specialization, arguments, grid, groups))
+            flat, specialization, invocations = self.kernel._prepare(values, grid, groups, size)
+            return Trial(specialization, flat.arguments, invocations)
         except (ArgumentError, CompileError) as error:
             return error
 
     def _rank(
-        self, key: Hashable, call: _Call, backend: Backend, arguments: Arguments, sizes: Hashable
+        self, key: Hashable, call: _Request, backend: Backend, arguments: Arguments, sizes: Hashable
     ) -> tuple[int, _Ranking | None]:
         """Rank the configs, from the disk cache or by timing. Where neither is possible, take the first that fits."""
         outcomes = {number: self._trial(number, call) for number in range(len(self.configs))}

@@ -1,91 +1,134 @@
-"""A plan's launches, written out so that a shortcut can repeat them on other addresses and scalars."""
+"""A plan that has run, written out as straight-line Python that repeats it on other addresses and scalars."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lanewise.analysis.facts import ALIGNMENT
-from lanewise.backends.interface import View
 from lanewise.backends.script import Script
-from lanewise.graph.fusion.demand import Storage
-from lanewise.graph.fusion.lowering import Binding, Region
-from lanewise.graph.fusion.planning import Plan
-from lanewise.graph.model.nodes import Node
-from lanewise.graph.trace.operands import host_value
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.dispatch import Body
-from lanewise.runtime.call.signature import rebuilt
-from lanewise.runtime.kernels.specialization import Launched, write_marks
+from lanewise.runtime.call.trees import CONTAINERS, pairs, rebuilt
+from lanewise.runtime.kernels.specialization import Launched
+from lanewise.runtime.plan.run import check
+from lanewise.runtime.plan.steps import Check, Compute, HostCall, Launch, Operand, Plan, Region, Result, Scalar, Step
 from lanewise.runtime.plan.streams import writing_in_order
 
 _TRIFLING_BYTES = 256 << 10
 
 
-def replay_of(plan: Plan, launched: Sequence[Launched | None], arguments: Arguments, structure: Any) -> Body | None:
-    """`structure` is the function's result, with a storage's number in place of each array."""
+def replay_of(plan: Plan, launched: Sequence[Launched | None], arguments: Arguments) -> Body | None:
+    """None if the plan must be run in full each time."""
     launches = [each for each in launched if each is not None]
-    if len(launches) < len(plan.stages) or not arguments.library.quick_key:
+    if len(launches) < len(launched) or arguments.caller is not arguments or not arguments.library.quick_key:
         return None
-    # A replay makes all its temporaries at once, which must not take much more memory than the full call does.
-    live = itertools.accumulate(n for stage in plan.stages for n in (_bytes_of(stage.fresh), -_bytes_of(stage.spent)))
-    if sum(_bytes_of(stage.fresh) for stage in plan.stages) > 1.1 * max(live, default=0) + _TRIFLING_BYTES:
+    # A replay that cannot allocate hands over to the full call, so it must have changed nothing by then.
+    lifetimes = plan.lifetimes
+    first_effect = next((k for k, step in enumerate(plan.steps) if _has_effect(step, plan)), len(lifetimes))
+    hoisted = [number for fresh, _ in lifetimes[first_effect:] for number in fresh]
+    early = [
+        (fresh if k < first_effect else hoisted if k == first_effect else [], spent)
+        for k, (fresh, spent) in enumerate(lifetimes)
+    ]
+    if _peak_bytes(plan, early) > 1.1 * _peak_bytes(plan, lifetimes) + _TRIFLING_BYTES:
         return None
-
-    def write(script: Script, words: list[str], arrays: list[str]) -> None:
-        numbers = [k for k, value in enumerate(arguments.values) if isinstance(value, View)]
-        word_of: dict[int | Node, str] = dict(enumerate(words))
-        array_of = dict(zip(numbers, arrays, strict=True))
-        _allocate(script, plan, arguments, word_of, array_of)
-        for node in plan.scalars:
-            word_of[node] = _scalar(script, node, word_of)
-        with writing_in_order(script, arguments) as stream:
-            for launch, stage in zip(launches, plan.stages, strict=True):
-                launch.write(script, [_word(script, binding, word_of) for binding in stage.bindings], stream)
-        write_marks(script, arguments, arrays, [numbers.index(x.number) for x in plan.outputs if x.number in numbers])
-        script.add(f"return {_result(script, structure, array_of)}")
-
-    return write
+    return lambda script, words, arrays: _Writer(plan, arguments, script, words, arrays).write(launches, early)
 
 
-def _bytes_of(storages: Sequence[Storage]) -> int:
-    return sum(each.node.size * each.node.type.itemsize for each in storages)
+def _has_effect(step: Step, plan: Plan) -> bool:
+    if isinstance(step, Launch):
+        targets = (step.operands[k] for k in step.specialization.written)
+        return any(isinstance(each, Region) and each.number in plan.written for each in targets)
+    return isinstance(step, HostCall)
 
 
-def _allocate(
-    script: Script, plan: Plan, arguments: Arguments, word_of: dict[int | Node, str], array_of: dict[int, str]
-) -> None:
-    library, storages = arguments.library, [*plan.outputs, *(each for stage in plan.stages for each in stage.fresh)]
-    script.names |= library.quick_names()
-    for storage in (each for each in storages if each.number not in array_of):
-        number, node = storage.number, storage.node
-        make = script.bind(library.allocator(node.shape, storage.strides, node.type, arguments.device))
-        with script.block("try"):
-            array_of[number] = script.let(f"{make}()")
-        # The full call frees what it can, and has the error message.
-        script.add("except (MemoryError, RuntimeError): return MISSED")
-        word_of[number] = script.let(library.quick_address.format(array_of[number]))
-        script.add(f"if {word_of[number]} % {ALIGNMENT}: return MISSED")
+def _peak_bytes(plan: Plan, lifetimes: Sequence[tuple[list[int], list[int]]]) -> int:
+    allocated = {number for fresh, _ in lifetimes for number in fresh}
+    changes = (
+        sign * sum(plan.buffers[number].nbytes for number in numbers if number in allocated)
+        for events in lifetimes
+        for sign, numbers in zip((1, -1), events, strict=True)
+    )
+    return max(itertools.accumulate(changes), default=0)
 
 
-def _scalar(script: Script, node: Node, word_of: dict[int | Node, str]) -> str:
-    if node.op != "host":
-        return script.bind(node.attr) if node.op == "literal" else word_of[node.attr]
-    operands = ", ".join(word_of[arg] for arg in node.args)
-    return script.let(f"{script.bind(host_value)}({script.bind(node)}, [{operands}])")
+class _Writer:
+    def __init__(
+        self, plan: Plan, arguments: Arguments, script: Script, words: Sequence[str], arrays: dict[int, str]
+    ) -> None:
+        self._plan, self._arguments, self._script = plan, arguments, script
+        self._words = dict(enumerate(words)) | {k: script.bind(view.address) for k, view in plan.constants.items()}
+        self._arrays = dict(arrays)
+        script.names |= arguments.library.quick_names()
+        script.bind(plan.constants)  # They live as long as the replay does.
 
+    def write(self, launches: Sequence[Launched], lifetimes: Sequence[tuple[list[int], list[int]]]) -> None:
+        plan, script, rest = self._plan, self._script, iter(launches)
+        used = {each.number for step in plan.steps for each in step.operands if isinstance(each, Region)}
+        used.update(number for step in plan.steps if isinstance(step, HostCall) for number in step.results)
+        self._allocate(sorted(plan.returned.intersection(plan.buffers) - used))
+        with writing_in_order(script, self._arguments) as stream:
+            for step, (fresh, spent) in zip(plan.steps, lifetimes, strict=True):
+                self._allocate(fresh)
+                match step:
+                    case Launch(operands=operands):
+                        next(rest).write(script, list(map(self._word, operands)), stream)
+                    case Compute(function, operands, result):
+                        self._words[result] = script.let(self._call(function, map(self._word, operands)))
+                    case Check(operands):
+                        script.add(self._call(check, [script.bind(step), stream, *map(self._view, operands)]))
+                    case HostCall():
+                        self._call_host(step)
+                if spent and step is not plan.steps[-1]:
+                    script.add(f"del {', '.join(self._arrays[number] for number in spent)}")
+            script.add("pass")
+        for number in plan.written:
+            if (library := self._arguments.arrays[number][0]).quick_mark:
+                script.names |= library.quick_names()
+                script.add(library.quick_mark.format(self._arrays[number]))
+        script.add(f"return {self._result(plan.results)}")
 
-def _word(script: Script, binding: Binding, word_of: dict[int | Node, str]) -> str:
-    if not isinstance(binding, Region):
-        return word_of[binding] if isinstance(binding, Node) else script.bind(binding)
-    address, offset = word_of[binding.storage.number], binding.form.offset * binding.storage.node.type.itemsize
-    return f"{address} + {script.bind(offset)}" if offset else address
+    def _allocate(self, numbers: Iterable[int]) -> None:
+        script, library = self._script, self._arguments.library
+        for number in numbers:
+            dtype, shape, strides = self._plan.buffers[number]
+            make = script.bind(library.allocator(shape, strides, dtype, self._arguments.device))
+            with script.block("try"):
+                array = script.let(f"{make}()")
+            # The full call frees what it can, and has the error message.
+            script.add("except (MemoryError, RuntimeError): return MISSED")
+            self._hold(number, array)
+            script.add(f"if {self._words[number]} % {ALIGNMENT}: return MISSED")
 
+    def _hold(self, number: int, array: str) -> None:
+        self._arrays[number] = array
+        self._words[number] = self._script.let(self._arguments.library.quick_address.format(array))
 
-def _result(script: Script, structure: Any, array_of: dict[int, str]) -> str:
-    if not isinstance(structure, tuple | list | dict):
-        return "None" if structure is None else array_of[structure]
-    parts = structure.values() if isinstance(structure, dict) else structure
-    items = "".join(f"{_result(script, part, array_of)}, " for part in parts)
-    return f"({items})" if type(structure) is tuple else f"{script.bind(rebuilt)}({script.bind(structure)}, [{items}])"
+    def _call_host(self, step: HostCall) -> None:
+        script, arguments = self._script, self._arguments
+        operands = (self._arrays[x.number] if isinstance(x, Region) else self._word(x) for x in step.operands)
+        given = self._call(step.function, operands)
+        arrays = script.let(self._call(step.conform, [given, *map(script.bind, (arguments.library, arguments.device))]))
+        for k, number in enumerate(step.results):
+            self._hold(number, script.let(f"{arrays}[{k}]"))
+        script.add(f"del {arrays}")
+
+    def _call(self, function: Any, operands: Iterable[str]) -> str:
+        return f"{self._script.bind(function)}({', '.join(operands)})"
+
+    def _word(self, operand: Operand) -> str:
+        if isinstance(operand, Region) and operand.offset:
+            return f"{self._words[operand.number]} + {self._script.bind(operand.offset)}"
+        return self._words[operand.number] if isinstance(operand, Region | Scalar) else self._script.bind(operand)
+
+    def _view(self, region: Region) -> str:
+        return self._call(functools.partial(region.at, device=self._arguments.device), [self._words[region.number]])
+
+    def _result(self, tree: Any) -> str:
+        if not isinstance(tree, CONTAINERS):
+            return self._arrays[tree.number] if isinstance(tree, Result) else self._script.bind(tree)
+        items = "".join(f"{self._result(item)}, " for _, item in pairs(tree))
+        return f"({items})" if type(tree) is tuple else self._call(rebuilt, [self._script.bind(tree), f"[{items}]"])

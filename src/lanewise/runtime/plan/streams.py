@@ -44,7 +44,7 @@ def is_in_step(array: Any, stream: int, device: Device) -> bool:
 def _to_join(arguments: Arguments) -> list[Library]:
     if arguments.device == HOST:
         return []
-    kinds = {type(library): library for library, _ in arguments.arrays}
+    kinds = {type(library): library for library, _ in arguments.arrays.values()}
     return [each for kind, each in kinds.items() if each.hides_streams or kind is not type(arguments.library)]
 
 

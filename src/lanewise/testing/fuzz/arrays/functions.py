@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.graph.trace import primitives
+from lanewise.graph import primitives
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import BY_NAME, i32
 from lanewise.templates.formula import Reducer

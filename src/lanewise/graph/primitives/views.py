@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from lanewise import lang as lw
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
-from lanewise.graph.model.index_maps import IndexMap, Shape, Term, Window
-from lanewise.graph.model.nodes import Node
+from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Term, Window, composed
+from lanewise.graph.model.nodes import MISFIT, Element, Gradient, Gradients, Graph, Kind, Node
+from lanewise.graph.primitives import gathers, leaves, maps, reductions
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
@@ -81,17 +84,59 @@ def _compatible(first: Shape, second: Shape) -> bool:
     return all(a == b or 1 in (a, b) for a, b in zip(reversed(first), reversed(second), strict=False))
 
 
-def _view(x: Traced, shape: Shape, window: Window, op: str, attr: Any = None) -> Traced:
-    graph = x.graph
-    node = graph.node("view", (x.node,), shape, x.dtype, window, _layout(x.node, shape, window))
-    return graph.wrap(graph, node, graph.origin(op, (x,), attr))
+class Step(NamedTuple):
+    """How a view comes from the array before it. The window counts that array's elements in row-major order."""
+
+    kind: str
+    """A broadcast, reshape, transpose or slice, or any other window, which has no gradient."""
+    shape: Shape
+    window: Window
+    detail: Any = None
+    """The order of a transpose's axes, or the ranges of a slice."""
 
 
-def _layout(source: Node, shape: Shape, window: Window) -> Shape | None:
+def _view(x: Traced, shape: Shape, window: Window, kind: str, detail: Any = None) -> Traced:
+    return viewed(x, [Step(kind, shape, window, detail)])
+
+
+def viewed(x: Traced, steps: Sequence[Step]) -> Traced:
+    graph, node = x.graph, x.node
+    for step in steps:
+        node = graph.node("view", (node,), step.shape, node.dtype, step, _layout(node.shape, node.layout, step))
+    return graph.wrap(graph, node) if steps else x
+
+
+def source_of(node: Node, stop: Node | None = None) -> tuple[Node, list[Step]]:
+    """What a node is a view of, going no further than `stop`, and the steps from there."""
+    steps = []
+    while node.op == "view" and node is not stop:
+        steps.append(node.attr)
+        node = node.args[0]
+    return node, steps[::-1]
+
+
+def window_of(steps: Sequence[Step]) -> Window | None:
+    """One window for some steps, of which there is at least one, unless strides cannot express them."""
+    window: Window | None = steps[-1].window
+    for step in reversed(steps[:-1]):
+        window = window and composed(steps[-1].shape, window, step.shape, step.window)
+    return window
+
+
+def undone(x: Traced, step: Step, shape: Shape) -> Traced:
+    """The array of this shape of which `x` is a view, for a step that keeps every element once."""
+    if step.kind == "transpose":
+        return transpose(x, [step.detail.index(k) for k in range(x.ndim)])
+    return sliced(x, step.detail) if step.kind == "slice" else reshape(x, shape)
+
+
+@functools.lru_cache(maxsize=1024)  # A loop takes the same views again and again.
+def _layout(source: Shape, strides: Shape, step: Step) -> Shape | None:
+    _, shape, window, _ = step
     if 0 in shape:
         return None
     terms = (Term(axis, 1, *pair) for axis, pair in enumerate(zip(shape, window.strides, strict=True)))
-    form = IndexMap.of(window.offset, terms).through(source.shape, Window(0, source.layout))
+    form = IndexMap.of(window.offset, terms).through(source, Window(0, strides))
     if form is None:
         return None
     steps = {term.source: term.step for term in form.terms if term.unit == 1}
@@ -179,3 +224,57 @@ def _range(item: Any, extent: int) -> range:
             "and for an array of indices `ops.embedding`.",
         ) from None
     return found if isinstance(found, range) else range(found, found + 1)
+
+
+def _unbroadcast(gradient: Traced, x: Traced) -> Traced:
+    padded = (1,) * (gradient.ndim - x.ndim) + x.shape
+    axes = [axis for axis, extent in enumerate(padded) if extent != gradient.shape[axis]]
+    return (reductions.combined("add", maps.widened(gradient), axes) if axes else gradient).reshape(x.shape)
+
+
+def _unslice(gradient: Traced, x: Traced, ranges: Sequence[range]) -> Traced:
+    is_inside = None
+    for axis, kept in enumerate(ranges):
+        if kept == range(x.shape[axis]):
+            continue
+        if kept.step < 0:
+            gradient, kept = gradient[(*[slice(None)] * axis, slice(None, None, -1))], kept[::-1]
+        if len(kept) == x.shape[axis]:
+            continue
+        offset = leaves.positions(x, axis) - kept.start
+        is_kept = (offset >= 0) & (offset <= kept[-1] - kept.start)
+        if len(kept) > 1:
+            if kept.step > 1:
+                is_kept, offset = is_kept & (offset % kept.step == 0), offset // kept.step
+            gradient = gathers.take(gradient, offset, axis)
+        is_inside = is_kept if is_inside is None else is_inside & is_kept
+    return gradient if is_inside is None else broadcast_to(lw.select(is_inside, gradient, 0.0), x.shape)
+
+
+class _View(Kind, op="view"):
+    """Elements of `args[0]`, which the `Step` in `attr` picks."""
+
+    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+        (gradient, is_gated), step, x = given[0], node.attr, inputs[0]
+        if step.kind == "slice":
+            return {0: Gradient(_unslice(gradient, x, step.detail), True)}
+        if step.kind == "window":
+            raise overlap_error()
+        found = _unbroadcast(gradient, x) if step.kind == "broadcast" else undone(gradient, step, x.shape)
+        return {0: Gradient(found, is_gated)}
+
+    def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
+        step = Step("window", node.shape, node.attr.window)
+        return graph.node("view", tuple(operands), node.shape, node.dtype, step, node.layout)
+
+    def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
+        node, form = element
+        moved = form.through(node.shape, node.attr.window)
+        return MISFIT if moved is None else (Element(node.args[0], moved),)
+
+
+def overlap_error() -> ArgumentError:
+    return ArgumentError(
+        "A function that writes to arguments that overlap has no gradient, and cannot be compiled by PyTorch.",
+        "pass a copy of one of them, or write `x = x + v` for `x += v`.",
+    )

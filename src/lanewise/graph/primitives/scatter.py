@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lanewise import lang as lw
-from lanewise.backends.interface import Device
-from lanewise.backends.layout import dense_strides
 from lanewise.graph.model.index_maps import Shape
-from lanewise.graph.trace import primitives
-from lanewise.graph.trace.traced import Traced
-from lanewise.ir import DType
-from lanewise.runtime.arrays.library import Library
-from lanewise.runtime.call.routines import Routine
+from lanewise.graph.primitives import calls, gathers, overrides
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 from lanewise.runtime.kernels.kernel import library_kernel
 
-
-@library_kernel
-def _clear(array: lw.Value) -> None:
-    array.flat[lw.global_id()] = array.dtype(0)
+if TYPE_CHECKING:
+    from lanewise.graph.trace.traced import Traced
 
 
 @library_kernel
@@ -42,28 +33,14 @@ def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.compti
         lw.atomic_add(total, target, total.dtype(values[place]))
 
 
-def zeros(library: Library, device: Device, shape: Shape, dtype: DType, backend: str | None = None) -> Any:
-    array = library.empty(shape, dense_strides(shape), dtype, device)
-    _clear(array, grid=math.prod(shape), backend=backend)
-    return array
-
-
-@Routine
-def _scattered(work: Workspace, values: WorkArray, indices: WorkArray, axis: int, shape: Shape) -> WorkArray:
-    total = work.zeros(shape, values.dtype.widened)
-    work.launch(add_at, values, indices, total, axis, 0, grid=values.size)
-    return total
-
-
 def scatter_add(values: Traced, indices: Traced, axis: int, shape: Shape) -> Traced:
     """The transpose of `take` from an array of this shape, summed in the wide type in no fixed order."""
     dtype = values.dtype.widened
 
-    def run(array: Any, places: Any, backend: str) -> tuple[Any]:
-        return (_scattered(array, places, axis, shape, backend=backend),)
+    def body(work: Workspace, terms: WorkArray, places: WorkArray) -> WorkArray:
+        total = work.fill(work.result(shape, dtype), 0)
+        work.launch(add_at, terms, places, total, axis, 0, grid=terms.size)
+        return total
 
-    def backward(gradient: Traced) -> tuple[Traced]:
-        return (primitives.take(gradient, indices, axis),)
-
-    results = primitives.call("scatter_add", run, [values, indices], [(shape, dtype)])
-    return primitives.with_derivative(results, [values], backward)[0]
+    results = calls.call_routine("scatter_add", body, [values, indices], [(shape, dtype)])
+    return overrides.with_derivative(results, [values], lambda gradient: (gathers.take(gradient, indices, axis),))[0]

@@ -1,0 +1,103 @@
+"""Keeping a kernel from writing over what has yet to be read. Such a write goes to a temporary array, and is copied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from lanewise.backends import layout
+from lanewise.backends.interface import HOST, View
+from lanewise.graph.fusion.demand import Read
+from lanewise.graph.fusion.grouping import Group, Grouping, copying
+from lanewise.graph.fusion.storage import Storage
+from lanewise.graph.model.index_maps import IndexMap, memory_order
+from lanewise.templates.formula import COLUMN, INNER, OUTER
+
+_REASON = "it replaces what has yet to be read"
+
+
+def avoid_hazards(grouping: Grouping, outputs: Sequence[Storage], address_of: Callable[[int], int]) -> None:
+    """`outputs` are those in the caller's memory that no update writes, in the order in which they must land."""
+    memory, groups, last = _Memory(grouping, address_of), list[Group](), dict[Storage, Group]()
+    for k, group in enumerate(grouping.groups):
+        groups.append(group)
+        for target in list(group.roots):
+            if target.whole is not None:
+                if not memory.is_safe_within(group, target):
+                    groups.append(_detour(grouping, target))
+            elif target in outputs and not memory.is_safe(grouping.groups[k:], target, outputs):
+                last[target] = _detour(grouping, target)
+    grouping.groups = groups + [last[each] for each in outputs if each in last]
+
+
+def _detour(grouping: Grouping, target: Storage) -> Group:
+    """Make `target` a temporary array, for all who use it, and give the copy from there to where it was."""
+    final, temporary, shape = replace(target), grouping.temporary(target.node), target.node.shape
+    target.number, target.name, target.offset, target.whole = temporary.number, temporary.name, 0, None
+    target.strides = layout.dense_strides(shape, memory_order(shape, [final.strides]))
+    grouping.reasons[target] = _REASON
+    return copying(target, final)
+
+
+class _Memory:
+    def __init__(self, grouping: Grouping, address_of: Callable[[int], int]) -> None:
+        self._grouping, self._address_of = grouping, address_of
+        self._parts = [each for group in grouping.groups for each in group.roots if each.whole is not None]
+
+    def is_safe(self, groups: Sequence[Group], target: Storage, outputs: Sequence[Storage]) -> bool:
+        """Whether the first of these groups can write `target`, with the others still to come."""
+        others = [*self._parts, *outputs[: outputs.index(target)], *(x for group in groups[1:] for x in group.reads)]
+        own = self._whole(target)
+        clashes = (
+            self._may_share(target, each) and layout.may_overlap(own, self._whole(each))
+            for each in others
+            if target not in (each, each.whole)
+        )
+        return not any(clashes) and self.is_safe_within(groups[0], target)
+
+    def is_safe_within(self, group: Group, target: Storage) -> bool:
+        if not any(self._may_share(target, each) for each in group.reads):
+            return True
+        reads = [use for use in group.demand().uses.values() if isinstance(use, Read)]
+        form = target.form(group.roots[target])
+        assert form is not None
+        written = self._view(target, form)
+        for storage, read in reads:
+            if self._may_share(target, storage) and layout.may_overlap(written, seen := self._view(storage, read)):
+                is_same = (seen.address, seen.dtype.itemsize, read.terms) == (
+                    written.address,
+                    written.dtype.itemsize,
+                    form.terms,
+                )
+                if not is_same or not _reads_each_place_once(group, form, reads):
+                    return False
+        return True
+
+    def _may_share(self, a: Storage, b: Storage) -> bool:
+        return a.number == b.number or not (self._grouping.is_new(a) or self._grouping.is_new(b))
+
+    def _whole(self, storage: Storage) -> View:
+        return storage.region.at(self._address(storage), HOST)
+
+    def _view(self, storage: Storage, form: IndexMap) -> View:
+        dtype, terms = storage.node.type, list(form.terms)
+        shape, strides = tuple(term.extent for term in terms), tuple(term.step for term in terms)
+        return View(self._address(storage) + form.offset * dtype.itemsize, dtype, shape, strides, HOST, True, None)
+
+    def _address(self, storage: Storage) -> int:
+        """A new array is only ever compared with itself, so any will do."""
+        return 1 << 20 if self._grouping.is_new(storage) else self._address_of(storage.number)
+
+
+def _reads_each_place_once(group: Group, written: IndexMap, reads: Sequence[Read]) -> bool:
+    """Chunks and tiles read a neighbour's element again in place of one that is past an edge."""
+    domain = group.space.domain
+    if domain.columns > 1:
+        return not domain.chunk and any(term.source == COLUMN for term in written.terms)
+    return not any(is_turned(read.form) for read in reads)
+
+
+def is_turned(form: IndexMap) -> bool:
+    """Whether a map's read goes against the grain of memory."""
+    nearest = {term.source: abs(term.step) for term in form.terms if term.unit == 1}
+    return nearest.get(OUTER) == 1 and nearest.get(INNER, 0) > 1

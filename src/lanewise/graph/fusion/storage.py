@@ -1,0 +1,71 @@
+"""Where a node's elements are in memory."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.index_maps import IndexMap, Shape, Window, composed
+from lanewise.graph.model.nodes import Node
+from lanewise.runtime.plan.steps import ArrayType, Region
+from lanewise.templates.formula import INNER
+
+
+@dataclass(eq=False)
+class Storage:
+    """Memory that holds a node: in an argument, a result or a temporary array, which `number` names in the plan."""
+
+    number: int
+    name: str
+    node: Node
+    strides: Shape
+    offset: int = 0
+    whole: Storage | None = None
+    """What it is a view of, if it is one."""
+    since: int = 0
+    until: int = sys.maxsize
+    """It holds the node before the groups with these positions run, from `since` up to but not including `until`."""
+
+    def form(self, position: IndexMap) -> IndexMap | None:
+        return position.through(self.node.shape, Window(self.offset, self.strides))
+
+    @property
+    def is_dense(self) -> bool:
+        """Then every index map can read it."""
+        counted = IndexMap.counting((INNER, self.node.size))
+        return self.form(counted) == counted._replace(offset=self.offset)
+
+    def view(self, node: Node, window: Window | None) -> Storage | None:
+        """For a node that is this window of the one that it holds, unless strides cannot express that."""
+        placed = window and composed(node.shape, window, self.node.shape, Window(self.offset, self.strides))
+        return placed and Storage(self.number, self.name, node, placed.strides, placed.offset, self)
+
+    @property
+    def region(self) -> Region:
+        dtype = self.node.type
+        return Region(self.number, self.offset * dtype.itemsize, ArrayType(dtype, self.node.shape, self.strides))
+
+    @property
+    def label(self) -> str:
+        """Its name in a kernel. Without a temporary's number, the rounds of a loop share their code."""
+        return "temporary" if self.name.startswith("temporary") else self.name
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.node.dtype}{list(self.node.shape)}"
+
+
+def dense(number: int, name: str, node: Node) -> Storage:
+    return Storage(number, name, node, dense_strides(node.shape))
+
+
+class InMemory(NamedTuple):
+    """What is in memory before one group runs."""
+
+    stored: Mapping[Node, Sequence[Storage]]
+    moment: int
+
+    def of(self, node: Node) -> list[Storage]:
+        return [each for each in self.stored.get(node, ()) if each.since <= self.moment < each.until]

@@ -1,0 +1,70 @@
+"""The nodes that have no operands."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanewise.backends.interface import View
+from lanewise.graph.model.index_maps import Shape, Space, memory_order
+from lanewise.graph.model.nodes import MISFIT, Element, Graph, Kind
+from lanewise.graph.primitives import views
+from lanewise.ir import DType
+from lanewise.runtime.call.arguments import encode_scalar
+
+if TYPE_CHECKING:
+    from lanewise.graph.trace.traced import Traced
+
+
+def parameter(graph: Graph, like: View | DType) -> Traced:
+    """An array or a scalar that each call supplies."""
+    if isinstance(like, View):
+        return graph.wrap(graph, graph.node("input", (), like.shape, like.dtype, object(), like.strides))
+    return graph.wrap(graph, graph.node("argument", (), (), like, object(), is_scalar=True))
+
+
+class _Input(Kind, op="input"):
+    """An array in memory. For fusion, `attr` is its number in the plan."""
+
+    def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
+        return MISFIT
+
+
+class _Argument(Kind, op="argument"):
+    """A scalar. For fusion, `attr` is its number in the plan."""
+
+
+def literal(graph: Graph, value: Any, dtype: DType, name: str = "A number") -> Traced:
+    return graph.wrap(graph, graph.node("literal", (), (), dtype, encode_scalar(name, value, dtype), is_scalar=True))
+
+
+class _Literal(Kind, op="literal"):
+    """A scalar whose bits are `attr`. It is passed at run time too, so that other numbers share the code."""
+
+
+def constant(graph: Graph, view: View) -> Traced:
+    """The elements that a host array has now. Those of a broadcast axis are kept once."""
+    distinct = view.to_numpy()[(*(slice(None if stride else 1) for stride in view.strides), ...)]
+    order = memory_order(distinct.shape, [view.strides])
+    data = distinct.transpose(order)
+    x = graph.wrap(graph, graph.node("constant", (), data.shape, view.dtype, data.tobytes()))
+    return views.broadcast_to(views.transpose(x, np.argsort(order).tolist()), view.shape)
+
+
+class _Constant(Kind, op="constant"):
+    """An array whose bytes are `attr`, in row-major order. For fusion it is an input."""
+
+
+def iota(graph: Graph, shape: Shape) -> Traced:
+    """Each element's position in row-major order, as `graph.long`."""
+    return graph.wrap(graph, graph.node("iota", (), shape, graph.long, layout=(0,) * len(shape)))
+
+
+class _Iota(Kind, op="iota"):
+    pass
+
+
+def positions(x: Traced, axis: int) -> Traced:
+    """Each element's index along one axis, with size 1 on the others."""
+    return iota(x.graph, (x.shape[axis],)).reshape([-1 if k == axis else 1 for k in range(x.ndim)])

@@ -1,0 +1,105 @@
+"""Functions of scalars, applied to each element by a kernel, or to a few numbers by the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lanewise.autodiff import forward
+from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.index_maps import Shape, Space, memory_order
+from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
+from lanewise.graph.primitives import leaves, tuples, views
+from lanewise.ir import DType, numerics
+from lanewise.ir.fragment import Fragment
+
+if TYPE_CHECKING:
+    from lanewise.graph.trace.traced import Traced
+
+
+_CHEAP = 4
+"""The cost of a function whose derivatives share nothing worth sharing."""
+
+
+def apply(fragment: Fragment, operands: Sequence[Traced], names: Sequence[str] | None = None) -> tuple[Traced, ...]:
+    """A function of scalars at each element. The operands broadcast, and are cast to its parameters' types."""
+    graph = operands[0].graph
+    shape = views.broadcast_shape(
+        [x.shape for x in operands], names or [param.name for param in fragment.program.params]
+    )
+    inputs = tuple(views.broadcast_to(x, shape) for x in operands)
+    layout = dense_strides(shape, memory_order(shape, [x.node.layout for x in inputs]))
+    node = graph.node("apply", tuple(x.node for x in inputs), shape, None, fragment, layout)
+    return tuples.wrapped(graph, tuples.items(graph, node, fragment.dtypes))
+
+
+def constants(graph: Graph, fragment: Fragment) -> tuple[Traced, ...]:
+    """The results of a function that has no operands."""
+    node = graph.node("apply", (), (), None, fragment)
+    return tuples.wrapped(graph, tuples.items(graph, node, fragment.dtypes))
+
+
+def full(graph: Graph, shape: Shape, value: float, dtype: DType) -> Traced:
+    return views.broadcast_to(leaves.literal(graph, value, dtype), shape)
+
+
+def widened(x: Traced) -> Traced:
+    return x.astype(x.dtype.widened)
+
+
+def _gradients(fragment: Fragment, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+    if len(wanted) > 1 and fragment.cost <= _CHEAP:
+        # Apart, a gradient does not wait for what only another needs, such as a product's for its own factor.
+        return {k: each for operand in wanted for k, each in _gradients(fragment, inputs, given, [operand]).items()}
+    ordered = [given.get(k) for k in range(len(fragment.results))]
+    incoming = tuple(each and forward.Incoming(each.value.dtype, each.is_gated) for each in ordered)
+    derivative, used, operands, are_gated = forward.derivative(fragment, tuple(wanted), incoming)
+    if not operands:
+        return {}
+    known = [*inputs, *(each.value for each in ordered if each)]
+    values = apply(derivative, [known[k] for k in used])
+    return dict(zip(operands, map(Gradient, values, are_gated), strict=True))
+
+
+class _Apply(Kind, op="apply"):
+    """A tuple: the results of the `Fragment` in `attr`, for each element of `args`."""
+
+    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+        return _gradients(node.attr, inputs, given, wanted)
+
+    def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
+        return tuples.items(graph, super().legalized(graph, node, operands), node.attr.dtypes)
+
+    def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
+        return tuple(Element(arg, element.form) for arg in element.node.args)
+
+
+class OnHost(NamedTuple):
+    function: Callable[..., Any]
+    fragment: Fragment | None
+    """The same function, for its derivative. One of integers needs none."""
+
+
+def on_host(function: Callable[..., Any], operands: Sequence[Traced], dtype: DType, same: Fragment | None) -> Traced:
+    """A scalar that `function` works out from other scalars, which it gets as Python numbers."""
+    graph, args = operands[0].graph, tuple(each.node for each in operands)
+    return graph.wrap(graph, graph.node("host", args, (), dtype, OnHost(function, same), is_scalar=True))
+
+
+def on_bits(node: Node) -> Callable[..., int]:
+    """The function of a `host` node, from the bits of its operands to its own."""
+    function, dtypes, dtype = node.attr.function, [arg.type for arg in node.args], node.type
+
+    def compute(*operands: int) -> int:
+        with np.errstate(all="ignore"):
+            value = function(*map(numerics.decode, operands, dtypes))
+        return numerics.encode(float(value) if dtype.is_float else int(value), dtype)
+
+    return compute
+
+
+class _Host(Kind, op="host"):
+    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+        return _gradients(node.attr.fragment, inputs, given, wanted)

@@ -1,0 +1,534 @@
+"""The arrays and numbers of a fused function, which behave as NumPy's and Python's do.
+
+An array is a cell and the steps of a view. Reading gives a value of the graph, and a write rebinds the cell, so that
+every other view of it sees the change.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lanewise.backends.layout import dense_strides
+from lanewise.errors import ArgumentError
+from lanewise.graph.model.index_maps import Shape
+from lanewise.graph.primitives import views
+from lanewise.graph.trace import operators
+from lanewise.graph.trace.operands import graph_of, lift, read
+from lanewise.graph.trace.traced import Traced
+from lanewise.ir import DType
+from lanewise.ir.types import bool_, index, weak_float
+from lanewise.locks import cached_property
+from lanewise.numpy_api import functions, layouts, tensors
+from lanewise.numpy_api.cells import Cell, InputCell
+from lanewise.numpy_api.layouts import Layout
+from lanewise.numpy_api.spellings import USE_OURS
+from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn, real_target_error
+from lanewise.runtime.arrays import library_of
+from lanewise.runtime.call.arguments import scalar_type
+from lanewise.runtime.call.trees import leaves, map_leaves
+
+Strides = Callable[[Shape, Sequence[Layout]], Shape | None]
+_PYTHON_TYPES = {bool_: bool, index: int, weak_float: float}
+_ON_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
+    return lambda *operands: _operate(ufunc, operands[::-1] if reflected else operands)
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
+    def operate(target: TracedArray, other: Any) -> Any:
+        if target._plain.library.is_immutable:
+            return NotImplemented
+        return _store(_compute(ufunc, (target, other)), target, f"`{ufunc.__name__}`", is_exact=False)
+
+    return operate
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Numeric, *args: Any, **kwargs: Any) -> Any:
+        if self._plain.is_tensor:
+            tensors.check_method(function.__name__, self, args, kwargs)
+        return _call(function, (self, *args), kwargs)
+
+    return method
+
+
+def _sizes(arguments: tuple[Any, ...]) -> Any:
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+
+
+class Operand(StandIn):
+    """Python's operators, and NumPy's functions."""
+
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
+    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __lshift__, __rlshift__ = _operator(np.left_shift), _operator(np.left_shift, True)
+    __rshift__, __rrshift__ = _operator(np.right_shift), _operator(np.right_shift, True)
+    __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
+    __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
+    __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __neg__, __abs__, __invert__ = _operator(np.negative), _operator(np.absolute), _operator(np.invert)
+    __hash__ = StandIn.__hash__
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentError(
+            f"NumPy needs the elements of {self!r} here, which are not known until the kernel runs.",
+            "leave out `np.array` and `np.asarray`, and join arrays with `np.stack`. To assign to a part of an array, "
+            "make it from a traced one, as with `np.zeros_like(x)`, or pass it as an argument.",
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        (out, *_) = keywords.pop("out", (None,))
+        if method != "__call__" or keywords:
+            raise ArgumentError(f"NumPy's `{ufunc.__name__}` cannot be traced, when used in this way.", USE_OURS)
+        if out is not None:
+            return _store(_compute(ufunc, operands, out), out, f"`{ufunc.__name__}`", is_exact=False)
+        value = _compute(ufunc, operands)
+        if isinstance(operands[0], np.generic) and not isinstance(operands[0], StandIn):
+            _check_promotion(ufunc, operands, value)  # It may be that scalar's operator.
+        return _new(value, operands, layouts.of_result if ufunc is np.matmul else layouts.of_ufunc, is_numpy=True)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _call(function, args, dict(kwargs))
+
+    def __lanewise_cast__(self, dtype: DType) -> Any:
+        return _new(read(self).astype(dtype), [self], layouts.of_result, is_numpy=True)
+
+    def __lanewise_results__(self, values: Any, operands: Sequence[Any], out: Any) -> Any:
+        if out is None:
+            return map_leaves(lambda x: stand_in(x, operands) if isinstance(x, Traced) else x, values)
+        targets, arrays = out if isinstance(out, tuple) else (out,), [x for x in leaves(values) if x is not None]
+        if len(targets) != len(arrays):
+            raise ArgumentError(
+                f"`out` has {len(targets)} array{'s' * (len(targets) != 1)}, but the function gives {len(arrays)}.",
+                "pass an array for each result, in a tuple if there are several.",
+            )
+        graph = read(self).graph
+        stored = iter(
+            [
+                _store(x, target, "the function", is_exact=True)
+                for x, target in zip([lift(graph, x) for x in arrays], targets, strict=True)
+            ]
+        )
+        return map_leaves(lambda x: None if x is None else next(stored), values)
+
+
+class Number(Operand):
+    """A Python float, int or bool whose value is not known yet. It takes the type of the array that it meets."""
+
+    def __init__(self, value: Traced, plain: Plain | None = None) -> None:
+        self._value, self._plain = value, plain or Plain(_PYTHON_TYPES[value.dtype])
+
+    def __lanewise_read__(self) -> Traced:
+        return self._value
+
+    def __lanewise_alias__(self, value: Traced) -> Number:
+        return type(self)(value, self._plain)
+
+    def __pos__(self) -> Any:
+        return self * 1
+
+    def __copy__(self) -> Number:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Number:
+        return self
+
+
+class Numeric(Operand):
+    """The attributes and methods that NumPy's arrays and scalars have."""
+
+    sum, mean, var, std = _method(np.sum), _method(np.mean), _method(np.var), _method(np.std)
+    max, min, argmax, argmin = _method(np.max), _method(np.min), _method(np.argmax), _method(np.argmin)
+    any, all, prod, clip = _method(np.any), _method(np.all), _method(np.prod), _method(np.clip)
+    round, squeeze, swapaxes, ravel = _method(np.round), _method(np.squeeze), _method(np.swapaxes), _method(np.ravel)
+    item = tolist = StandIn._unknown
+
+    @property
+    def shape(self) -> Shape:
+        return self.__lanewise_read__().shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.__lanewise_read__().dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.__lanewise_read__().size
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
+
+    def transpose(self, *axes: Any) -> Any:
+        if self._plain.is_tensor:
+            tensors.check_method("transpose", self, axes, {})
+        return _call(np.transpose, (self, None if axes in ((), (None,)) else _sizes(axes)), {})
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        return _call(np.reshape, (self, _sizes(shape), order), {})
+
+    def flatten(self, order: str = "C") -> Any:
+        flat = self.reshape(-1, order=order)
+        return flat if self._plain.is_tensor else flat.copy()
+
+    def astype(self, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Any:
+        target = functions.as_numpy_means(dtype)
+        if casting != "unsafe" and not np.can_cast(self.dtype.numpy, target.numpy, casting):
+            raise ArgumentError(f"A cast from {self.dtype} to {target} is not {casting!r}.", "leave `casting` out.")
+        if target is self.dtype and not copy and order == "K":
+            return self
+        return self._copy(self.__lanewise_read__().astype(target), order)
+
+    def copy(self, order: str = "C") -> Any:
+        return self._copy(self.__lanewise_read__(), order)
+
+    def __copy__(self) -> Any:
+        return self if self._plain.is_tensor else self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy("K")
+
+    def __pos__(self) -> Any:
+        return self.__copy__()
+
+    def __getitem__(self, key: Any) -> Any:
+        value = views.subscript(self.__lanewise_read__(), key)
+        has_dots = any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
+        return self._view(value) if value.ndim or has_dots or not self._plain.has_scalars else Scalar(value)
+
+    def _copy(self, value: Traced, order: str) -> Any:
+        return Scalar(value)
+
+    def _view(self, value: Traced, needs_contiguity: bool = False) -> Any:
+        """For a value that is a view of this one's."""
+        return array(value, dense_strides(value.shape), NDARRAY) if value.ndim else Scalar(value)
+
+
+class Scalar(Numeric):
+    """A NumPy scalar, or a number whose parameter has a type. It has a dtype, and never changes."""
+
+    def __init__(self, value: Traced, plain: Plain | None = None) -> None:
+        self._value, self._plain = value, plain or Plain(value.dtype.numpy.type)
+
+    def __lanewise_read__(self) -> Traced:
+        return self._value
+
+    def __lanewise_alias__(self, value: Traced) -> Scalar:
+        return Scalar(value, self._plain)
+
+    __iter__ = None
+
+
+class TracedArray(Numeric):
+    """An array whose shape and dtype are known, and whose elements are not. Its public members are NumPy's."""
+
+    __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
+    __itruediv__, __ifloordiv__, __imod__ = _in_place(np.divide), _in_place(np.floor_divide), _in_place(np.remainder)
+    __ipow__, __ilshift__, __irshift__ = _in_place(np.power), _in_place(np.left_shift), _in_place(np.right_shift)
+    __iand__, __ior__, __ixor__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or), _in_place(np.bitwise_xor)
+    __imatmul__ = _in_place(np.matmul)
+
+    _cell: Cell
+    _steps: tuple[views.Step, ...]
+    _refusal: tuple[str, str] | None
+    """Why it cannot be written, and a fix."""
+    _last: tuple[Traced, Traced] | None = None
+    """The cell's value when this was last read, and its own."""
+
+    def __lanewise_read__(self) -> Traced:
+        whole = self._cell.read()
+        if self._last is None or self._last[0] is not whole:
+            self._last = whole, views.viewed(whole, self._steps)
+        return self._last[1]
+
+    def __lanewise_alias__(self, value: Traced) -> TracedArray:
+        alias = array(value, self._layout.strides, self._plain)
+        alias._cell.may_be(self._cell)
+        return alias
+
+    def __matmul__(self, other: Any) -> Any:
+        return _new(_compute(np.matmul, (self, other)), (self, other), layouts.of_result, is_numpy=True)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _new(_compute(np.matmul, (other, self)), (other, self), layouts.of_result, is_numpy=True)
+
+    def __len__(self) -> int:
+        return len(self.__lanewise_read__())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        whole = self.__lanewise_read__()
+        target = self._view(views.subscript(whole, key))
+        # After `x[k] += v`, Python assigns the view to itself.
+        if not (isinstance(value, TracedArray) and value._cell is target._cell and value._steps == target._steps):
+            target._write(functions.assigned(target.__lanewise_read__(), map_leaves(read, value)))
+
+    def fill(self, value: Any) -> None:
+        if np.ndim(value):
+            raise ArgumentError("`fill` was given an array with axes.", "pass a number, or write `x[...] = value`.")
+        self[...] = value
+
+    @cached_property
+    def _layout(self) -> Layout:
+        shape = self.shape  # That opens the cell.
+        return Layout(shape, self._cell.strides)
+
+    def _copy(self, value: Traced, order: str) -> TracedArray:
+        layout = self._layout
+        is_foreign = order == "K" and not self._plain.has_scalars
+        strides = layouts.of_result(layout.shape, [layout]) if is_foreign else layouts.of_copy(layout, order)
+        return array(value, strides, self._plain.derived)
+
+    def _view(self, value: Traced, needs_contiguity: bool = False) -> TracedArray:
+        """Or a copy, where NumPy would make one."""
+        now, result = self.__lanewise_read__(), self._sharing((), self._layout)
+        for step in views.source_of(value.node, now.node)[1]:
+            old = result._layout
+            new = old.after(step)
+            if step.kind == "reshape" and needs_contiguity and not old.is_contiguous:
+                new = None
+            if new is not None:
+                result = result._sharing((step,), new)
+                continue
+            cell, moved = result._cell, views.viewed(result.__lanewise_read__(), [step])
+            result = array(moved, None if old.strides is None else dense_strides(step.shape), self._plain.derived)
+            if old.strides is None:
+                result._cell.may_be(cell)
+        if needs_contiguity and value.node is now.node and not self._layout.is_contiguous:
+            return self._copy(value, "C") if self._layout.strides else self.__lanewise_alias__(value)
+        result._last = result._cell.read(), value if result._cell is self._cell else result.__lanewise_read__()
+        return result
+
+    def _sharing(self, steps: Sequence[views.Step], layout: Layout) -> TracedArray:
+        view = handle(self._cell, self._plain.derived, self._refusal)
+        view._steps, view._layout = (*self._steps, *steps), layout
+        if any(step.kind == "broadcast" for step in steps):
+            view._refusal = "it is a broadcast view, whose elements share memory", "write to a `.copy()` of it."
+        return view
+
+    def _write(self, value: Traced) -> None:
+        if self._plain.library.is_immutable:
+            self._refusal = "it is a JAX array, which never changes", "compute a new one, with `lw.select` for a part."
+        if self._refusal is not None:
+            raise ArgumentError(f"{self!r} cannot be written, because {self._refusal[0]}.", self._refusal[1])
+        value.graph.require_open()
+        self._cell.write(self._steps, value)
+
+
+@functools.cache
+def _tensor_class(torch: Any) -> Any:
+    """PyTorch's C code would take any other object whose `__class__` is a tensor's for one, and read its memory."""
+
+    class TracedTensor(TracedArray, torch.Tensor):  # type: ignore[misc]
+        @classmethod
+        def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+            raise ArgumentError(f"PyTorch's `{function.__name__}` cannot be traced.", USE_OURS)
+
+    return TracedTensor
+
+
+def handle(cell: Cell, plain: Plain, refusal: tuple[str, str] | None = None) -> TracedArray:
+    """The whole of a cell."""
+    made: TracedArray
+    if plain.is_tensor:
+        torch = plain.library.torch  # type: ignore[attr-defined]
+        made = torch.empty(0, device="cpu").as_subclass(_tensor_class(torch))
+    else:
+        made = TracedArray()
+    made._cell, made._steps, made._plain, made._refusal = cell, (), plain, refusal
+    return made
+
+
+def array(value: Traced, strides: Shape | None, plain: Plain, refusal: tuple[str, str] | None = None) -> TracedArray:
+    """One with memory of its own."""
+    return handle(Cell(value, strides), plain, refusal)
+
+
+def number(value: Traced, kind: type | None = None) -> Number | Scalar:
+    """For a value that the host knows. `kind` is the class of the plain function's."""
+    is_python = value.dtype in _PYTHON_TYPES.keys() and kind is not np.bool_
+    return (Number if is_python else Scalar)(value, None if kind is None else Plain(kind))
+
+
+def stand_in(value: Traced, operands: Sequence[Any]) -> Any:
+    """For a result of one of the library's functions."""
+    return Number(value) if value.is_weak else _new(value, leaves(operands), layouts.of_result, is_numpy=False)
+
+
+def whole_input(value: Any) -> InputCell | None:
+    """The cell of an argument or a captured array, if this is the very object."""
+    cell = value._cell if isinstance(value, TracedArray) and not value._steps else None
+    return cell if isinstance(cell, InputCell) else None
+
+
+def _new(value: Traced, operands: Sequence[Any], strides: Strides, is_numpy: bool) -> Any:
+    """A result. NumPy's own functions give a scalar where it has no axes."""
+    plain, found = NDARRAY, []
+    for each in operands:
+        if isinstance(each, TracedArray):
+            own, layout = each._plain, each._layout
+        elif (library := library_of(each)) is not None:
+            view = library.view(each, "operand")
+            own, layout = Plain(type(each), library), Layout(view.shape, view.strides)
+        else:
+            continue
+        plain = own if own.library.precedence > plain.library.precedence else plain
+        found.append(layout)
+    if value.is_weak:
+        value = value.astype(value.dtype)
+    if is_numpy and not value.ndim and plain.has_scalars:
+        return Scalar(value)
+    return array(value, (strides if plain.has_scalars else layouts.of_result)(value.shape, found), plain.derived)
+
+
+def _compute(ufunc: np.ufunc, operands: Sequence[Any], out: Any = None) -> Traced:
+    graph, values = graph_of((*operands, out)), [read(each) for each in operands]
+    assert graph is not None
+    if out is not None and graph_of(values) is None:
+        values[0] = lift(graph, values[0])
+    if ufunc in operators.UFUNCS:
+        return operators.compute(ufunc, *values)
+    return functions.call(ufunc, map_leaves(read, values), {})  # type: ignore[no-any-return]
+
+
+def _operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    if all(type(each) in (Number, int, float, bool) for each in operands):
+        return _on_numbers(ufunc, operands)
+    value = _compute(ufunc, operands)
+    _check_promotion(ufunc, operands, value)
+    return _new(value, operands, layouts.of_ufunc, is_numpy=True)
+
+
+def _on_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Number:
+    """Python's bools are integers, except among themselves in `&`, `|` and `^`."""
+    graph = graph_of(operands)
+    assert graph is not None
+    values = [lift(graph, each) for each in operands]
+    are_bools = all(x.dtype is bool_ for x in values)
+    if are_bools and ufunc is np.invert:
+        raise ArgumentError("`~` of a Python bool is -1 or -2, and not its opposite.", "write `b ^ True`.")
+    values = [operators.astype(x, index) if x.dtype is bool_ else x for x in values]
+    result = operators.of_numbers(operators.UFUNCS[ufunc], values)
+    return Number(operators.astype(result, bool_) if are_bools and ufunc in _ON_BOOLS else result)
+
+
+def _check_promotion(ufunc: np.ufunc, operands: Sequence[Any], result: Traced) -> None:
+    if len(operands) != 2 or result.dtype is bool_:
+        return
+    torch, described = None, []
+    for each in operands:
+        is_traced = isinstance(each, StandIn)
+        library = each._plain.library if isinstance(each, TracedArray) else None if is_traced else library_of(each)
+        if library is None and (dtype := read(each).dtype if is_traced else scalar_type(each)) is not None:
+            described.append(tensors.Operand(dtype, 0))
+        elif (torch := getattr(library, "torch", None)) is not None:
+            described.append(tensors.Operand(functions.as_numpy_means(each.dtype), 2 if each.ndim else 1))
+        else:
+            return  # PyTorch hands an operation with an ndarray to NumPy.
+    if torch is not None:
+        tensors.check_promotion(torch, ufunc, described, result.dtype)
+
+
+def _store(value: Traced, target: Any, maker: str, is_exact: bool) -> Any:
+    """Write a result to its `out`. Unless that must be of the very dtype, it is cast as a ufunc's is."""
+    if not isinstance(target, TracedArray):
+        if isinstance(target, StandIn) or library_of(target) is None:
+            raise ArgumentError(f"`out` is of type {target.__class__.__name__}.", "pass an array, or leave it out.")
+        raise real_target_error()
+    found, dtype = value.dtype.concrete, target.dtype
+    if found is not dtype and (is_exact or not functions.casts_within_kind(found, dtype, target._plain.is_tensor)):
+        raise ArgumentError(
+            f"The array that is written has dtype {dtype}, but {maker} gives {found} here.",
+            f"convert the value with `.astype(lw.{dtype})`, or make a new array, as with `x = x + v` for `x += v`.",
+        )
+    target._write(views.broadcast_to(value.astype(dtype), target.shape))
+    return target
+
+
+def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """One of NumPy's functions."""
+    if function in _ON_HANDLES:
+        return functions.called_by_name(function.__name__, _ON_HANDLES[function], args, kwargs)
+    out = kwargs.pop("out", None)
+    operands = leaves((args, kwargs))
+    result = functions.call(function, *map_leaves(read, (args, kwargs)))
+    if out is not None:
+        return _store(result, out, f"`{function.__name__}`", is_exact=function is not np.clip)
+    if function in functions.VIEWS:
+        source = next(each for each in operands if isinstance(each, StandIn))
+        source = source if isinstance(source, Numeric) else Scalar(read(source).astype(read(source).dtype))
+        if not isinstance(source, TracedArray):
+            result = map_leaves(lambda x: x.astype(x.dtype), result)
+        return map_leaves(functools.partial(source._view, needs_contiguity=function is np.ravel), result)
+    is_array = function in functions.KEEP_ARRAYS
+    strides = layouts.of_ufunc if function in (np.where, np.clip) else layouts.of_result
+    return _new(result, operands, strides, is_numpy=not is_array) if isinstance(result, Traced) else result
+
+
+def _as_array(a: Any) -> Any:
+    return a if isinstance(a, TracedArray) else _new(read(a), (), layouts.of_result, is_numpy=False)
+
+
+def _copy_to(dst: Any, src: Any, casting: str = "same_kind") -> None:
+    if casting not in ("same_kind", "unsafe"):
+        raise ArgumentError(f"`np.copyto` is not traced with `casting={casting!r}`.", "leave `casting` out.")
+    if not isinstance(dst, TracedArray):
+        raise real_target_error()
+    value = lift(read(dst).graph, src)
+    if casting == "unsafe" or (
+        value.is_weak and (dst.dtype.is_float or (dst.dtype.is_integer and not value.dtype.is_float))
+    ):
+        dst[...] = src
+    else:
+        _store(value, dst, "`copyto`", is_exact=False)
+
+
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Any:
+    value = functions.full_like(read(_as_array(a)), read(fill_value), dtype, shape)
+    if shape is None:
+        return _as_array(a)._copy(value, order)
+    return _new(value, [a], layouts.of_result if order == "K" else lambda *_: None, is_numpy=False)
+
+
+_ON_HANDLES: dict[Any, Callable[..., Any]] = {
+    np.copy: lambda a, order="K": _as_array(a).copy(order),
+    np.astype: lambda x, dtype, *, copy=True: _as_array(x).astype(dtype, copy=copy),
+    np.copyto: _copy_to,
+    np.full_like: _full_like,
+    np.zeros_like: lambda a, dtype=None, order="K", *, shape=None: _full_like(a, 0, dtype, order, shape=shape),
+    np.ones_like: lambda a, dtype=None, order="K", *, shape=None: _full_like(a, 1, dtype, order, shape=shape),
+    np.empty_like: lambda prototype, dtype=None, order="K", *, shape=None: _full_like(
+        prototype, 0, dtype, order, shape=shape
+    ),
+}
+"""The functions that copy or write, and so need more than their arguments' values."""

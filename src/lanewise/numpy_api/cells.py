@@ -1,0 +1,112 @@
+"""The memory behind traced arrays. A cell holds a value of the graph, and a write gives it another."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+
+from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
+from lanewise.graph.model.index_maps import Shape
+from lanewise.graph.primitives.views import Step, viewed
+from lanewise.graph.trace.traced import Traced
+from lanewise.graph.trace.tracing import Tracing
+from lanewise.locks import cached_property
+
+
+class Cell:
+    """`strides` are those that the plain function's array would have, where that is known."""
+
+    _doubts: weakref.WeakSet[Cell] | None = None
+
+    def __init__(self, value: Traced, strides: Shape | None) -> None:
+        self._value, self.strides = value, strides
+
+    def read(self) -> Traced:
+        return self._value
+
+    def write(self, steps: Sequence[Step], value: Traced) -> None:
+        """`value` has the shape of the view that `steps` lead to, and the cell's dtype."""
+        self._refuse_doubts()
+        self._value = primitives.update(self._value, steps, value)
+
+    def may_be(self, other: Cell) -> None:
+        """Say that the plain function's two arrays may or may not share their memory."""
+        self._doubts = other._doubts = other._doubts or weakref.WeakSet([other])
+        self._doubts.add(self)
+
+    def _refuse_doubts(self) -> None:
+        if self._doubts is not None and len(self._doubts) > 1:
+            raise ArgumentError(
+                "The array that is written may share its memory with another, as the result of a reshape or of "
+                "`lw.stop_gradient` may, and a trace cannot tell.",
+                "write to a `.copy()`, or take one before the reshape.",
+            )
+
+
+class Inputs:
+    """The cells of the arrays that one call is given or captures."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        self.tracing, self.graph = tracing, tracing.graph
+        self.cells: dict[int, InputCell] = {}
+        self._spans: dict[int, Cell] = {}
+
+    def prepare_write(self, number: int) -> None:
+        """Before an array is first written, it and all that overlap it become views of one cell."""
+        tracing, trace = self.tracing, self.tracing.trace
+        if number in trace.written:
+            return
+        if tracing.is_real:
+            tracing.arguments.require_writable(number)
+        members = tracing.overlapping(number)
+        trace.written.add(number)
+        trace.watched.update(members)
+        if len(members) > 1 and self.cells[number].span is None:
+            if not self.cells.keys() >= {*members} or any(self.cells[k].span for k in members):
+                raise ArgumentError(
+                    f"The function writes `{tracing.arguments.names[number]}`, which shares memory with an array that "
+                    "it captures.",
+                    "pass both as arguments, or copy one of them.",
+                )
+            memory, steps = tracing.join(members)
+            span = self._spans[members[0]] = Cell(memory, None)
+            for k, step in zip(members, steps, strict=True):
+                self.cells[k].span = span, step
+
+    def close(self) -> None:
+        """Let go of the call's arrays, which would otherwise wait for the collector, or for a stand-in that leaked."""
+        del self.tracing
+        self.cells.clear()
+
+    def finish(self) -> None:
+        trace = self.tracing.trace
+        changed = {k: self.cells[k] for k in trace.written if self.cells[k].span is None} | self._spans
+        trace.writes = {k: cell.read().node for k, cell in changed.items()}
+
+
+class InputCell(Cell):
+    """`open` gives the array's number and its value. A captured array joins the call only if it is used."""
+
+    def __init__(self, inputs: Inputs, open: Callable[[Tracing], tuple[int, Traced]]) -> None:
+        self._inputs, self._open = inputs, open
+        self.span: tuple[Cell, Step] | None = None
+
+    @cached_property
+    def number(self) -> int:
+        self._inputs.graph.require_open()
+        number, self._value = self._open(self._inputs.tracing)
+        self._inputs.cells[number], self.strides = self, self._inputs.tracing.arguments.view(number).strides
+        return number
+
+    def read(self) -> Traced:
+        self.number  # noqa: B018 (It opens the cell.)
+        return self._value if self.span is None else viewed(self.span[0].read(), [self.span[1]])
+
+    def write(self, steps: Sequence[Step], value: Traced) -> None:
+        self._inputs.prepare_write(self.number)
+        if self.span is None:
+            super().write(steps, value)
+        else:
+            self._refuse_doubts()
+            self.span[0].write([self.span[1], *steps], value)

@@ -1,0 +1,121 @@
+"""What a fused function gets in place of an array or a number: the part that all of them share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from lanewise.errors import ArgumentError, Error, argument_error_and
+from lanewise.graph.trace.operands import Handle
+from lanewise.graph.trace.traced import Traced
+from lanewise.numpy_api import spellings
+from lanewise.runtime.arrays import NUMPY, declare_library
+from lanewise.runtime.arrays.library import Library
+from lanewise.runtime.arrays.pytorch import PyTorch
+
+_NoAttribute = argument_error_and(AttributeError)
+"""`hasattr` still works."""
+
+
+class Plain(NamedTuple):
+    """What the plain function would have."""
+
+    type: Any
+    library: Library = NUMPY
+
+    @property
+    def is_tensor(self) -> bool:
+        return isinstance(self.library, PyTorch)
+
+    @property
+    def has_scalars(self) -> bool:
+        """Whether a result with no axes is a NumPy scalar, which is a copy and cannot change."""
+        return self.library is NUMPY
+
+    @property
+    def derived(self) -> Plain:
+        """Of an array that is computed from this one."""
+        if isinstance(self.library, PyTorch):
+            return Plain(self.library.torch.Tensor, self.library)
+        return self if self.library.precedence > 1 else NDARRAY
+
+
+NDARRAY = Plain(np.ndarray)
+
+
+class StandIn(Handle):
+    """`isinstance` says of it what it would say in the plain function."""
+
+    __array_priority__ = 1000
+    _plain: Plain
+
+    def __init_subclass__(cls) -> None:
+        declare_library(cls, None)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._plain.type
+
+    def __hash__(self) -> int:
+        raise ArgumentError(
+            f"{self!r} cannot be hashed, as a set or the key of a dict needs.",
+            "keep traced arrays in a list, or as the values of a dict. To look up a float argument, annotate it "
+            "`lw.comptime`.",
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise ArgumentError(
+            f"Python's `if`, `while`, `and`, `or` and `not` need the value of {self!r}, which is not known yet.",
+            "use `lw.select(condition, a, b)`, `&`, `|` and `~`, or branch inside a @lw.elementwise function. "
+            "To branch on a float argument, annotate it `lw.comptime`.",
+        )
+
+    def _unknown(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentError(
+            f"Python needs the value of {self!r} here, which is not known until the kernel runs.",
+            "use `lw` math such as `lw.sqrt`, and `.astype` to convert. "
+            "To work on a float argument in Python, annotate it `lw.comptime`.",
+        )
+
+    __float__ = __int__ = __index__ = __complex__ = __round__ = __trunc__ = __reduce_ex__ = _unknown
+
+    def __format__(self, spec: str) -> str:
+        return self._unknown() if spec else repr(self)
+
+    def __repr__(self) -> str:
+        return repr(self.__lanewise_read__())
+
+    def __lanewise_read__(self) -> Traced:
+        raise NotImplementedError
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+        name = getattr(function, "__name__", "operator")
+        name = function.__self__.__name__ if name in ("__get__", "__set__") else name
+        if name.startswith("__i") or (name.endswith("_") and not name.endswith("__")) or name == "__setitem__":
+            if not isinstance(args[0], StandIn):
+                # Not a `TypeError`, after which Python would turn `a += b` into `a = a + b`.
+                raise Error(*real_target_error().args)
+        if args and isinstance(args[0], StandIn) and getattr(args[0]._plain.type, name, None) is not None:
+            if not callable(member := getattr(args[0]._plain.type, name)) or member is function:
+                raise ArgumentError(f"A traced array has no `{name}`.", spellings.of_attribute(name))
+        # This is a `TypeError` too, so a tensor's operators give way to the reflected ones here.
+        raise ArgumentError(f"PyTorch's `{name}` cannot be traced.", spellings.USE_OURS)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            # `hasattr` must not deny what the plain function's value has.
+            is_lacking = not name.startswith("_") and hasattr(self._plain.type, name)
+            what = "number" if self._plain.type in (int, float, bool) else "array"
+            fix = "convert it with `lw.f32(x)` or the like." if what == "number" else spellings.of_attribute(name)
+            raise (ArgumentError if is_lacking else _NoAttribute)(f"A traced {what} has no `{name}`.", fix)
+
+
+def real_target_error() -> ArgumentError:
+    return ArgumentError(
+        "A traced value cannot be written to a real array, such as one from `np.zeros` or `torch.zeros`.",
+        "write `a = a + b` for `a += b`, make the array with `np.zeros_like(x)` from a traced one, or pass it as an "
+        "argument.",
+    )

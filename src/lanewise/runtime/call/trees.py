@@ -1,0 +1,68 @@
+"""Nested tuples, named tuples, lists and dicts. Everything else in them is a leaf."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+Path = tuple[Any, ...]
+"""The indices and keys that lead to an item."""
+CONTAINERS = (tuple, list, dict)
+
+
+def pairs(container: Any) -> Iterable[tuple[Any, Any]]:
+    """Each item, after its key or its index."""
+    return container.items() if isinstance(container, dict) else enumerate(container)
+
+
+def rebuilt(container: Any, items: Sequence[Any]) -> Any:
+    """A container like this one, with other items."""
+    if isinstance(container, dict):
+        return dict(zip(container, items, strict=True))
+    if isinstance(container, list):
+        return list(items)
+    return container._make(items) if hasattr(container, "_make") else tuple(items)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if not isinstance(tree, CONTAINERS):
+        return function(tree)
+    return rebuilt(tree, [map_leaves(function, item) for _, item in pairs(tree)])
+
+
+def flatten(tree: Any, kind: Any = object, start: Path = ()) -> dict[Path, Any]:
+    """The leaves that are instances of `kind`, in order, by their paths."""
+    if not isinstance(tree, CONTAINERS):
+        return {start: tree} if isinstance(tree, kind) else {}
+    found: dict[Path, Any] = {}
+    for key, item in pairs(tree):
+        if isinstance(item, CONTAINERS):
+            found |= flatten(item, kind, (*start, key))
+        elif isinstance(item, kind):
+            found[(*start, key)] = item
+    return found
+
+
+def unflatten(tree: Any, paths: Iterable[Path], items: Iterable[Any]) -> Any:
+    """A copy of `tree`, with an item at each path."""
+    by_key: dict[Any, dict[Path, Any]] = {}
+    for path, item in zip(paths, items, strict=True):
+        if not path:
+            return item
+        by_key.setdefault(path[0], {})[path[1:]] = item
+    if not by_key:
+        return tree
+    changed = dict(pairs(tree))
+    for key, inner in by_key.items():
+        changed[key] = inner[()] if () in inner else unflatten(changed[key], inner, inner.values())
+    return rebuilt(tree, list(changed.values()))
+
+
+def leaves(tree: Any) -> list[Any]:
+    return list(flatten(tree).values())
+
+
+def item_at(tree: Any, path: Path) -> Any:
+    for key in path:
+        tree = tree[key]
+    return tree
