@@ -134,7 +134,7 @@ def delivered(function: ArrayFunction, made: Record, values: Sequence[Any], arra
 
 
 class Lanewise(torch.autograd.Function):  # type: ignore[misc]
-    """Users see its name, in `grad_fn`. What is saved is among its results, so a second derivative goes through that."""
+    """Users see its name, in `grad_fn`. What it saves is among its results, for a second derivative."""
 
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Any) -> tuple[Any, ...]:

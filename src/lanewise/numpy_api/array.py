@@ -222,7 +222,9 @@ class Numeric(Operand):
     def __getitem__(self, key: Any) -> Any:
         value = views.subscript(self.__lanewise_read__(), key)
         has_dots = any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
-        return self._view(value) if value.ndim or has_dots or not self._plain.has_scalars else Scalar(value)
+        if not (value.ndim or has_dots) and self._plain.has_scalars:
+            return Scalar(value)
+        return self._view(value) if isinstance(self, TracedArray) else array(value, dense_strides(value.shape), NDARRAY)
 
     def _copy(self, value: Traced, order: str) -> Any:
         return Scalar(value)
@@ -487,6 +489,8 @@ def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if function in functions.VIEWS:
         source = next(each for each in operands if isinstance(each, StandIn))
         source = source if isinstance(source, Numeric) else Scalar(read(source).astype(read(source).dtype))
+        if function is np.flip and not source.ndim:
+            return source[()]
         if not isinstance(source, TracedArray):
             result = map_leaves(lambda x: x.astype(x.dtype), result)
         return map_leaves(functools.partial(source._view, needs_contiguity=function is np.ravel), result)

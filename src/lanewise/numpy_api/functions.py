@@ -28,8 +28,8 @@ Function = Callable[..., Any]
 
 _STAND_INS: dict[Any, Function] = {}
 VIEWS = frozenset(
-    getattr(np, name)
-    for name in "reshape ravel squeeze transpose matrix_transpose swapaxes moveaxis expand_dims flip split broadcast_to".split()
+    {np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.flip, np.split}
+    | {np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis}
 )
 """Those whose results share their argument's memory, where strides allow."""
 KEEP_ARRAYS = frozenset({np.where, np.roll})

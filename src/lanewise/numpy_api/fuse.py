@@ -72,7 +72,7 @@ class FusedFunction(Fused):
 
 
 def as_stand_ins(graph: Graph, signature: Signature, values: Sequence[Any]) -> list[Any]:
-    """The values of a call inside a trace. A list or a dict stays the caller's own, since the function may change it."""
+    """The values of a call inside a trace. A list or a dict stays the caller's own, as the function may change it."""
 
     def converted(leaf: Leaf) -> Any:
         if isinstance(leaf.value, StandIn) or not isinstance(value := lift_leaf(graph, leaf), Traced):
@@ -95,8 +95,8 @@ def fuse(*, math: MathMode | None = None) -> Callable[[Callable[..., Any]], Fuse
 def fuse(function: Callable[..., Any] | None = None, /, *, math: MathMode | None = None) -> Any:
     """Trace a function of arrays, and run it as few kernels as it can be. It takes `out=` and `backend=`.
 
-    The function may use operators, assignment, `lw` math, elementwise functions, the library's ops, `.astype`, reshapes,
-    transposes and slices. Floats are run-time values, and other arguments are compile-time ones.
+    The function may use operators, assignment, `lw` math, elementwise functions, the library's ops, `.astype`,
+    reshapes, transposes and slices. Floats are run-time values, and other arguments are compile-time ones.
 
     >>> @lw.fuse
     ... def centred(x, gain):

@@ -12,6 +12,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.numpy_api import spellings
 from lanewise.runtime.arrays import NUMPY, declare_library
 from lanewise.runtime.arrays.library import Library
+from lanewise.runtime.arrays.own import OWN
 from lanewise.runtime.arrays.pytorch import PyTorch
 
 _NoAttribute = argument_error_and(AttributeError)
@@ -31,7 +32,7 @@ class Plain(NamedTuple):
     @property
     def has_scalars(self) -> bool:
         """Whether a result with no axes is a NumPy scalar, which is a copy and cannot change."""
-        return self.library is NUMPY
+        return self.library is NUMPY or self.library is OWN
 
     @property
     def derived(self) -> Plain:

@@ -158,7 +158,8 @@ def vjp(function: Callable[..., Any], /, *args: Any, backend: str | None = None,
     """Call a function that `lw.fuse` could trace, and give its result and its pullback.
 
     The pullback maps the result's gradient to a tuple with the gradient of each of `args`, or None where that
-    holds no floats. It keeps what it needs, so the arguments may change before it is called. Keyword arguments are passed on, and get no gradient.
+    holds no floats. It keeps what it needs, so the arguments may change before it is called.
+    Keyword arguments are passed on, and get no gradient.
 
     >>> result, pullback = lw.vjp(lambda x, y: x * x * y, np.array([1.0, 2.0]), 3.0)
     >>> pullback(np.ones(2))

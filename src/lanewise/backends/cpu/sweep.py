@@ -19,7 +19,7 @@ from lanewise.backends.cpu.body import Body
 from lanewise.backends.cpu.values import Value, affine, constant
 from lanewise.backends.cpu.writer import I64, Operand
 from lanewise.ir import Buffer, Instr, Program, walk
-from lanewise.ir.nodes import ACCESSES, JUMPS, LOOPS, PURE
+from lanewise.ir.instructions import ACCESSES, JUMPS, LOOPS, PURE
 from lanewise.ir.types import bool_, index
 
 STRIP = 8192

@@ -219,7 +219,7 @@ class CustomVjp(Portable):
         except TypeError as error:
             raise ArgumentError(
                 f"`{_name_of(self._backward)}` cannot take a gradient and the arguments of `{self.__name__}`: {error}.",
-                f"define it as {self._usage}: the result's gradient first, and all that `{self.__name__}` was given last.",
+                f"define it as {self._usage}: the gradient first, and all that `{self.__name__}` was given last.",
             ) from None
 
     def _matched(self, arg: Any, gradient: Any, path: Path, due: ResultType) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -109,7 +109,7 @@ def compute(ufunc: np.ufunc, *values: Any) -> Traced:
 
 def _loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
     """The types that NumPy converts the operands to, and then its result's. bf16 promotes as f16 does."""
-    kinds = (
+    kinds: Iterator[Any] = (
         type(x) if not isinstance(x, Tracer) else (float if x.dtype.is_float else int) if x.is_weak else x.dtype.name
         for x in operands
     )
@@ -140,8 +140,9 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
         return x, None if is_exponent else cast  # type: ignore[return-value]
     if isinstance(x, Tracer):
         is_exact = is_exponent or (is_integer and name in COMPARISONS and not cast.is_float)
-        x = astype(x, cast) if name in COMPARISONS and cast.is_float else x
-        return astype(x, graph.long if is_exact else cast.widened), None  # type: ignore[arg-type]
+        number = lift(graph, x)
+        number = astype(number, cast) if name in COMPARISONS and cast.is_float else number
+        return astype(number, graph.long if is_exact else cast.widened), None
     if not cast.is_float and not cast.min <= x <= cast.max:
         if name in COMPARISONS:
             return x, None

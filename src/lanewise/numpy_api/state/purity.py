@@ -45,13 +45,14 @@ _PARTS_OF_MODULES = {
     "jax": "Array",
     "torch": (
         "Tensor Size dtype device finfo iinfo is_tensor no_grad enable_grad inference_mode tensor as_tensor from_numpy "
-        "arange linspace logspace zeros ones full empty eye zeros_like ones_like full_like tril triu diag outer cat stack "
-        "meshgrid where exp log sqrt rsqrt sin cos tanh abs pow clamp hann_window"
+        "arange linspace logspace zeros ones full empty eye zeros_like ones_like full_like tril triu diag outer "
+        "cat stack meshgrid where exp log sqrt rsqrt sin cos tanh abs pow clamp hann_window"
     ),
     "torch.nn": "Module Parameter",
 }
 _HELPERS = frozenset(
-    "collections collections.abc dataclasses enum typing abc functools contextlib reprlib torch.utils._contextlib".split()
+    "collections collections.abc dataclasses enum typing abc functools contextlib reprlib "
+    "torch.utils._contextlib".split()
 )
 """Modules whose functions turn up as methods of users' classes, or as wrappers of users' functions."""
 _BASES = frozenset(

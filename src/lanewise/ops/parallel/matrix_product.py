@@ -195,7 +195,7 @@ def _laid_out_as(matrix: Traced, p: Traced, q: Traced) -> Traced:
     """`_inner_product`. For `w.T` it is made as the transpose of another, which is then laid out as `w` is."""
     (*batch, rows, columns), (row_step, column_step) = matrix.shape, matrix.node.layout[-2:]
     if min(rows, columns) > 1 and 0 < abs(row_step) < abs(column_step):
-        return _turned(_inner_product(q, p, (*batch, columns, rows)))
+        return _inner_product(q, p, (*batch, columns, rows)).mT
     return _inner_product(p, q, matrix.shape)
 
 

@@ -183,7 +183,7 @@ class _Guard:
 def _addresses_alike(
     script: Script, words: Sequence[str], values: Sequence[Argument], written: Iterable[int]
 ) -> Iterator[str]:
-    """Arrays must be aligned as before. One that is written must overlap each other exactly as before, or not at all."""
+    """Arrays must be aligned as before. One that is written must overlap the others as before, or not at all."""
     spans = {k: (value.address, *layout.span(value)) for k, value in enumerate(values) if isinstance(value, View)}
     for k, (address, _, _) in spans.items():
         yield f"{words[k]} and {words[k]} % {ALIGNMENT} == {address % ALIGNMENT}"

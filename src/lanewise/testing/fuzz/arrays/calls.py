@@ -26,7 +26,7 @@ class Calls:
         (self.arrays,) = rng.choices(["NumPy", "lw.Array", "PyTorch"], [4, 3, 3] if for_gradients else [4, 5, 1])
         self.on_tensors = self.arrays == "PyTorch"
         shape = rng.choice(rng.choices([_SMALL, _LARGE, _RARE], [86, 7, 7])[0])
-        shape = shape[:2] if self.on_tensors else shape
+        shape = shape[:2] or (1,) if self.on_tensors else shape
         if math.prod(shape) > 1000:
             features.add("arguments: large")
         # PyTorch promotes in its own way, so functions of tensors keep to one type.

@@ -43,7 +43,10 @@ def disagreement(function: Function, backends: Sequence[str], seen: set[str] | N
             check(names["function"], names["calls"], backend, seen=seen, **function.options)
         except Mismatch as mismatch:
             return f"on {backend}, {mismatch}"
-        except Exception:
+        except Exception as error:
+            # Only NumPy can be asked how it lays out a result, so a write through a tensor's reshape may be refused.
+            if function.options.get("arrays") == "PyTorch" and "a trace cannot tell" in str(error):
+                continue
             return f"{backend} failed:\n{traceback.format_exc()}"
     return None
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise import lang as lw
+import lanewise as lw
 from lanewise.graph import primitives
+from lanewise.graph.functions.fuse import Fused
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import BY_NAME, i32
 from lanewise.templates.formula import Reducer
@@ -24,6 +25,8 @@ _LAST = Reducer(
     (0,),
     commutative=False,
 )
+_TAKE = Fused(primitives.take)
+_LAST_NONZERO = Fused(lambda x, axis: primitives.reduce(_LAST, [x], [axis], keepdims=True)[0])
 
 
 def _last_nonzero(x: Any, axis: int) -> Any:
@@ -45,8 +48,8 @@ def names_for_tracing() -> dict[str, Any]:
         **BY_NAME,
         "np": np,
         "select": lw.select,
-        "take": primitives.take,
-        "last_nonzero": lambda x, axis: primitives.reduce(_LAST, [x], [axis], keepdims=True)[0],
+        "take": _TAKE,
+        "last_nonzero": _LAST_NONZERO,
     }
 
 
