@@ -42,6 +42,7 @@ BENCHMARKS = [
     Benchmark(FOLDER / "fusion_cpu.py", "cpu"),
     Benchmark(FOLDER / "fusion_gpu.py", "cuda", takes_jobs=True),
     *_on_both("launches.py"),
+    *_on_both("tracing.py"),
     *_on_both("parallel.py"),
     *_on_both("sorting.py"),
     *_on_both("bytes.py"),

@@ -1,4 +1,4 @@
-"""A call like an earlier one takes a shortcut. Whatever differs must send it the full way."""
+"""A call like an earlier one is replayed. Whatever differs must send it the full way."""
 
 import numpy as np
 import pytest

@@ -80,7 +80,7 @@ def test_cupy_results_are_from_its_pool_and_may_be_bf16(cupy):
 
 def test_a_call_follows_the_current_stream(side):
     add_one = lw.elementwise(lambda x: x + 1)
-    for value in (3, 4, 5):  # The first call compiles for longer than the delay, and the others are shortcuts.
+    for value in (3, 4, 5):  # The first call compiles for longer than the delay, and the others are replays.
         assert add_one(side(value)).tolist() == [value + 1] * SIZE
 
 

@@ -72,7 +72,7 @@ def test_python_runs_while_a_cpu_kernel_does():
                 flags[2] = 1
                 return
 
-    for _ in range(2):  # The second launch takes the shortcut.
+    for _ in range(2):  # The second launch is replayed.
         flags = np.zeros(3, np.int32)
         thread = threading.Thread(target=wait_for_python, args=(flags,), kwargs={"grid": 1, "backend": "cpu"})
         thread.start()

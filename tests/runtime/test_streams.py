@@ -72,7 +72,7 @@ def test_our_array_on_a_side_stream_is_read_and_freed_after_the_kernel(driver, c
         result = add(x, ones())
         driver.cuCtxSynchronize()
         assert type(result) is cupy.ndarray and result.host.tolist() == [k + 1] * 8
-    assert backends.get("cuda").full_launches == 2  # The others were shortcuts.
+    assert backends.get("cuda").full_launches == 2  # The others were replays.
 
 
 def test_one_library_stays_on_its_stream(driver, cupy, add):

@@ -112,7 +112,7 @@ class _Attempt:
                     result = run(tracing.graph, function, values)
                 self._finish(name, result, changes)
             except BaseException:
-                if is_last and not tracing.is_rehearsal:
+                if is_last and not tracing.is_dry_run:
                     with contextlib.suppress(ArgumentError):
                         changes.collect()  # That takes the stand-ins out, and leaves what the plain function would.
                 else:
@@ -120,7 +120,7 @@ class _Attempt:
                 raise
             finally:
                 self._inputs.close()
-        if tracing.is_rehearsal:
+        if tracing.is_dry_run:
             changes.undo()
         if trace.retraced is None:
             guard = Guard(self._reach, self._elements)

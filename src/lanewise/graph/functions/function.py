@@ -69,7 +69,7 @@ class ArrayFunction(Function):
         return delivered(traced, self._trace(graph, lifted(graph, self._signature, values)), values, out)
 
     def _execute(self, call: Call) -> Any:
-        call, entry, known = self._traced(call, is_rehearsal=False)
+        call, entry, known = self._traced(call, is_dry_run=False)
         staged = call.arguments.staged_for(call.backend)
         result = execute(call, staged, self._planned(entry, call, staged), self._dispatch, call.backend_name, known)
         if (write_back := entry.trace.write_back) is not None:
@@ -79,18 +79,18 @@ class ArrayFunction(Function):
 
     def explain(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Explanation:
         """The kernels that this call would launch, and why there is each boundary between them. It runs nothing."""
-        call, entry, _ = self._traced(Call(self._signature, self._bind(args, kwargs), out, backend), is_rehearsal=True)
+        call, entry, _ = self._traced(Call(self._signature, self._bind(args, kwargs), out, backend), is_dry_run=True)
         planned = self._planned(entry, call, call.arguments.staged_for(call.backend))
         return explain(self.__name__, call.backend.name, planned.plan, entry.trace.retraced)
 
-    def _traced(self, call: Call, is_rehearsal: bool) -> tuple[Call, _Entry, Known | None]:
+    def _traced(self, call: Call, is_dry_run: bool) -> tuple[Call, _Entry, Known | None]:
         """The call, to which the arrays that the function captures have been added, and its trace."""
         key, count = (call.key(), call.backend.name), len(call.arguments.values)
         for entry in self._entries.get(key, ()):
             if entry.serves(call.arguments):
                 return call, entry, None
             call = call if len(call.arguments.values) == count else call.again()
-        tracing = self._record(Tracing(call, self._graph(), is_rehearsal=is_rehearsal))
+        tracing = self._record(Tracing(call, self._graph(), is_dry_run=is_dry_run))
         entry = _Entry(tracing)
         if tracing.trace.retraced is None:
             entry.alarms = [weakref.ref(owner, lambda _: self._forget(key)) for owner in tracing.owners]
@@ -152,7 +152,7 @@ class _Entry:
 
 def trace_in_advance(function: ArrayFunction, values: tuple[Any, ...]) -> Tracing:
     """For arrays that have no memory. It raises `NotInAdvance` if the trace would serve one call only."""
-    return function._record(Tracing(Call(function._signature, values), function._graph(), False, is_rehearsal=True))
+    return function._record(Tracing(Call(function._signature, values), function._graph(), False, is_dry_run=True))
 
 
 def delivered(traced: Symbolic, results: Any, operands: Sequence[Any], out: Any) -> Any:

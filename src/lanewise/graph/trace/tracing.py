@@ -44,11 +44,11 @@ class NotInAdvance(Exception):
 class Tracing:
     """It has the live arguments, which the graph and the trace do not. Without `is_real`, those have no memory.
 
-    With `is_rehearsal`, the call will not be made, so the function must leave Python's state as it was.
+    With `is_dry_run`, the call will not be made, so the function must leave Python's state as it was.
     """
 
-    def __init__(self, call: Call, graph: Graph | None, is_real: bool = True, is_rehearsal: bool = False) -> None:
-        self.call, self.arguments, self.is_real, self.is_rehearsal = call, call.arguments, is_real, is_rehearsal
+    def __init__(self, call: Call, graph: Graph | None, is_real: bool = True, is_dry_run: bool = False) -> None:
+        self.call, self.arguments, self.is_real, self.is_dry_run = call, call.arguments, is_real, is_dry_run
         self.graph = graph or Graph(
             Traced, backends.traits_of(call.backend, call.arguments.device) if is_real else None
         )
@@ -61,7 +61,7 @@ class Tracing:
         """The trace is of no more use once one of these is gone."""
 
     def again(self) -> Tracing:
-        return Tracing(self.call.again(), None, self.is_real, self.is_rehearsal)
+        return Tracing(self.call.again(), None, self.is_real, self.is_dry_run)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
