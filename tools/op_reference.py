@@ -19,8 +19,7 @@ INTRODUCTION = """\
 <!-- tools/op_reference.py writes this page from the registry. -->
 
 `lanewise.ops` follows NumPy where NumPy has the function, and PyTorch otherwise. An op takes any strides, empty arrays
-and `backend=`. One that makes arrays also takes `out=`. The first three families fuse inside `@lw.fuse`, but for
-`adamw_step`, which works in place.
+and `backend=`. One that makes arrays also takes `out=`. The first three families fuse inside `@lw.fuse`.
 
 ```python
 import numpy as np

@@ -91,3 +91,19 @@ def test_a_random_stencil(backend, seed):
         assert raises(kernel, *arguments, out, grid=(columns, 5, 2), backend=backend) == must_raise, source
         if not must_raise:
             assert_array_equal(out, expected, source)
+
+
+@lw.kernel
+def wrapped_counters(start, count, far: lw.i32, out):
+    total = lw.i64(0)
+    for k in range(lw.i32(start[0]), lw.i32(count[0])):
+        total = total * 3 + lw.i64(k + far)
+    out[0] = total
+
+
+@pytest.mark.parametrize("count", range(8))
+def test_a_sum_with_a_loops_counter_wraps_before_it_is_widened(backend, count):
+    out, far = np.zeros(1, np.int64), 2**31 - 1
+    wrapped_counters(np.int8([-1]), np.int8([count]), far, out, grid=1, backend=backend)
+    terms = [(k + far + 2**31) % 2**32 - 2**31 for k in range(-1, count)]
+    assert out[0] == sum(term * 3**k for k, term in enumerate(reversed(terms)))

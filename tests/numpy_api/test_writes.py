@@ -92,7 +92,7 @@ def test_the_target_keeps_its_dtype():
         ("np.broadcast_to(x[0], x.shape)[0] = 1", "broadcast view"),
         ("t = np.zeros((2, 2))\nt += x", "real array"),
         ("t = np.zeros((2, 2))\nt[0] = x[0]", "make it from a traced one"),
-        ("t = np.zeros((2, 2))\nt[0, 0] = x[0, 0]", "not known until"),
+        ("t = np.zeros((2, 2))\nt[0, 0] = x[0, 0]", "real array"),
         ("n[0] = 2**70", "cannot be given this value"),
         ("t = ops.relu(x.T)\nt.reshape(-1)[0] = 1\nreturn t", "a trace cannot tell"),
     ],
@@ -130,8 +130,12 @@ def test_a_nested_function_writes_through():
 
 def test_an_optimizer_step_joins_the_function():
     param, m, v = np.ones(2), np.zeros(2), np.zeros(2)
-    step = lw.fuse(lambda p, m, v, rate: ops.adamw_step(p, p * 5, m, v, step=1, lr=rate, weight_decay=0.0))
-    step(param, m, v, 0.1)
+
+    @lw.fuse
+    def step(p, m, v, count: lw.index, rate):
+        ops.adamw_step(p, p * 5, m, v, step=count, lr=rate, weight_decay=0.0)
+
+    step(param, m, v, 1, 0.1)
     np.testing.assert_allclose(param, 0.9)
 
 

@@ -15,7 +15,7 @@ from rich.padding import Padding
 from rich.syntax import Syntax
 from rich.text import Text
 
-from lanewise import lang as lw
+import lanewise as lw
 from lanewise import ops, options
 from lanewise.cli import terminal
 from lanewise.numpy_api.fuse import fuse

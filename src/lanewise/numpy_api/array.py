@@ -25,8 +25,8 @@ from lanewise.locks import cached_property
 from lanewise.numpy_api import functions, layouts, tensors
 from lanewise.numpy_api.cells import Cell, InputCell
 from lanewise.numpy_api.layouts import Layout
-from lanewise.numpy_api.spellings import USE_OURS
-from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn, real_target_error
+from lanewise.numpy_api.spellings import USE_OURS, real_target_error
+from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.trees import leaves, map_leaves

@@ -84,9 +84,17 @@ def naming_misuse() -> Iterator[None]:
         raise
     except ValueError as error:
         if isinstance(error.__cause__, ArgumentError):  # NumPy hides it, where an element of a real array is assigned.
-            raise error.__cause__ from None
+            raise real_target_error() from error.__cause__
         raise
 
 
 def _last_line(error: Exception) -> str:
     return traceback.extract_tb(error.__traceback__, limit=-1)[0].line or ""
+
+
+def real_target_error() -> ArgumentError:
+    return ArgumentError(
+        "A traced value cannot be written to a real array, such as one from `np.zeros` or `torch.zeros`.",
+        "write `a = a + b` for `a += b`, make the array with `np.zeros_like(x)` from a traced one, or pass it as an "
+        "argument.",
+    )

@@ -97,7 +97,7 @@ class StandIn(Handle):
         if name.startswith("__i") or (name.endswith("_") and not name.endswith("__")) or name == "__setitem__":
             if not isinstance(args[0], StandIn):
                 # Not a `TypeError`, after which Python would turn `a += b` into `a = a + b`.
-                raise Error(*real_target_error().args)
+                raise Error(*spellings.real_target_error().args)
         if args and isinstance(args[0], StandIn) and getattr(args[0]._plain.type, name, None) is not None:
             if not callable(member := getattr(args[0]._plain.type, name)) or member is function:
                 raise ArgumentError(f"A traced array has no `{name}`.", spellings.of_attribute(name))
@@ -114,9 +114,3 @@ class StandIn(Handle):
             raise (ArgumentError if is_lacking else _NoAttribute)(f"A traced {what} has no `{name}`.", fix)
 
 
-def real_target_error() -> ArgumentError:
-    return ArgumentError(
-        "A traced value cannot be written to a real array, such as one from `np.zeros` or `torch.zeros`.",
-        "write `a = a + b` for `a += b`, make the array with `np.zeros_like(x)` from a traced one, or pass it as an "
-        "argument.",
-    )

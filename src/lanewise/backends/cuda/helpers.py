@@ -74,6 +74,7 @@ _DEFINITIONS = (
     *_each(_INTEGERS, "$T lw_shl($T a, $T n) { return ($U)n < $N ? ($U)a << n : 0; }"),
     *_each(_SIGNED, "$T lw_shr($T a, $T n) { return a >> (($U)n < $N ? n : $N - 1); }"),
     *_each("u32 u64", "$T lw_shr($T a, $T n) { return n < $N ? a >> n : 0; }"),
+    *(_ptx("lw_opaque", t, "mov.b32", t) for t in ("i32", "u32")),
     "u32 lw_rotl(u32 a, u32 n) { return __funnelshift_l(a, a, n); }",
     "u32 lw_rotr(u32 a, u32 n) { return __funnelshift_r(a, a, n); }",
     *_each(

@@ -17,6 +17,7 @@ from lanewise.ir.types import bool_, f32
 from lanewise.passes.coarsen import ROLLED
 
 _LEAVES = LEAVES - {"const"}
+_AT_OFFSETS = {"read", "write", *RUNS, *ATOMICS}
 _LONGEST_INLINED = 60
 """A value with one use, on the same source line, is written where it is used if it is this short."""
 
@@ -74,6 +75,8 @@ class _Printer:
             if self._is_needed(instr):
                 for operand in _operands(instr):
                     self._users.setdefault(operand, []).append(instr)
+        self._counted: dict[Instr, bool] = {}
+        """The 32-bit values that are linear in a loop's counter, and whether each may have wrapped."""
 
     def _is_needed(self, instr: Instr) -> bool:
         return instr in self._users or instr.op not in DROPPED_IF_UNUSED
@@ -134,8 +137,24 @@ class _Printer:
                 return "{0} >> {1}" if instr.op == "shr" else "{0} << {1}"
         return spellings.spelling(instr)
 
+    def _hiding_wraps(self, instr: Instr, spelling: str) -> str:
+        """When NVRTC unrolls a loop, it may widen `counter + n` as if that could not wrap. So it must not see the sum.
+
+        An offset is left in the open, because it does not wrap where it is used.
+        """
+        counted = [self._counted.get(arg, False) for arg in instr.args if arg.op == "for" or arg in self._counted]
+        if not counted or instr.op not in ("add", "sub", "mul", "neg", "shl", "cast") or not instr.type.is_integer:
+            return spelling
+        if instr.type.bits == 32:
+            is_exact = instr.type.is_signed and spelling == spellings.OPERATORS.get(instr.op)
+            self._counted[instr] = any(counted) or not (is_exact or instr.op == "cast")
+        elif instr.type.bits == 64 and any(counted):
+            if not all(user.op in _AT_OFFSETS and user.offset is instr for user in self._users[instr]):
+                return spelling.replace("{0}", "lw_opaque({0})")
+        return spelling
+
     def _operation(self, instr: Instr, here: set[Instr]) -> None:
-        spelling = self._spelling(instr)
+        spelling = self._hiding_wraps(instr, self._spelling(instr))
         is_call = _is_call(spelling)
         expression = spelling.format(*map(self._text.get if is_call else self._operand, instr.args))
         if instr.op in PURE and len(expression) <= _LONGEST_INLINED and self._is_used_at_once(instr, here):

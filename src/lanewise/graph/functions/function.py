@@ -78,7 +78,7 @@ class ArrayFunction(Function):
         return result
 
     def explain(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Explanation:
-        """The kernels that this call would launch, and why there is each boundary between them. It runs nothing."""
+        """The kernels that this call would launch, and why there is each boundary between them. It writes nothing."""
         call, entry, _ = self._traced(Call(self._signature, self._bind(args, kwargs), out, backend), is_dry_run=True)
         planned = self._planned(entry, call, call.arguments.staged_for(call.backend))
         return explain(self.__name__, call.backend.name, planned.plan, entry.trace.retraced)

@@ -221,7 +221,7 @@ def _range(item: Any, extent: int) -> range:
         raise ArgumentError(
             f"A traced array cannot be indexed by {item!r}.",
             "use integers, slices of integers, None and `...`. For a mask use `lw.select`, "
-            "and for an array of indices `ops.embedding`.",
+            "and for an array of indices `ops.gather`.",
         ) from None
     return found if isinstance(found, range) else range(found, found + 1)
 

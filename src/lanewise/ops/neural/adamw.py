@@ -85,7 +85,7 @@ def adamw_step(
             raise ArgumentError(
                 f"adamw_step updates `{name}` in place, and it is of type {type(array).__name__}.", "pass an array."
             )
-    if views.integer(step, "The step of adamw_step") < 1:
+    if not isinstance(step, Symbolic) and (step := views.integer(step, "The step of adamw_step")) < 1:
         raise ArgumentError(f"The step of adamw_step is {step}.", "count the steps from 1.")
     if not isinstance(betas, tuple | list) or len(betas) != 2:
         raise ArgumentError(f"The betas of adamw_step are {betas!r:.60}.", "pass two numbers, such as (0.9, 0.999).")
@@ -95,7 +95,7 @@ def adamw_step(
         _below("eps", eps, math.inf),
         _below("weight_decay", weight_decay, math.inf),
     )
-    _STEP(param, grad, m, v, int(step), *numbers, out=(param, m, v), backend=backend)
+    _STEP(param, grad, m, v, step, *numbers, out=(param, m, v), backend=backend)
 
 
 def _below(name: str, value: Any, limit: float) -> Any:

@@ -54,7 +54,7 @@ class Jax(Exporter):
         if result.device == str(HOST):
             extremes = int(result.numpy().min()), int(result.numpy().max())
         else:
-            enable_x64 = getattr(self.jax, "enable_x64", None) or import_module("jax.experimental").enable_x64
+            enable_x64 = (self.jax if hasattr(self.jax, "enable_x64") else import_module("jax.experimental")).enable_x64
             with enable_x64(True):
                 wide = self.jax.numpy.from_dlpack(result)
                 extremes = int(wide.min()), int(wide.max())
