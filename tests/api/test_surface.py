@@ -3,6 +3,7 @@
 import ast
 import inspect
 import pkgutil
+import queue
 import re
 import subprocess
 import sys
@@ -89,8 +90,8 @@ def samples():
     def twice(x):
         return x * 2
 
-    x, traced, builder = np.ones(2), [], lw.Builder("sample")
-    lw.fuse(lambda x: traced.append(x) or x)(x, backend="reference")
+    x, traced, builder = np.ones(2), queue.SimpleQueue(), lw.Builder("sample")
+    lw.fuse(lambda x: traced.put(x) or x)(x, backend="reference")
     plan, entry = lw.fuse(twice).explain(x, backend="reference"), lw.registry["lanewise.nn.relu"]
     buffer, value = builder.buffer("x", lw.f32), builder.global_id()
     builder.op("nothing")
@@ -99,12 +100,15 @@ def samples():
     objects = [
         *(lw.zeros(1, lw.f32, backend="cpu"), lw.f32, builder, buffer, value, program, faults[0], faults[0].site),
         *(lw.autotune([{}])(twice), lw.func(twice), lw.elementwise(twice), lw.fuse(twice), plan, plan.kernels[0]),
-        *(lw.custom_vjp(twice, twice), lw.vjp(twice, x, backend="reference")[1], traced[0], ops.Matcher(["a"])),
+        *(lw.custom_vjp(twice, twice), lw.vjp(twice, x, backend="reference")[1], traced.get(), ops.Matcher(["a"])),
         *(entry, entry.cases[0], entry.tolerance, entry.laws[0], lw.ElementwiseInputs([lw.f32])),
         *(lw.conform("lanewise.core.indexed_map", "reference"), Failure("law", "", "")),
         *(lw.Error("", ""), lw.CompileError(faults), lw.SanitizerError(faults[0])),
     ]
-    return {type(each).__name__: each for each in objects} | {"Kernel": lw.kernel(twice)}
+    labels = {"FusedFunction": "Fused", "TracedArray": "Traced", "ExplainedKernel": "Launch"}
+    return {labels.get(type(each).__name__, type(each).__name__): each for each in objects} | {
+        "Kernel": lw.kernel(twice)
+    }
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +117,8 @@ def objects():
 
 
 def own_names(value):
-    return set(dir(value)) - set(dir(Exception) if isinstance(value, Exception) else ())
+    names = dir(value) if value.__class__ is type(value) else dir(type(value))  # A traced array claims NumPy's class.
+    return set(names) - set(dir(Exception) if isinstance(value, Exception) else ())
 
 
 def members(label, value):
@@ -169,7 +174,6 @@ def test_a_class_with_private_members_that_look_public_names_its_public_ones(obj
         said = re.search(r"public members?\b([^.]*)\.", inspect.getdoc(type(objects[label])).replace("\n", " "))
         assert said, label
         promised = {name for name in own_names(objects[label]) if f"{label}.{name}" not in PRIVATE and name[0] != "_"}
-        promised -= set(dir(np.ndarray) if label == "Traced" else ())
         assert set(re.findall(r"`(\w+)`", said[1])) == promised, label
 
 
@@ -193,7 +197,7 @@ def test_only_two_exports_share_a_name_with_a_module():
 def test_no_order_of_imports_puts_a_module_in_a_functions_place(first):
     script = f"""
 import {first}, importlib, inspect, lanewise
-for name in "backends backends.reference backends.debug validate runtime.kernel graph.fuse cli testing".split():
+for name in "backends backends.reference backends.debug validate runtime.kernels numpy_api.fuse cli testing".split():
     importlib.import_module("lanewise." + name)
 print(*(name for each in (lanewise, lanewise.ops) for name in each.__all__ if inspect.ismodule(getattr(each, name))))
 """

@@ -3,6 +3,7 @@
 import collections.abc
 import copy
 import numbers
+import operator
 
 import numpy as np
 import pytest
@@ -111,17 +112,17 @@ DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.f
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("operator", [lambda a, b: a * b, lambda a, b: b / a])
-def test_a_promotion_on_tensors_is_pytorchs_or_refused(dtype, operator):
-    fused, agreed, x = lw.fuse(operator), 0, torch.ones(2, dtype=dtype)
+@pytest.mark.parametrize("operate", [lambda a, b: a * b, lambda a, b: b / a])
+def test_a_promotion_on_tensors_is_pytorchs_or_refused(dtype, operate):
+    fused, agreed, x = lw.fuse(operate), 0, torch.ones(2, dtype=dtype)
     for other in [2, 2.0, True, *(torch.ones(shape, dtype=each) for each in DTYPES for shape in [(), (2,)])]:
         try:
             found = fused(x, other, backend="reference").dtype
         except lw.ArgumentError as error:
-            assert f"gives {lw.empty(1, operator(x, other).dtype, 'cpu').dtype}, but" in str(error)
+            assert f"gives {lw.empty(1, operate(x, other).dtype, 'cpu').dtype}, but" in str(error)
         else:
             agreed += 1
-            assert found == operator(x, other).dtype
+            assert found == operate(x, other).dtype
     assert agreed
 
 
@@ -149,3 +150,29 @@ def test_a_real_tensor_is_not_silently_left_unwritten():
 
     with pytest.raises(lw.Error, match="real array"):
         lw.fuse(function)(torch.ones(2))
+
+
+@pytest.mark.parametrize("attempt", [float, np.asarray, np.sort, bool, torch.sin])
+def test_a_refusal_that_the_function_catches_still_fails_the_call(attempt):
+    def function(x):
+        try:
+            attempt(x)
+        except TypeError:
+            return x
+        return -x
+
+    with pytest.raises(lw.ArgumentError):
+        lw.fuse(function)(torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    "name", "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift lt le gt ge eq ne".split()
+)
+def test_a_real_tensor_on_the_left(name):
+    dtype = torch.int64 if name in ("and_", "or_", "xor", "lshift") else torch.float32
+
+    def function(x):
+        return getattr(operator, name)(torch.arange(2, 4, dtype=dtype), x)
+
+    x = torch.full((2,), 2, dtype=dtype)
+    torch.testing.assert_close(lw.fuse(function)(x), function(x))

@@ -389,3 +389,106 @@ def test_a_wrapper_with_other_parameters():
         return scaled(x, 2)
 
     assert_same(lw.fuse(wrapper)(whole(3)), whole(3) * 2)
+
+
+def test_hooks_of_a_module():
+    class Double(torch.nn.Module):
+        def forward(self, x):
+            return x * 2
+
+    module, seen, scale = Double(), {}, np.array([10.0])
+    fused = lw.fuse(lambda x: module(x) + 1)
+    assert fused(X) == 21
+    module.register_forward_pre_hook(lambda module, given: given[0] * scale)
+    assert fused(X) == 201
+    scale[0] = 5
+    module.register_forward_hook(lambda module, given, result: seen.update(result=result))
+    assert fused(X) == 101
+    assert_same(seen["result"], np.array([100.0]))
+    with torch.nn.modules.module.register_module_forward_hook(lambda module, given, result: -result):
+        assert fused(X) == -99
+
+
+def test_what_a_cache_gives_may_change():
+    table = functools.cache(np.ones)
+    fused = lw.fuse(lambda x: x * table(1))
+    assert fused(X) == 10
+    table(1)[0] = 3
+    assert fused(X) == 30
+
+
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
+
+
+def test_a_dict_keeps_its_class():
+    config = Attributes(k=2)
+    assert lw.fuse(lambda x, p: x * p.w * config.k)(X, Attributes(w=X)) == 200
+    counts = collections.defaultdict(int, w=X)
+    assert lw.fuse(lambda p: p["w"] + p["missing"])(counts) == 10 and counts["missing"] == 0 and len(counts) == 2
+    assert type(lw.fuse(lambda p: p)(collections.OrderedDict(w=X))) is collections.OrderedDict
+
+
+def test_a_change_that_another_name_would_miss_is_refused():
+    shared = {"w": X}
+
+    def function(a, b):
+        a["w"] = a["w"] + 1
+        return b["w"] + shared["w"]
+
+    for args in [({"w": X},) * 2, (shared, {"w": X})]:
+        with pytest.raises(lw.ArgumentError, match="under another name"):
+            lw.fuse(function)(*args)
+    assert shared["w"] is X
+
+
+def test_a_stored_view_shares_its_memory():
+    state, x = types.SimpleNamespace(flat=np.zeros(4)), np.arange(4.0)
+
+    def function(x):
+        state.flat = state.flat + x
+        state.column, state.tail = state.flat.reshape(2, 2).T[1], x[::-1][:2]
+
+    lw.fuse(function)(x)
+    state.column += 100
+    state.tail *= 2
+    assert (state.flat.tolist(), x.tolist()) == ([0, 101, 2, 103], [0, 1, 4, 6])
+
+
+def test_a_traced_value_in_a_stored_string_is_refused():
+    log = []
+    with pytest.raises(lw.ArgumentError, match="a string"):
+        lw.fuse(lambda x: log.append(f"loss={x.sum()}"))(X)
+    assert not log
+
+
+def test_a_refused_write_to_a_captured_array_names_its_cause():
+    state = types.SimpleNamespace(u=np.zeros(1), dx=np.ones(1))
+
+    def function(x):
+        state.u += x * float(state.dx[0])
+
+    with pytest.raises(lw.ArgumentError, match=r"are real, because .*Python needs the value"):
+        lw.fuse(function)(X)
+
+
+def test_hand_written_halves_do_not_keep_their_model_alive():
+    class Model:
+        def __init__(self):
+            self.op = lw.custom_vjp(self.forward, self.backward)
+
+        def forward(self, x):
+            return x * 2
+
+        def backward(self, gradient, x):
+            return gradient * 2
+
+    model = Model()
+    reference, pullback = weakref.ref(model), lw.vjp(model.op, X)[1]
+    assert apply(X, model.op) == 20
+    del model
+    gc.collect()
+    assert pullback(X) == (20,)
+    del pullback
+    gc.collect()
+    assert reference() is None

@@ -198,3 +198,95 @@ def test_what_the_forward_half_saves(wrap):
 def test_a_pullback_inside_another_function():
     pullback = lw.vjp(lambda x, k: x * x * k, np.array([1.0, 2.0]), 3)[1]
     assert lw.fuse(lambda g: pullback(g * 2)[0] + 1)(np.ones(2)).tolist() == [13, 25]
+
+
+@torch.no_grad()
+def largest(x):
+    return abs(x).max()
+
+
+def partly_unrecorded(x):
+    h = x * 1
+    with torch.no_grad():
+        doubled, head = x * 2, x[:1]
+        h *= 3
+    return x * doubled / largest(x) + h + head * 1
+
+
+def test_no_grad_inside_the_function():
+    found = []
+    for function in partly_unrecorded, lw.fuse(partly_unrecorded):
+        x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+        (y := function(x)).sum().backward()
+        found.append((y, x.grad))
+    assert_close(*found)
+
+
+def test_a_step_that_turns_gradients_off_writes_a_leaf():
+    @lw.fuse
+    @torch.no_grad()
+    def step(w, g):
+        w -= 0.5 * g
+
+    w = torch.ones(2, requires_grad=True)
+    step(w, torch.ones(2))
+    assert w.tolist() == [0.5, 0.5] and w.is_leaf
+
+
+def test_a_gradient_that_enable_grad_would_keep_is_not_lost():
+    function = lw.fuse(torch.enable_grad()(lambda x: x * 2))
+    with torch.no_grad(), pytest.raises(lw.ArgumentError, match="would lose"):
+        function(torch.ones(2, requires_grad=True))
+
+
+def test_a_result_that_no_variable_moves_needs_no_gradient():
+    results = lw.fuse(lambda a, b: (a * 2, b * 3))(torch.ones(2, requires_grad=True), torch.ones(2))
+    assert [each.requires_grad for each in results] == [True, False]
+
+
+def test_a_captured_tensor_breaks_a_compiled_graph():
+    weight = torch.full((2,), 3.0)
+    scaled = lw.fuse(lambda x: weight * x)
+    step = torch.compile(lambda x: scaled(x) + 1, backend="aot_eager")
+    assert step(torch.ones(2)).tolist() == [4, 4]
+    weight += 1
+    assert step(torch.ones(2)).tolist() == [5, 5]
+
+
+def test_a_forward_half_sees_the_state_of_its_moment():
+    state = types.SimpleNamespace(k=1.0, calls=0)
+
+    def forward(x):
+        state.calls += 1
+        return x * state.k
+
+    scale = lw.custom_vjp(forward, lambda gradient, x: gradient)
+
+    def assigning(x):
+        for state.k in 2.0, 3.0:
+            x = scale(x)
+        return x
+
+    def closing(x):
+        for k in 2.0, 3.0:
+            x = lw.custom_vjp(lambda v: v * k, lambda gradient, v: gradient)(x)  # noqa: B023
+        return x
+
+    for function in map(lw.fuse, (assigning, closing)):
+        assert [function(np.ones(1))[0] for _ in range(3)] == [6] * 3
+    counted = lw.fuse(lambda x: scale(x) * state.calls)
+    assert [counted(np.ones(1))[0] for _ in range(2)] == [21, 24]
+
+
+def test_a_forward_half_may_use_its_buffers_again():
+    result, slope = np.empty(2), np.empty(2)
+
+    def forward(x):
+        result[:], slope[:] = x * x, 2 * x
+        return result, slope
+
+    square = lw.custom_vjp(forward, lambda gradient, saved, x: gradient * saved, saves=True)
+    for _ in range(2):
+        value, pullback = lw.vjp(lambda x: square(x) + square(square(x)), np.array([1.0, 2.0]))
+        square(np.zeros(2))
+        assert (value.tolist(), pullback(np.ones(2))[0].tolist()) == ([2, 20], [6, 36])

@@ -16,7 +16,6 @@ from lanewise.ops.catalog.oracles import widen
 from lanewise.ops.ordering import radix, threshold
 from lanewise.ops.ordering import rows as sort_rows
 from lanewise.runtime import backends
-from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.call.routines import Routine
 from lanewise.runtime.call.workspace import ShapeInference
 
@@ -248,7 +247,7 @@ def test_top_k_scratch_is_at_most_input_plus_output_for_every_k(dtype, target):
     cases += [(shape, k) for shape in long_rows for k in {round(shape[1] ** (step / 80)) for step in range(81)}]
     cases += [(shape, shape[1] - 1) for shape in long_rows]
     for shape, k in cases:
-        work = Meter("top_k", cpu, NUMPY, HOST, traits)
+        work = Meter("top_k", traits)
         results = ops.top_k.body(work, work.empty(shape, dtype), k)
         arrays = sum(each.size * each.dtype.itemsize for each in results) + shape[0] * shape[1] * dtype.itemsize
         assert work.allocated - arrays <= arrays, (shape, k)

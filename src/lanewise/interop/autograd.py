@@ -63,9 +63,9 @@ def record(function: ArrayFunction | CustomVjp, values: tuple[Any, ...], out: An
                 library.view(tensor, signature_of(function).names[path[0]])
     # Gradients stay enabled, so that a tensor that the function captures is refused if it needs one.
     arrays, made = apply(Taped.of(function, tuple(wanted)), detached(values, wanted), backend)
-    backward, wrt = made.backward, tuple(range(len(wanted)))
+    backward, wrt, functions = made.backward, tuple(range(len(wanted))), made.functions()
 
-    def pull(saved: Sequence[Any], gradients: tuple[Any, ...]) -> Any:
+    def pull(saved: Sequence[Any], gradients: tuple[Any, ...], _: Any = functions) -> Any:
         return apply(backward, (*saved, gradients, wrt), backend)
 
     inputs = [each.among(values) for each in made.inputs]
@@ -120,11 +120,14 @@ def joined(
 
 def delivered(function: ArrayFunction, made: Record, values: Sequence[Any], arrays: Sequence[Any]) -> Any:
     """The function's result. Its writes to tensors are made here, so that PyTorch's own rules hold for them."""
-    targets = [(each.among(values), arrays[k]) for each, k in made.writes]
+    targets = [(each.among(values), arrays[k], is_recorded) for each, k, is_recorded in made.writes]
     try:
         # A view of a leaf is refused by the copy, but a leaf can be told before anything has changed.
-        for target, value in sorted(targets, key=lambda pair: not (pair[0].is_leaf and pair[0].requires_grad)):
-            target.copy_(value)
+        for target, value, is_recorded in sorted(
+            targets, key=lambda x: not (x[2] and x[0].is_leaf and x[0].requires_grad)
+        ):
+            with torch.set_grad_enabled(is_recorded and torch.is_grad_enabled()):
+                target.copy_(value)
     except RuntimeError as error:
         raise _CannotChange(
             f"`{function.__name__}` changes a tensor in place, which PyTorch refuses: {error}",

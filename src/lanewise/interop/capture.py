@@ -185,10 +185,10 @@ def _in_graph(name: str, *operands: Any) -> list[Any]:
         if _STRUCTURES.get(name) == _EAGER:
             return []
         return [each for each in leaves(apply(function, values, backend)) if each is not None]
+    _STRUCTURES[name] = _EAGER  # Dynamo may catch an error, and go on without the graph.
     try:
         result = emit(function, values, backend)
     except NotInAdvance:
-        _STRUCTURES[name] = _EAGER
         return []
     arrays = [each for each in leaves(result) if each is not None]
     positions = iter(range(len(arrays)))

@@ -132,7 +132,7 @@ def emit(function: ArrayFunction, values: tuple[Any, ...], backend: str | None) 
         function.__name__, key, forward, operands, [*symbols.values()], results + [_TOKEN] * bool(wanted)
     )
     if wanted:
-        written = {each.path for each, _ in made.writes}
+        written = {each.path for each, *_ in made.writes}
         kept = {path: each for path, each in tensors.items() if path not in written}
         numbers, gradient_types = [*symbols.values(), *_sizes(arrays[:-1])], list(map(like, wanted.values()))
 

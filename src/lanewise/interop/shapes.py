@@ -13,6 +13,7 @@ from lanewise.errors import ArgumentError
 from lanewise.graph.functions.function import ArrayFunction, trace_in_advance
 from lanewise.graph.grad.tape import Record
 from lanewise.graph.model.trace import Output
+from lanewise.graph.trace.tracing import NotInAdvance
 from lanewise.interop.autograd import refuse_lists
 from lanewise.ir.types import as_dtype
 from lanewise.private_apis import for_torch_compile
@@ -72,14 +73,16 @@ def results_of(function: ArrayFunction, values: Sequence[Any]) -> tuple[list[Res
 
     def trace(old: int | None = None, new: int = 0) -> Outline:
         stand_ins = [_stand_in(tensor, old, new) for tensor in tensors.values()]
-        with for_torch_compile("disable_current_modes")(), torch.no_grad():  # A `custom_vjp` is tried on real tensors.
-            tracing = trace_in_advance(function, unflatten(values, tensors, stand_ins))
-        for number, (_, array) in tracing.arguments.arrays.items():
-            if isinstance(array, torch.Tensor) and not tracing.is_constant(number):
-                raise ArgumentError(
-                    f"`{function.__name__}` captures a tensor, which torch.compile would not see.",
-                    "pass the tensor as an argument.",
-                )
+        try:
+            with for_torch_compile("disable_current_modes")():  # A `custom_vjp` is tried on real tensors.
+                tracing = trace_in_advance(function, unflatten(values, tensors, stand_ins))
+        except NotInAdvance as error:
+            if not error.args:
+                raise
+            raise ArgumentError(
+                f"`{function.__name__}` captures a tensor, `{error}`, which torch.compile would not see.",
+                "pass the tensor as an argument.",
+            ) from None
         return tracing.trace.results  # type: ignore[no-any-return]
 
     outputs, made = found = trace()

@@ -14,6 +14,7 @@ import numpy as np
 
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.primitives import views
 from lanewise.graph.trace import operators
@@ -23,9 +24,9 @@ from lanewise.ir import DType
 from lanewise.ir.types import bool_, index, weak_float
 from lanewise.locks import cached_property
 from lanewise.numpy_api import functions, layouts, tensors
-from lanewise.numpy_api.cells import Cell, InputCell
+from lanewise.numpy_api.cells import Cell
 from lanewise.numpy_api.layouts import Layout
-from lanewise.numpy_api.spellings import USE_OURS, real_target_error
+from lanewise.numpy_api.spellings import USE_OURS, real_target_error, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.arguments import scalar_type
@@ -90,7 +91,7 @@ class Operand(StandIn):
         return other // self, other % self
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ArgumentError(
+        raise refusal(
             f"NumPy needs the elements of {self!r} here, which are not known until the kernel runs.",
             "leave out `np.array` and `np.asarray`, and join arrays with `np.stack`. To assign to a part of an array, "
             "make it from a traced one, as with `np.zeros_like(x)`, or pass it as an argument.",
@@ -99,7 +100,7 @@ class Operand(StandIn):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         (out, *_) = keywords.pop("out", (None,))
         if method != "__call__" or keywords:
-            raise ArgumentError(f"NumPy's `{ufunc.__name__}` cannot be traced, when used in this way.", USE_OURS)
+            raise refusal(f"NumPy's `{ufunc.__name__}` cannot be traced, when used in this way.", USE_OURS)
         if out is not None:
             return _store(_compute(ufunc, operands, out), out, f"`{ufunc.__name__}`", is_exact=False)
         value = _compute(ufunc, operands)
@@ -265,11 +266,22 @@ class TracedArray(Numeric):
     _last: tuple[Traced, Traced] | None = None
     """The cell's value when this was last read, and its own."""
 
+    _is_detached = False
+    """Whether it is a view that was taken under `torch.no_grad()`."""
+
     def __lanewise_read__(self) -> Traced:
+        value = self._value()
+        is_detached = self._plain.is_tensor and (self._is_unrecorded() or self._is_detached)
+        return primitives.detached(value) if is_detached else value
+
+    def _value(self) -> Traced:
         whole = self._cell.read()
         if self._last is None or self._last[0] is not whole:
             self._last = whole, views.viewed(whole, self._steps)
         return self._last[1]
+
+    def _is_unrecorded(self) -> bool:
+        return self._plain.is_tensor and tensors.is_unrecorded(self._plain.library, self._cell.needs_gradient)
 
     def __lanewise_alias__(self, value: Traced) -> TracedArray:
         alias = array(value, self._layout.strides, self._plain)
@@ -313,8 +325,10 @@ class TracedArray(Numeric):
 
     def _view(self, value: Traced, needs_contiguity: bool = False) -> TracedArray:
         """Or a copy, where NumPy would make one."""
-        now, result = self.__lanewise_read__(), self._sharing((), self._layout)
-        for step in views.source_of(value.node, now.node)[1]:
+        own, result = self._value().node, self._sharing((), self._layout)
+        source, steps = views.source_of(value.node, own)
+        result._is_detached = source is not own
+        for step in steps:
             old = result._layout
             new = old.after(step)
             if step.kind == "reshape" and needs_contiguity and not old.is_contiguous:
@@ -326,14 +340,15 @@ class TracedArray(Numeric):
             result = array(moved, None if old.strides is None else dense_strides(step.shape), self._plain.derived)
             if old.strides is None:
                 result._cell.may_be(cell)
-        if needs_contiguity and value.node is now.node and not self._layout.is_contiguous:
+        if needs_contiguity and not steps and not self._layout.is_contiguous:
             return self._copy(value, "C") if self._layout.strides else self.__lanewise_alias__(value)
-        result._last = result._cell.read(), value if result._cell is self._cell else result.__lanewise_read__()
+        if result._cell is self._cell and source is own:  # A long chain of views is then not followed again.
+            result._last = result._cell.read(), value
         return result
 
     def _sharing(self, steps: Sequence[views.Step], layout: Layout) -> TracedArray:
         view = handle(self._cell, self._plain.derived, self._refusal)
-        view._steps, view._layout = (*self._steps, *steps), layout
+        view._steps, view._layout, view._is_detached = (*self._steps, *steps), layout, self._is_detached
         if any(step.kind == "broadcast" for step in steps):
             view._refusal = "it is a broadcast view, whose elements share memory", "write to a `.copy()` of it."
         return view
@@ -344,7 +359,7 @@ class TracedArray(Numeric):
         if self._refusal is not None:
             raise ArgumentError(f"{self!r} cannot be written, because {self._refusal[0]}.", self._refusal[1])
         value.graph.require_open()
-        self._cell.write(self._steps, value)
+        self._cell.write(self._steps, value, not self._is_unrecorded())
 
 
 @functools.cache
@@ -385,12 +400,6 @@ def number(value: Traced, kind: type | None = None) -> Number | Scalar:
 def stand_in(value: Traced, operands: Sequence[Any]) -> Any:
     """For a result of one of the library's functions."""
     return Number(value) if value.is_weak else _new(value, leaves(operands), layouts.of_result, is_numpy=False)
-
-
-def whole_input(value: Any) -> InputCell | None:
-    """The cell of an argument or a captured array, if this is the very object."""
-    cell = value._cell if isinstance(value, TracedArray) and not value._steps else None
-    return cell if isinstance(cell, InputCell) else None
 
 
 def _new(value: Traced, operands: Sequence[Any], strides: Strides, is_numpy: bool) -> Any:

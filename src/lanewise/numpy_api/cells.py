@@ -17,6 +17,8 @@ from lanewise.locks import cached_property
 class Cell:
     """`strides` are those that the plain function's array would have, where that is known."""
 
+    needs_gradient = False
+    """Whether it is a captured tensor that does."""
     _doubts: weakref.WeakSet[Cell] | None = None
 
     def __init__(self, value: Traced, strides: Shape | None) -> None:
@@ -25,10 +27,14 @@ class Cell:
     def read(self) -> Traced:
         return self._value
 
-    def write(self, steps: Sequence[Step], value: Traced) -> None:
-        """`value` has the shape of the view that `steps` lead to, and the cell's dtype."""
+    def write(self, steps: Sequence[Step], value: Traced, is_recorded: bool) -> None:
+        """`value` has the shape of the view that `steps` lead to, and the cell's dtype.
+
+        Unless the write `is_recorded`, gradients pass as if it had not been made, as under `torch.no_grad()`.
+        """
         self._refuse_doubts()
-        self._value = primitives.update(self._value, steps, value)
+        new = primitives.update(self._value, steps, value)
+        self._value = new if is_recorded else primitives.with_derivative([new], [self._value], lambda g: (g,))[0]
 
     def may_be(self, other: Cell) -> None:
         """Say that the plain function's two arrays may or may not share their memory."""
@@ -103,10 +109,11 @@ class InputCell(Cell):
         self.number  # noqa: B018 (It opens the cell.)
         return self._value if self.span is None else viewed(self.span[0].read(), [self.span[1]])
 
-    def write(self, steps: Sequence[Step], value: Traced) -> None:
+    def write(self, steps: Sequence[Step], value: Traced, is_recorded: bool) -> None:
         self._inputs.prepare_write(self.number)
+        self._inputs.tracing.trace.recorded.update([self.number] if is_recorded else ())
         if self.span is None:
-            super().write(steps, value)
+            super().write(steps, value, is_recorded)
         else:
             self._refuse_doubts()
-            self.span[0].write([self.span[1], *steps], value)
+            self.span[0].write([self.span[1], *steps], value, is_recorded)

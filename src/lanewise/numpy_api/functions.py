@@ -47,7 +47,7 @@ def _stands_for(*functions: Any) -> Callable[[Function], Function]:
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if function not in _STAND_INS:
-        raise ArgumentError(f"NumPy's `{function.__name__}` cannot be traced.", spellings.USE_OURS)
+        raise spellings.refusal(f"NumPy's `{function.__name__}` cannot be traced.", spellings.USE_OURS)
     return called_by_name(function.__name__, _STAND_INS[function], args, kwargs)
 
 
@@ -58,7 +58,7 @@ def called_by_name(name: str, stand_in: Function, args: Sequence[Any], kwargs: d
     except TypeError as error:
         plain = inspect.Signature([p.replace(annotation=p.empty) for p in _signature(stand_in).parameters.values()])
         fix = spellings.of_keywords(kwargs) or f"call it as `np.{name}{plain}`."
-        raise ArgumentError(f"This call of NumPy's `{name}` cannot be traced: {error}.", fix) from None
+        raise spellings.refusal(f"This call of NumPy's `{name}` cannot be traced: {error}.", fix) from None
     return stand_in(*args, **kwargs)
 
 

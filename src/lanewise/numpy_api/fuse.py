@@ -17,8 +17,8 @@ from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
 from lanewise.numpy_api.array import array, number, stand_in
 from lanewise.numpy_api.recording import record
-from lanewise.numpy_api.stand_ins import Plain, StandIn
 from lanewise.numpy_api.spellings import real_target_error
+from lanewise.numpy_api.stand_ins import Plain, StandIn
 from lanewise.runtime.call.dispatch import DispatchCache
 from lanewise.runtime.call.signature import Leaf, Signature, Symbolic
 from lanewise.runtime.call.trees import map_leaves, rebuilt

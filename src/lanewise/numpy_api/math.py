@@ -21,6 +21,7 @@ class ArrayMath(ScalarFunction):
     def __init__(self, function: ScalarFunction) -> None:
         super().__init__(function.build, function.__name__)
         self.__doc__, self._function = function.__doc__, function
+        self._declaration = getattr(function, "_declaration", function)
 
     @property
     def __signature__(self) -> inspect.Signature:

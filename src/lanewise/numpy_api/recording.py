@@ -8,21 +8,22 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, Error
 from lanewise.graph.model.nodes import Graph
-from lanewise.graph.model.trace import Output
 from lanewise.graph.trace.tracing import NotInAdvance, Tracing
 from lanewise.ir import DType
-from lanewise.numpy_api.array import TracedArray, handle, number, whole_input
+from lanewise.numpy_api.array import TracedArray, handle, number
 from lanewise.numpy_api.cells import InputCell, Inputs
-from lanewise.numpy_api.spellings import naming_misuse
+from lanewise.numpy_api.outputs import Outputs
+from lanewise.numpy_api.spellings import REAL_TARGET, naming_misuse
 from lanewise.numpy_api.stand_ins import Plain
 from lanewise.numpy_api.state.changes import Changes
 from lanewise.numpy_api.state.guard import Elements, Guard, fetcher, is_held_weakly
@@ -30,8 +31,9 @@ from lanewise.numpy_api.state.places import Place, Role
 from lanewise.numpy_api.state.reach import Reach
 from lanewise.numpy_api.state.shadow import Shadow, Tripped, Tripwire, Type, leading_to
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.signature import Leaf
-from lanewise.runtime.call.trees import Path, item_at, map_leaves, pairs, rebuilt
+from lanewise.runtime.call.trees import CONTAINERS, Path, item_at, map_leaves, pairs, rebuilt
 
 Run = Callable[[Graph, Callable[..., Any], Sequence[Any]], Any]
 """Calls a function with a value for each of its parameters."""
@@ -39,22 +41,16 @@ _MOST_COMPARED_BYTES = 16 << 20
 
 
 def record(tracing: Tracing, function: Callable[..., Any], name: str, run: Run) -> Tracing:
-    constants, classes = [(name, function)], []
-
-    def note_class(container: Any, items: Any) -> None:
-        if hasattr(container, "_make"):  # A named tuple may have methods.
-            classes.append((type(container).__name__, type(container)))
-
-    call = tracing.call
-    call.signature.walk(call.values, lambda x: constants.append((x.name, x.value)) if x.role is None else 0, note_class)
-    reach = Reach(constants, classes)
+    reach = _reach_of(tracing.call, name, function)
+    halves = Reach((getattr(each, "__name__", "a half"), each) for each in reach.halves)
     arrays, impure = reach.having(Role.ARRAY), reach.having(Role.IMPURE)
-    reason = reach.unknown or (f"it can reach `{impure[0].name}`, which is not known to be pure" if impure else None)
+    shared = reach.assigned_with(halves)
+    unknown = reach.unknown or (shared and f"it shares `{shared}` with a function of `lw.custom_vjp`")
+    reason = unknown or (f"it can reach `{impure[0].name}`, which is not known to be pure" if impure else None)
     obstacle = f"it can reach `{arrays[0].name}` in a way that cannot be traced" if arrays else None
-    if (arrays or impure) and not reach.unknown and not leading_to(reach, [*arrays, *impure])[1]:
-        attempt = _Attempt(tracing, reach, [*arrays, *impure])
+    if (arrays or impure) and not unknown and not leading_to(reach, [*arrays, *impure])[1]:
         try:
-            return attempt.run(name, run, is_last=False)
+            return _Attempt(tracing, reach, halves, [*arrays, *impure]).run(name, run, is_last=False)
         except Tripped as tripped:
             reason = f"it uses `{tripped}`, which is not known to be pure"
         except NotInAdvance:
@@ -64,10 +60,30 @@ def record(tracing: Tracing, function: Callable[..., Any], name: str, run: Run) 
             obstacle = f"it uses what it captures in a way that cannot be traced ({said})"
         tracing = tracing.again()
     elements = _elements(arrays)
-    tracing.trace.retraced = reason or (obstacle if elements is None else None)
+    tracing.trace.retraced, tracing.calls_at_once = reason or (obstacle if elements is None else None), bool(shared)
     if tracing.trace.retraced and not tracing.is_real:
         raise NotInAdvance
-    return _Attempt(tracing, reach, [], elements or {}).run(name, run, is_last=True)
+    try:
+        return _Attempt(tracing, reach, halves, [], elements or {}).run(name, run, is_last=True)
+    except Error as error:
+        if error.message != REAL_TARGET or not arrays or "(" + REAL_TARGET[:-1] in str(obstacle):
+            raise
+        raise ArgumentError(
+            f"{REAL_TARGET} The arrays that `{name}` captures are real, because {reason or obstacle}.", error.fix
+        ) from error
+
+
+def _reach_of(call: Call, name: str, function: Callable[..., Any]) -> Reach:
+    constants, classes = [(name, function)], list[tuple[str, Any]]()
+
+    def note_class(container: Any, items: Any) -> None:
+        if type(container) not in CONTAINERS:  # It may have methods.
+            classes.append((type(container).__name__, type(container)))
+        if isinstance(container, defaultdict):
+            classes.append(("default_factory", container.default_factory))
+
+    call.signature.walk(call.values, lambda x: constants.append((x.name, x.value)) if x.role is None else 0, note_class)
+    return Reach(constants, classes)
 
 
 def _elements(arrays: Sequence[Place]) -> dict[int, Elements] | None:
@@ -83,9 +99,17 @@ class _Attempt:
     """One run of the function, with something else in each of the `replaced` places."""
 
     def __init__(
-        self, tracing: Tracing, reach: Reach, replaced: Sequence[Place], elements: dict[int, Elements] | None = None
+        self,
+        tracing: Tracing,
+        reach: Reach,
+        halves: Reach,
+        replaced: Sequence[Place],
+        elements: dict[int, Elements] | None = None,
     ) -> None:
         self._tracing, self._reach, self._elements = tracing, reach, elements
+        self._kept_by_halves = halves.having(Role.ARRAY)
+        tracing.copies_results = bool(self._kept_by_halves)
+        tracing.has_gradients = "torch" not in sys.modules or sys.modules["torch"].is_grad_enabled()
         self._inputs, self._handles = Inputs(tracing), dict[int, TracedArray]()
         self._given: list[tuple[str, Path, Any]] = []
         replaced = [*replaced, *(place for place in reach.having(Role.TYPE) if not leading_to(reach, [place])[1])]
@@ -99,6 +123,7 @@ class _Attempt:
             library, reach = library_of(place.value), self._reach
             assert library is not None
             cell = InputCell(self._inputs, lambda tracing: tracing.capture(place.name, fetcher(reach, place)))
+            cell.needs_gradient = library.has_versions and place.value.requires_grad
             self._handles[id(place.value)] = handle(cell, Plain(type(place.value), library))
         return self._handles[id(place.value)]
 
@@ -110,6 +135,8 @@ class _Attempt:
             try:
                 with naming_misuse():
                     result = run(tracing.graph, function, values)
+                if tracing.refusal is not None:
+                    raise tracing.refusal
                 self._finish(name, result, changes)
             except BaseException:
                 if is_last and not tracing.is_dry_run:
@@ -120,6 +147,7 @@ class _Attempt:
                 raise
             finally:
                 self._inputs.close()
+                tracing.refusal = None
         if tracing.is_dry_run:
             changes.undo()
         if trace.retraced is None:
@@ -169,45 +197,40 @@ class _Attempt:
     def _finish(self, name: str, result: Any, changes: Changes) -> None:
         tracing, trace = self._tracing, self._tracing.trace
         self._inputs.finish()
-        outputs: dict[int, Output] = {}
-
-        def output(value: Any) -> Output | None:
-            if value is None:
-                return None
-            made, cell = tracing.output(value, f"a result of {name}"), whole_input(value)
-            outputs[id(value)] = replace(made, same_as=cell.number) if cell and cell.number in trace.written else made
-            return outputs[id(value)]
-
-        trace.results = map_leaves(output, result)
+        outputs = Outputs(tracing, name)
+        trace.results = map_leaves(outputs.result, result)
+        self._refuse_unseen_reads(self._kept_by_halves)
         if self._elements is not None:
-            self._check_real_arrays()
+            self._check_real_arrays(self._elements)
+        changes.refuse_aliases(tracing.call.values)
         if changed := changes.collect():
             trace.retraced = trace.retraced or f"it changes `{changed}`"
         if changes.are_deferred:
-            stored = list(changes.stand_ins.values())
-            trace.stored = [outputs.get(id(x)) or tracing.output(x) for x in stored]
-            kinds = [None if isinstance(x, TracedArray) else x.__class__ for x in stored]
-            trace.write_back = lambda values, arrays: changes.write_back(values, list(map(_as_stored, arrays, kinds)))
+            stored = outputs.stored(list(changes.stand_ins.values()))
+            trace.stored = [output for output, _ in stored]
 
-    def _check_real_arrays(self) -> None:
+            def write_back(values: Sequence[Any], arrays: Sequence[Any]) -> None:
+                changes.write_back(values, [make(x) for (_, make), x in zip(stored, arrays, strict=True)])
+
+            trace.write_back = write_back
+
+    def _check_real_arrays(self, elements: dict[int, Elements]) -> None:
         """The function has read and written these unseen."""
-        tracing, trace = self._tracing, self._tracing.trace
-        for place in self._reach.having(Role.ARRAY):
-            if (
-                self._elements
-                and id(place.value) in self._elements
-                and not self._elements[id(place.value)].are_in(place.value)
-            ):
+        trace, arrays = self._tracing.trace, self._reach.having(Role.ARRAY)
+        for place in arrays:
+            if id(place.value) in elements and not elements[id(place.value)].are_in(place.value):
                 trace.retraced = trace.retraced or f"it changes `{place.name}`"
-            if trace.written and (library := library_of(place.value)):
-                trace.retraced = trace.retraced or f"it writes an argument, which might overlap `{place.name}`"
-                try:
-                    view = library.view(place.value, place.name)
-                except ArgumentError:  # Then it is not the memory of an argument either.
-                    continue
-                tracing.refuse_overlap(view, f"`{place.name}`")
+        self._refuse_unseen_reads(arrays)
 
-
-def _as_stored(array: Any, kind: type | None) -> Any:
-    """A number comes back from the plan as an array with no axes."""
-    return array if kind is None else kind(array.item())
+    def _refuse_unseen_reads(self, arrays: Sequence[Place]) -> None:
+        """Of arrays that the function's writes might reach."""
+        tracing, trace = self._tracing, self._tracing.trace
+        for place in arrays if trace.written else ():
+            trace.retraced = trace.retraced or f"it writes an array, which might overlap `{place.name}`"
+            library = library_of(place.value)
+            assert library is not None
+            try:
+                view = library.view(place.value.detach() if library.has_versions else place.value, place.name)
+            except ArgumentError:  # Then it is not the memory of an argument either.
+                continue
+            tracing.refuse_overlap(view, f"`{place.name}`")

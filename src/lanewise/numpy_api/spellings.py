@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from lanewise.errors import ArgumentError
+from lanewise.graph.trace.tracing import noted
 from lanewise.lang.counterparts import function_named
 
 USE_OURS = "use `lanewise.ops`, `lw` math or a @lw.elementwise function, or call it outside the fused function."
@@ -53,6 +54,8 @@ def of_attribute(name: str) -> str:
     """The fix for one that a traced array lacks."""
     if name in _METHODS:
         return f"use {_METHODS[name]}."
+    if name in ("append", "extend", "insert", "pop", "index", "count"):
+        return "a list of numbers, or an empty one, is an array. Capture the list, or pass it as an object's attribute."
     if fix := function_named(name):
         return fix
     if hasattr(np.ndarray, name):
@@ -92,9 +95,16 @@ def _last_line(error: Exception) -> str:
     return traceback.extract_tb(error.__traceback__, limit=-1)[0].line or ""
 
 
+def refusal(message: str, fix: str) -> ArgumentError:
+    """For what the plain function could do. It fails the call even if the function catches it."""
+    return noted(ArgumentError(message, fix))
+
+
+REAL_TARGET = "A traced value cannot be written to a real array."
+
+
 def real_target_error() -> ArgumentError:
-    return ArgumentError(
-        "A traced value cannot be written to a real array, such as one from `np.zeros` or `torch.zeros`.",
-        "write `a = a + b` for `a += b`, make the array with `np.zeros_like(x)` from a traced one, or pass it as an "
-        "argument.",
+    return refusal(
+        REAL_TARGET,
+        "pass that array as an argument. If the function makes it, make it from a traced one, with `np.zeros_like(x)`.",
     )

@@ -9,12 +9,15 @@ import numpy as np
 from lanewise.errors import ArgumentError, Error, argument_error_and
 from lanewise.graph.trace.operands import Handle
 from lanewise.graph.trace.traced import Traced
+from lanewise.graph.trace.tracing import noted
 from lanewise.numpy_api import spellings
+from lanewise.numpy_api.spellings import refusal
 from lanewise.runtime.arrays import NUMPY, declare_library
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.arrays.own import OWN
 from lanewise.runtime.arrays.pytorch import PyTorch
 
+_OPERATORS = "add sub mul div floordiv remainder pow matmul and or xor lshift rshift lt le gt ge eq ne".split()
 _NoAttribute = argument_error_and(AttributeError)
 """`hasattr` still works."""
 
@@ -59,21 +62,21 @@ class StandIn(Handle):
         return self._plain.type
 
     def __hash__(self) -> int:
-        raise ArgumentError(
+        raise refusal(
             f"{self!r} cannot be hashed, as a set or the key of a dict needs.",
             "keep traced arrays in a list, or as the values of a dict. To look up a float argument, annotate it "
             "`lw.comptime`.",
         )
 
     def __bool__(self) -> NoReturn:
-        raise ArgumentError(
+        raise refusal(
             f"Python's `if`, `while`, `and`, `or` and `not` need the value of {self!r}, which is not known yet.",
             "use `lw.select(condition, a, b)`, `&`, `|` and `~`, or branch inside a @lw.elementwise function. "
             "To branch on a float argument, annotate it `lw.comptime`.",
         )
 
     def _unknown(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ArgumentError(
+        raise refusal(
             f"Python needs the value of {self!r} here, which is not known until the kernel runs.",
             "use `lw` math such as `lw.sqrt`, and `.astype` to convert. "
             "To work on a float argument in Python, annotate it `lw.comptime`.",
@@ -97,12 +100,13 @@ class StandIn(Handle):
         if name.startswith("__i") or (name.endswith("_") and not name.endswith("__")) or name == "__setitem__":
             if not isinstance(args[0], StandIn):
                 # Not a `TypeError`, after which Python would turn `a += b` into `a = a + b`.
-                raise Error(*spellings.real_target_error().args)
+                raise noted(Error(*spellings.real_target_error().args))
         if args and isinstance(args[0], StandIn) and getattr(args[0]._plain.type, name, None) is not None:
             if not callable(member := getattr(args[0]._plain.type, name)) or member is function:
-                raise ArgumentError(f"A traced array has no `{name}`.", spellings.of_attribute(name))
+                raise refusal(f"A traced array has no `{name}`.", spellings.of_attribute(name))
         # This is a `TypeError` too, so a tensor's operators give way to the reflected ones here.
-        raise ArgumentError(f"PyTorch's `{name}` cannot be traced.", spellings.USE_OURS)
+        is_operator = name.strip("_") in _OPERATORS and not isinstance(args[0], StandIn)
+        raise (ArgumentError if is_operator else refusal)(f"PyTorch's `{name}` cannot be traced.", spellings.USE_OURS)
 
     if not TYPE_CHECKING:
 
@@ -111,6 +115,4 @@ class StandIn(Handle):
             is_lacking = not name.startswith("_") and hasattr(self._plain.type, name)
             what = "number" if self._plain.type in (int, float, bool) else "array"
             fix = "convert it with `lw.f32(x)` or the like." if what == "number" else spellings.of_attribute(name)
-            raise (ArgumentError if is_lacking else _NoAttribute)(f"A traced {what} has no `{name}`.", fix)
-
-
+            raise (refusal if is_lacking else _NoAttribute)(f"A traced {what} has no `{name}`.", fix)

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.errors import ArgumentError
+from lanewise.graph.trace.tracing import current
 from lanewise.ir import DType
 from lanewise.ir.types import as_dtype, i64
+from lanewise.numpy_api.spellings import refusal
 
 
 def check_method(name: str, x: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -65,3 +67,16 @@ def check_promotion(torch: Any, ufunc: np.ufunc, operands: Sequence[Operand], fo
             f"convert the operands first, with `.astype(lw.{expected})` for PyTorch's meaning or `.astype(lw.{found})` "
             "for NumPy's. A NumPy scalar can be made a Python number, with `float`, `math.sqrt` or `lw.sqrt`.",
         )
+
+
+def is_unrecorded(library: Any, needs_gradient: bool) -> bool:
+    """Whether the function has turned gradients off, as it must to use a captured tensor that `needs_gradient`."""
+    tracing, is_enabled = current.tracing, library.torch.is_grad_enabled()
+    if tracing is None:
+        return False
+    if is_enabled and (needs_gradient or not tracing.has_gradients):
+        raise refusal(
+            "The function uses a tensor whose gradient this call would lose.",
+            "pass a captured tensor as an argument, and call the function with gradients enabled.",
+        )
+    return tracing.has_gradients and not is_enabled

@@ -112,6 +112,7 @@ class Pullback:
     def __init__(self, backward: Backward | Derivative, saved: Sequence[Any], count: int, backend: str | None) -> None:
         """Inside a trace it has that trace's `Derivative`, and `saved` has one of its stand-ins."""
         self._backward, self._saved, self._count, self._backend = backward, saved, count, backend
+        self._functions: Sequence[Any] = ()
 
     def __call__(self, gradient: Any, *, wrt: Any = None, out: Any = None, backend: str | None = None) -> Any:
         """`wrt` lists the positions of the arguments whose gradients are wanted. The others get None."""
@@ -181,6 +182,7 @@ def vjp(function: Callable[..., Any], /, *args: Any, backend: str | None = None,
         return _in_trace(function, _Call.of(function, len(args), tuple(kwargs)), values, list(traced.values()))
     arrays, record = apply(_taped(function, len(args), tuple(kwargs)), values, backend)
     pullback = Pullback(record.backward, record.needs(values, arrays), len(args), backend)
+    pullback._functions = record.functions()
     return record.deliver(values, arrays), pullback
 
 

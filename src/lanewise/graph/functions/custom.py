@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, Concatenate, NamedTuple, cast
 
@@ -23,7 +24,7 @@ from lanewise.graph.primitives.calls import ResultType
 from lanewise.graph.primitives.overrides import refuse
 from lanewise.graph.trace.operands import Handle, lift, read
 from lanewise.graph.trace.traced import Traced
-from lanewise.graph.trace.tracing import current
+from lanewise.graph.trace.tracing import Tracing, copy_of, current
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic, P
@@ -85,6 +86,8 @@ class CustomVjp(Portable):
         self.__name__: str = _name_of(forward)
         self._outlines: dict[Hashable, _Outline] = {}
         self._usage = "`backward(gradient, saved, *args)`" if saves else "`backward(gradient, *args)`"
+        if current.tracing is not None:  # Its halves may close over variables that the function goes on to change.
+            current.tracing.trace.retraced = "it calls `lw.custom_vjp` itself"
 
     def _recipe(self) -> Recipe:
         return (self._forward, self._backward), {"saves": self._saves}
@@ -122,13 +125,20 @@ class CustomVjp(Portable):
             )
         return given[0], given[1]
 
+    def _weakly(self) -> CustomVjp:
+        """For closures. A cached trace must not keep the halves alive, since they may be a model's methods."""
+        return cast(CustomVjp, weakref.proxy(self))
+
     def _trace(self, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs:
             with contextlib.suppress(TypeError, ValueError):  # The trial reports a wrong call.
                 bound = inspect.signature(self._forward).bind(*args, **kwargs)
                 args, kwargs = bound.args, bound.kwargs
         call = map_leaves(lambda x: lift(graph, x) if isinstance(x, Symbolic) or library_of(x) else x, (args, kwargs))
-        outline, items = self._trace_forward(call)
+        graph.tracing.known[self] = None
+        graph.borrowed.append(weakref.ref(self))
+        self = self._weakly()
+        outline, items = self._trace_forward(graph.tracing, call)
         results = {path[1:]: x for path, x in items.items() if path[0] == 0}
         if not results:
             raise ArgumentError(f"`{self.__name__}` gave no array.", "allocate its result, and return it.")
@@ -144,7 +154,8 @@ class CustomVjp(Portable):
 
         return unflatten(outline.tree[0], results, primitives.with_derivative([*results.values()], sinks, backward))
 
-    def _trace_forward(self, call: Any) -> tuple[_Outline, dict[Path, Traced]]:
+    def _trace_forward(self, tracing: Tracing, call: Any) -> tuple[_Outline, dict[Path, Traced]]:
+        self, copies_results = self._weakly(), tracing.copies_results
         operands = flatten(call, Traced)
         template, paths = _blank(call, operands), list(operands)
         key = (
@@ -161,9 +172,10 @@ class CustomVjp(Portable):
             if found != outline:
                 self._outlines.pop(key, None)
                 raise self._changed(outline, found)
-            return arrays
+            # It may write to the same buffer again at its next call.
+            return [copy_of(x) if path[0] or copies_results else x for path, x in zip(found.types, arrays, strict=True)]
 
-        if outline is None:
+        if outline is None or tracing.calls_at_once:
             trial(self.__name__, forward, list(operands.values()))
             assert outline is not None
             if all(isinstance(each, Hashable) for each in leaves(template)):
@@ -180,7 +192,8 @@ class CustomVjp(Portable):
             elif item is not None and not (path[0] == 1 and isinstance(item, str)):
                 arrays[path] = item
         types = {path: _type_of(self.__name__, array) for path, array in arrays.items()}
-        return _Outline(_blank(given, arrays), types, numbers), list(arrays.values())
+        # Autograd would attach its graph to the half's own object.
+        return _Outline(_blank(given, arrays), types, numbers), list(map(_detached, arrays.values()))
 
     def _changed(self, due: _Outline, found: _Outline) -> ArgumentError:
         now, then = (", ".join(map(_described, each.types.values())) or "no arrays" for each in (found, due))
@@ -191,6 +204,7 @@ class CustomVjp(Portable):
 
     def _trace_backward(self, gradient: Any, saved: Any, numbers: dict[Path, type], call: Any) -> dict[Path, Traced]:
         """The gradient of each traced float among the positional arguments. Their shapes are known without a trial."""
+        self = self._weakly()
         (args, kwargs), name = call, _name_of(self._backward)
         self._check_backward(args, kwargs)
         given = gradient, saved, args, kwargs

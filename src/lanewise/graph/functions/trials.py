@@ -24,10 +24,12 @@ def trial(name: str, function: Callable[..., Sequence[Any]], operands: Sequence[
 
     Only under torch.compile, where arrays have no memory, does it get zeros.
     """
-    tracing = operands[0].graph.tracing
+    graph = operands[0].graph
+    tracing = graph.tracing
 
     def probe(*values: Any) -> list[None]:
-        remember(tracing.known, function, values, function(*values))
+        """It stays in the graph, so it must not hold the tracing and its arrays."""
+        remember(graph.tracing.known, function, values, function(*values))
         return [None]
 
     outer, current.tracing = current.tracing, None

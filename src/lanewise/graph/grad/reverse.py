@@ -76,12 +76,13 @@ class Derivative:
     def pull(self, gradient: Any, wrt: Sequence[int]) -> tuple[Any, ...]:
         args = tuple(arg if k in wrt else None for k, arg in enumerate(self.args))
         variables = [x.node for x in leaves(args) if is_float(x)]
-        found = iter(_gradients_of(self.graph, variables, self._seeds(self.result, gradient, "gradient")))
+        seeds = self._seeds(self.result, gradient, "gradient")
+        found = dict(zip(variables, _gradients_of(self.graph, variables, seeds), strict=True))
 
         def final(x: Any) -> Traced | None:
             if not is_float(x):
                 return None
-            value, dtype = next(found), x.dtype.concrete
+            value, dtype = found[x.node], x.dtype.concrete
             return primitives.full(self.graph, x.shape, 0, dtype) if value is None else value.astype(dtype)
 
         return tuple(map_leaves(final, arg) if any(map(is_float, leaves(arg))) else None for arg in args)

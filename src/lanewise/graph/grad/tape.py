@@ -58,11 +58,17 @@ class Record:
     saved: int
     results: Any
     stored: list[_Item | Input]
-    writes: list[tuple[Input, int]]
-    """The tensors that the function changes, each with the position of its new value."""
+    writes: list[tuple[Input, int, bool]]
+    """The tensors that the function changes, each with its new value's position, and whether autograd is to know."""
     unmoved: list[int]
-    """The positions of the new values and stored arrays through which no gradient flows."""
+    """The positions of the arrays through which no gradient flows."""
     write_back: WriteBack | None
+
+    borrowed: Sequence[Callable[[], Any]]
+
+    def functions(self) -> list[Any]:
+        """Those that the backward pass calls. Whoever may run it must keep them alive."""
+        return [each() for each in self.borrowed]
 
     def needs(self, values: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
         """What the backward pass takes before the gradients."""
@@ -121,23 +127,27 @@ class _Taping:
     def finish(self) -> None:
         tracing, trace = self._tracing, self._trace
         results = map_leaves(self._listed, trace.results)
-        count, stored = len(self._outputs), list(map(self._listed, trace.stored))
+        stored = list(map(self._listed, trace.stored))
         left = [k for k in sorted(trace.writes) if self._is_versioned(k)]
-        writes = [(self._input(k), self._added(trace.writes[k], trace.parameters[k])) for k in left]
+        writes = [
+            (self._input(k), self._added(trace.writes[k], trace.parameters[k]), k in trace.recorded) for k in left
+        ]
         run = trace.needed_for([*(each.node for each in self._outputs), *trace.writes.values()])
         checked = {node: trace.graph.checks[node] for node in run if node in trace.graph.checks}
         needed = self._needed(set(run), checked)
         kept = {k: node for k, node in trace.parameters.items() if node in needed and self._lasts(k)}
         saved = [node for node in needed if node not in kept.values()]
         moves = set(moving(self._variables(), [each.node for each in self._outputs]))
-        unmoved = [k for k, each in enumerate(self._outputs) if k >= count and each.node not in moves]
+        unmoved = [k for k, each in enumerate(self._outputs) if each.node not in moves]
         for node in saved:
             self._added(node, node)
         names = {node: tracing.arguments.names[k] for k, node in trace.parameters.items()}
         labels = {node: names.get(node, "saved") for node in (*kept.values(), *saved)}
         backward = Backward(self._name, self._derivative(), labels, checked)
-        inputs = list(map(self._input, kept))
-        record = Record(backward, inputs, len(saved), results, stored, writes, unmoved, trace.write_back)
+        inputs, borrowed = list(map(self._input, kept)), trace.graph.borrowed
+        if trace.retraced:  # Then the function may have made them, and nothing else has them.
+            borrowed = [functools.partial(tuple, [each()]) for each in borrowed]
+        record = Record(backward, inputs, len(saved), results, stored, writes, unmoved, trace.write_back, borrowed)
         trace.results, trace.stored, trace.write_back = (tuple(self._outputs), record), [], None
         trace.writes = {k: node for k, node in trace.writes.items() if k not in left}
         trace.written.difference_update(left)
@@ -224,7 +234,7 @@ def _is_product(node: Node) -> bool:
 
 
 class Backward(ArrayFunction):
-    """Takes what a `Record` says it needs, the result's gradient, and the positions of the wanted arguments."""
+    """Takes what a `Record` says it needs, and then the arguments of `Derivative.pull`."""
 
     def __init__(self, name: str, derivative: Derivative, given: dict[Node, str], checked: dict[Node, Node]) -> None:
         self.__name__, self._derivative, self._given, self._checked = (

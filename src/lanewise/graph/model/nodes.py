@@ -124,6 +124,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.checks: dict[Node, Node] = {}
         """The nodes that only test some indices, each with those indices."""
+        self.borrowed: list[Callable[[], Any]] = []
+        """Weak references to the users' functions that its steps call."""
         self.is_open = True
         self.tracings: list[Tracing] = []
         """The one that is adding to it, if any is. A backward pass is added to the graph of its forward pass."""

@@ -48,6 +48,8 @@ class Trace:
     """The last value of each parameter or span that changes."""
     written: set[int] = field(default_factory=set)
     """The arguments through which those are changed."""
+    recorded: set[int] = field(default_factory=set)
+    """Those that are written other than under `torch.no_grad()`."""
     watched: set[int] = field(default_factory=set)
     """The arguments whose overlaps with others have shaped it."""
     tells_arrays_apart: bool = False

@@ -93,7 +93,8 @@ def lift(graph: Graph, value: Any, name: str = "operand") -> Traced:
     array = as_array(name, value)
     if (library := library_of(array)) is None:
         raise ArgumentError(
-            f"`{name}` is of type {type(value).__name__}, which is neither an array nor a number.", "pass one of those."
+            f"`{name}` is of type {type(value).__name__}, which is neither an array nor a number.",
+            "use an array or a number there.",
         )
     return graph.tracing.constant(array, library)
 

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from lanewise.backends import layout
 from lanewise.backends.interface import HOST, View
@@ -28,6 +28,8 @@ from lanewise.runtime.kernels.copying import copy_kernel
 from lanewise.runtime.plan.builder import Source
 from lanewise.runtime.plan.run import Known
 
+E = TypeVar("E", bound=Exception)
+
 
 class _Current(threading.local):
     tracing: Tracing | None = None
@@ -38,7 +40,7 @@ current = _Current()
 
 
 class NotInAdvance(Exception):
-    """The function is traced at every call, so only a real call can tell what it gives."""
+    """The function is traced at every call, or captures the tensor that this names. It needs a real call."""
 
 
 class Tracing:
@@ -57,6 +59,12 @@ class Tracing:
         self.paths: dict[int, Path] = {}
         """Where each run-time value is among the call's."""
         self.known: Known = {}
+        self.has_gradients = True
+        """Whether PyTorch's were enabled when the function was called."""
+        self.refusal: Exception | None = None
+        """One that was raised to the function. If that goes on regardless, it has taken another branch."""
+        self.calls_at_once = self.copies_results = False
+        """For the forward halves of `lw.custom_vjp`: those that share state with the function, or that keep arrays."""
         self.owners: list[Any] = []
         """The trace is of no more use once one of these is gone."""
 
@@ -110,6 +118,8 @@ class Tracing:
         """An array that the function reaches by itself, and its number. Each call reads what `fetch` gives then."""
         library = library_of(array := fetch())
         assert library is not None
+        if library.has_versions and not self.is_real and type(fetch) is not _Snapshot:
+            raise NotInAdvance(name)
         self.refuse_overlap(self.arguments.add_array(name, array, library), f"`{name}`")
         self.trace.sources.append(Source(name, fetch))
         return (number := len(self.arguments.values) - 1), self._parameter(number)
@@ -121,7 +131,7 @@ class Tracing:
         self.refuse_overlap(view, "an array that it captures")
         if view.device == HOST and library.precedence <= NUMPY.precedence:
             return leaves.constant(self.graph, view)
-        snapshot = _Snapshot(array if library.is_immutable else _copy_of(array, view, library))
+        snapshot = _Snapshot(array if library.is_immutable else copy_of(array))
         return self.capture(name, snapshot)[1]
 
     def is_constant(self, number: int) -> bool:
@@ -173,7 +183,17 @@ class _Snapshot:
         return self._array
 
 
-def _copy_of(array: Any, view: View, library: Library) -> Any:
+def noted(error: E) -> E:
+    """For a refusal that the user's code might catch."""
+    if current.tracing is not None:
+        current.tracing.refusal = error
+    return error
+
+
+def copy_of(array: Any) -> Any:
+    library = library_of(array)
+    assert library is not None
+    view = library.view(array, "An array")
     copy = library.empty(view.shape, layout.dense_strides(view.shape), view.dtype, view.device)
     if view.device == HOST:
         library.view(copy, "copy").to_numpy()[...] = view.to_numpy()

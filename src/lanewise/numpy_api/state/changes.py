@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -34,13 +34,12 @@ class Changes:
 
     def __init__(self, reach: Reach, shadow: Shadow, given: Sequence[tuple[str, Path, Any]]) -> None:
         self._shadow, self._given = shadow, {id(each): (path, each) for _, path, each in given}
-        self._known = (
-            {id(place.value) for place in reach.places.values()} | shadow.originals.keys() | self._given.keys()
-        )
+        self._reached = {id(place.value) for place in reach.places.values()}
+        self._known = self._reached | shadow.originals.keys() | self._given.keys()
         self._watched = [
             _Watched(name, places.CONTENTS, each, None, places.contents(each))
             for name, _, each in given
-            if type(each) in (list, dict)
+            if issubclass(type(each), list | dict)
         ]
         for place in reach.places.values():
             holder, access = shadow.copies.get(id(place.holder), place.holder), place.access
@@ -71,6 +70,20 @@ class Changes:
         if self._is_real(each) and each.access.write:
             each.access.write(each.holder, each.key, each.old)
 
+    def refuse_aliases(self, values: Sequence[Any]) -> None:
+        """The run has a copy of each list and dict among the call's values, which no other name for it leads to."""
+        originals = {
+            key: id(item_at(values, path)) for key, (path, each) in self._given.items() if not _is_stand_in(each)
+        }
+        counts = Counter([*originals.values(), *self._reached])
+        for each, _ in self._found():
+            original = originals.get(id(each.holder)) or id(self._shadow.originals.get(id(each.holder), each.holder))
+            if counts[original] > 1:
+                raise ArgumentError(
+                    f"The function changes `{each.name}`, which it also gets or captures under another name.",
+                    "let it reach that list or dict in one way only.",
+                )
+
     def collect(self) -> str | None:
         """The name of something that has changed. A change that is not real yet is put off until `write_back`."""
         found, hidden = list(self._found()), None
@@ -89,7 +102,7 @@ class Changes:
                 self._deferred.append((each, now))
         if hidden is not None:
             raise ArgumentError(
-                f"The function stores a traced array in `{hidden}`, inside an object where it cannot be made real.",
+                f"The function stores a traced array in `{hidden}`, inside an object or a string.",
                 "return the array and store it afterwards, or keep it in a tuple, a list, a dict or an attribute.",
             )
         return found[0][0].name if found else None
@@ -126,6 +139,8 @@ class _Rewriter:
         self._old, self._is_unreal, self._replace = old, is_unreal, replace
         self._done: dict[int, tuple[Any, Any]] = {}
         self._opaque: list[Any] = []
+        self._has_text = False
+        """Whether a traced value has been formatted into a string."""
 
     def can_reach_all(self, value: Any) -> bool:
         self.rewritten(value)
@@ -137,12 +152,15 @@ class _Rewriter:
             if not (id(each) in seen or id(each) in self._old or is_namespace):
                 seen.add(id(each))
                 pending += gc.get_referents(each)
-        return True
+        return not self._has_text
 
     def rewritten(self, value: Any) -> Any:
         if self._is_unreal(value):
             return self._replace(value)
-        if value is MISSING or id(value) in self._old or purity.is_plain(value) or isinstance(value, ModuleType | type):
+        if type(value) is str and "<traced " in value and id(value) not in self._old:
+            self._has_text = True
+        is_atom = purity.is_plain(value) and type(value) is not tuple
+        if value is MISSING or id(value) in self._old or is_atom or isinstance(value, ModuleType | type):
             return value
         if id(value) not in self._done:
             self._done[id(value)] = value, value

@@ -121,12 +121,14 @@ class _Writer:
                 lacks = self.source.bind(frozenset(owner.lacks))
                 self.tests.append(f"{lacks}.isdisjoint({self._variables[key]}.__dict__)")
         if reach.uses_torch:
-            default = sys.modules["torch"].get_default_dtype
-            self.tests.append(f"{self.source.bind(default)}() is {self.source.bind(default())}")
+            for setting in sys.modules["torch"].get_default_dtype, sys.modules["torch"].is_grad_enabled:
+                self.tests.append(f"{self.source.bind(setting)}() is {self.source.bind(setting())}")
 
     def _test(self, place: Place, expression: str) -> None:
         source, value = self.source, place.value
-        if place.access.read is places.contents:
+        if place.access is places.CONTENTS and not value:
+            self.tests.append(f"not {source.bind(len)}({self._variables[id(place.holder)]})")
+        elif place.access.read is places.contents:
             masked = tuple(item if purity.is_plain(item) else _OTHER for item in value)
             self.tests.append(f"{source.bind(_are_alike)}({expression}, {source.bind(masked)})")
         elif purity.is_plain(value) and value is not None:

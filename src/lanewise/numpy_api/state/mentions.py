@@ -12,6 +12,7 @@ from types import CodeType
 Chain = tuple[str, ...]
 """The attributes that are read straight after a variable, as `("random", "rand")` in `np.random.rand`."""
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_REFLECTIVE = ("__dict__", "__getattribute__", "__globals__", "format", "format_map")
 _CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
@@ -23,7 +24,7 @@ class Mentions:
     """Each with its number of leading dots."""
     attributes: set[str] = field(default_factory=set)
     stored: set[str] = field(default_factory=set)
-    """The globals and attributes that it assigns or deletes."""
+    """The globals and attributes that it assigns or deletes. A closure's variable counts as `cell_contents`."""
     strings: set[str] = field(default_factory=set)
     computes_names: bool = False
     """Whether it may read an attribute that it does not spell out."""
@@ -38,8 +39,13 @@ def mentions_of(code: CodeType) -> Mentions:
         found, known = Mentions(), _KNOWN
         for each in _nested(code):
             made = each.co_varnames[0] if each.co_name in ("__init__", "__post_init__") and each.co_argcount else None
-            _read(found, made, [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"])
-        found.computes_names |= not found.attributes.isdisjoint(("__dict__", "__getattribute__", "__globals__"))
+            _read(
+                found,
+                made,
+                code.co_freevars,
+                [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"],
+            )
+        found.computes_names |= not found.attributes.isdisjoint(_REFLECTIVE)
         _KNOWN[key] = weakref.ref(code, lambda _: known.pop(key, None)), found
     return _KNOWN[key][1]
 
@@ -51,7 +57,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _read(found: Mentions, made: str | None, steps: Sequence[dis.Instruction]) -> None:
+def _read(found: Mentions, made: str | None, free: Sequence[str], steps: Sequence[dis.Instruction]) -> None:
     """`made` is a constructor's name for the new object, whose attributes are nobody's state yet."""
     for k, step in enumerate(steps):
         op, name = step.opname, step.argval
@@ -70,6 +76,7 @@ def _read(found: Mentions, made: str | None, steps: Sequence[dis.Instruction]) -
             found.stored.add(name)
         elif op.endswith("DEREF"):
             found.cells.setdefault(name, set()).add(_chain(steps, k))
+            found.stored.update(["cell_contents"] if op == "STORE_DEREF" and name in free else ())
         elif op == "IMPORT_NAME":
             found.imports.add((name, steps[k - 2].argval))
         elif op == "STORE_ATTR" and steps[k - 1].opname.startswith("LOAD_FAST") and steps[k - 1].argval == made:

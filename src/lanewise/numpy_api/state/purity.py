@@ -30,7 +30,8 @@ _WHOLE_MODULES = {
     "builtins": "print input open exec eval compile globals breakpoint help exit quit id license copyright credits",
     **dict.fromkeys(("numpy", "cupy"), _NUMPY_EXCEPT),
     "jax.numpy": "load save savez fromfile set_printoptions get_printoptions",
-    **dict.fromkeys("numpy.linalg numpy.fft numpy.lib.stride_tricks numpy.polynomial.polynomial".split(), "test"),
+    **dict.fromkeys("numpy.linalg numpy.fft numpy.lib.stride_tricks".split(), "test"),
+    **{f"numpy.polynomial.{name}": "" for name in "polynomial legendre chebyshev hermite laguerre".split()},
     **dict.fromkeys("scipy.special scipy.linalg scipy.signal.windows".split(), "test seterr geterr"),
     **dict.fromkeys(
         "math cmath operator itertools functools collections collections.abc dataclasses typing types enum abc numbers "
@@ -44,15 +45,16 @@ _PARTS_OF_MODULES = {
     "argparse": "Namespace",
     "jax": "Array",
     "torch": (
-        "Tensor Size dtype device finfo iinfo is_tensor no_grad enable_grad inference_mode tensor as_tensor from_numpy "
-        "arange linspace logspace zeros ones full empty eye zeros_like ones_like full_like tril triu diag outer "
-        "cat stack meshgrid where exp log sqrt rsqrt sin cos tanh abs pow clamp hann_window"
+        "Tensor Size dtype device finfo iinfo is_tensor is_grad_enabled set_grad_enabled no_grad enable_grad "
+        "inference_mode tensor as_tensor from_numpy arange linspace logspace zeros ones full empty eye zeros_like "
+        "ones_like full_like tril triu diag outer cat stack meshgrid where exp log sqrt rsqrt sin cos tanh abs pow "
+        "clamp hann_window"
     ),
     "torch.nn": "Module Parameter",
 }
 _HELPERS = frozenset(
-    "collections collections.abc dataclasses enum typing abc functools contextlib reprlib "
-    "torch.utils._contextlib".split()
+    {*"collections collections.abc dataclasses enum typing abc functools contextlib reprlib".split()}
+    | {"torch.utils._contextlib"}
 )
 """Modules whose functions turn up as methods of users' classes, or as wrappers of users' functions."""
 _BASES = frozenset(
@@ -68,7 +70,7 @@ _INERT_TYPES = frozenset(
     "torch.dtype torch.device torch.finfo torch.iinfo".split()
 )
 _REFLECTIVE = {
-    "builtins": "vars dir setattr delattr",
+    "builtins": "vars dir setattr delattr repr",
     "operator": "attrgetter methodcaller",
     "dataclasses": "asdict astuple replace",
     "copy": "copy deepcopy replace",
@@ -83,7 +85,7 @@ _PLAIN = (int, float, complex, str, bytes, range, np.number, np.bool_, np.dtype,
 def is_plain(value: Any) -> bool:
     """Whether it can never change, and leads to nothing else."""
     kind = type(value)
-    if kind in (tuple, frozenset) or full_name(kind) == "torch.Size":
+    if kind in (tuple, frozenset) or full_name(kind) in ("torch.Size", "sys.float_info", "sys.version_info"):
         return all(map(is_plain, value))
     return issubclass(kind, _PLAIN) and is_library(kind.__module__) and kind.__module__ != "enum"
 

@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from types import (
     BuiltinFunctionType,
     CellType,
+    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -51,6 +52,8 @@ _CALLED_UNNAMED = frozenset(
 _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 LAYER_DICTS = ("_parameters", "_buffers", "_modules")
 """Where a PyTorch module keeps the attributes that it knows about."""
+_HOOKS, _LAYERS = frozenset({"_forward_pre_hooks", "_forward_hooks"}), "torch.nn.modules.module"
+_OF_ALL_LAYERS = places.fixed(f"getattr({{modules}}['{_LAYERS}'], {{1}})", getattr)
 _IN_LAYER_DICT = {name: places.in_dict("{0}." + name) for name in LAYER_DICTS}
 PARTS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
@@ -90,6 +93,8 @@ class Reach:
         self.owners: dict[int, Owner] = {}
         self.stored: set[str] = set()
         """The names that some code assigns."""
+        self.halves: list[Any] = []
+        """Those of `lw.custom_vjp` functions. They run at every call, so they are not followed."""
         self.unknown: str | None = None
         """Why a trace cannot be reused, whatever the function does."""
         self.compares_identities = self.uses_torch = False
@@ -112,6 +117,13 @@ class Reach:
 
     def having(self, role: Role) -> list[Place]:
         return [place for place in self.places.values() if place.role is role]
+
+    def assigned_with(self, other: Reach) -> str | None:
+        """The name of a place that both can reach, and that either may assign."""
+        stored = self.stored | other.stored
+        return next(
+            (each.name for key, each in other.places.items() if key in self.places and each.key in stored), None
+        )
 
     def find(self, holder: Any, key: Any, access: Access) -> Place | None:
         return self.places.get(_identity(holder, key, access))
@@ -157,6 +169,12 @@ class Reach:
 
     def _open(self, value: Any, name: str) -> None:
         kind = type(value)
+        home = (
+            value.__globals__.get("__name__")
+            if kind is FunctionType
+            else getattr(value if isinstance(value, type) else kind, "__module__", "")
+        )
+        self.uses_torch |= str(home).startswith(("torch.autograd", "torch.utils"))
         self._computes_names |= purity.is_reflective(value)
         if kind is FunctionType and not purity.is_library_code(value):
             self._open_function(value)
@@ -186,7 +204,9 @@ class Reach:
                 self._open_container(value, name)
             if hasattr(value, "__dict__") or not purity.is_library(kind.__module__):
                 self.owners[id(value)] = Owner(value, name)
-        elif not isinstance(value, CustomVjp):  # Its halves run at every call.
+        elif isinstance(value, CustomVjp):
+            self.halves += value._recipe()[0]
+        else:
             # A library's wrapper, such as `torch.no_grad()` or `functools.singledispatch`, runs the user's code.
             for part in {"__wrapped__", "registry"}.intersection(getattr(value, "__dict__", ())):
                 if not (type(inner := getattr(value, part)) is FunctionType and purity.is_library_code(inner)):
@@ -287,6 +307,10 @@ class Reach:
             if not isinstance(value, ModuleType | type):
                 for access, space in spaces:
                     self._add(value, space, None, _all_of(access), owner.name)
+        if len(spaces) > 1:
+            names |= _HOOKS
+            for name in _HOOKS - owner.tried:
+                self._add(value, sys.modules[_LAYERS], f"_global{name}", _OF_ALL_LAYERS, "a hook of all modules")
         if isinstance(value, type) and (self._makes_any_class or value in self._constructed):
             names |= _CONSTRUCTORS
         new = names - owner.tried - {"__dict__", "__class__", "__weakref__"}
@@ -376,7 +400,7 @@ def _is_impure(value: Any) -> bool:
     if kind in (BuiltinFunctionType, MethodWrapperType) and not isinstance(value.__self__, ModuleType | None):
         return _is_impure(value.__self__) and not purity.is_pure(value)
     is_followed = isinstance(value, (ModuleType, CellType, ContextVar, MappingProxyType, *PARTS, *_DICT_VIEWS))
-    if is_followed or kind is weakref.ref or kind.__name__ in ("code", "_lru_cache_wrapper") or library_of(value):
+    if is_followed or kind is weakref.ref or kind is CodeType or library_of(value):
         return False
     return not (purity.is_plain(value) or _has_attributes(kind) or purity.is_pure(value))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,8 @@ from lanewise.runtime.arrays.meanings import NUMPY_HOOKS, Refused, overrides, re
 from lanewise.runtime.arrays.own import OWN, OwnArray
 
 NUMPY = NumPy()
-_BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY}
+_BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY, **dict.fromkeys((int, float, bool, str, tuple, type(None)))}
+_NOT_ARRAYS: weakref.WeakSet[type] = weakref.WeakSet()
 _EXPORTER = Exporter()
 
 
@@ -28,9 +31,11 @@ def declare_library(kind: type, library: Library | None) -> None:
 def library_of(value: Any) -> Library | None:
     """The adapter for `value`, or None if it is not an array."""
     kind = type(value)
-    if kind not in _BY_TYPE:
-        _BY_TYPE[kind] = _find(value)
-    library = _BY_TYPE[kind]
+    if (library := _BY_TYPE.get(kind)) is None and kind not in _BY_TYPE and kind not in _NOT_ARRAYS:
+        if (library := _find(value)) is None:
+            _NOT_ARRAYS.add(kind)
+        else:
+            _BY_TYPE[kind] = library
     # This protocol is often an attribute of the instance alone.
     if library is None and "__cuda_array_interface__" in getattr(value, "__dict__", ()) and not isinstance(value, type):
         return _EXPORTER
@@ -60,8 +65,9 @@ def _find(value: Any) -> Library | None:
         return Refused(_EXPORTER if exports else None)
     if exports:
         return _EXPORTER
-    if hasattr(value, "__dlpack__"):  # A wrapper that hands on what it does not know.
-        return Refused(_EXPORTER) if overrides(kind, object) else _EXPORTER
+    with contextlib.suppress(LookupError):  # As from a dict whose items are its attributes.
+        if hasattr(value, "__dlpack__"):  # A wrapper that hands on what it does not know.
+            return Refused(_EXPORTER) if overrides(kind, object) else _EXPORTER
     # What can be hashed may be meant as a compile-time value.
     return Refused() if hasattr(kind, "__array__") and kind.__hash__ is None else None
 

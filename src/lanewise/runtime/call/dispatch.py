@@ -81,7 +81,10 @@ class DispatchCache:
         if arguments.lists or not all(are_direct) or (planned.tells_arrays_apart and arguments.repeats()):
             return
         values, kinds = call.with_out()
-        script, key = Script(), (settings, _outline(values))
+        try:
+            script, key = Script(), (settings, _outline(values))
+        except LookupError:  # From a dict whose items are its attributes.
+            return
         script.names |= _SCRIPT_NAMES | {"search": self._search}
         with script.block("try"):
             guard = _Guard(script, call, settings)

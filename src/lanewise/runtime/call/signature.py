@@ -155,7 +155,7 @@ class Signature:
 
 
 def container_kind(container: Any, items: Sequence[Kind]) -> Kind:
-    if isinstance(container, tuple) and not hasattr(container, "_make"):
+    if isinstance(container, tuple) and not hasattr(type(container), "_make"):
         return tuple(items)
     return ContainerKind(type(container), tuple(items), tuple(container) if isinstance(container, dict) else ())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,11 +18,22 @@ def pairs(container: Any) -> Iterable[tuple[Any, Any]]:
 
 def rebuilt(container: Any, items: Sequence[Any]) -> Any:
     """A container like this one, with other items."""
-    if isinstance(container, dict):
-        return dict(zip(container, items, strict=True))
-    if isinstance(container, list):
-        return list(items)
-    return container._make(items) if hasattr(container, "_make") else tuple(items)
+    kind = type(container)
+    if isinstance(container, tuple):
+        return kind._make(items) if hasattr(kind, "_make") else tuple(items)
+    if kind in (dict, list):
+        return list(items) if kind is list else dict(zip(container, items, strict=True))
+    base: Any = next(each for each in (OrderedDict, defaultdict, dict, list) if isinstance(container, each))
+    made = base.__new__(kind)  # No code of a subclass runs.
+    if base is list:
+        list.extend(made, items)
+    for key, item in () if base is list else zip(container, items, strict=True):
+        base.__setitem__(made, key, item)
+    if base is defaultdict:
+        made.default_factory = container.default_factory
+    if kind.__dictoffset__:
+        object.__setattr__(made, "__dict__", made if vars(container) is container else dict(vars(container)))
+    return made
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -1,0 +1,72 @@
+"""The arrays that leave a traced function: its results, and what it stores in Python's state."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lanewise.errors import ArgumentError
+from lanewise.graph.model.trace import Output
+from lanewise.graph.primitives.views import Step
+from lanewise.graph.trace.tracing import Tracing
+from lanewise.numpy_api.array import TracedArray
+from lanewise.numpy_api.cells import Cell, InputCell
+
+
+class Outputs:
+    """An array that leaves by several ways is one object."""
+
+    def __init__(self, tracing: Tracing, name: str) -> None:
+        self._tracing, self._name = tracing, name
+        self._wholes: dict[Cell, Output] = {}
+
+    def result(self, value: Any) -> Output | None:
+        """It is a new array, unless it is an input that the function has written."""
+        if value is None:
+            return None
+        if not isinstance(value, TracedArray) or value._steps:
+            return self._tracing.output(value, f"a result of {self._name}")
+        cell, made = value._cell, self._tracing.output(value)
+        if not isinstance(cell, InputCell):
+            return self._wholes.setdefault(cell, made)
+        return replace(made, same_as=cell.number) if cell.number in self._tracing.trace.written else made
+
+    def stored(self, values: Sequence[Any]) -> list[tuple[Output, Callable[[Any], Any]]]:
+        """For each, an array of the plan, and what makes the stored value of that."""
+        for each in values:
+            if isinstance(each, TracedArray) and not each._steps:
+                self.result(each)
+        return list(map(self._stored, values))
+
+    def _stored(self, value: Any) -> tuple[Output, Callable[[Any], Any]]:
+        if not isinstance(value, TracedArray):
+            return self._tracing.output(value), functools.partial(_number, value.__class__)
+        cell = value._cell
+        if isinstance(cell, InputCell):
+            whole = replace(self._tracing.output(cell.read()), same_as=cell.number)
+        elif cell in self._wholes:
+            whole = self._wholes[cell]
+        else:
+            return self._tracing.output(value), functools.partial(_view, ())
+        if any(step.kind == "broadcast" for step in value._steps):
+            raise ArgumentError(f"`{self._name}` stores a broadcast view of another array.", "store its `.copy()`.")
+        return whole, functools.partial(_view, value._steps)
+
+
+def _number(kind: type, array: Any) -> Any:
+    return kind(array.item())
+
+
+def _view(steps: Sequence[Step], array: Any) -> Any:
+    for kind, shape, _, detail in steps:
+        if kind == "slice":
+            array = array[
+                tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in detail)
+            ]
+        elif kind == "transpose":
+            array = getattr(array, "permute", array.transpose)(detail)
+        else:
+            array = array.reshape(shape)
+    return array
