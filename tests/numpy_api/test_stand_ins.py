@@ -176,3 +176,14 @@ def test_a_real_tensor_on_the_left(name):
 
     x = torch.full((2,), 2, dtype=dtype)
     torch.testing.assert_close(lw.fuse(function)(x), function(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "bad"),
+    [(lambda s: 1 / s, 0.0), (lambda s: 3 % s, -0.0), (lambda s: s**-1, 0.0), (lambda s: s**0.5, -4.0)],
+)
+def test_numbers_that_python_gives_no_real_result_for(function, bad):
+    fused = lw.fuse(lambda x, s: x * function(s))
+    assert [fused(np.ones(1), 4.0) for _ in range(2)] == [function(4.0)] * 2
+    with pytest.raises(lw.ArgumentError, match=r"by zero|complex"):
+        fused(np.ones(1), bad)

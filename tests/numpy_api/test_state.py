@@ -492,3 +492,16 @@ def test_hand_written_halves_do_not_keep_their_model_alive():
     del pullback
     gc.collect()
     assert reference() is None
+
+
+def test_a_modules_parameter_is_written_in_place():
+    layer = torch.nn.Linear(1, 1)
+    weight, start = layer.weight, layer.weight.item()
+
+    @lw.fuse
+    def descend(step):
+        layer.weight -= step
+
+    with torch.no_grad():
+        descend(torch.ones(1, 1)), descend(torch.ones(1, 1))
+    assert layer.weight is weight and weight.item() == pytest.approx(start - 2)

@@ -367,6 +367,12 @@ def _tensor_class(torch: Any) -> Any:
     """PyTorch's C code would take any other object whose `__class__` is a tensor's for one, and read its memory."""
 
     class TracedTensor(TracedArray, torch.Tensor):  # type: ignore[misc]
+        @property
+        def grad_fn(self) -> None:
+            """A module asks, when `module.weight -= step` assigns the parameter to it again."""
+            if not issubclass(self._plain.type, torch.nn.Parameter):
+                raise refusal("A traced array has no `grad_fn`.", "ask the result, outside the fused function.")
+
         @classmethod
         def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
             raise ArgumentError(f"PyTorch's `{function.__name__}` cannot be traced.", USE_OURS)
@@ -449,7 +455,7 @@ def _on_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Number:
     if are_bools and ufunc is np.invert:
         raise ArgumentError("`~` of a Python bool is -1 or -2, and not its opposite.", "write `b ^ True`.")
     values = [operators.astype(x, index) if x.dtype is bool_ else x for x in values]
-    result = operators.of_numbers(operators.UFUNCS[ufunc], values)
+    result = operators.of_numbers(operators.UFUNCS[ufunc], values, is_strict=True)
     return Number(operators.astype(result, bool_) if are_bools and ufunc in _ON_BOOLS else result)
 
 

@@ -58,6 +58,7 @@ def record(tracing: Tracing, function: Callable[..., Any], name: str, run: Run) 
         except Exception as error:
             said = str(error).partition("\n")[0].rstrip(".")
             obstacle = f"it uses what it captures in a way that cannot be traced ({said})"
+            reason = reason and obstacle
         tracing = tracing.again()
     elements = _elements(arrays)
     tracing.trace.retraced, tracing.calls_at_once = reason or (obstacle if elements is None else None), bool(shared)

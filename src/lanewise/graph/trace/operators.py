@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise import lang as lw
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, argument_error_and
 from lanewise.graph import primitives
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.primitives import literal, on_host
@@ -57,6 +57,7 @@ UFUNCS: dict[np.ufunc, str] = {
 }
 """The operation of the table that each of NumPy's functions is."""
 _ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "mul": "bit_and", "minimum": "bit_and"}
+_NoQuotient = argument_error_and(ZeroDivisionError)
 _CHEAPER_BY_A_CONSTANT = frozenset({"floor_div", "mod", "shl", "shr"})
 
 
@@ -158,8 +159,11 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
     return literal(graph, x, cast.widened), None
 
 
-def of_numbers(name: str, operands: Sequence[Traced]) -> Traced:
-    """An operation of the table on Python numbers alone. The host works it out, and it stays a Python number."""
+def of_numbers(name: str, operands: Sequence[Traced], is_strict: bool = False) -> Traced:
+    """An operation of the table on Python numbers alone. The host works it out, and it stays a Python number.
+
+    With `is_strict`, it raises where Python's operator would give no real number.
+    """
     row = OPERATIONS[name]
     is_whole = index in row.domain.dtypes or name == "pow"
     dtype = index if is_whole and not any(x.dtype.is_float for x in operands) else weak_float
@@ -167,7 +171,8 @@ def of_numbers(name: str, operands: Sequence[Traced]) -> Traced:
         raise ArgumentError(f"`{name}` is not defined for floats.", "pass integers.")
     result = bool_ if row.result == "B" else dtype
     fragment = _fragment(name, tuple(x.dtype for x in operands), (None,) * len(operands), result.concrete, "accurate")
-    return on_host(_evaluator(name, dtype), operands, result, fragment)
+    evaluator = _strict_evaluator if is_strict and name in ("div", "floor_div", "mod", "pow") else _evaluator
+    return on_host(evaluator(name, dtype), operands, result, fragment)
 
 
 def _whole_power(base: int, exponent: int) -> int:
@@ -182,3 +187,19 @@ def _evaluator(name: str, dtype: DType) -> Callable[..., Any]:
     if name in ("pow", "powi") and dtype is index:
         return _whole_power
     return lambda *numbers: (function or numerics.power)(*(np.array([x], dtype.carrier) for x in numbers))[0]
+
+
+@functools.cache
+def _strict_evaluator(name: str, dtype: DType) -> Callable[[Any, Any], Any]:
+    evaluate = _evaluator(name, dtype)
+
+    def checked(a: Any, b: Any) -> Any:
+        if (a == 0 and b < 0) if name == "pow" else b == 0:
+            raise _NoQuotient(
+                "A Python number is divided by zero.", "test it before the call, or convert it with `lw.f64` first."
+            )
+        if name == "pow" and a < 0 and b % 1 > 0:
+            raise ArgumentError(f"{a} ** {b} is a complex number.", "pass a base that is not negative.")
+        return evaluate(a, b)
+
+    return checked

@@ -306,8 +306,9 @@ class _Writer:
 
     def _ufunc(self, x: str) -> None:
         target = self._target(x, whole=0.6)
-        shape, name = self._shape(target), self._rng.choice(["add", "add", "add", "multiply", "negative"])
-        operands = [self._fitting(shape, x)] + [self._operand(shape, x)] * (name != "negative")
+        # Not `np.negative`, which NumPy 2.4 gets wrong in place on some strides.
+        shape, name = self._shape(target), self._rng.choice(["add", "add", "add", "multiply", "subtract"])
+        operands = [self._fitting(shape, x), self._operand(shape, x)]
         self._require(self._is_at_hand(np.result_type(*map(self._value, operands))))
         self._write(x, f"np.{name}({', '.join(operands)}, out={target})", "a ufunc's out=")
 
