@@ -54,6 +54,7 @@ BODIES = [
     "np.copyto(x[1], y[0])\nx[2, :2] = (x[0, 0], 4)",
     "s = x.sum()\nt = s\ns += 1\nreturn s - t",
     "x[:, :4] @= y[:, :4]",
+    "x[::2, 3] = 3\nt = x.copy()\nt[1, :1] = y[0, :1]\nreturn t, t.copy()",
     "ops.relu(y, out=x)\nx += y",
 ]
 

@@ -92,11 +92,11 @@ class InPlace:
         chain = self._chain(source)
         self._heirs |= {source: None} | {update.args[0]: update for update in chain}
         first = chain[-1].args[0] if chain else source
-        if not chain or (isinstance(callee_of(first), RoutineCall) and not self._is_exposed(first)):
+        if callee or (isinstance(callee_of(first), RoutineCall) and not self._is_exposed(first)):
             home = grouping.dense[first] = replace(home, node=first)
             grouping.needed.add(home)
         else:
-            self._destinations[chain[-1]] = home
+            self._destinations[chain[-1] if chain else source] = home
         return True
 
     def _is_exposed(self, node: Node) -> bool:
