@@ -107,3 +107,28 @@ def test_a_sum_with_a_loops_counter_wraps_before_it_is_widened(backend, count):
     wrapped_counters(np.int8([-1]), np.int8([count]), far, out, grid=1, backend=backend)
     terms = [(k + far + 2**31) % 2**32 - 2**31 for k in range(-1, count)]
     assert out[0] == sum(term * 3**k for k, term in enumerate(reversed(terms)))
+
+
+@lw.kernel
+def down_to_a_negated_bound(start, n: lw.u32, out):
+    checksum, product, stop = start[0], start[1], -lw.i32(n & 7)
+    for k in range(0, stop, -1):
+        product *= lw.u32(k - 1)
+        checksum = (checksum * 33 + lw.u32(k + (k >> 31) * 5)) * 33 + product
+    out[0] = checksum
+    checksum, product, j = start[0], start[1], lw.i32(0)
+    while j > stop:
+        product *= lw.u32(j - 1)
+        checksum = (checksum * 33 + lw.u32(j + (j >> 31) * 5)) * 33 + product
+        j -= 1
+    out[1] = checksum
+
+
+@pytest.mark.parametrize("n", [1, 3, 4, 7])
+def test_a_loop_down_to_a_negated_bound(backend, n):
+    out, checksum, product = np.zeros(2, np.uint32), 5, 7
+    down_to_a_negated_bound(np.uint32([checksum, product]), n, out, grid=1, backend=backend)
+    for k in range(0, -n, -1):
+        product *= k - 1
+        checksum = (checksum * 33 + k + (k >> 31) * 5) * 33 + product
+    assert out.tolist() == [checksum % 2**32] * 2

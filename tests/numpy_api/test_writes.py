@@ -170,3 +170,9 @@ def test_an_empty_product():
 def test_a_trace_past_the_limit_is_refused():
     with pytest.raises(lw.ArgumentError, match="passed the limit"):
         lw.fuse(program("x", "for _ in range(300_000):\n    x = x * 0.5 + 1\nreturn x"))(np.ones(2))
+
+
+def test_out_is_written_after_the_function_has_written_the_same_memory(backend):
+    x, y = whole(2, 5)
+    lw.fuse(program("x, y", "t = x * 2\nnp.add(y[::-1], y[::-1], out=y)\nreturn t"))(x, y, out=y[::-1], backend=backend)
+    assert_same(y[::-1], whole(2, 5)[0] * 2)

@@ -92,6 +92,8 @@ _DEFINITIONS = (
     *_truncations(),
     "u32 lw_pack(u16 a, u16 b) { return a | (u32)b << 16; }",
     "u32 lw_pack(u8 a, u8 b, u8 c, u8 d) { return a | (u32)b << 8 | (u32)c << 16 | (u32)d << 24; }",
+    # Given a 16-bit choice between 1 and 0, ptxas may convert it to f32 as an integer, though it is the bits of an f16.
+    'f16 lw_as_f16(u32 a) { f16 r; asm("{ .reg .b16 h; mov.b32 {%0, h}, %1; }" : "=h"(r) : "r"(a)); return r; }',
     _ptx("lw_from_f16", "f32", "cvt.f32.f16", "f16"),
     "f32 lw_from_bf16(bf16 a) { return __uint_as_float((u32)a << 16); }",
     *(_ptx("lw_to_f16", "f16", f"cvt.rn.f16.{t}", t) for t in ("f32", "f64")),

@@ -184,7 +184,8 @@ class _Printer:
             case "if":
                 self._branch(instr)
             case "loop" | "for":
-                self._emit("for (;;) {" if instr.op == "loop" else self._loop_header(instr))
+                pragma = "#pragma unroll 1\n" if instr.attr == ROLLED or self._may_count_down(instr) else ""
+                self._emit(f"{pragma}for (;;) {{" if instr.op == "loop" else self._loop_header(instr, pragma))
                 self.block(instr.blocks[0])
                 self._emit("}")
             case "break" | "continue":
@@ -214,11 +215,22 @@ class _Printer:
             self.block(second)
         self._emit("}")
 
-    def _loop_header(self, instr: Instr) -> str:
+    def _may_count_down(self, loop: Instr) -> bool:
+        """To a bound that is not a constant. If that is `-n`, ptxas unrolls the loop as if it were `n`."""
+        if loop.op == "for":
+            return self._range(loop.step)[1] < 0 and loop.stop.op != "const"
+        steps = [(each.args[1], each.args[0]) for each in walk(loop.blocks[0]) if each.op == "set"]
+        for value, variable in steps:
+            if value.op in ("add", "sub") and value.type.is_integer and value.args[0].args[:1] == (variable,):
+                least, most = self._range(value.args[1])
+                if most < 0 if value.op == "add" else least > 0:
+                    return True
+        return False
+
+    def _loop_header(self, instr: Instr, pragma: str) -> str:
         dtype, counter = instr.type.concrete, self._name(instr)
         start, stop, step = map(self._operand, instr.args)
         (least_stop, most_stop), (least_step, most_step) = self._range(instr.stop), self._range(instr.step)
-        pragma = "#pragma unroll 1\n" if instr.attr == ROLLED else ""
         rises = least_step > 0 and most_stop - 1 + most_step <= dtype.max
         if rises or (most_step < 0 and least_stop + 1 + least_step >= dtype.min):
             test = f"{counter} {'<' if rises else '>'} {stop}"

@@ -154,6 +154,8 @@ def cast(source: DType, target: DType) -> str:
 
 
 def _bitcast(source: DType, target: DType) -> str:
+    if target is f16:
+        return "lw_as_f16({0})"
     if source.is_narrow or source.is_float == target.is_float:
         return f"({target}){{0}}"
     if target.is_float:

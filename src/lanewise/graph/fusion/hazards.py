@@ -18,14 +18,14 @@ _REASON = "it replaces what has yet to be read"
 
 def avoid_hazards(grouping: Grouping, outputs: Sequence[Storage], address_of: Callable[[int], int]) -> None:
     """`outputs` are those in the caller's memory that no update writes, in the order in which they must land."""
-    memory, groups, last = _Memory(grouping, address_of), list[Group](), dict[Storage, Group]()
+    memory, groups, last = _Memory(grouping, outputs, address_of), list[Group](), dict[Storage, Group]()
     for k, group in enumerate(grouping.groups):
         groups.append(group)
         for target in list(group.roots):
             if target.whole is not None:
                 if not memory.is_safe_within(group, target):
                     groups.append(_detour(grouping, target))
-            elif target in outputs and not memory.is_safe(grouping.groups[k:], target, outputs):
+            elif target in outputs and not memory.is_safe(grouping.groups[k:], target):
                 last[target] = _detour(grouping, target)
     grouping.groups = groups + [last[each] for each in outputs if each in last]
 
@@ -40,13 +40,16 @@ def _detour(grouping: Grouping, target: Storage) -> Group:
 
 
 class _Memory:
-    def __init__(self, grouping: Grouping, address_of: Callable[[int], int]) -> None:
+    def __init__(self, grouping: Grouping, outputs: Sequence[Storage], address_of: Callable[[int], int]) -> None:
         self._grouping, self._address_of = grouping, address_of
-        self._parts = [each for group in grouping.groups for each in group.roots if each.whole is not None]
+        # Copies, because a detour moves a storage, and the write still lands here.
+        self._parts = [replace(each) for group in grouping.groups for each in group.roots if each.whole is not None]
+        self._outputs = {each: replace(each) for each in outputs}
 
-    def is_safe(self, groups: Sequence[Group], target: Storage, outputs: Sequence[Storage]) -> bool:
+    def is_safe(self, groups: Sequence[Group], target: Storage) -> bool:
         """Whether the first of these groups can write `target`, with the others still to come."""
-        others = [*self._parts, *outputs[: outputs.index(target)], *(x for group in groups[1:] for x in group.reads)]
+        earlier = list(self._outputs.values())[: list(self._outputs).index(target)]
+        others = [*self._parts, *earlier, *(x for group in groups[1:] for x in group.reads)]
         own = self._whole(target)
         clashes = (
             self._may_share(target, each) and layout.may_overlap(own, self._whole(each))

@@ -73,6 +73,8 @@ class Tallies:
         amount = v.cast(v.below(rng, 2), dtype) if dtype.is_float else v.pick(rng, dtype.widened)
         if operation == "mul":
             amount = v.op("bit_or", amount, 1)  # Even factors would soon leave only zeros.
+        if dtype is bool_ and operation == "xor":
+            amount = v.op("bit_and", amount, 1)  # With other bits set, the order would matter.
         has_atomic = not dtype.is_narrow and dtype is not bool_ and operation != "mul"
         # The updates of one array mostly agree on the form of their indices, or none could be plain.
         with self._indices(Random(seed if rng.random() < 0.85 else rng.getrandbits(32)), rng, buffer, form) as indices:

@@ -117,6 +117,8 @@ class _Writer:
         for scope in self._scopes:
             exec(statement, scope)
             for name in new or self._pool:
+                if self._calls.on_tensors and isinstance(scope[name], np.generic):
+                    raise _Redraw  # PyTorch has a tensor there, which can be written.
                 x = np.asarray(scope[name], np.float64)
                 if not ((abs(x) <= _LARGEST) & (x % _GRAIN == 0)).all() or not self._is_at_hand(scope[name].dtype):
                     raise _Redraw
