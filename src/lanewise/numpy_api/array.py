@@ -17,35 +17,28 @@ from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.primitives import views
-from lanewise.graph.trace import operators
-from lanewise.graph.trace.operands import graph_of, lift, read
-from lanewise.graph.trace.traced import Traced
+from lanewise.graph.trace.operands import lift, read
+from lanewise.graph.trace.traced import Operators, Traced, sizes
 from lanewise.ir import DType
 from lanewise.ir.types import bool_, index, weak_float
 from lanewise.locks import cached_property
-from lanewise.numpy_api import functions, layouts, tensors
+from lanewise.numpy_api import functions, layouts, operations, tensors
 from lanewise.numpy_api.cells import Cell
 from lanewise.numpy_api.layouts import Layout
-from lanewise.numpy_api.spellings import USE_OURS, real_target_error, refusal
+from lanewise.numpy_api.spellings import USE_OURS, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
-from lanewise.runtime.arrays import library_of
-from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.trees import leaves, map_leaves
 
-Strides = Callable[[Shape, Sequence[Layout]], Shape | None]
 _PYTHON_TYPES = {bool_: bool, index: int, weak_float: float}
-_ON_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
-
-
-def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
-    return lambda *operands: _operate(ufunc, operands[::-1] if reflected else operands)
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
     def operate(target: TracedArray, other: Any) -> Any:
         if target._plain.library.is_immutable:
             return NotImplemented
-        return _store(_compute(ufunc, (target, other)), target, f"`{ufunc.__name__}`", is_exact=False)
+        return operations.store(
+            operations.compute(ufunc, (target, other)), target, f"`{ufunc.__name__}`", is_exact=False
+        )
 
     return operate
 
@@ -54,35 +47,18 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Numeric, *args: Any, **kwargs: Any) -> Any:
         if self._plain.is_tensor:
             tensors.check_method(function.__name__, self, args, kwargs)
-        return _call(function, (self, *args), kwargs)
+        return operations.call(function, (self, *args), kwargs)
 
     return method
 
 
-def _sizes(arguments: tuple[Any, ...]) -> Any:
-    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
-
-
-class Operand(StandIn):
+class Operand(StandIn, Operators):
     """Python's operators, and NumPy's functions."""
 
-    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
-    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
-    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
-    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
-    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
-    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
-    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
-    __lshift__, __rlshift__ = _operator(np.left_shift), _operator(np.left_shift, True)
-    __rshift__, __rrshift__ = _operator(np.right_shift), _operator(np.right_shift, True)
-    __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
-    __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
-    __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
-    __neg__, __abs__, __invert__ = _operator(np.negative), _operator(np.absolute), _operator(np.invert)
     __hash__ = StandIn.__hash__
+
+    def _operate(self, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+        return operations.operate(ufunc, operands)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -102,17 +78,21 @@ class Operand(StandIn):
         if method != "__call__" or keywords:
             raise refusal(f"NumPy's `{ufunc.__name__}` cannot be traced, when used in this way.", USE_OURS)
         if out is not None:
-            return _store(_compute(ufunc, operands, out), out, f"`{ufunc.__name__}`", is_exact=False)
-        value = _compute(ufunc, operands)
+            return operations.store(
+                operations.compute(ufunc, operands, out), out, f"`{ufunc.__name__}`", is_exact=False
+            )
+        value = operations.compute(ufunc, operands)
         if isinstance(operands[0], np.generic) and not isinstance(operands[0], StandIn):
-            _check_promotion(ufunc, operands, value)  # It may be that scalar's operator.
-        return _new(value, operands, layouts.of_result if ufunc is np.matmul else layouts.of_ufunc, is_numpy=True)
+            operations.check_promotion(ufunc, operands, value)  # It may be that scalar's operator.
+        return operations.new(
+            value, operands, layouts.of_result if ufunc is np.matmul else layouts.of_ufunc, is_numpy=True
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _call(function, args, dict(kwargs))
+        return operations.call(function, args, dict(kwargs))
 
     def __lanewise_cast__(self, dtype: DType) -> Any:
-        return _new(read(self).astype(dtype), [self], layouts.of_result, is_numpy=True)
+        return operations.new(read(self).astype(dtype), [self], layouts.of_result, is_numpy=True)
 
     def __lanewise_results__(self, values: Any, operands: Sequence[Any], out: Any) -> Any:
         if out is None:
@@ -126,7 +106,7 @@ class Operand(StandIn):
         graph = read(self).graph
         stored = iter(
             [
-                _store(x, target, "the function", is_exact=True)
+                operations.store(x, target, "the function", is_exact=True)
                 for x, target in zip([lift(graph, x) for x in arrays], targets, strict=True)
             ]
         )
@@ -191,10 +171,10 @@ class Numeric(Operand):
     def transpose(self, *axes: Any) -> Any:
         if self._plain.is_tensor:
             tensors.check_method("transpose", self, axes, {})
-        return _call(np.transpose, (self, None if axes in ((), (None,)) else _sizes(axes)), {})
+        return operations.call(np.transpose, (self, None if axes in ((), (None,)) else sizes(axes)), {})
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
-        return _call(np.reshape, (self, _sizes(shape), order), {})
+        return operations.call(np.reshape, (self, sizes(shape), order), {})
 
     def flatten(self, order: str = "C") -> Any:
         flat = self.reshape(-1, order=order)
@@ -289,10 +269,14 @@ class TracedArray(Numeric):
         return alias
 
     def __matmul__(self, other: Any) -> Any:
-        return _new(_compute(np.matmul, (self, other)), (self, other), layouts.of_result, is_numpy=True)
+        return operations.new(
+            operations.compute(np.matmul, (self, other)), (self, other), layouts.of_result, is_numpy=True
+        )
 
     def __rmatmul__(self, other: Any) -> Any:
-        return _new(_compute(np.matmul, (other, self)), (other, self), layouts.of_result, is_numpy=True)
+        return operations.new(
+            operations.compute(np.matmul, (other, self)), (other, self), layouts.of_result, is_numpy=True
+        )
 
     def __len__(self) -> int:
         return len(self.__lanewise_read__())
@@ -405,149 +389,6 @@ def number(value: Traced, kind: type | None = None) -> Number | Scalar:
 
 def stand_in(value: Traced, operands: Sequence[Any]) -> Any:
     """For a result of one of the library's functions."""
-    return Number(value) if value.is_weak else _new(value, leaves(operands), layouts.of_result, is_numpy=False)
-
-
-def _new(value: Traced, operands: Sequence[Any], strides: Strides, is_numpy: bool) -> Any:
-    """A result. NumPy's own functions give a scalar where it has no axes."""
-    plain, found = NDARRAY, []
-    for each in operands:
-        if isinstance(each, TracedArray):
-            own, layout = each._plain, each._layout
-        elif (library := library_of(each)) is not None:
-            view = library.view(each, "operand")
-            own, layout = Plain(type(each), library), Layout(view.shape, view.strides)
-        else:
-            continue
-        plain = own if own.library.precedence > plain.library.precedence else plain
-        found.append(layout)
-    if value.is_weak:
-        value = value.astype(value.dtype)
-    if is_numpy and not value.ndim and plain.has_scalars:
-        return Scalar(value)
-    return array(value, (strides if plain.has_scalars else layouts.of_result)(value.shape, found), plain.derived)
-
-
-def _compute(ufunc: np.ufunc, operands: Sequence[Any], out: Any = None) -> Traced:
-    graph, values = graph_of((*operands, out)), [read(each) for each in operands]
-    assert graph is not None
-    if out is not None and graph_of(values) is None:
-        values[0] = lift(graph, values[0])
-    if ufunc in operators.UFUNCS:
-        return operators.compute(ufunc, *values)
-    return functions.call(ufunc, map_leaves(read, values), {})  # type: ignore[no-any-return]
-
-
-def _operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
-    if all(type(each) in (Number, int, float, bool) for each in operands):
-        return _on_numbers(ufunc, operands)
-    value = _compute(ufunc, operands)
-    _check_promotion(ufunc, operands, value)
-    return _new(value, operands, layouts.of_ufunc, is_numpy=True)
-
-
-def _on_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Number:
-    """Python's bools are integers, except among themselves in `&`, `|` and `^`."""
-    graph = graph_of(operands)
-    assert graph is not None
-    values = [lift(graph, each) for each in operands]
-    are_bools = all(x.dtype is bool_ for x in values)
-    if are_bools and ufunc is np.invert:
-        raise ArgumentError("`~` of a Python bool is -1 or -2, and not its opposite.", "write `b ^ True`.")
-    values = [operators.astype(x, index) if x.dtype is bool_ else x for x in values]
-    result = operators.of_numbers(operators.UFUNCS[ufunc], values, is_strict=True)
-    return Number(operators.astype(result, bool_) if are_bools and ufunc in _ON_BOOLS else result)
-
-
-def _check_promotion(ufunc: np.ufunc, operands: Sequence[Any], result: Traced) -> None:
-    if len(operands) != 2 or result.dtype is bool_:
-        return
-    torch, described = None, []
-    for each in operands:
-        is_traced = isinstance(each, StandIn)
-        library = each._plain.library if isinstance(each, TracedArray) else None if is_traced else library_of(each)
-        if library is None and (dtype := read(each).dtype if is_traced else scalar_type(each)) is not None:
-            described.append(tensors.Operand(dtype, 0))
-        elif (torch := getattr(library, "torch", None)) is not None:
-            described.append(tensors.Operand(functions.as_numpy_means(each.dtype), 2 if each.ndim else 1))
-        else:
-            return  # PyTorch hands an operation with an ndarray to NumPy.
-    if torch is not None:
-        tensors.check_promotion(torch, ufunc, described, result.dtype)
-
-
-def _store(value: Traced, target: Any, maker: str, is_exact: bool) -> Any:
-    """Write a result to its `out`. Unless that must be of the very dtype, it is cast as a ufunc's is."""
-    if not isinstance(target, TracedArray):
-        if isinstance(target, StandIn) or library_of(target) is None:
-            raise ArgumentError(f"`out` is of type {target.__class__.__name__}.", "pass an array, or leave it out.")
-        raise real_target_error()
-    found, dtype = value.dtype.concrete, target.dtype
-    if found is not dtype and (is_exact or not functions.casts_within_kind(found, dtype, target._plain.is_tensor)):
-        raise ArgumentError(
-            f"The array that is written has dtype {dtype}, but {maker} gives {found} here.",
-            f"convert the value with `.astype(lw.{dtype})`, or make a new array, as with `x = x + v` for `x += v`.",
-        )
-    target._write(views.broadcast_to(value.astype(dtype), target.shape))
-    return target
-
-
-def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """One of NumPy's functions."""
-    if function in _ON_HANDLES:
-        return functions.called_by_name(function.__name__, _ON_HANDLES[function], args, kwargs)
-    out = kwargs.pop("out", None)
-    operands = leaves((args, kwargs))
-    result = functions.call(function, *map_leaves(read, (args, kwargs)))
-    if out is not None:
-        return _store(result, out, f"`{function.__name__}`", is_exact=function is not np.clip)
-    if function in functions.VIEWS:
-        source = next(each for each in operands if isinstance(each, StandIn))
-        source = source if isinstance(source, Numeric) else Scalar(read(source).astype(read(source).dtype))
-        if function is np.flip and not source.ndim:
-            return source[()]
-        if not isinstance(source, TracedArray):
-            result = map_leaves(lambda x: x.astype(x.dtype), result)
-        return map_leaves(functools.partial(source._view, needs_contiguity=function is np.ravel), result)
-    is_array = function in functions.KEEP_ARRAYS
-    strides = layouts.of_ufunc if function in (np.where, np.clip) else layouts.of_result
-    return _new(result, operands, strides, is_numpy=not is_array) if isinstance(result, Traced) else result
-
-
-def _as_array(a: Any) -> Any:
-    return a if isinstance(a, TracedArray) else _new(read(a), (), layouts.of_result, is_numpy=False)
-
-
-def _copy_to(dst: Any, src: Any, casting: str = "same_kind") -> None:
-    if casting not in ("same_kind", "unsafe"):
-        raise ArgumentError(f"`np.copyto` is not traced with `casting={casting!r}`.", "leave `casting` out.")
-    if not isinstance(dst, TracedArray):
-        raise real_target_error()
-    value = lift(read(dst).graph, src)
-    if casting == "unsafe" or (
-        value.is_weak and (dst.dtype.is_float or (dst.dtype.is_integer and not value.dtype.is_float))
-    ):
-        dst[...] = src
-    else:
-        _store(value, dst, "`copyto`", is_exact=False)
-
-
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Any:
-    value = functions.full_like(read(_as_array(a)), read(fill_value), dtype, shape)
-    if shape is None:
-        return _as_array(a)._copy(value, order)
-    return _new(value, [a], layouts.of_result if order == "K" else lambda *_: None, is_numpy=False)
-
-
-_ON_HANDLES: dict[Any, Callable[..., Any]] = {
-    np.copy: lambda a, order="K": _as_array(a).copy(order),
-    np.astype: lambda x, dtype, *, copy=True: _as_array(x).astype(dtype, copy=copy),
-    np.copyto: _copy_to,
-    np.full_like: _full_like,
-    np.zeros_like: lambda a, dtype=None, order="K", *, shape=None: _full_like(a, 0, dtype, order, shape=shape),
-    np.ones_like: lambda a, dtype=None, order="K", *, shape=None: _full_like(a, 1, dtype, order, shape=shape),
-    np.empty_like: lambda prototype, dtype=None, order="K", *, shape=None: _full_like(
-        prototype, 0, dtype, order, shape=shape
-    ),
-}
-"""The functions that copy or write, and so need more than their arguments' values."""
+    return (
+        Number(value) if value.is_weak else operations.new(value, leaves(operands), layouts.of_result, is_numpy=False)
+    )

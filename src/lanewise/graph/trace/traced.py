@@ -17,18 +17,13 @@ from lanewise.lang.intrinsics.scalar import ScalarFunction
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Traced]:
-    return lambda *operands: operators.compute(ufunc, *(reversed(operands) if reflected else operands))
+    return lambda own, *others: own._operate(ufunc, (*others, own) if reflected else (own, *others))
 
 
-def _sizes(arguments: tuple[Any, ...]) -> Any:
-    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
-
-
-class Traced(Tracer):
-    """An array whose shape and dtype are known, and whose elements are not. It has NumPy's operators and views."""
+class Operators:
+    """Python's operators, each as the ufunc that it means."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # NumPy's own numbers and arrays then give way to the reflected operators.
 
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
     __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
@@ -46,7 +41,26 @@ class Traced(Tracer):
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _operator(np.negative), _operator(np.absolute), _operator(np.invert)
+
+    def _operate(self, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+
+def sizes(arguments: tuple[Any, ...]) -> Any:
+    """Which may be given one by one, or together."""
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+
+
+class Traced(Tracer, Operators):
+    """An array whose shape and dtype are known, and whose elements are not. It has NumPy's operators and views."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # NumPy's own numbers and arrays then give way to the reflected operators.
+
     __hash__ = Tracer.__hash__
+
+    def _operate(self, ufunc: np.ufunc, operands: Sequence[Any]) -> Traced:
+        return operators.compute(ufunc, *operands)
 
     def __lanewise_call__(self, function: ScalarFunction, args: Sequence[Any]) -> Any:
         """`lw.exp` or the like, with this among its arguments."""
@@ -65,7 +79,7 @@ class Traced(Tracer):
         return primitives.combined("add", self, range(self.ndim)).reshape(())
 
     def reshape(self, *shape: Any) -> Traced:
-        return views.reshape(self, _sizes(shape))
+        return views.reshape(self, sizes(shape))
 
     def squeeze(self, axis: Any = None) -> Traced:
         axes = [k for k, n in enumerate(self.shape) if n == 1] if axis is None else views.axes_of(axis, self.ndim)
@@ -74,7 +88,7 @@ class Traced(Tracer):
         return self.reshape([extent for k, extent in enumerate(self.shape) if k not in axes])
 
     def transpose(self, *axes: Any) -> Traced:
-        return views.transpose(self, range(self.ndim)[::-1] if axes in ((), (None,)) else _sizes(axes))
+        return views.transpose(self, range(self.ndim)[::-1] if axes in ((), (None,)) else sizes(axes))
 
     def swapaxes(self, axis1: int, axis2: int) -> Traced:
         order = list(range(self.ndim))
