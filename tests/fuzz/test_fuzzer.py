@@ -128,6 +128,7 @@ def test_programs_compile_with_nvrtc():
     assert_clean(4, 2, "nvrtc")
 
 
+@pytest.mark.sample(0)
 def test_programs_are_valid_and_cover_the_language():
     instructions, features = [], Counter()
     for case in map(fuzz.build, recipes(400)):
@@ -153,6 +154,7 @@ def test_a_recipe_always_gives_the_same_case():
     assert str(fuzz.build(fuzz.Recipe.parse(str(recipe)))) == str(fuzz.build(recipe))
 
 
+@pytest.mark.sample(0)
 def test_a_planted_miscompile_is_caught_and_shrunk(monkeypatch):
     lower = passes.lower
 

@@ -102,6 +102,7 @@ def assert_within_limits(plan):
     assert all(sum(1 for _ in walk(kernel.program.body)) < limits.INSTRUCTIONS // 2 for kernel in plan.kernels)
 
 
+@pytest.mark.sample(0)
 def test_a_chain_of_5000_operations():
     def chain(x):
         for k in range(2500):

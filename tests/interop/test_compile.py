@@ -193,6 +193,7 @@ assert torch.equal(x.grad, y.unsqueeze({2}).expand(2, 3)), x.grad
 """
 
 
+@pytest.mark.sample(0)
 def test_a_first_call_under_compile_and_a_disk_cache_that_has_seen_another_function(tmp_path):
     environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     for details in ("lanewise", "torch", 0), ("torch", "lanewise", 1):

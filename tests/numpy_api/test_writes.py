@@ -167,6 +167,7 @@ def test_an_empty_product():
     assert_same(lw.fuse(lambda a: a.T @ a)(np.ones((0, 3))), np.zeros((3, 3)))
 
 
+@pytest.mark.sample(0)
 def test_a_trace_past_the_limit_is_refused():
     with pytest.raises(lw.ArgumentError, match="passed the limit"):
         lw.fuse(program("x", "for _ in range(300_000):\n    x = x * 0.5 + 1\nreturn x"))(np.ones(2))

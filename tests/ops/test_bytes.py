@@ -160,6 +160,7 @@ def test_what_is_not_bytes_is_refused(op):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs untouched pages to cost no memory")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.sample(0)
 def test_offsets_past_4_gib(device):
     size, tail = 2**32 + 5, b"a needle\n\xff"
     host = np.zeros(size + len(tail), np.uint8)

@@ -92,6 +92,7 @@ def test_the_debugger_finds_nothing_in_deep_states_and_merges(monkeypatch):
     check([b"a"] * 20 + [b"aab", b"a", b"aa", b"cab"], b"aaabcab" * 20, "debug")
 
 
+@pytest.mark.sample(0)
 def test_a_hundred_thousand_patterns():
     rng = np.random.default_rng(0)
     text = rng.bytes(60_000)

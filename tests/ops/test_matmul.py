@@ -126,7 +126,7 @@ def test_an_infinity_outlasts_the_later_chunks(backend):
     assert ops.matmul(a, np.ones((8200, 2), np.float32), backend=backend).tolist() == [[np.inf] * 2, [8200] * 2]
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_a_long_rows_bits_do_not_depend_on_the_other_rows(backend):
     k = 4200 if backend == "reference" else 8192 + 300
     a, b = (gradients.normal(*shape).astype(np.float32) for shape in ((40, k), (k, 7)))

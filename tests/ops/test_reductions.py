@@ -117,6 +117,7 @@ def test_a_read_only_out_is_refused(backend):
 
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.sample(0)
 def test_more_than_2_to_the_31_bytes(backend):
     assert ops.sum(np.ones(2**31 + 8, np.uint8), backend=backend) == 2147483656
 

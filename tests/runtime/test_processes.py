@@ -195,6 +195,7 @@ def test_exit_while_a_daemon_thread_launches(tmp_path):
 
 @needs_linux
 @pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.sample(0)
 def test_100_000_calls_over_1_000_sizes_leak_nothing(tmp_path, name):
     body = f"""
         import gc

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from support.repository import ROOT
 
 TOOL = ROOT / "tools" / "generated_code.py"
@@ -22,6 +23,7 @@ def texts(folder, **settings):
     return {path.name: path.read_text("utf-8") for path in folder.iterdir()}
 
 
+@pytest.mark.sample(0)
 def test_only_a_change_to_the_compiler_shows(tmp_path):
     before = texts(tmp_path / "before")
     marks = {"cu": "__global__", "ll": "define ", "wgsl": "@compute"}
