@@ -9,6 +9,7 @@ import os
 import random
 import threading
 import time
+import tracemalloc
 import types
 import weakref
 
@@ -19,6 +20,7 @@ from support.fusion import assert_same, whole
 
 import lanewise as lw
 from lanewise import ops
+from lanewise.graph.functions import function as function_module
 from lanewise.numpy_api.fuse import FusedFunction
 
 X = np.array([10.0])
@@ -505,3 +507,16 @@ def test_a_modules_parameter_is_written_in_place():
     with torch.no_grad():
         descend(torch.ones(1, 1)), descend(torch.ones(1, 1))
     assert layer.weight is weight and weight.item() == pytest.approx(start - 2)
+
+
+def test_the_constants_of_old_traces_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(function_module, "_MOST_CONSTANT_BYTES", 1 << 20)
+    fused = lw.fuse(lambda x: x + np.arange(1 << 16)[:, None])
+    fused(np.ones(1), backend="cpu")
+    tracemalloc.start()
+    for size in range(2, 22):
+        fused(np.ones(size), backend="cpu")
+    gc.collect()
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 6 << 20

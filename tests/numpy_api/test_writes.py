@@ -53,6 +53,7 @@ BODIES = [
     "t = np.zeros_like(x, np.int32)\nt[1] = y[0] / 2\nt[2, 0] = 2.9\nreturn t",
     "np.copyto(x[1], y[0])\nx[2, :2] = (x[0, 0], 4)",
     "s = x.sum()\nt = s\ns += 1\nreturn s - t",
+    "t = x @ y.T\nt.reshape(-1)[1] = 0\nreturn t",
     "x[:, :4] @= y[:, :4]",
     "x[::2, 3] = 3\nt = x.copy()\nt[1, :1] = y[0, :1]\nreturn t, t.copy()",
     "ops.relu(y, out=x)\nx += y",

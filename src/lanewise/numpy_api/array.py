@@ -85,7 +85,7 @@ class Operand(StandIn, Operators):
         if isinstance(operands[0], np.generic) and not isinstance(operands[0], StandIn):
             operations.check_promotion(ufunc, operands, value)  # It may be that scalar's operator.
         return operations.new(
-            value, operands, layouts.of_result if ufunc is np.matmul else layouts.of_ufunc, is_numpy=True
+            value, operands, layouts.of_product if ufunc is np.matmul else layouts.of_ufunc, is_numpy=True
         )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -270,12 +270,12 @@ class TracedArray(Numeric):
 
     def __matmul__(self, other: Any) -> Any:
         return operations.new(
-            operations.compute(np.matmul, (self, other)), (self, other), layouts.of_result, is_numpy=True
+            operations.compute(np.matmul, (self, other)), (self, other), layouts.of_product, is_numpy=True
         )
 
     def __rmatmul__(self, other: Any) -> Any:
         return operations.new(
-            operations.compute(np.matmul, (other, self)), (other, self), layouts.of_result, is_numpy=True
+            operations.compute(np.matmul, (other, self)), (other, self), layouts.of_product, is_numpy=True
         )
 
     def __len__(self) -> int:

@@ -47,6 +47,10 @@ def of_result(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
     return dense_strides(shape) if is_plain else None
 
 
+def of_product(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
+    return dense_strides(shape) if len(shape) <= 2 else of_result(shape, operands)
+
+
 def of_ufunc(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
     """NumPy is asked, on small arrays whose axes nest alike."""
     if (strides := of_result(shape, operands)) is not None or any(each.strides is None for each in operands):

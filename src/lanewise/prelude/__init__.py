@@ -10,7 +10,7 @@ from lanewise.ir import OPERATIONS, Instr
 from lanewise.ir.instructions import COLLECTIVES
 from lanewise.ir.types import f32
 from lanewise.lang import Func
-from lanewise.prelude import bits, collectives, conversions, division, power, simple
+from lanewise.prelude import bits, collectives, conversions, division, power, rounding, simple
 from lanewise.prelude.math import (
     approximate,
     error_function,
@@ -22,7 +22,7 @@ from lanewise.prelude.math import (
 from lanewise.prelude.math import power as real_power
 
 _MODULES = (
-    *(bits, collectives, division, power, simple),
+    *(bits, collectives, division, power, rounding, simple),
     *(approximate, error_function, exponential, inverse_trigonometric, logarithm, real_power, trigonometric),
 )
 _FUNCTIONS = {name: each for module in _MODULES for name, each in vars(module).items() if isinstance(each, Func)}

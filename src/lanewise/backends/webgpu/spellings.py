@@ -61,7 +61,9 @@ _ROWS: _Rows = (
             "reverse_bits": "$T(reverseBits(u32({0})))",
         },
     ),
-    (_FLOATS, {name: f"{name}({{0}})" for name in ("floor", "ceil", "trunc", "round", "sqrt")}),
+    (_FLOATS, {"sqrt": "sqrt({0})"}),
+    # Without AVX-512, Mesa's software driver leaves a large f64 as it is, and loses the sign of a zero.
+    ("f32", {name: f"{name}({{0}})" for name in ("floor", "ceil", "trunc", "round")}),
     (_FLOATS, {name: f"lw_{name}_$T({{0}})" for name in ("neg", "isnan", "isinf", "isfinite")}),
     # wgpu's `!=` is false for NaN.
     (_FLOATS, {"div": "{0} / {1}", "ne": "!({0} == {1})"}),

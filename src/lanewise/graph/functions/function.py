@@ -26,6 +26,7 @@ from lanewise.runtime.plan.explanation import Explanation, explain
 from lanewise.runtime.plan.run import Known
 
 _MOST_KEYS, _MOST_TRACES_ALIKE, _MOST_PLANS = 256, 4, 32
+_MOST_CONSTANT_BYTES = 128 << 20
 
 
 class ArrayFunction(Function):
@@ -94,11 +95,19 @@ class ArrayFunction(Function):
         entry = _Entry(tracing)
         if tracing.trace.retraced is None:
             entry.alarms = [weakref.ref(owner, lambda _: self._forget(key)) for owner in tracing.owners]
-            with self._inserting:
-                self._entries[key] = [entry, *self._entries.pop(key, ())][:_MOST_TRACES_ALIKE]
-                for oldest in list(self._entries)[:-_MOST_KEYS]:
-                    self._entries.pop(oldest, None)
+            self._keep(key, entry)
         return tracing.call, entry, tracing.known
+
+    def _keep(self, key: Hashable, entry: _Entry) -> None:
+        with self._inserting:
+            self._entries[key] = [entry, *self._entries.pop(key, ())][:_MOST_TRACES_ALIKE]
+            older, nbytes = list(self._entries.items())[-2::-1], entry.nbytes
+            for count, (other, entries) in enumerate(older, 2):
+                nbytes += sum(each.nbytes for each in entries)
+                if nbytes > _MOST_CONSTANT_BYTES:
+                    self._forget(other)  # Its replays hold the constants too.
+                elif count > _MOST_KEYS:
+                    self._entries.pop(other, None)
 
     def _forget(self, key: Hashable) -> None:
         """The collector calls this, at any moment, so it takes no lock."""
@@ -129,6 +138,7 @@ class _Entry:
         self.plans: dict[Hashable, Planned] = {}
         self.alarms: list[weakref.ref[Any]] = []
         self._facts = self._facts_of(tracing.arguments)
+        self.nbytes = tracing.constant_bytes
 
     def serves(self, arguments: Arguments) -> bool:
         """This may add the captured arrays to `arguments`, whatever the answer."""

@@ -59,6 +59,7 @@ class Tracing:
         self.paths: dict[int, Path] = {}
         """Where each run-time value is among the call's."""
         self.known: Known = {}
+        self.constant_bytes = 0
         self.has_gradients = True
         """Whether PyTorch's were enabled when the function was called."""
         self.refusal: Exception | None = None
@@ -129,6 +130,9 @@ class Tracing:
         name = f"captured array {len(self.trace.sources) + 1}"
         view = library.view(array, name)
         self.refuse_overlap(view, "an array that it captures")
+        self.constant_bytes += view.dtype.itemsize * math.prod(
+            n for n, step in zip(view.shape, view.strides, strict=True) if step
+        )
         if view.device == HOST and library.precedence <= NUMPY.precedence:
             return leaves.constant(self.graph, view)
         snapshot = _Snapshot(array if library.is_immutable else copy_of(array))

@@ -44,8 +44,9 @@ def disagreement(function: Function, backends: Sequence[str], seen: set[str] | N
         except Mismatch as mismatch:
             return f"on {backend}, {mismatch}"
         except Exception as error:
-            # Only NumPy can be asked how it lays out a result, so a write through a tensor's reshape may be refused.
-            if function.options.get("arrays") == "PyTorch" and "a trace cannot tell" in str(error):
+            # How some results are laid out is the library's own affair, so a write through their reshape is refused.
+            if isinstance(error, lw.ArgumentError) and "a trace cannot tell" in error.message:
+                (set() if seen is None else seen).add("refused: a reshape that may be a view")
                 continue
             return f"{backend} failed:\n{traceback.format_exc()}"
     return None
