@@ -7,6 +7,7 @@ warn about integer overflow.
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -198,6 +199,8 @@ def encode(value: float, dtype: DType) -> int:
         wide = float(value)
     except OverflowError:
         wide = math.inf if value > 0 else -math.inf
+    if dtype is f64:  # Calls work out their scalars in this type, and NumPy would take ten times as long.
+        return int.from_bytes(struct.pack(">d", wide), "big")
     with np.errstate(all="ignore"):
         return to_bits(cast(np.array([wide]), f64, dtype))
 
@@ -208,6 +211,8 @@ def decode(bits: int, dtype: DType) -> Any:
         return bool(bits)
     if dtype.is_integer:
         return bits - (1 << dtype.bits) if bits > dtype.max else bits
+    if dtype is f64:
+        return struct.unpack("<d", struct.pack("<Q", bits))[0]
     with np.errstate(all="ignore"):
         return float(cast(from_bits(bits, dtype), dtype, f64)[0])
 
