@@ -20,7 +20,24 @@ from lanewise.errors import (
     SanitizerError,
 )
 from lanewise.ir import Builder, DType, Program
-from lanewise.ir.public_types import bf16, bool, f16, f32, f64, i8, i16, i32, i64, index, u8, u16, u32, u64
+from lanewise.ir.public_types import (
+    bf16,
+    bool,
+    f8e4m3,
+    f8e5m2,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    index,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from lanewise.lang import (
     SUBGROUP_SIZE,
     acos,
@@ -224,6 +241,8 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "f8e4m3",
+    "f8e5m2",
     "f16",
     "f32",
     "f64",

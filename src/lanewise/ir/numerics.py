@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.ir.types import DType, bf16, bool_, f32, f64
+from lanewise.ir.types import ML_DTYPES, DType, bool_, f32, f64
 
 Values = NDArray[Any]
 
@@ -27,10 +27,10 @@ def cast(x: Values, source: DType, target: DType) -> Values:
     """Convert with a single rounding. Integers wrap; floats saturate, and NaN gives 0."""
     if source is target:
         return x
-    if source is bf16:
-        x, source = (x.astype(np.uint32) << 16).view(np.float32), f32
-    if target is bf16:
-        return _round_to_bf16(x, source)
+    if source in ML_DTYPES:
+        x, source = source.format.widen(x), f32
+    if target in ML_DTYPES:
+        return target.format.round(_to_odd_f64(x, source))
     if target is bool_:
         return np.asarray(x != 0)
     if source.is_float and target.is_integer:
@@ -55,17 +55,11 @@ def _two_sum(a: Values, b: Values) -> tuple[Values, Values]:
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def _round_to_bf16(x: Values, source: DType) -> Values:
+def _to_odd_f64(x: Values, source: DType) -> Values:
     if source.is_integer and source.bits == 64:
         low = x & 0xFFFFFFFF
-        x = _round_to_odd(*_two_sum((x - low).astype(np.float64), low.astype(np.float64)))
-    if source is not f32:
-        exact = x.astype(np.float64)
-        single = exact.astype(np.float32)
-        x = _round_to_odd(single, exact - single)
-    bits = x.view(np.uint32)
-    nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-    return np.where(np.isnan(x), 0x7FC0, nearest).astype(np.uint16)
+        return _round_to_odd(*_two_sum((x - low).astype(np.float64), low.astype(np.float64)))
+    return x.astype(np.float64)
 
 
 def fma(a: Values, b: Values, c: Values) -> Values:

@@ -73,6 +73,20 @@ u64 = _types.u64
 True
 """
 
+f8e4m3 = _types.f8e4m3
+"""An 8-bit float with 4 significant bits and no infinity: a cast saturates at 448. Arithmetic on it is done in f32.
+
+>>> float(lw.f8e4m3(17)), float(lw.f8e4m3(1000))
+(16.0, 448.0)
+"""
+
+f8e5m2 = _types.f8e5m2
+"""An 8-bit float with 3 significant bits. Its greatest finite value is 57344. Arithmetic on it is done in f32.
+
+>>> float(lw.f8e5m2(9)), float(lw.f8e5m2(100000))
+(8.0, inf)
+"""
+
 f16 = _types.f16
 """IEEE half precision, with 11 significant bits. Arithmetic on it is done in f32.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lanewise.errors import ArgumentError
+from lanewise.ir.float_formats import FloatFormat
 from lanewise.locks import cached_property
 
 
@@ -85,21 +85,26 @@ class DType:
         """The greatest value of an integer type or of bool."""
         return 1 if self.kind == "b" else (1 << self.bits - self.is_signed) - 1
 
+    @property
+    def format(self) -> FloatFormat:
+        """The layout of a float type."""
+        return _FORMATS[self.concrete]
+
     @cached_property
     def carrier(self) -> np.dtype[Any]:
-        """The NumPy type that holds values inside the compiler. For bf16 it holds the bit patterns."""
-        if self is bf16:
-            return np.dtype(np.uint16)
+        """The NumPy type that holds values inside the compiler. For a float that NumPy lacks, it holds the bits."""
+        if self in ML_DTYPES:
+            return self.unsigned.carrier
         return np.dtype("?" if self.kind == "b" else f"{self.kind}{self.itemsize}")
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type that users see."""
-        if self is bf16:
+        if self in ML_DTYPES:
             import ml_dtypes  # Slow to import, and needed for nothing else.
 
-            bfloat16: builtins.type[np.generic] = ml_dtypes.bfloat16
-            return np.dtype(bfloat16)
+            found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, ML_DTYPES[self]))
+            return found
         return self.carrier
 
     @property
@@ -125,6 +130,8 @@ class DType:
         if hasattr(value, "__lanewise_cast__"):  # A traced array.
             return value.__lanewise_cast__(self)
         try:
+            if self in FLOAT8S:  # ml_dtypes does not saturate.
+                return self.format.round(np.asarray(np.float64(value))[None])[0].view(self.numpy)
             return self.numpy.type(value)
         except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(
@@ -143,16 +150,30 @@ i8, i16, i32, i64 = (DType(f"i{bits}", "i", bits) for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (DType(f"u{bits}", "u", bits) for bits in (8, 16, 32, 64))
 f16, f32, f64 = (DType(f"f{bits}", "f", bits) for bits in (16, 32, 64))
 bf16 = DType("bf16", "f", 16)
+f8e4m3, f8e5m2 = DType("f8e4m3", "f", 8), DType("f8e5m2", "f", 8)
 
 # These two keep a program independent of its target: one without 64-bit arithmetic makes them 32 bits wide.
 index = DType("index", "i", 64)
 weak_float = DType("float", "f", 64)
 
+_FORMATS = {
+    f8e4m3: FloatFormat(4, 3, has_infinity=False),
+    f8e5m2: FloatFormat(5, 2),
+    f16: FloatFormat(5, 10),
+    bf16: FloatFormat(8, 7),
+    f32: FloatFormat(8, 23),
+    f64: FloatFormat(11, 52),
+}
+ML_DTYPES = {bf16: "bfloat16", f8e4m3: "float8_e4m3fn", f8e5m2: "float8_e5m2"}
+"""The floats that NumPy lacks, and their names in ml_dtypes, JAX and PyTorch."""
+
+FLOAT8S = (f8e4m3, f8e5m2)
 FLOATS = (f16, bf16, f32, f64)
+"""The floats of 16 bits or more."""
 INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)
-STORAGE_TYPES = (bool_, *INTEGERS, *FLOATS)
+STORAGE_TYPES = (bool_, *INTEGERS, *FLOATS, *FLOAT8S)
 BY_NAME = {dtype.name: dtype for dtype in (*STORAGE_TYPES, index, weak_float)}
-BY_NUMPY_NAME = {"bfloat16" if dtype is bf16 else dtype.carrier.name: dtype for dtype in STORAGE_TYPES}
+BY_NUMPY_NAME = {ML_DTYPES.get(dtype, dtype.carrier.name): dtype for dtype in STORAGE_TYPES}
 
 
 def _name_of(value: Any) -> str:
