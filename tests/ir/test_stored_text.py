@@ -19,6 +19,7 @@ DIGESTS = {
     "format-1.lwir": "f74a23614be4d7c6",
     "format-1-spellings.lwir": "46e1e321fd0a2d48",
     "format-2.lwir": "0025dbe45155b631",
+    "float8.lwir": "6dfa31532322d5df",
 }
 
 
@@ -55,6 +56,11 @@ def test_what_format_2_added_keeps_its_meaning(backend):
         run_format_2(63, backend)
     with pytest.raises(lw.BoundsError, match=r"(?s)index 64 is outside the table.*Or pass 64 cells"):
         run_format_2(65, backend)
+
+
+def test_the_8_bit_floats_keep_their_meaning(backend):
+    out, expected = run("float8.lwir", (np.float32([1e6]),), (1,), 1, backend)
+    assert out[:, 0].tolist() == expected
 
 
 def test_the_files_have_every_instruction_and_type():

@@ -16,7 +16,15 @@ import numpy as np
 from lanewise.ir import OPERATIONS
 
 # Significant bits, and the greatest exponent.
-FORMATS = {"f16": (11, 15), "bf16": (8, 127), "f32": (24, 127), "f64": (53, 1023), "float": (53, 1023)}
+FORMATS = {
+    "f8e4m3": (4, 7),
+    "f8e5m2": (3, 15),
+    "f16": (11, 15),
+    "bf16": (8, 127),
+    "f32": (24, 127),
+    "f64": (53, 1023),
+    "float": (53, 1023),
+}
 EXACT_ROWS = [row for row in OPERATIONS.values() if not row.inexact]
 
 
@@ -29,6 +37,9 @@ def wrap(value, dtype):
 
 def nearest(value, dtype):
     """The float of `dtype` nearest to an exact number, ties to even."""
+    if dtype.name == "f8e4m3" and abs(value) > 240:  # It has one more exponent in place of infinity, and saturates.
+        step = 16 if abs(value) < 256 else 32
+        return float(round(Fraction(max(-448, min(value, 448))) / step) * step)
     if isinstance(value, float) and (value == 0 or not math.isfinite(value)):
         return value
     precision, top = FORMATS[dtype.name]
@@ -195,6 +206,8 @@ def apply(name, dtype, *operands):
 def from_bits(bits, dtype):
     if not dtype.is_float:
         return wrap(bits, dtype)
+    if dtype.bits == 8:
+        return float(np.uint8(bits).view(dtype.numpy))
     code, raw = (
         {"f16": "e", "f32": "f", "bf16": "f"}.get(dtype.name, "d"),
         bits.to_bytes(dtype.itemsize, "little"),

@@ -46,6 +46,16 @@ class FloatFormat:
     def least_subnormal(self) -> float:
         return 2.0 ** (1 - self.bias - self.fraction_bits)
 
+    @property
+    def limit(self) -> float:
+        """Half a step past the greatest finite value. All that is greater overflows."""
+        exponent, fraction = divmod(self.top - self.has_infinity, 1 << self.fraction_bits)
+        return (1 + (fraction + 0.5) / 2.0**self.fraction_bits) * 2.0 ** (exponent - self.bias)
+
+    def saturates(self, value: float) -> bool:
+        """Whether this overflows, and yet rounds to a finite value."""
+        return not self.has_infinity and abs(value) > self.limit
+
     def round(self, x: NDArray[np.float64]) -> NDArray[Any]:
         """The bits of the nearest values, with ties to even."""
         magnitude, dropped = np.abs(x), 52 - self.fraction_bits

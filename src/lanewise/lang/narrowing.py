@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from lanewise.ir import Block, DType, Instr
-from lanewise.ir.types import bf16, f16, f32, f64, i64, index
+from lanewise.ir.types import i64, index
 from lanewise.lang import conversion
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.intervals import Interval, Intervals, values_of
 from lanewise.lang.promotion import WEAK, storage_type
 from lanewise.lang.values import Scalar, Value, Vector, type_of, weak_int
-
-_DIGITS = {bf16: 8, f16: 11, f32: 24, f64: 53}
 
 
 def scalars_in(value: Value) -> Iterator[Scalar]:
@@ -77,7 +75,8 @@ def _target(dtype: DType, inputs: Sequence[DType]) -> DType | None:
 def _holds(target: DType, result: Instr, inputs: Sequence[Scalar], ctx: Context, body: Block) -> bool:
     """Whether an integer result takes this type. Arithmetic on the inputs does, and wraps. The rest must fit."""
     intervals = Intervals(body, ctx.workgroup_size)
-    allowed = Interval(-(2 ** _DIGITS[target]), 2 ** _DIGITS[target]) if target.is_float else values_of(target)
+    whole = 2 << target.format.fraction_bits if target.is_float else 0
+    allowed = Interval(-whole, whole) if target.is_float else values_of(target)
     typed = {each.instr for each in inputs if each.dtype.is_integer and each.instr.dtype is not index}
     if typed.isdisjoint(intervals.behind([result])):
         return intervals[result].within(allowed)

@@ -1,4 +1,4 @@
-"""Casts to and from f16 and bf16, in integer operations. Each rounds once and keeps subnormals."""
+"""Casts to and from the narrow floats, in integer operations. Each rounds once and keeps subnormals."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from functools import cache
 from lanewise import lang as lw
 from lanewise.ir import DType
 
-_REBIAS = (127 - 15) << 23
-"""The difference between f32's and f16's exponent fields, in f32's position."""
+_SINGLE = lw.f32.format
 
 
 @lw.func
@@ -23,24 +22,46 @@ def _to_bf16(x: lw.Value) -> lw.Value:
     return lw.bitcast(lw.u16(nearest >> 16), lw.bf16)
 
 
-@lw.func
-def _from_f16(x: lw.Value) -> lw.Value:
-    bits = lw.i32(lw.bitcast(x, lw.u16))
-    size = bits & 0x7FFF
-    wide = lw.select(size >= 0x7C00, size << 13 | 0x7F80_0000, (size << 13) + _REBIAS)
-    wide = lw.select(size < 0x0400, lw.bitcast(lw.f32(size) * 2.0**-24, lw.i32), wide)
-    return lw.bitcast(wide | (bits & 0x8000) << 16, lw.f32)
+def _alignment(dtype: DType) -> tuple[int, int]:
+    """The fraction bits that f32 has more, and the difference between the exponent fields in f32's position."""
+    layout = dtype.format
+    return _SINGLE.fraction_bits - layout.fraction_bits, _SINGLE.bias - layout.bias << _SINGLE.fraction_bits
 
 
-@lw.func
-def _to_f16(x: lw.Value) -> lw.Value:
-    bits = lw.bitcast(x, lw.i32)
-    size = bits & 0x7FFF_FFFF
-    normal = lw.minimum((size - _REBIAS + 0xFFF + (size >> 13 & 1)) >> 13, 0x7C00)
-    # Next to 0.5, f32 has the spacing of f16's subnormals, so the sum does the rounding.
-    subnormal = lw.bitcast(abs(x) + 0.5, lw.i32) - 0x3F00_0000
-    narrow = lw.select(lw.isnan(x), 0x7E00, lw.select(abs(x) < 2.0**-14, subnormal, normal))
-    return lw.bitcast(lw.u16(narrow | bits >> 16 & 0x8000), lw.f16)
+def _widening(source: DType) -> lw.Func:
+    """To f32, from a type whose subnormals are normal there."""
+    layout, (shift, rebias) = source.format, _alignment(source)
+    sign, least_normal, step = layout.sign, 1 << layout.fraction_bits, layout.least_subnormal
+    not_finite = layout.top if layout.has_infinity else layout.nan
+
+    @lw.func
+    def widen(x: lw.Value) -> lw.Value:
+        bits = lw.i32(lw.bitcast(x, source.unsigned))
+        size = bits & sign - 1
+        wide = lw.select(size >= not_finite, size << shift | 0x7F80_0000, (size << shift) + rebias)
+        wide = lw.select(size < least_normal, lw.bitcast(lw.f32(size) * step, lw.i32), wide)
+        return lw.bitcast(wide | (bits & sign) << 32 - source.bits, lw.f32)
+
+    return widen
+
+
+def _narrowing(target: DType) -> lw.Func:
+    """From f32, to a type whose subnormals are normal there."""
+    layout, (shift, rebias) = target.format, _alignment(target)
+    sign, top, nan, least_normal = layout.sign, layout.top, layout.nan, layout.least_normal
+    # Next to this, f32 has the spacing of the target's subnormals, so a sum does the rounding.
+    anchor = layout.least_subnormal * 2**_SINGLE.fraction_bits
+
+    @lw.func
+    def narrow(x: lw.Value) -> lw.Value:
+        bits = lw.bitcast(x, lw.i32)
+        size = bits & 0x7FFF_FFFF
+        normal = lw.minimum((size - rebias + ((1 << shift - 1) - 1) + (size >> shift & 1)) >> shift, top)
+        subnormal = lw.bitcast(abs(x) + anchor, lw.i32) - lw.bitcast(anchor, lw.i32)
+        rounded = lw.select(lw.isnan(x), nan, lw.select(abs(x) < least_normal, subnormal, normal))
+        return lw.bitcast(target.unsigned(rounded | bits >> 32 - target.bits & sign), target)
+
+    return narrow
 
 
 @lw.func
@@ -60,7 +81,6 @@ def _to_odd_f32(x: lw.Value) -> lw.Value:
     return lw.select(x < 0, -odd, odd)
 
 
-@cache
 def _through_f32(target: DType) -> lw.Func:
     @lw.func
     def convert(x: lw.Value) -> lw.Value:
@@ -69,15 +89,12 @@ def _through_f32(target: DType) -> lw.Func:
     return convert
 
 
-_DIRECT = {
-    (lw.bf16, lw.f32): _from_bf16,
-    (lw.f32, lw.bf16): _to_bf16,
-    (lw.f16, lw.f32): _from_f16,
-    (lw.f32, lw.f16): _to_f16,
-}
-
-
+@cache
 def conversion(source: DType, target: DType) -> lw.Func | None:
-    if {source, target}.isdisjoint((lw.f16, lw.bf16)):
+    if not any(each.is_float and each.is_narrow for each in (source, target)):
         return None
-    return _DIRECT.get((source, target)) or _through_f32(target)
+    if target is lw.f32:
+        return _from_bf16 if source is lw.bf16 else _widening(source)
+    if source is lw.f32:
+        return _to_bf16 if target is lw.bf16 else _narrowing(target)
+    return _through_f32(target)

@@ -10,7 +10,7 @@ from lanewise.errors import InternalError
 from lanewise.ir import OPERATIONS, Instr
 from lanewise.ir.instructions import GROUP_OPS
 from lanewise.ir.operations import LOWERED_COMPARISONS
-from lanewise.ir.types import DType, bf16, f16, f32
+from lanewise.ir.types import DType, f16, f32
 
 _BINARY = {"add": "add", "sub": "sub", "mul": "mul", "bit_and": "and", "bit_or": "or", "bit_xor": "xor"}
 _FLOAT_BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -25,8 +25,9 @@ def is_native(instr: Instr, target: Target) -> bool:
     """Whether this backend does `instr` itself. The prelude supplies the rest."""
     if instr.op == "cast":
         pair = {instr.type, instr.args[0].type}
-        # LLVM's other 16-bit conversions need a run-time library, or flush subnormals.
-        return bf16 not in pair and (f16 not in pair or (pair == {f16, f32} and target.converts_f16))
+        # LLVM's other conversions of narrow floats need a run-time library, or flush subnormals.
+        is_narrow = any(each.is_float and each.is_narrow for each in pair)
+        return not is_narrow or (pair == {f16, f32} and target.converts_f16)
     if instr.op in OPERATIONS and OPERATIONS[instr.op].inexact:
         return instr.op in ("approx_rcp", "approx_rsqrt")
     return instr.op not in _EXPANDED

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import re
 
+from lanewise.ir.types import DType, f8e4m3, f8e5m2
+
 TYPEDEFS = """\
 typedef signed char i8;   typedef short i16;          typedef int i32;      typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
-typedef float f32;        typedef double f64;         typedef u16 f16;      typedef u16 bf16;"""
+typedef float f32;        typedef double f64;         typedef u16 f16;      typedef u16 bf16;
+typedef u8 f8e4m3;        typedef u8 f8e5m2;"""
 
 _SIGNED, _INTEGERS = "i32 i64", "i32 u32 i64 u64"
 _CONSTRAINTS = {"f16": "h", "i32": "r", "u32": "r", "i64": "l", "u64": "l", "f32": "f", "f64": "d"}
+_AMPERE, _ADA = 800, 890
 _NAME = re.compile(r"\blw_\w+")
 
 
@@ -29,8 +33,8 @@ def _ptx(name: str, result: str, instruction: str, *operands: str) -> str:
     return f"{result} {name}({params}) {{ {result} r; {statement} return r; }}"
 
 
-def _since_ampere(signature: str, modern: str, older: str) -> str:
-    return f"{signature} {{\n#if __CUDA_ARCH__ >= 800\n    {modern}\n#else\n    {older}\n#endif\n}}"
+def _since(architecture: int, signature: str, modern: str, older: str) -> str:
+    return f"{signature} {{\n#if __CUDA_ARCH__ >= {architecture}\n    {modern}\n#else\n    {older}\n#endif\n}}"
 
 
 def _extremum(name: str) -> list[str]:
@@ -39,7 +43,7 @@ def _extremum(name: str) -> list[str]:
     one_instruction = f'f32 r; asm("{name}.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r;'
     return [
         *(_ptx(f"lw_{name}_of_numbers", t, f"{name}.{t}", t, t) for t in ("f32", "f64")),
-        _since_ampere(f"f32 lw_{name}(f32 a, f32 b)", one_instruction, by_hand),
+        _since(_AMPERE, f"f32 lw_{name}(f32 a, f32 b)", one_instruction, by_hand),
         f"f64 lw_{name}(f64 a, f64 b) {{ {by_hand} }}",
     ]
 
@@ -59,9 +63,25 @@ def _truncations() -> list[str]:
 
 def _round_pair(dtype: str, older: str) -> str:
     modern = f'u32 r; asm("cvt.rn.{dtype}x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r;'
-    return _since_ampere(
-        f"u32 lw_to_{dtype}x2(f32 low, f32 high)", modern, f"return lw_pack({older}(low), {older}(high));"
+    return _since(
+        _AMPERE, f"u32 lw_to_{dtype}x2(f32 low, f32 high)", modern, f"return lw_pack({older}(low), {older}(high));"
     )
+
+
+def _round_float8(dtype: DType) -> str:
+    layout = dtype.format
+    shift, anchor = 23 - layout.fraction_bits, layout.least_subnormal * 2**23
+    # The instruction can only saturate, and infinity's bits follow those of the greatest number.
+    overflow = f" + (fabsf(a) >= {layout.limit}f)" if layout.has_infinity else ""
+    instruction = f"cvt.rn.satfinite.{dtype.name.removeprefix('f8')}x2.f32"
+    modern = f'u16 r; asm("{instruction} %0, %1, %2;" : "=h"(r) : "f"(0.0f), "f"(a)); return r{overflow};'
+    older = (
+        f"u32 bits = __float_as_uint(a), size = (bits & 0x7fffffff) - {127 - layout.bias << 23:#x};",
+        f"u32 normal = min((size + {(1 << shift - 1) - 1:#x} + (size >> {shift} & 1)) >> {shift}, {layout.top:#x}u);",
+        f"u32 subnormal = __float_as_uint(__fadd_rn(fabsf(a), {anchor}f)) & 0x7f;  // The sum does the rounding.",
+        f"return a != a ? 0x7f : (fabsf(a) < {layout.least_normal}f ? subnormal : normal) | (bits >> 24 & 0x80);",
+    )
+    return _since(_ADA, f"{dtype} lw_to_{dtype}(f32 a)", modern, "\n    ".join(older))
 
 
 # Each comes after those that it calls.
@@ -103,6 +123,16 @@ _DEFINITIONS = (
     _round_pair("f16", "lw_to_f16"),
     _round_pair("bf16", "lw_round_bits"),
     "bf16 lw_to_bf16(f32 a) { return lw_to_bf16x2(a, 0.0f); }",
+    "f32 lw_from_f8e5m2(f8e5m2 a) { return lw_from_f16(lw_as_f16((u32)a << 8)); }",
+    _since(
+        _ADA,
+        "f32 lw_from_f8e4m3(f8e4m3 a)",
+        'u32 r; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(r) : "h"((u16)a)); return lw_from_f16(lw_as_f16(r));',
+        "u32 size = a & 0x7f;  // In the fields of an f16, it is 256 times too small.\n"
+        "    return lw_from_f16(lw_as_f16(size == 0x7f ? 0x7e00 : size << 7 | (a & 0x80) << 8)) * 256.0f;",
+    ),
+    _round_float8(f8e4m3),
+    _round_float8(f8e5m2),
     *(
         f"f32 lw_round_to_odd({dtype} a) {{  // A second rounding of this acts as the only one.\n"
         f"    f32 cut = __{name}2float_rz(a);\n"

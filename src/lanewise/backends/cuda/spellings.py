@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.ir import OPERATIONS, DType, Instr
 from lanewise.ir.instructions import ATOMICS, GROUP_OPS, SUBGROUP_OPS
-from lanewise.ir.types import bf16, bool_, f16, f32, f64, i32
+from lanewise.ir.types import ML_DTYPES, bool_, f16, f32, f64, i32
 
 _SIGNED, _UNSIGNED, _FLOATS = "i32 i64", "u32 u64", "f32 f64"
 _INTEGERS = f"{_SIGNED} {_UNSIGNED}"
@@ -135,7 +135,7 @@ def spelling(instr: Instr) -> str:
 def cast(source: DType, target: DType) -> str:
     if source is target:
         return f"({target}){{0}}"
-    if source in (f16, bf16):
+    if source.is_float and source.is_narrow:
         widened = f"lw_from_{source}({{0}})"
         return widened if target is f32 else cast(f32, target).format(widened)
     if target is bool_:
@@ -143,9 +143,9 @@ def cast(source: DType, target: DType) -> str:
     if target is f16:
         # An integer that f32 must round is far past the greatest f16.
         return "lw_to_f16({0})" if source.is_float else "lw_to_f16((f32){0})"
-    if target is bf16:
+    if target in ML_DTYPES:
         exact = "{0}" if source is f32 else "(f32){0}" if source.is_narrow else "lw_round_to_odd({0})"
-        return f"lw_to_bf16({exact})"
+        return f"lw_to_{target}({exact})"
     if source.is_float and target.is_integer:
         if target.is_narrow:
             return f"({target})min(max({cast(source, i32)}, {target.min}), {target.max})"

@@ -16,7 +16,7 @@ from lanewise.backends.webgpu.target import Target
 from lanewise.errors import BackendError, Site
 from lanewise.ir import Block, DType, Instr, walk
 from lanewise.ir.instructions import ATOMICS, DROPPED_IF_UNUSED, JUMPS, LEAVES, PURE, SUBGROUP_OPS
-from lanewise.ir.types import bf16, f16, f32, f64, i32, index, u32
+from lanewise.ir.types import f32, f64, i32, index, u32
 
 _LEAVES = LEAVES - {"const", "param"}
 _ROUNDS = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "approx_div", "approx_rcp"})
@@ -77,7 +77,7 @@ class Printer:
 
     def _literal(self, instr: Instr) -> str:
         value = instr.constant
-        if instr.dtype in (f16, bf16):
+        if instr.type.is_float and instr.type.is_narrow:
             return spellings.literal(instr.attr, u32)
         if instr.dtype is index and not i32.min <= value <= i32.max:
             for user in self._users[instr]:

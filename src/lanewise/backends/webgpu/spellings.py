@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.backends.webgpu.target import Target
 from lanewise.ir import OPERATIONS, DType, Instr, numerics
 from lanewise.ir.instructions import ATOMICS, GROUP_OPS, SUBGROUP_OPS
-from lanewise.ir.types import bf16, bool_, f16, f32, f64, i32, i64, u32, u64
+from lanewise.ir.types import bool_, f16, f32, f64, i32, i64, u32, u64
 from lanewise.passes.weak_types import in_32_bits
 
 _WORDS, _FLOATS = "i32 u32", "f32 f64"
@@ -30,7 +30,7 @@ _ROWS: _Rows = (
     ("i32 i64", {"abs": "abs({0}) + $T(args.zero)"}),
     (_NUMBERS, {"lt": "{0} < {1}", "le": "{0} <= {1}", "gt": "{0} > {1}", "ge": "{0} >= {1}"}),
     (f"bool {_NUMBERS}", {"eq": "{0} == {1}", "ne": "{0} != {1}"}),
-    (f"bool {_NUMBERS} i8 u8 i16 u16 f16 bf16", {"select": "select({2}, {1}, {0})"}),
+    (f"bool {_NUMBERS} i8 u8 i16 u16 f8e4m3 f8e5m2 f16 bf16", {"select": "select({2}, {1}, {0})"}),
     (f"bool {_INTEGERS}", {"bit_and": "{0} & {1}", "bit_or": "{0} | {1}"}),
     ("bool", {"logical_not": "!{0}", "bit_xor": "{0} != {1}", "subgroup_ballot": "lw_ballot({0})"}),
     ("bool", {"subgroup_shuffle": "lw_shuffle(u32({0}), u32({1})) != 0u"}),
@@ -100,7 +100,8 @@ def is_native(instr: Instr, target: Target) -> bool:
         return instr.op in ATOMICS and not instr.type.is_narrow
     if instr.op == "cast":
         types = {instr.args[0].type, instr.type}
-        return types.isdisjoint((f16, bf16)) or (target.exact_halves and types == {f16, f32})
+        is_narrow = any(each.is_float and each.is_narrow for each in types)
+        return not is_narrow or (target.exact_halves and types == {f16, f32})
     if instr.op == "fma" and not (target.has_fma or (target.has_float64 and instr.dtype is f32)):
         # A step of a polynomial loses little by a second rounding, and the exact stand-in is long.
         return instr.args[2].op == "const" and instr.args[0].op in ("const", "fma")

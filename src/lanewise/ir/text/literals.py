@@ -54,6 +54,8 @@ def _read_integer(text: str, dtype: DType) -> int:
 @lru_cache(maxsize=1024)
 def _read_float(text: str, dtype: DType) -> int:
     if text in ("inf", "+inf", "-inf", "nan"):
+        if dtype.format.saturates(float(text)):
+            raise ArgumentError(f"{dtype} has no infinity.", "write a finite number, or use a wider type.")
         return numerics.encode(float(text), dtype)
     if match := _NAN.fullmatch(text):
         bits = int(match[1], 16)
@@ -63,6 +65,7 @@ def _read_float(text: str, dtype: DType) -> int:
     if not _DECIMAL.fullmatch(text):
         raise ArgumentError(f"`{text}` is not a float.", "write a decimal such as 0.5 or 1e-3, or inf, -inf or nan.")
     bits = numerics.encode(float(text), dtype)
-    if math.isinf(numerics.decode(bits, dtype)):
-        raise ArgumentError(f"{text} does not fit {dtype}.", "write a smaller number, or inf if that is meant.")
+    if math.isinf(numerics.decode(bits, dtype)) or dtype.format.saturates(float(text)):
+        instead = "inf if that is meant" if dtype.format.has_infinity else "use a wider type"
+        raise ArgumentError(f"{text} does not fit {dtype}.", f"write a smaller number, or {instead}.")
     return bits
