@@ -97,6 +97,15 @@ def test_run_saves_what_is_written(run, backend):
     assert files()["x.npy"] == x and set(files()) == {"k.lwir", "x.npy", "y.npy", "out.npy"}
 
 
+@pytest.mark.parametrize("dtype", [lw.f8e4m3, lw.f8e5m2], ids=str)
+def test_files_of_8_bit_floats(run, dtype):
+    Path("k.lwir").write_text(AXPY.replace("bf16", dtype.name))
+    np.save("out.npy", np.full(4, 3, dtype.numpy))
+    for grid, expected in ((2, [12, 14, 3, 3]), (1, [14, 14, 3, 3])):
+        assert run(f"{RUN} --grid {grid}")[0] == 0
+        assert np.load("out.npy").view(dtype.numpy).tolist() == expected
+
+
 def test_save_and_zeros(run):
     for _ in range(2):
         assert run(f"{RUN} --groups 1 --save y=new.npy --zeros out=5")[0] == 0

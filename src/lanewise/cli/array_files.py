@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -16,15 +18,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.errors import ArgumentError
-from lanewise.ir.types import DType, bf16
+from lanewise.ir.types import ML_DTYPES, DType, f8e5m2
 
 _ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT") if hasattr(signal, name)]
+_E5M2_HEADER = re.compile(rb"\A(.{10,12}\{'descr': ')<f1", re.DOTALL)
 
 
 def read_array(path: Path, dtype: DType) -> NDArray[Any]:
-    """The file's array, in the machine's byte order. `dtype` is needed for bf16, which .npy cannot name."""
+    """The file's array, in the machine's byte order. `dtype` is needed for the floats that .npy cannot name."""
     try:
-        with path.open("rb") as stream:
+        with path.open("rb") as file:
+            # np.save calls this type "<f1", which NumPy cannot read back.
+            stream = io.BytesIO(_E5M2_HEADER.sub(rb"\1|V1", file.read())) if dtype is f8e5m2 else file
             array: NDArray[Any] = np.lib.format.read_array(stream, allow_pickle=False)
             has_more = bool(stream.read(1))
     except OSError as error:
@@ -35,8 +40,8 @@ def read_array(path: Path, dtype: DType) -> NDArray[Any]:
         ) from None
     if has_more:
         raise ArgumentError(f"{path} has more data after its array.", "save each array to a file of its own.")
-    if dtype is bf16 and array.dtype == np.dtype("V2"):
-        return array.view(bf16.numpy)
+    if dtype in ML_DTYPES and array.dtype == np.dtype(f"V{dtype.itemsize}"):
+        return array.view(dtype.numpy)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -54,7 +59,8 @@ def saving(arrays: Mapping[Path, NDArray[Any]]) -> Iterator[None]:
     with _Drafts() as drafts:
         for path, array in arrays.items():
             with _writing(path), drafts.add(path).open("wb") as stream:
-                np.lib.format.write_array(stream, array, allow_pickle=False)
+                readable = array.view("V1") if f8e5m2 == array.dtype else array
+                np.lib.format.write_array(stream, readable, allow_pickle=False)
                 stream.flush()
                 os.fsync(stream.fileno())
         drafts.publish()

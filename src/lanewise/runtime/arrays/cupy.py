@@ -9,7 +9,7 @@ from typing import Any
 from lanewise.backends.interface import Device, View
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
-from lanewise.ir.types import bf16
+from lanewise.ir.types import FLOAT8S, bf16
 from lanewise.runtime.arrays.library import DTypeTable, Library, allocated, element_strides
 
 _FIRST_WITH_BF16 = 14
@@ -44,6 +44,8 @@ class CuPy(Library):
                 f"A result is bf16, which CuPy {self.cupy.__version__} does not have.",
                 f"install CuPy {_FIRST_WITH_BF16} or later, or pass the arrays through `lw.asarray`.",
             )
+        if dtype in FLOAT8S:
+            self._require(dtype)
         order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
         back = None if order == sorted(order) else tuple(map(order.index, range(len(order))))
         dense = functools.partial(self.cupy.ndarray, tuple(shape[axis] for axis in order), dtype.numpy)
@@ -58,6 +60,16 @@ class CuPy(Library):
             return array if back is None else array.transpose(back)
 
         return make
+
+    def _require(self, dtype: DType) -> None:
+        """CuPy promises nothing of this type, so it is asked."""
+        try:
+            self.cupy.ndarray((0,), dtype.numpy)
+        except (TypeError, ValueError):
+            raise ArgumentError(
+                f"A result is {dtype}, which CuPy {self.cupy.__version__} does not have.",
+                "pass the arrays through `lw.asarray`, or return the bits with `lw.bitcast(x, lw.u8)`.",
+            ) from None
 
     def stream(self, device: Device) -> int:
         return self.cupy.cuda.get_current_stream(device.ordinal).ptr  # type: ignore[no-any-return]

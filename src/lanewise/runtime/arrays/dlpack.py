@@ -8,7 +8,7 @@ from typing import Any
 from lanewise.backends.interface import HOST, Device, View
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
-from lanewise.ir.types import STORAGE_TYPES, DType, bf16
+from lanewise.ir.types import STORAGE_TYPES, DType, bf16, f8e4m3, f8e5m2
 
 DEFAULT_STREAM = 1
 """CUDA's legacy default stream. DLPack and the CUDA array interface both forbid calling it 0."""
@@ -54,7 +54,7 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 def _code(dtype: DType) -> int:
-    return 4 if dtype is bf16 else {"i": 0, "u": 1, "f": 2, "b": 6}[dtype.kind]
+    return {bf16: 4, f8e4m3: 10, f8e5m2: 12}.get(dtype) or {"i": 0, "u": 1, "f": 2, "b": 6}[dtype.kind]
 
 
 _DTYPES = {(_code(dtype), dtype.bits, 1): dtype for dtype in STORAGE_TYPES}

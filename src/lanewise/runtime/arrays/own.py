@@ -14,7 +14,7 @@ from lanewise.backends.interface import HOST, Device, View
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
-from lanewise.ir.types import as_dtype, bf16, u8
+from lanewise.ir.types import ML_DTYPES, as_dtype, u8
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import dlpack, geometry
 from lanewise.runtime.arrays.host import host_empty, view_of_numpy
@@ -169,7 +169,7 @@ class OwnArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         view = self._memory()
-        if view.device.kind != "cuda" or view.dtype is bf16:
+        if view.device.kind != "cuda" or view.dtype in ML_DTYPES:
             raise AttributeError(f"The CUDA array interface cannot describe {self!r}. Fix: use DLPack.")
         view.owner.mark_exported()
         return {
