@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.ops.catalog.oracles import FORMATS, Array, dtype_of, identical, spacing, widen
+from lanewise.ops.catalog.oracles import FORMATS, Array, dtype_of, identical, largest, spacing, widen
 
 
 class Comparison(NamedTuple):
@@ -24,10 +24,9 @@ def errors_in_ulps(got: Array, expected: Array, scale: Any = 0) -> Array:
         return np.where(same, 0.0, np.inf)
     with np.errstate(all="ignore"):
         a, b, scale = widen(got), widen(expected), np.nan_to_num(abs(scale), nan=0, posinf=np.inf)
-        precision, lowest = FORMATS[dtype]
-        largest = (2 - 2.0 ** (1 - precision)) * 2.0 ** (1 - lowest)
-        distance = abs(np.clip(a, -largest, largest) - np.clip(b, -largest, largest))
-        errors = distance / spacing(np.maximum(np.minimum(abs(b), largest), scale), dtype)
+        end = largest(dtype)
+        distance = abs(np.clip(a, -end, end) - np.clip(b, -end, end))
+        errors = distance / spacing(np.maximum(np.minimum(abs(b), end), scale), dtype)
         errors = errors + (np.isinf(a) != np.isinf(b))
         errors = np.where(np.isnan(errors) | ((a == 0) & (b == 0) & (scale == 0)), np.inf, errors)
         return np.where(same | np.isinf(scale), 0.0, errors)

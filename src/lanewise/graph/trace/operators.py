@@ -17,8 +17,9 @@ from lanewise.graph.trace.operands import Tracer, graph_of, lift
 from lanewise.ir import OPERATIONS, DType, Parameter, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
+from lanewise.ir.numpy_promotion import NumPyPromotion
 from lanewise.ir.operations import COMPARISONS
-from lanewise.ir.types import BY_NAME, as_dtype, bf16, bool_, f16, f32, index, weak_float
+from lanewise.ir.types import BY_NAME, bool_, f32, index, weak_float
 from lanewise.lang.arithmetic import NEGATIVE_POWER
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.intrinsics.scalar import operation
@@ -109,7 +110,7 @@ def compute(ufunc: np.ufunc, *values: Any) -> Traced:
 
 
 def _loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
-    """The types that NumPy converts the operands to, and then its result's. bf16 promotes as f16 does."""
+    """The types that NumPy converts the operands to, and then its result's."""
     kinds: Iterator[Any] = (
         type(x) if not isinstance(x, Tracer) else (float if x.dtype.is_float else int) if x.is_weak else x.dtype.name
         for x in operands
@@ -125,10 +126,9 @@ def _loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
 
 @functools.cache
 def _resolved(ufunc: np.ufunc, *kinds: type | str) -> tuple[DType, ...]:
-    stand_in = {bf16: f32 if f16.name in kinds else f16}
-    given = [each if isinstance(each, type) else stand_in.get(BY_NAME[each], BY_NAME[each]).numpy for each in kinds]
-    resolved = map(as_dtype, ufunc.resolve_dtypes((*given, None)))
-    return tuple(bf16 if each is f16 and bf16.name in kinds else each for each in resolved)
+    promotion = NumPyPromotion(BY_NAME[each] for each in kinds if isinstance(each, str))
+    given = [each if isinstance(each, type) else promotion.to_numpy(BY_NAME[each]) for each in kinds]
+    return tuple(map(promotion.from_numpy, ufunc.resolve_dtypes((*given, None))))
 
 
 def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tuple[Traced | int, DType | None]:
@@ -142,7 +142,7 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
     if isinstance(x, Tracer):
         is_exact = is_exponent or (is_integer and name in COMPARISONS and not cast.is_float)
         number = lift(graph, x)
-        number = astype(number, cast) if name in COMPARISONS and cast.is_float else number
+        number = _as_compared(number, cast) if name in COMPARISONS and cast.is_float else number
         return astype(number, graph.long if is_exact else cast.widened), None
     if not cast.is_float and not cast.min <= x <= cast.max:
         if name in COMPARISONS:
@@ -153,10 +153,21 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
         )
     if position == 1 and name in _CHEAPER_BY_A_CONSTANT and not cast.is_float:
         return x, None
-    # A number keeps its precision beside 16-bit floats, except in a comparison, where 0.1 must equal the array's 0.1.
-    if name in COMPARISONS and cast.is_float and cast is not cast.widened:
+    # A number keeps its precision beside narrow floats, except in a comparison, where 0.1 must equal the array's 0.1.
+    if name in COMPARISONS and cast.is_float and cast is not cast.widened and not cast.format.saturates(x):
         x = numerics.decode(numerics.encode(float(x), cast), cast)
     return literal(graph, x, cast.widened), None
+
+
+def _as_compared(number: Traced, dtype: DType) -> Traced:
+    """Rounded to `dtype`, unless it would saturate: no element equals 1000 because its type ends at 448."""
+    rounded = astype(number, dtype)
+    if dtype.format.has_infinity:
+        return rounded
+    wide = astype(number, f32)
+    saturates = compute(np.greater, compute(np.absolute, wide), dtype.format.limit)
+    choice = _fragment("select", (bool_, f32, dtype), (None, None, f32), f32, "accurate")
+    return primitives.apply(choice, [saturates, wide, rounded])[0]
 
 
 def of_numbers(name: str, operands: Sequence[Traced], is_strict: bool = False) -> Traced:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
+from lanewise.ir.types import FLOAT8S, f16
 from lanewise.ops.catalog.laws import Law
 
 
@@ -64,8 +65,10 @@ class Tolerance:
     by_operand: bool = False
 
     def ulps_for(self, dtype: DType) -> float:
-        """The bound on results of `dtype`. A type that a mapping leaves out is exact."""
-        return self.ulps.get(dtype, 0) if isinstance(self.ulps, Mapping) else self.ulps
+        """The bound on results of `dtype`. A type that a mapping leaves out is exact, but an 8-bit float has f16's."""
+        if not isinstance(self.ulps, Mapping):
+            return self.ulps
+        return self.ulps.get(dtype, self.ulps.get(f16, 0) if dtype in FLOAT8S else 0)
 
     def __str__(self) -> str:
         if isinstance(self.ulps, Mapping):

@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType, types
 from lanewise.ops.catalog.entries import Case
-from lanewise.ops.catalog.oracles import FORMATS, Array, round_once
+from lanewise.ops.catalog.oracles import FORMATS, Array, largest, round_once
 
 SIZES = (0, 1, 2, 3, 7, 8, 9, 31, 32, 33, 63, 64, 65, 255, 256, 257, 1023, 1024, 1025, 4099)
 """Around the widths of vectors, subgroups and workgroups."""
@@ -30,7 +30,7 @@ def special_values(dtype: DType) -> Array:
         wanted += [-value for value in wanted] + [dtype.min]
         return np.array(sorted({value for value in wanted if dtype.min <= value <= dtype.max}), dtype.numpy)
     precision, lowest = FORMATS[dtype]
-    subnormal, largest = 2.0 ** (lowest + 1 - precision), (2 - 2.0 ** (1 - precision)) * 2.0 ** (1 - lowest)
+    subnormal = 2.0 ** (lowest + 1 - precision)
     underflow = -math.log(subnormal)
     magnitudes = [
         0,
@@ -43,7 +43,7 @@ def special_values(dtype: DType) -> Array:
         15,
         underflow - 8,
         underflow,
-        largest,
+        largest(dtype),
         math.inf,
     ]
     return round_once([*magnitudes, *(-float(value) for value in magnitudes), math.nan], dtype)

@@ -14,8 +14,21 @@ from lanewise.ir import DType, types
 
 Array = NDArray[Any]
 
-FORMATS = {types.f16: (11, -14), types.bf16: (8, -126), types.f32: (24, -126), types.f64: (53, -1022)}
+FORMATS = {
+    types.f8e4m3: (4, -6),
+    types.f8e5m2: (3, -14),
+    types.f16: (11, -14),
+    types.bf16: (8, -126),
+    types.f32: (24, -126),
+    types.f64: (53, -1022),
+}
 """Each float type's bits of precision, and the exponent of its smallest normal number."""
+
+
+def largest(dtype: DType) -> float:
+    """The greatest finite value of a float type."""
+    precision, lowest = FORMATS[dtype]
+    return 448.0 if dtype is types.f8e4m3 else (2 - 2.0 ** (1 - precision)) * 2.0 ** (1 - lowest)
 
 
 def dtype_of(value: Any) -> DType | None:
@@ -32,10 +45,12 @@ def widen(value: Any) -> Any:
 
 
 def round_once(values: Any, dtype: DType) -> Array:
-    """Round f64 values to the nearest of `dtype`. A plain cast to bf16 goes through f32, and rounds twice."""
+    """Round f64 values to the nearest of `dtype`. ml_dtypes' casts may round twice, and do not saturate."""
     values = np.asarray(values, np.float64)
     with np.errstate(all="ignore"):
-        if dtype is types.bf16:
+        if dtype is types.f8e4m3:
+            values = np.clip(values, -largest(dtype), largest(dtype))
+        if dtype in types.ML_DTYPES:
             step = spacing(values, dtype)
             values = np.rint(values / step) * step
         return np.asarray(values).astype(dtype.numpy)
@@ -59,9 +74,9 @@ def identical(a: Any, b: Any) -> Array:
 def common_float(values: Iterable[Any]) -> DType:
     """The narrowest float type that holds each float array among `values`; f64 if there is none."""
     dtypes = [dtype for dtype in map(dtype_of, values) if dtype is not None and dtype.is_float]
-    if len(set(dtypes)) == 1:
-        return dtypes[0]
-    return types.f64 if not dtypes or types.f64 in dtypes else types.f32
+    bits = max((dtype.bits for dtype in dtypes), default=64)
+    widest = {dtype for dtype in dtypes if dtype.bits == bits}
+    return widest.pop() if len(widest) == 1 else types.f32 if widest else types.f64
 
 
 def f64_oracle(formula: Callable[..., Any]) -> Callable[..., Any]:

@@ -121,7 +121,7 @@ def scaled_tanh(ratio: lw.Value, x: lw.Value, cap: lw.Value, result: DType) -> l
     """cap * tanh(ratio), where ratio is x / cap. It tends to x even where the ratio underflows."""
     if result == lw.bf16:
         return lw.select(abs(ratio) < 2.0**-30, x, cap * lw.approx_tanh(ratio))
-    if result == lw.f16:
+    if result.is_narrow:
         # The hardware's tanh is too coarse for f16. This form cancels near 0, where the series is good.
         far = lw.fma(lw.approx_rcp(1.0 + lw.approx_exp2(abs(ratio) * (2 * LOG2_E))), -2.0, 1.0)
         near = x * lw.fma(ratio * ratio, -1 / 3, 1.0)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
-from lanewise.ir.types import FLOATS, INTEGERS
+from lanewise.ir.types import FLOAT8S, FLOATS, INTEGERS
 
 
 def either(items: Sequence[object]) -> str:
@@ -20,7 +20,7 @@ def not_an_array(op: str, name: str, value: object) -> ArgumentError:
 
 def not_floats(op: str, name: str, found: DType | str) -> ArgumentError:
     return ArgumentError(
-        f"{op} works on {either(FLOATS)}, and its argument `{name}` is {found}.",
+        f"{op} works on {either((*FLOAT8S, *FLOATS))}, and its argument `{name}` is {found}.",
         f"convert `{name}` to one of those types first.",
     )
 

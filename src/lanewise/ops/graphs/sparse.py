@@ -15,7 +15,8 @@ from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph.functions.routines import TraceableRoutine
 from lanewise.ir import DType
-from lanewise.ir.types import FLOATS, as_dtype, bool_
+from lanewise.ir.numpy_promotion import promoted
+from lanewise.ir.types import FLOATS, bool_
 from lanewise.ops.catalog.bounds import ROUNDING, within
 from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.oracles import Array, common_float, round_once, widen
@@ -99,10 +100,7 @@ def _product(operands: lw.Value, k: lw.Value, column: lw.Value, dtype: lw.Value)
 
 
 def _product_type(work: Workspace, a: DType, b: DType) -> DType:
-    if {a, b} == {lw.f16, lw.bf16}:
-        return lw.f32
-    common = np.result_type(*(lw.f16.numpy if each is lw.bf16 else each.numpy for each in (a, b)))
-    dtype = lw.bf16 if lw.bf16 in (a, b) and common == np.float16 else as_dtype(common)
+    dtype = promoted(a, b)
     return lw.f32 if dtype is lw.f64 and lw.f64 not in (a, b) and not work.traits.has_float64 else dtype
 
 

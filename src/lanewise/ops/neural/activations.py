@@ -21,7 +21,7 @@ from lanewise.ir.types import FLOATS, INTEGERS
 from lanewise.ops.catalog.entries import Case, Tolerance, known
 from lanewise.ops.catalog.inputs import ElementwiseInputs
 from lanewise.ops.catalog.laws import Law
-from lanewise.ops.catalog.oracles import FORMATS, Array, common_float, f64_oracle
+from lanewise.ops.catalog.oracles import FORMATS, Array, common_float, f64_oracle, round_once
 from lanewise.ops.common import curves
 from lanewise.ops.neural import activation_derivatives
 from lanewise.ops.neural.activation_definition import activation_op
@@ -372,7 +372,7 @@ def _powi_oracle(base: Any, exponent: Any) -> Array:
         for bit in range(int(magnitude.max(initial=0)).bit_length()):
             power = np.where(magnitude >> bit & 1, power * factor, power)
             factor = factor * factor
-        return power.astype(dtype.numpy)
+        return round_once(power, dtype)
 
 
 @activation_op(

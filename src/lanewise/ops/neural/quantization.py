@@ -15,7 +15,7 @@ from lanewise.graph.functions.elementwise import Elementwise
 from lanewise.graph.primitives import combined, views, widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
-from lanewise.ir.types import FLOATS, as_dtype
+from lanewise.ir.types import FLOAT8S, FLOATS, as_dtype
 from lanewise.ops.catalog.definition import fused_op
 from lanewise.ops.catalog.entries import Case, Tolerance, known
 from lanewise.ops.catalog.inputs import random_values
@@ -163,7 +163,7 @@ def dequantize(
         )
     result = scales.dtype if dtype is None else as_dtype(dtype).concrete
     if not result.is_float:
-        raise ArgumentError(f"dequantize cannot give {result}.", f"pass a dtype of {either(FLOATS)}.")
+        raise ArgumentError(f"dequantize cannot give {result}.", f"pass a dtype of {either((*FLOAT8S, *FLOATS))}.")
     *batch, groups = scales.shape
     length = codes.shape[-1] // max(groups, 1) if codes.ndim else -1
     if codes.shape != (*batch, groups * length) or (groups and group_size not in (None, length * per_byte)):

@@ -11,7 +11,6 @@ from lanewise import lang as lw
 from lanewise.ir import DType, types
 
 _UNSIGNED = {dtype.itemsize: dtype for dtype in (types.u8, types.u16, types.u32, types.u64)}
-_INFINITY = {types.f16: 0x7C00, types.bf16: 0x7F80, types.f32: 0x7F80_0000, types.f64: 0x7FF0 << 48}
 
 
 class Order(NamedTuple):
@@ -29,8 +28,9 @@ class Order(NamedTuple):
         return types.u64 if self.dtype.itemsize == 8 else types.u32
 
     @property
-    def infinity(self) -> int:
-        return _INFINITY[self.dtype]
+    def top(self) -> int:
+        """The greatest magnitude that is not a NaN."""
+        return self.dtype.format.top
 
 
 @lw.func
@@ -43,7 +43,7 @@ def key_of(bits: Any, order: Any) -> Any:
     elif order.dtype.is_float:
         # A `select` on the sign may become a branch in scalar code, and half of those would be mispredicted.
         magnitude, negative = key & ~sign, -(key >> order.storage.bits - 1)
-        key = lw.select(magnitude > order.infinity, greatest, sign + (magnitude ^ negative) - negative)
+        key = lw.select(magnitude > order.top, greatest, sign + (magnitude ^ negative) - negative)
     elif order.dtype.is_signed:
         key ^= sign
     return key ^ greatest if order.descending else key
