@@ -30,8 +30,9 @@ assert ops.mean(x, axis=1).tolist() == [2, 6]
 assert ops.reduce(lambda a, b: a * b, x, 1.0, axis=0).tolist() == [4, 10, 27]
 ```
 
-f16 and bf16 are computed in f32 and rounded once. The norms, `std` and `adamw_step` give NaN where their sum of squares
-is not finite, which for bf16 and f32 starts at magnitudes near 1e19.
+8- and 16-bit floats are computed in f32 and rounded once. An 8-bit result has f16's tolerance, counted in its own ULPs,
+and f8e4m3 gives ±448 in place of an infinity. The norms, `std` and `adamw_step` give NaN where their sum of
+squares is not finite, which for bf16 and f32 starts at magnitudes near 1e19.
 
 An index outside its array, a negative one included, raises `lw.BoundsError`. For arrays on a GPU the op does not wait
 for that test, so a later call or wait raises it.
