@@ -44,6 +44,17 @@ def test_each_operator_rounds(backend, dtype):
     assert_same(chain(x, backend=backend), expected)
 
 
+@each_float8
+def test_an_assignment_rounds_as_a_cast_does(dtype):
+    @lw.fuse
+    def assign(y, given):
+        y[0], y[1], y[2], y[3:] = 1e6, given, np.float32(-1000), [-math.inf, 17.000001]
+
+    y = rounded(np.zeros(5), dtype)
+    assign(y, 500.0, backend="reference")
+    assert_same(y, rounded([1e6, 500, -1000, -math.inf, 17.000001], dtype))
+
+
 @pytest.mark.parametrize("number", [0.1, 450.0, 1000.0, -math.inf])
 def test_a_comparison_rounds_a_number_but_does_not_saturate_it(backend, number):
     x = every_value(lw.f8e4m3)

@@ -20,7 +20,7 @@ from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import graph_of, lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
-from lanewise.ir.types import BY_NAME, as_dtype, bool_
+from lanewise.ir.types import BY_NAME, FLOAT8S, as_dtype, bool_
 from lanewise.numpy_api import spellings
 from lanewise.ops.common.rowwise import selected
 
@@ -89,7 +89,8 @@ def assigned(target: Traced, value: Any) -> Traced:
         value = _stack([assigned(target[(0,) * (target.ndim - _depth(value) + 1)], each) for each in value])
     elif type(value) in (int, float, bool, tuple, list):
         try:
-            value = np.array(value, dtype.numpy)[()]
+            # ml_dtypes does not saturate.
+            value = dtype(value) if dtype in FLOAT8S else np.array(value, dtype.numpy)[()]
         except (OverflowError, TypeError, ValueError) as error:
             raise ArgumentError(
                 f"An array of {dtype} cannot be given this value: {error}.", "assign numbers that its dtype holds."
