@@ -1,7 +1,5 @@
 """matmul against NumPy. Small whole numbers make every sum exact, so the results must be equal."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -12,15 +10,14 @@ import lanewise as lw
 from lanewise import ops
 from lanewise.backends.interface import HOST
 from lanewise.runtime import backends
-from lanewise.runtime.call.routines import Routine
 
 
 def whole(*shape, dtype=np.float32):
     return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
 
 
-def check(a, b, backend, matmul=ops.matmul):
-    assert_same(matmul(a, b, backend=backend), a @ b)
+def check(a, b, backend):
+    assert_same(ops.matmul(a, b, backend=backend), a @ b)
 
 
 @pytest.mark.parametrize(
@@ -137,20 +134,50 @@ def test_a_long_rows_bits_do_not_depend_on_the_other_rows(backend):
     assert_same(ops.matmul(a[:4], wide, backend=backend)[:, :7], expected[:4])
 
 
-@pytest.mark.parametrize(
-    "traits",
-    [{}, {"shared_bytes": 15 << 10}, {"serial_workgroups": True, "register_bytes": 512}],
-    ids=["tiles", "little shared memory", "blocks"],
-)
-def test_the_debug_backend_finds_nothing(traits):
-    @Routine
-    def matmul(work, a, b):
-        work.traits = replace(work.traits, **traits)
-        return ops.matmul.body(work, a, b)
+@pytest.mark.parametrize("k", [0, 1, 17])
+def test_nothing_around_a_view_is_read(k, backend):
+    def among_nans(x):
+        around = np.full((x.shape[0] + 2, x.shape[1] + 4), np.nan, x.dtype)
+        around[1:-1, 3:-1] = x
+        return around[1:-1, 3:-1]
 
-    for m, k, n in (130, 9, 131), (17, 20, 33), (3, 4, 5), (3, 8200, 1), (3, 270, 90):
-        check(whole(m, k), whole(k, n), "debug", matmul)
-    check(whole(17, 9, dtype=np.float64), whole(9, 33), "debug", matmul)
+    a, b = whole(19, k), whole(k, 35)
+    assert_same(ops.matmul(among_nans(a), among_nans(b.T).T, backend=backend), a @ b)
+    assert_same(ops.matmul(among_nans(a.T).T, among_nans(b), backend=backend), a @ b)
+
+
+def test_sums_are_wider_than_their_operands(backend):
+    ones = np.ones((2, 4096), bfloat16)
+    assert ops.matmul(ones, ones.T, backend=backend).tolist() == [[4096] * 2] * 2
+    assert ops.matmul(np.float16([256, 256, -256, -256]), np.float16([256] * 4), backend=backend) == 0
+
+
+@pytest.mark.parametrize(
+    ("operands", "result"), [(bfloat16, np.float32), (np.int8, np.int32), (np.float32, np.float16)]
+)
+def test_the_sums_are_rounded_once_to_dtype(operands, result, backend):
+    a, b = (whole(3, 301) * 7 + 1).astype(operands), (whole(301, 2) * 9 + 2).astype(operands)
+    exact = a.astype(np.float64) @ b.astype(np.float64)
+    assert_same(ops.matmul(a, b, dtype=result, backend=backend), exact.astype(result))
+
+
+def test_a_wider_dtype_widens_the_sums():
+    assert ops.matmul(np.int32([2**30] * 2), np.int32([4, 4]), np.int64) == 2**33
+    assert ops.matmul(np.float32([2**24, 1]), np.float32([1, 1]), np.float64) == 2**24 + 1
+
+
+def test_floats_do_not_give_integers():
+    with pytest.raises(lw.ArgumentError, match="cannot give i32 for operands of f32 and f32"):
+        ops.matmul(whole(2), whole(2), dtype=np.int32)
+
+
+def test_lists_are_arrays():
+    assert ops.matmul([np.ones(2), np.arange(2.0)], [3, 4]).tolist() == [7, 4]
+
+
+def test_a_column_gives_the_same_bits_whichever_way_the_matrix_lies(backend):
+    a, v = (gradients.normal(*shape).astype(np.float32) for shape in ((300, 70), (70,)))
+    assert_same(ops.matmul(np.asfortranarray(a), v, backend=backend), ops.matmul(a, v, backend=backend))
 
 
 def test_out_may_be_an_operand(backend):

@@ -9,7 +9,6 @@ from lanewise.ir import walk
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import NOWHERE
 from lanewise.lang.virtual import NeedsMemory
-from lanewise.ops.parallel import matmul_kernels
 from lanewise.templates.formula import CHUNK, COLUMN, INNER, OUTER, Formula, Slot, Step, Write
 from lanewise.templates.splicing import PLANE, Splicer
 
@@ -48,36 +47,27 @@ LINEAR = Formula(
     ),
     (Write(3, (0, 1, 3), 11),),
 )
-BATCH, ROWS, DEPTH, COLUMNS = 2, 37, 21, 70
-PRODUCTS = {
-    "directly": (matmul_kernels.multiply_directly, 64, (8,), {"grid": BATCH * ROWS * COLUMNS}),
-    "in tiles": (
-        matmul_kernels.multiply_in_tiles,
-        matmul_kernels.TILE_INVOCATIONS,
-        (matmul_kernels.Tile(64, 8, True, False), 16),
-        {"groups": (2, 1, BATCH)},
-    ),
-    "in blocks": (
-        matmul_kernels.multiply_in_blocks,
-        lw.SUBGROUP_SIZE,
-        (8, 32, matmul_kernels.Block(4, 2, 1, 32, False)),
-        {"groups": (3, 5, BATCH)},
-    ),
-}
+BATCH, ROWS, DEPTH, COLUMNS = 2, 5, 21, 70
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_a_library_kernel_gains_a_prologue_and_an_epilogue(name, backend):
-    """The tiles overhang every edge, and what fills them must not go through the prologue."""
-    kernel, invocations, options, grid = PRODUCTS[name]
-    splicer = Splicer(LINEAR, (invocations, 1, 1), wide=False)
+@lw.func
+def product(a, b, out):
+    batch, i, j = lw.global_id(2), lw.global_id(1), lw.global_id()
+    total = lw.f32(0)
+    for k in range(32):
+        total += lw.load(a, (batch, i, k), fill=0) * lw.load(b, (batch, k, j), fill=1)
+    out[batch, i, j] = total
+
+
+def test_a_kernel_gains_a_prologue_and_an_epilogue(backend):
+    """The loop overhangs the operands, and what fills them must not go through the prologue."""
+    splicer = Splicer(LINEAR, (64, 1, 1), wide=False)
     a, b = splicer.array(6, (CHUNK, OUTER, COLUMN)), splicer.array(7, (CHUNK, COLUMN, INNER))
-    built = splicer.compile(kernel._function, a, b, splicer.array(8, (CHUNK, OUTER, INNER), LINEAR.writes), *options)
+    built = splicer.compile(product, a, b, splicer.array(8, (CHUNK, OUTER, INNER), LINEAR.writes))
     x, w, bias = whole(BATCH, ROWS, DEPTH), whole(COLUMNS, DEPTH, seed=1), whole(COLUMNS, seed=2)
     out = np.empty((BATCH, ROWS, COLUMNS), np.float32)
-    launch(
-        built, (x, w, bias, out), {"chunks": BATCH, "outer": ROWS, "columns": DEPTH, "inner": COLUMNS}, backend, **grid
-    )
+    sizes = {"chunks": BATCH, "outer": ROWS, "columns": DEPTH, "inner": COLUMNS}
+    launch(built, (x, w, bias, out), sizes, backend, grid=(COLUMNS, ROWS, BATCH))
     assert_same(out, np.maximum((x + 1) @ w.T + bias, 0))
 
 

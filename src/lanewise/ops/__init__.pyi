@@ -188,15 +188,18 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False, *, out: Any = No
 
     >>> ops.logsumexp(np.array([1000.0, 1000.0])).round(3).item()  # 1000 + log(2)
     1000.693"""
-def matmul(a: Any, b: Any, *, out: Any = None, backend: str | None = None) -> Any:
-    r"""The matrix product a @ b, with NumPy's batch axes and dtypes. It uses no tensor cores.
+def matmul(a: Any, b: Any, dtype: Any = None, *, out: Any = None, backend: str | None = None) -> Any:
+    r"""The matrix product a @ b, with NumPy's batch axes and dtypes. It fuses with the elementwise steps after it.
 
-    16-bit floats are multiplied and added in f32 and rounded once, and f32 keeps its full precision. So where a GPU
-    library uses tensor cores, as for 16-bit floats and TF32, it is many times as fast as this. A long inner axis is
-    added in blocks, so the rounding error does not grow with it.
+    Narrow floats are multiplied and added in f32, and narrow integers in i32. Those sums are rounded once, to `dtype`
+    if it is given, so bf16 operands can give f32 and i8 ones i32. A wider `dtype` of their kind widens the sums too.
+    8-bit floats give f32 by default. A long inner axis is added in blocks, so the rounding error does not grow with
+    it, and a row's bits do not depend on the other rows or on their number.
 
     >>> ops.matmul(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
-    array([12, 34])"""
+    array([12, 34])
+    >>> ops.matmul(np.int8([[100, 100]]), np.int8([100, 1]), dtype=np.int32)
+    array([10100], dtype=int32)"""
 def max(x: Any, axis: Any = None, keepdims: bool = False, *, out: Any = None, backend: str | None = None) -> Any:
     r"""The greatest element. NaN propagates, -0 is less than +0, and an empty axis is an error.
 

@@ -64,7 +64,7 @@ class Step(NamedTuple):
     apply      Fragment   its results, a tuple
     reduce     Reducer    `args` combined over the row, or over its chunk of the row: a tuple
     result     k          item k of a tuple
-    given                 what the template itself computes, such as an element of a product
+    given      k          what the template itself computes, such as an element of its product k
     """
 
     op: str

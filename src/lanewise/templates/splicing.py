@@ -101,11 +101,16 @@ class Splicer(Compiler):
                 branches.enter_context(self.inside(self.control("if", guard).blocks[0]))
             return super().append(instr)
 
+    def unused_name(self, name: str) -> str:
+        """For one more parameter."""
+        taken = {param.name for param in self.params}
+        while name in taken:
+            name += "_"
+        return name
+
     def size(self, name: str) -> Instr:
         if name not in self._sizes:
-            taken, label = {param.name for param in self.params}, name
-            while label in taken:
-                label += "_"
+            label = self.unused_name(name)
             self.params.append(param := Parameter(label, index if self._wide else i32, self.formula.site))
             self._sizes[name] = _as_size(self._preamble, param)
         return self._sizes[name]

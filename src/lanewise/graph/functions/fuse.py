@@ -22,7 +22,12 @@ class Fused(ArrayFunction, Portable):
     """Its public member is `explain`. A `region` names its steps in every kernel, and marks it as library code."""
 
     def __init__(
-        self, function: Callable[..., Any], *, math: MathMode | None = None, region: str | None = None
+        self,
+        function: Callable[..., Any],
+        *,
+        math: MathMode | None = None,
+        region: str | None = None,
+        convention: Convention = Convention.FUSED,
     ) -> None:
         try:
             parameters = parameters_of(function)
@@ -37,7 +42,7 @@ class Fused(ArrayFunction, Portable):
         plain = inspect.unwrap(function)
         code = getattr(plain, "__code__", None)
         site = Site(code.co_filename, code.co_firstlineno, function=self.__name__) if code else Site()
-        self._prepare(parameters, pins_of(plain) if code else {}, Convention.FUSED, site)
+        self._prepare(parameters, pins_of(plain) if code else {}, convention, site)
 
     @cached_property
     def _twin(self) -> Callable[..., Any]:
@@ -48,7 +53,7 @@ class Fused(ArrayFunction, Portable):
         return twin
 
     def _recipe(self) -> Recipe:
-        return (self._twin,), {"math": self._math, "region": self._region}
+        return (self._twin,), {"math": self._math, "region": self._region, "convention": self._signature.convention}
 
     def __repr__(self) -> str:
         return f"<lanewise fused function {self.__name__}>"

@@ -16,7 +16,7 @@ from lanewise.graph.model.nodes import Element, Node
 MOST_FORMS = 16
 """An array that is wanted at more places than this, as in a stencil of stencils, is computed once and stored."""
 MAP_BUDGET, ROW_BUDGET = 20_000, 1_500
-"""Roughly the most instructions of one kernel. A kernel with reductions has a copy for each column in a round."""
+"""Roughly the most instructions of one kernel. One with reductions or products has a copy for each of many columns."""
 _READ_COST, _SCALAR_COST, _REDUCTION_COST, _EXPANSION_WEIGHT = 40, 4, 8, 8
 _READ = ("input", "update")
 
@@ -24,6 +24,10 @@ _READ = ("input", "update")
 class Read(NamedTuple):
     storage: Storage
     form: IndexMap
+
+
+def budget_of(space: Space) -> int:
+    return MAP_BUDGET if space.is_map else ROW_BUDGET
 
 
 def cost(node: Node) -> int:
@@ -110,7 +114,7 @@ class Demand:
         node = want.node
         if self._epoch is None or node.op != "result" or want in self._roots:
             return None
-        count, budget = len(self._forms[node]), MAP_BUDGET if self._space.domain.columns == 1 else ROW_BUDGET
+        count, budget = len(self._forms[node]), budget_of(self._space)
         if count > MOST_FORMS or (count > 1 and self._spent > budget):
             return f"each of its elements is used in {count} places, and would be computed again for each"
         if self._epoch[node.serial] < self._latest:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import dense_strides
-from lanewise.graph.fusion.demand import MAP_BUDGET, ROW_BUDGET, Demand, Read, cost, epochs
+from lanewise.graph.fusion.demand import MAP_BUDGET, ROW_BUDGET, Demand, Read, budget_of, cost, epochs
 from lanewise.graph.fusion.storage import InMemory, Storage, dense
 from lanewise.graph.model.index_maps import IndexMap, Space, Window, memory_order
 from lanewise.graph.model.nodes import Element, Graph, Node
 from lanewise.graph.primitives import views
-from lanewise.graph.primitives.calls import RoutineCall, callee_of
+from lanewise.graph.primitives.calls import PythonCall, callee_of
+from lanewise.graph.primitives.products import can_share_a_kernel
 from lanewise.templates import schedule
-from lanewise.templates.formula import INNER, Domain
+from lanewise.templates.formula import COLUMN, INNER, Domain
 
+PRODUCT = "matmul"
+"""What `explain` calls one."""
 _MOST_DOMAINS_TRIED = 4
 
 
@@ -32,6 +35,8 @@ class Group:
     call: Node | None = None
     reads: list[Storage] = field(default_factory=list)
     """For a call, there is one for each operand that is an array."""
+    factors: list[Storage] = field(default_factory=list)
+    """The two operands of each of the space's products. They are among its `reads` too."""
 
     def demand(self) -> Demand:
         return Demand((Element(target.node, form) for target, form in self.roots.items()), self.space, self.stored)
@@ -65,7 +70,8 @@ class Grouping:
         """The targets that no group has yet, each with those that it needs first."""
         self._kinds: dict[Storage, int] = {}
         self._operands: dict[Node, list[Storage]] = {}
-        self._given_by_calls: set[Storage] = set()
+        self._made_whole: set[Storage] = set()
+        """The targets that a call or a product fills."""
         self._results: dict[Node, list[Node]] = {}
         for node in filter(callee_of, graph.nodes):
             self._results.setdefault(node.args[0], []).append(node)
@@ -101,10 +107,11 @@ class Grouping:
             if (target := pending.pop()) in self._kinds:
                 continue
             node = target.node
-            if callee_of(node) and self.dense.get(node) is target and not self.now.of(node):
-                self._given_by_calls.add(target)
-                self._kinds[target] = 0
-                wholes = (each.whole or each for each in self._operands_of(node.args[0]) if each.node.size)
+            if (maker := _maker_of(node)) and self.dense.get(node) is target and not self.now.of(node):
+                self._made_whole.add(target)
+                # Products come last, so that all else that their epilogues read is there by then.
+                self._kinds[target] = -1 if maker is node else 0
+                wholes = (each.whole or each for each in self._operands_of(maker) if each.node.size)
                 self._waits[target] = [each for each in wholes if each not in self.now.of(each.node)]
             else:
                 home = self._home(target)
@@ -118,11 +125,11 @@ class Grouping:
         return self._operands[call]
 
     def _operand(self, call: Node, node: Node) -> Storage:
-        """A routine takes any view. A Python function takes a whole array."""
-        reason = f"`{call.attr.name}` needs it as a whole array"
+        """A routine or a product takes any view. A Python function takes a whole array."""
+        reason = f"`{PRODUCT if call.op == 'product' else call.attr.name}` needs it as a whole array"
         if not node.size:
             return self.temporary(node)
-        if not isinstance(call.attr, RoutineCall):
+        if isinstance(call.attr, PythonCall):
             given = [each for each in self.now.of(node) if node.op == "input" and not self.is_new(each)]
             return given[0] if given else self.in_memory(node, reason)
         source, steps = views.source_of(node, self._nearest_stored(node))
@@ -130,7 +137,7 @@ class Grouping:
         for storage in self.now.of(source):
             if view := storage.view(node, window):
                 return view
-        is_worth_storing = not source.is_scalar and (source.size <= node.size or callee_of(source))
+        is_worth_storing = not source.is_scalar and (source.size <= node.size or _maker_of(source))
         if window and is_worth_storing and (view := self.in_memory(source, reason).view(node, window)):
             return view
         return self.in_memory(node, reason)
@@ -142,7 +149,7 @@ class Grouping:
         return node
 
     def _demand(self, target: Storage, space: Space, form: IndexMap) -> Demand:
-        epoch = self._map_epochs if space.domain.columns == 1 else self._row_epochs
+        epoch = self._map_epochs if space.is_map or space.products else self._row_epochs
         return Demand([Element(target.node, form)], space, self.now, epoch)
 
     def _home(self, target: Storage) -> _Candidate:
@@ -169,8 +176,10 @@ class Grouping:
         ready = [target for target, waits in self._waits.items() if not any(each in self._waits for each in waits)]
         # Rows lead, because maps and sums down the columns can join them, and not the other way round.
         ready.sort(key=lambda target: (-self._kinds[target], -target.node.serial))
-        leader, by_calls = ready[0], self._given_by_calls
-        if leader in by_calls:
+        leader, made_whole = ready[0], self._made_whole
+        if leader in made_whole and leader.node.op == "product":
+            group = self._product_group(leader, [each for each in ready[1:] if each in made_whole])
+        elif leader in made_whole:
             maker = leader.node.args[0]
             # All at once, so that the call is made once. Those that nothing reads are pruned.
             reason = f"`{maker.attr.name}` runs kernels of its own"
@@ -185,7 +194,7 @@ class Grouping:
                 self._discover(self._waits[leader])
                 return
             group = Group(home.space, {leader: home.form}, self.now)
-            self._fill(group, home.demand, [target for target in ready[1:] if target not in by_calls])
+            self._fill(group, home.demand, [target for target in ready[1:] if target not in made_whole])
         self.groups.append(group)
         for target in group.roots:
             self._waits.pop(target, None)
@@ -193,9 +202,40 @@ class Grouping:
                 target.since = len(self.groups)
                 self.stored.setdefault(target.node, []).append(target)
 
+    def _product_group(self, leader: Storage, ready: Sequence[Storage]) -> Group:
+        """A second product shares the kernel only if that lets one more target join it."""
+        users = [each for each, waits in self._waits.items() if leader in waits and each not in self._made_whole]
+        met = {each for user in users for each in self._waits[user]}
+        for other in ready:
+            if other in met and can_share_a_kernel(leader.node, other.node):
+                pair = self._with_epilogue([other, leader])
+                if any(other in self._waits[user] for user in users if user in pair.roots):
+                    return pair
+        return self._with_epilogue([leader])
+
+    def _with_epilogue(self, products: Sequence[Storage]) -> Group:
+        """The group of these products, with every target that it can compute from them without waiting for more."""
+        *batch, rows, columns = products[0].node.shape
+        space = Space(Domain(math.prod(batch), rows, columns), products=tuple(each.node for each in products))
+        roots, uses, made = dict[Storage, IndexMap](), set[Element](), set(products)
+        for target in sorted(self._waits, key=lambda each: each.node.serial):
+            waits = [each for each in self._waits[target] if each in self._waits]
+            if target in self._made_whole or not waits or not made.issuperset(waits):
+                continue
+            for form in _placements(target, space):
+                demand = self._demand(target, space, form)
+                both = uses.union(demand.uses)
+                is_epilogue = not demand.cuts and any(want.node in space.products for want in demand.uses)
+                if is_epilogue and sum(cost(want.node) for want in both) + len(roots) <= 2 * budget_of(space):
+                    roots[target], uses = form, both
+                    made.add(target)
+                    break
+        # Last, so that a later kernel prefers any other copy of a product, and this one can be pruned.
+        return Group(space, roots | dict.fromkeys(products, space.elements), self.now)
+
     def _fill(self, group: Group, demand: Demand, ready: Sequence[Storage]) -> None:
         """Add every target that the group can compute without waiting for anything more."""
-        uses, budget = dict(demand.uses), MAP_BUDGET if group.space.domain.columns == 1 else ROW_BUDGET
+        uses, budget = dict(demand.uses), budget_of(group.space)
         for target in [*ready, *(each for each in self._waits if _partial_of(each.node) and each not in ready)]:
             for space, form in () if target in group.roots else _places_in(group, target, uses, self._traits):
                 more = self._demand(target, space, form)
@@ -213,6 +253,8 @@ class Grouping:
                 if group.space.across and not any(_partial_of(target.node) for target in group.roots):
                     group.space = Space(group.space.domain._replace(chunk=0))
                 _settle(group)
+                group.factors = [each for node in group.space.products for each in self._operands[node]]
+                group.reads += group.factors
             needed.update(each.whole or each for each in group.reads if group.roots)
         self.groups = [group for group in self.groups if group.roots]
 
@@ -226,9 +268,17 @@ def copying(source: Storage, target: Storage) -> Group:
 
 
 def _settle(group: Group) -> None:
-    if group.space.domain.columns == 1:
+    if group.space.is_map:
         _split_into_rows(group)
-    group.reads = list(dict.fromkeys(use.storage for use in group.demand().uses.values() if isinstance(use, Read)))
+    uses = group.demand().uses
+    group.reads = list(dict.fromkeys(use.storage for use in uses.values() if isinstance(use, Read)))
+    used = (node for node in group.space.products if Element(node, group.space.elements) in uses)
+    group.space = group.space._replace(products=tuple(used))
+
+
+def _maker_of(node: Node) -> Node | None:
+    """The call or the product that gives this array, which is made once and as a whole."""
+    return node if node.op == "product" else node.args[0] if callee_of(node) else None
 
 
 def _partial_of(node: Node) -> Node | None:
@@ -240,17 +290,28 @@ def _placements(target: Storage, space: Space) -> Iterator[IndexMap]:
     node, (outer, columns, inner, _) = target.node, space.domain
     if node.size == outer * columns * inner:
         counted = space.elements
-    elif node.size == outer * inner and not space.is_chunked:
+    elif node.size == outer * inner and not (space.is_chunked or space.products):
         counted = space.rows
     else:
         return
     dense = dense_strides(node.shape)
-    for order in dict.fromkeys(tuple(memory_order(node.shape, [each])) for each in (target.strides, node.layout)):
+    orders = [tuple(memory_order(node.shape, [each])) for each in (target.strides, node.layout)]
+    if space.products:  # The product's own order counts, whichever way the other operands lie.
+        axes = tuple(range(len(node.shape)))
+        orders += [axes, (*axes[:-2], *axes[:-3:-1])]
+    for order in dict.fromkeys(orders):
         form = counted.through(
             tuple(node.shape[axis] for axis in order), Window(0, tuple(dense[axis] for axis in order))
         )
-        if form is not None and target.form(form) is not None:
+        written = None if form is None else target.form(form)
+        if form is not None and written is not None and (not space.products or _is_plain(written, space.domain)):
             yield form
+
+
+def _is_plain(written: IndexMap, domain: Domain) -> bool:
+    """Whether each matrix of a product goes to a matrix in memory, so that a tile of it can be stored at once."""
+    extents: dict[Hashable, int] = {COLUMN: domain.columns, INNER: domain.inner}
+    return all(term.extent == extents[term.source] for term in written.terms if term.source in (COLUMN, INNER))
 
 
 def _places_in(

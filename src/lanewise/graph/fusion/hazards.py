@@ -36,6 +36,10 @@ def _detour(grouping: Grouping, target: Storage) -> Group:
     target.number, target.name, target.offset, target.whole = temporary.number, temporary.name, 0, None
     target.strides = layout.dense_strides(shape, memory_order(shape, [final.strides]))
     grouping.reasons[target] = _REASON
+    for view in (each for group in grouping.groups for each in group.reads if each.whole is target):
+        moved = target.view(view.node, view.window)
+        assert moved is not None
+        view.number, view.name, view.strides, view.offset = moved.number, moved.name, moved.strides, moved.offset
     return copying(target, final)
 
 
@@ -50,17 +54,14 @@ class _Memory:
         """Whether the first of these groups can write `target`, with the others still to come."""
         earlier = list(self._outputs.values())[: list(self._outputs).index(target)]
         others = [*self._parts, *earlier, *(x for group in groups[1:] for x in group.reads)]
-        own = self._whole(target)
-        clashes = (
-            self._may_share(target, each) and layout.may_overlap(own, self._whole(each))
-            for each in others
-            if target not in (each, each.whole)
-        )
+        clashes = (self._overlap(target, each) for each in others if target not in (each, each.whole))
         return not any(clashes) and self.is_safe_within(groups[0], target)
 
     def is_safe_within(self, group: Group, target: Storage) -> bool:
         if not any(self._may_share(target, each) for each in group.reads):
             return True
+        if any(self._overlap(target, each) for each in group.factors):
+            return False
         reads = [use for use in group.demand().uses.values() if isinstance(use, Read)]
         form = target.form(group.roots[target])
         assert form is not None
@@ -75,6 +76,9 @@ class _Memory:
                 if not is_same or not _reads_each_place_once(group, form, reads):
                     return False
         return True
+
+    def _overlap(self, a: Storage, b: Storage) -> bool:
+        return self._may_share(a, b) and layout.may_overlap(self._whole(a), self._whole(b))
 
     def _may_share(self, a: Storage, b: Storage) -> bool:
         return a.number == b.number or not (self._grouping.is_new(a) or self._grouping.is_new(b))
@@ -95,6 +99,8 @@ class _Memory:
 def _reads_each_place_once(group: Group, written: IndexMap, reads: Sequence[Read]) -> bool:
     """Chunks and tiles read a neighbour's element again in place of one that is past an edge."""
     domain = group.space.domain
+    if group.space.products:
+        return True
     if domain.columns > 1:
         return not domain.chunk and any(term.source == COLUMN for term in written.terms)
     return not any(is_turned(read.form) for read in reads)

@@ -58,6 +58,7 @@ Binding = Footprint | Node | int
 class Lowering:
     def __init__(self, group: Group, name: str, site: Site, scalar_names: Sequence[str]) -> None:
         self._uses, self._scalar_names = group.demand().uses, scalar_names
+        self._products = group.space.products
         self._steps: dict[Step, int] = {}
         self._values: dict[Element, int] = {}
         self._slots: dict[Hashable, tuple[Slot, Binding]] = {}
@@ -87,7 +88,8 @@ class Lowering:
             tuple(Across(reducer, write._replace(slot=numbers[write.slot])) for reducer, write in across),
         )
         self.bindings = [self._slots[key][1] for key in keys]
-        self.nodes = sorted({element.node for element in self._uses}, key=lambda node: node.serial)
+        computed = {element.node for element, use in self._uses.items() if not isinstance(use, Read)}
+        self.nodes = sorted(computed, key=lambda node: node.serial)
         self.turned = tuple(self._turned)
         """The reads that go against the grain of memory."""
 
@@ -122,6 +124,8 @@ class Lowering:
             name = self._scalar_names[node.attr] if node.op == "argument" else "scalar"
             self._slots[node] = Slot(name, node.type), node
             return self._step("uniform", dtype=node.dtype, attr=node)
+        if node.op == "product":
+            return self._step("given", dtype=node.dtype, attr=self._products.index(node), node=node)
         if node.op == "iota":
             return (yield from self._position(want.form, node.type))
         if node.op in ("view", "take"):

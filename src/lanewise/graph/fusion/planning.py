@@ -10,7 +10,7 @@ from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Backend
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph.fusion import call_steps
-from lanewise.graph.fusion.grouping import Group, Grouping
+from lanewise.graph.fusion.grouping import PRODUCT, Group, Grouping
 from lanewise.graph.fusion.hazards import avoid_hazards
 from lanewise.graph.fusion.in_place import InPlace
 from lanewise.graph.fusion.legalization import Legalized
@@ -21,12 +21,16 @@ from lanewise.graph.model.trace import Output, Trace
 from lanewise.graph.primitives import views
 from lanewise.graph.primitives.calls import RoutineCall
 from lanewise.graph.primitives.maps import on_bits
+from lanewise.graph.primitives.products import sum_type
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.function import check_outs
+from lanewise.runtime.call.recorder import Recorder
 from lanewise.runtime.call.trees import flatten, unflatten
 from lanewise.runtime.plan.builder import PlanBuilder, Planned
 from lanewise.runtime.plan.steps import ArrayType, Compute, Launch, Note, Operand, Region, Result, Scalar
 from lanewise.templates.formula import Placement
+from lanewise.templates.products.choice import multiply
+from lanewise.templates.products.jobs import Epilogue, Product
 from lanewise.templates.schedule import instantiate
 
 
@@ -109,7 +113,9 @@ class _Steps:
                 if storage.whole is None:
                     builder.declare(storage.number, storage.region.type)
             note = self._note(group, previous)
-            if group.call is None:
+            if group.space.products:
+                self._multiply(group, note)
+            elif group.call is None:
                 builder.steps.append(self._launch(group, note))
             elif isinstance(group.call.attr, RoutineCall):
                 call_steps.record_routine(builder, group, note)
@@ -124,14 +130,18 @@ class _Steps:
         lowered = Lowering(group, self._name, self._site, self._builder.arguments.names)
         placements = list(map(self._placement, lowered.bindings))
         kernel = instantiate(lowered.formula, group.space.domain, self._builder.traits, lowered.turned, placements)
-        names = (
-            node.regions[-1] if node.regions else (node.attr.reducer if node.op == "partial" else node.attr).name
-            for node in lowered.nodes
-            if node.op in ("apply", "reduce", "partial")
-        )
         schedule = kernel.schedule.describe() + (", with sums down the columns" if group.space.across else "")
-        note = note._replace(schedule=schedule, operations=tuple(dict.fromkeys(names)))
+        note = note._replace(schedule=schedule, operations=_operations(lowered.nodes))
         return Launch(kernel.specialization, [*map(self._operand, lowered.bindings), *kernel.sizes], kernel.grid, note)
+
+    def _multiply(self, group: Group, note: Note) -> None:
+        lowered, first = Lowering(group, self._name, self._site, self._builder.arguments.names), group.space.products[0]
+        work = Recorder(PRODUCT, self._builder, (), None, note._replace(operations=_operations(lowered.nodes)))
+        arrays = [work.array(each.region) for each in group.factors]
+        arrays = [x[None] if x.ndim == 2 else x for x in arrays]
+        products = list(map(Product, arrays[::2], arrays[1::2]))
+        epilogue = Epilogue(lowered.formula, list(map(self._operand, lowered.bindings)), group.space.domain)
+        work.run(multiply, products, epilogue, sum_type(first), first.attr)
 
     def _operand(self, binding: Binding) -> Operand:
         if isinstance(binding, Footprint):
@@ -166,9 +176,20 @@ class _Steps:
         return Note("a call", (group.call.attr.name,) if group.call else (), reads, writes, tuple(reasons))
 
 
+def _operations(nodes: Sequence[Node]) -> tuple[str, ...]:
+    def name(node: Node) -> str:
+        if node.op == "product":
+            return PRODUCT
+        return node.regions[-1] if node.regions else (node.attr.reducer if node.op == "partial" else node.attr).name
+
+    return tuple(dict.fromkeys(name(node) for node in nodes if node.op in ("apply", "reduce", "partial", "product")))
+
+
 def _apart(group: Group, previous: Group) -> str:
     if group.call is not None or previous.call is not None:
         return "a function that runs kernels of its own fuses with nothing"
+    if group.space.products or previous.space.products:
+        return "a matrix product shares its kernel only with the elementwise steps after it"
     if any(each.whole for each in (*group.roots, *previous.roots)):
         return "a write to a part of an array is a kernel of its own"
     own, other = map(_extent, (group, previous))

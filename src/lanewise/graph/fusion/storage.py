@@ -28,6 +28,8 @@ class Storage:
     since: int = 0
     until: int = sys.maxsize
     """It holds the node before the groups with these positions run, from `since` up to but not including `until`."""
+    window: Window | None = None
+    """Which elements of `whole` it has."""
 
     def form(self, position: IndexMap) -> IndexMap | None:
         return position.through(self.node.shape, Window(self.offset, self.strides))
@@ -41,7 +43,7 @@ class Storage:
     def view(self, node: Node, window: Window | None) -> Storage | None:
         """For a node that is this window of the one that it holds, unless strides cannot express that."""
         placed = window and composed(node.shape, window, self.node.shape, Window(self.offset, self.strides))
-        return placed and Storage(self.number, self.name, node, placed.strides, placed.offset, self)
+        return placed and Storage(self.number, self.name, node, placed.strides, placed.offset, self, window=window)
 
     @property
     def region(self) -> Region:

@@ -197,16 +197,17 @@ class _Taping:
         return Derivative(trace.graph, self._name, args, result)
 
     def _needed(self, run: set[Node], checked: dict[Node, Node]) -> list[Node]:
-        """The parameters and the results of calls that a backward pass can use. It is traced once to find them."""
+        """The parameters, products and calls' results that a backward pass can use. It is traced once to find them."""
         trace, derivative, variables = self._trace, self._derivative(), self._variables()
         parameters = list(trace.parameters.values())
-        given = dict.fromkeys([*parameters, *filter(_is_product, trace.graph.nodes)])
+        given = dict.fromkeys([*parameters, *filter(_is_saved, trace.graph.nodes)])
         seeded = [x.node for x in leaves(derivative.result) if is_float(x)]
         while True:
             try:
                 gradients = _dry_run(derivative, seeded)
             except ArgumentError:  # The backward pass will say so, if it is asked for that gradient.
                 made = [node for node in given if callee_of(node) and node.args[0] in run and node.size]
+                made += [node for node in given if node.op == "product" and node in run]
                 return list(dict.fromkeys([*parameters, *made]))
             needed = [
                 node for node in Trace(trace.graph, replacements=checked).needed_for(gradients, given) if node in given
@@ -227,10 +228,10 @@ def _dry_run(derivative: Derivative, seeded: Sequence[Node]) -> list[Node]:
     return [x.node for x in flatten(flat.pull(seeds, range(len(derivative.args))), Traced).values()]
 
 
-def _is_product(node: Node) -> bool:
-    """Whether it is a call's result, as it comes or with its derivative."""
+def _is_saved(node: Node) -> bool:
+    """Whether it is a product, or a call's result, as that comes or with its derivative."""
     is_given_one = node.op == "result" and node.args[0].op == "custom"
-    return callee_of(node.kind.operands(node)[0] if is_given_one else node) is not None
+    return node.op == "product" or callee_of(node.kind.operands(node)[0] if is_given_one else node) is not None
 
 
 class Backward(ArrayFunction):

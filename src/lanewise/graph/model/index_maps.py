@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from lanewise.templates.formula import CHUNK, COLUMN, INNER, OUTER, Domain
+
+if TYPE_CHECKING:
+    from lanewise.graph.model.nodes import Node
 
 Shape = tuple[int, ...]
 
@@ -127,6 +130,12 @@ class Space(NamedTuple):
 
     domain: Domain
     across: bool = False
+    products: tuple[Node, ...] = ()
+    """The one or two that its kernel computes. Then the domain is their flat batch, their rows and their columns."""
+
+    @property
+    def is_map(self) -> bool:
+        return self.domain.columns == 1 and not self.products
 
     @property
     def is_chunked(self) -> bool:

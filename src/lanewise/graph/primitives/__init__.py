@@ -10,6 +10,7 @@ from lanewise.graph.primitives.gathers import take
 from lanewise.graph.primitives.leaves import iota, literal
 from lanewise.graph.primitives.maps import apply, constants, full, on_host, widened
 from lanewise.graph.primitives.overrides import detached, variable, with_derivative
+from lanewise.graph.primitives.products import product
 from lanewise.graph.primitives.reductions import combined, reduce
 from lanewise.graph.primitives.updates import update
 
@@ -24,6 +25,7 @@ __all__ = [
     "iota",
     "literal",
     "on_host",
+    "product",
     "reduce",
     "take",
     "update",

@@ -36,6 +36,8 @@ class _Result(Kind, op="result"):
         maker = element.node.args[0]
         if maker.op == "call":
             return f"`{maker.attr.name}` runs kernels of its own"
+        if maker.op in ("reduce", "partial") and space.products:
+            return "a matrix product's kernel makes no reductions"
         if maker.op == "partial" and not is_root:
             return "a long reduction is shared among workgroups, and all their partial results must be there first"
         if maker.op == "reduce" and (

@@ -8,14 +8,17 @@ from typing import Any
 from lanewise.graph.functions.fuse import Fused
 from lanewise.graph.functions.routines import TraceableRoutine
 from lanewise.ops.catalog.registration import register
+from lanewise.runtime.call.signature import Convention
 
 
-def fused_op(family: str, **entry: Any) -> Callable[[Callable[..., Any]], Fused]:
+def fused_op(
+    family: str, convention: Convention = Convention.FUSED, **entry: Any
+) -> Callable[[Callable[..., Any]], Fused]:
     """Fuse a function, and register it as `lanewise.family.name` with these arguments of `register`."""
 
     def decorate(function: Callable[..., Any]) -> Fused:
         id = f"lanewise.{family}.{function.__name__}"
-        op = Fused(function, region=id)
+        op = Fused(function, region=id, convention=convention)
         register(id, op, tier="library", **entry)
         return op
 

@@ -12,9 +12,9 @@ from lanewise import lang as lw
 from lanewise.backends.interface import Traits
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ir.sizes import floor_power
-from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.runtime.kernels.kernel import library_kernel
+from lanewise.templates.batches import leading
 
 _LONGEST_SERIAL = 512
 _HELD, _WORKGROUP = 2048, 256

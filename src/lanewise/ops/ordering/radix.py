@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from lanewise import lang as lw
 from lanewise.backends.interface import Traits
 from lanewise.ir import SUBGROUP_SIZE, DType
-from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.runtime.kernels.kernel import library_kernel
+from lanewise.templates.batches import leading
 
 DIGIT_BITS = 8
 RADIX = 1 << DIGIT_BITS

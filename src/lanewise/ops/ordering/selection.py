@@ -12,13 +12,13 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ir.types import i32, i64
-from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.ops.ordering.network import network_for
 from lanewise.ops.ordering.rows import position_in, row_count, sort_places, sort_through, sort_values, word_of
 from lanewise.ops.ordering.threshold import keep_least, most_scratch
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 from lanewise.runtime.kernels.kernel import library_kernel
+from lanewise.templates.batches import leading
 
 _DIRECT_LENGTH, _DIRECT_SHARE = 64, 8
 """A row is not cut into blocks if it is this short, or no more than this many times k."""

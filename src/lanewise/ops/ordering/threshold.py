@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.ir import DType
-from lanewise.ops.common.batches import leading
 from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 from lanewise.runtime.kernels.kernel import library_kernel
+from lanewise.templates.batches import leading
 
 _DIGIT_BITS = 8
 _RADIX = 1 << _DIGIT_BITS

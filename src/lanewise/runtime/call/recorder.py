@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from lanewise.backends.interface import View
+from lanewise.backends.interface import Grid, View
 from lanewise.runtime.call.workspace import Whole, WorkArray, Workspace, work_array
 from lanewise.runtime.kernels.kernel import RESERVED, Kernel
+from lanewise.runtime.kernels.specialization import Specialization
 from lanewise.runtime.plan.builder import PlanBuilder, type_of
-from lanewise.runtime.plan.steps import ArrayType, Check, Launch, Note, Region
+from lanewise.runtime.plan.steps import ArrayType, Check, Launch, Note, Operand, Region
 
 
 class NeedsData(Exception):
@@ -17,10 +18,10 @@ class NeedsData(Exception):
 
 
 class Recorder(Workspace):
-    """`operands` are the routine's arrays, and `fail` gets views of them if a check finds a fault."""
+    """`operands` are the routine's arrays. If it makes checks, `fail` gets views of them when one finds a fault."""
 
     def __init__(
-        self, name: str, builder: PlanBuilder, operands: Sequence[Region], fail: Callable[..., Any], note: Note
+        self, name: str, builder: PlanBuilder, operands: Sequence[Region], fail: Callable[..., Any] | None, note: Note
     ) -> None:
         super().__init__(name, builder.traits)
         self._builder, self._operands, self._fail, self._note = builder, operands, fail, note
@@ -47,13 +48,17 @@ class Recorder(Workspace):
         self._builder.captures[id(specialization)] = specialization.captures
         if all(grid):
             operands = [self.region(each) if isinstance(each, View) else each for each in call.arguments.values]
-            note = self._note._replace(schedule=f"the library's `{kernel.__name__}`")
-            self._builder.steps.append(Launch(specialization, operands, grid, note))
-            self._note = note._replace(reasons=(f"`{self.name}` takes several kernels",))
+            self.add(specialization, operands, grid, f"the library's `{kernel.__name__}`")
+
+    def add(self, specialization: Specialization, operands: Sequence[Operand], grid: Grid, schedule: str) -> None:
+        """A launch of a program that is ready. `schedule` is what `explain` calls it."""
+        self._builder.steps.append(Launch(specialization, operands, grid, self._note._replace(schedule=schedule)))
+        self._note = self._note._replace(reasons=(f"`{self.name}` takes several kernels",))
 
     def require_data(self) -> NoReturn:
         raise NeedsData
 
     def is_clear(self, flags: WorkArray) -> bool:
+        assert self._fail is not None
         self._builder.steps.append(Check([self.region(flags._view), *self._operands], self._fail, self.name))
         return True

@@ -59,7 +59,7 @@ class _Writer:
         self._rng = rng
         reads: dict[Callable[[str], None], float] = {
             self._slice: 3, self._view: 5, self._reshape: 2.5, self._element: 0.8, self._split: 0.5,
-            self._map: 4, self._reduce: 0.7, self._product: 0.25, self._concatenate: 0.3,
+            self._map: 4, self._reduce: 0.7, self._product: 1.2, self._concatenate: 0.3,
         }  # fmt: skip
         writes: dict[Callable[[str], None], float] = {
             self._assign: 4, self._augment: 4, self._ufunc: 1.2, self._fill: 0.6, self._swap: 0.6, self._loop: 0.6,
@@ -255,7 +255,12 @@ class _Writer:
         return y
 
     def _product(self, x: str) -> None:
-        self._let(f"{x} @ {self._factor(x, self._rng.choice(self._shape(x)))}", "a matrix product")
+        columns = self._rng.choice(self._shape(x))
+        first, second = (f"({x} @ {self._factor(x, columns)})" for _ in range(2))
+        y = self._operand(self._shape(first), x)
+        forms = [(first, ""), (f"{y} + {first}", " with an epilogue"), (f"{first} * 2 - {second}", " with another")]
+        expression, feature = self._rng.choice(forms)
+        self._let(expression, f"a matrix product{feature}")
 
     def _concatenate(self, x: str) -> None:
         axis = self._rng.randrange(len(self._shape(x)))
@@ -298,6 +303,9 @@ class _Writer:
         operator = rng.choice(["+"] * 14 + ["*"] * 6 + ["-"] * 3 + rare)
         if operator == "@":
             target, source = x, self._factor(x, self._shape(x)[-1])
+        elif operator == "+" and len(shape := self._shape(target)) == 2 and rng.random() < 0.25:
+            left = self._fitting((shape[0], rng.choice(shape)), x)
+            source = f"{left} @ {self._factor(left, shape[1])}"
         elif operator in "+-*&|^":
             source = self._operand(self._shape(target), x)
         else:

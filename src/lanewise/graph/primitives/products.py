@@ -1,0 +1,101 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.index_maps import Shape, Space, Window, composed
+from lanewise.graph.model.nodes import Element, Gradient, Gradients, Kind, Node
+from lanewise.graph.primitives import maps, reductions, views
+from lanewise.ir import DType
+from lanewise.ir.types import as_dtype, bf16, f16, f32
+
+if TYPE_CHECKING:
+    from lanewise.graph.trace.traced import Traced
+
+
+def result_type(a: DType, b: DType) -> DType:
+    """NumPy's, where bf16 promotes as f16 does, and an 8-bit float as f32 does."""
+    a, b = (f32 if x.is_float and x.bits == 8 else x for x in (a, b))
+    stand_in = {bf16: f32 if f16 in (a, b) else f16}
+    result = as_dtype(np.promote_types(stand_in.get(a, a).numpy, stand_in.get(b, b).numpy))
+    return bf16 if result is f16 and bf16 in (a, b) else result
+
+
+def sum_type(node: Node) -> DType:
+    """What a product is added up in: the operands' wide type, or the result's if that is a wider one of its kind."""
+    wide = result_type(*(arg.type for arg in node.args)).widened
+    return node.type if node.type.bits > wide.bits and node.type.is_float == wide.is_float else wide
+
+
+def product(a: Traced, b: Traced, dtype: DType | None = None) -> Traced:
+    """Of shapes (..., M, K) and (..., K, N), whose batch axes broadcast."""
+    graph, batch = a.graph, np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape, dtype = (*batch, a.shape[-2], b.shape[-1]), dtype or result_type(a.dtype, b.dtype)
+    if not (a.size and b.size):
+        return maps.full(graph, shape, 0, dtype)
+    if math.prod(b.shape[:-2]) == 1 and _has_even_rows(a.node):
+        a, b, batch = a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:]), ()
+    args = tuple(views.broadcast_to(x, (*batch, *x.shape[-2:])).node for x in (a, b))
+    node = graph.node("product", args, (*batch, a.shape[-2], b.shape[-1]), dtype, graph.math)
+    return graph.wrap(graph, node).reshape(shape)
+
+
+def _has_even_rows(node: Node) -> bool:
+    """Whether the rows of all its matrices are one matrix, without a copy."""
+    shape = node.size // node.shape[-1], node.shape[-1]
+    return composed(shape, Window(0, dense_strides(shape)), node.shape, Window(0, node.layout)) is not None
+
+
+def can_share_a_kernel(first: Node, second: Node) -> bool:
+    """Whether two products have an operand in common, and would each get the same kernel alone."""
+    kinds = [(x.attr, *((each.shape, each.dtype) for each in (x, *x.args))) for x in (first, second)]
+    return kinds[0] == kinds[1] and any(x is y for x, y in zip(first.args, second.args, strict=True))
+
+
+def _laid_out_as(matrix: Traced, p: Traced, q: Traced) -> Traced:
+    """`_inner_product`. For `w.T` it is made as the transpose of another, which is then laid out as `w` is."""
+    (*batch, rows, columns), (row_step, column_step) = matrix.shape, matrix.node.layout[-2:]
+    if min(rows, columns) > 1 and 0 < abs(row_step) < abs(column_step):
+        return _inner_product(q, p, (*batch, columns, rows)).mT
+    return _inner_product(p, q, matrix.shape)
+
+
+def _inner_product(p: Traced, q: Traced, shape: Shape) -> Traced:
+    """The transpose of `p` times `q`, added up over the batch axes along which an array of `shape` was broadcast."""
+    if math.prod(shape[:-2]) == 1 and p.shape[:-2] == q.shape[:-2]:
+        # The batch joins the sum, so a weight's gradient is never stored once for each item.
+        p, q = (x.reshape(-1, x.shape[-1]) for x in (p, q))
+    found = product(p.mT, q)
+    if found.size > math.prod(shape):
+        padded = (1,) * (found.ndim - len(shape)) + shape
+        axes = [axis for axis, extent in enumerate(padded) if extent != found.shape[axis]]
+        found = reductions.combined("add", maps.widened(found), axes)
+    return found.reshape(shape)
+
+
+def _before_broadcast(node: Node) -> Node:
+    is_repeated = node.op == "view" and node.attr.kind == "broadcast" and node.args[0].shape[-2:] == node.shape[-2:]
+    return node.args[0] if is_repeated else node
+
+
+class _Product(Kind, op="product"):
+    """`args` of shapes (*batch, M, K) and (*batch, K, N), multiplied in the math mode `attr`. No size is 0."""
+
+    def inputs(self, node: Node) -> Sequence[Node]:
+        return [_before_broadcast(arg) for arg in node.args]
+
+    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+        (gradient, is_gated), (a, b) = given[0], inputs
+        factors = (a, gradient.mT, b.mT), (b, a, gradient)
+        with a.graph.inside(None, node.attr):
+            return {k: Gradient(_laid_out_as(*factors[k]), is_gated) for k in wanted}
+
+    def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
+        is_made_here = element.node in space.products and element.form == space.elements
+        return () if is_made_here else "it is a matrix product, and is used by more than plain elementwise steps"

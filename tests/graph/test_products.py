@@ -1,0 +1,188 @@
+"""Matrix products fuse with the steps after them. Small whole numbers make every sum exact."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import gradients
+from support.fusion import BF16, assert_as_numpy, assert_same, normal, whole
+
+import lanewise as lw
+from lanewise import ops
+from lanewise.runtime import backends
+
+
+def arrays(*shapes):
+    return [whole(*shape, seed=k) for k, shape in enumerate(shapes)]
+
+
+def count_of_products(plan):
+    return sum("matmul" in kernel.operations for kernel in plan.kernels)
+
+
+def test_a_linear_layer_is_one_kernel(backend):
+    x, w, bias = normal(2, 9, 20), normal(35, 20, seed=1), normal(35, seed=2)
+    layer = lw.fuse(lambda x, w, bias: ops.silu(x @ w.T + bias))
+    exact = x.astype(np.float64) @ w.T + bias
+    np.testing.assert_allclose(layer(x, w, bias, backend=backend), exact / (1 + np.exp(-exact)), atol=1e-5)
+    (kernel,) = layer.explain(x, w, bias, backend=backend).kernels
+    assert kernel.writes == ("out f32[2, 9, 35]",)
+
+
+def test_two_products_share_a_kernel_and_keep_their_bits(backend):
+    x, gate, up = (normal(*shape, seed=k).astype(BF16) for k, shape in enumerate([(9, 20), (35, 20), (35, 20)]))
+    gated = lw.fuse(lambda x, gate, up: np.maximum(x @ gate.T, 0) * (x @ up.T))
+    first, second = (ops.matmul(x, w.T, backend=backend) for w in (gate, up))
+    assert_same(gated(x, gate, up, backend=backend), np.maximum(first, BF16.type(0)) * second)
+    assert len(gated.explain(x, gate, up, backend=backend).kernels) == 1
+
+
+FUNCTIONS = {
+    "residual": (lambda a, b, c: c + a @ b, 1, 1),
+    "transposed residual": (lambda a, b, c: c.T + a @ b, 1, 1),
+    "transposed product": (lambda a, b, c: c + (a @ b).T, 1, 1),
+    "several results": (lambda a, b, c: (a @ b, a @ b + c, (a @ b > 0).reshape(-1)), 1, 1),
+    "shared right operand": (lambda a, b, c: a @ c - b.T @ c, 1, 1),
+    "no shared operand": (lambda a, b, c: a @ b + c @ a, 2, 2),
+    "products that do not meet": (lambda a, b, c: (a @ b, a @ c), 2, 2),
+    "three products": (lambda a, b, c: a @ a + a @ b + a @ c, 2, 2),
+    "computed operand": (lambda a, b, c: (a * 2) @ b + c, 2, 1),
+    "two layers": (lambda a, b, c: np.maximum(a @ b, 0) @ c + a, 2, 2),
+    "used at two places": (lambda a, b, c: a @ b + (a @ b).T, 2, 1),
+    "sliced": (lambda a, b, c: (a @ b)[1:] + 1, 2, 1),
+    "reduced": (lambda a, b, c: a @ b - (a @ b).max(axis=1, keepdims=True), 2, 1),
+    "after a reduction": (lambda a, b, c: a @ b * c.sum(axis=1, keepdims=True), 2, 1),
+    "vector": (lambda a, b, c: a @ b[0] + c[0], 1, 1),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_what_joins_a_product(name):
+    function, kernels, products = FUNCTIONS[name]
+    plan = assert_as_numpy(function, *arrays(*[(6, 6)] * 3), backend="debug", kernels=kernels)
+    assert count_of_products(plan) == products
+
+
+def test_a_write_that_is_no_matrix_in_memory_takes_a_copy():
+    x, w = arrays((2, 3, 4), (4, 5))
+    out = np.zeros((2, 4, 5), np.float32)[:, 1:]
+    assert len(ops.matmul.explain(x, w, out=out).kernels) == 2
+    assert_same(ops.matmul(x, w, out=out, backend="debug"), x @ w)
+
+
+def accumulate(x, a, b):
+    x += a @ b
+
+
+def accumulate_a_part(x, a, b):
+    x[1:, ::2] += a[1:] @ b[:, ::2]
+
+
+def from_other_rows(x, a, b):
+    x[:3] = x[3:] @ b + 1
+
+
+def from_itself(x, a, b):
+    x += x @ b
+
+
+def from_overlapping_rows(x, a, b):
+    x[1:] = a[1:] @ x
+
+
+def shifted(x, a, b):
+    x[1:] = x[:-1] + a[1:] @ b
+
+
+def operand_changes_later(x, a, b):
+    product = x @ b
+    x[0] = 0
+    return product + x
+
+
+def product_changes_later(x, a, b):
+    product = a @ b
+    product[0] += x[0]
+    return product
+
+
+def replaced_operand(x, a, b):
+    before = x.copy()
+    x *= 2
+    return (x.T @ a) @ before
+
+
+@pytest.mark.parametrize(
+    ("function", "kernels"),
+    [
+        *[(accumulate, 1), (accumulate_a_part, 1), (from_other_rows, 1), (from_itself, 2), (shifted, 2)],
+        *[(from_overlapping_rows, 2), (operand_changes_later, 3), (product_changes_later, 2), (replaced_operand, 4)],
+    ],
+)
+def test_writes_in_place(function, kernels):
+    ours, theirs, fused = arrays(*[(6, 6)] * 3), arrays(*[(6, 6)] * 3), lw.fuse(function)
+    assert len(fused.explain(*ours).kernels) == kernels
+    result, expected = fused(*ours, backend="debug"), function(*theirs)
+    assert_same(ours, theirs)
+    if expected is not None:
+        assert_same(result, expected)
+
+
+def test_accumulating_in_place(backend):
+    x, a, b = arrays((19, 35), (19, 7), (7, 35))
+    expected = x + a @ b
+    lw.fuse(accumulate)(x, a, b, backend=backend)
+    assert_same(x, expected)
+
+
+def test_gradients_fuse_too():
+    def layer(x, w):
+        return (x * x) @ w.T
+
+    x, w = gradients.normal(2, 3, 4), gradients.normal(4, 4, seed=1)
+    gradients.check(layer, None, x, w)
+    result, pullback = lw.vjp(layer, x, w)
+    assert len(pullback.explain(result, wrt=0).kernels) == 1
+
+
+def test_a_weights_gradient_is_not_stored_for_each_item():
+    w, x = gradients.normal(3, 4), gradients.normal(5, 4, 2, seed=1)
+    result, pullback = lw.vjp(ops.matmul, w, x)
+    plan = pullback.explain(result, wrt=0)
+    assert plan.kernels[-1].writes == ("out f64[3, 4]",) and "matmul" in plan.kernels[-1].operations
+
+
+CPU = {"serial_workgroups": True, "register_bytes": 512}
+
+
+@pytest.mark.parametrize(
+    ("traits", "m", "k", "n", "schedule"),
+    [
+        ({}, 17, 20, 33, "tiles of 64"),
+        ({"shared_bytes": 15 << 10}, 17, 9, 33, "tiles of 64"),
+        ({}, 3, 4, 5, "an element to each"),
+        ({}, 3, 8200, 1, "chunks"),
+        ({}, 35, 70, 1, "a row to each"),
+        (CPU, 7, 35, 40, "in blocks"),
+        (CPU, 2, 35, 40, "a few rows"),
+    ],
+)
+def test_the_debug_backend_finds_nothing(traits, m, k, n, schedule, monkeypatch):
+    traits_of = backends.traits_of
+    monkeypatch.setattr(backends, "traits_of", lambda *args: replace(traits_of(*args), **traits))
+    a, b, c, bias = arrays((2, k, m), (k, n), (n, k), (n,))
+    plan = assert_as_numpy(lambda a, b, c, bias: a @ b - a @ c.T + bias, a.mT, b, c, bias, backend="debug")
+    assert schedule in plan.kernels[-1].schedule
+
+
+def test_large_tiles_under_the_debug_backend():
+    plan = assert_as_numpy(lambda a, b: a @ b + 1, *arrays((130, 9), (9, 131)), backend="debug")
+    assert "tiles of 128" in plan.kernels[0].schedule
+
+
+def test_an_epilogue_follows_each_slab_of_rows():
+    a, b, r = arrays((4100, 1), (8193, 2), (4100, 512))
+    a, b = np.broadcast_to(a, (4100, 8193)), np.broadcast_to(b[:, :1], (8193, 512))
+    fused = lw.fuse(lambda a, b, r: r + a @ b)
+    assert len(fused.explain(a, b, r, backend="cpu").kernels) == 4
+    assert_same(fused(a, b, r, backend="cpu"), r + a[:, :1] * b.sum(0))
