@@ -128,6 +128,13 @@ def test_writes_in_place(function, kernels):
         assert_same(result, expected)
 
 
+def test_an_operand_may_be_a_result_that_takes_a_copy():
+    x, w, other = arrays(*[(6, 6)] * 3)
+    expected = x * 2, (x * 2).T @ w + x
+    lw.fuse(lambda x, w: (x * 2, (x * 2).T @ w + x))(x, w, out=(x, other), backend="debug")
+    assert_same((x, other), expected)
+
+
 def test_accumulating_in_place(backend):
     x, a, b = arrays((19, 35), (19, 7), (7, 35))
     expected = x + a @ b

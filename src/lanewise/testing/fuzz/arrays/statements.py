@@ -143,8 +143,8 @@ class _Writer:
             self._witnesses.append(self._rng.choice(aliases[:1] + aliases))
 
     def _aliases(self, x: str) -> list[str]:
-        scope = self._scopes[0]
-        return [name for name in self._pool if name == x or np.may_share_memory(scope[name], scope[x])]
+        scope, value = self._scopes[0], self._value(x)
+        return [name for name in self._pool if name == x or np.may_share_memory(scope[name], value)]
 
     def _cut(self, count: int, extent: int) -> str:
         """A slice of `count` elements out of `extent`."""
