@@ -44,6 +44,14 @@ def cpu_target() -> str | None:
     return os.environ.get("LANEWISE_CPU") or None
 
 
+def gpu_target() -> int | None:
+    """LANEWISE_GPU: an architecture, such as sm_86, whose code to generate in place of that of the GPU at hand."""
+    text = os.environ.get("LANEWISE_GPU", "").strip()
+    if text and not re.fullmatch(r"sm_[0-9]{2,3}", text):
+        raise ArgumentError(f"LANEWISE_GPU is {text!r}.", "set it to an architecture such as sm_86, or unset it.")
+    return int(text[3:]) if text else None
+
+
 def webgpu_baseline() -> bool:
     """LANEWISE_WEBGPU=baseline: open the adapter with WebGPU's default limits and no optional feature."""
     text = os.environ.get("LANEWISE_WEBGPU", "").strip()

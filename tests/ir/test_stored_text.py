@@ -20,6 +20,7 @@ DIGESTS = {
     "format-1-spellings.lwir": "46e1e321fd0a2d48",
     "format-2.lwir": "0025dbe45155b631",
     "float8.lwir": "6dfa31532322d5df",
+    "tiles.lwir": "706db2fc48efeae3",
 }
 
 
@@ -67,7 +68,7 @@ def test_the_files_have_every_instruction_and_type():
     """An instruction that is added later gets a file of its own."""
     instrs = [instr for path in FILES.glob("*.lwir") for instr in walk(lw.loads(path.read_bytes()).body)]
     assert {instr.op for instr in instrs} == NAMES
-    assert {instr.dtype for instr in instrs} == {None, *BY_NAME.values()}
+    assert {getattr(instr.dtype, "element", instr.dtype) for instr in instrs} == {None, *BY_NAME.values()}
     assert {instr.attr for instr in instrs if instr.op in ACCESSES} == set(ACCESS_MODES.values())
 
 

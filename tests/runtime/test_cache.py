@@ -300,6 +300,7 @@ def test_the_command_shows_and_clears_only_entries(cache_folder, capsys):
 def test_a_cubin_and_its_launch_details_come_back_whole(cache_folder, monkeypatch):
     pytest.importorskip("cuda.bindings.nvrtc")
     from lanewise.backends.cuda import machine_code
+    from lanewise.backends.cuda.target import Target
 
     @lw.kernel
     def double(x):
@@ -307,10 +308,10 @@ def test_a_cubin_and_its_launch_details_come_back_whole(cache_folder, monkeypatc
 
     program = double.program(np.ones(4, np.float32))
     inputs, generate = (check(program), Facts.typical(program)), machine_code.generate
-    _, cubin = machine_code.machine_code(*inputs, 90, 1 << 16)
-    assert machine_code.machine_code(*inputs, 80, 1 << 16)[1] != cubin
+    _, cubin = machine_code.machine_code(*inputs, 90, Target(90, 1 << 16))
+    assert machine_code.machine_code(*inputs, 80, Target(80, 1 << 16))[1] != cubin
     monkeypatch.setattr(machine_code, "generate", None)
-    source, loaded = machine_code.machine_code(*inputs, 90, 1 << 16)
+    source, loaded = machine_code.machine_code(*inputs, 90, Target(90, 1 << 16))
     assert (source, loaded) == (generate(*inputs)._replace(text=""), cubin)
     assert source.coarsening.lanes > 1
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.ir import Buffer, Program, walk
+from lanewise.ir.nodes import has_tiles
 
 ALIGNMENT = 16
 HUGE_BYTES = 64 << 20
@@ -27,6 +28,9 @@ class Layout(NamedTuple):
     """It is on the host and has at least `HUGE_BYTES`, so what is written to it will not stay in a cache."""
     short_row: int | None = None
     """The last extent of a contiguous array of several axes, if it is 2 to `SHORT_ROW`, as for points or pixels."""
+    copy_axis: int | None = None
+    """For a program with tiles: -1 or -2, if that axis has a stride of 1, and each run along it starts at a multiple
+    of `ALIGNMENT` bytes. The array is then not empty, and no stride is negative, so a copy engine can move tiles."""
 
 
 class Facts(NamedTuple):
@@ -55,4 +59,5 @@ class Facts(NamedTuple):
         """True of a launch on fresh, separate arrays, over the axes that the program asks about."""
         asked = {instr.attr for instr in walk(program.body) if instr.op in ("global_id", "local_id", "group_id")}
         axes = tuple(range(max(asked, default=0) + 1))
-        return cls((Layout(1, True, True),) * len(program.buffers), disjoint=True, small=True, grid_axes=axes)
+        layout = Layout(1, True, True, copy_axis=-1 if has_tiles(program) else None)
+        return cls((layout,) * len(program.buffers), disjoint=True, small=True, grid_axes=axes)

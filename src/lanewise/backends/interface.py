@@ -93,6 +93,10 @@ class Traits:
     """Whether it is within 2 ULP."""
     finds_alignment: bool = False
     """Whether neighbouring accesses become one where they turn out to be aligned, and not only where that is proved."""
+    has_tensor_cores: bool = False
+    """Whether `tile_dot` uses them, on operands that arrive while earlier ones are multiplied."""
+    has_warpgroups: bool = False
+    """Whether four subgroups multiply as one, as on Hopper, straight from shared memory."""
     index_bits: int = 64
     register_bytes: int = 0
     """The size of all of a core's vector registers, where the lanes are the vector."""

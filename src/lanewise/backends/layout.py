@@ -14,6 +14,7 @@ from lanewise.backends.interface import View
 
 _OVERLAP_EFFORT = 1000
 _LARGEST_ENUMERATED = 1 << 22
+_LONGEST_PITCH = 1 << 40
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -99,3 +100,20 @@ def describe(view: View) -> tuple[View, Layout, bool]:
     short_row = shape[-1] if contiguous and len(shape) > 1 and 1 < shape[-1] <= SHORT_ROW else None
     layout = Layout(inner if inner in (0, 1) else None, contiguous, misalignment % ALIGNMENT == 0, huge, short_row)
     return view, layout, max(size, farthest) < SMALL_LIMIT
+
+
+def copy_axis(view: View) -> int | None:
+    """`Layout.copy_axis`."""
+    shape, size = view.shape, view.dtype.itemsize
+    if not 0 < min(shape, default=0) <= max(shape) < SMALL_LIMIT or view.address % ALIGNMENT:
+        return None
+    pitches = [stride * size if extent > 1 else 0 for extent, stride in zip(shape, view.strides, strict=True)]
+    for axis in (-1, -2)[: len(shape)]:
+        others = (pitch for k, pitch in enumerate(pitches, -len(shape)) if k != axis)
+        if (shape[axis] == 1 or pitches[axis] == size) and all(map(_is_pitch, others)):
+            return axis
+    return None
+
+
+def _is_pitch(nbytes: int) -> bool:
+    return 0 <= nbytes < _LONGEST_PITCH and nbytes % ALIGNMENT == 0

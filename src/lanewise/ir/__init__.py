@@ -62,6 +62,24 @@ A valid program has the scalar operations and these:
     group_broadcast(value)                that of the workgroup's first invocation
         Every invocation of the workgroup must reach these together.
 
+    tile_load(*indices, fill) {Buffer}    a tile: an immutable value of the whole workgroup, with a type such as
+                                          f32[64, 128], f32[64, 1] or f32[128]. It covers the array's last axes, from
+                                          the element at `indices`, and is `fill` outside. Not of a local array
+    tile_store(*indices, value) {Buffer}  what is outside the array is left out
+    tile_dot(left, right, *addend) [math] left @ right, plus the addend if there is one, in 32 bits or more. The
+                                          products join the sum in order, but for a tensor core's own rounding.
+                                          "portable" asks for Hopper's on f16 and bf16, and "fast" allows TF32
+    tile_transpose(value)                 a row and a column are each other's
+    tile_sum, _min, _max(value)           of each row, as a column. Four partial results take the columns by
+                                          column // 2 % 4, and join as (p0 + p1) + (p2 + p3)
+    tile_map                              one block, which computes each element. It may load, and use variables and
+                                          local arrays of its own, and it has no other effect but errors. In it:
+      tile_index [axis]                   the element's place
+      tile_get(value)                     the element there of a tile from outside, which broadcasts
+      tile_yield(value)                   the result. It ends the block
+        These are collectives too, and every value that they take is the same for the whole workgroup. Their loads
+        and stores are ordered with all that the workgroup does, as if between barriers. A slot may hold a tile.
+
     print(*values) [texts]                one more text than values. Only the interpreter prints
 
 `passes.lower` gives backends a smaller language. The validator refuses it, because it can touch any memory:
@@ -78,13 +96,16 @@ A valid program has the scalar operations and these:
     back_off(failures)                    a pause before another compare-and-swap, on a backend that has it
     stride [axis] {Buffer}                in elements
     grid [axis]                           the number of invocations launched
+    inline(*values) [Code]                a statement in the backend's own language, which its expansion of tiles makes
+    inline_value(*values) [Code]          the same for an expression
+    address {Buffer}                      an array, as an operand of those two
 
 There, `extent` and `stride` name global buffers only, and `load`, `load_or`, `store`, the updates, the checks,
-`print`, `group_count` and the `group_` collectives are gone. A program that cooperates finds its place with
+`print`, `group_count`, tiles and the `group_` collectives are gone. A program that cooperates finds its place with
 `local_id`, `lane_id` and `group_id`. Any other uses `global_id` alone, and a backend may group its invocations as it
 likes.
 
-A GPU backend's own passes replace `require`, may give a loop an attribute that keeps it rolled, and add:
+A GPU backend's own passes replace `require`, may give a loop an attribute that rolls or unrolls it, and add:
 
     read_run(offset, whole, *tests, *fills) [Run] {Buffer}
     write_run(offset, whole, *tests, *values) [Run] {Buffer}

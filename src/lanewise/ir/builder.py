@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -26,11 +26,13 @@ from lanewise.ir.nodes import (
     Space,
 )
 from lanewise.ir.operations import OPERATIONS
+from lanewise.ir.tiles import tile_type
 from lanewise.ir.types import DType, as_dtype
 from lanewise.ir.unfinished import GuardingEmitter, guard, release
 
 Indices = Instr | Sequence[Instr]
 T = TypeVar("T")
+_ON_ONE_TILE = ("tile_transpose", "tile_sum", "tile_min", "tile_max")
 
 
 def as_workgroup_size(size: Any) -> tuple[int, int, int]:
@@ -67,6 +69,10 @@ def _require(value: Any, kind: Any, fix: str) -> Any:
 def _values(*values: Any) -> tuple[Instr, ...]:
     fix = "pass a value that the builder returned; make a number into one with b.const(1, lw.i32)."
     return tuple(_require(value, Instr, fix) for value in values)
+
+
+def _indices(index: Any) -> Sequence[Any]:
+    return index if isinstance(index, tuple | list) else (index,)
 
 
 def _name(name: Any) -> str:
@@ -174,12 +180,14 @@ class Builder:
         return self._here().const(value, dtype)
 
     def op(self, name: str, *operands: Instr) -> Instr:
-        """A scalar operation such as "add", or a collective such as "subgroup_sum"."""
+        """A scalar operation such as "add", or a collective such as "subgroup_sum" or "tile_sum"."""
         emitter, args = self._here(), _values(*operands)
         if _name(name) in OPERATIONS:
             return emitter.op(name, *args)
         if name in SUBGROUP_OPS | GROUP_OPS:
             return emitter.collective(name, *args)
+        if name in _ON_ONE_TILE and len(args) == 1:
+            return emitter.on_tile(name, *args)
         return emitter.emit("unknown", *args, attr=name)
 
     def select(self, condition: Instr, if_true: Instr, if_false: Instr) -> Instr:
@@ -239,9 +247,32 @@ class Builder:
     def _access(
         self, op: str, buffer: Buffer, index: Indices, operands: Sequence[Instr], flat: bool, skips: bool = False
     ) -> Instr:
-        args = _values(*(index if isinstance(index, tuple | list) else (index,)), *operands)
+        args = _values(*_indices(index), *operands)
         dtype, mode = _array(buffer).dtype, ACCESS_MODES[bool(flat), bool(skips)]
         return self._here().emit(op, *args, dtype=None if op in VALUELESS else dtype, attr=mode, ref=buffer)
+
+    def tile_load(self, buffer: Buffer, corner: Indices, shape: Sequence[int], fill: Instr | None = None) -> Instr:
+        """A tile of the array's last axes. Outside the array it is `fill`, or 0."""
+        emitter, dtype = self._here(), _array(buffer).dtype
+        args = _values(*_indices(corner), emitter.const(0, dtype) if fill is None else fill)
+        return emitter.emit("tile_load", *args, dtype=tile_type(dtype, _whole_numbers(shape, "shape")), ref=buffer)
+
+    def tile_store(self, buffer: Buffer, corner: Indices, tile: Instr) -> None:
+        self._here().emit("tile_store", *_values(*_indices(corner), tile), ref=_array(buffer))
+
+    def tile_dot(self, a: Instr, b: Instr, acc: Instr | None = None) -> Instr:
+        """acc + a @ b."""
+        return self._here().tile_dot(*_values(a, b, *([] if acc is None else [acc])))
+
+    def tile_map(self, shape: Sequence[int], function: Callable[..., Instr], *tiles: Instr) -> Instr:
+        """The tile of what `function` builds from an element of each of `tiles`. It may use `tile_index`."""
+        emitter, operands = self._here(), _values(*tiles)
+        extents = _whole_numbers(shape, "shape")
+        return emitter.tile_map(extents, lambda: _values(function(*map(emitter.tile_get, operands)))[0])
+
+    def tile_index(self, axis: int = 0) -> Instr:
+        """In a `tile_map`, the element's place."""
+        return self._here().position("tile_index", _axis(axis))
 
     def check(self, condition: Instr, message: str, fix: str) -> None:
         """Make the launch raise `ArgumentError` if an invocation gets here with `condition` false."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ from lanewise.ir import numerics
 from lanewise.ir.instructions import INSTRUCTIONS
 from lanewise.ir.nodes import NOWHERE, Block, Buffer, Instr, MathMode, Program
 from lanewise.ir.operations import OPERATIONS
+from lanewise.ir.tiles import TileType, product_type, reduced, tile_type, transposed
 from lanewise.ir.types import BY_NAME, DType, index
 
 
@@ -53,6 +54,32 @@ class Emitter:
     def collective(self, op: str, *args: Instr) -> Instr:
         dtype = BY_NAME.get(INSTRUCTIONS[op].result or "", args[0].dtype if args else None)
         return self.emit(op, *args, dtype=dtype)
+
+    def tile_dot(self, left: Instr, right: Instr, *addend: Instr) -> Instr:
+        a, b = left.dtype, right.dtype
+        dtype = product_type(a, b) if isinstance(a, TileType) and isinstance(b, TileType) else None
+        return self.emit(
+            "tile_dot", left, right, *addend, dtype=dtype, attr=None if self.math == "accurate" else self.math
+        )
+
+    def tile_map(self, shape: tuple[int, ...], element: Callable[[], Instr]) -> Instr:
+        """The tile of what `element` emits."""
+        instr = Instr("tile_map", blocks=([],), site=self.site)
+        with self.inside(instr.blocks[0]):
+            value = element()
+            self.emit("tile_yield", value)
+        instr.dtype = value.dtype and tile_type(value.dtype, shape)
+        return self.append(instr)
+
+    def tile_get(self, tile: Instr) -> Instr:
+        return self.emit("tile_get", tile, dtype=tile.dtype.element if isinstance(tile.dtype, TileType) else None)
+
+    def on_tile(self, op: str, tile: Instr) -> Instr:
+        """A `tile_transpose`, or a reduction of each row."""
+        dtype = tile.dtype
+        if not isinstance(dtype, TileType):
+            return self.emit(op, tile)
+        return self.emit(op, tile, dtype=transposed(dtype) if op == "tile_transpose" else reduced(dtype))
 
     def require(self, condition: Instr, message: str, fix: str) -> None:
         """Make the launch raise `ArgumentError` if an invocation gets here with `condition` false."""

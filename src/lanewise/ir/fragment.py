@@ -57,7 +57,7 @@ class Fragment:
     @cached_property
     def cost(self) -> int:
         """Roughly the number of machine instructions."""
-        return sum(map(_cost, walk(self.program.body)))
+        return sum(map(instruction_cost, walk(self.program.body)))
 
     def splice(self, emitter: Emitter, operands: Sequence[Instr], regions: tuple[str, ...] = ()) -> tuple[Instr, ...]:
         """Emit a copy for these operands, inside `regions`, and return its results."""
@@ -89,7 +89,7 @@ class Fragment:
         return f"<Fragment {self.name}>"
 
 
-def _cost(instr: Instr) -> int:
+def instruction_cost(instr: Instr) -> int:
     row = OPERATIONS.get(instr.op)
     is_slow = instr.op in ("div", "sqrt", "floor_div", "mod", "loop", "for") or (row is not None and row.inexact)
     return _SLOW_COST if is_slow else int(bool(instr.args))

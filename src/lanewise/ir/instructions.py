@@ -49,6 +49,8 @@ class Effect(Flag):
     JUMPS = auto()
     OUTSIDE = auto()
     """It prints or pauses, which no array shows."""
+    ON_TILES = auto()
+    """It takes or gives a tile, or stands for an element of one."""
     COMPILER = auto()
     """It tells the compiler something, and never runs."""
 
@@ -66,10 +68,13 @@ class Uniformity(Enum):
     VARYING = auto()
 
 
-Result = Literal["bool", "u32", "index", "operand", "named", "declared", "run", "unknown"]
+Result = Literal["bool", "u32", "index", "operand", "named", "declared", "tile", "run", "unknown"]
 """A type; that of the first operand; that of the array's elements or the parameter; the instruction's own `dtype`;
-several elements, which have no type and which only `element` uses; or a value that nothing is known of."""
-Attribute = Literal["bits", "axis", "mode", "name", "message", "texts", "space", "run", "place", "gated"]
+one that follows from its operands' tile types; several elements, which have no type and which only `element` uses; or
+a value that nothing is known of."""
+Attribute = Literal[
+    "bits", "axis", "mode", "name", "message", "texts", "space", "run", "place", "gated", "math", "code"
+]
 
 
 class Instruction(NamedTuple):
@@ -132,6 +137,16 @@ def _group(name: str, domain: Domain, uniformity: Uniformity) -> Instruction:
     return Instruction(f"group_{name}", ("value",), "operand", _FRONT, effects, uniformity, domain=domain)
 
 
+def _tile(name: str, operands: tuple[str, ...], result: Result | None, effects: Effect = Effect.NONE) -> Instruction:
+    ref: Literal["buffer"] | None = "buffer" if effects else None
+    effects |= Effect.ON_TILES | Effect.MEETS_WORKGROUP
+    return Instruction(f"tile_{name}", operands, result, _FRONT, effects, Uniformity.WORKGROUP, ref=ref)
+
+
+def _in_tile_map(name: str, operands: tuple[str, ...], result: Result | None) -> Instruction:
+    return Instruction(f"tile_{name}", operands, result, _FRONT, Effect.ON_TILES, Uniformity.VARYING)
+
+
 _ROWS = (
     Instruction("const", (), "declared", _ALL, attribute="bits"),
     Instruction("param", (), "named", _ALL, ref="parameter"),
@@ -175,6 +190,15 @@ _ROWS = (
     *(_group(name, NUMBER, Uniformity.WORKGROUP) for name in ("sum", "min", "max")),
     _group("scan", NUMBER, Uniformity.VARYING),
     _group("broadcast", ANY, Uniformity.WORKGROUP),
+    # Tiles.
+    _tile("load", ("*indices", "fill"), "declared", Effect.READS),
+    _tile("store", ("*indices", "value"), None, Effect.WRITES),
+    _tile("dot", ("left", "right", "*addend"), "tile")._replace(attribute="math"),
+    *(_tile(name, ("value",), "tile") for name in ("transpose", "sum", "min", "max")),
+    _tile("map", (), "declared")._replace(blocks=1),
+    _in_tile_map("index", (), "index")._replace(attribute="axis"),
+    _in_tile_map("get", ("value",), "tile"),
+    _in_tile_map("yield", ("value",), None),
     # The lowered language.
     _at_offset("read", "fill", "named", Effect.READS),
     _at_offset("write", "value", None, Effect.WRITES),
@@ -183,6 +207,9 @@ _ROWS = (
     Instruction("back_off", ("failures",), None, _BACK, Effect.OUTSIDE),
     Instruction("stride", (), "index", _BACK, attribute="axis", ref="buffer"),
     _position("grid", _BACK, Uniformity.OPERANDS),
+    Instruction("address", (), "unknown", _BACK, Effect.READS, ref="buffer"),
+    Instruction("inline", ("*values",), None, _BACK, Effect.ORDERS | Effect.MEETS_WORKGROUP, attribute="code"),
+    Instruction("inline_value", ("*values",), "declared", _BACK, Effect.READS, Uniformity.VARYING, "code"),
     # For a GPU's printer.
     _run("read_run", "*fills", "run", Effect.READS),
     _run("write_run", "*values", None, Effect.WRITES),
@@ -229,7 +256,8 @@ def places_of(operand: str) -> dict[str, int]:
 
 PURE = frozenset(OPERATIONS) | names_where(lambda row: not row.effects)
 """Instructions that depend on their operands alone and have no effect, so they may run anywhere."""
-POSITIONS = names_where(lambda row: row.result == "index" and row.ref is None)
+TILE_OPS = with_effect(Effect.ON_TILES)
+POSITIONS = names_where(lambda row: row.result == "index" and row.ref is None) - TILE_OPS
 LEAVES = names_where(lambda row: not row.operands and not row.effects)
 """The values that an invocation has from its start."""
 DECLARED_TYPES = names_where(lambda row: row.result == "declared")
@@ -243,7 +271,7 @@ _ON_ARRAYS = names_where(lambda row: row.ref == "buffer")
 READERS = with_effect(Effect.READS) & _ON_ARRAYS
 WRITERS = with_effect(Effect.WRITES)
 RUNS = names_where(lambda row: row.attribute == "run")
-ACCESSES = (READERS | WRITERS) - RUNS
+ACCESSES = (READERS | WRITERS) - RUNS - TILE_OPS - {"address"}
 """Of one element. Each is in one of the next four sets."""
 LOADS = ACCESSES - WRITERS
 STORES = ACCESSES - READERS
@@ -256,7 +284,7 @@ FENCES = with_effect(Effect.ORDERS)
 
 COLLECTIVES = with_effect(Effect.MEETS_SUBGROUP | Effect.MEETS_WORKGROUP)
 SUBGROUP_OPS = with_effect(Effect.MEETS_SUBGROUP)
-GROUP_OPS = with_effect(Effect.MEETS_WORKGROUP) - VALUELESS
+GROUP_OPS = with_effect(Effect.MEETS_WORKGROUP) - VALUELESS - TILE_OPS
 
 DROPPED_IF_UNUSED = PURE | names_where(lambda row: row.effects is Effect.READS or row.operands == ("slot",)) - RUNS
 """The scalars whose making changes nothing and cannot fail."""

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from lanewise.errors import Site
 from lanewise.ir import numerics
-from lanewise.ir.instructions import COLLECTIVES, places_of
+from lanewise.ir.instructions import COLLECTIVES, TILE_OPS, places_of
+from lanewise.ir.tiles import TileType
 from lanewise.ir.types import DType
 
 SUBGROUP_SIZE = 32
@@ -34,6 +35,8 @@ verifies, so they report none. The hand-written ones are still guarded, and a te
 
 ACCESS_MODES = {(False, False): None, (True, False): "flat", (False, True): "skip", (True, True): "flat_skip"}
 """An access's attribute, by whether its index is flat and whether it skips what is outside the array."""
+ROLLED, UNROLLED = "rolled", "unrolled"
+"""The attributes with which a pass tells a GPU's compiler what to do with a loop."""
 _ALLOWED = places_of("allowed")
 
 
@@ -114,6 +117,12 @@ class Instr:
         return self.dtype
 
     @property
+    def tile(self) -> TileType:
+        """`dtype`, for code that knows that this is a tile."""
+        assert isinstance(self.dtype, TileType), f"{self.op} gives no tile"
+        return self.dtype
+
+    @property
     def constant(self) -> Any:
         """The Python number that a `const` holds, and None for any other instruction."""
         return numerics.decode(self.attr, self.type) if self.op == "const" else None
@@ -176,6 +185,10 @@ def cooperates(program: Program) -> bool:
     )
 
 
+def has_tiles(program: Program) -> bool:
+    return any(instr.op in TILE_OPS for instr in walk(program.body))
+
+
 def with_allowed(instr: Instr, args: tuple[Instr, ...], allowed: Instr) -> tuple[Instr, ...]:
     """New operands for one of `PREDICATED`, with another test."""
     place = _ALLOWED[instr.op]
@@ -193,7 +206,7 @@ def index_count(access: Instr) -> int:
 
 def may_be_outside(access: Instr) -> bool:
     """Whether an index outside the array is intended, and so is no error."""
-    return access.op == "load_or" or access.attr in ("skip", "flat_skip")
+    return access.op in ("load_or", "tile_load", "tile_store") or access.attr in ("skip", "flat_skip")
 
 
 def only_reads(atomic: Instr) -> bool:

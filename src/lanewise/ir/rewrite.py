@@ -33,11 +33,17 @@ class Rewriter(Emitter):
         """Emit what replaces `instr`, whose operands are now `args`, and return its value if it has one."""
         return self.copy(instr, args)
 
+    def control_like(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
+        """`instr` with new operands and empty blocks."""
+        blocks = tuple[Block, ...]([] for _ in instr.blocks)
+        dtype = args[0].dtype if instr.op == "for" else instr.dtype
+        return self.append(Instr(instr.op, args, dtype, instr.attr, None, blocks, self.site))
+
     def copy(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
         """Emit `instr` with new operands, and visit its blocks."""
         if not instr.blocks:
             return self.append(Instr(instr.op, args, instr.dtype, instr.attr, instr.ref, (), self.site))
-        control = self.values[instr] = self.control(instr.op, *args)
+        control = self.values[instr] = self.control_like(instr, args)
         for old, new in zip(instr.blocks, control.blocks, strict=True):
             with self.inside(new):
                 self.visit(old)

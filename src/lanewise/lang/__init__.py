@@ -94,6 +94,7 @@ from lanewise.lang.intrinsics.real_functions import (
     tanh,
 )
 from lanewise.lang.intrinsics.scalar import bitcast, cast, operation
+from lanewise.lang.intrinsics.tiles import tile_dot, tile_full, tile_index, tile_load, tile_map, tile_store, tile_zeros
 from lanewise.lang.intrinsics.vectors import dot, splat, vector
 from lanewise.lang.values import Value
 
@@ -212,6 +213,13 @@ __all__ = [
     "subgroup_sum",
     "tan",
     "tanh",
+    "tile_dot",
+    "tile_full",
+    "tile_index",
+    "tile_load",
+    "tile_map",
+    "tile_store",
+    "tile_zeros",
     "trunc",
     "u8",
     "u16",

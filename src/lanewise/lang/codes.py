@@ -22,6 +22,7 @@ CODES = {
     "failed-assertion": "A compile-time assertion is false.",
     "bad-index": "An index has the wrong type or the wrong number of axes.",
     "vector-width": "A vector is too wide, or vectors of different widths meet.",
+    "tile-shapes": "A tile is asked for in a shape that none can have, or tiles meet that do not fit each other.",
     "bad-unpacking": "The number of values differs from the number of targets.",
     "kernel-returns": "A kernel returns a value.",
     "calls-too-deep": "Helper calls nest too deeply, or recurse without end.",

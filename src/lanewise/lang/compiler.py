@@ -12,7 +12,7 @@ from typing import Any
 from lanewise.errors import CompileError, Diagnostic, InternalError
 from lanewise.ir import Block, Buffer, DType, Emitter, Instr, Parameter, Program, limits, walk
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.instructions import ACCESSES, COLLECTIVES, LOADS, POSITIONS, STORES
+from lanewise.ir.instructions import COLLECTIVES, POSITIONS, READERS, WRITERS
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import index
 from lanewise.lang import conversion, exits
@@ -225,9 +225,8 @@ def _require_self_contained(ctx: Compiler) -> None:
 
 def _set_access_modes(params: Sequence[Buffer | Parameter], body: Block) -> None:
     accesses = [instr for instr in walk(body) if isinstance(instr.ref, Buffer)]
-    reading, writing = ACCESSES - STORES, ACCESSES - LOADS
-    read = {instr.ref for instr in accesses if instr.op in reading}
-    written = {instr.ref for instr in accesses if instr.op in writing}
+    read = {instr.ref for instr in accesses if instr.op in READERS}
+    written = {instr.ref for instr in accesses if instr.op in WRITERS}
     for param in params:
         if isinstance(param, Buffer):
             param.access = "read" if param not in written else "read_write" if param in read else "write"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
-from lanewise.ir import DType, Instr, limits
+from lanewise.ir import DType, Instr, limits, tiles
 from lanewise.ir.types import bool_, i32, i64, index, u32, u64
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.promotion import WEAK, variable_type
-from lanewise.lang.values import Scalar, Value, Vector, a_value_of, ir_type, is_compile_time, type_of
+from lanewise.lang.values import Scalar, Tile, Value, Vector, a_value_of, ir_type, is_compile_time, type_of
 
 
 def wrap(instr: Instr, dtype: DType | None = None) -> Value:
@@ -119,8 +119,45 @@ def require_width(width: int) -> int:
     return width
 
 
+def on_elements(function: Callable[..., Value], operands: Sequence[Value]) -> Value:
+    """The tile, or the tuple of tiles, of what a function gives for each element. Other operands are passed whole."""
+    given = [value for value in operands if isinstance(value, Tile)]
+    ctx, shapes = given[0].ctx, [tile.shape for tile in given]
+    if (shape := tiles.broadcast(shapes)) is None:
+        raise Fault(
+            "tile-shapes",
+            f"Tiles of the shapes {' and '.join(map(str, shapes))} do not broadcast.",
+            "give them one shape. A row (C,) and a column (R, 1) combine with (R, C), and `v[:, None]` makes a column.",
+        )
+
+    def element(value: Value) -> Value:
+        is_tile = isinstance(value, Tile)
+        return Scalar(ctx.tile_get(value.instr), value.dtype, stored_as=value.stored_as) if is_tile else value
+
+    return make_tile(ctx, shape, lambda: function(*map(element, operands)))
+
+
+def make_tile(ctx: Context, shape: tuple[int, ...], element: Callable[[], Value]) -> Value:
+    """A `tile_map`. For a tuple there is one for each item, so `element` runs again."""
+    instr, arrays = Instr("tile_map", blocks=([],), site=ctx.site), len(ctx.arrays)
+    ctx.open_loops += 1  # Each element needs its local arrays zeroed.
+    with ctx.nested(instr.blocks[0]):
+        value = element()
+        if not isinstance(value, tuple):
+            dtype = type_of(value)
+            ctx.emit("tile_yield", operand(ctx, value, dtype))
+    ctx.open_loops -= 1
+    if isinstance(value, tuple):
+        del ctx.arrays[arrays:]
+        return tuple(make_tile(ctx, shape, lambda k=k: element()[k]) for k in range(len(value)))  # type: ignore[misc]
+    instr.dtype = tiles.tile_type(ir_type(dtype), shape)
+    return Tile(ctx, ctx.append(instr), dtype, getattr(value, "stored_as", None))
+
+
 def each(function: Callable[..., Value], *operands: Value) -> Value:
-    """Apply a function of numbers, element by element if an operand is a vector."""
+    """Apply a function of numbers, element by element if an operand is a vector or a tile."""
+    if any(isinstance(value, Tile) for value in operands):
+        return on_elements(function, operands)
     widths = [len(value.elements) for value in operands if isinstance(value, Vector)]
     if not widths:
         return function(*operands)

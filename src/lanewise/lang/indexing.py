@@ -6,18 +6,21 @@ import operator
 from functools import partial, reduce
 
 from lanewise.ir import DType, Instr
+from lanewise.ir.instructions import LOADS
 from lanewise.ir.nodes import ACCESS_MODES
 from lanewise.ir.types import index
+from lanewise.lang import tiles
 from lanewise.lang.arithmetic import apply, pick
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
-from lanewise.lang.conversion import assigned, operand, vector
+from lanewise.lang.conversion import assigned, on_elements, operand, vector
 from lanewise.lang.names import adopt
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.values import (
     ArrayValue,
     RunTime,
     Scalar,
+    Tile,
     Value,
     Vector,
     call_it,
@@ -40,6 +43,8 @@ def position(ctx: Context, value: Value) -> Instr:
 def _as_index(value: Value) -> str:
     if isinstance(value, ArrayValue):
         return f"index with one of its elements, as in `{element_of(value)}`."
+    if isinstance(value, Tile):
+        return "a tile of indices can only be read from. Write a tile with `lw.tile_store`, at a corner of numbers."
     if not is_number(value):
         return call_it(value) or "give one integer an axis."
     if type_of(value).is_float:
@@ -84,7 +89,12 @@ def emit_access(
 
 def access(ctx: Context, op: str, array: ArrayValue, key: Value, *values: Value, skips: bool = False) -> Value:
     """Emit a load, a store or an atomic. Where going outside is intended, a negative index is outside."""
+    keys = key if isinstance(key, tuple) else (key,)
+    if op in LOADS and any(isinstance(each, Tile) for each in keys):
+        return on_elements(lambda *place: access(ctx, op, array, place, *values), keys)
     indices = locate(ctx, array, key, from_end=op != "load_or" and not skips)
+    if op == "store" and isinstance(values[0], Tile):
+        raise Fault("wrong-kind", "One element cannot hold a tile.", "write `lw.tile_store(array, corner, tile)`.")
     operands = [assigned(ctx, value, array.buffer.dtype) for value in values]
     dtype = None if op == "store" else array.buffer.dtype
     if isinstance(array, VirtualArray):
@@ -101,6 +111,8 @@ def _constant_key(key: Value) -> Value:
 def get_item(ctx: Context, owner: Value, key: Value) -> Value:
     if isinstance(owner, ArrayValue):
         return access(ctx, "load", owner, key)
+    if isinstance(owner, Tile):
+        return tiles.get_item(ctx, owner, key)
     items, key = owner.elements if isinstance(owner, Vector) else owner, _constant_key(key)
     if isinstance(items, RunTime) or is_number(items):
         raise Fault("wrong-kind", f"Cannot index {describe(owner)}.", "index an array, a vector or a tuple.")

@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.ir import SUBGROUP_SIZE, Block, DType, Instr, walk
+from lanewise.ir import SUBGROUP_SIZE, Block, DType, Instr, limits, walk
+from lanewise.ir.tiles import TileType
 from lanewise.ir.types import i32, index
 
 OF_THE_GRID = frozenset({"global_id", "group_id", "group_count"})
@@ -26,7 +27,13 @@ class Interval(NamedTuple):
 
 
 def values_of(dtype: DType) -> Interval:
+    dtype = _of_elements(dtype)
     return Interval(dtype.min, dtype.max)
+
+
+def _of_elements(dtype: DType) -> DType:
+    """A tile counts as one number, which stands for any of its elements."""
+    return dtype.element if isinstance(dtype, TileType) else dtype
 
 
 def hull(intervals: Iterable[Interval]) -> Interval:
@@ -94,6 +101,8 @@ class Intervals:
         for instr in self.instructions:
             if instr.op in ("var", "set"):
                 self._given[instr if instr.op == "var" else instr.slot].append(instr.value)
+        self._maps = {each.blocks[0][-1]: each for each in self.instructions if each.op == "tile_map"}
+        """By the `tile_yield` that ends each."""
         self._found: dict[Instr, Interval] = {}
         self.unwrapped: dict[Instr, Interval | None] = {}
         """What each instruction that may wrap would give if it did not, or None where that is unknown."""
@@ -112,7 +121,7 @@ class Intervals:
         for instr in self.instructions:
             if instr.op in ("var", "set"):
                 slot = instr if instr.op == "var" else instr.slot
-                if slot.type.is_float:
+                if _of_elements(slot.type).is_float:
                     continue
                 old, new = self._found.get(slot), self[instr.value]
                 if old is None or not new.within(old):
@@ -122,7 +131,9 @@ class Intervals:
                             ends.low if new.low < old.low else old.low, ends.high if new.high > old.high else old.high
                         )
                     self._found[slot], grew = hull((old or new, new)), True
-            elif instr.dtype is not None and instr.dtype.is_integer:
+            elif instr in self._maps and instr.value.type.is_integer:
+                self._found[self._maps[instr]] = self[instr.value]
+            elif instr.dtype is not None and _of_elements(instr.dtype).is_integer and instr.op != "tile_map":
                 exact = self._of(instr)
                 if exact and exact.within(values_of(instr.dtype)):
                     self._found[instr] = exact
@@ -136,11 +147,13 @@ class Intervals:
             return Interval(self._least_extent if op == "extent" else 0, i32.max if self._small else index.max)
         if op in ("local_id", "lane_id"):
             return Interval(0, (SUBGROUP_SIZE if op == "lane_id" else self._workgroup_size[instr.attr]) - 1)
+        if op == "tile_index":
+            return Interval(0, limits.TILE_SIDE - 1)
         if op == "param" and self._small and instr.dtype is index:
             return values_of(i32)
-        if not args or instr.ref is not None or any(arg.type.is_float for arg in args):
+        if not args or instr.ref is not None or any(_of_elements(arg.type).is_float for arg in args):
             return self[instr] if op == "const" else values_of(instr.type)
-        if op in ("get", "cast") or op in _MOVES:
+        if op in ("get", "cast", "tile_get", "tile_transpose", "tile_min", "tile_max") or op in _MOVES:
             return self[args[0]]
         if op == "select":
             return hull(self[arm] for arm in args[1:])
@@ -162,7 +175,8 @@ class Intervals:
         """The integers that `instr` is computed from. Conditions and the indices of loads are not among them."""
         if instr.op == "get":
             return self._given[instr.slot]
-        return [arg for arg in instr.args if arg.dtype and arg.dtype.is_integer and instr.ref is None]
+        args = instr.blocks[0][-1].args if instr.op == "tile_map" else instr.args
+        return [arg for arg in args if arg.dtype and _of_elements(arg.dtype).is_integer and instr.ref is None]
 
     def behind(self, values: Iterable[Instr]) -> list[Instr]:
         """These and all the integers that they are computed from."""

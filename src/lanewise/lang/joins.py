@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from lanewise.ir import Block, DType, Instr
+from lanewise.ir.tiles import broadcast, tile_type
 from lanewise.ir.types import i32, i64, index
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.codes import Fault
@@ -14,9 +15,11 @@ from lanewise.lang.context import Context
 from lanewise.lang.conversion import operand
 from lanewise.lang.narrow_bits import narrow_type
 from lanewise.lang.promotion import variable_type
+from lanewise.lang.tiles import converted
 from lanewise.lang.values import (
     ArrayValue,
     Scalar,
+    Tile,
     Unusable,
     Value,
     Vector,
@@ -36,6 +39,12 @@ Variables = dict[str, Value]
 class VectorForm:
     element: DType | BitsForm
     width: int
+
+
+@dataclass(frozen=True)
+class TileForm:
+    element: DType
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class Fixed:
     value: Value
 
 
-Form: TypeAlias = "DType | BitsForm | VectorForm | NamedForm | Fixed | tuple[Form, ...]"
+Form: TypeAlias = "DType | BitsForm | VectorForm | TileForm | NamedForm | Fixed | tuple[Form, ...]"
 """What slots a variable needs."""
 
 
@@ -91,6 +100,9 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
         widths = {len(value.elements) for value in values if isinstance(value, Vector)}
         if len(widths) <= 1:
             return VectorForm(dtype, *widths) if widths else dtype
+    elif all(is_number(value) or isinstance(value, Tile) for value in values):
+        if shape := broadcast([value.shape for value in values if isinstance(value, Tile)]):
+            return TileForm(variable_type(v.dtype if isinstance(v, Tile) else type_of(v) for v in values), shape)
     elif all(isinstance(value, tuple) and len(value) == len(first) for value in values):
         parts = tuple(_common_form(column, keep_constants) for column in zip(*values, strict=True))
         return NamedForm(type(first), parts) if is_named(first) and len(set(map(type, values))) == 1 else parts
@@ -100,8 +112,8 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
     raise Fault(
         "conflicting-values",
         f"It is {kinds[0]} on one, and {kinds[-1]} on another.",
-        "give it numbers, or vectors or tuples of one length, on every path. Arrays and other compile-time "
-        "values cannot be chosen at run time: use each inside its own branch.",
+        "give it numbers, tiles of one shape, or vectors or tuples of one length, on every path. Arrays and other "
+        "compile-time values cannot be chosen at run time: use each inside its own branch.",
     )
 
 
@@ -124,33 +136,44 @@ class Slots:
         self.last_read: Value = None
         if isinstance(form, DType):
             self.slot = Instr("var", dtype=ir_type(form), attr=name, site=ctx.site)
+        elif isinstance(form, TileForm):
+            self.slot = Instr("var", dtype=tile_type(ir_type(form.element), form.shape), attr=name, site=ctx.site)
         parts = (form.element,) * form.width if isinstance(form, VectorForm) else form
         parts = parts.parts if isinstance(parts, NamedForm) else parts
         self.parts = [Slots(ctx, part, name) for part in parts] if isinstance(parts, tuple) else []
 
-    def _leaves(self, value: Value) -> Iterator[tuple[Slots, DType, Value]]:
-        """Each slot with its type and its part of `value`. A single number fills them all."""
-        if isinstance(self.form, DType):
-            yield self, self.form, value
+    def _leaves(self, value: Value) -> Iterator[tuple[Slots, Value]]:
+        """Each slot with its part of `value`. A single number fills them all."""
+        if isinstance(self.form, DType | TileForm):
+            yield self, value
         elements = value.elements if isinstance(value, Vector) else value
         for k, part in enumerate(self.parts):
             yield from part._leaves(elements[k] if isinstance(elements, tuple) else value)
 
+    def _held(self, value: Value) -> Instr:
+        if isinstance(self.form, TileForm):
+            return converted(self.ctx, value, self.form.element, self.form.shape)
+        assert isinstance(self.form, DType)
+        return operand(self.ctx, value, self.form)
+
     def declare(self, initial: Value = 0) -> None:
-        for leaf, dtype, value in self._leaves(initial):
-            leaf.slot.args = (operand(self.ctx, value, dtype),)
+        for leaf, value in self._leaves(initial):
+            leaf.slot.args = (leaf._held(value),)
             self.ctx.append(leaf.slot)
 
     def write(self, whole: Value) -> None:
-        for leaf, dtype, value in self._leaves(whole):
+        for leaf, value in self._leaves(whole):
             if value is not leaf.last_read:
-                self.ctx.set(leaf.slot, operand(self.ctx, value, dtype))
+                self.ctx.set(leaf.slot, leaf._held(value))
 
     def read(self) -> Value:
         if isinstance(self.form, Fixed):
             return self.form.value
         if isinstance(self.form, DType):
             self.last_read = Scalar(self.ctx.get(self.slot), self.form, stored_as=self.stored_as)
+            return self.last_read
+        if isinstance(self.form, TileForm):
+            self.last_read = Tile(self.ctx, self.ctx.get(self.slot), self.form.element)
             return self.last_read
         elements = tuple(part.read() for part in self.parts)
         if isinstance(self.form, NamedForm):

@@ -14,6 +14,7 @@ import numpy as np
 from lanewise.errors import ArgumentError
 from lanewise.ir import Instr
 from lanewise.ir.types import BY_NUMPY_NAME, DType, as_dtype
+from lanewise.lang import tiles
 from lanewise.lang.captures import MISSING
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
@@ -24,6 +25,7 @@ from lanewise.lang.values import (
     ArrayValue,
     RunTime,
     Scalar,
+    Tile,
     Unusable,
     Value,
     Vector,
@@ -118,6 +120,8 @@ def adopt(ctx: Context, value: Any, name: str) -> Value:
 def attribute(ctx: Context, owner: Value, name: str) -> Value:
     if isinstance(owner, ArrayValue):
         return _array_attribute(ctx, owner, name)
+    if isinstance(owner, Tile):
+        return tiles.attribute(ctx, owner, name)
     if name == "dtype" and (is_number(owner) or isinstance(owner, Vector)):
         return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
     if isinstance(owner, Scalar | Vector):

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
+from lanewise.lang import tiles
 from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import truth
 from lanewise.lang.function import Func, Intrinsic
 from lanewise.lang.sums import Total, add_to_total
-from lanewise.lang.values import Range, Scalar, Value, elements_of, is_compile_time, is_number, known_int, type_of
+from lanewise.lang.values import Range, Scalar, Tile, Value, elements_of, is_compile_time, is_number, known_int, type_of
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Add: ("add", operator.add),
@@ -64,7 +65,9 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
     if isinstance(op, ast.UAdd):
         return +operands[0] if isinstance(operands[0], int) else apply(ctx, "mul", operands[0], 1)
     if type(op) not in _OPERATORS:
-        raise Fault("unsupported-syntax", "Kernels have no `@` operator.", "use `lw.dot(a, b)` on vectors.")
+        if any(isinstance(value, Tile) for value in operands):
+            return tiles.product(ctx, *operands)
+        raise Fault("unsupported-syntax", "In a kernel, `@` is for tiles.", "use `lw.dot(a, b)` on vectors.")
     name, function = _OPERATORS[type(op)]
     if all(isinstance(value, int | float) for value in operands):
         result = _on_constants(name, function, *operands)

@@ -48,6 +48,21 @@ class Vector(RunTime):
 
 
 @dataclass(eq=False, slots=True)
+class Tile(RunTime):
+    ctx: Any
+    """The compilation that it belongs to, in which functions of its elements are emitted."""
+    instr: Instr
+    dtype: DType
+    """Of its elements."""
+    stored_as: DType | None = None
+    """As for a `Scalar`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.instr.tile.shape
+
+
+@dataclass(eq=False, slots=True)
 class ArrayValue(RunTime):
     buffer: Buffer
     flat: bool = False
@@ -108,6 +123,8 @@ def type_of(value: Value) -> DType:
         fix = f"index it to get an element, as in `{element_of(value)}`."
     elif isinstance(value, Vector):
         fix = "take one element with `v[k]`, or combine them with `sum`, `any` or `all`."
+    elif isinstance(value, Tile):
+        fix = "choose between elements with `lw.select`, or branch on each one in a @lw.elementwise function."
     elif value is None:
         fix = "a helper gives None unless it returns a value."
     else:
@@ -137,6 +154,8 @@ def describe(value: Value) -> str:
             return a_value_of(value.dtype)
         case Vector():
             return f"a vector of {len(value.elements)} {type_name(type_of(value.elements[0]))}"
+        case Tile():
+            return f"a tile of {type_name(value.dtype)} with the shape {value.shape}"
         case ArrayValue():
             return f"the array `{value.buffer.name}`"
         case tuple() if is_named(value):

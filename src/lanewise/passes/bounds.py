@@ -55,7 +55,7 @@ class _Prover(Rewriter):
             return self.copy(instr, args)
         if instr.op == "if":
             args = (self._residue(instr.condition),)
-        control = self.values[instr] = self.control(instr.op, *args)
+        control = self.values[instr] = self.control_like(instr, args)
         for arm, block in enumerate(control.blocks):
             self._enter(instr, arm, block)
         if instr.op == "if":

@@ -18,7 +18,7 @@ from lanewise.analysis.lanes import across_run
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import SUBGROUP_SIZE, Block, Instr, Parameter, Program
 from lanewise.ir.instructions import JUMPS, PURE
-from lanewise.ir.nodes import NOWHERE
+from lanewise.ir.nodes import NOWHERE, ROLLED
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.dead_code import remove_dead_code
@@ -27,8 +27,6 @@ from lanewise.passes.simplification import simplify
 
 COARSE = Parameter("coarse", bool_)
 """What the launch must supply beside the program's parameters. If it is false, a thread is one invocation."""
-ROLLED = "rolled"
-"""The attribute of a `for` that runs too rarely to be worth unrolling."""
 
 
 class Coarsening(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from lanewise.analysis.control import ControlEffects
 from lanewise.ir import Block, Buffer, Instr, Program, walk
@@ -14,7 +15,8 @@ _ALWAYS_LIVE = (with_effect(Effect.ORDERS | Effect.FAILS | Effect.OUTSIDE) & in_
 
 def remove_dead_code(program: Program) -> Program:
     instrs = list(walk(program.body))
-    live = _find_live(program, instrs)
+    effects = (i for i in instrs if i.op in _ALWAYS_LIVE or (i.op in WRITERS and i.ref.space == "global"))
+    live = needed_by(effects, program)
     used = {instr.ref for instr in live}
     if len(live) == len(instrs) and used.issuperset(program.arrays):
         return program
@@ -23,16 +25,15 @@ def remove_dead_code(program: Program) -> Program:
     return sweeper.run()
 
 
-def _find_live(program: Program, instrs: list[Instr]) -> set[Instr]:
-    pending: list[Instr] = []
+def needed_by(roots: Iterable[Instr], program: Program) -> set[Instr]:
+    """These instructions, and all that decides whether they run and what they get, but for writes to arguments."""
+    pending = list(roots)
     parent: dict[Instr, Instr] = {}
     # What comes to matter once a slot or an array is read, or a loop has a use: its writes, or its jumps.
     needs: defaultdict[Instr | Buffer, list[Instr]] = defaultdict(list)
-    for instr in instrs:
-        if instr.op in _ALWAYS_LIVE:
-            pending.append(instr)
-        elif instr.op in WRITERS:
-            (pending if instr.ref.space == "global" else needs[instr.ref]).append(instr)
+    for instr in walk(program.body):
+        if instr.op in WRITERS and instr.ref.space != "global":
+            needs[instr.ref].append(instr)
         elif instr.op == "set":
             needs[instr.slot].append(instr)
         for block in instr.blocks:

@@ -106,8 +106,7 @@ class _Recorder(Rewriter):
         if is_open_ended and not is_joint and not may_fail and loop in self._steered:
             block = self.control("if", self.op("logical_not", self._has_failed())).blocks[0]
         with self.inside(block):
-            copy = self.values[loop] = self.control(loop.op, *args)
-        copy.attr = loop.attr
+            copy = self.values[loop] = self.control_like(loop, args)
         with self.inside(copy.blocks[0]):
             if is_open_ended and (loop in self._steered if is_joint else may_fail):
                 with self.inside(self.control("if", self._any_failed() if is_joint else self._has_failed()).blocks[0]):

@@ -17,7 +17,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import Instr, Program, walk
 from lanewise.ir.instructions import COLLECTIVES, JUMPS, LOOPS, PREDICATED, PURE
-from lanewise.ir.nodes import with_allowed
+from lanewise.ir.nodes import UNROLLED, with_allowed
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
 from lanewise.passes.dead_code import remove_dead_code
@@ -36,7 +36,7 @@ def version_loops(program: Program, facts: Facts) -> Program:
 
 
 def _is_candidate(loop: Instr) -> bool:
-    if loop.op != "for":
+    if loop.op != "for" or loop.attr == UNROLLED:
         return False
     inside = list(walk(loop.blocks[0]))
     is_simple = len(inside) <= _MAX_LENGTH and not any(instr.op in _UNCOPIED for instr in inside)

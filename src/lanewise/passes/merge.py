@@ -192,7 +192,6 @@ class _Merger(Rewriter):
                 self.values[instr] = self.emit("element", vector, dtype=instr.dtype, attr=place)
             elif instr not in merged and instr not in self.values:
                 self.values[instr] = self.copy(instr, tuple(self.values[arg] for arg in instr.args))
-                self.values[instr].attr = instr.attr  # A loop's too.
 
     def _early(self, value: Instr) -> Instr:
         """A value of the new program, with the pure instructions that it needs brought forward."""

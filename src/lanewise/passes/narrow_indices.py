@@ -100,8 +100,7 @@ class _Narrower(Rewriter):
 
     def _loop(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:
         narrows = self._fit(*instr.args)
-        loop = self.values[instr] = self.control("for", *(map(self._low, instr.args) if narrows else args))
-        loop.attr = instr.attr
+        loop = self.values[instr] = self.control_like(instr, tuple(map(self._low, instr.args)) if narrows else args)
         with self.inside(loop.blocks[0]):
             if narrows:
                 self._twins[instr], self.values[instr] = loop, self.cast(loop, instr.type)

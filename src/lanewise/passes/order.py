@@ -7,6 +7,7 @@ from collections.abc import Callable
 from lanewise.analysis.facts import Facts
 from lanewise.ir import Instr, Program
 from lanewise.ir.instructions import GROUP_OPS
+from lanewise.ir.nodes import has_tiles
 from lanewise.passes.bounds import remove_proven_tests
 from lanewise.passes.checks import insert_checks
 from lanewise.passes.dead_code import remove_dead_code
@@ -19,21 +20,41 @@ from lanewise.passes.memory import lower_accesses
 from lanewise.passes.narrow_comparisons import narrow_comparisons
 from lanewise.passes.positions import lower_positions
 from lanewise.passes.simplification import simplify
+from lanewise.passes.tiles.ordering import order_accesses
 from lanewise.passes.updates import has_updates, lower_updates
 from lanewise.passes.weak_types import narrow_weak_types
 from lanewise.passes.zero_fill import fill_with_zeros
 from lanewise.validate import Validated
 
 
-def lower(validated: Validated, facts: Facts, native: Native, index_bits: int = 64, stops: bool = False) -> Program:
+def lower(
+    validated: Validated,
+    facts: Facts,
+    native: Native,
+    index_bits: int = 64,
+    stops: bool = False,
+    expand_tiles: Callable[[Program], Program] | None = None,
+) -> Program:
     """Lower a program for launches of which `facts` hold.
 
     Ids and offsets keep the type `index`, so that their strides and linear forms stay in sight. A backend may
     compute in 32 bits whatever `value_ranges` bounds, and under `facts.small` every allowed access's offset.
-    `stops` says that no invocation gets past a `require` that fails.
+    `stops` says that no invocation gets past a `require` that fails. `expand_tiles` gives tiles the backend's layout.
     """
-    program = dump("before the passes", validated.program)
-    program = dump("after checks", insert_checks(program))
+    program = checked(validated)
+    if has_tiles(program):
+        assert expand_tiles is not None
+        program = dump("after tiles", expand_tiles(order_accesses(program, facts)))
+    return lower_scalars(program, facts, native, index_bits, stops)
+
+
+def checked(validated: Validated) -> Program:
+    """The first step of `lower`. Errors name instructions by their numbers here, so nothing may come before it."""
+    return dump("after checks", insert_checks(dump("before the passes", validated.program)))
+
+
+def lower_scalars(program: Program, facts: Facts, native: Native, index_bits: int = 64, stops: bool = False) -> Program:
+    """The rest of `lower`, for a program that has explicit checks and no tiles."""
     if program.bounds == "checked" and native(Instr("fence")):  # The library's kernels need none.
         program = dump("after fences", insert_fences(program))
     if has_updates(program):

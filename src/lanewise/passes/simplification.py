@@ -199,5 +199,5 @@ class _Simplifier(Rewriter):
                 return
         for slot in self._assigned(instr):
             self._contents.put(slot, None)
-        loop = self.values[instr] = self.control(instr.op, *args)
+        loop = self.values[instr] = self.control_like(instr, args)
         self._fill(loop.blocks[0], body)

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 from lanewise.errors import ArgumentError, CompileError, Diagnostic
 from lanewise.ir import Program
+from lanewise.ir.nodes import has_tiles
 from lanewise.validate.codes import CODES
 from lanewise.validate.declarations import declaration_faults, size_faults
 from lanewise.validate.instructions import InstructionChecker
+from lanewise.validate.tiles import structure_faults
 from lanewise.validate.uniformity import uniformity_faults
 
 __all__ = ["CODES", "Validated", "check", "validate"]
@@ -45,6 +47,8 @@ def validate(program: Program) -> list[Diagnostic]:
     faults = declaration_faults(program) + checker.faults
     if all(fault.code != "malformed" for fault in faults):
         faults += uniformity_faults(program, checker.types)
+    if not faults and has_tiles(program):
+        faults += structure_faults(program)
     return faults
 
 

@@ -34,7 +34,11 @@ CODES: dict[str, str] = {
     "atomic-type": "The atomic does not exist for the array's element type.",
     "atomic-on-local": "An atomic names a local array.",
     "jump-outside-loop": "break or continue is not inside a loop.",
-    "subgroup-size": "A subgroup operation is used in a workgroup whose size is not a multiple of 32.",
+    "subgroup-size": "A subgroup operation or a tile is used in a workgroup whose size is not a multiple of 32.",
+    "tile-shape": "No tile has this shape, or tiles meet whose shapes do not fit each other.",
+    "tile-operand": "A tile stands where a number belongs or the other way round, or `tile_dot` cannot take these.",
+    "tile-map": "An instruction that is for the block of a `tile_map` is outside one, or one that is not is inside.",
+    "varying-operand": "A tile is made from a value that may differ between the invocations of a workgroup.",
     "divergent-collective": "Only some invocations of a workgroup may reach a barrier or a collective.",
 }
 

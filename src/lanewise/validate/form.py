@@ -10,11 +10,13 @@ from lanewise.ir.instructions import (
     GROUP_OPS,
     INSTRUCTIONS,
     SUBGROUP_OPS,
+    TILE_OPS,
     Instruction,
     Stage,
     in_stage,
 )
 from lanewise.ir.nodes import ACCESS_MODES
+from lanewise.ir.tiles import TileType
 from lanewise.ir.types import bool_
 from lanewise.validate.codes import counted, fault
 
@@ -93,6 +95,8 @@ def _misbuilt(instr: Instr) -> str | None:
         return "no array or parameter" if instr.ref is None else f"a reference to a {type(instr.ref).__name__}"
     if not isinstance(instr.dtype, DType) and (instr.dtype is not None or instr.op in DECLARED_TYPES):
         return f"the type {instr.dtype!r}"
+    if instr.op in DECLARED_TYPES and isinstance(instr.dtype, TileType) != (instr.op in TILE_OPS):
+        return f"the type {instr.dtype!r}"
     if not all(isinstance(arg, Instr) for arg in instr.args):
         return "an operand that is not an instruction"
     return None if _attribute_fits(instr, row) else f"the attribute {instr.attr!r}"
@@ -112,6 +116,8 @@ def _attribute_fits(instr: Instr, row: Instruction | None) -> bool:
             return True  # A bad axis is a user's mistake, with a code of its own.
         case "mode":
             return attr in ACCESS_MODES.values()
+        case "math":
+            return attr in (None, "portable", "fast")
         case "name":
             return attr is None or isinstance(attr, str)
     return attr is None

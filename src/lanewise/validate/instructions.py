@@ -15,19 +15,23 @@ from lanewise.ir.instructions import (
     ATOMICS,
     INSTRUCTIONS,
     JUMPS,
-    LOADS,
     LOOPS,
     POSITIONS,
-    STORES,
+    READERS,
+    SLOT_OPS,
     SUBGROUP_OPS,
+    TILE_OPS,
     UPDATES,
     VALUELESS,
+    WRITERS,
     names_where,
     places_of,
 )
 from lanewise.ir.nodes import index_count, may_be_outside
 from lanewise.ir.operations import BOOL, FLOAT, NUMBER, Domain
+from lanewise.ir.tiles import TileType
 from lanewise.ir.types import bool_, index, u32
+from lanewise.validate import tiles
 from lanewise.validate.codes import counted, fault
 from lanewise.validate.form import form_fault
 
@@ -54,6 +58,8 @@ class InstructionChecker:
         self._declared = {*program.params, *program.arrays}
         self._visible: set[Instr] = set()
         self._subgroups_checked = False
+        self._tile_map: Instr | None = None
+        """The one whose block this is."""
 
     def run(self) -> None:
         self._block(self._program.body, in_loop=False)
@@ -70,8 +76,13 @@ class InstructionChecker:
             if instr.op in JUMPS and not in_loop:
                 message = f"`{instr.op}` is not inside a loop."
                 self._report("jump-outside-loop", instr, message, "move it into a loop, or use an if.")
+            if instr.op == "tile_map":
+                outer, self._tile_map = self._tile_map, instr
+                for inner in instr.blocks:
+                    self._block(inner, in_loop=False)
+                self._tile_map = outer
             self._visible.add(instr)
-            for inner in instr.blocks:
+            for inner in () if instr.op == "tile_map" else instr.blocks:
                 self._block(inner, in_loop or instr.op in LOOPS)
             if instr.op == "for":
                 self._visible.discard(instr)
@@ -126,6 +137,12 @@ class InstructionChecker:
 
     def _infer(self, instr: Instr, operands: Types) -> DType | None:
         op = instr.op
+        if op in TILE_OPS:
+            return self._on_tiles(instr, operands)
+        if op not in SLOT_OPS and any(isinstance(each, TileType) for each in operands):
+            message, fix = f"`{op}` takes numbers, and was given a tile.", "apply it to each element, in a `tile_map`."
+            self._report("tile-operand", instr, message, fix)
+            return None
         if op in SUBGROUP_OPS:
             return self._subgroup(instr, operands)
         if op in _SIGNATURES:
@@ -175,7 +192,21 @@ class InstructionChecker:
             self._report("operand-mismatch", instr, message, f"cast them to one type, such as {widest}.")
         return None
 
-    def _subgroup(self, instr: Instr, operands: Types) -> DType | None:
+    def _on_tiles(self, instr: Instr, operands: Types) -> DType | None:
+        self._whole_subgroups(instr)
+        known = [each for each in operands if each is not None]
+        if len(known) < len(operands) or (instr.ref is not None and not self._is_declared(instr)):
+            return None
+        if instr.ref is not None:
+            self._permission(instr, instr.ref)
+        try:
+            return tiles.infer(instr, known, self._tile_map)
+        except tiles.Refused as refusal:
+            code, message, fix = refusal.args
+            self._report(code, instr, message, fix)
+            return None
+
+    def _whole_subgroups(self, instr: Instr) -> None:
         sizes = self._program.workgroup_size
         size = math.prod(sizes) if all(type(extent) is int for extent in sizes) else 0
         if size % SUBGROUP_SIZE and not self._subgroups_checked:
@@ -187,6 +218,9 @@ class InstructionChecker:
                 f"use a workgroup size that is a multiple of {SUBGROUP_SIZE}, such as {size + -size % SUBGROUP_SIZE}.",
             )
         self._subgroups_checked = True
+
+    def _subgroup(self, instr: Instr, operands: Types) -> DType | None:
+        self._whole_subgroups(instr)
         for lane in operands[1:]:
             self._index_type(instr, lane, "The lane of `subgroup_shuffle`")
         result = self._apply(instr, _SIGNATURES[instr.op], operands[:1])
@@ -224,14 +258,18 @@ class InstructionChecker:
         if dtype is not None and dtype is not index:
             self._report("index-type", instr, f"{what} is {dtype}, and must be index.", "cast it to lw.index.")
 
-    def _reference(self, instr: Instr, operands: Types) -> DType | None:
-        """An instruction that names an array or a scalar parameter."""
+    def _is_declared(self, instr: Instr) -> bool:
         ref = instr.ref
         if ref not in self._declared:
             message = f"`{ref.name}` is not a parameter or an array of `{self._program.name}`."
             self._report("undeclared", instr, message, "declare it with the builder of this program.")
-            return None
-        if not isinstance(ref.dtype, DType):  # Reported with the declaration.
+            return False
+        return isinstance(ref.dtype, DType)  # If not, that is reported with the declaration.
+
+    def _reference(self, instr: Instr, operands: Types) -> DType | None:
+        """An instruction that names an array or a scalar parameter."""
+        ref = instr.ref
+        if not self._is_declared(instr):
             return None
         if isinstance(ref, Buffer) and type(ref.ndim) is int and ref.ndim >= 0:
             if instr.op == "extent":
@@ -243,7 +281,7 @@ class InstructionChecker:
 
     def _permission(self, instr: Instr, buffer: Buffer) -> None:
         op, name = instr.op, buffer.name
-        needs = "read" if op in LOADS else "write" if op in STORES else "read_write"
+        needs = "read" if op not in WRITERS else "write" if op not in READERS else "read_write"
         if buffer.access in ("read", "write") and buffer.access != needs:
             does = {"read": "reads", "write": "writes to", "read_write": "reads and writes"}[needs]
             message = f"`{name}` is {buffer.access}-only, and `{op}` {does} it."

@@ -1,4 +1,4 @@
-"""Every invocation of a workgroup must reach a barrier or a collective together."""
+"""Every invocation of a workgroup must reach a barrier or a collective together, and agree on what makes a tile."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from lanewise.analysis.lanes import Lanes, across_workgroup
 from lanewise.errors import Diagnostic
 from lanewise.ir import Block, DType, Instr, Program, walk
-from lanewise.ir.instructions import COLLECTIVES, JUMPS, LOOPS
+from lanewise.ir.instructions import COLLECTIVES, JUMPS, LOOPS, TILE_OPS
 from lanewise.validate.codes import fault
 
 
@@ -22,7 +22,20 @@ def uniformity_faults(program: Program, types: Mapping[Instr, DType | None]) -> 
         cause = _cause(control, lanes) if collectives else None
         if cause is not None and all(types.get(arg) for arg in cause.args):
             faults += (_diagnostic(collective, control, cause) for collective in collectives)
-    return faults
+    return faults or list(_varying_operands(program, lanes, types))[:1]
+
+
+def _varying_operands(program: Program, lanes: Lanes, types: Mapping[Instr, DType | None]) -> Iterator[Diagnostic]:
+    for instr in walk(program.body):
+        if instr.op in TILE_OPS and instr.op in COLLECTIVES:
+            own = dict.fromkeys(walk([instr]))
+            if any(arg not in own and types.get(arg) and lanes.stride(arg) != 0 for each in own for arg in each.args):
+                message = "A tile belongs to the whole workgroup, but this uses a value that may differ within it."
+                fix = (
+                    "go by `lw.group_id`, and not `lw.global_id` or `lw.local_id`. "
+                    "If all invocations have the same value, say so with `lw.group_broadcast`."
+                )
+                yield fault("varying-operand", instr.site, message, fix)
 
 
 def _outermost_divergent(block: Block, lanes: Lanes) -> Iterator[Instr]:

@@ -34,7 +34,7 @@ def test_a_grid_too_small_to_fill_the_chip_is_not_coarse():
 
 
 def test_a_grid_past_the_limits_is_split():
-    launches = list(geometry.of_workgroups((2 * (2**31 + 4), 65_536, 3), (2, 1, 1)).launches())
+    launches = list(geometry.of_workgroups((2 * (2**31 + 4), 65_536, 3), (2, 1, 1), 2).launches())
     assert launches == [
         ((0, 0, 0), (2**31 - 1, 65_535, 3)),
         ((0, 65_535, 0), (2**31 - 1, 1, 3)),

@@ -9,6 +9,7 @@ The block is a `status` header, and then an `ArgumentBlock`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,6 +32,7 @@ from lanewise.ir import SUBGROUP_SIZE, cooperates, walk
 from lanewise.ir.types import bool_
 from lanewise.passes.dump import dump
 from lanewise.passes.lockstep_loops import keep_loops_in_step
+from lanewise.passes.tiles.in_shared import expand_in_shared
 from lanewise.validate import Validated
 
 _FIRST, _STOP = Operand(I64, "%first"), Operand(I64, "%stop")
@@ -38,7 +40,8 @@ _DEFAULT_MXCSR = 0x1F80
 
 
 def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, Signature]:
-    program = passes.lower(validated, facts, lambda instr: is_native(instr, target), stops=True)
+    tiles = functools.partial(expand_in_shared, facts=facts, register_bytes=target.register_bytes)
+    program = passes.lower(validated, facts, lambda instr: is_native(instr, target), stops=True, expand_tiles=tiles)
     program = dump("after lockstep loops", keep_loops_in_step(program, facts))
     is_group = cooperates(program)
     simd = Simd(target, SUBGROUP_SIZE if is_group else target.width)

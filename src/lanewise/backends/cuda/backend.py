@@ -4,31 +4,44 @@ from __future__ import annotations
 
 import functools
 
+from lanewise import options
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import nvrtc
-from lanewise.backends.cuda.driver import Driver, checked
+from lanewise.backends.cuda.driver import Driver, Gpu, checked
 from lanewise.backends.cuda.fault_record import FaultRecord
 from lanewise.backends.cuda.kernel_interface import LAUNCH_WORDS, REPORT_WORDS
 from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable
 from lanewise.backends.cuda.machine_code import machine_code
 from lanewise.backends.cuda.pool import CudaAllocation, Pool
 from lanewise.backends.cuda.stopwatch import CudaStopwatch, is_capturing
+from lanewise.backends.cuda.target import Target
 from lanewise.backends.interface import Device, Traits
 from lanewise.errors import ArgumentError, BackendError
 from lanewise.validate import Validated
 
 
 @functools.cache
-def _traits(units: int, shared_bytes: int) -> Traits:
+def _traits(units: int, target: Target) -> Traits:
     return Traits(
         serial_workgroups=False,
         vector_bytes=ALIGNMENT,
         units=units,
-        shared_bytes=shared_bytes,
+        shared_bytes=target.shared_bytes,
         has_accurate_approx_exp2=True,
         finds_alignment=True,
+        has_tensor_cores=target.has_tensor_cores,
+        has_warpgroups=target.is_hopper,
     )
+
+
+def _target(gpu: Gpu) -> Target:
+    if (named := options.gpu_target()) in (None, gpu.architecture):
+        return Target(gpu.architecture, gpu.shared_bytes)
+    target = Target.of(named or 0)
+    if target.is_hopper or target.has_tensor_cores > Target.of(gpu.architecture).has_tensor_cores:
+        raise BackendError(f"LANEWISE_GPU is sm_{named}, whose code {gpu.name} cannot run.", "unset it.")
+    return target._replace(shared_bytes=min(target.shared_bytes, gpu.shared_bytes))
 
 
 class CudaBackend:
@@ -52,7 +65,7 @@ class CudaBackend:
 
     def traits(self, device: Device) -> Traits:
         gpu = self._driver.gpu(device.ordinal)
-        return _traits(gpu.units, gpu.shared_bytes)
+        return _traits(gpu.units, _target(gpu))
 
     def compile(self, program: Validated, facts: Facts, device: Device) -> CudaExecutable:
         gpu, name = self._driver.gpu(device.ordinal), program.program.name
@@ -61,7 +74,7 @@ class CudaBackend:
                 f"{name} has {words:,} scalars, addresses, extents and strides. CUDA takes {MAX_WORDS:,}.",
                 "pass fewer arrays, or arrays with fewer axes.",
             )
-        source, cubin = machine_code(program, facts, gpu.architecture, gpu.shared_bytes)
+        source, cubin = machine_code(program, facts, gpu.architecture, _target(gpu))
         faults = self._records.get(gpu.ordinal) or self._records.setdefault(gpu.ordinal, FaultRecord(gpu))
         return CudaExecutable(gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program, faults)
 

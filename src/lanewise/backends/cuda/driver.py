@@ -85,12 +85,15 @@ class Driver:
     @functools.cached_property
     def raw(self) -> RawCalls:
         """The two calls of a launch, through ctypes, which is quicker than the bindings."""
+        return RawCalls.at(self._find(b"cuCtxGetCurrent"), self._find(b"cuLaunchKernelEx"))
 
-        def find(name: bytes) -> int:
-            status, address, *_ = self.api.cuGetProcAddress(name, _OLDEST_DRIVER, _LEGACY_STREAM)
-            return int(checked((status, address), f"find {name.decode()}"))
+    @functools.cached_property
+    def encode_tensor_map(self) -> Callable[..., int]:
+        return ctypes.PYFUNCTYPE(ctypes.c_int)(self._find(b"cuTensorMapEncodeTiled"))
 
-        return RawCalls.at(find(b"cuCtxGetCurrent"), find(b"cuLaunchKernelEx"))
+    def _find(self, name: bytes) -> int:
+        status, address, *_ = self.api.cuGetProcAddress(name, _OLDEST_DRIVER, _LEGACY_STREAM)
+        return int(checked((status, address), f"find {name.decode()}"))
 
     def refuse_fork(self) -> None:
         if self.forked:

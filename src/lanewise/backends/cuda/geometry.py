@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
@@ -29,9 +28,9 @@ class Geometry(NamedTuple):
         return pieces(self.blocks, MAX_BLOCKS)
 
 
-def of_workgroups(grid: Grid, workgroup: Grid) -> Geometry:
+def of_workgroups(grid: Grid, workgroup: Grid, threads: int) -> Geometry:
     """A block for each workgroup. It has one axis, because CUDA's third is limited to 64 threads."""
-    return Geometry(workgroup_counts(grid, workgroup), (math.prod(workgroup), 1, 1), coarse=False)
+    return Geometry(workgroup_counts(grid, workgroup), (threads, 1, 1), coarse=False)
 
 
 def of_invocations(grid: Grid, coarsening: Coarsening, units: int, axes: Container[int] = (0, 1, 2)) -> Geometry:

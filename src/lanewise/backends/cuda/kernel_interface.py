@@ -23,9 +23,11 @@ _AXES = "xyz"
 
 
 class KernelInterface:
-    """`coarsening` is None for a program that cooperates."""
+    """`coarsening` is None for a program that cooperates. One with tiles may have `producers` and `tensor_maps`."""
 
-    def __init__(self, program: Program, facts: Facts, coarsening: Coarsening | None) -> None:
+    def __init__(
+        self, program: Program, facts: Facts, coarsening: Coarsening | None, producers: int = 0, tensor_maps: int = 0
+    ) -> None:
         self.namer = Namer()
         self.entry = self.namer.fresh(program.name)
         self.names: dict[object, str] = {COARSE: "coarse"}
@@ -42,7 +44,11 @@ class KernelInterface:
         """Where a thread finds its place. On the other axes the launch must be exact."""
         self.reports = any(instr.op == "report" for instr in walk(program.body))
         self.shared_bytes = sum(_padded_bytes(array) for array in program.arrays if array.space == "shared")
-        self.dynamic_bytes = self.shared_bytes if self.shared_bytes > _STATIC_SHARED_BYTES else 0
+        self._has_tiles, self._tensor_maps = any(instr.op == "inline" for instr in walk(program.body)), tensor_maps
+        self.dynamic_bytes = self.shared_bytes if self.shared_bytes > _STATIC_SHARED_BYTES or self._has_tiles else 0
+        size = math.prod(program.workgroup_size)
+        self.threads = geometry.BLOCK_THREADS if coarsening else size + producers
+        self.barrier = f'asm volatile("bar.sync 1, {size};" ::: "memory");' if producers else "__syncthreads();"
 
     def leaf(self, instr: Instr) -> str:
         """The expression for a parameter, a size or a position."""
@@ -76,12 +82,14 @@ class KernelInterface:
                 pointer += " __restrict__"
             sizes = (self.names[op, param, axis] for op in ("extent", "stride") for axis in range(param.ndim))
             rows.append(", ".join([f"{pointer} {self.names[param]}", *(f"{self._size} {n}" for n in sizes)]))
-        threads = geometry.BLOCK_THREADS if self._coarsening else math.prod(self._program.workgroup_size)
+        if self._tensor_maps:
+            rows.append(f"const __grid_constant__ lw_tensor_maps<{self._tensor_maps}> tensor_maps")
+        threads = self.threads
         # Unless told that one block is enough, the assembler saves registers by holding a loop's loads back.
         loops = (instr for instr in walk(self._program.body) if instr.op in LOOPS)
         waits = self._coarsening and any(isinstance(i.ref, Buffer) for loop in loops for i in walk(loop.blocks[0]))
         blocks = max(_REGISTERS // (threads * most), 1) if (most := self._program.most_registers) else int(bool(waits))
-        bounds = f"{threads}, {blocks}" if blocks else threads
+        bounds = f"{threads}, {blocks or 1}" if blocks or self._has_tiles else threads
         parameters = ",\n    ".join(rows)
         return f'extern "C" __global__ void __launch_bounds__({bounds}) {self.entry}(\n    {parameters})'
 
@@ -115,7 +123,9 @@ class KernelInterface:
         return "threadIdx.x" + (f" / {inner}" if inner > 1 else "") + (f" % {sizes[axis]}" if outer > 1 else "")
 
     def _arrays(self) -> list[str]:
-        lines = [f"extern __shared__ __align__({ALIGNMENT}) u8 shared[];"] if self.dynamic_bytes else []
+        lines = [f"extern __shared__ __align__({ALIGNMENT}) u8 shared[];"] * bool(
+            self.dynamic_bytes and not self._has_tiles
+        )
         start = 0
         for array in self._program.arrays:
             element, name = stored_type(array.dtype), self.names[array]

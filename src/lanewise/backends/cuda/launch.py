@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import geometry
@@ -15,7 +15,9 @@ from lanewise.backends.cuda.driver import Gpu, failure
 from lanewise.backends.cuda.fault_record import FaultRecord
 from lanewise.backends.cuda.generate import Source
 from lanewise.backends.cuda.kernel_interface import LAUNCH_WORDS, REPORT_WORDS
-from lanewise.backends.interface import Argument, Grid
+from lanewise.backends.cuda.tiles import tensor_maps
+from lanewise.backends.cuda.tiles.tensor_maps import TensorMap
+from lanewise.backends.interface import Argument, Grid, View
 from lanewise.backends.script import Script
 from lanewise.ir import Program
 
@@ -26,7 +28,7 @@ _REPORTING = struct.Struct(f"<{REPORT_WORDS}Q")
 _SIZES = struct.Struct("=7I")
 _CONFIGURATION = struct.Struct(f"={_SIZES.size}s4xQ16x")
 """A `CUlaunchConfig`: the blocks, threads and shared bytes, then the stream, and no attributes."""
-_REMEMBERED_GRIDS = 64
+_REMEMBERED_GRIDS, _REMEMBERED_ADDRESSES = 64, 256
 
 
 class _Parameters(threading.local):
@@ -39,20 +41,32 @@ class _Parameters(threading.local):
         self.all = memoryview(words).cast("B"), ctypes.byref(pointers), context, ctypes.byref(context)
 
 
+@lru_cache(1024)
+def _encoder(gpu: Gpu, kind: TensorMap, shape: tuple[int, ...], strides: tuple[int, ...]) -> Callable[[int], bytes]:
+    """From an address to its tensor map. An allocator hands out the same few addresses again and again."""
+
+    @lru_cache(_REMEMBERED_ADDRESSES)
+    def encode(address: int) -> bytes:
+        with gpu.current():
+            return kind.encode(gpu.driver.encode_tensor_map, address, shape, strides)
+
+    return encode
+
+
 class CudaExecutable:
     def __init__(self, gpu: Gpu, function: Any, source: Source, program: Program, faults: FaultRecord) -> None:
         self._gpu, self._function, self._name = gpu, ctypes.c_void_p.from_param(int(function)), program.name
         self._block = ArgumentBlock(program)
         self._faults = faults
         reporting = _REPORTING.pack(faults.address, faults.register(program)) if source.reports else b""
-        self._size = 8 * (LAUNCH_WORDS + self._block.words) + len(reporting)
+        self._maps = source.tensor_maps
         self._current_context, self._launch = gpu.driver.raw
         coarsening, workgroup = source.coarsening, program.workgroup_size
 
         @lru_cache(_REMEMBERED_GRIDS)
         def launches(grid: Grid) -> list[tuple[bytes, bytes]]:
             if coarsening is None:
-                shape = geometry.of_workgroups(grid, workgroup)
+                shape = geometry.of_workgroups(grid, workgroup, source.threads)
             else:
                 shape = geometry.of_invocations(grid, coarsening, gpu.units, source.axes)
             return [
@@ -68,6 +82,9 @@ class CudaExecutable:
     def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
         self._faults.collect(stream)
         packed = self._block.pack(arguments, grid)
+        for each in self._maps:
+            view = cast(View, arguments[each.parameter])
+            packed += _encoder(self._gpu, each, view.shape, view.strides)(view.address)
         for header, sizes in self._launches(grid):
             self._queue(header + packed, sizes, stream)
 
@@ -79,8 +96,14 @@ class CudaExecutable:
         script.add(f"if {bind(self._faults.words)}[0]: {bind(self._faults.collect)}({stream})")
         script.add(f"block, pointers, context, where = {bind(_PARAMETERS)}.all")
         is_elsewhere = f"{bind(self._current_context)}(where) or context.value != {bind(gpu.context)}"
+        maps = ""
+        for each in self._maps:
+            view = cast(View, arguments[each.parameter])
+            maps += ", " + script.let(f"{bind(_encoder(gpu, each, view.shape, view.strides))}({words[each.parameter]})")
         for header, sizes in self._launches(grid):
             layout, items = self._block.packing(script, arguments, grid, words, header)
+            if maps:
+                layout, items = struct.Struct(layout.format + f"{tensor_maps.BYTES}s" * len(self._maps)), items + maps
             with script.block(f"if {bind(gpu.driver)}.forked or {is_elsewhere}"):
                 script.add(f"{bind(self._queue)}({bind(layout.pack)}({items}), {bind(sizes)}, {stream})")
             with script.block("else"):
@@ -101,7 +124,7 @@ class CudaExecutable:
             with gpu.current():
                 self._queue(block, sizes, stream)
             return
-        words[: self._size] = block
+        words[: len(block)] = block
         if status := self._launch(_CONFIGURATION.pack(sizes, stream), self._function, pointers, None):
             self._fail(status)
 

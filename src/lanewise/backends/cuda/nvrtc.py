@@ -50,11 +50,16 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     return _compile(source, architecture, "CUBIN")
 
 
+def assembler_report(source: str, architecture: int) -> str:
+    """What ptxas says of the code: its registers, its spills, and any `wgmma` that it had to serialise."""
+    return _compile(source, architecture, "ProgramLog", "--ptxas-options=-v").decode(errors="replace")
+
+
 def compile_ptx(source: str, architecture: int) -> str:
     return _compile(source, architecture, "PTX").rstrip(b"\0").decode()
 
 
-def _compile(source: str, architecture: int, product: str) -> bytes:
+def _compile(source: str, architecture: int, product: str, *more: str) -> bytes:
     api = _api()
     supported = _checked(api.nvrtcGetSupportedArchs())
     if architecture not in supported:
@@ -63,7 +68,8 @@ def _compile(source: str, architecture: int, product: str) -> bytes:
             f"NVRTC {'.'.join(map(str, version()))} cannot compile for this GPU, which is sm_{architecture}.",
             f"use a GPU of sm_{min(supported)} or later." if too_old else "upgrade nvidia-cuda-nvrtc.",
         )
-    options = [option.encode() for option in (f"--gpu-architecture=sm_{architecture}", *OPTIONS)]
+    name = "sm_90a" if architecture == 90 else f"sm_{architecture}"  # Only that has wgmma.
+    options = [option.encode() for option in (f"--gpu-architecture={name}", *OPTIONS, *more)]
     program = _checked(api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
         (status,) = api.nvrtcCompileProgram(program, len(options), options)

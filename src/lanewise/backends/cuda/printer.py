@@ -13,8 +13,8 @@ from lanewise.backends.text import comment, signposts
 from lanewise.errors import Site
 from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.instructions import ATOMICS, DROPPED_IF_UNUSED, JUMPS, LEAVES, PURE, RUNS, SUBGROUP_OPS
+from lanewise.ir.nodes import ROLLED, UNROLLED
 from lanewise.ir.types import bool_, f32
-from lanewise.passes.coarsen import ROLLED
 
 _LEAVES = LEAVES - {"const"}
 _AT_OFFSETS = {"read", "write", *RUNS, *ATOMICS}
@@ -22,13 +22,15 @@ _LONGEST_INLINED = 60
 """A value with one use, on the same source line, is written where it is used if it is this short."""
 
 
-def write(program: Program, interface: KernelInterface, ranges: Mapping[Instr, tuple[int, int]]) -> str:
+def write(program: Program, interface: KernelInterface, ranges: Mapping[Instr, tuple[int, int]], header: str) -> str:
+    """`header` has the definitions that the program's inline code needs."""
     printer = _Printer(program, interface, ranges)
     printer.block(program.body)
     sections = [
         comment(f"{program.name}, compiled by Lanewise. Its results depend on --fmad=false."),
         helpers.TYPEDEFS,
         "\n".join(helpers.definitions(printer.helpers)),
+        header,
         "\n".join([interface.signature(), "{", *(f"    {line}" for line in interface.prologue()), *printer.lines, "}"]),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
@@ -89,6 +91,8 @@ class _Printer:
                 self._text[instr] = spellings.literal(instr)
             elif instr.op in _LEAVES:
                 self._text[instr] = self._interface.leaf(instr)
+            elif instr.op == "address":
+                self._text[instr] = self._interface.names[instr.ref]
             elif instr.op == "element":
                 self._text[instr] = memory.element_of(self._text[instr.args[0]], instr.type, instr.attr)
             elif instr.op in PURE or instr.op in SUBGROUP_OPS:
@@ -185,13 +189,18 @@ class _Printer:
                 self._branch(instr)
             case "loop" | "for":
                 pragma = "#pragma unroll 1\n" if instr.attr == ROLLED or self._may_count_down(instr) else ""
+                pragma = "#pragma unroll\n" if instr.attr == UNROLLED else pragma
                 self._emit(f"{pragma}for (;;) {{" if instr.op == "loop" else self._loop_header(instr, pragma))
                 self.block(instr.blocks[0])
                 self._emit("}")
             case "break" | "continue":
                 self._emit(f"{instr.op};")
             case "barrier":
-                self._emit("__syncthreads();")
+                self._emit(self._interface.barrier)
+            case "inline":
+                self._emit(instr.attr.format(*map(self._operand, instr.args)))
+            case "inline_value":
+                self._define(instr, instr.attr.format(*map(self._operand, instr.args)))
             case "fence":
                 self._emit("__threadfence_block();" if instr.attr == "shared" else "__threadfence();")
             case "back_off":

@@ -17,7 +17,7 @@ from lanewise.backends.reference.batches import Active, Batch
 from lanewise.backends.reference.memory import Memory
 from lanewise.errors import BoundsError, SanitizerError
 from lanewise.ir import Buffer, Instr, Parameter, Program, walk
-from lanewise.ir.instructions import ACCESSES
+from lanewise.ir.instructions import READERS, WRITERS
 from lanewise.ir.nodes import is_flat
 from lanewise.ir.numerics import Values
 
@@ -30,7 +30,7 @@ class CheckedMemory(Memory):
     def __init__(self, program: Program, arguments: Mapping[Buffer | Parameter, Argument], grid: Grid) -> None:
         super().__init__(program, arguments, grid)
         instrs = list(walk(program.body))
-        accesses = [instr for instr in instrs if instr.op in ACCESSES]
+        accesses = [instr for instr in instrs if instr.op in READERS | WRITERS]
         self._kinds: dict[Buffer, set[Kind]] = {}
         for instr in accesses:
             self._kinds.setdefault(instr.ref, set()).add(Kind.of(instr))
@@ -61,27 +61,32 @@ class CheckedMemory(Memory):
         if instr.attr == PROMISED:
             self._stamps.pass_barrier(self._lane_stamps, active)
 
+    def tile_barrier(self, active: Active) -> None:
+        self._stamps.pass_barrier(self._lane_stamps, active)
+
     def locate(self, instr: Instr, active: Active, indices: Sequence[Values]) -> tuple[Active | None, Values]:
         reached, offsets = super().locate(instr, active, indices)
         if reached is not None:
             if instr.ref in self._shadows or self._regions.get(instr.ref):
                 self._check_races(instr, reached, reached.spread(offsets), [reached.take(i, active) for i in indices])
-            if instr.ref in self._is_set and (lane := self._find_unset(instr, reached, offsets)) is not None:
-                raise self._reporter.unset(self._event(instr, active, indices, lane))
+            if instr.ref in self._is_set and (place := self._find_unset(instr, offsets)) is not None:
+                raise self._reporter.unset(
+                    self._event(instr, reached, [reached.take(i, active) for i in indices], place)
+                )
         return reached, offsets
 
     def outside(self, instr: Instr, lane: int, indices: Sequence[int]) -> BoundsError:
         access = self._stamps.decode(int(self._lane_stamps[lane]) + self._stamps.numbers[instr])
         return self._reporter.out_of_bounds(Event(*access, tuple(indices)), self.storage[instr.ref].shape)
 
-    def _find_unset(self, instr: Instr, active: Active, offsets: Values) -> int | None:
-        """The first lane that reads an element which has no value."""
+    def _find_unset(self, instr: Instr, offsets: Values) -> int | None:
+        """The place of the first lane that reads an element which has no value."""
         is_set = self._is_set[instr.ref]
         if Kind.of(instr) is Kind.WRITE or instr in self._blind_exchanges:
             is_set[offsets] = True
             return None
         found = is_set.take(offsets)
-        return None if found.all() else int(active.lanes[found.argmin()])
+        return None if found.all() else int(found.argmin())
 
     def _check_races(self, instr: Instr, active: Active, offsets: Values, indices: Sequence[Values]) -> None:
         array, kind = instr.ref, Kind.of(instr)
@@ -89,17 +94,16 @@ class CheckedMemory(Memory):
         stamps = active.take(stamps, self.batch.whole) + self._stamps.numbers[instr]
         if array.space == "shared":
             if conflict := self._shadows[array].record(kind, offsets, stamps):
-                raise self._race(self._event(instr, active, indices, active.lanes[conflict.place]), conflict.earlier)
+                raise self._race(self._event(instr, active, indices, conflict.place), conflict.earlier)
             return
         for region in self._regions[array]:
             for inside, cells in region.cells(array, offsets):
                 if conflict := region.shadow.record(kind, cells, stamps[inside]):
-                    event = self._event(instr, active, indices, active.lanes[inside][conflict.place])
+                    event = self._event(instr, active, indices, int(np.arange(active.count)[inside][conflict.place]))
                     raise self._race(event, conflict.earlier, region.address(int(cells[conflict.place])))
 
-    def _event(self, instr: Instr, active: Active, indices: Sequence[Values], lane: int) -> Event:
-        place = active.lanes.searchsorted(lane)
-        access = self._stamps.decode(int(self._lane_stamps[lane]) + self._stamps.numbers[instr])
+    def _event(self, instr: Instr, active: Active, indices: Sequence[Values], place: int) -> Event:
+        access = self._stamps.decode(int(self._lane_stamps[active.lanes[place]]) + self._stamps.numbers[instr])
         return Event(*access, tuple(int(active.spread(index)[place]) for index in indices))
 
     def _race(self, event: Event, stamp: int, address: int = 0) -> SanitizerError:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.backends.debug.stamps import Stamps
 from lanewise.ir import Instr
-from lanewise.ir.instructions import LOADS, STORES
+from lanewise.ir.instructions import READERS, WRITERS
 from lanewise.ir.numerics import Values
 
 
@@ -21,7 +21,7 @@ class Kind(enum.Enum):
 
     @classmethod
     def of(cls, instr: Instr) -> Kind:
-        return cls.READ if instr.op in LOADS else cls.WRITE if instr.op in STORES else cls.ATOMIC
+        return cls.READ if instr.op not in WRITERS else cls.WRITE if instr.op not in READERS else cls.ATOMIC
 
     def conflicts_with(self, other: Kind) -> bool:
         return self is not other or self is Kind.WRITE

@@ -13,15 +13,18 @@ from lanewise.backends.reference import subgroups
 from lanewise.backends.reference.batches import Active, Batch
 from lanewise.backends.reference.memory import Memory
 from lanewise.backends.reference.plan import Plan
+from lanewise.backends.reference.tiles import Tiles
 from lanewise.errors import InternalError
-from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Parameter, numerics
+from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Parameter, numerics, walk
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.instructions import ATOMICS, CHECKS, POSITIONS, SUBGROUP_OPS, UPDATES
+from lanewise.ir.instructions import ATOMICS, CHECKS, POSITIONS, SUBGROUP_OPS, TILE_OPS, UPDATES
 from lanewise.ir.nodes import index_count
 from lanewise.ir.numerics import Values
 from lanewise.ir.types import bf16, f32
 
 _SCALAR_OPS = frozenset(OPERATIONS) | {"cast", "bitcast"}
+_GIVEN = frozenset({"const", "tile_get", "tile_index", "tile_yield"})
+"""Their values are there before their block runs, or are taken after it."""
 
 
 class Slot:
@@ -63,6 +66,7 @@ class Interpreter:
         self._values = {instr: (value, batch.whole) for instr, value in plan.constants.items()}
         """Each live value, with the lanes that computed it."""
         self._slots: dict[Instr, Slot] = {}
+        self._tiles = Tiles(batch, memory)
 
     def run(self) -> None:
         self._block(self._plan.body, self._batch.launched, [])
@@ -74,7 +78,7 @@ class Interpreter:
             op = instr.op
             if op in _SCALAR_OPS:
                 values[instr] = evaluate(instr, self._operands(instr, active)), active
-            elif op == "const":
+            elif op in _GIVEN:
                 continue
             elif op == "get":
                 values[instr] = self._slots[instr.slot].get(active), active
@@ -104,6 +108,10 @@ class Interpreter:
             return memory.load(instr, active, operands, np.zeros(1, instr.type.carrier))
         if op == "load_or":
             return memory.load(instr, active, operands[:-1], operands[-1])
+        if op == "tile_map":
+            return self._map(instr, active)
+        if op in TILE_OPS:
+            return self._tiles.execute(instr, active, operands)
         if op in POSITIONS:
             return self._batch.position(op, instr.attr, active)
         if op == "extent":
@@ -137,6 +145,18 @@ class Interpreter:
         else:
             raise InternalError(f"The interpreter met `{op}`, which should have been refused or expanded.")
         return None
+
+    def _map(self, instr: Instr, active: Active) -> Values:
+        (block,) = instr.blocks
+
+        def run(given: dict[Instr, Values]) -> Values:
+            self._values.update((get, (values, active)) for get, values in given.items())
+            self._block(block, active, [])
+            return active.take(*self._values[block[-1].value])
+
+        gets = (each for each in walk(block) if each.op in ("tile_get", "tile_index"))
+        tiles = {get: self._operands(get, active)[0] if get.args else np.empty(0) for get in gets}
+        return self._tiles.map(instr, active, tiles, run)
 
     def _branch(self, instr: Instr, active: Active, continued: list[Active]) -> Active | None:
         condition = active.take(*self._values[instr.condition])

@@ -70,7 +70,7 @@ class Memory:
     def load(self, instr: Instr, active: Active, indices: Sequence[Values], fill: Values) -> Values:
         reached, offsets = self.locate(instr, active, indices)
         loaded = self.storage[instr.ref].elements.take(offsets)
-        if instr.dtype is bool_:
+        if instr.ref.dtype is bool_:
             loaded = loaded.view(np.uint8) != 0  # Memory may hold any byte.
         return _with_fill(loaded, reached, fill, active)
 
@@ -91,6 +91,9 @@ class Memory:
 
     def barrier(self, instr: Instr, active: Active) -> None:
         """In lockstep, every earlier access has already happened."""
+
+    def tile_barrier(self, active: Active) -> None:
+        """The same, before and after a tile's load or store."""
 
 
 def _with_fill(values: Values, reached: Active | None, fill: Values, active: Active) -> Values:

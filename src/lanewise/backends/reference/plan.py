@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 
 from lanewise.ir import Block, Instr, Program, numerics, walk
+from lanewise.ir.tiles import TileType
 
 _BATCH_LANES = 1 << 15  # Enough to hide Python's cost an instruction, while values stay in the cache.
 _BATCH_BYTES = 64 << 20
+_TILE_BYTES = 128  # For each element: its indices, or what a product works with.
 
 
 class Plan:
@@ -26,6 +28,8 @@ class Plan:
 
         size = math.prod(program.workgroup_size)
         group_bytes = size * 8 * (1 + self._most_alive(program.body))
+        tiles = [instr.dtype.size for instr in walk(program.body) if isinstance(instr.dtype, TileType)]
+        group_bytes += max(tiles, default=0) * _TILE_BYTES
         for array in program.arrays:
             is_local = array.space == "local"
             group_bytes += array.size * (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from lanewise.passes.coarsen import Coarsening
 from lanewise.passes.dump import dump
 from lanewise.passes.fault_records import has_requires, record_faults
 from lanewise.passes.merge import merge_accesses
+from lanewise.passes.tiles.fragments import expand_in_fragments
 from lanewise.validate import Validated
 
 _MEANINGS = {
@@ -50,7 +52,8 @@ class Source(NamedTuple):
 
 
 def lower(validated: Validated, facts: Facts, target: Target) -> Program:
-    program = passes.lower(validated, facts, lambda instr: spellings.is_native(instr, target), index_bits=32)
+    tiles = functools.partial(expand_in_fragments, facts=facts, shared_bytes=target.traits.shared_bytes)
+    program = passes.lower(validated, facts, lambda each: spellings.is_native(each, target), 32, expand_tiles=tiles)
     limits.check_types(program, target)
     return program
 

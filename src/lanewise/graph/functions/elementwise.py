@@ -24,10 +24,11 @@ from lanewise.ir.types import index
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.context import Context
+from lanewise.lang.conversion import on_elements
 from lanewise.lang.function import Func, comptime
 from lanewise.lang.launch_limits import Limit
 from lanewise.lang.narrowing import narrow, scalars_in, widen
-from lanewise.lang.values import Value
+from lanewise.lang.values import Tile, Value
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.signature import Constant, Convention, Kind, constant, container_kind, declare
 from lanewise.runtime.call.trees import leaves, map_leaves
@@ -67,6 +68,11 @@ class Elementwise(ArrayFunction, Func):
         self._prepare(self.signature, self.pins, Convention.ELEMENTWISE, site)
 
     def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
+        if any(isinstance(value, Tile) for value in arguments.values()):
+            names = list(arguments)
+            return on_elements(
+                lambda *each: self.invoke(ctx, dict(zip(names, each, strict=True))), [*arguments.values()]
+            )
         if ctx.in_elementwise:  # Only the outermost function rounds.
             return self._run(ctx, {name: widen(ctx, value) for name, value in arguments.items()})
         ctx.in_elementwise, start = True, len(ctx.block)

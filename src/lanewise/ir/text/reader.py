@@ -16,6 +16,7 @@ from lanewise.ir.text.lines import Line, decode, refuse, shown, statements
 from lanewise.ir.text.literals import read_literal
 from lanewise.ir.text.migration import migrate
 from lanewise.ir.text.writer import HEADER, MAGIC, VERSION
+from lanewise.ir.tiles import TileType, tile_type
 from lanewise.ir.types import BY_NAME, DType, index
 
 T = TypeVar("T")
@@ -177,6 +178,8 @@ class _Reader:
             line.fail("text-syntax", f"This `{line.token}` has no type.", fix)
         instr = Instr(line.take(), dtype=dtype)
         if instr.op == "const":
+            if isinstance(dtype, TileType):
+                line.fail("text-syntax", "A constant is never a tile.", "make the tile with a `tile_map`.")
             instr.attr = _literal(line, instr.type, "write the value after `const`.")
         else:
             self._operands(line, instr)
@@ -204,6 +207,10 @@ class _Reader:
             line.fail("text-name", message, "rename one of them. What changes needs `var`, `set` and `get`.")
         name = line.take()
         dtype = _dtype(line) if line.accept(":") else None
+        if dtype is not None and line.accept("["):
+            fix = "write a tile's type as in `f32[64, 128]`."
+            dtype = tile_type(dtype, _separated(line, ",", lambda: _integer(line, fix)))
+            line.expect("]", fix)
         line.expect("=", _INSTRUCTION_FIX)
         return name, dtype
 

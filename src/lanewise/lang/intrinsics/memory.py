@@ -15,7 +15,7 @@ from lanewise.lang.function import intrinsic
 from lanewise.lang.indexing import access, locate, position
 from lanewise.lang.intrinsics.scalar import require_dtype
 from lanewise.lang.operators import operate
-from lanewise.lang.values import ArrayValue, Scalar, Value, Vector, describe, is_compile_time, known, known_int
+from lanewise.lang.values import ArrayValue, Scalar, Tile, Value, Vector, describe, is_compile_time, known, known_int
 from lanewise.lang.virtual import VirtualArray
 
 
@@ -72,6 +72,8 @@ def store(ctx: Context, x: Value, index: Value, value: Value, skip_outside: Valu
     [[1, -1], [2, -2]]
     """
     skips = bool(known(skip_outside, "`skip_outside`"))
+    if isinstance(index, Tile) or isinstance(value, Tile):
+        raise Fault("wrong-kind", "`lw.store` takes no tile.", "write `lw.tile_store(array, corner, tile)`.")
     if isinstance(value, Vector):
         if isinstance(x, VirtualArray) and not skips:
             x.write(ctx, locate(ctx, x, index), [assigned(ctx, element, x.buffer.dtype) for element in value.elements])

@@ -12,7 +12,7 @@ from lanewise.backends.interface import Argument, Backend, Device, Executable, G
 from lanewise.backends.script import Script
 from lanewise.ir import Buffer, Program, cooperates, walk
 from lanewise.ir.instructions import UPDATES
-from lanewise.ir.nodes import Bounds
+from lanewise.ir.nodes import Bounds, has_tiles
 from lanewise.lang.captures import Captures
 from lanewise.locks import cached_property, new_lock
 from lanewise.runtime.collector import collector_paused
@@ -41,6 +41,7 @@ class Specialization:
         self.captures = captures or Captures()
         self.cooperates = cooperates(program)
         self._has_updates = any(instr.op in UPDATES for instr in walk(program.body))
+        self._has_tiles = has_tiles(program)
         self._positions = [k for k, param in enumerate(program.params) if isinstance(param, Buffer)]
         self._written = [k for k, buffer in enumerate(program.buffers) if buffer.access != "read"]
         self._executables: dict[tuple[Backend, Device, Facts], Executable] = {}
@@ -74,6 +75,8 @@ class Specialization:
         views: list[View] = [values[k] for k in self._positions]  # type: ignore[misc]
         for position, view in zip(self._positions, views, strict=True):
             regular[position], described, is_small = layout.describe(view)
+            if self._has_tiles:
+                described = described._replace(copy_axis=layout.copy_axis(view))
             layouts.append(described)
             small = small and is_small
         facts = Facts(tuple(layouts), self._are_disjoint(views), small)

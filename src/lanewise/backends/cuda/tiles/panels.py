@@ -1,0 +1,55 @@
+"""How a tile lies in shared memory: the one layout that the copy engine, `wgmma` and `ldmatrix` all read.
+
+Its lines are cut into panels of up to 128 bytes. Within a panel the 16-byte chunks of a line are permuted by the
+line's number, so that those of eight lines fall in different banks.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from lanewise.ir import DType
+from lanewise.ir.tiles import TileType
+
+ALIGNMENT = 1024
+WIDEST = 128
+_LONGEST_BOX = 256
+
+
+class Panels(NamedTuple):
+    dtype: DType
+    lines: int
+    length: int
+    """Of a line, whose elements are neighbours."""
+    is_turned: bool
+    """Whether the lines are the tile's columns."""
+
+    @classmethod
+    def of(cls, tile: TileType, is_turned: bool = False) -> Panels:
+        lines, length = tile.shape[:: -1 if is_turned else 1]
+        return cls(tile.element, lines, length, is_turned)
+
+    @property
+    def width(self) -> int:
+        """Of a panel, in bytes."""
+        return math.gcd(self.length * self.dtype.itemsize, WIDEST)
+
+    @property
+    def nbytes(self) -> int:
+        return -(-self.lines * self.length * self.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+
+    @property
+    def box(self) -> tuple[int, int]:
+        """The length and the lines of what the copy engine moves at once."""
+        lines = max(n for n in range(16, _LONGEST_BOX + 1, 16) if self.lines % n == 0)
+        return self.width // self.dtype.itemsize, lines
+
+    def offset(self, line: int, position: int) -> int:
+        """In bytes, before the chunks are permuted."""
+        panel, within = divmod(position * self.dtype.itemsize, self.width)
+        return (panel * self.lines + line) * self.width + within
+
+    @property
+    def c_type(self) -> str:
+        return f"lw_panels<{self.dtype.concrete}, {self.lines}, {self.length}, {self.width}>"

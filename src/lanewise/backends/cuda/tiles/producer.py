@@ -1,0 +1,92 @@
+"""The producer's program: the slice that leads to each fetch, and the fetch."""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.backends.cuda.tiles.pipeline import Ring
+from lanewise.backends.cuda.tiles.role import Role, placeholders
+from lanewise.ir import Instr, Program
+from lanewise.ir.nodes import ROLLED, UNROLLED
+from lanewise.ir.types import bool_, index, u32
+from lanewise.passes.tiles.expansion import Place
+from lanewise.passes.tiles.storage import is_on_tiles
+
+_LOADS_IN_FLIGHT = 16
+
+
+class Producer(Role):
+    def run(self) -> Program:
+        pipeline = self.pipeline
+        self._thread = self.by("bit_and", self.expression(index, f"threadIdx.x - {self.size}"), pipeline.producers - 1)
+        with self.only_if(*[self._is_first()] * pipeline.is_copied_by_one):
+            self.visit(self.program.body)
+        self.arrays = [array for array in self.arrays if array not in self.program.arrays]
+        return self.finish_like(self.program)
+
+    def _is_first(self) -> Instr:
+        return self.expression(bool_, f"threadIdx.x == {self.size}")
+
+    def statement(self, instr: Instr) -> None:
+        if ring := self.pipeline.rings.get(instr):
+            self._fetch(instr, ring)
+        elif instr in self.pipeline.slice and not is_on_tiles(instr):
+            super().statement(instr)
+            if instr.op == "for" and any(each in self.pipeline.rings for each in instr.blocks[0]):
+                self.values[instr].attr = ROLLED
+
+    def _fetch(self, tile: Instr, ring: Ring) -> None:
+        stage, phase = self.next_stage(ring)
+        start, full = self.stage_start(ring, stage), self.full(ring, stage)
+        with self.only_if(*[self._is_first()] * (ring.method == "tma" and not self.pipeline.is_copied_by_one)):
+            # A new barrier counts as having finished the round before the first.
+            self.code("lw_wait({0}, {1});", self.empty(ring, stage), self.op("bit_xor", phase, self.const(1, u32)))
+            if ring.method == "tma":
+                self._by_engine(tile, ring, start, full)
+            elif ring.method == "cp.async":
+                self._by_chunks(tile, ring, start, full)
+            else:
+                self._by_elements(tile, ring, start, full)
+
+    def _by_engine(self, load: Instr, ring: Ring, start: Instr, full: Instr) -> None:
+        panels, (length, lines) = ring.panels, ring.panels.box
+        at = self.coordinates([self.values[arg] for arg in load.args[:-1]], panels)
+        outer = f", {placeholders(4, len(at) - 2)}" if at[2:] else ""
+        tensor_map = self.pipeline.tensor_map(load.ref, panels)
+        copies = [
+            f"lw_fetch_box({tensor_map}, {{0}} + {panels.offset(line, position)}, {{1}}, "
+            f"{{2}} + {position}, {{3}} + {line}{outer});"
+            for position in range(0, panels.length, length)
+            for line in range(0, panels.lines, lines)
+        ]
+        # Whole boxes count, even where they leave the array.
+        self.code("\n".join([f"lw_expect({{1}}, {load.tile.nbytes});", *copies]), start, full, *at)
+
+    def _by_chunks(self, load: Instr, ring: Ring, start: Instr, full: Instr) -> None:
+        array, corner = load.ref, [self.values[arg] for arg in load.args[:-1]]
+        across, along = [array.ndim - 2, array.ndim - 1][:: -1 if ring.panels.is_turned else 1]
+        lines = self.op("select", self.is_inside(array, corner[:-2]), self.extent(array, across), self.const(0))
+        pitch = self.emit("stride", dtype=index, attr=across, ref=array)
+        self.code(
+            f"lw_fetch_chunks<{ring.panels.c_type}, {self.pipeline.producers}>({{0}} + {{1}}, {placeholders(2, 8)});",
+            *(array, self.offset(array, corner[:-2]), start, full, self.cast(self._thread, u32)),
+            *(corner[across], corner[along], lines, self.extent(array, along), pitch),
+        )
+
+    def _by_elements(self, tile: Instr, ring: Ring, start: Instr, full: Instr) -> None:
+        panels, threads = ring.panels, self.pipeline.producers
+        rounds = tile.tile.size // threads
+        count = math.gcd(rounds, _LOADS_IN_FLIGHT)
+        values = self.new_array("fetched", panels.dtype, (count,), "local")
+        with self.counting(0, rounds, count, ROLLED) as first:
+
+            def place(k: Instr) -> Place:
+                number = self.add(self.by("mul", self.add(first, k), threads), self._thread)
+                line, position = (self.by(op, number, panels.length) for op in ("floor_div", "mod"))
+                return Place(position, line) if panels.is_turned else Place(line, position)
+
+            with self.counting(0, count, attr=UNROLLED) as k:
+                self.put(values, [k], self.element(tile, place(k)))
+            with self.counting(0, count, attr=UNROLLED) as k:
+                self.write_panels(panels, start, place(k), self.take(values, [k]))
+        self.code("lw_fence_async();\n" * self.pipeline.target.is_hopper + "lw_arrive({0});", full)

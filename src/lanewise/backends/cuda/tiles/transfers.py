@@ -1,0 +1,102 @@
+"""How the consumers' fragments are held, and how they come from and go to arrays."""
+
+from __future__ import annotations
+
+from lanewise.backends.cuda.tiles.panels import Panels
+from lanewise.backends.cuda.tiles.pipeline import STORE_BYTES, Pipeline
+from lanewise.backends.cuda.tiles.role import Role, placeholders
+from lanewise.ir import Buffer, DType, Instr
+from lanewise.ir.tiles import LEAST_EXPONENTS, SIDE, TileType
+from lanewise.ir.types import bool_, f32, index, u16, u32, u64
+from lanewise.passes.tiles.expansion import Element, Place
+
+_PAIRS = {1: u16, 2: u32, 4: u64}
+"""What holds two elements of each size."""
+
+
+def _is_packed(tile: TileType) -> bool:
+    """Two to a register, as a product's left operand is."""
+    return tile.is_matrix and tile.element in LEAST_EXPONENTS
+
+
+class Transfers(Role):
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline)
+        number = self.expression(index, "lw_subgroup()")
+        self._subgroup = self.op("clamp", number, self.const(0), self.const(self.subgroups - 1))
+        self._pairs: dict[tuple[Instr, Instr], Instr] = {}
+
+    def subgroup(self) -> Instr:
+        return self._subgroup
+
+    def allocate(self, tile: TileType) -> Buffer:
+        if _is_packed(tile):
+            return self.new_array("tile", u32, (self.count(tile) // 2,), "local")
+        return super().allocate(tile)
+
+    def _word(self, tile: TileType, place: Place) -> list[Instr]:
+        return [self.by("shr", self.cell(tile, place.own._replace(second=0)), 1)]
+
+    def _half(self, pair: Instr, dtype: DType, second: int) -> Instr:
+        bits = self.op("shr", pair, self.const(dtype.bits, pair.type)) if second else pair
+        return self.emit("bitcast", self.cast(bits, dtype.unsigned), dtype=dtype)
+
+    def read(self, array: Buffer, tile: TileType, place: Place) -> Instr:
+        if _is_packed(tile):
+            return self._half(self.take(array, self._word(tile, place)), tile.element, place.own.second)
+        return super().read(array, tile, place)
+
+    def fill(self, array: Buffer, tile: TileType, element: Element) -> None:
+        if not _is_packed(tile):
+            super().fill(array, tile, element)
+            return
+        with self.pairs(tile) as pair:
+            halves = list(map(element, pair))
+            if all(each.op == "cast" and each.args[0].dtype is f32 for each in halves):
+                word = self.expression(u32, f"lw_to_{tile.element}x2({{0}}, {{1}})", *(each.args[0] for each in halves))
+            else:
+                word = self.expression(u32, "lw_pack({0}, {1})", *halves)
+            self.put(array, self._word(tile, pair[0]), word)
+
+    def load_element(self, load: Instr, place: Place) -> Instr:
+        """A pair is one load with no branch, so that all of a fragment's can be in flight together.
+
+        Past a row's odd end it reads the rest of an aligned word, which cannot be outside the array's memory.
+        """
+        array, dtype = load.ref, load.ref.dtype
+        can_pair = place.own and load.tile.columns > 1 and dtype.itemsize in _PAIRS and dtype is not bool_
+        if not can_pair or self.pipeline.copy_axis(load) != -1:
+            return super().load_element(load, place)
+        indices = self.indices(load, load.tile, place)
+        is_inside = self.is_inside(array, indices)
+        if not place.own.second:
+            offset, pair = self.add(self.offset(array, indices[:-1]), indices[-1]), _PAIRS[dtype.itemsize]
+            text = f"{{2}} ? *(const {pair}*)({{0}} + {{1}}) : 0"
+            self._pairs[load, place.row] = self.expression(pair.widened.unsigned, text, array, offset, is_inside)
+        half = self._half(self._pairs[load, place.row], dtype, place.own.second)
+        return self.expression(dtype, "{0} ? {1} : {2}", is_inside, half, self.values[load.fill])
+
+    def store(self, instr: Instr) -> None:
+        if instr not in self.pipeline.stores:
+            super().store(instr)
+            return
+        # The copy engine clips a box at the far edges only.
+        corner = [self.values[arg] for arg in instr.args[:-1]]
+        branch = self.control("if", self.all_of([self.by("ge", at, 0) for at in corner]))
+        with self.inside(branch.blocks[0]):
+            self._send(instr, corner)
+        with self.inside(branch.blocks[1]):
+            super().store(instr)
+
+    def _send(self, store: Instr, corner: list[Instr]) -> None:
+        tile = store.value.tile
+        words, panels = self.allocate(tile), Panels(tile.element, SIDE, tile.columns, False)
+        self.fill(words, tile, lambda place: self.element(store.value, place))
+        start = self.cast(self.add(self.by("mul", self._subgroup, STORE_BYTES), self.pipeline.stores_start), u32)
+        for band in range(self.bands(tile)):
+            at = self.coordinates([*corner[:-2], self.add(corner[-2], self.top(tile, band)), corner[-1]], panels)
+            call = f"lw_send_band<{panels.c_type}>({self.pipeline.tensor_map(store.ref, panels)}"
+            with self.only_if(*self.is_first_holder(tile, band)):
+                self.code(
+                    f"{call}, {{0}} + {band * tile.columns // 4}, {placeholders(1, 1 + len(at))});", words, start, *at
+                )

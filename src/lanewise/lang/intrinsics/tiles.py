@@ -1,0 +1,155 @@
+"""Making, loading, storing and multiplying tiles."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from lanewise.ir import Instr
+from lanewise.ir.tiles import tile_type
+from lanewise.ir.types import index
+from lanewise.lang import conversion, tiles
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.function import intrinsic
+from lanewise.lang.indexing import locate, position
+from lanewise.lang.intrinsics.scalar import require_dtype
+from lanewise.lang.values import ArrayValue, Scalar, Tile, Value, describe, known_int
+from lanewise.lang.virtual import in_memory
+
+
+def _corner(ctx: Context, x: Value, corner: Value, shape: tuple[int, ...]) -> tuple[Instr, ...]:
+    """The indices that pick a slice must be inside the array, as any others must."""
+    if not isinstance(x, ArrayValue) or x.flat:
+        found = "`.flat` of one" if isinstance(x, ArrayValue) else describe(x)
+        raise Fault("wrong-kind", f"A tile's place is in an array, but this is {found}.", "pass the array first.")
+    array, keys = in_memory(x).buffer, corner if isinstance(corner, tuple) else (corner,)
+    if (leading := array.ndim - len(shape)) < 0:
+        message = f"A tile of shape {shape} has more axes than `{array.name}`, which has {array.ndim}."
+        raise Fault(
+            "tile-shapes", message, "use a row (N,). `v[:, None]` makes it a column, and `c[:, 0]` a row again."
+        )
+    indices = (*locate(ctx, x, keys)[:leading], *(position(ctx, key) for key in keys[leading:]))
+    for axis in range(0 if ctx.in_library else leading):
+        ctx.require_index(indices[axis], ctx.extent(array, axis), f"axis {axis} of `{array.name}`")
+    return indices
+
+
+@intrinsic
+def tile_load(ctx: Context, x: Value, corner: Value, shape: Value, fill: Value = 0) -> Tile:
+    """A tile of the array's last axes, whose first element is `x[corner]`. Outside the array it is `fill`.
+
+    >>> @lw.kernel
+    ... def padded(x, out):
+    ...     lw.tile_store(out, (0,), lw.tile_load(x, (-1,), (16,), fill=9))
+    >>> out = np.empty(4, np.int32)
+    >>> padded(np.array([1, 2], np.int32), out, groups=1)
+    >>> out.tolist()
+    [9, 1, 2, 9]
+    """
+    shape = tiles.require_shape(shape)
+    indices, dtype = _corner(ctx, x, corner, shape), x.buffer.dtype
+    filler = conversion.assigned(ctx, fill, dtype)
+    return Tile(ctx, ctx.emit("tile_load", *indices, filler, dtype=tile_type(dtype, shape), ref=x.buffer), dtype)
+
+
+@intrinsic
+def tile_store(ctx: Context, x: Value, corner: Value, tile: Value) -> None:
+    """Store a tile in the array's last axes, from `x[corner]` on. What is outside the array is left out.
+
+    >>> @lw.kernel
+    ... def count(out):
+    ...     lw.tile_store(out, (1,), lw.tile_index((16,), 0))
+    >>> out = np.full(4, -1)
+    >>> count(out, groups=1)
+    >>> out.tolist()
+    [-1, 0, 1, 2]
+    """
+    indices = _corner(ctx, x, corner, tiles.require_tile(tile, "What `tile_store` stores").shape)
+    if tile.dtype is not (dtype := x.buffer.dtype):
+        tile = conversion.each(lambda element: Scalar(conversion.assigned(ctx, element, dtype), dtype), tile)
+    ctx.emit("tile_store", *indices, tile.instr, ref=x.buffer)
+
+
+@intrinsic
+def tile_full(ctx: Context, shape: Value, value: Value, dtype: Value) -> Value:
+    """A tile whose elements are all `value`.
+
+    >>> @lw.kernel
+    ... def sevens(out):
+    ...     lw.tile_store(out, (0, 0), lw.tile_full((16, 16), 7, lw.i32))
+    >>> out = np.empty((1, 2), np.int32)
+    >>> sevens(out, groups=1)
+    >>> out.tolist()
+    [[7, 7]]
+    """
+    shape, dtype = tiles.require_shape(shape), require_dtype(dtype)
+    return conversion.make_tile(ctx, shape, lambda: Scalar(conversion.assigned(ctx, value, dtype), dtype))
+
+
+@intrinsic
+def tile_zeros(ctx: Context, shape: Value, dtype: Value) -> Value:
+    """A tile of zeros.
+
+    >>> @lw.kernel
+    ... def clear(out):
+    ...     lw.tile_store(out, (0, 0), lw.tile_zeros((16, 16), lw.f32))
+    >>> out = np.ones((1, 2), np.float32)
+    >>> clear(out, groups=1)
+    >>> out.tolist()
+    [[0.0, 0.0]]
+    """
+    return ctx.call(tile_full, shape, 0, dtype)
+
+
+@intrinsic
+def tile_index(ctx: Context, shape: Value, axis: Value) -> Value:
+    """A tile whose elements are their own places along one axis, as `lw.index`.
+
+    >>> @lw.kernel
+    ... def identity(out):
+    ...     lw.tile_store(out, (0, 0), lw.tile_index((16, 16), 0) == lw.tile_index((16, 16), 1))
+    >>> out = np.empty((2, 2), np.int32)
+    >>> identity(out, groups=1)
+    >>> out.tolist()
+    [[1, 0], [0, 1]]
+    """
+    shape, axis = tiles.require_shape(shape), known_int(axis, "`axis`")
+    if not -len(shape) <= axis < len(shape):
+        raise Fault("bad-index", f"A tile of shape {shape} has no axis {axis}.", "use 0 for the first axis, or -1.")
+    return conversion.make_tile(ctx, shape, lambda: Scalar(ctx.position("tile_index", axis % len(shape)), index))
+
+
+@intrinsic
+def tile_dot(ctx: Context, a: Value, b: Value, acc: Value = None) -> Tile:
+    """`acc + a @ b`, on tensor cores where there are any. Narrow floats are added in f32, and narrow integers in i32.
+
+    >>> @lw.kernel
+    ... def gram(x, out):
+    ...     rows = lw.tile_load(x, (0, 0), (16, 16))
+    ...     lw.tile_store(out, (0, 0), lw.tile_dot(rows, rows.T))
+    >>> out = np.empty((2, 2), np.float32)
+    >>> gram(np.array([[1, 2], [3, 4]], np.float16), out, groups=1)
+    >>> out.tolist()
+    [[5.0, 11.0], [11.0, 25.0]]
+    """
+    return tiles.product(ctx, a, b, acc)
+
+
+@intrinsic
+def tile_map(ctx: Context, function: Value, *operands: Value) -> Value:
+    """Call a `@lw.func` of numbers for each element of some tiles. Its other operands are passed as they are.
+
+    >>> @lw.func
+    ... def looked_up(table, code):
+    ...     return table[code] if code < len(table) else -1
+    >>> @lw.kernel
+    ... def decode(table, out):
+    ...     lw.tile_store(out, (0,), lw.tile_map(looked_up, table, lw.tile_index((16,), 0)))
+    >>> out = np.empty(3, np.int64)
+    >>> decode(np.array([7, 8]), out, groups=1)
+    >>> out.tolist()
+    [7, 8, -1]
+    """
+    if not any(isinstance(each, Tile) for each in operands):
+        raise Fault("bad-call", "`lw.tile_map` was given no tile.", "call the function itself.")
+    return conversion.on_elements(partial(ctx.call, function), operands)

@@ -1,0 +1,108 @@
+"""What kernel code can do with a tile besides arithmetic: its attributes, methods, subscripts and products."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from lanewise.ir import DType, Instr, tiles
+from lanewise.lang import conversion
+from lanewise.lang.codes import Fault
+from lanewise.lang.context import Context
+from lanewise.lang.function import Intrinsic
+from lanewise.lang.values import Scalar, Tile, Value, describe, ir_type, known, known_int
+
+_ALL = slice(None)
+
+
+def require_tile(value: Value, what: str) -> Tile:
+    if not isinstance(value, Tile):
+        raise Fault(
+            "wrong-kind",
+            f"{what} must be a tile, but is {describe(value)}.",
+            "get one from `lw.tile_load`, `lw.tile_zeros` or `lw.tile_full`.",
+        )
+    return value
+
+
+def require_shape(shape: Value) -> tuple[int, ...]:
+    extents = tuple(known_int(side, "A tile's shape") for side in (shape if isinstance(shape, tuple) else (shape,)))
+    if problem := tiles.shape_problem(extents):
+        raise Fault("tile-shapes", *problem)
+    return extents
+
+
+def attribute(ctx: Context, tile: Tile, name: str) -> Value:
+    match name:
+        case "dtype":
+            return ir_type(tile.dtype)
+        case "shape":
+            return tile.shape
+        case "ndim":
+            return len(tile.shape)
+        case "size":
+            return tile.instr.tile.size
+        case "T":
+            return _transposed(ctx, tile) if len(tile.shape) == 2 else tile
+        case "sum" | "max" | "min":
+            return Intrinsic(partial(_reduce, name, tile), name)
+    raise Fault(
+        "unknown-attribute",
+        f"There is no `.{name}` on {describe(tile)}.",
+        "a tile has `.shape`, `.dtype`, `.T`, `.sum`, `.max` and `.min`. Math is written as functions, "
+        "as in `lw.exp(t)`, and casts as `lw.f32(t)`.",
+    )
+
+
+def _transposed(ctx: Context, tile: Tile) -> Tile:
+    return Tile(ctx, ctx.on_tile("tile_transpose", tile.instr), tile.dtype, tile.stored_as)
+
+
+def get_item(ctx: Context, tile: Tile, key: Value) -> Tile:
+    is_row = len(tile.shape) == 1
+    if is_row and key in (None, (None, _ALL)):
+        return tile
+    if key == ((_ALL, None) if is_row else (_ALL, 0)) and not tile.instr.tile.is_matrix:
+        return _transposed(ctx, tile)
+    raise Fault(
+        "bad-index",
+        "A tile has no subscripts, but for `v[:, None]`, which makes a row a column, and `c[:, 0]`, which undoes that.",
+        "load the part that you need as a tile of its own, or pick elements with `lw.select` and `lw.tile_index`.",
+    )
+
+
+def _reduce(name: str, tile: Tile, ctx: Context, axis: Value = None, keepdims: Value = False) -> Tile:
+    axis, keepdims = known(axis, "`axis`"), known(keepdims, "`keepdims`")
+    if len(tile.shape) != 2 or axis not in (1, -1):
+        raise Fault(
+            "bad-call",
+            f"`.{name}` goes along the rows of a tile with two axes, and this asks for axis={axis} of {tile.shape}.",
+            f"write `t.{name}(axis=1, keepdims=True)`. To go down the columns, write `t.T.{name}(axis=1)`.",
+        )
+    dtype = tile.dtype
+    wide = conversion.cast(ctx, tile, dtype.widened) if dtype.is_narrow else tile
+    result = Tile(ctx, ctx.on_tile(f"tile_{name}", wide.instr), wide.dtype) if tile.shape[1] > 1 else wide
+    if name != "sum" and dtype.is_narrow:
+        result = conversion.cast(ctx, result, dtype)
+    return result if keepdims else _transposed(ctx, result)
+
+
+def product(ctx: Context, a: Value, b: Value, acc: Value = None) -> Tile:
+    given = [require_tile(x, "An operand of `tile_dot`") for x in (a, b, *([] if acc is None else [acc]))]
+    types = [tile.instr.tile for tile in given]
+    if problem := tiles.product_problem(types[0], types[1], types[2] if types[2:] else None):
+        raise Fault("tile-shapes" if types[0].columns != types[1].rows else "wrong-kind", *problem)
+    instr = ctx.tile_dot(*(tile.instr for tile in given))
+    return Tile(ctx, instr, instr.tile.element)
+
+
+def converted(ctx: Context, value: Value, dtype: DType, shape: tuple[int, ...]) -> Instr:
+    """A number or a tile as a tile of this type and shape, as a variable that holds both needs."""
+    if isinstance(value, Tile) and value.instr.dtype is tiles.tile_type(ir_type(dtype), shape):
+        return value.instr
+
+    def element() -> Scalar:
+        number = Scalar(ctx.tile_get(value.instr), value.dtype) if isinstance(value, Tile) else value
+        return Scalar(conversion.operand(ctx, number, dtype), dtype)
+
+    result: Tile = conversion.make_tile(ctx, shape, element)
+    return result.instr
