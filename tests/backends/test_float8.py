@@ -118,6 +118,15 @@ def test_promotion_in_the_kernel_language(other, expected):
     assert add(np.ones(2, lw.f8e4m3.numpy), np.ones(2, other.numpy), backend="reference").dtype == expected
 
 
+def test_print_shows_the_number(capsys):
+    @lw.kernel
+    def show(x):
+        print(x[0], x[1], x[2], x[3])
+
+    show(np.uint8([0xFF, 0x7E, 0x01, 0x80]).view(lw.f8e4m3.numpy), grid=1, backend="debug")
+    assert capsys.readouterr().out == "nan 448.0 0.001953125 -0.0\n"
+
+
 @each_float8
 def test_every_constant_survives_as_text(dtype):
     assert [read_literal(write_literal(bits, dtype), dtype) for bits in range(256)] == list(range(256))

@@ -20,7 +20,7 @@ from lanewise.ir.evaluate import evaluate
 from lanewise.ir.instructions import ATOMICS, CHECKS, POSITIONS, SUBGROUP_OPS, TILE_OPS, UPDATES
 from lanewise.ir.nodes import index_count
 from lanewise.ir.numerics import Values
-from lanewise.ir.types import bf16, f32
+from lanewise.ir.types import ML_DTYPES, f32
 
 _SCALAR_OPS = frozenset(OPERATIONS) | {"cast", "bitcast"}
 _GIVEN = frozenset({"const", "tile_get", "tile_index", "tile_yield"})
@@ -211,7 +211,7 @@ def _check(instr: Instr, operands: list[Values]) -> None:
 
 def _print(instr: Instr, operands: list[Values], count: int) -> None:
     columns = [
-        numerics.cast(operand, bf16, f32) if arg.dtype is bf16 else operand
+        numerics.cast(operand, arg.type, f32) if arg.dtype in ML_DTYPES else operand
         for arg, operand in zip(instr.args, operands, strict=True)
     ]
     for lane in range(count):
