@@ -61,7 +61,7 @@ def test_the_names_that_a_page_mentions_are_public(page):
 
 
 def test_every_function_of_the_language_is_in_the_reference():
-    text = "".join((DOCS / page).read_text("utf-8") for page in ("language.md", "math.md"))
+    text = "".join((DOCS / page).read_text("utf-8") for page in ("language.md", "math.md", "tiles.md"))
     names = [name for name in lw.__all__ if isinstance(getattr(lw, name), Func | Intrinsic)]
     names += [function.__name__ for function in FORMS]
     assert [name for name in names if not re.search(rf"[`.]{name}[`(]", text)] == []

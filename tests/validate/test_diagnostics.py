@@ -417,7 +417,8 @@ def test_nesting_too_deep(depth):
 
 def test_every_code_has_a_case():
     limits = {"workgroup-size", "too-many-instructions", "nesting-too-deep"}
-    assert {code for _, code, *_ in CASES.values()} | limits == set(CODES)
+    of_tiles = {"tile-shape", "tile-operand", "tile-map", "varying-operand"}  # Their cases are in tests/tiles.
+    assert {code for _, code, *_ in CASES.values()} | limits | of_tiles == set(CODES)
 
 
 def test_the_error_names_regions_and_says_a_repeated_fault_once():

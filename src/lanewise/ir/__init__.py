@@ -66,17 +66,19 @@ A valid program has the scalar operations and these:
                                           f32[64, 128], f32[64, 1] or f32[128]. It covers the array's last axes, from
                                           the element at `indices`, and is `fill` outside. Not of a local array
     tile_store(*indices, value) {Buffer}  what is outside the array is left out
-    tile_dot(left, right, *addend) [math] left @ right, plus the addend if there is one, in 32 bits or more. The
+    tile_dot(left, right, *addend) [math]
+                                          left @ right, plus the addend if there is one, in 32 bits or more. The
                                           products join the sum in order, but for a tensor core's own rounding.
-                                          "portable" asks for Hopper's on f16 and bf16, and "fast" allows TF32
+                                          "portable" asks for Hopper's on f16 and bf16. "fast" allows TF32, and
+                                          fp8's own instruction
     tile_transpose(value)                 a row and a column are each other's
     tile_sum, _min, _max(value)           of each row, as a column. Four partial results take the columns by
                                           column // 2 % 4, and join as (p0 + p1) + (p2 + p3)
     tile_map                              one block, which computes each element. It may load, and use variables and
-                                          local arrays of its own, and it has no other effect but errors. In it:
-      tile_index [axis]                   the element's place
-      tile_get(value)                     the element there of a tile from outside, which broadcasts
-      tile_yield(value)                   the result. It ends the block
+                                          local arrays of its own. It has no other effect but errors
+    tile_index [axis]                     in that block, the element's place
+    tile_get(value)                       in that block, the element there of a tile from outside, which broadcasts
+    tile_yield(value)                     the result, which ends that block
         These are collectives too, and every value that they take is the same for the whole workgroup. Their loads
         and stores are ordered with all that the workgroup does, as if between barriers. A slot may hold a tile.
 

@@ -93,7 +93,7 @@ def matmul(a: Any, b: Any, dtype: Any = None) -> Any:
 
     >>> ops.matmul(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
     array([12, 34])
-    >>> ops.matmul(np.int8([[100, 100]]), np.int8([100, 1]), dtype=np.int32)
+    >>> ops.matmul(np.array([[100, 100]], np.int8), np.array([100, 1], np.int8), dtype=np.int32)
     array([10100], dtype=int32)
     """
     shape = (*_batch_shape(a, b), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))

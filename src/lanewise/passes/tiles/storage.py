@@ -54,6 +54,9 @@ class Storage:
         self._costs: dict[Instr, int] = {}
         self._users: dict[Instr, list[Instr]] = defaultdict(list)
         self._survey(program.body, 0)
+        # A template's store may replace what it has read, but not before the next store's tile is made.
+        stores = sum(instr.op == "tile_store" for instr in self._blocks)
+        self._stores_wait = program.bounds == "proven" and not facts.disjoint and stores > 1
         self.order = {instr: number for number, instr in enumerate(self._blocks)}
         self._choose_held()
 
@@ -132,8 +135,12 @@ class Storage:
                 self.held.add(tile)
 
     def _is_computed_in(self, user: Instr, tile: Instr) -> bool:
-        if user.op not in ("tile_map", "tile_store", *REDUCTIONS):
+        if user.op not in ("tile_map", *["tile_store"] * (not self._stores_wait), *REDUCTIONS):
             return False
+        if tile.tile.element.bits == 16 and any(
+            each.op != "tile_map" for each in sources(tile) if each not in self.free
+        ):
+            return user.op == "tile_store"  # A sum that is rounded first leaves half its registers to what follows.
         if self._costs.get(tile, _CHEAP + 1) <= _CHEAP:
             return self._loops[user] == self._loops[tile] or not self._loads(tile)
         is_broadcast = user.op == "tile_map" and user.tile.shape != tile.tile.shape

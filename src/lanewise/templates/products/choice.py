@@ -19,8 +19,10 @@ from lanewise.templates.products.tiled import multiply_in_tiles
 
 _CHUNK = 8192
 """The most terms of an element that one workgroup adds up."""
+_NARROW_CHUNK = 16384
+"""For narrow floats, whose own rounding is far above what a sum of this length loses."""
 _SPAN, _LONGEST_SINGLE_SPAN = 256, 4096
-_FEWEST_TILED_COLUMNS = 8
+_FEWEST_TILED_COLUMNS, _SHORTEST_TILED = 8, 64
 _SMALL_SCRATCH = 1 << 22
 """Partial sums may always have this many elements."""
 
@@ -30,12 +32,15 @@ def multiply(work: Recorder, products: Sequence[Product], epilogue: Epilogue, su
     depth, columns = products[0].b.shape[-2:]
     # A second set of sums takes so many registers that only half as many large tiles run at a time.
     has_spans = sums.is_float and depth > _LONGEST_SINGLE_SPAN and not all(x.dtype.is_narrow for x in products[0])
-    span, chunk = _SPAN if has_spans else _CHUNK, _CHUNK
-    if work.traits.serial_workgroups:
+    chunk = _CHUNK if has_spans or not sums.is_float else _NARROW_CHUNK
+    span = _SPAN if has_spans else chunk
+    if math == "portable" and sums.is_float:  # One kernel on every backend, so one order.
+        kernel = multiply_in_tiles
+    elif work.traits.serial_workgroups:
         kernel, span = multiply_on_cpu, span_on_cpu(sums)
     elif is_by_column(columns, depth):
         kernel = multiply_by_column
-    elif columns < _FEWEST_TILED_COLUMNS:
+    elif columns < _FEWEST_TILED_COLUMNS and depth < _SHORTEST_TILED:
         kernel = multiply_directly
     else:
         kernel = multiply_in_tiles

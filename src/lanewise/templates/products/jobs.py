@@ -118,7 +118,7 @@ def is_turned(x: WorkArray) -> bool:
 def launch(work: Recorder, job: Job, template: Template, groups: Grid, **sizes: int) -> None:
     """The kernel can ask `size` for "depth", which is K, and for any of `sizes`."""
     operands = [[(a, not is_turned(a)), (b, is_turned(b))] for a, b in job.products]
-    factors = [[(_turned(x) if is_turned(x) else x, along_k) for x, along_k in pair] for pair in operands]
+    factors = [[(turned(x) if is_turned(x) else x, along_k) for x, along_k in pair] for pair in operands]
     launch_on(work, factors, job.epilogue, job.order, template, groups, depth=job.depth, **sizes)
 
 
@@ -146,7 +146,7 @@ def launch_on(
     work.add(specialization, operands, (x, y, z), template.description)
 
 
-def _turned(x: WorkArray) -> WorkArray:
+def turned(x: WorkArray) -> WorkArray:
     return x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 

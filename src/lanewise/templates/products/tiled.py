@@ -1,116 +1,81 @@
-"""A GPU's product: a workgroup makes a square of the result, from slabs of the operands in shared memory."""
+"""The product in tiles, which is on tensor cores where there are any."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from lanewise import lang as lw
-from lanewise.backends.interface import Traits
-from lanewise.ir import DType
+from lanewise.ir import SUBGROUP_SIZE
 from lanewise.runtime.call.recorder import Recorder
+from lanewise.templates.products import tile_shapes
 from lanewise.templates.products.jobs import Job, Template, launch
-from lanewise.templates.products.pieces import add_product, finish, padding, place, share_of
+from lanewise.templates.products.pieces import place, share_of
+from lanewise.templates.products.repacking import factor_type, repacked
+from lanewise.templates.products.tile_epilogue import finish_tiles, with_both_axes
 
-_INVOCATIONS = 256
-_SIDE, _RUN = 16, 4
-"""A tile's invocations form a square. Each has runs of neighbouring rows and columns, which it reads as vectors."""
-
-
-class Tile(NamedTuple):
-    side: int
-    depth: int
-    has_spans: bool = False
-
-    @property
-    def share(self) -> int:
-        """How many elements of a slab each invocation fetches."""
-        return self.side * self.depth // _INVOCATIONS
-
-    @property
-    def run(self) -> int:
-        return min(self.share, _RUN)
-
-
-_LARGE, _SMALL = Tile(128, 8), Tile(64, 16)
+_BAND = 2048
+"""Tiles go down bands of this many rows, so that those in flight share their operands in the cache."""
 
 
 def multiply_in_tiles(work: Recorder, job: Job) -> None:
-    tile, dtype, (_, rows, columns, _) = _LARGE, job.order.dtype, job.epilogue.domain
-    is_large = min(rows, columns) > tile.side // 2
-    is_large = is_large and math.prod(job.tiles(tile.side, tile.side)) >= work.traits.units * 3 // 4
-    if not is_large or dtype.itemsize * len(job.products) > 4 or not _has_room(tile, dtype, work.traits):
-        tile = _SMALL
-    while not _has_room(tile, dtype, work.traits):
-        tile = tile._replace(depth=tile.depth // 2)
-    tile = tile._replace(has_spans=job.order.span < (job.order.chunk or job.depth))
-    description = f"a matrix product in tiles of {tile.side} x {tile.side}"
-    launch(work, job, Template(_multiply, (_INVOCATIONS, 1, 1), description, tile), job.tiles(tile.side, tile.side))
-
-
-def _has_room(tile: Tile, dtype: DType, traits: Traits) -> bool:
-    return 4 * tile.depth * (tile.side + _RUN) * dtype.itemsize <= traits.shared_bytes
+    job = repacked(work, job)._replace(epilogue=with_both_axes(job.epilogue))
+    shape = tile_shapes.choose(job, factor_type(job, work.traits), work.traits)
+    description = f"a matrix product in tiles of {shape.rows} x {shape.columns}"
+    template = Template(_multiply, (shape.subgroups * SUBGROUP_SIZE, 1, 1), description, shape, job.order.math)
+    tiles = math.prod(job.tiles(shape.rows, shape.columns))
+    launch(work, job, template, (min(tiles, work.traits.units) if shape.is_persistent else tiles, 1, 1))
 
 
 @lw.func
-def _multiply(products: Any, outs: Any, order: Any, tile: Any) -> None:
-    number, top, left = lw.group_id(2), lw.group_id(1) * tile.side, lw.group_id() * tile.side
-    # A subgroup is 4 x 8 invocations, which keeps its reads of both slabs free of bank conflicts.
-    me, each = lw.local_id(), tile.side // _SIDE
-    y, x = me // 64 * 4 + me // 8 % 4, me // 32 % 2 * 8 + me % 8
-    rows, columns = [[i // _RUN * _SIDE * _RUN + at * _RUN + i % _RUN for i in range(each)] for at in (y, x)]
-    slabs = [lw.shared(order.dtype, (2, tile.depth, tile.side + _RUN), zeroed=False) for _ in range(2)]
-    share = share_of(products, number, order)
-    totals = [_totals(a, b, share, (top, left), (rows, columns), slabs, order, tile) for a, b in products]
-    for i in lw.unroll(range(each)):
-        for j in lw.unroll(range(each)):
-            row, column = top + rows[i], left + columns[j]
-            if row < outs[0].shape[1] and column < outs[0].shape[2]:
-                finish(outs, number, row, column, [total[i][j] for total in totals])
+def _multiply(products: Any, outs: Any, order: Any, shape: Any) -> None:
+    count, rows, columns = outs[0].shape
+    down, across = (rows + shape.rows - 1) // shape.rows, (columns + shape.columns - 1) // shape.columns
+    for tile in range(lw.group_id(), count * down * across, lw.group_count()):
+        number, within = divmod(tile, down * across)
+        band, within = divmod(within, _BAND // shape.rows * across)
+        height = lw.clamp(down - band * (_BAND // shape.rows), 1, _BAND // shape.rows)
+        top = (band * (_BAND // shape.rows) + within % height) * shape.rows
+        left = within // height * shape.columns
+        totals = _totals(products, share_of(products, number, order), top, left, order, shape)
+        finish_tiles(outs, number, top, left, [out.dtype(total) for out, total in zip(outs, totals, strict=True)])
 
 
 @lw.func
-def _totals(a: Any, b: Any, share: Any, corner: Any, own: Any, slabs: Any, order: Any, tile: Any) -> Any:
-    """While one pair of slabs is multiplied, the next is on its way through registers to the other pair."""
-    (batch, first, stop), (top, left), (rows, columns), (a_slabs, b_slabs) = share, corner, own, slabs
-    dtype, each = order.dtype, len(rows)
-    sums, totals = lw.local(dtype, (each, each)), lw.local(dtype, (each, each))
-    a_next, b_next = _fetch(a, batch, top, first, tile, True), _fetch(b, batch, left, first, tile, False)
-    for slab in range((stop - first + tile.depth - 1) // tile.depth):
-        turn, start = slab & 1, first + (slab + 1) * tile.depth
-        _stage(a_slabs, turn, a_next, a.along_k, tile)
-        _stage(b_slabs, turn, b_next, b.along_k, tile)
-        lw.barrier()
-        a_next, b_next = _fetch(a, batch, top, start, tile, True), _fetch(b, batch, left, start, tile, False)
-        for k in lw.unroll(range(tile.depth)):
-            a_values, b_values = [a_slabs[turn, k, i] for i in rows], [b_slabs[turn, k, j] for j in columns]
-            for i in lw.unroll(range(each)):
-                for j in lw.unroll(range(each)):
-                    sums[i, j] = add_product(a_values[i], b_values[j], sums[i, j], dtype)
-        if tile.has_spans and (slab + 1) % (order.span // tile.depth) == 0:
-            for i in lw.unroll(range(each)):
-                for j in lw.unroll(range(each)):
-                    totals[i, j], sums[i, j] = totals[i, j] + sums[i, j], dtype(0)
-    lw.barrier()  # A second product takes over the slabs.
-    return [[totals[i, j] + sums[i, j] for j in range(each)] for i in range(each)]
+def _totals(products: Any, share: Any, top: Any, left: Any, order: Any, shape: Any) -> Any:
+    batch, first, stop = share
+    zeros = [lw.tile_zeros((shape.rows, shape.columns), order.dtype) for _ in products]
+    if not shape.has_spans:
+        sums = _sums(products, batch, first, stop, top, left, zeros, shape)
+        # The zeros past the end of k may or may not turn a sum of -0 into 0, and that must not depend on the tile.
+        return [each + 0 for each in sums] if shape.dtype is order.dtype and order.dtype.is_float else sums
+    totals = zeros
+    for start in range(first, stop, order.span):
+        sums = _sums(products, batch, start, min(start + order.span, stop), top, left, zeros, shape)
+        totals = [total + each for total, each in zip(totals, sums, strict=True)]
+    return totals
 
 
 @lw.func
-def _runs(along_k: Any, tile: Any) -> Any:
-    """Where this invocation's share of an operand's slab starts: a (k, row or column) for each run."""
-    across = (tile.depth if along_k else tile.side) // tile.run
-    numbers = [lw.local_id() + k * _INVOCATIONS for k in range(tile.share // tile.run)]
-    return [(n % across * tile.run, n // across) if along_k else (n // across, n % across * tile.run) for n in numbers]
+def _sums(products: Any, batch: Any, start: Any, stop: Any, top: Any, left: Any, sums: Any, shape: Any) -> Any:
+    for k in range(start, stop, shape.depth):
+        lefts = _factors([a for a, _ in products], batch, top, shape.rows, k, shape)
+        rights = _factors([b for _, b in products], batch, left, shape.columns, k, shape)
+        sums = [lw.tile_dot(a, b.T, each) for a, b, each in zip(lefts, rights, sums, strict=True)]
+    return sums
 
 
 @lw.func
-def _fetch(x: Any, batch: Any, first: Any, start: Any, tile: Any, is_left: Any) -> Any:
-    places = [place(x, batch, first + at, start + k) for k, at in _runs(x.along_k, tile)]
-    return [lw.load(x.array, each, tile.run, fill=padding(x, is_left)) for each in places]
+def _factors(factors: Any, batch: Any, at: Any, side: Any, k: Any, shape: Any) -> Any:
+    """Tiles of `side` rows or columns by `shape.depth`. An operand that two products share is loaded once."""
+    first = _factor(factors[0], batch, at, side, k, shape)
+    is_shared = [x.array is factors[0].array and x.along_k == factors[0].along_k for x in factors]
+    return [first if is_shared[n] else _factor(x, batch, at, side, k, shape) for n, x in enumerate(factors)]
 
 
 @lw.func
-def _stage(slabs: Any, turn: Any, fetched: Any, along_k: Any, tile: Any) -> None:
-    for number, (k, at) in enumerate(_runs(along_k, tile)):
-        for j in lw.unroll(range(tile.run)):
-            slabs[(turn, k + j, at) if along_k else (turn, k, at + j)] = slabs.dtype(fetched[number][j])
+def _factor(x: Any, batch: Any, at: Any, side: Any, k: Any, shape: Any) -> Any:
+    tile = lw.tile_load(x.array, place(x, batch, at, k), place(x, (), side, shape.depth))
+    if tile.dtype is not shape.dtype and not (shape.dtype.is_float and shape.dtype.bits == 8):
+        tile = shape.dtype(tile)
+    return tile if x.along_k else tile.T

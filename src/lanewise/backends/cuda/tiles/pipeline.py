@@ -42,10 +42,16 @@ class Ring:
 
     panels: Panels
     method: Method
+    is_aligned: bool
+    """If the corners may not be, a test chooses between the method and single elements."""
     fetches: list[Fetch] = field(default_factory=list)
     stages: int = 1
     start: int = 0
     barriers: int = 0
+
+    @property
+    def is_copied_by_one(self) -> bool:
+        return self.method == "tma" and self.is_aligned
 
 
 class Fetch(NamedTuple):
@@ -77,7 +83,7 @@ class Pipeline:
         if self.consumers + WARPGROUP <= limits.WORKGROUP_INVOCATIONS:
             self._assign_rings()
         rings = list(dict.fromkeys(self.rings.values()))
-        self.is_copied_by_one = all(ring.method == "tma" for ring in rings)
+        self.is_copied_by_one = all(ring.is_copied_by_one for ring in rings)
         self._hands_over = target.is_hopper and bool(rings) and self.consumers in (256, 384, 512)
         self.producers = (
             0 if not rings else SUBGROUP_SIZE if self.is_copied_by_one and not self._hands_over else WARPGROUP
@@ -89,12 +95,12 @@ class Pipeline:
     # What the hardware can move.
 
     def copy_axis(self, access: Instr) -> int | None:
-        """Of a tile's array, if the tile's own lines start at aligned addresses too."""
-        axis = self._layouts[access.ref].copy_axis if access.ref.space == "global" else None
-        if axis is None:
-            return None
-        start = self._offsets.alignment(access.args[axis - 1]) * access.ref.dtype.itemsize
-        return axis if start % ALIGNMENT == 0 else None
+        return self._layouts[access.ref].copy_axis if access.ref.space == "global" else None
+
+    def is_aligned(self, access: Instr, nbytes: int = ALIGNMENT) -> bool:
+        """Whether the corner is sure to be a multiple of `nbytes` along the `copy_axis`."""
+        start = access.args[(self.copy_axis(access) or -1) - 1]
+        return bool(self._offsets.alignment(start) * access.ref.dtype.itemsize % nbytes == 0)
 
     def tensor_map(self, array: Buffer, panels: Panels) -> str:
         key = TensorMap(self.program.params.index(array), array.dtype.itemsize, panels.is_turned, *panels.box)
@@ -133,11 +139,12 @@ class Pipeline:
                 continue
             method, is_turned = self._method(fetch.tile)
             panels = Panels.of(fetch.tile.tile, is_turned)
-            alike = rings.setdefault((fetch.tile.ref, panels, method), [])
+            kind = panels, method, method == "threads" or self.is_aligned(fetch.tile)
+            alike = rings.setdefault((fetch.tile.ref, kind), [])
             # A stage that is held while the ring goes round would stop it.
             ring = next((each for each in alike if each.fetches[-1].span.stop <= fetch.span.start), None)
             if ring is None:
-                alike.append(ring := Ring(panels, method))
+                alike.append(ring := Ring(*kind))
             ring.fetches.append(fetch)
             self.rings[fetch.tile] = ring
             self.slice |= needed
@@ -218,7 +225,7 @@ class Pipeline:
         """What the whole block runs before the roles part."""
         lines = [
             f"    lw_init_ring({ring.barriers}, {ring.stages}, "
-            f"{1 if ring.method == 'tma' else self.producers}, {self.consumers // SUBGROUP_SIZE});"
+            f"{1 if ring.is_copied_by_one else self.producers}, {self.consumers // SUBGROUP_SIZE});"
             for ring in dict.fromkeys(self.rings.values())
         ]
         publish = ["    lw_publish_barriers();"] * self.target.is_hopper

@@ -8,7 +8,7 @@ from lanewise.backends.cuda.target import Target
 from lanewise.ir import SUBGROUP_SIZE, Instr, Program, walk
 from lanewise.ir.instructions import ATOMICS, GROUP_OPS, SUBGROUP_OPS, UPDATES
 from lanewise.ir.rewrite import Rewriter
-from lanewise.ir.tiles import SIDE, TileType
+from lanewise.ir.tiles import SIDE
 from lanewise.ir.types import FLOAT8S, f16, u64
 from lanewise.passes.division import divide
 
@@ -57,9 +57,7 @@ class _Preparer(Rewriter):
         return self.tile_map(instr.tile.shape, lambda: self.op("add", self.tile_get(args[2]), self.tile_get(product)))
 
     def _may_multiply_bytes(self, dot: Instr) -> bool:
-        left: TileType = dot.args[0].tile
-        has_shape = left.rows % 64 == left.columns % 32 == math.prod(self.workgroup_size) % 128 == 0
-        return dot.attr == "fast" and self._target.is_hopper and has_shape and dot.tile.columns <= 256
+        return dot.attr == "fast" and self._target.architecture >= 89 and dot.args[0].tile.columns % 32 == 0
 
     def _as_f16(self, tile: Instr) -> Instr:
         if tile.op == "tile_transpose":

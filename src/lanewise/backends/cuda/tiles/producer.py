@@ -38,15 +38,28 @@ class Producer(Role):
     def _fetch(self, tile: Instr, ring: Ring) -> None:
         stage, phase = self.next_stage(ring)
         start, full = self.stage_start(ring, stage), self.full(ring, stage)
-        with self.only_if(*[self._is_first()] * (ring.method == "tma" and not self.pipeline.is_copied_by_one)):
+        with self.only_if(*[self._is_first()] * (ring.is_copied_by_one and not self.pipeline.is_copied_by_one)):
             # A new barrier counts as having finished the round before the first.
             self.code("lw_wait({0}, {1});", self.empty(ring, stage), self.op("bit_xor", phase, self.const(1, u32)))
-            if ring.method == "tma":
+            if ring.is_aligned:
+                self._by_method(tile, ring, start, full)
+                return
+            ways = self.control("if", self.starts_aligned(tile)).blocks
+            for block, way in zip(ways, (self._by_method, self._by_elements), strict=True):
+                with self.inside(block):
+                    way(tile, ring, start, full)
+
+    def _by_method(self, tile: Instr, ring: Ring, start: Instr, full: Instr) -> None:
+        if ring.method != "tma":
+            (self._by_elements if ring.method == "threads" else self._by_chunks)(tile, ring, start, full)
+        elif ring.is_copied_by_one:
+            self._by_engine(tile, ring, start, full)
+        else:
+            first, others = self.control("if", self._is_first()).blocks
+            with self.inside(first):
                 self._by_engine(tile, ring, start, full)
-            elif ring.method == "cp.async":
-                self._by_chunks(tile, ring, start, full)
-            else:
-                self._by_elements(tile, ring, start, full)
+            with self.inside(others):
+                self.code("lw_arrive({0});", full)
 
     def _by_engine(self, load: Instr, ring: Ring, start: Instr, full: Instr) -> None:
         panels, (length, lines) = ring.panels, ring.panels.box

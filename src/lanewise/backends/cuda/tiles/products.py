@@ -64,8 +64,9 @@ class Product(NamedTuple):
         sizes = f"{self.bands}, {self.dot.tile.columns}, {self._depth}"
         if dtype is f64:
             function = f"lw_multiply_doubles<{sizes}>"
-        elif self._has_instruction and not (dtype.is_float and dtype.bits == 8):
-            function, definitions = f"lw_multiply_fragments<{sizes}, lw_mma_{dtype}>", [_mma(dtype)]
+        elif self._has_instruction:
+            name, definition = _mma(self._dtypes)
+            function, definitions = f"lw_multiply_fragments<{sizes}, {name}>", [definition]
         else:
             function = f"lw_multiply_elements<{sizes}>"
         factors = f"{self.left.c_value(1, self._depth)}, {self.right.c_value(2, self._depth)}"
@@ -109,13 +110,14 @@ def _registers(first: int, count: int) -> str:
     return "{" + ", ".join(f"%{k}" for k in range(first, first + count)) + "}"
 
 
-def _mma(dtype: DType) -> str:
-    (c_type, total, letter), factor = _sum_types(dtype), _PTX_TYPES[dtype]
-    shape = f"m16n8k{_STEP_BYTES // dtype.itemsize}"
+def _mma(dtypes: tuple[DType, DType]) -> tuple[str, str]:
+    """The name and the definition of a class whose function is one `mma.sync`."""
+    (c_type, total, letter), factors = _sum_types(dtypes[0]), ".".join(map(_PTX_TYPES.__getitem__, dtypes))
+    name, shape = f"lw_mma_{dtypes[0]}_{dtypes[1]}", f"m16n8k{_STEP_BYTES // dtypes[0].itemsize}"
     sums, left = ", ".join(f'"+{letter}"(d[{k}])' for k in range(4)), ", ".join(f'"r"(a[{k}])' for k in range(4))
-    return (
-        f"struct lw_mma_{dtype} {{ static LW_INLINE void run({c_type}* d, const u32* a, u32 low, u32 high) {{\n"
-        f'    asm("mma.sync.aligned.{shape}.row.col.{total}.{factor}.{factor}.{total} '
+    return name, (
+        f"struct {name} {{ static LW_INLINE void run({c_type}* d, const u32* a, u32 low, u32 high) {{\n"
+        f'    asm("mma.sync.aligned.{shape}.row.col.{total}.{factors}.{total} '
         f'{_registers(0, 4)}, {_registers(4, 4)}, {_registers(8, 2)}, {_registers(0, 4)};"\n'
         f'        : {sums} : {left}, "r"(low), "r"(high));\n}} }};'
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.analysis.facts import SMALL_LIMIT
+from lanewise.analysis.facts import ALIGNMENT, SMALL_LIMIT
 from lanewise.backends.cuda.tiles.panels import Panels
 from lanewise.backends.cuda.tiles.pipeline import Pipeline, Ring
 from lanewise.ir import Buffer, DType, Instr, limits
@@ -57,10 +57,20 @@ class Role(Fragments):
         line, position = (self.cast(at, u32) for at in place[:2][:: -1 if panels.is_turned else 1])
         self.code(f"*{panels.c_type}::at({{0}}, {{1}}, {{2}}) = {{3}};", start, line, position, value)
 
+    def starts_aligned(self, access: Instr) -> Instr:
+        """Whether a tile's lines start at multiples of 16 bytes, in an array whose own do."""
+        if self.pipeline.is_aligned(access):
+            return self.const(True, bool_)
+        start = self.values[access.args[(self.pipeline.copy_axis(access) or -1) - 1]]
+        return self.by("eq", self.by("bit_and", start, ALIGNMENT // access.ref.dtype.itemsize - 1), 0)
+
+    def coordinate(self, at: Instr) -> Instr:
+        """A corner in 32 bits. One that they cannot hold stays outside an array with a `copy_axis`, and aligned."""
+        return self.cast(self.op("clamp", at, self.const(-2 * limits.TILE_SIDE), self.const(SMALL_LIMIT)), i32)
+
     def coordinates(self, indices: Sequence[Instr], panels: Panels) -> list[Instr]:
-        """For the copy engine, innermost first. One that 32 bits cannot hold stays outside the array, and aligned."""
-        ends = self.const(-2 * limits.TILE_SIDE), self.const(SMALL_LIMIT)
-        found = [self.cast(self.op("clamp", at, *ends), i32) for at in reversed(indices)]
+        """For the copy engine, innermost first."""
+        found = list(map(self.coordinate, reversed(indices)))
         return [*found[1::-1], *found[2:]] if panels.is_turned else found
 
     def offset(self, array: Buffer, indices: Sequence[Instr]) -> Instr:

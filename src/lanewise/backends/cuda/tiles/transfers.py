@@ -7,7 +7,7 @@ from lanewise.backends.cuda.tiles.pipeline import STORE_BYTES, Pipeline
 from lanewise.backends.cuda.tiles.role import Role, placeholders
 from lanewise.ir import Buffer, DType, Instr
 from lanewise.ir.tiles import LEAST_EXPONENTS, SIDE, TileType
-from lanewise.ir.types import bool_, f32, index, u16, u32, u64
+from lanewise.ir.types import bool_, f32, i32, index, u16, u32, u64
 from lanewise.passes.tiles.expansion import Element, Place
 
 _PAIRS = {1: u16, 2: u32, 4: u64}
@@ -65,16 +65,33 @@ class Transfers(Role):
         """
         array, dtype = load.ref, load.ref.dtype
         can_pair = place.own and load.tile.columns > 1 and dtype.itemsize in _PAIRS and dtype is not bool_
-        if not can_pair or self.pipeline.copy_axis(load) != -1:
+        if (
+            not can_pair
+            or self.pipeline.copy_axis(load) != -1
+            or not self.pipeline.is_aligned(load, 2 * dtype.itemsize)
+        ):
             return super().load_element(load, place)
-        indices = self.indices(load, load.tile, place)
-        is_inside = self.is_inside(array, indices)
+        *outer, _ = self.indices(load, load.tile, place)
+        # In 32 bits, and from one address for each row, so that the others are constant distances from it.
+        left = self.coordinate(self.values[load.args[-2]])
+        column = self.op("add", left, self.cast(place.column, i32))
+        width = self.op(
+            "select",
+            self.is_inside(array, outer),
+            self.cast(self.extent(array, array.ndim - 1), i32),
+            self.const(0, i32),
+        )
+        is_inside = self.op("in_range", column, width)
         if not place.own.second:
-            offset, pair = self.add(self.offset(array, indices[:-1]), indices[-1]), _PAIRS[dtype.itemsize]
-            text = f"{{2}} ? *(const {pair}*)({{0}} + {{1}}) : 0"
-            self._pairs[load, place.row] = self.expression(pair.widened.unsigned, text, array, offset, is_inside)
-        half = self._half(self._pairs[load, place.row], dtype, place.own.second)
-        return self.expression(dtype, "{0} ? {1} : {2}", is_inside, half, self.values[load.fill])
+            pair, row = _PAIRS[dtype.itemsize], self.add(self.offset(array, outer), self.cast(left, index))
+            text = f"{{3}} ? *(const {pair}*)({{0}} + {{1}} + {{2}}) : 0"
+            self._pairs[load, place.row] = self.expression(
+                pair.widened.unsigned, text, array, row, place.column, is_inside
+            )
+        half, fill = self._half(self._pairs[load, place.row], dtype, place.own.second), self.values[load.fill]
+        if not place.own.second and fill.op == "const" and not fill.attr:
+            return half
+        return self.expression(dtype, "{0} ? {1} : {2}", is_inside, half, fill)
 
     def store(self, instr: Instr) -> None:
         if instr not in self.pipeline.stores:
@@ -82,7 +99,7 @@ class Transfers(Role):
             return
         # The copy engine clips a box at the far edges only.
         corner = [self.values[arg] for arg in instr.args[:-1]]
-        branch = self.control("if", self.all_of([self.by("ge", at, 0) for at in corner]))
+        branch = self.control("if", self.all_of([self.starts_aligned(instr), *(self.by("ge", at, 0) for at in corner)]))
         with self.inside(branch.blocks[0]):
             self._send(instr, corner)
         with self.inside(branch.blocks[1]):
