@@ -1,21 +1,22 @@
 """Compare random kernels with the interpreter, or random array functions with NumPy. See docs/testing.md."""
 
 import argparse
-import faulthandler
-import multiprocessing
+import itertools
 import os
 import statistics
 import sys
 import time
 from collections import Counter
-from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
 
 import lanewise as lw
+from lanewise import options
 from lanewise.backends.cpu import jit
 from lanewise.runtime import backends
 from lanewise.testing import fuzz
-from lanewise.testing.fuzz import arrays
+from lanewise.testing.fuzz import arrays, tiles
+from lanewise.testing.fuzz.execution import DeviceLost
+from lanewise.testing.fuzz.workers import Batch, Workers
 
 BATCH = 25
 INTERPRETERS = ("reference", "debug")
@@ -25,28 +26,44 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000, help="how many distinct programs to run")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--arrays", action="store_true", help="run fused functions of arrays, and not kernels")
+    subjects = parser.add_mutually_exclusive_group()
+    subjects.add_argument("--arrays", action="store_true", help="run fused functions of arrays, and not kernels")
+    subjects.add_argument("--tiles", action="store_true", help="run kernels with tiles")
     parser.add_argument("--kinds", nargs="+", choices=arrays.KINDS, help="with --arrays, only these kinds of function")
     parser.add_argument("--backends", nargs="+", default=["cpu"], choices=[*backends.NAMES, *fuzz.STAND_INS])
     parser.add_argument(
         "--processors", nargs="+", default=["host"], help="`host` or values of LANEWISE_CPU, which take turns"
     )
+    parser.add_argument(
+        "--gpus",
+        nargs="+",
+        default=[os.environ.get("LANEWISE_GPU") or "host"],
+        help="`host` or values of LANEWISE_GPU, which take turns",
+    )
+    parser.add_argument("--patience", type=float, default=300, help="seconds after which a case counts as hung")
     parser.add_argument("--workers", type=int, default=1, help="processes")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no more batches after this long")
     parser.add_argument("--shrinks", type=int, default=300, help="the most programs to try in shrinking a failure")
     parser.add_argument("--replay", type=fuzz.Recipe.parse, metavar="RECIPE", help="run one reported case again")
     arguments = parser.parse_args()
-    if min(arguments.count, arguments.workers) < 1 or arguments.shrinks < 0:
-        parser.error("--count and --workers must be positive, and --shrinks not negative")
-    if unfit := set(arguments.backends) & set(fuzz.STAND_INS if arguments.arrays else INTERPRETERS):
-        parser.error(f"`--backends {min(unfit)}` works only {'without' if arguments.arrays else 'with'} --arrays")
+    if min(arguments.count, arguments.workers, arguments.patience) <= 0 or arguments.shrinks < 0:
+        parser.error("--count, --workers and --patience must be positive, and --shrinks not negative")
+    if arguments.arrays and (unfit := set(arguments.backends) & set(fuzz.STAND_INS)):
+        parser.error(f"`--backends {min(unfit)}` works only without --arrays")
+    if not (arguments.arrays or arguments.tiles) and (unfit := set(arguments.backends) & set(INTERPRETERS)):
+        parser.error(f"`--backends {min(unfit)}` works only with --arrays or --tiles")
     if arguments.kinds and not arguments.arrays:
         parser.error("--kinds works only with --arrays")
-    arguments.fuzzer = arrays.fuzzer(arguments.kinds or arrays.KINDS) if arguments.arrays else fuzz
-    for processor in arguments.processors:
-        use(processor)
+    kernels = tiles if arguments.tiles else fuzz
+    arguments.fuzzer = arrays.fuzzer(arguments.kinds or arrays.KINDS) if arguments.arrays else kernels
+    arguments.environments = list(
+        itertools.starmap(environment, itertools.product(arguments.processors, arguments.gpus))
+    )
+    for settings in arguments.environments:
+        os.environ.update(settings)
         try:
             jit.current_target()
+            options.gpu_target()
         except lw.Error as error:
             parser.error(str(error))
     for name in set(arguments.backends) - set(fuzz.STAND_INS):
@@ -57,46 +74,41 @@ def parse_arguments():
     return arguments
 
 
-def use(processor):
-    os.environ["LANEWISE_CPU"] = "" if processor == "host" else processor
+def environment(processor, gpu):
+    return {
+        name: "" if value == "host" else value for name, value in [("LANEWISE_CPU", processor), ("LANEWISE_GPU", gpu)]
+    }
 
 
-def run_batch(search, count, seed, names, processor, shrinks):
-    faulthandler.enable()
-    use(processor)
-    outcome = search(count, seed, names, shrinks)
-    return outcome.programs, outcome.mix, outcome.finding and f"On {processor}, {outcome.finding}"
+def describe(settings):
+    return " and ".join(filter(None, settings.values())) or "host"
 
 
 def run(arguments):
     """The programs that ran, their mix, and the number of failures."""
     programs, mix, failures = {}, Counter(), 0
-    running, started, deadline = {}, 0, time.monotonic() + arguments.seconds
-    # Neither CUDA nor LLVM's threads survive a fork.
-    with ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn")) as pool:
+    started, lost, deadline = 0, 0, time.monotonic() + arguments.seconds
+    # A program with tiles takes seconds, so each is a batch.
+    size, turns = 1 if arguments.tiles else BATCH, itertools.cycle(arguments.environments)
+    with closing(Workers(arguments.patience)) as workers:
         while True:
-            wanted = arguments.count - len(programs) - sum(count for count, _, _ in running.values())
-            if wanted > 0 and len(running) < arguments.workers and time.monotonic() < deadline:
-                count, seed = min(wanted, BATCH), f"{arguments.seed}.{started}"
-                processor = arguments.processors[started % len(arguments.processors)]
-                future = pool.submit(
-                    run_batch, arguments.fuzzer.search, count, seed, arguments.backends, processor, arguments.shrinks
+            wanted = arguments.count - len(programs) - lost - sum(batch.cases for batch in workers.running)
+            if wanted > 0 and len(workers.running) < arguments.workers and time.monotonic() < deadline:
+                search, seed = arguments.fuzzer.search, f"{arguments.seed}.{started}"
+                workers.start(
+                    Batch(search, min(wanted, size), seed, arguments.backends, arguments.shrinks, next(turns))
                 )
-                running[future], started = (count, seed, processor), started + 1
+                started += 1
                 continue
-            if not running:
+            if not workers.running:
                 return programs, mix, failures
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                try:
-                    ran, features, report = future.result()
-                except BrokenProcessPool:
-                    print(f"A worker crashed in one of these (count, seed, processor): {[*running.values()]}")
-                    return programs, mix, failures + 1
-                programs |= ran
-                mix += features + Counter({f"processor {running.pop(future)[2]}": len(ran)})
-                if report:
+            for batch, result in workers.finished():
+                programs |= result.programs
+                lost += result.ends_worker
+                mix += result.mix + Counter({f"on {describe(batch.environment)}": len(result.programs)})
+                if result.report:
                     failures += 1
-                    print(report, end="\n\n", flush=True)
+                    print(f"On {describe(batch.environment)}, {result.report}", end="\n\n", flush=True)
             if sys.stderr.isatty():
                 print(f"{len(programs):,} of {arguments.count:,}", end="\r", file=sys.stderr)
 
@@ -104,11 +116,15 @@ def run(arguments):
 def replay(arguments):
     fuzzer = arguments.fuzzer
     case, failures = fuzzer.build(arguments.replay, fuzz.Dialect.of(arguments.backends)), 0
-    print(case)
-    for processor in arguments.processors:
-        use(processor)
-        problem = fuzzer.disagreement(case, arguments.backends)
-        print(f"On {processor}, {problem or 'nothing is wrong.'}")
+    print(case, flush=True)
+    for settings in arguments.environments:
+        os.environ.update(settings)
+        try:
+            problem = fuzzer.disagreement(case, arguments.backends)
+        except DeviceLost as error:
+            print(f"On {describe(settings)}, {error}")
+            return failures + 1
+        print(f"On {describe(settings)}, {problem or 'nothing is wrong.'}", flush=True)
         failures += problem is not None
     return failures
 

@@ -17,9 +17,12 @@ from lanewise.analysis.facts import Facts
 from lanewise.backends import layout
 from lanewise.backends.cpu import codegen, jit
 from lanewise.backends.cpu.target import NAMED
-from lanewise.backends.cuda import emit, geometry, nvrtc
+from lanewise.backends.cuda import geometry, nvrtc
+from lanewise.backends.cuda.generate import generate
+from lanewise.backends.cuda.target import Target
 from lanewise.backends.interface import HOST, Argument, Device, Grid, View
-from lanewise.errors import ArgumentError, BoundsError, Error
+from lanewise.errors import ArgumentError, BoundsError, CompileError, Error
+from lanewise.ir.nodes import has_tiles
 from lanewise.ir.numerics import Values
 from lanewise.ops.catalog.oracles import identical
 from lanewise.passes.coarsen import Coarsening
@@ -31,6 +34,12 @@ from lanewise.validate import Validated, check
 
 _ALIGNMENT = 64
 _ERRORS = (BoundsError, ArgumentError)
+_TILE_ARCHITECTURES = (90, 86, 75)
+"""Each has its own code for tiles."""
+
+
+class DeviceLost(Exception):
+    """A failure after which this process can run nothing more on the GPU, and so cannot shrink it."""
 
 
 class _Result(NamedTuple):
@@ -50,12 +59,37 @@ def disagreement(case: Case, names: Sequence[str], seen: set[str] | None = None)
             return f"reference raised, and no instruction can fail:\n{expected.error}"
         for name in names:
             if name in COMPILE_ONLY:
-                _compile(case, program, name)
-            elif difference := _difference(case, _run(case, program, name, seen), expected):
-                return f"{name} differs from the reference: {difference}"
+                _compile(case, program, name, seen)
+                continue
+            with _unless_refused(name, seen):
+                if difference := _difference(case, _run(case, program, name, seen), expected):
+                    return f"{name} differs from the reference: {difference}"
     except Exception:
-        return f"{name} failed:\n{traceback.format_exc()}"
+        problem = f"{name} failed:\n{traceback.format_exc()}"
+        if name == "cuda" and not _gpu_answers():
+            raise DeviceLost(problem) from None
+        return problem
     return None
+
+
+def _gpu_answers() -> bool:
+    try:
+        owner = backends.owner_of(Device("cuda"))
+        owner.finish(0, owner.current_device())
+    except Exception:
+        return False
+    return True
+
+
+@contextmanager
+def _unless_refused(name: str, seen: set[str]) -> Iterator[None]:
+    """A device may have too little shared memory for a valid program's tiles."""
+    try:
+        yield
+    except CompileError as error:
+        if any(each.code != "too-much-memory" for each in error.diagnostics):
+            raise
+        seen.add(f"too much memory for {name}")
 
 
 def _arrays(case: Case) -> list[Array]:
@@ -75,7 +109,10 @@ def _bind(case: Case, addresses: dict[Array, int], device: Device) -> tuple[list
     for given in case.arguments:
         if isinstance(given, Array):
             address = addresses[given] + given.start * given.dtype.itemsize
-            view, known, _ = layout.describe(View(address, given.dtype, given.shape, given.strides, device, True, None))
+            original = View(address, given.dtype, given.shape, given.strides, device, True, None)
+            view, known, _ = layout.describe(original)
+            if has_tiles(case.program):
+                known = known._replace(copy_axis=layout.copy_axis(original))
             arguments.append(view)
             layouts.append(known._replace(huge=case.as_if_large and known.contiguous and device == HOST))
         else:
@@ -84,12 +121,16 @@ def _bind(case: Case, addresses: dict[Array, int], device: Device) -> tuple[list
     return arguments, facts._replace(grid_axes=tuple(axis for axis, size in enumerate(case.grid) if size > 1))
 
 
-def _compile(case: Case, program: Validated, name: str) -> None:
+def _compile(case: Case, program: Validated, name: str, seen: set[str]) -> None:
     _, facts = _bind(case, dict.fromkeys(_arrays(case), 0), HOST if name == "aarch64" else Device("cuda"))
     if name == "aarch64":
         jit.compile_object(codegen.generate(program, facts, NAMED["generic"])[0], NAMED["generic"])
-    else:
-        nvrtc.compile_cubin(emit(program, facts), 90)
+        return
+    for target in map(Target.of, _TILE_ARCHITECTURES if has_tiles(case.program) else (90,)):
+        with _unless_refused(f"sm_{target.architecture}", seen):
+            source = generate(program, facts, target)
+            assert source.shared_bytes <= target.shared_bytes, f"{source.shared_bytes:,} shared bytes for {target}"
+            nvrtc.compile_cubin(source.text, target.architecture)
 
 
 def _run(case: Case, program: Validated, name: str, seen: set[str]) -> _Result:

@@ -1,4 +1,4 @@
-"""The loop that both fuzzers share: draw recipes, and shrink the first that fails."""
+"""The loop that the fuzzers share: draw recipes, and shrink the first that fails."""
 
 from __future__ import annotations
 
@@ -24,6 +24,11 @@ class Subject(Protocol):
 
 
 S = TypeVar("S", bound=Subject)
+Listener = Callable[[Recipe], None]
+
+
+def _ignore(recipe: Recipe) -> None:
+    pass
 
 
 class Finding(NamedTuple):
@@ -51,20 +56,26 @@ class Fuzzer(Generic[S]):
     lengths: tuple[int, ...]
     """The numbers of steps that a recipe may have."""
 
-    def search(self, count: int, seed: int | str, backends: Sequence[str], shrinks: int = 300) -> Outcome:
-        """Run `count` distinct cases, or stop at one that fails and try up to `shrinks` simpler ones."""
+    def search(
+        self, count: int, seed: int | str, backends: Sequence[str], shrinks: int = 300, announce: Listener = _ignore
+    ) -> Outcome:
+        """Run `count` distinct cases, or stop at one that fails and try up to `shrinks` simpler ones.
+
+        `announce` hears of each recipe before it runs, in case it never returns.
+        """
         outcome, rng, dialect = Outcome(), Random(seed), Dialect.of(backends)
         while len(outcome.programs) < count and outcome.finding is None:
             recipe = Recipe.draw(rng, rng.choice(self.lengths))
+            announce(recipe)
             case = self.build(recipe, dialect)
             features = set(case.features)
             if problem := self.disagreement(case, backends, features):
-                outcome.finding = self._shrunk(Finding(recipe, case, problem), backends, shrinks)
+                outcome.finding = self._shrunk(Finding(recipe, case, problem), backends, shrinks, announce)
             outcome.programs[hashlib.sha256(str(case).encode()).digest()] = case.size
             outcome.mix.update(features)
         return outcome
 
-    def _shrunk(self, finding: Finding, backends: Sequence[str], shrinks: int) -> Finding:
+    def _shrunk(self, finding: Finding, backends: Sequence[str], shrinks: int, announce: Listener) -> Finding:
         """Blank each step in turn, round after round, until none can go."""
         dialect, last_round = Dialect.of(backends), None
         while finding.recipe != last_round:
@@ -72,6 +83,7 @@ class Fuzzer(Generic[S]):
             for k in [k for k, step in enumerate(last_round.steps) if step != NOTHING][:shrinks]:
                 shrinks -= 1
                 recipe = finding.recipe.without(k)
+                announce(recipe)
                 case = self.build(recipe, dialect)
                 if problem := self.disagreement(case, backends, set()):
                     finding = Finding(recipe, case, problem)
