@@ -12,7 +12,8 @@ import numpy as np
 from lanewise.backends.reference import products
 from lanewise.backends.reference.batches import Active, Batch
 from lanewise.backends.reference.memory import Memory
-from lanewise.ir import Instr
+from lanewise.ir import Instr, walk
+from lanewise.ir.instructions import READERS
 from lanewise.ir.numerics import Values
 from lanewise.ir.tiles import TileType
 
@@ -44,10 +45,15 @@ class Tiles:
         }
         sources = {get: source.reshape(groups, -1) for get, source in sources.items()}
         result = np.empty((groups, tile.size), tile.element.carrier)
+        loads = any(each.op in READERS and each.ref.space != "local" for each in walk([instr]))
+        if loads:
+            self._memory.tile_barrier(active)
         for first in range(0, tile.size, self._size):
             taken = np.minimum(np.arange(first, first + self._size), tile.size - 1)
             values = run({get: source[:, taken].reshape(-1) for get, source in sources.items()})
             result[:, taken] = active.spread(values).reshape(groups, -1)
+        if loads:
+            self._memory.tile_barrier(active)
         return self._value(result.reshape(shape))
 
     def _stack(self, value: Values, active: Active) -> Values:
