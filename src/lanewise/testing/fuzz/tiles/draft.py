@@ -81,7 +81,10 @@ class Draft:
             value = self.op("add", value, self.op("mul", rng.choice(self.counters), rng.choice((2, 4, 6))))
         if rng.random() < 0.2:
             self.features.add("index from an array")
-            value = self.b.cast(self.b.load(self._table, self.op("mod", value, _TABLE)), index)
+            place = self.op("mod", value, _TABLE)
+            if self.plan.strays and rng.random() < 0.3:
+                place = self.op("mul", place, rng.choice((9, 1 << 20)))
+            value = self.b.cast(self.b.load(self._table, place), index)
         return self.op("mod", value, limit)
 
     def condition(self, rng: Random) -> Instr:

@@ -42,7 +42,7 @@ def build(recipe: Recipe, dialect: Dialect = WHOLE) -> Case:
     features = {*draft.features, f"{plan.math} math", f"workgroup of {plan.size}"}
     features |= {instr.op for instr in walk(program.body) if instr.op in _SHOWN}
     x, y, z = (count * size for count, size in zip(plan.groups, plan.workgroup, strict=True))
-    return Case(program, tuple(draft.arguments), (x, y, z), large, False, False, frozenset(features))
+    return Case(program, tuple(draft.arguments), (x, y, z), large, False, plan.strays, frozenset(features))
 
 
 class _Writer:
@@ -52,6 +52,7 @@ class _Writer:
         self._plain: dict[str, Callable[[Random], object]] = {
             "product": self._product,
             "accumulate": self._accumulate,
+            "burst": self._burst,
             "combine": lambda rng: v.combine(rng, v.any(rng)),
             "cast": lambda rng: v.convert(v.any(rng), rng.choice(self._plan.others), Range.ANY),
             "reduce": lambda rng: v.reduce(rng, v.any(rng)),
@@ -76,7 +77,10 @@ class _Writer:
             "output": 3,
             "scratch": 5,
             "scalar": 6 * self._plan.has_scalars,
+            "burst": 5,
+            "long": 1.5,
             "loop": 20,
+            "bare loop": 8,
             "persistent": 3,
             "if": 6,
             "jump": 5,
@@ -107,10 +111,14 @@ class _Writer:
             (kind,) = rng.choices(list(self._weights), list(self._weights.values()))
             if kind in self._plain:
                 self._plain[kind](rng)
+            elif kind == "long" and context.trips == 1:
+                self._v.scramble(self._v.any(rng))
             elif kind == "jump" and context.in_loop:
                 self._jump(rng)
             elif context.depth == _MAX_DEPTH:
                 self._accumulate(rng)
+            elif kind == "bare loop":
+                self._bare_loop(rng, context)
             else:
                 body = [pending.popleft() for _ in range(min(rng.choice((0, 1, 2, 3, 4, 6)), len(pending)))]
                 nest = self._if if kind == "if" else self._persistent if kind == "persistent" else self._loop
@@ -122,6 +130,14 @@ class _Writer:
         dtype, shape, holds = self._v.sum_kind(rng)
         addend = self._v.obtain(rng, dtype, shape, holds) if rng.random() < 0.5 else None
         self._v.product(rng, dtype, shape, addend, plain=rng.random() < 0.3)
+
+    def _burst(self, rng: Random) -> None:
+        """Products that can all be running at once."""
+        for _ in range(rng.randint(2, 3)):
+            if self._sums() and rng.random() < 0.5:
+                self._accumulate(rng, plain=True)
+            else:
+                self._v.product(rng, *self._v.sum_kind(rng)[:2], None, plain=True)
 
     def _operand(self, rng: Random) -> None:
         """A tile that later products may share."""
@@ -146,7 +162,7 @@ class _Writer:
         self._b.set(variable.instr, self._d.use(self._v.convert(tile, variable.dtype, variable.holds)))
 
     def _accumulate(self, rng: Random, plain: bool = False) -> None:
-        total = self._d.recent(rng, self._sums() or [self._new_sum(rng)])
+        total = rng.choice(self._sums() or [self._new_sum(rng)])
         old = self._v.read(total)
         if not plain and rng.random() < 0.15:
             old = self._v.combine(rng, old)
@@ -188,9 +204,15 @@ class _Writer:
                 self._memory.touch(rng, scratch)
 
     def _scalar(self, rng: Random) -> None:
-        d, b, way = self._d, self._b, rng.choice(("touch", "touch", "group_sum", "subgroup_sum", "barrier"))
+        d, b, way = (
+            self._d,
+            self._b,
+            rng.choice(("touch", "hand over", "hand over", "group_sum", "subgroup_sum", "barrier")),
+        )
         if way == "touch":
             self._memory.touch(rng, self._memory.scratch(rng))
+        elif way == "hand over":
+            self._memory.hand_over(rng, self._memory.scratch(rng))
         elif way == "barrier":
             b.barrier()
         else:
@@ -232,7 +254,7 @@ class _Writer:
             self._operand(rng)
         own = [Random(rng.getrandbits(32)) for _ in range(rng.choice((0, 1, 1, 2) if body else (1, 1, 1, 2, 3)))]
         cut, plain = rng.randint(0, len(body)), rng.random() < 0.6
-        d.features.update(["more than 8 trips"] * (most > 8) + ["nested loops"] * context.in_loop)
+        d.features.update(["nested loops"] * context.in_loop)
         context = context._replace(trips=context.trips * most, in_loop=True)
         with self._repeating(rng, most) as trip, self.scope(rng, d.op("add", trip, d.counters[-1])):
             self.steps(body[:cut], context)
@@ -240,12 +262,27 @@ class _Writer:
                 self._accumulate(each, plain)
             self.steps(body[cut:], context)
 
+    def _bare_loop(self, rng: Random, context: _Context) -> None:
+        """It only adds up products of loads, so one trip's may overlap the next's."""
+        d, count = self._d, rng.choice((1, 1, 2))
+        for _ in range(count):
+            self._new_sum(rng)
+        most = max(min(2 * self._plan.most_trips // context.trips, rng.choice((3, 10, 19))), 1)
+        with self._b.for_(d.const(0), self._trips(rng, most)) as k, self.scope(rng, d.op("add", k, d.counters[-1])):
+            for _ in range(count):
+                self._accumulate(rng, plain=True)
+
+    def _trips(self, rng: Random, most: int) -> Instr:
+        d = self._d
+        d.features.update(["more than 8 trips"] * (most > 8))
+        fewer = d.op("sub", most, d.below(rng, min(most, 3)))
+        return rng.choice((d.const(most), fewer, fewer, d.below(rng, most + 1), d.op("mul", d.below(rng, 2), most)))
+
     @contextmanager
     def _repeating(self, rng: Random, most: int) -> Iterator[Instr]:
         """A loop of up to `most` trips. It gives the number of the trip, or another that changes with it."""
         d, b, way = self._d, self._b, rng.choice(("up", "up", "up", "in steps", "down", "loop"))
-        fewer = d.op("sub", most, d.below(rng, min(most, 3)))
-        trips = rng.choice((d.const(most), fewer, fewer, d.below(rng, most + 1), d.op("mul", d.below(rng, 2), most)))
+        trips = self._trips(rng, most)
         if way == "loop":
             count = b.var(d.const(0))
             with b.loop():

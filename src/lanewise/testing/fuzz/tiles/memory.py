@@ -40,7 +40,7 @@ class Memory:
         """From an array that nothing writes."""
         d = self._d
         alike = [each for each in self._inputs if each[0].dtype is dtype and each[2] == shape and each[3] <= holds]
-        if not alike or rng.random() < 0.25:
+        if not alike or rng.random() < 0.5:
             extents = (*self._leading(rng, len(shape)), *(self._extent(rng, side) for side in shape))
             alike = [(d.bind(d.new_array(rng, dtype, extents, holds, False), "read"), extents, shape, holds)]
             self._inputs += alike
@@ -153,9 +153,18 @@ class Memory:
         row = d.op("add", self._b.local_id(1), d.op("mul", self._b.local_id(2), y))
         return d.op("add", self._b.local_id(0), d.op("mul", row, x))
 
-    def touch(self, rng: Random, scratch: Scratch) -> None:
-        """Each invocation reads or writes an element. It is always the same one, so only tiles need ordering."""
-        d, b, dtype, own = self._d, self._b, scratch.dtype, self.invocation()
+    def hand_over(self, rng: Random, scratch: Scratch) -> None:
+        """Invocations swap elements, with nothing to order that but an access to an unrelated tile."""
+        self._d.features.add("tile as a barrier")
+        self.touch(rng, scratch)
+        self.load(rng, scratch.dtype, self._plan.sides[:2], Range.ANY)
+        self.touch(rng, scratch, shift=rng.choice((1, 32, 45)))
+        self._b.barrier()
+
+    def touch(self, rng: Random, scratch: Scratch, shift: int = 0) -> None:
+        """Each invocation reads or writes an element. For one `shift` it is always the same, so these never race."""
+        d, b, dtype = self._d, self._b, scratch.dtype
+        own = d.op("mod", d.op("add", self.invocation(), shift), self._plan.size)
         d.features.add("scalar access")
         spread = max(math.prod(scratch.shape) // self._plan.size, 1)
         flat = d.op("mul", d.op("sub", self._plan.size - 1, own), spread)

@@ -42,6 +42,8 @@ class Plan(NamedTuple):
     """How likely an array, a corner or a fill is to suit a copy engine."""
     has_scalars: bool
     """A program that tells its invocations apart keeps its workgroup's size on CUDA."""
+    strays: bool
+    """Whether an index may be read from outside its table."""
     dialect: Dialect
 
     @property
@@ -65,12 +67,14 @@ def draw(rng: Random, dialect: Dialect) -> Plan:
     suits_warpgroups = rng.random() < 0.6
     shapes = _WARPGROUPS if suits_warpgroups else _OTHERS
     x, y, z = (*rng.choice([each for each in shapes if math.prod(each) <= 256 or not dialect.is_narrow]), 1, 1)[:3]
-    factors = tuple(dialect.fit(rng.choice(_FACTORS)) for _ in range(rng.choice((1, 1, 2))))
+    types = (f16, bf16) if suits_warpgroups and rng.random() < 0.3 else _FACTORS
+    factors = tuple(dialect.fit(rng.choice(types)) for _ in range(rng.choice((1, 1, 2))))
     sides = _sides(rng, suits_warpgroups, x * y * z // SUBGROUP_SIZE, max(each.itemsize for each in factors))
     groups = rng.choice(((1, 1, 1), (1, 1, 1), (2, 1, 1), (3, 1, 1), (2, 2, 1), (1, 2, 1), (1, 1, 2), (2, 1, 2)))
     others = (*factors, *(each.widened for each in factors), dialect.fit(rng.choice(STORAGE_TYPES)))
     tidiness = rng.choice((1.0, 1.0, 0.95, 0.85, 0.5))
-    return Plan((x, y, z), groups, rng.choice(_MATH), sides, factors, others, tidiness, rng.random() < 0.4, dialect)
+    has_scalars, strays = rng.random() < 0.4, rng.random() < 0.07
+    return Plan((x, y, z), groups, rng.choice(_MATH), sides, factors, others, tidiness, has_scalars, strays, dialect)
 
 
 def _sides(rng: Random, suits_warpgroups: bool, subgroups: int, itemsize: int) -> tuple[int, int, int]:

@@ -147,6 +147,19 @@ class Values:
             most = max(most, Range.SUM) if least == Range.SMALL and way in ("add", "sub") else Range.ANY
         return d.keep(b.tile_map(shape, element, d.use(first), d.use(second)), most)
 
+    def scramble(self, tile: Tile) -> Tile:
+        """A map that is too long for a GPU to unroll, if its fragments are large."""
+        d = self._d
+        d.features.add("long map")
+
+        def element(x: Instr) -> Instr:
+            value, odd, seven = d.cast(x, i32), self._b.const(40503, i32), self._b.const(7, i32)
+            for _ in range(270):
+                value = d.op("bit_xor", d.op("mul", value, odd), d.op("shr", value, seven))
+            return d.cast(d.op("mod", value, 100), tile.dtype)
+
+        return d.keep(self._b.tile_map(tile.shape, element, d.use(tile)), Range.ANY)
+
     def sum_kind(self, rng: Random) -> tuple[DType, Shape, Range]:
         factor, (rows, columns, depth) = rng.choice(self._plan.factors), self._plan.sides
         holds = Range.ANY if self._plan.needs(factor) == Range.ANY else Range.SUM
