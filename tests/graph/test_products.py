@@ -165,8 +165,8 @@ CPU = {"serial_workgroups": True, "register_bytes": 512}
 @pytest.mark.parametrize(
     ("traits", "m", "k", "n", "schedule"),
     [
-        ({}, 17, 20, 33, "tiles of 64"),
-        ({"shared_bytes": 15 << 10}, 17, 9, 33, "tiles of 64"),
+        ({}, 17, 20, 33, "in tiles"),
+        ({"shared_bytes": 15 << 10}, 17, 9, 33, "in tiles"),
         ({}, 3, 4, 5, "an element to each"),
         ({}, 3, 8200, 1, "chunks"),
         ({}, 35, 70, 1, "a row to each"),
@@ -180,11 +180,6 @@ def test_the_debug_backend_finds_nothing(traits, m, k, n, schedule, monkeypatch)
     a, b, c, bias = arrays((2, k, m), (k, n), (n, k), (n,))
     plan = assert_as_numpy(lambda a, b, c, bias: a @ b - a @ c.T + bias, a.mT, b, c, bias, backend="debug")
     assert schedule in plan.kernels[-1].schedule
-
-
-def test_large_tiles_under_the_debug_backend():
-    plan = assert_as_numpy(lambda a, b: a @ b + 1, *arrays((130, 9), (9, 131)), backend="debug")
-    assert "tiles of 128" in plan.kernels[0].schedule
 
 
 def test_an_epilogue_follows_each_slab_of_rows():

@@ -54,6 +54,8 @@ def test_any_layout_and_ragged_edges(run, layouts, dtype):
         ((128, 80, 128), 128),
         ((192, 32, 16), 256),
         ((256, 64, 32), (16, 16)),
+        ((256, 256, 64), 512),
+        ((256, 48, 16), 512),
         ((320, 16, 16), 128),
         ((16, 272, 16), 32),
     ],
@@ -61,6 +63,7 @@ def test_any_layout_and_ragged_edges(run, layouts, dtype):
 )
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 def test_any_shape_and_workgroup(run, shape, size, layout):
+    size = 256 if run.backend == "webgpu" and size == 512 else size
     a = surrounded(random(0, (shape[0] + 9, 200), lw.f16), layout)
     b = surrounded(random(1, (200, shape[1] + 7), lw.f16), layout)
     assert_is_product(multiply(run, a, b, lw.f16, shape, size), a, b)
@@ -119,8 +122,10 @@ def test_the_kernel_of_the_manual(run):
     np.testing.assert_allclose(out, expected, atol=2e-5)
 
 
-@pytest.mark.parametrize(("rows", "size"), [(128, 256), (32, 64)])
+@pytest.mark.parametrize(("rows", "size"), [(128, 256), (32, 64), (256, 512)])
 def test_attention_with_the_next_scores_in_flight(run, rows, size):
+    size = min(size, 256) if run.backend == "webgpu" else size
+
     @lw.kernel(workgroup_size=size)
     def attend(q, k, v, out):
         head, top = lw.group_id(1), lw.group_id() * rows

@@ -31,6 +31,8 @@ class Layout(NamedTuple):
     copy_axis: int | None = None
     """For a program with tiles: -1 or -2, if that axis has a stride of 1, and each run along it starts at a multiple
     of `ALIGNMENT` bytes. The array is then not empty, and no stride is negative, so a copy engine can move tiles."""
+    whole_chunks: bool = False
+    """For a program with tiles: the length of the last axis is a multiple of `ALIGNMENT` bytes."""
 
 
 class Facts(NamedTuple):
@@ -59,5 +61,5 @@ class Facts(NamedTuple):
         """True of a launch on fresh, separate arrays, over the axes that the program asks about."""
         asked = {instr.attr for instr in walk(program.body) if instr.op in ("global_id", "local_id", "group_id")}
         axes = tuple(range(max(asked, default=0) + 1))
-        layout = Layout(1, True, True, copy_axis=-1 if has_tiles(program) else None)
+        layout = Layout(1, True, True, copy_axis=-1, whole_chunks=True) if has_tiles(program) else Layout(1, True, True)
         return cls((layout,) * len(program.buffers), disjoint=True, small=True, grid_axes=axes)

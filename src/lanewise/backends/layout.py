@@ -102,6 +102,14 @@ def describe(view: View) -> tuple[View, Layout, bool]:
     return view, layout, max(size, farthest) < SMALL_LIMIT
 
 
+def for_tiles(described: Layout, view: View) -> Layout:
+    """With the facts that only a program with tiles is compiled for."""
+    axis = copy_axis(view)
+    return described._replace(
+        copy_axis=axis, whole_chunks=axis == -1 and _is_pitch(view.shape[-1] * view.dtype.itemsize)
+    )
+
+
 def copy_axis(view: View) -> int | None:
     """`Layout.copy_axis`."""
     shape, size = view.shape, view.dtype.itemsize

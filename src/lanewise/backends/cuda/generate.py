@@ -39,6 +39,8 @@ class Source(NamedTuple):
     """Whether it takes the `REPORT_WORDS`."""
     threads: int
     """Of a block that is a workgroup. With tiles, that need not be the workgroup's size."""
+    blocks: int
+    """How many share a workgroup."""
     tensor_maps: tuple[TensorMap, ...]
 
 
@@ -53,7 +55,7 @@ def generate(validated: Validated, facts: Facts, target: Target = HOPPER) -> Sou
         program = dump("after loop versions", version_loops(program, facts))
     producer = expanded.producer and _finish(lower_scalars(expanded.producer, facts, is_native), facts)
     program = tiles.join(_finish(program, facts), producer, expanded.pipeline)
-    interface = KernelInterface(program, facts, coarsening, expanded.producers, len(expanded.tensor_maps))
+    interface = KernelInterface(program, facts, coarsening, expanded.block)
     return Source(
         printer.write(program, interface, value_ranges(program, facts), expanded.header),
         interface.entry,
@@ -63,6 +65,7 @@ def generate(validated: Validated, facts: Facts, target: Target = HOPPER) -> Sou
         interface.dynamic_bytes,
         interface.reports,
         interface.threads,
+        interface.blocks,
         expanded.tensor_maps,
     )
 

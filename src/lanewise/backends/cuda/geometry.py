@@ -28,9 +28,10 @@ class Geometry(NamedTuple):
         return pieces(self.blocks, MAX_BLOCKS)
 
 
-def of_workgroups(grid: Grid, workgroup: Grid, threads: int) -> Geometry:
-    """A block for each workgroup. It has one axis, because CUDA's third is limited to 64 threads."""
-    return Geometry(workgroup_counts(grid, workgroup), (threads, 1, 1), coarse=False)
+def of_workgroups(grid: Grid, workgroup: Grid, threads: int, blocks: int = 1) -> Geometry:
+    """`blocks` for each workgroup. A block has one axis, because CUDA's third is limited to 64 threads."""
+    x, y, z = workgroup_counts(grid, workgroup)
+    return Geometry((x * blocks, y, z), (threads, 1, 1), coarse=False)
 
 
 def of_invocations(grid: Grid, coarsening: Coarsening, units: int, axes: Container[int] = (0, 1, 2)) -> Geometry:

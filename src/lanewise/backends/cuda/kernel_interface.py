@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.cuda import geometry
@@ -22,11 +23,21 @@ _REGISTERS = 1 << 16
 _AXES = "xyz"
 
 
+class TileBlock(NamedTuple):
+    """The block of a program whose tiles are on tensor cores."""
+
+    consumers: int
+    producers: int
+    blocks: int
+    """How many share a workgroup."""
+    tensor_maps: int
+
+
 class KernelInterface:
-    """`coarsening` is None for a program that cooperates. One with tiles may have `producers` and `tensor_maps`."""
+    """`coarsening` is None for a program that cooperates."""
 
     def __init__(
-        self, program: Program, facts: Facts, coarsening: Coarsening | None, producers: int = 0, tensor_maps: int = 0
+        self, program: Program, facts: Facts, coarsening: Coarsening | None, tiles: TileBlock | None = None
     ) -> None:
         self.namer = Namer()
         self.entry = self.namer.fresh(program.name)
@@ -44,9 +55,9 @@ class KernelInterface:
         """Where a thread finds its place. On the other axes the launch must be exact."""
         self.reports = any(instr.op == "report" for instr in walk(program.body))
         self.shared_bytes = sum(_padded_bytes(array) for array in program.arrays if array.space == "shared")
-        self._has_tiles, self._tensor_maps = any(instr.op == "inline" for instr in walk(program.body)), tensor_maps
-        self.dynamic_bytes = self.shared_bytes if self.shared_bytes > _STATIC_SHARED_BYTES or self._has_tiles else 0
-        size = math.prod(program.workgroup_size)
+        self.dynamic_bytes = self.shared_bytes if self.shared_bytes > _STATIC_SHARED_BYTES or tiles else 0
+        self._has_tiles = tiles is not None
+        size, producers, self.blocks, self._tensor_maps = tiles or (math.prod(program.workgroup_size), 0, 1, 0)
         self.threads = geometry.BLOCK_THREADS if coarsening else size + producers
         self.barrier = f'asm volatile("bar.sync 1, {size};" ::: "memory");' if producers else "__syncthreads();"
 
@@ -91,7 +102,8 @@ class KernelInterface:
         blocks = max(_REGISTERS // (threads * most), 1) if (most := self._program.most_registers) else int(bool(waits))
         bounds = f"{threads}, {blocks or 1}" if blocks or self._has_tiles else threads
         parameters = ",\n    ".join(rows)
-        return f'extern "C" __global__ void __launch_bounds__({bounds}) {self.entry}(\n    {parameters})'
+        cluster = f" __cluster_dims__({self.blocks}, 1, 1)" * (self.blocks > 1)
+        return f'extern "C" __global__ void __launch_bounds__({bounds}){cluster} {self.entry}(\n    {parameters})'
 
     def prologue(self) -> list[str]:
         """The first statements. Ask for them after the body has named its leaves."""
@@ -111,7 +123,8 @@ class KernelInterface:
 
     def _block(self, axis: str) -> str:
         fits_one_launch = axis == "x" and self._facts.small
-        return "blockIdx.x" if fits_one_launch else f"first_block_{axis} + blockIdx.{axis}"
+        block = "blockIdx.x" if fits_one_launch else f"first_block_{axis} + blockIdx.{axis}"
+        return f"({block}) / {self.blocks}" if axis == "x" and self.blocks > 1 else block
 
     def _place_in_workgroup(self, instr: Instr) -> str:
         if instr.op == "lane_id":

@@ -66,7 +66,7 @@ class CudaExecutable:
         @lru_cache(_REMEMBERED_GRIDS)
         def launches(grid: Grid) -> list[tuple[bytes, bytes]]:
             if coarsening is None:
-                shape = geometry.of_workgroups(grid, workgroup, source.threads)
+                shape = geometry.of_workgroups(grid, workgroup, source.threads, source.blocks)
             else:
                 shape = geometry.of_invocations(grid, coarsening, gpu.units, source.axes)
             return [

@@ -34,6 +34,7 @@ def machine_code(program: Validated, facts: Facts, architecture: int, target: Ta
             source.dynamic_bytes,
             source.reports,
             source.threads,
+            source.blocks,
             list(map(tuple, source.tensor_maps)),
         )
         return cache.Entry(details, nvrtc.compile_cubin(source.text, architecture))

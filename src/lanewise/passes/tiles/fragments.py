@@ -129,12 +129,15 @@ class Fragments(Expansion):
             for place in pair:
                 action(place)
 
+    def is_long(self, instr: Instr) -> bool:
+        if instr.op not in ("tile_map", "tile_store", *REDUCTIONS):
+            return False
+        return self.storage.cost(instr) * self.count((instr.value if instr.args else instr).tile) > _MOST_UNROLLED
+
     def statement(self, instr: Instr) -> None:
         """A long function of elements stays a loop. It works on copies, so that the tiles stay in registers."""
         storage = self.storage
-        if instr not in storage.live or instr.op not in ("tile_map", "tile_store", *REDUCTIONS):
-            return super().statement(instr)
-        if storage.cost(instr) * self.count((instr.value if instr.args else instr).tile) <= _MOST_UNROLLED:
+        if instr not in storage.live or not self.is_long(instr):
             return super().statement(instr)
         reads = sorted(storage.reads(instr), key=storage.order.__getitem__)
         homes = {storage.array(tile): self.home(tile) for tile in (*reads, *[instr] * (instr.dtype is not None))}

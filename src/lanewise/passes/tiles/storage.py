@@ -79,13 +79,20 @@ class Storage:
 
     def reads(self, instr: Instr) -> set[Instr]:
         """The held tiles and slots that an instruction reads, itself or through those that are not held."""
-        found: set[Instr] = set()
+        return self.held.intersection(self._reached_from(instr))
+
+    def computed_in(self, instr: Instr) -> list[Instr]:
+        """The tiles that are not held, and whose elements it computes for its own."""
+        return [tile for tile in self._reached_from(instr) if tile not in self.held]
+
+    def _reached_from(self, instr: Instr) -> dict[Instr, None]:
+        found: dict[Instr, None] = {}
         pending = list(self._used_by(instr))
         while pending:
             if (tile := pending.pop()) not in found:
-                found.add(tile)
+                found[tile] = None
                 pending += () if tile in self.held else self._used_by(tile)
-        return found & self.held
+        return found
 
     def cost(self, tile: Instr) -> int:
         """Roughly the instructions that compute one element."""

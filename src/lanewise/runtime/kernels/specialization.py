@@ -76,7 +76,7 @@ class Specialization:
         for position, view in zip(self._positions, views, strict=True):
             regular[position], described, is_small = layout.describe(view)
             if self._has_tiles:
-                described = described._replace(copy_axis=layout.copy_axis(view))
+                described = layout.for_tiles(described, view)
             layouts.append(described)
             small = small and is_small
         facts = Facts(tuple(layouts), self._are_disjoint(views), small)

@@ -1,19 +1,38 @@
 """The rule that gives a product its tiles: of those that registers and shared memory allow, the quickest by a model.
 
-No shape changes the order of a sum, so the choice may depend on the number of rows.
+A step along the inner axis takes as long as the slower of its arithmetic and its loads. Large tiles load least for
+their arithmetic, and small ones leave fewest multiprocessors idle in the last wave. No shape changes the order of a
+sum, so the choice may depend on the number of rows.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from lanewise.backends import layout
 from lanewise.backends.interface import Traits
-from lanewise.ir import DType
-from lanewise.ir.sizes import ceil_power
-from lanewise.templates.products.jobs import Job
+from lanewise.ir import SUBGROUP_SIZE, DType
+from lanewise.ir.tiles import LEAST_EXPONENTS, SIDE
+from lanewise.ir.types import FLOAT8S, f32, f64, i8, u8
+from lanewise.runtime.call.workspace import WorkArray
+from lanewise.templates.products.jobs import Job, is_turned
 
-_LINE_BYTES = 128
+_LINE = 128
+"""The bytes of a cache line, which is what one load asks for."""
 _SUM_BYTES = 512
+"""What an invocation's registers hold beside the operands, in a workgroup of up to eight subgroups."""
+_PAIR = 16
+"""A workgroup of so many subgroups takes two of Hopper's multiprocessors, which load each right operand once."""
+_FEWEST_STAGES, _SMALL_STAGE = 2, 24 << 10
+
+# Times, in multiply-adds of 16-bit floats by a multiprocessor's warpgroups.
+_LOAD, _LOAD_OUTSIDE = 4500, 13500
+"""Of a line. The copy engine takes longer to make up zeros than to fetch data."""
+_BY_SUBGROUPS, _DOUBLES, _BY_ELEMENTS = 2.2, 16, 18
+_EPILOGUE = 128
+"""For each element."""
 
 
 class Shape(NamedTuple):
@@ -27,10 +46,99 @@ class Shape(NamedTuple):
     is_persistent: bool
     """Whether a workgroup takes one tile after another, and loads for the next while it finishes the last."""
 
+    @property
+    def units(self) -> int:
+        """How many multiprocessors a workgroup takes."""
+        return 2 if self.subgroups == _PAIR else 1
+
 
 def choose(job: Job, dtype: DType, traits: Traits) -> Shape:
-    has_spans = job.order.span < (job.order.chunk or job.depth)
-    _, rows, columns, _ = job.epilogue.domain
-    return Shape(
-        min(ceil_power(max(rows, 16)), 64), 32, 32, min(ceil_power(max(rows, 16)), 64) // 16, dtype, has_spans, False
-    )
+    model = _Model(job, dtype, traits)
+    if traits.serial_workgroups:
+        return Shape(64, 64, 64, 1, dtype, model.has_spans, False)
+    return min(model.shapes(), key=model.time)
+
+
+class _Model:
+    def __init__(self, job: Job, dtype: DType, traits: Traits) -> None:
+        self._job, self._dtype, self._traits = job, dtype, traits
+        self.has_spans = job.order.span < (job.order.chunk or job.depth)
+        sides = zip(*job.products, strict=True)
+        self._operands = [list({(x._view.address, x.strides): x for x in side}.values()) for side in sides]
+        is_narrow = dtype in (*LEAST_EXPONENTS, *FLOAT8S, i8, u8) or (dtype is f32 and job.order.math == "fast")
+        self._has_fragments = traits.has_tensor_cores and is_narrow
+        self._has_warpgroups = traits.has_warpgroups and is_narrow
+
+    def shapes(self) -> Iterator[Shape]:
+        traits, dtype = self._traits, self._dtype
+        heights = [(SIDE * subgroups, subgroups) for subgroups in (1, 2, 3, 4, 8)]
+        widths = [16, 32, 64, 128] if self._has_fragments or dtype is f64 else [16, 32, 64]
+        if self._has_warpgroups:
+            # fp8's sums are those of one instruction, whatever the number of rows.
+            heights = [*heights[3 * (dtype in FLOAT8S) :], (192, 12), *[(256, _PAIR)] * self._is_copied_by_engine()]
+            widths += range(96, 257, 32)
+        else:
+            heights += [(128, 4), (256, 8), (256, 4)]
+        for (rows, subgroups), columns in ((height, width) for height in heights for width in widths):
+            is_allowed = subgroups * SUBGROUP_SIZE <= traits.largest_workgroup
+            if is_allowed and self._sums_fit(rows * columns, subgroups) and (depth := self._depth(rows, columns)):
+                yield Shape(
+                    rows, columns, depth, subgroups, dtype, self.has_spans, traits.has_tensor_cores and subgroups >= 8
+                )
+
+    def _is_copied_by_engine(self) -> bool:
+        arrays = [x for side in self._operands for x in side]
+        return all(layout.copy_axis(x._view) and x.dtype.bits == self._dtype.bits and x.ndim <= 5 for x in arrays)
+
+    def _sums_fit(self, elements: int, subgroups: int) -> bool:
+        # Spans need a second set. So does fp8's instruction, but its first is never live beside an epilogue.
+        sets = len(self._job.products) * (2 if self.has_spans else 4 / 3 if self._dtype in FLOAT8S else 1)
+        room = _SUM_BYTES * (3 / 4 if subgroups == 12 else 1 if self._traits.has_tensor_cores else 1 / 2)
+        return elements * self._job.order.dtype.itemsize * sets <= room * subgroups * SUBGROUP_SIZE
+
+    def _depth(self, rows: int, columns: int) -> int:
+        """A line of each row, or more if the tile is small, or less if memory or the inner axis is short. Or 0."""
+        size, least = self._dtype.itemsize, 2 * SIDE if self._dtype.bits == 8 else SIDE
+        each = (rows * len(self._operands[0]) + columns * len(self._operands[1])) * size
+        depth = _LINE // size
+        if not self._traits.has_tensor_cores:
+            return least * 2
+        if self._dtype in FLOAT8S:  # Its sums join the total after each step.
+            return depth
+        while 2 * depth * each <= _SMALL_STAGE and depth * size < 4 * _LINE:
+            depth *= 2
+        while depth > least and depth // 2 >= self._job.depth:
+            depth //= 2
+        while depth >= least and _FEWEST_STAGES * depth * each + 2048 > self._traits.shared_bytes:
+            depth //= 2
+        return depth * (depth >= least)
+
+    def time(self, shape: Shape) -> float:
+        job, (_, rows, columns, _) = self._job, self._job.epilogue.domain
+        waves = -(-math.prod(job.tiles(shape.rows, shape.columns)) // (self._traits.units // shape.units))
+        own = shape.rows * shape.columns * len(job.products) / shape.units
+        arithmetic = own * shape.depth * self._multiply_add(shape, waves)
+        loads = sum(self._loads(x, not is_turned(x), shape, shape.rows, rows, waves) for x in self._operands[0])
+        loads += sum(self._loads(x, is_turned(x), shape, shape.columns, columns, waves) for x in self._operands[1])
+        loads /= shape.units
+        step = max(arithmetic, loads) + min(arithmetic, loads) / 8
+        return waves * (-(-min(job.order.chunk or job.depth, job.depth) // shape.depth) * step + own * _EPILOGUE)
+
+    def _multiply_add(self, shape: Shape, waves: int) -> float:
+        width = self._dtype.itemsize / 2
+        if self._has_warpgroups and shape.rows % 64 == 0:
+            return width
+        each = _BY_SUBGROUPS * width if self._has_fragments else _DOUBLES if self._dtype is f64 else _BY_ELEMENTS
+        # A subgroup loads its rows and all the columns for itself, and it takes four to use a multiprocessor.
+        loading = 4 * shape.subgroups / shape.rows + 4 / shape.columns
+        return each * (1 + loading) * max(4 / (shape.subgroups * waves), 1)
+
+    def _loads(self, x: WorkArray, along_k: bool, shape: Shape, side: int, extent: int, waves: int) -> float:
+        """The time to fetch one step's tile of an operand."""
+        size, pitch = self._dtype.itemsize, x.strides[-1 if is_turned(x) else -2] * x.dtype.itemsize
+        width = math.gcd((shape.depth if along_k else side) * size, _LINE)
+        # Unless it is aligned, a panel's row may lie across two lines.
+        straddles = max(width - math.gcd(pitch, _LINE), 0) / _LINE
+        # A single wave waits for its last tile.
+        outside = -extent % side / (-(-extent // side) if waves > 1 else 1)
+        return ((side - outside) * (1 + straddles) * _LOAD + outside * _LOAD_OUTSIDE) * shape.depth * size / width

@@ -24,7 +24,7 @@ def multiply_in_tiles(work: Recorder, job: Job) -> None:
     description = f"a matrix product in tiles of {shape.rows} x {shape.columns}"
     template = Template(_multiply, (shape.subgroups * SUBGROUP_SIZE, 1, 1), description, shape, job.order.math)
     tiles = math.prod(job.tiles(shape.rows, shape.columns))
-    launch(work, job, template, (min(tiles, work.traits.units) if shape.is_persistent else tiles, 1, 1))
+    launch(work, job, template, (min(tiles, work.traits.units // shape.units) if shape.is_persistent else tiles, 1, 1))
 
 
 @lw.func

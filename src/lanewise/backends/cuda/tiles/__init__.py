@@ -7,10 +7,10 @@ are the *consumers*. They wait for a stage before its first use, and release it 
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from lanewise.analysis.facts import Facts
+from lanewise.backends.cuda.kernel_interface import TileBlock
 from lanewise.backends.cuda.target import Target
 from lanewise.backends.cuda.tiles import device_code, preparation
 from lanewise.backends.cuda.tiles.consumer import Consumer
@@ -33,8 +33,10 @@ class Expanded(NamedTuple):
     header: str = ""
 
     @property
-    def producers(self) -> int:
-        return self.pipeline.producers if self.pipeline else 0
+    def block(self) -> TileBlock | None:
+        if (pipeline := self.pipeline) is None:
+            return None
+        return TileBlock(pipeline.consumers, pipeline.producers, pipeline.blocks, len(self.tensor_maps))
 
     @property
     def tensor_maps(self) -> tuple[TensorMap, ...]:
@@ -64,11 +66,13 @@ def join(consumer: Program, producer: Program | None, pipeline: Pipeline | None)
         emitter.block = consumer.body
         return emitter.finish_like(consumer)
     emitter.emit("inline", attr=pipeline.setup())
-    test = f"lw_subgroup() * 32 >= {math.prod(consumer.workgroup_size)}"
+    test = f"lw_subgroup() * 32 >= {pipeline.consumers}"
     roles = emitter.control("if", emitter.emit("inline_value", dtype=bool_, attr=test))
     for block, role, code in zip(roles.blocks, (producer, consumer), pipeline.handovers(), strict=True):
         with emitter.inside(block):
             if code:
                 emitter.emit("inline", attr=code)
             emitter.block += role.body
+    if pipeline.blocks > 1:  # The other block may still be arriving at this one's barriers.
+        emitter.emit("inline", attr="lw_meet_pair();")
     return emitter.finish_like(consumer)

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lanewise.analysis.control import ControlEffects
-from lanewise.backends.cuda.tiles.pipeline import Pipeline, Ring
+from lanewise.backends.cuda.tiles.fetches import Ring
+from lanewise.backends.cuda.tiles.pipeline import Pipeline
 from lanewise.backends.cuda.tiles.products import Operand, Product
 from lanewise.backends.cuda.tiles.transfers import Transfers
 from lanewise.ir import Block, Buffer, Instr, Program, walk
@@ -136,7 +137,8 @@ class Consumer(Transfers):
 
     def _release(self, held: _Stage) -> None:
         with self.only_if(*[self.op("ne", held.number, self.const(_NO_STAGE, u32))] * held.may_be_none):
-            self.code("lw_release({0});", self.empty(held.ring, held.number))
+            function = "lw_release_in_pair" if self.pipeline.is_multicast(held.ring) else "lw_release"
+            self.code(f"{function}({{0}});", self.empty(held.ring, held.number))
 
     def _only_accumulates(self, loop: Instr) -> bool:
         """Whether one iteration's products may still run when the next one's are issued."""
@@ -199,7 +201,9 @@ class Consumer(Transfers):
             self.start_sum(dot)
         text, definitions = product.by_warpgroups() if by_warpgroups else product.by_subgroups()
         self.definitions |= dict.fromkeys(definitions)
-        self.code(text, sums, *factors, *(self.cast(self.top(dot.tile, band), u32) for band in range(product.bands)))
+        rows = dot.tile.rows // self.pipeline.blocks
+        tops = (self.cast(self.by("mod", self.top(dot.tile, band), rows), u32) for band in range(product.bands))
+        self.code(text, sums, *factors, *tops)
         if by_warpgroups:
             self._running.append(_Running([sums], factors[0] if isinstance(factors[0], Buffer) else None, tuple(tiles)))
 

@@ -41,6 +41,29 @@ LW_INLINE void lw_wait(u32 barrier, u32 parity) {
                  :: "r"(lw_shared(barrier)), "r"(parity) : "memory");
 }
 
+// A subgroup's 16 rows of 16-bit elements. Each lane loads whole chunks, and then a row's four lanes swap words.
+template <u32 COLUMNS>
+LW_INLINE void lw_load_band(u32* words, const u16* upper, const u16* lower, u32 upper_width, u32 lower_width,
+                            i32 left) {
+    const u32 lane = threadIdx.x % 4;
+    left += 8 * lane, upper += left, lower += left;
+    uint4 chunks[COLUMNS / 16];
+    LW_UNROLL for (u32 k = 0; k < COLUMNS / 16; k++) {
+        const bool is_inside = left + k / 2 * 32 < (k % 2 ? lower_width : upper_width);
+        chunks[k] = is_inside ? *(const uint4*)((k % 2 ? lower : upper) + k / 2 * 32) : make_uint4(0, 0, 0, 0);
+    }
+    LW_UNROLL for (u32 k = 0; k < COLUMNS / 16; k++) {
+        u32 w[4] = {chunks[k].x, chunks[k].y, chunks[k].z, chunks[k].w};
+        LW_UNROLL for (u32 bit = 1; bit < 4; bit *= 2)
+            LW_UNROLL for (u32 i = 0; i < 4; i++)
+                if (!(i & bit)) {
+                    const u32 other = __shfl_xor_sync(~0u, lane & bit ? w[i] : w[i | bit], bit);
+                    w[i] = lane & bit ? other : w[i], w[i | bit] = lane & bit ? w[i | bit] : other;
+                }
+        LW_UNROLL for (u32 i = 0; i < 4; i++) words[k / 2 * 8 + 2 * i + k % 2] = w[i];
+    }
+}
+
 // Copies the tile at (top, left) of a matrix, with zeros outside. The barrier hears when it has arrived.
 template <class P, u32 THREADS, class T>
 LW_INLINE void lw_fetch_chunks(const T* matrix, u32 start, u32 barrier, u32 thread,
@@ -173,8 +196,9 @@ LW_INLINE void lw_multiply_elements(S* sums, A a, B b, const u32 (&tops)[BANDS])
                     right[0].of[e] = pair.of[0], right[1].of[e] = pair.of[1];
                 }
             LW_UNROLL for (u32 e = 0; e < RUN; e++)
-                LW_UNROLL for (u32 i = 0; i < 2 * BANDS; i++)
-                    LW_UNROLL for (u32 j = 0; j < 2; j++) {
+                LW_UNROLL for (u32 j = 0; j < 2; j++)
+                    LW_UNROLL for (u32 n = 0; n < 2 * BANDS; n++) {
+                        const u32 i = j ? 2 * BANDS - 1 - n : n;  // Each shares a factor with the one before it.
                         S& sum = sums[(i / 2 * COLUMNS + eight) / 2 + i % 2 * 2 + j];
                         sum = lw_add_product((S)left[i].of[e], (S)right[j].of[e], sum);
                     }
@@ -188,6 +212,13 @@ struct __align__(64) lw_tensor_map { u64 opaque[16]; };
 template <u32 N> struct lw_tensor_maps { lw_tensor_map of[N]; };
 
 LW_INLINE void lw_publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+LW_INLINE void lw_meet_pair() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+LW_INLINE void lw_release_in_pair(u32 barrier) {
+    __syncwarp();
+    if (threadIdx.x % 32 < 2)
+        asm volatile("{ .reg .b32 r; mapa.shared::cluster.u32 r, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [r]; }"
+                     :: "r"(lw_shared(barrier)), "r"(threadIdx.x % 32) : "memory");
+}
 // Between ordinary writes to shared memory, and the tensor cores or the copy engine that read them.
 LW_INLINE void lw_fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 LW_INLINE void lw_expect(u32 barrier, u32 bytes) {
@@ -237,15 +268,21 @@ template <class T, u32 N> LW_INLINE void lw_pin(T (&x)[N]) {
 
 
 def _boxes(rank: int) -> str:
-    """The copy engine's two ways, for an array with this many axes."""
+    """The copy engine's ways, for an array with this many axes."""
     parameters = ", ".join(f"i32 c{k}" for k in range(rank))
     inputs = ", ".join(['"l"(&map)', '"r"(lw_shared(place))', *(f'"r"(c{k})' for k in range(rank))])
     box = f"[%0, {{{', '.join(f'%{k + 2}' for k in range(rank))}}}]"
     copy = f"cp.async.bulk.tensor.{rank}d"
+    fetch = f"{copy}.shared::cluster.global.mbarrier::complete_tx::bytes"
     return (
         f"LW_INLINE void lw_fetch_box(const lw_tensor_map& map, u32 place, u32 barrier, {parameters}) {{\n"
-        f'    asm volatile("{copy}.shared::cluster.global.mbarrier::complete_tx::bytes [%1], {box}, [%{rank + 2}];"\n'
+        f'    asm volatile("{fetch} [%1], {box}, [%{rank + 2}];"\n'
         f'                 :: {inputs}, "r"(lw_shared(barrier)) : "memory");\n}}\n'
+        f"LW_INLINE void lw_share_box(const lw_tensor_map& map, u32 place, u32 barrier, {parameters}) {{\n"
+        f'    asm volatile("{fetch}.multicast::cluster [%1], {box}, [%{rank + 2}], %{rank + 3};"\n'
+        f'                 :: {inputs}, "r"(lw_shared(barrier)), "h"((u16)3) : "memory");\n}}\n'
+        f"LW_INLINE void lw_prefetch_box(const lw_tensor_map& map, {parameters}, u32 place = 0) {{\n"
+        f'    asm volatile("cp.async.bulk.prefetch.tensor.{rank}d.L2.global {box};" :: {inputs});\n}}\n'
         f"LW_INLINE void lw_send_box(const lw_tensor_map& map, u32 place, {parameters}) {{\n"
         f'    asm volatile("{copy}.global.shared::cta.bulk_group {box}, [%1]; cp.async.bulk.commit_group;"\n'
         f'                 :: {inputs} : "memory");\n}}'

@@ -39,10 +39,9 @@ class Panels(NamedTuple):
     def nbytes(self) -> int:
         return -(-self.lines * self.length * self.dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
-    @property
-    def box(self) -> tuple[int, int]:
-        """The length and the lines of what the copy engine moves at once."""
-        lines = max(n for n in range(16, _LONGEST_BOX + 1, 16) if self.lines % n == 0)
+    def box(self, parts: int = 1) -> tuple[int, int]:
+        """The length and the lines of what the copy engine moves at once, if `parts` blocks share the lines out."""
+        lines = max(n for n in range(8, _LONGEST_BOX + 1, 8) if self.lines // parts % n == 0)
         return self.width // self.dtype.itemsize, lines
 
     def offset(self, line: int, position: int) -> int:

@@ -15,21 +15,27 @@ from lanewise.passes.division import divide
 _TELL_INVOCATIONS_APART = {"local_id", "lane_id", "global_id"} | ATOMICS | UPDATES | SUBGROUP_OPS | GROUP_OPS
 _SUM_BYTES, _MOST_SUBGROUPS = 512, 12
 """What an invocation's registers have room for, while there are no more subgroups than this."""
+PAIRED_SIZE = 512
+"""The size of a workgroup that Hopper may spread over two blocks."""
 
 
 def prepare(program: Program, target: Target) -> Program:
     return _Preparer(program, target).run()
 
 
-def _suitable_size(program: Program) -> tuple[int, int, int]:
+def tells_invocations_apart(program: Program) -> bool:
+    return any(instr.op in _TELL_INVOCATIONS_APART for instr in walk(program.body))
+
+
+def _suitable_size(program: Program, target: Target) -> tuple[int, int, int]:
     """A program that cannot tell how many invocations it has gets as many as its products can keep busy."""
-    instrs = list(walk(program.body))
-    sums = [instr.tile for instr in instrs if instr.op == "tile_dot"]
-    if not sums or any(instr.op in _TELL_INVOCATIONS_APART for instr in instrs):
+    sums = [instr.tile for instr in walk(program.body) if instr.op == "tile_dot"]
+    if not sums or tells_invocations_apart(program):
         return program.workgroup_size
     largest = max(sums, key=lambda tile: tile.nbytes)
     given, bands = math.prod(program.workgroup_size) // SUBGROUP_SIZE, largest.rows // SIDE
     counts = [n for n in range(1, _MOST_SUBGROUPS + 1) if bands % n == 0 and (n % 4 == 0 or bands % 4)]
+    counts += [bands] * (target.is_hopper and bands * SUBGROUP_SIZE == PAIRED_SIZE)
     roomy = [n for n in counts if largest.nbytes <= n * SUBGROUP_SIZE * _SUM_BYTES] or counts[-1:]
     return min(roomy, key=lambda n: abs(n - given)) * SUBGROUP_SIZE, 1, 1
 
@@ -37,7 +43,7 @@ def _suitable_size(program: Program) -> tuple[int, int, int]:
 class _Preparer(Rewriter):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program)
-        self._target, self.workgroup_size = target, _suitable_size(program)
+        self._target, self.workgroup_size = target, _suitable_size(program, target)
         self.emit("inline", attr="// Each block is a workgroup.")  # So it stays, if its last collective is dropped.
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr:

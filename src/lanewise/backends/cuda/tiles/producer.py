@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from lanewise.backends.cuda.tiles.pipeline import Ring
+from lanewise.backends.cuda.tiles.fetches import Ring
+from lanewise.backends.cuda.tiles.panels import Panels
 from lanewise.backends.cuda.tiles.role import Role, placeholders
 from lanewise.ir import Instr, Program
 from lanewise.ir.nodes import ROLLED, UNROLLED
@@ -18,16 +19,20 @@ _LOADS_IN_FLIGHT = 16
 class Producer(Role):
     def run(self) -> Program:
         pipeline = self.pipeline
-        self._thread = self.by("bit_and", self.expression(index, f"threadIdx.x - {self.size}"), pipeline.producers - 1)
+        self._thread = self.by(
+            "bit_and", self.expression(index, f"threadIdx.x - {pipeline.consumers}"), pipeline.producers - 1
+        )
         with self.only_if(*[self._is_first()] * pipeline.is_copied_by_one):
             self.visit(self.program.body)
         self.arrays = [array for array in self.arrays if array not in self.program.arrays]
         return self.finish_like(self.program)
 
     def _is_first(self) -> Instr:
-        return self.expression(bool_, f"threadIdx.x == {self.size}")
+        return self.expression(bool_, f"threadIdx.x == {self.pipeline.consumers}")
 
     def statement(self, instr: Instr) -> None:
+        if instr in self.pipeline.prefetched:
+            self._prefetch(instr)
         if ring := self.pipeline.rings.get(instr):
             self._fetch(instr, ring)
         elif instr in self.pipeline.slice and not is_on_tiles(instr):
@@ -62,18 +67,35 @@ class Producer(Role):
                 self.code("lw_arrive({0});", full)
 
     def _by_engine(self, load: Instr, ring: Ring, start: Instr, full: Instr) -> None:
-        panels, (length, lines) = ring.panels, ring.panels.box
-        at = self.coordinates([self.values[arg] for arg in load.args[:-1]], panels)
-        outer = f", {placeholders(4, len(at) - 2)}" if at[2:] else ""
-        tensor_map = self.pipeline.tensor_map(load.ref, panels)
-        copies = [
-            f"lw_fetch_box({tensor_map}, {{0}} + {panels.offset(line, position)}, {{1}}, "
-            f"{{2}} + {position}, {{3}} + {line}{outer});"
-            for position in range(0, panels.length, length)
-            for line in range(0, panels.lines, lines)
-        ]
-        # Whole boxes count, even where they leave the array.
-        self.code("\n".join([f"lw_expect({{1}}, {load.tile.nbytes});", *copies]), start, full, *at)
+        panels, is_shared = ring.panels, self.pipeline.is_multicast(ring)
+        # Whole boxes count, even where they leave the array, and so do those that the other block sends.
+        self.code(f"lw_expect({{0}}, {panels.lines * panels.length * panels.dtype.itemsize});", full)
+        if is_shared:
+            start = self.op("add", start, self.cast(self.by("mul", self.rank, panels.lines // 2 * panels.width), u32))
+        halved = int(panels.is_turned) if is_shared else ring.halved_axis
+        function = "lw_share_box" if is_shared else "lw_fetch_box"
+        self._boxes(load, panels, halved, 1 + is_shared, f"{function}($MAP, {{0}} + $OFFSET, {{1}}, $AT);", start, full)
+
+    def _prefetch(self, load: Instr) -> None:
+        blocks, tile = self.pipeline.blocks, load.tile
+        panels = Panels(tile.element, tile.rows // blocks, tile.columns, False)
+        with self.only_if(self._is_first(), *(self.by("ge", self.values[at], 0) for at in load.args[:-1])):
+            self._boxes(load, panels, 0 if blocks > 1 else None, 1, "lw_prefetch_box($MAP, $AT);")
+
+    def _boxes(self, load: Instr, panels: Panels, halved: int | None, parts: int, call: str, *operands: Instr) -> None:
+        """A call for each box of a tile, or of this block's half along the axis `halved`."""
+        corner, (length, lines) = [self.values[arg] for arg in load.args[:-1]], panels.box(parts)
+        if halved is not None:
+            corner[halved - 2] = self.add(corner[halved - 2], self.by("mul", self.rank, load.tile.shape[halved] // 2))
+        at, first = self.coordinates(corner, panels), len(operands)
+        call = call.replace("$MAP", self.pipeline.tensor_map(load.ref, panels, parts))
+        calls = []
+        for position in range(0, panels.length, length):
+            for line in range(0, panels.lines // parts, lines):
+                distances = (position, line, *[0] * (len(at) - 2))
+                places = ", ".join(f"{{{k}}} + {distance}" for k, distance in enumerate(distances, first))
+                calls.append(call.replace("$OFFSET", str(panels.offset(line, position))).replace("$AT", places))
+        self.code("\n".join(calls), *operands, *at)
 
     def _by_chunks(self, load: Instr, ring: Ring, start: Instr, full: Instr) -> None:
         array, corner = load.ref, [self.values[arg] for arg in load.args[:-1]]

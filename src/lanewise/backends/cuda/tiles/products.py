@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from lanewise.backends.cuda.tiles.fetches import WARPGROUP
 from lanewise.backends.cuda.tiles.panels import Panels
-from lanewise.backends.cuda.tiles.pipeline import WARPGROUP, Pipeline
+from lanewise.backends.cuda.tiles.pipeline import Pipeline
 from lanewise.backends.cuda.tiles.role import placeholders
 from lanewise.ir import DType, Instr
 from lanewise.ir.types import bf16, f8e4m3, f8e5m2, f16, f32, f64, i8, u8

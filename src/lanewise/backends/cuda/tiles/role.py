@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.analysis.facts import ALIGNMENT, SMALL_LIMIT
+from lanewise.backends.cuda.tiles.fetches import Ring
 from lanewise.backends.cuda.tiles.panels import Panels
-from lanewise.backends.cuda.tiles.pipeline import Pipeline, Ring
+from lanewise.backends.cuda.tiles.pipeline import Pipeline
 from lanewise.ir import Buffer, DType, Instr, limits
 from lanewise.ir.types import bool_, i32, index, u32
 from lanewise.passes.tiles.expansion import Place
@@ -18,6 +19,10 @@ class Role(Fragments):
         room = pipeline.target.shared_bytes - pipeline.region.size
         super().__init__(pipeline.program, pipeline.facts, room, reuses=False)
         self.pipeline = pipeline
+        self.rank = self.const(0)
+        """Which block of a pair this is."""
+        if pipeline.blocks > 1:
+            self.rank = self.by("bit_and", self.expression(index, "blockIdx.x"), 1)
         zero = self.const(0, u32)
         self._turns = {ring: (self.var(zero, "stage"), self.var(zero, "phase")) for ring in pipeline.rings.values()}
 

@@ -12,6 +12,8 @@ from lanewise.passes.tiles.expansion import Element, Place
 
 _PAIRS = {1: u16, 2: u32, 4: u64}
 """What holds two elements of each size."""
+_MOST_LOADED = 2
+"""The fragments that one statement loads whole, before it computes anything."""
 
 
 def _is_packed(tile: TileType) -> bool:
@@ -23,7 +25,10 @@ class Transfers(Role):
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline)
         number = self.expression(index, "lw_subgroup()")
-        self._subgroup = self.op("clamp", number, self.const(0), self.const(self.subgroups - 1))
+        each = self.subgroups // pipeline.blocks
+        self._in_block = self.op("clamp", number, self.const(0), self.const(each - 1))
+        self._subgroup = self.add(self.by("mul", self.rank, each), self._in_block)
+        self._loaded: dict[Instr, Buffer] = {}
         self._pairs: dict[tuple[Instr, Instr], Instr] = {}
 
     def subgroup(self) -> Instr:
@@ -58,12 +63,48 @@ class Transfers(Role):
                 word = self.expression(u32, "lw_pack({0}, {1})", *halves)
             self.put(array, self._word(tile, pair[0]), word)
 
+    def statement(self, instr: Instr) -> None:
+        if instr not in self.storage.live or self.is_long(instr):
+            super().statement(instr)
+            return
+        loads = [tile for tile in (*self.storage.computed_in(instr), instr) if self._comes_in_chunks(tile)]
+        self._loaded = {tile: self._load_chunks(tile) for tile in loads[:_MOST_LOADED]}
+        super().statement(instr)
+        self._loaded = {}
+
+    def _comes_in_chunks(self, load: Instr) -> bool:
+        if load.op != "tile_load" or not _is_packed(load.tile) or self.pipeline.copy_axis(load) != -1:
+            return False
+        is_whole = self.pipeline.layouts[load.ref].whole_chunks and self.pipeline.is_aligned(load)
+        return is_whole and load.tile.columns % 32 == 0 and load.fill.op == "const" and not load.fill.attr
+
+    def _load_chunks(self, load: Instr) -> Buffer:
+        """A load that touches eight lines takes the cache as long for 16 bytes a lane as for 4."""
+        array, tile, words = load.ref, load.tile, self.allocate(load.tile)
+        *outer, top, left = (self.values[arg] for arg in load.args[:-1])
+        for band in range(self.bands(tile)):
+            rows = [self.add(top, self.top(tile, band), self.by("shr", self.position("lane_id"), 2), k) for k in (0, 8)]
+            starts = [self.offset(array, [*outer, row]) for row in rows]
+            self.code(
+                f"lw_load_band<{tile.columns}>({{0}} + {band * tile.columns // 4}, {{1}} + {{2}}, {{1}} + {{3}}, "
+                f"{placeholders(4, 3)});",
+                *(words, array, *starts, *(self._width(array, [*outer, row]) for row in rows), self.coordinate(left)),
+            )
+        return words
+
+    def _width(self, array: Buffer, outer: list[Instr]) -> Instr:
+        """Of the row at these indices, which is 0 if there is none."""
+        width = self.cast(self.extent(array, array.ndim - 1), i32)
+        return self.op("select", self.is_inside(array, outer), width, self.const(0, i32))
+
     def load_element(self, load: Instr, place: Place) -> Instr:
         """A pair is one load with no branch, so that all of a fragment's can be in flight together.
 
         Past a row's odd end it reads the rest of an aligned word, which cannot be outside the array's memory.
         """
         array, dtype = load.ref, load.ref.dtype
+        if place.own and load in self._loaded:
+            return self.read(self._loaded[load], load.tile, place)
         can_pair = place.own and load.tile.columns > 1 and dtype.itemsize in _PAIRS and dtype is not bool_
         if (
             not can_pair
@@ -75,13 +116,7 @@ class Transfers(Role):
         # In 32 bits, and from one address for each row, so that the others are constant distances from it.
         left = self.coordinate(self.values[load.args[-2]])
         column = self.op("add", left, self.cast(place.column, i32))
-        width = self.op(
-            "select",
-            self.is_inside(array, outer),
-            self.cast(self.extent(array, array.ndim - 1), i32),
-            self.const(0, i32),
-        )
-        is_inside = self.op("in_range", column, width)
+        is_inside = self.op("in_range", column, self._width(array, outer))
         if not place.own.second:
             pair, row = _PAIRS[dtype.itemsize], self.add(self.offset(array, outer), self.cast(left, index))
             text = f"{{3}} ? *(const {pair}*)({{0}} + {{1}} + {{2}}) : 0"
@@ -97,9 +132,13 @@ class Transfers(Role):
         if instr not in self.pipeline.stores:
             super().store(instr)
             return
-        # The copy engine clips a box at the far edges only.
-        corner = [self.values[arg] for arg in instr.args[:-1]]
-        branch = self.control("if", self.all_of([self.starts_aligned(instr), *(self.by("ge", at, 0) for at in corner)]))
+        # The copy engine clips a box at the far edges only, and there by whole chunks.
+        corner, array = [self.values[arg] for arg in instr.args[:-1]], instr.ref
+        conditions = [self.starts_aligned(instr), *(self.by("ge", at, 0) for at in corner)]
+        if not self.pipeline.layouts[array].whole_chunks:
+            room = self.by("sub", self.extent(array, array.ndim - 1), instr.value.tile.columns)
+            conditions.append(self.op("le", corner[-1], room))
+        branch = self.control("if", self.all_of(conditions))
         with self.inside(branch.blocks[0]):
             self._send(instr, corner)
         with self.inside(branch.blocks[1]):
@@ -109,7 +148,7 @@ class Transfers(Role):
         tile = store.value.tile
         words, panels = self.allocate(tile), Panels(tile.element, SIDE, tile.columns, False)
         self.fill(words, tile, lambda place: self.element(store.value, place))
-        start = self.cast(self.add(self.by("mul", self._subgroup, STORE_BYTES), self.pipeline.stores_start), u32)
+        start = self.cast(self.add(self.by("mul", self._in_block, STORE_BYTES), self.pipeline.stores_start), u32)
         for band in range(self.bands(tile)):
             at = self.coordinates([*corner[:-2], self.add(corner[-2], self.top(tile, band)), corner[-1]], panels)
             call = f"lw_send_band<{panels.c_type}>({self.pipeline.tensor_map(store.ref, panels)}"

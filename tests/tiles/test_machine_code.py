@@ -1,0 +1,108 @@
+"""The library's products as each GPU would compile them, judged by what the assembler says. No GPU is needed."""
+
+import re
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise import ops
+from lanewise.backends.cuda import backend, nvrtc
+from lanewise.backends.cuda.generate import generate
+from lanewise.backends.cuda.target import Target
+from lanewise.backends.reference import ReferenceBackend
+from lanewise.templates.products import jobs
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+FORMULAS = {
+    "plain": lambda a, b, c: a @ b,
+    "turned": lambda a, b, c: a.T @ c,
+    "gelu": lambda a, b, c: ops.gelu(a @ b + c[0]),
+    "residual": lambda a, b, c: a @ b + c,
+    "swiglu": lambda a, b, c: ops.silu(a @ b) * (a @ b[::-1].copy()),
+}
+
+
+@pytest.fixture
+def compiled_for(monkeypatch):
+    """Plans a call as a GPU of 132 multiprocessors would, and gives its last kernel's source and assembler's report."""
+    sources = []
+
+    class Idle:
+        def launch(self, arguments, grid, stream):
+            pass
+
+    def compile_call(architecture, function, *args, math="accurate"):
+        target = Target.of(architecture)
+        monkeypatch.setattr(ReferenceBackend, "traits", lambda *_: backend._traits(132, target))
+        monkeypatch.setattr(ReferenceBackend, "compile", lambda _, *given: sources.append(given[:2]) or Idle())
+        jobs._specialize.cache_clear()
+        lw.fuse(function, math=math)(*args, backend="reference")
+        source = generate(*sources[-1], target)
+        assert source.shared_bytes <= target.shared_bytes
+        return source.text.partition('extern "C"')[2], nvrtc.assembler_report(source.text, architecture)
+
+    yield compile_call
+    jobs._specialize.cache_clear()
+
+
+def operands(rows, depth, columns, dtype):
+    """The right one is a transposed weight. Memory that is never touched costs nothing."""
+    a, b, c = (np.empty(shape, dtype.numpy) for shape in [(rows, depth), (columns, depth), (rows, columns)])
+    return a, b.T, c
+
+
+def faults(report):
+    assert "bytes spill stores" in report, "the report has changed its form"
+    return re.findall(r"[1-9]\d* bytes (?:spill stores|stack frame)|.*(?:serialized|ignored).*", report)
+
+
+@pytest.mark.parametrize(
+    ("formula", "sides", "dtype", "math"),
+    [
+        *((formula, (4096, 4096, 4096), lw.bf16, "accurate") for formula in FORMULAS),
+        ("plain", (4001, 4008, 4008), lw.f16, "accurate"),
+        ("plain", (1536, 8000, 3000), lw.bf16, "accurate"),
+        ("plain", (4095, 4095, 4095), lw.bf16, "accurate"),
+        ("plain", (64, 4096, 14336), lw.bf16, "accurate"),
+        ("plain", (4096, 4096, 4096), lw.f8e4m3, "fast"),
+        ("plain", (4096, 4096, 4096), lw.f32, "fast"),
+        ("plain", (4096, 4096, 4096), lw.i8, "accurate"),
+    ],
+    ids=str,
+)
+@pytest.mark.sample(4)
+def test_hopper_overlaps_its_wgmma_and_spills_nothing(compiled_for, formula, sides, dtype, math):
+    text, report = compiled_for(90, FORMULAS[formula], *operands(*sides, dtype), math=math)
+    assert "lw_wgmma_commit" in text and "lw_fetch_box" in text and not faults(report)
+    assert "lw_wgmma_wait<0>" not in text.partition("lw_wgmma_commit")[2].partition("}")[0] or dtype is lw.f8e4m3
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "rows", "expected"),
+    [
+        (80, lw.bf16, 4096, "lw_fetch_chunks lw_multiply_fragments"),
+        (86, lw.f16, 4096, "lw_fetch_chunks lw_multiply_fragments"),
+        (89, lw.i8, 4096, "lw_fetch_chunks lw_multiply_fragments"),
+        (120, lw.bf16, 8, "lw_fetch_chunks lw_multiply_fragments"),
+        (80, lw.f64, 4096, "lw_fetch_chunks lw_multiply_doubles"),
+        (86, lw.f32, 4096, "lw_fetch_chunks lw_multiply_elements"),
+        (90, lw.f64, 4096, "lw_fetch_box lw_multiply_doubles"),
+        (90, lw.f32, 4096, "lw_fetch_box lw_multiply_elements"),
+        (75, lw.f16, 4096, "fmaf"),
+    ],
+    ids=str,
+)
+@pytest.mark.sample(3)
+def test_the_other_ways_fit_their_gpu_and_spill_nothing(compiled_for, architecture, dtype, rows, expected):
+    text, report = compiled_for(architecture, FORMULAS["plain"], *operands(rows, 4096, 4096, dtype))
+    assert all(name in text for name in expected.split()) and not faults(report)
+
+
+def test_a_serialised_wgmma_would_be_noticed(compiled_for, monkeypatch):
+    from lanewise.backends.cuda.tiles.consumer import Consumer
+
+    monkeypatch.setattr(Consumer, "_needed_by", lambda *_: 0)  # The epilogue then reads sums that are in flight.
+    _, report = compiled_for(90, FORMULAS["plain"], *operands(4096, 4096, 4096, lw.bf16))
+    assert any("serialized" in line for line in faults(report)), report
