@@ -195,7 +195,7 @@ def main(
         if options.json:  # A run that is cut short keeps what it has.
             report.save(record, options.json)
     counted = {name for name in races if name.startswith(mean_of) and not name.startswith(mean_leaves_out)}
-    if mean_floor and counted <= {result["name"] for result in record["results"]}:
+    if mean_floor and counted and counted <= {result["name"] for result in record["results"]}:
         results = [result for result in record["results"] if result["floor"] and result["name"] in counted]
         record["results"].append(report.mean(f"{mean_of}geometric mean", results, mean_floor, mean_goal))
         print(report.render(record["results"][-1]))

@@ -192,6 +192,8 @@ def cuda_races():
         "cuda/i8/4096": partial(bytes_, 4096),
         "cuda/f32/8192": partial(product, 8192, 8192, 8192, None, "NN", torch.float32),
         "cuda/f32/4 rows x matrix": partial(product, 4, 8192, 8192, None, "NN", torch.float32),
+        "cuda/f32/1 row x transposed": partial(product, 1, 8192, 8192, None, "NT", torch.float32),
+        "cuda/f32/1001": partial(product, 1001, 1001, 1001, None, "NN", torch.float32),
         "cuda/first call": first_call,
     }
 

@@ -1,4 +1,4 @@
-"""A matrix product in tiles: shared memory, barriers and a 2-D workgroup."""
+"""A matrix product by hand: shared memory, barriers and a 2-D workgroup. nearest.py has one on tensor cores."""
 
 import numpy as np
 

@@ -35,6 +35,11 @@ def check_histogram(histogram, backend):
         assert_array_equal(histogram.histogram(data, backend), np.bincount(data, minlength=256))
 
 
+def check_nearest(nearest, backend):
+    inputs = nearest.clusters(130, 70, 40)
+    assert_array_equal(nearest.nearest(*inputs, backend), nearest.with_numpy(*inputs))
+
+
 def check_matmul(matmul, backend):
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((33, 70), np.float32), rng.standard_normal((45, 70), np.float32).T

@@ -167,6 +167,7 @@ CPU = {"serial_workgroups": True, "register_bytes": 512}
     [
         ({}, 17, 20, 33, "in tiles"),
         ({"shared_bytes": 15 << 10}, 17, 9, 33, "in tiles"),
+        ({}, 3, 300, 33, "in strips"),
         ({}, 3, 4, 5, "an element to each"),
         ({}, 3, 8200, 1, "chunks"),
         ({}, 35, 70, 1, "a row to each"),

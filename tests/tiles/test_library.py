@@ -118,13 +118,15 @@ def test_a_rows_bits_are_the_same_in_every_tile(dtype, depth, math):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "sides"), [(lw.bf16, (9, 70, 20)), (lw.f16, (3, 16400, 1)), (lw.f32, (5, 4200, 3))], ids=str
+    ("dtype", "sides"),
+    [(lw.bf16, (9, 70, 20)), (lw.f16, (3, 16400, 1)), (lw.f32, (5, 4200, 3)), (lw.f64, (9, 70, 20))],
+    ids=str,
 )
 def test_portable_products_have_the_same_bits_everywhere(backend, dtype, sides):
-    if backend == "webgpu" and (dtype is lw.f32 or sides[1] > 100):
+    if backend == "webgpu" and (dtype.bits > 16 or sides[1] > 100):
         pytest.skip("WebGPU need not have an fma, and its software driver ends long loops")
     a, b = random(0, sides[:2], dtype), random(1, sides[1:], dtype)
-    multiply = lw.fuse(lambda a, b: ops.matmul(a, b, dtype=lw.f32), math="portable")
+    multiply = lw.fuse(lambda a, b: ops.matmul(a, b, dtype=dtype.widened), math="portable")
     found = multiply(a, b, backend=backend)
     np.testing.assert_array_equal(found, multiply(a, b, backend="debug"))
     assert_is_product(found, a, b)

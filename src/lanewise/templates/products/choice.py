@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 from lanewise.ir import DType
 from lanewise.ir.nodes import MathMode
 from lanewise.runtime.call.recorder import Recorder
+from lanewise.templates.products import strips
 from lanewise.templates.products.by_column import is_by_column, multiply_by_column
 from lanewise.templates.products.chunks import add_chunks
 from lanewise.templates.products.cpu_choice import multiply_on_cpu, span_on_cpu
 from lanewise.templates.products.direct import multiply_directly
 from lanewise.templates.products.jobs import Epilogue, Job, Order, Product, stored_in
+from lanewise.templates.products.repacking import uses_tensor_cores
 from lanewise.templates.products.tiled import multiply_in_tiles
 
 _CHUNK = 8192
@@ -33,18 +35,19 @@ def multiply(work: Recorder, products: Sequence[Product], epilogue: Epilogue, su
     # A second set of sums takes so many registers that only half as many large tiles run at a time.
     has_spans = sums.is_float and depth > _LONGEST_SINGLE_SPAN and not all(x.dtype.is_narrow for x in products[0])
     chunk = _CHUNK if has_spans or not sums.is_float else _NARROW_CHUNK
-    span = _SPAN if has_spans else chunk
+    job = Job(products, epilogue, Order(sums, _SPAN if has_spans else chunk, chunk if depth > chunk else 0, math))
     if math == "portable" and sums.is_float:  # One kernel on every backend, so one order.
         kernel = multiply_in_tiles
     elif work.traits.serial_workgroups:
-        kernel, span = multiply_on_cpu, span_on_cpu(sums)
+        kernel, job = multiply_on_cpu, job._replace(order=job.order._replace(span=span_on_cpu(sums)))
     elif is_by_column(columns, depth):
         kernel = multiply_by_column
     elif columns < _FEWEST_TILED_COLUMNS and depth < _SHORTEST_TILED:
         kernel = multiply_directly
     else:
-        kernel = multiply_in_tiles
-    _in_chunks(work, kernel, Job(products, epilogue, Order(sums, span, chunk if depth > chunk else 0, math)))
+        is_few = epilogue.domain.columns <= strips.MOST_ROWS and depth >= strips.DEPTH
+        kernel = strips.multiply_in_strips if is_few and not uses_tensor_cores(job, work.traits) else multiply_in_tiles
+    _in_chunks(work, kernel, job)
 
 
 def _in_chunks(work: Recorder, kernel: Callable[[Recorder, Job], None], job: Job) -> None:

@@ -15,7 +15,7 @@ from lanewise.backends import layout
 from lanewise.backends.interface import Traits
 from lanewise.ir import DType
 from lanewise.ir.tiles import LEAST_EXPONENTS
-from lanewise.ir.types import FLOAT8S, bool_, f16, f32, u8
+from lanewise.ir.types import FLOAT8S, bool_, f16, f32, f64, i8, u8
 from lanewise.runtime.call.recorder import Recorder
 from lanewise.runtime.call.workspace import WorkArray
 from lanewise.runtime.kernels.kernel import library_kernel
@@ -24,7 +24,7 @@ from lanewise.templates.products.jobs import Job, Product, is_turned, turned
 
 _FEWEST_COPIED = 1 << 18
 _PITCH_BYTES = 128
-_SIDE = 64
+_SIDE, _WIDE = 64, 1024
 
 
 def factor_type(job: Job, traits: Traits) -> DType:
@@ -38,11 +38,19 @@ def factor_type(job: Job, traits: Traits) -> DType:
     return sums
 
 
+def uses_tensor_cores(job: Job, traits: Traits) -> bool:
+    dtype = factor_type(job, traits)
+    has_instruction = dtype in (*LEAST_EXPONENTS, *FLOAT8S, i8, u8, f64) or (dtype is f32 and job.order.math == "fast")
+    return traits.has_tensor_cores and has_instruction
+
+
 def repacked(work: Recorder, job: Job) -> Job:
     if not work.traits.has_tensor_cores:
         return job
     dtype = factor_type(job, work.traits)
-    needs_k_last = dtype.bits == 8 or (dtype is f32 and job.order.math == "fast")
+    _, rows, columns, _ = job.epilogue.domain
+    # Plain f32 is a fifth quicker that way, and so slow that a copy hardly counts.
+    needs_k_last = dtype.bits == 8 or (dtype is f32 and (job.order.math == "fast" or min(rows, columns) >= _WIDE))
     copies: dict[object, WorkArray] = {}
 
     def usable(x: WorkArray) -> WorkArray:

@@ -14,13 +14,14 @@ from typing import NamedTuple
 from lanewise.backends import layout
 from lanewise.backends.interface import Traits
 from lanewise.ir import SUBGROUP_SIZE, DType
-from lanewise.ir.tiles import LEAST_EXPONENTS, SIDE
-from lanewise.ir.types import FLOAT8S, f32, f64, i8, u8
+from lanewise.ir.tiles import SIDE
+from lanewise.ir.types import FLOAT8S, f64
 from lanewise.runtime.call.workspace import WorkArray
 from lanewise.templates.products.jobs import Job, is_turned
+from lanewise.templates.products.repacking import uses_tensor_cores
 
-_LINE = 128
-"""The bytes of a cache line, which is what one load asks for."""
+_LINE, _SECTOR = 128, 32
+"""In bytes. The copy engine fetches up to a line at a time, and at half speed unless that starts at a sector."""
 _SUM_BYTES = 512
 """What an invocation's registers hold beside the operands, in a workgroup of up to eight subgroups."""
 _PAIR = 16
@@ -28,11 +29,15 @@ _PAIR = 16
 _FEWEST_STAGES, _SMALL_STAGE = 2, 24 << 10
 
 # Times, in multiply-adds of 16-bit floats by a multiprocessor's warpgroups.
-_LOAD, _LOAD_OUTSIDE = 4500, 13500
-"""Of a line. The copy engine takes longer to make up zeros than to fetch data."""
-_BY_SUBGROUPS, _DOUBLES, _BY_ELEMENTS = 2.2, 16, 18
-_EPILOGUE = 128
+_LINE_TIME, _STEP_TIME, _PAIR_TIME = 3400, 2.5e5, 2.5e6
+_EPILOGUE_TIME = 64
 """For each element."""
+_BY_SUBGROUPS, _DOUBLES, _BY_ELEMENTS = 2, 16, 18
+"""For one multiply-add by other means."""
+_OUTSIDE = 2
+"""The copy engine takes so many times as long to make up a line of zeros as to fetch one."""
+_CONTENTION = 0.45
+"""The part of the quicker of arithmetic and loads that the slower does not hide."""
 
 
 class Shape(NamedTuple):
@@ -43,7 +48,7 @@ class Shape(NamedTuple):
     dtype: DType
     """Of the factors."""
     has_spans: bool
-    is_persistent: bool
+    is_persistent: bool = False
     """Whether a workgroup takes one tile after another, and loads for the next while it finishes the last."""
 
     @property
@@ -55,8 +60,11 @@ class Shape(NamedTuple):
 def choose(job: Job, dtype: DType, traits: Traits) -> Shape:
     model = _Model(job, dtype, traits)
     if traits.serial_workgroups:
-        return Shape(64, 64, 64, 1, dtype, model.has_spans, False)
-    return min(model.shapes(), key=model.time)
+        return Shape(64, 64, 64, 1, dtype, model.has_spans)
+    shape = min(model.shapes(), key=model.time)
+    # Small workgroups share a multiprocessor if there are enough of them.
+    is_alone = shape.subgroups >= 8 or math.prod(job.tiles(shape.rows, shape.columns)) <= traits.units
+    return shape._replace(is_persistent=traits.has_tensor_cores and is_alone)
 
 
 class _Model:
@@ -65,34 +73,32 @@ class _Model:
         self.has_spans = job.order.span < (job.order.chunk or job.depth)
         sides = zip(*job.products, strict=True)
         self._operands = [list({(x._view.address, x.strides): x for x in side}.values()) for side in sides]
-        is_narrow = dtype in (*LEAST_EXPONENTS, *FLOAT8S, i8, u8) or (dtype is f32 and job.order.math == "fast")
-        self._has_fragments = traits.has_tensor_cores and is_narrow
-        self._has_warpgroups = traits.has_warpgroups and is_narrow
+        self._has_fragments = uses_tensor_cores(job, traits) and dtype is not f64
+        self._has_warpgroups = traits.has_warpgroups and self._has_fragments
 
     def shapes(self) -> Iterator[Shape]:
         traits, dtype = self._traits, self._dtype
         heights = [(SIDE * subgroups, subgroups) for subgroups in (1, 2, 3, 4, 8)]
-        widths = [16, 32, 64, 128] if self._has_fragments or dtype is f64 else [16, 32, 64]
+        widths = [16, 32, 64, 128] if self._has_fragments or dtype is f64 else [16, 32, 48, 64]
         if self._has_warpgroups:
             # fp8's sums are those of one instruction, whatever the number of rows.
             heights = [*heights[3 * (dtype in FLOAT8S) :], (192, 12), *[(256, _PAIR)] * self._is_copied_by_engine()]
             widths += range(96, 257, 32)
         else:
-            heights += [(128, 4), (256, 8), (256, 4)]
+            heights += [(128, 4), (256, 8), (192, 4), (256, 4)]
         for (rows, subgroups), columns in ((height, width) for height in heights for width in widths):
             is_allowed = subgroups * SUBGROUP_SIZE <= traits.largest_workgroup
             if is_allowed and self._sums_fit(rows * columns, subgroups) and (depth := self._depth(rows, columns)):
-                yield Shape(
-                    rows, columns, depth, subgroups, dtype, self.has_spans, traits.has_tensor_cores and subgroups >= 8
-                )
+                yield Shape(rows, columns, depth, subgroups, dtype, self.has_spans)
 
     def _is_copied_by_engine(self) -> bool:
         arrays = [x for side in self._operands for x in side]
         return all(layout.copy_axis(x._view) and x.dtype.bits == self._dtype.bits and x.ndim <= 5 for x in arrays)
 
     def _sums_fit(self, elements: int, subgroups: int) -> bool:
-        # Spans need a second set. So does fp8's instruction, but its first is never live beside an epilogue.
-        sets = len(self._job.products) * (2 if self.has_spans else 4 / 3 if self._dtype in FLOAT8S else 1)
+        # Spans need a second set of sums, and so does fp8's instruction. Then there are no registers to spare.
+        both = 4 / 3 if self._traits.has_warpgroups or (subgroups <= 4 and self._traits.has_tensor_cores) else 2
+        sets = len(self._job.products) * (both if self.has_spans or self._dtype in FLOAT8S else 1)
         room = _SUM_BYTES * (3 / 4 if subgroups == 12 else 1 if self._traits.has_tensor_cores else 1 / 2)
         return elements * self._job.order.dtype.itemsize * sets <= room * subgroups * SUBGROUP_SIZE
 
@@ -118,27 +124,31 @@ class _Model:
         waves = -(-math.prod(job.tiles(shape.rows, shape.columns)) // (self._traits.units // shape.units))
         own = shape.rows * shape.columns * len(job.products) / shape.units
         arithmetic = own * shape.depth * self._multiply_add(shape, waves)
-        loads = sum(self._loads(x, not is_turned(x), shape, shape.rows, rows, waves) for x in self._operands[0])
-        loads += sum(self._loads(x, is_turned(x), shape, shape.columns, columns, waves) for x in self._operands[1])
-        loads /= shape.units
-        step = max(arithmetic, loads) + min(arithmetic, loads) / 8
-        return waves * (-(-min(job.order.chunk or job.depth, job.depth) // shape.depth) * step + own * _EPILOGUE)
+        lefts = [self._lines(x, not is_turned(x), shape, shape.rows, rows, waves) for x in self._operands[0]]
+        rights = [self._lines(x, is_turned(x), shape, shape.columns, columns, waves) for x in self._operands[1]]
+        # Each of a pair asks for half of every operand, and receives all of a right one.
+        asked = sum(requests for _, requests in lefts + rights) / shape.units
+        received = sum(lines for lines, _ in lefts) / shape.units + sum(lines for lines, _ in rights)
+        loads = max(asked, received) * _LINE_TIME
+        step = max(arithmetic, loads) + min(arithmetic, loads) * _CONTENTION + _STEP_TIME
+        steps = -(-min(job.order.chunk or job.depth, job.depth) // shape.depth)
+        return waves * (steps * step + own * _EPILOGUE_TIME) + _PAIR_TIME * (shape.units - 1)
 
     def _multiply_add(self, shape: Shape, waves: int) -> float:
         width = self._dtype.itemsize / 2
         if self._has_warpgroups and shape.rows % 64 == 0:
-            return width
+            return width * (1.05 if shape.subgroups == 12 else 1)  # Three warpgroups get in each other's way.
         each = _BY_SUBGROUPS * width if self._has_fragments else _DOUBLES if self._dtype is f64 else _BY_ELEMENTS
         # A subgroup loads its rows and all the columns for itself, and it takes four to use a multiprocessor.
         loading = 4 * shape.subgroups / shape.rows + 4 / shape.columns
         return each * (1 + loading) * max(4 / (shape.subgroups * waves), 1)
 
-    def _loads(self, x: WorkArray, along_k: bool, shape: Shape, side: int, extent: int, waves: int) -> float:
-        """The time to fetch one step's tile of an operand."""
+    def _lines(
+        self, x: WorkArray, along_k: bool, shape: Shape, side: int, extent: int, waves: int
+    ) -> tuple[float, float]:
+        """How many lines one step's tile of an operand has, and what it costs to ask for them."""
         size, pitch = self._dtype.itemsize, x.strides[-1 if is_turned(x) else -2] * x.dtype.itemsize
-        width = math.gcd((shape.depth if along_k else side) * size, _LINE)
-        # Unless it is aligned, a panel's row may lie across two lines.
-        straddles = max(width - math.gcd(pitch, _LINE), 0) / _LINE
+        each = shape.depth * size / math.gcd((shape.depth if along_k else side) * size, _LINE)
         # A single wave waits for its last tile.
         outside = -extent % side / (-(-extent // side) if waves > 1 else 1)
-        return ((side - outside) * (1 + straddles) * _LOAD + outside * _LOAD_OUTSIDE) * shape.depth * size / width
+        return side * each, ((side - outside) * (2 if pitch % _SECTOR else 1) + outside * _OUTSIDE) * each

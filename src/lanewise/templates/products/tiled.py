@@ -31,12 +31,12 @@ def multiply_in_tiles(work: Recorder, job: Job) -> None:
 def _multiply(products: Any, outs: Any, order: Any, shape: Any) -> None:
     count, rows, columns = outs[0].shape
     down, across = (rows + shape.rows - 1) // shape.rows, (columns + shape.columns - 1) // shape.columns
-    for tile in range(lw.group_id(), count * down * across, lw.group_count()):
+    own, in_band = lw.group_id(), _BAND // shape.rows
+    for tile in range(own, count * down * across, lw.group_count()) if shape.is_persistent else (own,):
         number, within = divmod(tile, down * across)
-        band, within = divmod(within, _BAND // shape.rows * across)
-        height = lw.clamp(down - band * (_BAND // shape.rows), 1, _BAND // shape.rows)
-        top = (band * (_BAND // shape.rows) + within % height) * shape.rows
-        left = within // height * shape.columns
+        band, within = divmod(within, in_band * across)
+        height = lw.clamp(down - band * in_band, 1, in_band)
+        top, left = (band * in_band + within % height) * shape.rows, within // height * shape.columns
         totals = _totals(products, share_of(products, number, order), top, left, order, shape)
         finish_tiles(outs, number, top, left, [out.dtype(total) for out, total in zip(outs, totals, strict=True)])
 

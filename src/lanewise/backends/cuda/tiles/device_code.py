@@ -179,7 +179,7 @@ LW_INLINE void lw_multiply_elements(S* sums, A a, B b, const u32 (&tops)[BANDS])
     typedef typename A::element T;
     constexpr u32 RUN = A::chunk < 4 ? A::chunk : 4;
     const u32 lane = threadIdx.x % 32;
-    _Pragma("unroll 2") for (u32 k = 0; k < DEPTH; k += RUN) {
+    _Pragma("unroll 1") for (u32 k = 0; k < DEPTH; k += RUN) {
         lw_run<T, RUN> left[2 * BANDS], right[2];
         LW_UNROLL for (u32 i = 0; i < 2 * BANDS; i++) {
             const u32 row = tops[i / 2] + i % 2 * 8 + lane / 4;

@@ -19,7 +19,7 @@ from lanewise.passes.tiles.storage import factor
 
 STORE_BYTES = 2 * SIDE * WIDEST
 """A subgroup's two panels on their way out."""
-_MOST_STAGES, _ENOUGH_STAGES = 8, 3
+_MOST_STAGES, _ENOUGH_STAGES = 12, 3
 _BARRIER_BYTES = 16
 """Of a stage: one barrier says that it is full, and one that it is empty."""
 _SPARE_BYTES = 1024
@@ -82,8 +82,10 @@ class Pipeline(Fetches):
         if fixed + sending + _ENOUGH_STAGES * each > room:
             self.stores, sending = set(), 0
         # One warpgroup leaves the tensor cores idle between its steps, so there should be room for another block.
+        # But a kernel that steps by the number of workgroups is launched with no more than can run.
+        is_alone = self.consumers > WARPGROUP or any(instr.op == "grid" for instr in self.positions)
         half = room - self.target.shared_bytes // 2
-        if self.consumers <= WARPGROUP and fixed + sending + _ENOUGH_STAGES * each <= half:
+        if not is_alone and fixed + sending + _ENOUGH_STAGES * each <= half:
             room = half
         self.staging_start, self.stores_start, end = 0, staging, staging + sending
         for ring in rings:
