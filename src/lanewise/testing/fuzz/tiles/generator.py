@@ -53,7 +53,7 @@ class _Writer:
             "product": self._product,
             "accumulate": self._accumulate,
             "burst": self._burst,
-            "combine": lambda rng: v.combine(rng, v.any(rng)),
+            "combine": lambda rng: v.combine(rng, v.any(rng), may_widen=True),
             "cast": lambda rng: v.convert(v.any(rng), rng.choice(self._plan.others), Range.ANY),
             "reduce": lambda rng: v.reduce(rng, v.any(rng)),
             "transpose": lambda rng: v.transpose(v.any(rng)),
@@ -76,7 +76,7 @@ class _Writer:
             "swap": 3,
             "output": 3,
             "scratch": 5,
-            "scalar": 6 * self._plan.has_scalars,
+            "scalar": 12 * self._plan.has_scalars,
             "burst": 5,
             "long": 1.5,
             "loop": 20,
@@ -179,8 +179,8 @@ class _Writer:
         variable = rng.choice(self._d.variables)
         if rng.random() < 0.5:
             self._set(variable, self._v.obtain(rng, variable.dtype, variable.shape, variable.holds))
-        elif (tile := self._v.combine(rng, self._v.read(variable))).shape == variable.shape:
-            self._set(variable, tile)
+        else:
+            self._set(variable, self._v.combine(rng, self._v.read(variable)))
 
     def _swap(self, rng: Random) -> None:
         if not self._d.variables:
@@ -207,10 +207,11 @@ class _Writer:
         d, b, way = (
             self._d,
             self._b,
-            rng.choice(("touch", "hand over", "hand over", "group_sum", "subgroup_sum", "barrier")),
+            rng.choice(("touch", "touch", "hand over", "group_sum", "subgroup_sum", "barrier")),
         )
         if way == "touch":
-            self._memory.touch(rng, self._memory.scratch(rng))
+            self._memory.touch(rng, scratch := self._memory.scratch(rng))
+            self._memory.read_back(rng, scratch, self._plan.sides[:2])
         elif way == "hand over":
             self._memory.hand_over(rng, self._memory.scratch(rng))
         elif way == "barrier":

@@ -111,13 +111,13 @@ class Values:
         tile = self.convert(tile, _computed_in(tile.dtype), Range.ANY)
         return self._d.keep(self._b.op(op, self._d.use(tile)), Range.ANY if op == "tile_sum" else tile.holds)
 
-    def combine(self, rng: Random, first: Tile) -> Tile:
-        """With a second tile, which may be a row or a column."""
+    def combine(self, rng: Random, first: Tile, may_widen: bool = False) -> Tile:
+        """With a second tile, which may be a row or a column. With `may_widen`, a column and a row make a matrix."""
         d, b, plan, shape, dtype = self._d, self._b, self._plan, first.shape, _computed_in(first.dtype)
         other = shape
         if len(shape) == 2 and shape[1] > 1:
             other = rng.choice((shape, shape, shape[1:], (shape[0], 1)))
-        elif len(shape) == 2 and rng.random() < 0.3:
+        elif may_widen and len(shape) == 2 and rng.random() < 0.3:
             shape, other = (shape[0], plan.sides[1]), plan.sides[1:2]
         if other != shape:
             d.features.add("row that broadcasts" if len(other) == 1 else "column that broadcasts")
