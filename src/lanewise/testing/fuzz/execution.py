@@ -112,7 +112,7 @@ def _bind(case: Case, addresses: dict[Array, int], device: Device) -> tuple[list
             original = View(address, given.dtype, given.shape, given.strides, device, True, None)
             view, known, _ = layout.describe(original)
             if has_tiles(case.program):
-                known = known._replace(copy_axis=layout.copy_axis(original))
+                known = layout.for_tiles(known, original)
             arguments.append(view)
             layouts.append(known._replace(huge=case.as_if_large and known.contiguous and device == HOST))
         else:
