@@ -74,7 +74,11 @@ def draw(rng: Random, dialect: Dialect) -> Plan:
     others = (*factors, *(each.widened for each in factors), dialect.fit(rng.choice(STORAGE_TYPES)))
     tidiness = rng.choice((1.0, 1.0, 0.95, 0.85, 0.5))
     has_scalars, strays = rng.random() < 0.4, rng.random() < 0.07
-    return Plan((x, y, z), groups, rng.choice(_MATH), sides, factors, others, tidiness, has_scalars, strays, dialect)
+    plan = Plan((x, y, z), groups, rng.choice(_MATH), sides, factors, others, tidiness, has_scalars, strays, dialect)
+    if rng.random() < 0.15 and not dialect.is_narrow:  # Hopper may spread such a workgroup over a pair of blocks.
+        sides = 256, min(sides[1], 128), min(sides[2], 32 if sides[0] < 128 else 64)
+        return plan._replace(workgroup=(512, 1, 1), sides=sides, tidiness=1.0, has_scalars=False)
+    return plan
 
 
 def _sides(rng: Random, suits_warpgroups: bool, subgroups: int, itemsize: int) -> tuple[int, int, int]:
