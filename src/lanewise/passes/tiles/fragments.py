@@ -24,8 +24,6 @@ from lanewise.passes.tiles.storage import REDUCTIONS, factor
 
 _MOST_UNROLLED = 24_000
 """Instructions in one loop over a fragment. A compiler takes about a second for so many."""
-_LEAST_ITEM = 4
-"""What an element of a shared array takes on some targets, in bytes."""
 _ENOUGH_SCRATCH = 40 << 10
 _COLLECTIVES_ROOM = 8
 """The bytes for each invocation that are left to collectives which go through shared memory."""
@@ -61,11 +59,14 @@ def too_much_memory(instr: Instr, needed: int, room: int) -> CompileError:
 
 
 class Fragments(Expansion):
+    least_item = 4
+    """What an element of a shared array takes on some targets, in bytes."""
+
     def __init__(self, program: Program, facts: Facts, shared_bytes: int, reuses: bool = True) -> None:
         super().__init__(program, facts, reuses)
         self.size = math.prod(program.workgroup_size)
         self.subgroups = self.size // SUBGROUP_SIZE
-        taken = sum(a.size * max(a.dtype.itemsize, _LEAST_ITEM) for a in program.arrays if a.space == "shared")
+        taken = sum(a.size * max(a.dtype.itemsize, self.least_item) for a in program.arrays if a.space == "shared")
         self._room = shared_bytes - taken - _COLLECTIVES_ROOM * self.size
         self._scratch: dict[DType, Buffer] = {}
         self._unrolling = UNROLLED
@@ -225,9 +226,9 @@ class Fragments(Expansion):
 
     def _thickness(self, instr: Instr, dtype: DType, length: int, step: int, cells: Callable[[int], int]) -> int:
         """How much of an axis goes through shared memory at a time. This makes room for it."""
-        item = max(dtype.itemsize, _LEAST_ITEM)
+        item = max(dtype.itemsize, self.least_item)
         others = sum(
-            a.size * max(a.dtype.itemsize, _LEAST_ITEM) for a in self._scratch.values() if a.dtype is not dtype
+            a.size * max(a.dtype.itemsize, self.least_item) for a in self._scratch.values() if a.dtype is not dtype
         )
         room = self._room - others
         if cells(step) * item > room:

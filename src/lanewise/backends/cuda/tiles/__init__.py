@@ -17,6 +17,7 @@ from lanewise.backends.cuda.tiles.consumer import Consumer
 from lanewise.backends.cuda.tiles.pipeline import Pipeline
 from lanewise.backends.cuda.tiles.producer import Producer
 from lanewise.backends.cuda.tiles.tensor_maps import TensorMap
+from lanewise.errors import CompileError
 from lanewise.ir import Emitter, Program, walk
 from lanewise.ir.types import bool_
 from lanewise.passes.tiles.expansion import hopper_depth
@@ -50,7 +51,10 @@ def expand(program: Program, facts: Facts, target: Target) -> Expanded:
     if not target.has_tensor_cores or (is_portable and not target.is_hopper):
         return Expanded(expand_in_fragments(program, facts, target.shared_bytes))
     program = preparation.prepare(program, target)
-    pipeline = Pipeline(program, facts, target)
+    try:
+        pipeline = Pipeline(program, facts, target)
+    except CompileError:  # Each array has its own ring, while staged operands take turns in one place.
+        pipeline = Pipeline(program, facts, target, fetches_ahead=False)
     consumer = Consumer(pipeline)
     programs = consumer.run(), Producer(pipeline).run() if pipeline.producers else None
     return Expanded(*programs, pipeline, "\n".join([device_code.header(target.is_hopper), *consumer.definitions]))

@@ -227,7 +227,8 @@ LW_INLINE void lw_expect(u32 barrier, u32 bytes) {
 }
 template <u32 N>
 LW_INLINE void lw_await_reads() { asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(N) : "memory"); }
-LW_INLINE void lw_await_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+// Orders the copy engine's stores with ordinary ones, both ways.
+LW_INLINE void lw_await_writes() { asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async.global;" ::: "memory"); }
 $BOXES
 
 // A subgroup's 16 rows leave a panel at a time, through two panels of its own.

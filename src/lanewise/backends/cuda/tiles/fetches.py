@@ -59,7 +59,7 @@ class Fetch(NamedTuple):
 
 
 class Fetches:
-    def __init__(self, program: Program, facts: Facts, target: Target) -> None:
+    def __init__(self, program: Program, facts: Facts, target: Target, fetches_ahead: bool) -> None:
         self.program, self.facts, self.target = program, facts, target
         self.storage, self.layouts = Storage(program, facts, reuses=False), facts.by_buffer(program)
         self._offsets, self._control = Offsets(program, facts), ControlEffects(program.body)
@@ -72,7 +72,7 @@ class Fetches:
         for dot, side in ((dot, side) for dot in self.dots for side in (0, 1)):
             if (tile := factor(dot, side)[0]) in self.storage.free:
                 self._uses.setdefault(tile, set()).add((dot, side))
-        has_room = math.prod(program.workgroup_size) + WARPGROUP <= limits.WORKGROUP_INVOCATIONS
+        has_room = fetches_ahead and math.prod(program.workgroup_size) + WARPGROUP <= limits.WORKGROUP_INVOCATIONS
         fetches = [each for each in self._fetches(program.body, False) if has_room and self._joins_slice(each.tile)]
         self.blocks = 2 if self._can_pair(fetches) else 1
         """How many share the workgroup. A pair, on neighbouring multiprocessors, loads each right operand once."""

@@ -27,8 +27,8 @@ _REGISTERS = 1 << 16
 
 
 class Pipeline(Fetches):
-    def __init__(self, program: Program, facts: Facts, target: Target) -> None:
-        super().__init__(program, facts, target)
+    def __init__(self, program: Program, facts: Facts, target: Target, fetches_ahead: bool = True) -> None:
+        super().__init__(program, facts, target, fetches_ahead)
         self.consumers = math.prod(program.workgroup_size) // self.blocks
         self.region = Buffer("tiles", u8, 1, "read_write", "shared", (0,))
         """All that is laid out here. It comes first in shared memory."""
@@ -98,9 +98,8 @@ class Pipeline(Fetches):
     def _scratch_bytes(self) -> int:
         """What is left for transposes."""
         turned = [i.tile for i in self.storage.live if i.op == "tile_transpose" and i not in self.storage.free]
-        return sum(
-            2 * SIDE * (tile.rows + 1) * max(tile.element.itemsize, 4) for tile in set(turned)
-        ) + 8 * self.consumers * bool(turned)
+        slabs = sum(2 * SIDE * (tile.rows + 1) * tile.element.itemsize for tile in set(turned))
+        return slabs + 8 * self.consumers * bool(turned)
 
     def is_multicast(self, ring: Ring) -> bool:
         return self.blocks > 1 and ring.halved_axis is None

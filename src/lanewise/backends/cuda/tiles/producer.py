@@ -24,6 +24,8 @@ class Producer(Role):
         )
         with self.only_if(*[self._is_first()] * pipeline.is_copied_by_one):
             self.visit(self.program.body)
+        if any(ring.method == "cp.async" for ring in pipeline.rings.values()):
+            self.code('asm volatile("cp.async.wait_all;" ::: "memory");')
         self.arrays = [array for array in self.arrays if array not in self.program.arrays]
         return self.finish_like(self.program)
 

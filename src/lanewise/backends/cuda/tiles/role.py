@@ -15,6 +15,8 @@ from lanewise.passes.tiles.fragments import Fragments
 
 
 class Role(Fragments):
+    least_item = 1
+
     def __init__(self, pipeline: Pipeline) -> None:
         room = pipeline.target.shared_bytes - pipeline.region.size
         super().__init__(pipeline.program, pipeline.facts, room, reuses=False)
