@@ -16,7 +16,7 @@ from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.backends.cpu.arithmetic import spell
 from lanewise.backends.cpu.inputs import KernelInputs, Variable
 from lanewise.backends.cpu.memory import Access
-from lanewise.backends.cpu.next_rows import second_pass_reads
+from lanewise.backends.cpu.next_rows import rows_ahead
 from lanewise.backends.cpu.operate import both, operate
 from lanewise.backends.cpu.subgroups import subgroup_operation
 from lanewise.backends.cpu.values import Cell, Simd, Value, affine, constant, varying
@@ -54,7 +54,7 @@ class Body:
         self.values: dict[Instr, Value] = {}
         self.launched = constant(bool_, True)
         """The lanes of this run that are invocations."""
-        self._second_pass = second_pass_reads(program, self.lanes)
+        self._rows_ahead = rows_ahead(program, self.lanes)
         self._ranges = value_ranges(program, facts)
         self._positions = {instr: at for at, instr in enumerate(walk(program.body))}
         self._last_get = {instr.slot: at for instr, at in self._positions.items() if instr.op == "get"}
@@ -150,8 +150,8 @@ class Body:
             return None
         access = Access(simd, self.inputs.array(instr.ref), offset, allowed, mask)
         if instr.op == "read":
-            if instr in self._second_pass and offset.is_affine:
-                access.prefetch_row(self.inputs.row_stride(instr.ref))
+            if instr in self._rows_ahead and offset.is_affine:
+                access.prefetch_row(self.out.binary("mul", self.inputs.row_stride(instr.ref), self._rows_ahead[instr]))
             return access.read(operands[0])
         if instr.op == "write":
             access.write(operands[0])
@@ -250,6 +250,8 @@ class Body:
             loop.live = simd.cell(bool_, None, "live")
             loop.running = simd.cell(bool_, None, "running") if has_continue else loop.live
         self._loops.append(loop)
+        known = self._known
+        self._hoist(instr, mask)
         if advance and loop.live and going.when != NO and self._is_peeled(instr):
             going = self._whole_iterations(instr, mask, going, advance)
         self._keep_going(loop, mask, going, is_tested=not going.is_uniform)
@@ -269,6 +271,25 @@ class Body:
         out.jump(head)
         out.begin(loop.end)
         self._loops.pop()
+        self._known = known
+
+    def _hoist(self, loop: Instr, mask: Value) -> None:
+        """Work out before a loop the offsets that it does not change, if they come in runs.
+
+        Each run has its own scalar arithmetic, and LLVM hoists none of it once that would take many registers.
+        """
+        (body,), inside = loop.blocks, set(walk([loop]))
+        if any(instr.op == "barrier" for instr in inside):  # Then the subgroups may take turns inside it.
+            return
+        fixed: dict[Instr, None] = {}
+        for instr in body:
+            is_cheap = instr.op in _CHEAP & PURE and instr.type.is_integer
+            if is_cheap and all(arg in fixed or arg not in inside for arg in instr.args):
+                fixed[instr] = None
+        if any(self.values[arg].runs for instr in fixed for arg in instr.args if arg not in inside):
+            for instr in fixed:
+                self.instruction(instr, mask)
+            self._known = self._known | {instr: self.values[instr] for instr in fixed}
 
     def _keep_going(self, loop: _Loop, lanes: Value, going: Value, is_tested: bool) -> None:
         """Leave the loop unless one of `lanes` has another iteration."""

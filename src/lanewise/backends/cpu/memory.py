@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from lanewise.backends.cpu.arithmetic import spell
 from lanewise.backends.cpu.operate import both, operate
-from lanewise.backends.cpu.values import Simd, Source, Value, affine, constant, varying
+from lanewise.backends.cpu.runs import element_at
+from lanewise.backends.cpu.values import Runs, Simd, Source, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I32, I64, NO, PTR, VOID, YES, Operand, Type, element_of, listed
 from lanewise.ir import Buffer
 from lanewise.ir.types import bool_, index
@@ -81,6 +82,12 @@ class Access:
                 return self._masked_load(simd.vector(self.mask), self.type.constant(0))
             return self._load_run()
 
+        if (runs := self.offset.runs) and (runs.step in (0, 1) or len(set(runs.firsts)) == 1):
+            is_whole = out.both(self.allowed.holds, self.mask.holds)
+            if is_whole != NO:
+                result = simd.choose(is_whole, lambda: self._load_runs(runs), general)
+                assert result is not None
+                return varying(self.dtype, self._decode(result))
         limit = _MAX_STRIDE if simd.target.has_gather(self.dtype.bits) else 2 * _MAX_STRIDE
         is_plain = self._is_plain() if abs(self.offset.stride) <= limit else NO
         result = simd.choose(is_plain, usual, general)
@@ -285,6 +292,27 @@ class Access:
             result = out.shuffle(result or run, lanes, run)
         assert result is not None
         return result
+
+    def _load_runs(self, runs: Runs) -> Operand:
+        out, length = self.out, self.simd.width // len(runs.firsts)
+
+        def load(first: Operand, count: int, lanes: int) -> Operand:
+            pointer = out.offset(self.array.address, self.element, element_at(out, first, runs.step, count))
+            return out.load(Type(self.element, lanes), pointer, self.align)
+
+        def load_run(first: Operand) -> Operand:
+            if runs.step == 0:
+                return out.splat(load(first, 0, 0), length)
+            return load(first, 0, length) if runs.step == 1 else joined([load(first, k, 1) for k in range(length)])
+
+        def joined(parts: list[Operand]) -> Operand:
+            while len(parts) > 1:
+                lanes = list(range(2 * parts[0].type.lanes))
+                parts = [out.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+            return parts[0]
+
+        loaded = {first: load_run(first) for first in dict.fromkeys(runs.firsts)}
+        return joined([loaded[first] for first in runs.firsts])
 
     def _store_run(self, data: Operand) -> None:
         out, width, stride = self.out, self.simd.width, self.offset.stride

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lanewise.backends.cpu.arithmetic import predicate, spell
+from lanewise.backends.cpu.runs import runs_after
 from lanewise.backends.cpu.values import Simd, Source, Value, affine, varying
 from lanewise.backends.cpu.writer import NO, YES, Operand, wrap
 from lanewise.ir.operations import LOWERED_COMPARISONS
@@ -26,6 +27,7 @@ def operate(simd: Simd, op: str, dtype: DType, *args: Value, fits_i32: bool = Fa
     result = _scalar_form(simd, op, dtype, args) or Value(dtype)
     if result.is_affine:
         return result
+    result.runs = runs_after(simd, op, dtype, args)
 
     def recipe() -> Operand:
         if fits_i32 and source.is_signed and (op in LOWERED_COMPARISONS or op in ("cast", "quot", "rem")):

@@ -20,6 +20,13 @@ class Source(NamedTuple):
     steps: int = 0
 
 
+class Runs(NamedTuple):
+    """An integer's lanes as runs of equal length: what each run's first lane holds, and the step to the next lane."""
+
+    firsts: tuple[Operand, ...]
+    step: int | Operand
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """If the scalar flag `when` is true at run time, lane k holds `base + k * stride`.
@@ -40,6 +47,7 @@ class Value:
     weight: int = 0
     """How many operations the recipe writes."""
     source: Source | None = None
+    runs: Runs | None = None
 
     @property
     def is_affine(self) -> bool:
