@@ -159,7 +159,7 @@ def test_a_weights_gradient_is_not_stored_for_each_item():
     assert plan.kernels[-1].writes == ("out f64[3, 4]",) and "matmul" in plan.kernels[-1].operations
 
 
-CPU = {"serial_workgroups": True, "register_bytes": 512}
+SSE, AVX2, AVX512 = ({"serial_workgroups": True, "register_bytes": size} for size in (256, 512, 2048))
 
 
 @pytest.mark.parametrize(
@@ -171,8 +171,11 @@ CPU = {"serial_workgroups": True, "register_bytes": 512}
         ({}, 3, 4, 5, "an element to each"),
         ({}, 3, 8200, 1, "chunks"),
         ({}, 35, 70, 1, "a row to each"),
-        (CPU, 7, 35, 40, "in blocks"),
-        (CPU, 2, 35, 40, "a few rows"),
+        (SSE, 7, 35, 40, "in blocks"),
+        (AVX2, 7, 35, 40, "in blocks"),
+        (AVX512, 13, 9, 33, "in blocks"),
+        (AVX2, 2, 35, 40, "a few rows"),
+        (AVX2, 35, 41, 2, "a few columns"),
     ],
 )
 def test_the_debug_backend_finds_nothing(traits, m, k, n, schedule, monkeypatch):

@@ -180,6 +180,20 @@ def test_a_column_gives_the_same_bits_whichever_way_the_matrix_lies(backend):
     assert_same(ops.matmul(np.asfortranarray(a), v, backend=backend), ops.matmul(a, v, backend=backend))
 
 
+@pytest.mark.sample(2)
+@pytest.mark.parametrize(("k", "n"), [(301, 37), (1101, 37), (2101, 2)])
+def test_every_cpu_kernel_adds_in_the_same_order(k, n):
+    a, b = (gradients.normal(*shape).astype(np.float32) for shape in ((101, k), (k, n)))
+    expected = ops.matmul(a, b, backend="cpu")
+    np.testing.assert_allclose(expected, a.astype(np.float64) @ b, atol=2e-4)
+    for left, right in (a[:1], b), (a[:1], np.asfortranarray(b)), (np.asfortranarray(a), np.asfortranarray(b)):
+        assert_same(ops.matmul(left, right, backend="cpu"), expected[: len(left)])
+
+
+def test_blocks_for_each_processor(processor):
+    check(whole(19, 1030), whole(37, 1030).T, "cpu")
+
+
 def test_out_may_be_an_operand(backend):
     a = whole(40, 40)
     expected = a @ a

@@ -1,4 +1,4 @@
-"""A matrix times one column, whose speed is that of reading the matrix.
+"""A matrix times one column on a GPU, whose speed is that of reading the matrix.
 
 Term k joins sum k % 32, and those sums are added by halves. Both kernels keep to that, whichever way the matrix lies.
 """
@@ -27,9 +27,8 @@ def multiply_by_column(work: Recorder, job: Job) -> None:
         template = Template(_across_rows, (SUBGROUP_SIZE, 1, 1), "a matrix times a column, a row to each invocation")
         launch(work, job, template, (-(-rows // SUBGROUP_SIZE), batch, 1))
     else:
-        subgroups = 1 if work.traits.serial_workgroups else _SUBGROUPS
-        template = Template(_along_rows, (SUBGROUP_SIZE, subgroups, 1), "a matrix times a column, a row to a subgroup")
-        launch(work, job, template, (-(-batch * rows // subgroups), 1, 1))
+        template = Template(_along_rows, (SUBGROUP_SIZE, _SUBGROUPS, 1), "a matrix times a column, a row to a subgroup")
+        launch(work, job, template, (-(-batch * rows // _SUBGROUPS), 1, 1))
 
 
 @lw.func

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.runtime.call.recorder import Recorder
-from lanewise.templates.products import cpu_sweeps
-from lanewise.templates.products.by_column import is_by_column, multiply_by_column
 from lanewise.templates.products.cpu_blocks import multiply_in_blocks
+from lanewise.templates.products.cpu_thin import THICKEST, multiply_thin
 from lanewise.templates.products.direct import multiply_directly
-from lanewise.templates.products.jobs import Job
+from lanewise.templates.products.jobs import Job, Order
 
-_SPAN_BYTES = 512
+_SPAN_BYTES = 1024
+_LONG_BYTES = 4096
+"""From here on, the 16 rows that a thin product reads to transpose them may all use one set of the cache."""
+_WAYS, _TERMS_BY_SIZE = 4, {4: 96, 8: 64}
+_WAYS_OF_FEW_COLUMNS, _TERMS_OF_FEW_COLUMNS = 8, 256
 _FEWEST_IN_BLOCKS = 256
 """The elements of one product below which most of a block would be padding."""
 
@@ -20,13 +23,25 @@ def span_on_cpu(dtype: DType) -> int:
 
 
 def multiply_on_cpu(work: Recorder, job: Job) -> None:
-    """The kernels for several columns all add in one order, so the choice among them may depend on the rows."""
+    """All these kernels keep to one order, so the choice among them may depend on the rows and the strides."""
     _, rows, columns, _ = job.epilogue.domain
-    if is_by_column(columns, job.depth):
-        multiply_by_column(work, job)
-    elif (rows * columns < _FEWEST_IN_BLOCKS and columns < SUBGROUP_SIZE // 4) or columns == 1:
+    job = job._replace(order=_with_ways(job.order, job.depth, columns))
+    is_small = rows * columns < _FEWEST_IN_BLOCKS and columns < SUBGROUP_SIZE // 4
+    if is_small and (job.depth < SUBGROUP_SIZE or min(rows, columns) > THICKEST):
         multiply_directly(work, job)
-    elif rows <= cpu_sweeps.MOST_ROWS:
-        cpu_sweeps.multiply_in_sweeps(work, job)
+    elif min(rows, columns) <= THICKEST:
+        multiply_thin(work, job)
     else:
         multiply_in_blocks(work, job)
+
+
+def _with_ways(order: Order, depth: int, columns: int) -> Order:
+    """With several ways, neighbours along k go to different lanes, so a thin product need not transpose its matrix.
+
+    Blocks pay for them in more additions to the totals, which only a long inner axis hides.
+    """
+    if columns <= THICKEST and depth >= SUBGROUP_SIZE:
+        return order._replace(ways=_WAYS_OF_FEW_COLUMNS, span=_WAYS_OF_FEW_COLUMNS * _TERMS_OF_FEW_COLUMNS)
+    if depth * order.dtype.itemsize >= _LONG_BYTES:
+        return order._replace(ways=_WAYS, span=_WAYS * _TERMS_BY_SIZE[order.dtype.itemsize])
+    return order

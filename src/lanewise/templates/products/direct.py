@@ -33,9 +33,10 @@ def _total(a: Any, b: Any, share: Any, row: Any, column: Any, order: Any) -> Any
     (batch, first, stop), dtype = share, order.dtype
     total = dtype(0)
     for start in range(0, stop - first, order.span):
-        partial = dtype(0)
-        for k in range(start, min(start + order.span, stop - first)):
-            left, right = element(a, batch, row, first + k, dtype), element(b, batch, column, first + k, dtype)
-            partial = add_product(left, right, partial, dtype)
-        total += partial
+        for way in range(order.ways):
+            partial = dtype(0)
+            for k in range(start + way, min(start + order.span, stop - first), order.ways):
+                left, right = element(a, batch, row, first + k, dtype), element(b, batch, column, first + k, dtype)
+                partial = add_product(left, right, partial, dtype)
+            total += partial
     return total

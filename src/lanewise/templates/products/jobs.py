@@ -56,6 +56,8 @@ class Order(NamedTuple):
     chunk: int = 0
     """Unless it is 0, each run of this many terms is an item of the flat batch, and the chunks count fastest."""
     math: MathMode = "accurate"
+    ways: int = 1
+    """A span's terms are dealt out to this many sums, which join the total one after another. For a CPU's kernels."""
 
 
 class Job(NamedTuple):

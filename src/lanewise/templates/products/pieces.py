@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise import lang as lw
-from lanewise.ir import SUBGROUP_SIZE
 from lanewise.templates.batches import leading
 from lanewise.templates.splicing import size
 
@@ -18,6 +17,12 @@ def share_of(products: Any, number: Any, order: Any) -> Any:
         return leading(array, number, 2), 0, depth
     item, chunk = divmod(number, (depth + order.chunk - 1) // order.chunk)
     return leading(array, item, 2), chunk * order.chunk, min((chunk + 1) * order.chunk, depth)
+
+
+@lw.func
+def count_of(length: Any, each: Any) -> Any:
+    """How many parts cover a length. The passes find a quotient's range only if they know its sign."""
+    return (max(length, 0) + each - 1) // each
 
 
 @lw.func
@@ -45,17 +50,6 @@ def padded(x: Any, batch: Any, at: Any, k: Any, dtype: Any, is_left: Any = False
 @lw.func
 def add_product(a: Any, b: Any, total: Any, dtype: Any) -> Any:
     return lw.fma(a, b, total) if dtype.is_float else a * b + total
-
-
-@lw.func
-def turned_square(x: Any, batch: Any, first: Any, start: Any, dtype: Any) -> Any:
-    """A subgroup's worth of k for each lane's row or column. It loads along k and then transposes."""
-    lane = lw.lane_id()
-    values = [padded(x, batch, first + at, start + lane, dtype) for at in range(SUBGROUP_SIZE)]
-    for bit in lw.unroll((16, 8, 4, 2, 1)):
-        others = [lw.subgroup_shuffle(values[at ^ bit], lane ^ bit) for at in range(SUBGROUP_SIZE)]
-        values = [lw.select(lane & bit == at & bit, values[at], others[at]) for at in range(SUBGROUP_SIZE)]
-    return values
 
 
 @lw.func
