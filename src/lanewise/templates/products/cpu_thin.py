@@ -17,7 +17,7 @@ from lanewise.templates.products.pieces import add_product, count_of, element, f
 from lanewise.templates.splicing import size
 
 THICKEST = 4
-_STREAMS = 8
+_STREAMS = 4
 _LINES = 16
 """With one way, it takes this many sums to hide an addition's latency."""
 _MOST_PANELS, _PANELS_OF_DOTS = 128, 2
@@ -125,42 +125,48 @@ def _add_quad(few: Any, matrix: Any, batch: Any, lines: Any, k: Any, sums: Any, 
 
 @lw.func
 def _in_sweeps(few: Any, matrix: Any, share: Any, left: Any, width: Any, totals: Any, order: Any) -> None:
-    """The lanes are neighbouring lines, and each sweep across them adds a few terms of one way."""
+    """The lanes are neighbouring lines, and each sweep across them adds a few terms of one way.
+
+    The ways take turns, so that each stream goes on in memory from where it stopped.
+    """
     (batch, first, stop), dtype, ways = share, order.dtype, order.ways
-    sums = lw.local(dtype, totals.shape, zeroed=False)
-    for panel in range(count_of(width, SUBGROUP_SIZE)):
-        for line in lw.unroll(range(totals.shape[1])):
-            totals[panel, line], sums[panel, line] = dtype(0), dtype(0)
+    panels, lines = count_of(width, SUBGROUP_SIZE), totals.shape[1]
+    sums = lw.local(dtype, (ways, *totals.shape), zeroed=False)
+    for panel in range(panels):
+        for line in lw.unroll(range(lines)):
+            totals[panel, line] = dtype(0)
+            for way in range(ways):
+                sums[way, panel, line] = dtype(0)
     for start in range(first, stop, order.span):
         end = min(start + order.span, stop)
+        whole = end - (end - start) % (_STREAMS * ways)
+        for k in range(start, whole, _STREAMS * ways):
+            for way in range(ways):
+                _sweep(few, matrix, batch, [k + way + n * ways for n in range(_STREAMS)], left, width, sums, way)
+        for k in range(whole, end):
+            _sweep(few, matrix, batch, [k], left, width, sums, (k - whole) % ways)
         for way in range(ways):
-            k = start + way
-            while k + (_STREAMS - 1) * ways < end:
-                _sweep(few, matrix, batch, [k + n * ways for n in range(_STREAMS)], left, width, sums)
-                k += _STREAMS * ways
-            for last in range(k, end, ways):
-                _sweep(few, matrix, batch, [last], left, width, sums)
-            for panel in range(count_of(width, SUBGROUP_SIZE)):
-                for line in lw.unroll(range(totals.shape[1])):
-                    totals[panel, line], sums[panel, line] = totals[panel, line] + sums[panel, line], dtype(0)
+            for panel in range(panels):
+                for line in lw.unroll(range(lines)):
+                    totals[panel, line], sums[way, panel, line] = totals[panel, line] + sums[way, panel, line], dtype(0)
 
 
 @lw.func
-def _sweep(few: Any, matrix: Any, batch: Any, ks: Any, left: Any, width: Any, sums: Any) -> None:
+def _sweep(few: Any, matrix: Any, batch: Any, ks: Any, left: Any, width: Any, sums: Any, way: Any) -> None:
     dtype, whole = sums.dtype, width // SUBGROUP_SIZE
-    factors = [[element(few, batch, line, k, dtype) for k in ks] for line in range(sums.shape[1])]
+    factors = [[element(few, batch, line, k, dtype) for k in ks] for line in range(sums.shape[2])]
     for panel in range(whole):
         at = left + panel * SUBGROUP_SIZE + lw.lane_id()
-        _add_terms(factors, [element(matrix, batch, at, k, dtype) for k in ks], sums, panel)
+        _add_terms(factors, [element(matrix, batch, at, k, dtype) for k in ks], sums, way, panel)
     if width % SUBGROUP_SIZE:
         at = left + whole * SUBGROUP_SIZE + lw.lane_id()
-        _add_terms(factors, [padded(matrix, batch, at, k, dtype) for k in ks], sums, whole)
+        _add_terms(factors, [padded(matrix, batch, at, k, dtype) for k in ks], sums, way, whole)
 
 
 @lw.func
-def _add_terms(factors: Any, terms: Any, sums: Any, panel: Any) -> None:
+def _add_terms(factors: Any, terms: Any, sums: Any, way: Any, panel: Any) -> None:
     for line, own in enumerate(factors):
-        partial = sums[panel, line]
+        partial = sums[way, panel, line]
         for factor, term in zip(own, terms, strict=True):
             partial = add_product(factor, term, partial, sums.dtype)
-        sums[panel, line] = partial
+        sums[way, panel, line] = partial
