@@ -192,3 +192,22 @@ def test_an_epilogue_follows_each_slab_of_rows():
     fused = lw.fuse(lambda a, b, r: r + a @ b)
     assert len(fused.explain(a, b, r, backend="cpu").kernels) == 4
     assert_same(fused(a, b, r, backend="cpu"), r + a[:, :1] * b.sum(0))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "depth", "result"),
+    [
+        ("i2", 30_000, 8, "float32"),
+        ("i4", -(2**31), 8, "float64"),
+        ("u1", 255, 33_026, "float32"),
+        ("i1", -128, 2**17, "float64"),
+    ],
+)
+def test_integers_that_give_floats_do_not_wrap(dtype, value, depth, result):
+    a = np.full((2, depth), value, dtype)
+    np.testing.assert_allclose(ops.matmul(a, a.T, dtype=result), np.matmul(a, a.T, dtype="f8"), rtol=1e-5)
+
+
+def test_bytes_that_give_floats_are_added_exactly_while_i32_holds_the_sum():
+    a = np.full((2, 33_025), 255, np.uint8)
+    assert_same(ops.matmul(a, a.T, dtype=np.float32), np.matmul(a, a.T, dtype="i8").astype("f4"))

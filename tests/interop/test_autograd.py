@@ -202,3 +202,26 @@ def test_autocast_and_inference_mode_change_nothing():
     with torch.inference_mode():
         x = torch.randn(2, 4)
         assert_close(ops.rms_norm(x, weight, out=torch.empty_like(x)), F.rms_norm(x, (4,), weight, 1e-6))
+
+
+def _squared_layer(x, w, bias):
+    return ((x @ w + bias) ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "shapes"),
+    [
+        (ops.matmul, torch.matmul, [(0, 5), (5, 3)]),
+        (ops.matmul, torch.matmul, [(3, 5), (5, 0)]),
+        (ops.matmul, torch.matmul, [(3, 0), (0, 2)]),
+        (ops.silu, F.silu, [(0, 4)]),
+        (ops.softmax, lambda x: x.softmax(-1), [(4, 0)]),
+        (lw.fuse(lambda x: x[:0] * 2), lambda x: x[:0] * 2, [(3,)]),
+        (lw.fuse(_squared_layer), _squared_layer, [(0, 4), (4, 3), (3,)]),
+    ],
+)
+def test_empty_tensors_stay_in_the_graph(ours, theirs, shapes):
+    leaves = [torch.ones(shape, requires_grad=True) for shape in shapes]
+    found, expected = ours(*leaves), theirs(*leaves)
+    assert_close(found, expected)
+    assert_close(torch.autograd.grad(found.sum(), leaves), torch.autograd.grad(expected.sum(), leaves))

@@ -18,8 +18,8 @@ def is_float(value: Any) -> bool:
     return isinstance(value, Traced) and value.dtype.is_float
 
 
-def moving(variables: Collection[Node], results: Sequence[Node]) -> list[Node]:
-    """The nodes through which the results move with the variables, oldest first."""
+def moving(variables: Collection[Node], results: Sequence[Node], least_size: int = 1) -> list[Node]:
+    """The nodes through which the results move with the variables, oldest first. Empty ones carry no gradient."""
     first = min((node.serial for node in variables), default=0)
 
     def parents(node: Node) -> Sequence[Node]:
@@ -27,7 +27,7 @@ def moving(variables: Collection[Node], results: Sequence[Node]) -> list[Node]:
 
     found: dict[Node, None] = {}
     for node in ancestors(results, parents):
-        can_move = node.dtype is None or (node.dtype.is_float and node.size > 0)
+        can_move = node.dtype is None or (node.dtype.is_float and node.size >= least_size)
         if can_move and (node in variables or any(each in found for each in parents(node))):
             found[node] = None
     return list(found)

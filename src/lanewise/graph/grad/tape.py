@@ -137,7 +137,8 @@ class _Taping:
         needed = self._needed(set(run), checked)
         kept = {k: node for k, node in trace.parameters.items() if node in needed and self._lasts(k)}
         saved = [node for node in needed if node not in kept.values()]
-        moves = set(moving(self._variables(), [each.node for each in self._outputs]))
+        # PyTorch keeps what comes through an empty tensor in its graph, and gives zeros for it.
+        moves = set(moving(self._variables(), [each.node for each in self._outputs], least_size=0))
         unmoved = [k for k, each in enumerate(self._outputs) if each.node not in moves]
         for node in saved:
             self._added(node, node)

@@ -37,6 +37,13 @@ def variable(x: Traced) -> Traced:
     return with_derivative([x], [x], lambda gradient: (gradient,))[0]
 
 
+def tied(x: Traced, inputs: Sequence[Traced]) -> Traced:
+    """The same values, as a function of `inputs` whose derivative is 0. What is computed from no elements is one."""
+    if not (x.dtype.is_float and any(each.dtype.is_float for each in inputs)):
+        return x
+    return with_derivative([x], inputs, lambda _: [None] * len(inputs))[0]
+
+
 def refuse(what: str) -> NoReturn:
     raise ArgumentError(
         f"{what} has no derivative.",

@@ -11,9 +11,9 @@ import numpy as np
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model.index_maps import Shape, Space, Window, composed
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Kind, Node
-from lanewise.graph.primitives import maps, reductions, views
+from lanewise.graph.primitives import maps, overrides, reductions, views
 from lanewise.ir import DType
-from lanewise.ir.types import as_dtype, bf16, f16, f32
+from lanewise.ir.types import as_dtype, bf16, f16, f32, i32
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
@@ -29,7 +29,12 @@ def result_type(a: DType, b: DType) -> DType:
 
 def sum_type(node: Node) -> DType:
     """What a product is added up in: the operands' wide type, or the result's if that is a wider one of its kind."""
-    wide = result_type(*(arg.type for arg in node.args)).widened
+    a, b = (arg.type for arg in node.args)
+    wide = result_type(a, b).widened
+    if node.type.is_float and not wide.is_float:
+        # Integer sums are exact and have tensor cores, but must not wrap.
+        greatest = node.args[0].shape[-1] * max(-a.min, a.max) * max(-b.min, b.max)
+        return i32 if greatest <= i32.max else node.type.widened
     return node.type if node.type.bits > wide.bits and node.type.is_float == wide.is_float else wide
 
 
@@ -38,7 +43,7 @@ def product(a: Traced, b: Traced, dtype: DType | None = None) -> Traced:
     graph, batch = a.graph, np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape, dtype = (*batch, a.shape[-2], b.shape[-1]), dtype or result_type(a.dtype, b.dtype)
     if not (a.size and b.size):
-        return maps.full(graph, shape, 0, dtype)
+        return overrides.tied(maps.full(graph, shape, 0, dtype), [a, b])
     if math.prod(b.shape[:-2]) == 1 and _has_even_rows(a.node):
         a, b, batch = a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:]), ()
     args = tuple(views.broadcast_to(x, (*batch, *x.shape[-2:])).node for x in (a, b))

@@ -40,7 +40,8 @@ def reduce(
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
     final = [n for axis, n in enumerate(kept) if views.flag(keepdims, "`keepdims`") or axis not in axes]
     if 0 in shape:
-        return tuple(maps.full(graph, tuple(final), *each) for each in zip(reducer.identities, dtypes, strict=True))
+        identities = (maps.full(graph, tuple(final), *each) for each in zip(reducer.identities, dtypes, strict=True))
+        return tuple(overrides.tied(x, operands) for x in identities)
     along = Along(reducer, tuple(axes))
     order = _order(args, along)
     layout = dense_strides(kept, [*order, *(axis for axis in range(len(shape)) if axis not in order)])

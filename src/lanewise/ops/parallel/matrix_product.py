@@ -88,8 +88,9 @@ def matmul(a: Any, b: Any, dtype: Any = None) -> Any:
 
     Narrow floats are multiplied and added in f32, and narrow integers in i32. Those sums are rounded once, to `dtype`
     if it is given, so bf16 operands can give f32 and i8 ones i32. A wider `dtype` of their kind widens the sums too.
-    8-bit floats give f32 by default. A long inner axis is added in blocks, so the rounding error does not grow with
-    it, and a row's bits do not depend on the other rows or on their number.
+    Integers with a float `dtype` never wrap: they are added as floats unless i32 surely holds their sums. 8-bit floats
+    give f32 by default. A long inner axis is added in blocks, so the rounding error does not grow with it, and a row's
+    bits do not depend on the other rows or on their number.
 
     >>> ops.matmul(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
     array([12, 34])
