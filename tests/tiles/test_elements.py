@@ -179,3 +179,26 @@ def test_a_slice_or_a_gather_outside_its_array_raises(run):
         run(pick, x, np.ones(63, np.float32), out, 1, groups=1)
     run(pick, x, np.ones(64, np.float32), out, -1 % 2, groups=1)
     assert (out == 17).all()
+
+
+def test_a_sum_that_starts_as_a_number_finds_its_shape():
+    @lw.func
+    def decayed(x):
+        total = 0.0
+        for k in range(len(x)):
+            t = lw.tile_load(x, (k, 0, 0), (16, 32))
+            total *= t.max(axis=1, keepdims=True)
+            if k != 1:
+                total += t
+        return total
+
+    @lw.kernel(workgroup_size=32)
+    def twice(x, out):
+        spare = lw.tile_zeros((16, 1), lw.f32)
+        for k in range(len(out)):
+            spare = decayed(x)
+            lw.tile_store(out, (k, 0, 0), spare)
+
+    x, out = random(0, (3, 16, 32), lw.f32), np.empty((2, 16, 32), np.float32)
+    twice(x, out, groups=1, backend="reference")
+    np.testing.assert_array_equal(out[1], x[0] * x[1].max(1, keepdims=True) * x[2].max(1, keepdims=True) + x[2])

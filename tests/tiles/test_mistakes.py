@@ -100,6 +100,25 @@ def changing_shape(x):
     lw.tile_store(x, (0, 0), t)
 
 
+def growing_in_a_loop(x):
+    total = lw.tile_zeros((32, 1), lw.f32)
+    for _ in range(len(x)):
+        for _ in range(len(x)):
+            total += square(x).sum(axis=1)
+
+
+def growing_in_a_branch(x):
+    t = lw.tile_zeros((32, 1), lw.f32)
+    if len(x):
+        t = square(x).sum(axis=1)
+    lw.tile_store(x, (0, 0), t)
+
+
+def growing_in_place(x):
+    t = lw.tile_zeros((32, 1), lw.f32)
+    t += square(x).sum(axis=1)
+
+
 def divergent(x):
     if lw.local_id() < 32:
         lw.tile_store(x, (0, 0), square(x))
@@ -155,6 +174,9 @@ def deep(x):
         (subscript, "bad-index", "lw.tile_index"),
         (assigned, "wrong-kind", "lw.tile_store"),
         (changing_shape, "conflicting-values", "tiles of one shape"),
+        (growing_in_a_loop, "conflicting-values", "keepdims=True"),
+        (growing_in_a_branch, "conflicting-values", "keepdims=True"),
+        (growing_in_place, "tile-shapes", "keepdims=True"),
         (divergent, "divergent-collective", "out of the branch"),
         (own_corner, "varying-operand", "lw.group_id"),
         (own_factor, "varying-operand", "lw.group_id"),

@@ -27,6 +27,8 @@ class Context(Emitter, ABC):
         self.open_blocks = 0
         self.open_loops = 0
         self.in_elementwise = False
+        self.growths: list[tuple[int, ...]] | None = None
+        """The shapes that variables have grown to, in a try of a loop that lets them. Otherwise it is None."""
         self.implicit_casts: dict[Instr, Literal["operand", "store", "result"]] = {}
         """The casts of an `index` to a narrower integer that the user did not write, and what each is for."""
         self.narrowed_sums: dict[Instr, DType] = {}
@@ -58,6 +60,15 @@ class Context(Emitter, ABC):
         if key not in self.constants:
             self.constants[key] = Instr("const", dtype=instr.dtype, attr=bits, site=instr.site._replace(regions=()))
         return self.constants[key]
+
+    def lets_grow(self, shape: tuple[int, ...]) -> bool:
+        """Whether a variable's tile may broadcast to this shape for now.
+
+        A sum that starts as a number may pass through smaller shapes before a loop's tries have found its own.
+        """
+        if self.growths is not None:
+            self.growths.append(shape)
+        return self.growths is not None
 
     def require_room(self, count: int) -> None:
         if count > limits.INSTRUCTIONS:

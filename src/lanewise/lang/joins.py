@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from lanewise.ir import Block, DType, Instr
-from lanewise.ir.tiles import broadcast, tile_type
+from lanewise.ir.tiles import tile_type
 from lanewise.ir.types import i32, i64, index
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.codes import Fault
@@ -15,7 +15,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.conversion import operand
 from lanewise.lang.narrow_bits import narrow_type
 from lanewise.lang.promotion import variable_type
-from lanewise.lang.tiles import converted
+from lanewise.lang.tiles import common_shape, converted
 from lanewise.lang.values import (
     ArrayValue,
     Scalar,
@@ -101,8 +101,8 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
         if len(widths) <= 1:
             return VectorForm(dtype, *widths) if widths else dtype
     elif all(is_number(value) or isinstance(value, Tile) for value in values):
-        if shape := broadcast([value.shape for value in values if isinstance(value, Tile)]):
-            return TileForm(variable_type(v.dtype if isinstance(v, Tile) else type_of(v) for v in values), shape)
+        shape = common_shape([value for value in values if isinstance(value, Tile)])
+        return TileForm(variable_type(v.dtype if isinstance(v, Tile) else type_of(v) for v in values), shape)
     elif all(isinstance(value, tuple) and len(value) == len(first) for value in values):
         parts = tuple(_common_form(column, keep_constants) for column in zip(*values, strict=True))
         return NamedForm(type(first), parts) if is_named(first) and len(set(map(type, values))) == 1 else parts

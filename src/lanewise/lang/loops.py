@@ -136,8 +136,10 @@ class _Loop:
 
         outward = [frame.returns, *filter(None, [self.past_else])]
         marks = ctx.instructions, len(ctx.arrays), [len(target.paths) for target in outward]
+        outer, ctx.growths = ctx.growths, []
         forms = forms_so_far()
         while True:
+            ctx.growths = None if ctx.growths is None else []
             loop, slots, at_top = self._try(forms)
             paths = loop.ref.end.paths + loop.ref.next.paths
             for name in carried:
@@ -149,7 +151,11 @@ class _Loop:
                 else:
                     seen[name] = [top, *ends]
             wider = forms_so_far()
-            if wider == forms:
+            if wider == forms and ctx.growths and outer is None:
+                ctx.growths = None  # The shapes are settled, so one that still changes is a mistake.
+                wider = forms_so_far()
+            elif wider == forms:
+                ctx.growths = None if outer is None else outer + (ctx.growths or [])
                 return self._finish(loop, slots, paths)
             forms, ctx.instructions = wider, marks[0]
             del ctx.arrays[marks[1] :]

@@ -17,7 +17,9 @@ from lanewise.lang.intrinsics.compile_time import unroll
 from lanewise.lang.joins import RESULT
 from lanewise.lang.loops import run_time_loop, unrolled_loop
 from lanewise.lang.operators import operate
+from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
+from lanewise.lang.tiles import require_same_shape
 from lanewise.lang.updates import update
 from lanewise.lang.values import ArrayValue, Range, Value, Vector, describe, elements_of, known
 
@@ -113,7 +115,9 @@ def _update(frame: Frame, node: ast.AugAssign) -> None:
     def combined(old: Value) -> Value:
         right = evaluate(frame, node.value)
         frame.at(node)
-        return operate(frame.ctx, node.op, old, right)
+        new = operate(frame.ctx, node.op, old, right)
+        require_same_shape(frame.ctx, old.value if isinstance(old, Total) else old, new)
+        return new
 
     if isinstance(node.target, ast.Subscript):
         owner, key = evaluate(frame, node.target.value), evaluate(frame, node.target.slice)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from lanewise.ir import DType, Instr, tiles
@@ -12,6 +13,7 @@ from lanewise.lang.function import Intrinsic
 from lanewise.lang.values import Scalar, Tile, Value, describe, ir_type, known, known_int
 
 _ALL = slice(None)
+_KEEP_SHAPE = "a reduction along rows gives a column (R, 1) only with `keepdims=True`, and otherwise a row (R,)."
 
 
 def require_tile(value: Value, what: str) -> Tile:
@@ -93,6 +95,24 @@ def product(ctx: Context, a: Value, b: Value, acc: Value = None) -> Tile:
         raise Fault("tile-shapes" if types[0].columns != types[1].rows else "wrong-kind", *problem)
     instr = ctx.tile_dot(*(tile.instr for tile in given))
     return Tile(ctx, instr, instr.tile.element)
+
+
+def common_shape(given: Sequence[Tile]) -> tuple[int, ...]:
+    """Of a variable that holds these tiles on different paths."""
+    shape = tiles.broadcast([tile.shape for tile in given])
+    other = next((tile for tile in given if tile.instr.tile.shape != given[0].instr.tile.shape), None)
+    if shape is None or (other and not other.ctx.lets_grow(shape)):
+        message = f"It is {describe(given[0])} on one, and {describe(other)} on another."
+        raise Fault("conflicting-values", message, f"give it tiles of one shape: {_KEEP_SHAPE}")
+    return shape
+
+
+def require_same_shape(ctx: Context, old: Value, new: Value) -> None:
+    """For an augmented assignment, as in NumPy."""
+    if isinstance(old, Tile) and old.instr.tile.shape != new.instr.tile.shape:
+        if not (ctx.in_library or ctx.lets_grow(new.shape)):
+            message = f"This update would change the shape of a tile from {old.shape} to {new.shape}."
+            raise Fault("tile-shapes", message, f"start it with the shape that it ends with, or check the operand: {_KEEP_SHAPE}")
 
 
 def converted(ctx: Context, value: Value, dtype: DType, shape: tuple[int, ...]) -> Instr:
