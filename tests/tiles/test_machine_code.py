@@ -7,11 +7,13 @@ import pytest
 
 import lanewise as lw
 from lanewise import ops
+from lanewise.analysis.facts import Facts
 from lanewise.backends.cuda import backend, nvrtc
 from lanewise.backends.cuda.generate import generate
 from lanewise.backends.cuda.target import Target
 from lanewise.backends.reference import ReferenceBackend
 from lanewise.templates.products import jobs
+from lanewise.validate import check
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -98,6 +100,17 @@ def test_hopper_overlaps_its_wgmma_and_spills_nothing(compiled_for, formula, sid
 def test_the_other_ways_fit_their_gpu_and_spill_nothing(compiled_for, architecture, dtype, rows, expected):
     text, report = compiled_for(architecture, FORMULAS["plain"], *operands(rows, 4096, 4096, dtype))
     assert all(name in text for name in expected.split()) and not faults(report)
+
+
+@pytest.mark.parametrize(("architecture", "instruction"), [(90, "k32.s32.u8.s8 "), (86, "col.s32.u8.s8.s32 ")])
+def test_signed_and_unsigned_bytes_meet_on_tensor_cores(architecture, instruction):
+    @lw.kernel(workgroup_size=128)
+    def mixed(a, b, out):
+        lw.tile_store(out, (0, 0), lw.tile_load(a, (0, 0), (64, 32)) @ lw.tile_load(b, (0, 0), (16, 32)).T)
+
+    program = mixed.program(*(np.empty((64, 64), dtype) for dtype in (np.uint8, np.int8, np.int32)))
+    text = generate(check(program), Facts.typical(program), Target.of(architecture)).text
+    assert instruction in text and not faults(nvrtc.assembler_report(text, architecture))
 
 
 def test_a_serialised_wgmma_would_be_noticed(compiled_for, monkeypatch):

@@ -64,6 +64,10 @@ def mixed_types(x):
     lw.tile_dot(square(x) * 2, square(x))
 
 
+def mixed_integers(x):
+    lw.u8(square(x)) @ lw.i16(square(x))
+
+
 def narrow_sum(x):
     lw.tile_dot(square(x), square(x), square(x))
 
@@ -166,6 +170,8 @@ def deep(x):
         (no_broadcast, "tile-shapes", "one shape"),
         (inner_sizes, "tile-shapes", ".T"),
         (mixed_types, "wrong-kind", "lw.f16(t)"),
+        (mixed_types, "wrong-kind", "lw.f32(t)"),
+        (mixed_integers, "wrong-kind", "lw.i16(t)"),
         (narrow_sum, "wrong-kind", "lw.tile_zeros((32, 32), lw.f32)"),
         (vector_operand, "wrong-kind", "overhangs"),
         (array_operand, "wrong-kind", "lw.tile_load"),

@@ -265,3 +265,9 @@ def test_an_empty_inner_axis_and_a_broadcast_batch(run):
         out = np.full((3, 20, 8), np.nan, lw.bf16.numpy)
         run(batched, a, b, out, groups=3)
         assert_is_product(out, a, b)
+
+
+@pytest.mark.parametrize(("left", "right", "depth"), [(lw.u8, lw.i8, 32), (lw.i8, lw.u8, 48)], ids=str)
+def test_signed_and_unsigned_bytes_mix(run, left, right, depth):
+    a, b = surrounded(random(0, (64, 70), left)), surrounded(random(1, (70, 16), right), "columns")
+    assert_is_product(multiply(run, a, b, lw.i32, (64, 16, depth), 128), a, b)

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lanewise.ir import limits
-from lanewise.ir.types import DType, bf16, bool_, f16
+from lanewise.ir.types import FLOAT8S, DType, as_dtype, bf16, bool_, f16, f32, i8, u8
 
 Shape = tuple[int, ...]
 
@@ -16,6 +18,8 @@ SIDE = 16
 """Every side of a tile is a multiple of this, but for the 1 of a column."""
 HOPPER_STEP = 16
 """How many products a tensor core of Hopper adds to a sum at once."""
+BYTE_STEP = 32
+"""The same for 8-bit integers. Only that instruction multiplies i8 by u8."""
 LEAST_EXPONENTS = {f16: -14, bf16: -126}
 """Of a normal number, for the types whose portable products are Hopper's."""
 
@@ -111,16 +115,26 @@ def product_problem(a: TileType, b: TileType, acc: TileType | None) -> tuple[str
     x, y = a.element, b.element
     if bool_ in (x, y):
         return "`tile_dot` cannot multiply tiles of bool.", "cast them to a number type, as in `lw.i8(a)`."
-    if x is not y and not all(each.is_float and each.bits == 8 for each in (x, y)):
-        narrower = min((x, y), key=lambda each: (not each.is_float, each.bits))
-        return f"`tile_dot` needs operands of one type, and was given {x} and {y}.", (
-            f"cast one, as in `lw.{narrower}(t)`. Arithmetic on 8- and 16-bit tiles gives 32 bits."
-        )
+    if x is not y and not (x in FLOAT8S and y in FLOAT8S) and not ({x, y} == {i8, u8} and a.columns % BYTE_STEP == 0):
+        common = _common_type(x.concrete, y.concrete)
+        fix = f"cast to their common type, with `lw.{common}(t)`."
+        if common is f32 and (half := next((each for each in (x, y) if each in LEAST_EXPONENTS), None)):
+            fix += f" For tensor cores, round with `lw.{half}(t)`: arithmetic on {half} tiles gives f32."
+        return f"`tile_dot` needs operands of one type, and was given {x} and {y}.", fix
     if acc is not None and acc is not (result := product_type(a, b)):
         return f"This product is {result}, and the tile that it is added to is {acc}.", (
             f"start the sum as `lw.tile_zeros({result.shape}, lw.{result.element})`, and cast it at the end."
         )
     return None
+
+
+def _common_type(x: DType, y: DType) -> DType:
+    """It holds the values of both, if any type does."""
+    narrower, wider = sorted((x, y), key=lambda each: each.bits)
+    if narrower.bits == 8 and wider in LEAST_EXPONENTS:
+        return wider
+    x, y = (f16 if each in FLOAT8S else f32 if each is bf16 else each for each in (x, y))
+    return as_dtype(np.promote_types(x.numpy, y.numpy))
 
 
 def product_type(a: TileType, b: TileType) -> TileType:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.ir import DType, Instr, tiles
+from lanewise.ir.types import i8, i16, u8
 from lanewise.lang import conversion
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
@@ -90,6 +91,8 @@ def _reduce(name: str, tile: Tile, ctx: Context, axis: Value = None, keepdims: V
 
 def product(ctx: Context, a: Value, b: Value, acc: Value = None) -> Tile:
     given = [require_tile(x, "An operand of `tile_dot`") for x in (a, b, *([] if acc is None else [acc]))]
+    if {given[0].dtype, given[1].dtype} == {i8, u8} and given[0].shape[-1] % tiles.BYTE_STEP:
+        given[:2] = (conversion.cast(ctx, tile, i16) for tile in given[:2])
     types = [tile.instr.tile for tile in given]
     if problem := tiles.product_problem(types[0], types[1], types[2] if types[2:] else None):
         raise Fault("tile-shapes" if types[0].columns != types[1].rows else "wrong-kind", *problem)
