@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from support.sources import define
 from support.tiles import random, surrounded, wide
 
 import lanewise as lw
@@ -55,6 +56,49 @@ def test_reductions_have_one_order_and_keep_nan(run):
     run(reduce, x, out, groups=1)
     p = [np.add.accumulate(x[:, np.arange(80) // 2 % 4 == k], axis=1)[:, -1] for k in range(4)]
     np.testing.assert_array_equal(out.T, [(p[0] + p[1]) + (p[2] + p[3]), x.max(1), x.min(1), (x > 0).sum(1)])
+
+
+def test_columns_and_whole_tiles_reduce(run):
+    @lw.kernel(workgroup_size=64)
+    def scale(x, out, totals):
+        for k in range(len(x)):
+            t = lw.tile_load(x, (k, 0, 0), (48, 32))
+            peak = abs(t).max()
+            if peak > 0:
+                lw.tile_store(out, (k, 0, 0), (t - t.sum(axis=0)) * peak)
+            if lw.local_id() == 0:
+                totals[k] = peak
+
+    x = random(0, (3, 48, 32), lw.i8).astype(np.int32) // np.int32([1, 9, 1])[:, None, None]
+    x[2] = 0
+    out, totals = np.zeros_like(x), np.empty(3, np.int32)
+    run(scale, x, out, totals, groups=1)
+    np.testing.assert_array_equal(totals, abs(x).max((1, 2)))
+    np.testing.assert_array_equal(out, (x - x.sum(1, keepdims=True)) * totals[:, None, None])
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "t.sum() + t.min() * t.mean((0, 1))",
+        "t.mean(0) - t.mean(axis=1, keepdims=True)",
+        "(t > 125).any(0) * 1 + (t > -125).all(1)[:, None] * 2 + t.any() * 4 + t.all() * 8",
+        "t.sum(1, keepdims=True).max(0) + t.max(0).sum() + t.min(1).min(-1)",
+        "t.max(0, keepdims=True).T + t.sum(0, keepdims=True).sum(0)",
+        "(t.max(0)[None, :] // 2).mT * t.min(1, keepdims=True).T.T.sum(1)",
+        "t.astype(np.uint8).mT.max(0)",
+    ],
+)
+def test_methods_are_numpys(expression):
+    source = f"""
+@lw.kernel(workgroup_size=32)
+def k(x, out):
+    t = lw.tile_load(x, (0, 0), (32, 32))
+    lw.tile_store(out, (0, 0), lw.tile_zeros((32, 32), lw.f32) + ({expression}))
+"""
+    x, out = random(0, (32, 32), lw.i8).astype(np.int16), np.empty((32, 32))
+    define(source)["k"](x, out, groups=1, backend="reference")
+    np.testing.assert_array_equal(out, np.broadcast_to(eval(expression, {"t": x, "np": np}), out.shape))
 
 
 @pytest.mark.parametrize("dtype", [lw.f16, lw.f32], ids=str)

@@ -80,8 +80,8 @@ def array_operand(x):
     lw.tile_dot(x, square(x))
 
 
-def down_the_columns(x):
-    square(x).sum(axis=0)
+def third_axis(x):
+    square(x).sum(axis=2)
 
 
 def as_a_condition(x):
@@ -175,7 +175,7 @@ def deep(x):
         (narrow_sum, "wrong-kind", "lw.tile_zeros((32, 32), lw.f32)"),
         (vector_operand, "wrong-kind", "overhangs"),
         (array_operand, "wrong-kind", "lw.tile_load"),
-        (down_the_columns, "bad-call", "t.T.sum"),
+        (third_axis, "bad-call", "-1 for the last"),
         (as_a_condition, "wrong-kind", "lw.select"),
         (subscript, "bad-index", "lw.tile_index"),
         (assigned, "wrong-kind", "lw.tile_store"),

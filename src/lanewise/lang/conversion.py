@@ -10,7 +10,7 @@ from lanewise.ir.types import bool_, i32, i64, index, u32, u64
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.promotion import WEAK, variable_type
-from lanewise.lang.values import Scalar, Tile, Value, Vector, a_value_of, ir_type, is_compile_time, type_of
+from lanewise.lang.values import Scalar, Tile, Value, Vector, a_value_of, held_shape, ir_type, is_compile_time, type_of
 
 
 def wrap(instr: Instr, dtype: DType | None = None) -> Value:
@@ -150,8 +150,8 @@ def make_tile(ctx: Context, shape: tuple[int, ...], element: Callable[[], Value]
     if isinstance(value, tuple):
         del ctx.arrays[arrays:]
         return tuple(make_tile(ctx, shape, lambda k=k: element()[k]) for k in range(len(value)))  # type: ignore[misc]
-    instr.dtype = tiles.tile_type(ir_type(dtype), shape)
-    return Tile(ctx, ctx.append(instr), dtype, getattr(value, "stored_as", None))
+    instr.dtype = tiles.tile_type(ir_type(dtype), held_shape(shape))
+    return Tile(ctx, ctx.append(instr), dtype, getattr(value, "stored_as", None), shape[0] == 1)
 
 
 def each(function: Callable[..., Value], *operands: Value) -> Value:

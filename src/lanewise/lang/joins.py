@@ -24,6 +24,7 @@ from lanewise.lang.values import (
     Value,
     Vector,
     describe,
+    held_shape,
     ir_type,
     is_compile_time,
     is_named,
@@ -137,7 +138,8 @@ class Slots:
         if isinstance(form, DType):
             self.slot = Instr("var", dtype=ir_type(form), attr=name, site=ctx.site)
         elif isinstance(form, TileForm):
-            self.slot = Instr("var", dtype=tile_type(ir_type(form.element), form.shape), attr=name, site=ctx.site)
+            held = tile_type(ir_type(form.element), held_shape(form.shape))
+            self.slot = Instr("var", dtype=held, attr=name, site=ctx.site)
         parts = (form.element,) * form.width if isinstance(form, VectorForm) else form
         parts = parts.parts if isinstance(parts, NamedForm) else parts
         self.parts = [Slots(ctx, part, name) for part in parts] if isinstance(parts, tuple) else []
@@ -152,7 +154,7 @@ class Slots:
 
     def _held(self, value: Value) -> Instr:
         if isinstance(self.form, TileForm):
-            return converted(self.ctx, value, self.form.element, self.form.shape)
+            return converted(self.ctx, value, self.form.element, held_shape(self.form.shape))
         assert isinstance(self.form, DType)
         return operand(self.ctx, value, self.form)
 
@@ -173,7 +175,7 @@ class Slots:
             self.last_read = Scalar(self.ctx.get(self.slot), self.form, stored_as=self.stored_as)
             return self.last_read
         if isinstance(self.form, TileForm):
-            self.last_read = Tile(self.ctx, self.ctx.get(self.slot), self.form.element)
+            self.last_read = Tile(self.ctx, self.ctx.get(self.slot), self.form.element, None, self.form.shape[0] == 1)
             return self.last_read
         elements = tuple(part.read() for part in self.parts)
         if isinstance(self.form, NamedForm):

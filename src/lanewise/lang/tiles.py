@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from lanewise.ir import DType, Instr, tiles
@@ -11,7 +12,9 @@ from lanewise.lang import conversion
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic
-from lanewise.lang.values import Scalar, Tile, Value, describe, ir_type, known, known_int
+from lanewise.lang.intrinsics.scalar import require_dtype
+from lanewise.lang.tile_reductions import REDUCTIONS, reduce, transposed
+from lanewise.lang.values import Scalar, Tile, Value, describe, ir_type, known_int
 
 _ALL = slice(None)
 _KEEP_SHAPE = "a reduction along rows gives a column (R, 1) only with `keepdims=True`, and otherwise a row (R,)."
@@ -44,49 +47,35 @@ def attribute(ctx: Context, tile: Tile, name: str) -> Value:
             return len(tile.shape)
         case "size":
             return tile.instr.tile.size
-        case "T":
-            return _transposed(ctx, tile) if len(tile.shape) == 2 else tile
-        case "sum" | "max" | "min":
-            return Intrinsic(partial(_reduce, name, tile), name)
+        case "T" if len(tile.shape) == 1:
+            return tile
+        case "T" | "mT" if len(tile.shape) == 2:
+            return replace(transposed(ctx, tile), has_unit_axis=tile.shape[1] == 1)
+        case "astype":
+            return Intrinsic(lambda ctx, dtype: conversion.cast(ctx, tile, require_dtype(dtype)), name)
+        case _ if name in REDUCTIONS:
+            return Intrinsic(partial(reduce, name, tile), name)
     raise Fault(
         "unknown-attribute",
         f"There is no `.{name}` on {describe(tile)}.",
-        "a tile has `.shape`, `.dtype`, `.T`, `.sum`, `.max` and `.min`. Math is written as functions, "
-        "as in `lw.exp(t)`, and casts as `lw.f32(t)`.",
+        "a tile has `.shape`, `.dtype`, `.T`, `.astype`, `.sum`, `.mean`, `.max`, `.min`, `.any` and `.all`. "
+        "Math is written as functions, as in `lw.exp(t)`.",
     )
 
 
-def _transposed(ctx: Context, tile: Tile) -> Tile:
-    return Tile(ctx, ctx.on_tile("tile_transpose", tile.instr), tile.dtype, tile.stored_as)
-
-
 def get_item(ctx: Context, tile: Tile, key: Value) -> Tile:
-    is_row = len(tile.shape) == 1
+    is_row = len(tile.instr.tile.shape) == 1
     if is_row and key in (None, (None, _ALL)):
-        return tile
+        return replace(tile, has_unit_axis=True)
+    if tile.has_unit_axis and key in (0, (0, _ALL)):
+        return replace(tile, has_unit_axis=False)
     if key == ((_ALL, None) if is_row else (_ALL, 0)) and not tile.instr.tile.is_matrix:
-        return _transposed(ctx, tile)
+        return transposed(ctx, tile)
     raise Fault(
         "bad-index",
         "A tile has no subscripts, but for `v[:, None]`, which makes a row a column, and `c[:, 0]`, which undoes that.",
         "load the part that you need as a tile of its own, or pick elements with `lw.select` and `lw.tile_index`.",
     )
-
-
-def _reduce(name: str, tile: Tile, ctx: Context, axis: Value = None, keepdims: Value = False) -> Tile:
-    axis, keepdims = known(axis, "`axis`"), known(keepdims, "`keepdims`")
-    if len(tile.shape) != 2 or axis not in (1, -1):
-        raise Fault(
-            "bad-call",
-            f"`.{name}` goes along the rows of a tile with two axes, and this asks for axis={axis} of {tile.shape}.",
-            f"write `t.{name}(axis=1, keepdims=True)`. To go down the columns, write `t.T.{name}(axis=1)`.",
-        )
-    dtype = tile.dtype
-    wide = conversion.cast(ctx, tile, dtype.widened) if dtype.is_narrow else tile
-    result = Tile(ctx, ctx.on_tile(f"tile_{name}", wide.instr), wide.dtype) if tile.shape[1] > 1 else wide
-    if name != "sum" and dtype.is_narrow:
-        result = conversion.cast(ctx, result, dtype)
-    return result if keepdims else _transposed(ctx, result)
 
 
 def product(ctx: Context, a: Value, b: Value, acc: Value = None) -> Tile:

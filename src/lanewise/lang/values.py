@@ -56,10 +56,17 @@ class Tile(RunTime):
     """Of its elements."""
     stored_as: DType | None = None
     """As for a `Scalar`."""
+    has_unit_axis: bool = False
+    """It is a row with the shape (1, C), as `keepdims` leaves one. The IR has only (C,), whose `.T` is no column."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.instr.tile.shape
+        return (1,) * self.has_unit_axis + self.instr.tile.shape
+
+
+def held_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A tile's shape in the IR."""
+    return shape[1:] if shape[0] == 1 else shape
 
 
 @dataclass(eq=False, slots=True)

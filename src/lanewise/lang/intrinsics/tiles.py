@@ -64,7 +64,7 @@ def tile_store(ctx: Context, x: Value, corner: Value, tile: Value) -> None:
     >>> out.tolist()
     [-1, 0, 1, 2]
     """
-    indices = _corner(ctx, x, corner, tiles.require_tile(tile, "What `tile_store` stores").shape)
+    indices = _corner(ctx, x, corner, tiles.require_tile(tile, "What `tile_store` stores").instr.tile.shape)
     if tile.dtype is not (dtype := x.buffer.dtype):
         tile = conversion.each(lambda element: Scalar(conversion.assigned(ctx, element, dtype), dtype), tile)
     ctx.emit("tile_store", *indices, tile.instr, ref=x.buffer)
