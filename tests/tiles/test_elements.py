@@ -246,3 +246,14 @@ def test_a_sum_that_starts_as_a_number_finds_its_shape():
     x, out = random(0, (3, 16, 32), lw.f32), np.empty((2, 16, 32), np.float32)
     twice(x, out, groups=1, backend="reference")
     np.testing.assert_array_equal(out[1], x[0] * x[1].max(1, keepdims=True) * x[2].max(1, keepdims=True) + x[2])
+
+
+def test_a_huge_unsigned_corner_is_outside(run):
+    @lw.kernel(workgroup_size=32)
+    def copy(x, start, out):
+        lw.tile_store(out, (0,), lw.tile_load(x, (start,), (16,), fill=7))
+
+    out = np.empty(16, np.int32)
+    for start in (lw.u32(2**32 - 2), lw.u64(2**64 - 2)):
+        run(copy, np.ones(16, np.int32), start, out, groups=1)
+        assert (out == 7).all()

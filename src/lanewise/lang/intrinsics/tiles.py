@@ -6,15 +6,21 @@ from functools import partial
 
 from lanewise.ir import Instr
 from lanewise.ir.tiles import tile_type
-from lanewise.ir.types import index
+from lanewise.ir.types import index, u64
 from lanewise.lang import conversion, tiles
+from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.function import intrinsic
 from lanewise.lang.indexing import locate, position
 from lanewise.lang.intrinsics.scalar import require_dtype
-from lanewise.lang.values import ArrayValue, Scalar, Tile, Value, describe, known_int
+from lanewise.lang.values import ArrayValue, Scalar, Tile, Value, describe, known_int, type_of
 from lanewise.lang.virtual import in_memory
+
+
+def _start(ctx: Context, key: Value) -> Instr:
+    """A u64 that is too large for an index must stay past the end, and not wrap to just before the start."""
+    return position(ctx, apply(ctx, "minimum", key, index.max) if type_of(key) is u64 else key)
 
 
 def _corner(ctx: Context, x: Value, corner: Value, shape: tuple[int, ...]) -> tuple[Instr, ...]:
@@ -28,7 +34,10 @@ def _corner(ctx: Context, x: Value, corner: Value, shape: tuple[int, ...]) -> tu
         raise Fault(
             "tile-shapes", message, "use a row (N,). `v[:, None]` makes it a column, and `c[:, 0]` a row again."
         )
-    indices = (*locate(ctx, x, keys)[:leading], *(position(ctx, key) for key in keys[leading:]))
+    if len(keys) != array.ndim:
+        message = f"A corner in `{array.name}` has one index for each of its axes: {array.ndim}, and not {len(keys)}."
+        raise Fault("bad-index", message, "give the place of the tile's first element, with one index an axis.")
+    indices = (*locate(ctx, x, keys)[:leading], *(_start(ctx, key) for key in keys[leading:]))
     for axis in range(0 if ctx.in_library else leading):
         ctx.require_index(indices[axis], ctx.extent(array, axis), f"axis {axis} of `{array.name}`")
     return indices
