@@ -1,7 +1,10 @@
 """Each misuse of a tile is a compile error, with a fix."""
 
+import re
+
 import numpy as np
 import pytest
+from support.sources import define
 
 import lanewise as lw
 from lanewise.analysis.facts import Facts
@@ -199,6 +202,46 @@ def test_it_is_refused_with_a_fix(function, code, fix):
         lw.kernel(function)(X, groups=1, backend="reference")
     found = raised.value.diagnostics[0]
     assert (found.code, found.file) == (code, __file__) and fix in found.fix
+
+
+@pytest.mark.parametrize(
+    ("statement", "advice"),
+    [
+        ("lw.dot(t, t)", "a @ b"),
+        ("sum(t)", "t.sum()"),
+        ("max(t)", "t.max("),
+        ("len(t)", "t.shape"),
+        ("x[0:32, 0:32]", "lw.tile_load"),
+        ("x @ x", "lw.tile_load"),
+        ("ops.matmul(t, t)", "`a @ b` on tiles"),
+        ("lw.tile_load(x, (i, 0), (32, 32))", "x[rows[:, None], columns]"),
+        ("(t > 0) and (t < 1)", "`&`"),
+        ("0 < t < 1", "`&`"),
+        ("lw.tile_load(x, (0, 0), (32, 32), mask=t > 0)", "need no mask"),
+        ("if lw.local_id(): t + 1", "this operation on tiles"),
+        ("t[0, 0] = 1", "lw.select"),
+        ("x[i, i] = t", "lw.tile_store"),
+        ("x[0, 0] += t", "slice of its own"),
+        ("x[i, i] += t", "slice of its own"),
+        ("lw.atomic_add(x, (i, i), t)", "slice of its own"),
+        ("print(f'{t}')", "after the launch"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_pointed_to_its_spelling_here(statement, advice):
+    lines = ["from lanewise import ops", "@lw.kernel", "def k(x):"]
+    lines += ["    t, i = lw.tile_load(x, (0, 0), (32, 32)), lw.tile_index((32,), 0)", f"    {statement}"]
+    with pytest.raises(lw.CompileError, match=re.escape(advice)):
+        define("\n".join(lines))["k"](X, groups=1, backend="reference")
+
+
+def test_the_debugger_says_that_tiles_are_read_and_written():
+    @lw.kernel(workgroup_size=32)
+    def racing(x):
+        lw.tile_store(x, (0, 0), square(x) + lw.group_id())
+
+    with pytest.raises(lw.SanitizerError, match="writes `x") as raised:
+        racing(X.copy(), groups=2, backend="debug")
+    assert "atomically" not in str(raised.value)
 
 
 def test_a_workgroup_needs_whole_subgroups():

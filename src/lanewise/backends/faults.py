@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from lanewise.errors import ArgumentError, BoundsError, Diagnostic, Error
 from lanewise.ir import Instr, Program, walk
-from lanewise.ir.instructions import LOADS, STORES
+from lanewise.ir.instructions import LOADS, READERS, STORES, WRITERS
 from lanewise.ir.nodes import index_count, is_flat
 from lanewise.validate.origins import sources
 
@@ -67,7 +67,7 @@ def out_of_bounds(
 
 def action(access: Instr, indices: Sequence[int] | None) -> str:
     """What an access does to which element. `indices` is None if they are unknown."""
-    verb = "reads" if access.op in LOADS else "writes" if access.op in STORES else "atomically updates"
+    verb = "reads" if access.op not in WRITERS else "writes" if access.op not in READERS else "atomically updates"
     if indices is None:
         return f"{verb} an element of `{access.ref.name}`"
     return f"{verb} `{access.ref.name}{'.flat' * is_flat(access)}[{', '.join(map(str, indices)) or '()'}]`"

@@ -70,7 +70,10 @@ class Compiler(Context):
             try:
                 return intrinsic.build(self, *args, **kwargs)
             except TypeError:
-                _require_binding(intrinsic.__name__, intrinsic.__signature__, args, kwargs)
+                # An option from another language, such as a mask, may be what the function does already.
+                is_foreign = isinstance(intrinsic.build, FunctionType) and kwargs.keys() - intrinsic.__signature__.parameters
+                summary = (intrinsic.__doc__ or "").partition("\n")[0] if is_foreign else ""
+                _require_binding(intrinsic.__name__, intrinsic.__signature__, args, kwargs, summary)
                 raise
         if isinstance(callee, BuiltinMethodType) and isinstance(callee.__self__, int | float | str | tuple):
             return adopt(self, at_compile_time(callee, *known(args, "A method's argument"), **kwargs), "This")
@@ -152,15 +155,14 @@ class Compiler(Context):
 
 
 def _require_binding(
-    name: str, signature: inspect.Signature, args: Sequence[Value], kwargs: dict[str, Value]
+    name: str, signature: inspect.Signature, args: Sequence[Value], kwargs: dict[str, Value], summary: str = ""
 ) -> inspect.BoundArguments:
     try:
         return signature.bind(*args, **kwargs)
     except TypeError as error:
         parameters = ", ".join(str(each.replace(annotation=each.empty)) for each in signature.parameters.values())
-        raise Fault(
-            "bad-call", f"This call of `{name}` is wrong: {error}.", f"call it as `{name}({parameters})`."
-        ) from None
+        fix = f"call it as `{name}({parameters})`. {summary}".rstrip()
+        raise Fault("bad-call", f"This call of `{name}` is wrong: {error}.", fix) from None
 
 
 def _instead_of(callee: Any) -> str:

@@ -51,6 +51,7 @@ _NAMES_BY_COUNTERPART = {
     "`lw.local(dtype, shape)` in a kernel, which starts as zeros": "empty zeros ones full empty_like zeros_like",
     "`lw.vector(a, b, ...)` or `lw.local(dtype, shape)` in a kernel, and `lw.asarray` outside": "array asarray tensor",
     "`lw.group_scan(v)` across a workgroup, or `ops.cumsum` on whole arrays": "cumsum",
+    "`a @ b` on tiles in a kernel, or `ops.matmul` on whole arrays": "matmul",
     **{
         f"Python's `{name}` or a loop in a kernel, `lw.group_{name}(v)` across a workgroup, "
         f"or `ops.{name}` on whole arrays": f"{name} a{name}"

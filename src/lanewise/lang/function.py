@@ -154,7 +154,7 @@ class Intrinsic:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentError(
             f"lw.{self.__name__} works only inside a kernel.",
-            "call it from a function decorated with @lw.kernel, @lw.func or @lw.elementwise.",
+            "call it from a function decorated with @lw.kernel, or from a @lw.func that a kernel calls.",
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

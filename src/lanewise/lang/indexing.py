@@ -44,7 +44,9 @@ def _as_index(value: Value) -> str:
     if isinstance(value, ArrayValue):
         return f"index with one of its elements, as in `{element_of(value)}`."
     if isinstance(value, Tile):
-        return "a tile of indices can only be read from. Write a tile with `lw.tile_store`, at a corner of numbers."
+        return "a corner is made of numbers. Tiles of indices can only read, as in `x[rows[:, None], columns]`."
+    if isinstance(value, slice):
+        return "give one integer an axis, or take a block with `lw.tile_load(x, corner, shape)`."
     if not is_number(value):
         return call_it(value) or "give one integer an axis."
     if type_of(value).is_float:
@@ -92,9 +94,9 @@ def access(ctx: Context, op: str, array: ArrayValue, key: Value, *values: Value,
     keys = key if isinstance(key, tuple) else (key,)
     if op in LOADS and any(isinstance(each, Tile) for each in keys):
         return on_elements(lambda *place: access(ctx, op, array, place, *values), keys)
+    if op not in LOADS:
+        tiles.refuse_write(*keys, *values, is_update=op != "store")
     indices = locate(ctx, array, key, from_end=op != "load_or" and not skips)
-    if op == "store" and isinstance(values[0], Tile):
-        raise Fault("wrong-kind", "One element cannot hold a tile.", "write `lw.tile_store(array, corner, tile)`.")
     operands = [assigned(ctx, value, array.buffer.dtype) for value in values]
     dtype = None if op == "store" else array.buffer.dtype
     if isinstance(array, VirtualArray):

@@ -67,7 +67,8 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
     if type(op) not in _OPERATORS:
         if any(isinstance(value, Tile) for value in operands):
             return tiles.product(ctx, *operands)
-        raise Fault("unsupported-syntax", "In a kernel, `@` is for tiles.", "use `lw.dot(a, b)` on vectors.")
+        fix = "take tiles of arrays with `lw.tile_load`, or use `lw.dot(a, b)` on vectors."
+        raise Fault("unsupported-syntax", "In a kernel, `@` is for tiles.", fix)
     name, function = _OPERATORS[type(op)]
     if all(isinstance(value, int | float) for value in operands):
         result = _on_constants(name, function, *operands)

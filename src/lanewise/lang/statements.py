@@ -19,9 +19,9 @@ from lanewise.lang.loops import run_time_loop, unrolled_loop
 from lanewise.lang.operators import operate
 from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
-from lanewise.lang.tiles import require_same_shape
+from lanewise.lang.tiles import refuse_write, require_same_shape
 from lanewise.lang.updates import update
-from lanewise.lang.values import ArrayValue, Range, Value, Vector, describe, elements_of, known
+from lanewise.lang.values import ArrayValue, Range, Tile, Value, Vector, describe, elements_of, known
 
 
 def execute_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
@@ -107,7 +107,9 @@ def _set_item(frame: Frame, target: ast.Subscript, owner: Value, key: Value, val
         raise Fault(
             "wrong-kind",
             f"An item of {describe(owner)} cannot be set.",
-            "use an array, from an argument or `lw.local`, or a vector that a variable holds.",
+            "make a new tile, as in `t = lw.select(lw.tile_index(t.shape, 0) == 0, 1, t)`."
+            if isinstance(owner, Tile)
+            else "use an array, from an argument or `lw.local`, or a vector that a variable holds.",
         )
 
 
@@ -123,8 +125,10 @@ def _update(frame: Frame, node: ast.AugAssign) -> None:
         owner, key = evaluate(frame, node.target.value), evaluate(frame, node.target.slice)
         frame.at(node.target)
         if isinstance(owner, ArrayValue) and owner.buffer.space != "local":
+            refuse_write(*key if isinstance(key, tuple) else (key,), is_update=True)
             indices, right = locate(frame.ctx, owner, key), evaluate(frame, node.value)
             frame.at(node)
+            refuse_write(right, is_update=True)
             update(frame.ctx, owner, indices, node.op, right)
         else:
             _set_item(frame, node.target, owner, key, combined(get_item(frame.ctx, owner, key)))

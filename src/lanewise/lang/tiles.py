@@ -37,6 +37,20 @@ def require_shape(shape: Value) -> tuple[int, ...]:
     return extents
 
 
+def refuse_write(*operands: Value, is_update: bool) -> None:
+    """For the indices and values of a write to one element."""
+    if not any(isinstance(each, Tile) for each in operands):
+        return
+    if is_update:
+        raise Fault(
+            "wrong-kind",
+            "An atomic, or an update of an array's element, takes no tile.",
+            "give each workgroup a slice of its own to store to, and combine the slices afterwards, as with "
+            "`ops.sum(parts, axis=0)`. Loading, adding and storing a tile is a race if another workgroup does so too.",
+        )
+    raise Fault("wrong-kind", "A store of one element takes no tile.", "write `lw.tile_store(array, corner, tile)`.")
+
+
 def attribute(ctx: Context, tile: Tile, name: str) -> Value:
     match name:
         case "dtype":

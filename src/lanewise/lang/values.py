@@ -131,7 +131,10 @@ def type_of(value: Value) -> DType:
     elif isinstance(value, Vector):
         fix = "take one element with `v[k]`, or combine them with `sum`, `any` or `all`."
     elif isinstance(value, Tile):
-        fix = "choose between elements with `lw.select`, or branch on each one in a @lw.elementwise function."
+        fix = (
+            "join tests with `&`, `|` and `~`, as in `(0 < t) & (t < 1)`, and choose elements with `lw.select`. "
+            "`t.any()` and `t.sum()` give one number."
+        )
     elif value is None:
         fix = "a helper gives None unless it returns a value."
     else:
@@ -225,9 +228,7 @@ def elements_of(value: Value) -> Sequence[Value]:
         if step == 0:
             raise Fault("compile-time-error", "The step of this range is 0.", "use another step.")
         return range(start, stop, step)
-    is_array = isinstance(value, ArrayValue)
-    raise Fault(
-        "wrong-kind",
-        f"A tuple, a vector or a range is needed here, but this is {describe(value)}.",
-        "loop over its indices: `for k in range(len(x))`." if is_array else "use one of those.",
-    )
+    fix = "loop over its indices: `for k in range(len(x))`." if isinstance(value, ArrayValue) else "use one of those."
+    if isinstance(value, Tile):
+        fix = "a tile has methods such as `t.sum()` and `t.max(axis=1)`, `t.shape` for its sizes, and `a @ b`."
+    raise Fault("wrong-kind", f"A tuple, a vector or a range is needed here, but this is {describe(value)}.", fix)

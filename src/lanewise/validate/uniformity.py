@@ -83,5 +83,6 @@ def _diagnostic(collective: Instr, control: Instr, cause: Instr) -> Diagnostic:
     else:
         reason = f"the loop at {line} may run a different number of times for each"
         fix = "loop over a range that the whole workgroup shares, and guard the other work with an if."
-    message = f"Every invocation of a workgroup must reach this `{collective.op}`, but {reason}."
+    what = "operation on tiles" if collective.op in TILE_OPS else f"`{collective.op}`"
+    message = f"Every invocation of a workgroup must reach this {what}, but {reason}."
     return fault("divergent-collective", collective.site, message, fix)

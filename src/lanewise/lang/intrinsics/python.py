@@ -24,6 +24,7 @@ from lanewise.lang.values import (
     Range,
     Scalar,
     Text,
+    Tile,
     Value,
     Vector,
     describe,
@@ -116,6 +117,9 @@ def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n") ->
         if isinstance(value, Scalar):
             printed.append(value.instr)
             texts.append("")
+        elif isinstance(value, Tile):
+            fix = "store it in an array with `lw.tile_store` and print that after the launch, or print `t.max()`."
+            raise Fault("wrong-kind", f"A kernel cannot print {describe(value)}.", fix)
         elif isinstance(value, Text):
             add_all(value.pieces, "", "", "")
         elif isinstance(value, Vector | tuple):

@@ -45,7 +45,7 @@ def _corner(ctx: Context, x: Value, corner: Value, shape: tuple[int, ...]) -> tu
 
 @intrinsic
 def tile_load(ctx: Context, x: Value, corner: Value, shape: Value, fill: Value = 0) -> Tile:
-    """A tile of the array's last axes, whose first element is `x[corner]`. Outside the array it is `fill`.
+    """A tile of the array's last axes, from `x[corner]` on. Its edges need no mask: outside the array it is `fill`.
 
     >>> @lw.kernel
     ... def padded(x, out):
