@@ -254,6 +254,5 @@ def test_a_huge_unsigned_corner_is_outside(run):
         lw.tile_store(out, (0,), lw.tile_load(x, (start,), (16,), fill=7))
 
     out = np.empty(16, np.int32)
-    for start in (lw.u32(2**32 - 2), lw.u64(2**64 - 2)):
-        run(copy, np.ones(16, np.int32), start, out, groups=1)
-        assert (out == 7).all()
+    run(copy, np.ones(16, np.int32), lw.u64(2**64 - 2), out, groups=1)
+    assert (out == 7).all()

@@ -71,7 +71,7 @@ class Compiler(Context):
                 return intrinsic.build(self, *args, **kwargs)
             except TypeError:
                 # An option from another language, such as a mask, may be what the function does already.
-                is_foreign = isinstance(intrinsic.build, FunctionType) and kwargs.keys() - intrinsic.__signature__.parameters
+                is_foreign = intrinsic is callee and kwargs.keys() - intrinsic.__signature__.parameters
                 summary = (intrinsic.__doc__ or "").partition("\n")[0] if is_foreign else ""
                 _require_binding(intrinsic.__name__, intrinsic.__signature__, args, kwargs, summary)
                 raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from lanewise.ir import Buffer
+from lanewise.ir import Buffer, DType
 from lanewise.ir.tiles import SIDE
 from lanewise.ir.types import bool_, f32, f64
 from lanewise.lang.arithmetic import apply
@@ -28,7 +28,7 @@ def transposed(ctx: Context, tile: Tile) -> Tile:
     return Tile(ctx, ctx.on_tile("tile_transpose", tile.instr), tile.dtype, tile.stored_as)
 
 
-def reduce(name: str, tile: Tile, ctx: Context, axis: Value = None, keepdims: Value = False) -> Value:
+def reduce(ctx: Context, name: str, tile: Tile, axis: Value, keepdims: Value) -> Value:
     """As in NumPy, except that a single element is always a number."""
     axes, keepdims, op = _axes(tile, axis), known(keepdims, "`keepdims`"), REDUCTIONS[name]
     held, dtype = tile.instr.tile, bool_ if name in ("any", "all") else tile.dtype
@@ -62,7 +62,7 @@ def _axes(tile: Tile, axis: Value) -> set[int]:
     return axes
 
 
-def _as(ctx: Context, value: Value, dtype: Value) -> Value:
+def _as(ctx: Context, value: Value, dtype: DType) -> Value:
     return value if value.dtype is dtype else cast(ctx, value, dtype)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from lanewise.ir import DType, Instr, tiles
 from lanewise.ir.types import i8, i16, u8
@@ -68,7 +67,7 @@ def attribute(ctx: Context, tile: Tile, name: str) -> Value:
         case "astype":
             return Intrinsic(lambda ctx, dtype: conversion.cast(ctx, tile, require_dtype(dtype)), name)
         case _ if name in REDUCTIONS:
-            return Intrinsic(partial(reduce, name, tile), name)
+            return Intrinsic(lambda ctx, axis=None, keepdims=False: reduce(ctx, name, tile, axis, keepdims), name)
     raise Fault(
         "unknown-attribute",
         f"There is no `.{name}` on {describe(tile)}.",
@@ -118,7 +117,11 @@ def require_same_shape(ctx: Context, old: Value, new: Value) -> None:
     if isinstance(old, Tile) and old.instr.tile.shape != new.instr.tile.shape:
         if not (ctx.in_library or ctx.lets_grow(new.shape)):
             message = f"This update would change the shape of a tile from {old.shape} to {new.shape}."
-            raise Fault("tile-shapes", message, f"start it with the shape that it ends with, or check the operand: {_KEEP_SHAPE}")
+            raise Fault(
+                "tile-shapes",
+                message,
+                f"start it with the shape that it ends with, or check the operand: {_KEEP_SHAPE}",
+            )
 
 
 def converted(ctx: Context, value: Value, dtype: DType, shape: tuple[int, ...]) -> Instr:
