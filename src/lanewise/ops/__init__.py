@@ -15,6 +15,7 @@ from lanewise import lazy
 __all__ = lazy.export(  # noqa: PLE0605
     globals(),
     {
+        "attending.definition": "attention",
         "bytewise.checksums": "adler32 crc32 fnv1a",
         "bytewise.decoders": "base64_decode hex_decode",
         "bytewise.matcher": "Matcher",

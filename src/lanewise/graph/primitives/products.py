@@ -97,6 +97,8 @@ class _Product(Kind, op="product"):
 
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
         (gradient, is_gated), (a, b) = given[0], inputs
+        if a.dtype is b.dtype is node.type:  # A fused step may have left it wider, and too wide for tensor cores.
+            gradient = gradient.astype(node.type)
         factors = (a, gradient.mT, b.mT), (b, a, gradient)
         with a.graph.inside(None, node.attr):
             return {k: Gradient(_laid_out_as(*factors[k]), is_gated) for k in wanted}

@@ -218,16 +218,16 @@ class SourceKernel(Kernel):
 
 
 @overload
-def library_kernel(function: Callable[..., Any], /) -> Kernel: ...
+def library_kernel(function: Callable[..., Any], /, *, workgroup_size: Size = ..., math: MathMode = ...) -> Kernel: ...
 @overload
 def library_kernel(*, workgroup_size: Size = ..., registers: int = ...) -> Callable[[Callable[..., Any]], Kernel]: ...
 def library_kernel(
-    function: Callable[..., Any] | None = None, /, *, workgroup_size: Size = DEFAULT_WORKGROUP_SIZE, registers: int = 0
+    function: Callable[..., Any] | None = None, /, *, workgroup_size: Size = DEFAULT_WORKGROUP_SIZE, registers: int = 0, math: MathMode = "accurate"
 ) -> Any:
     """`kernel`, for one whose indices are known to be good, so that it need not report. See `Facts`."""
     if function is None:
         return functools.partial(library_kernel, workgroup_size=workgroup_size, registers=registers)
-    made = SourceKernel(Func(function, math="accurate", region=""), workgroup_size)
+    made = SourceKernel(Func(function, math=math, region=""), workgroup_size)
     made._bounds, made._most_registers = "guarded", registers
     return made
 

@@ -19,6 +19,11 @@ template <class T, u32 LINES, u32 LENGTH, u32 WIDTH> struct lw_panels {
     static LW_INLINE T* at(u32 start, u32 line, u32 position) { return (T*)(shared + place(start, line, position)); }
 };
 
+template <class T, u32 N> struct __align__(sizeof(T) * N < 16 ? sizeof(T) * N : 16) lw_run { T of[N]; };
+template <class T> LW_INLINE lw_run<T, 2> lw_row_pair(u32 start, u32 eight) {
+    return ((const lw_run<T, 2>*)(shared + start) + threadIdx.x % 4)[4 * eight];
+}
+
 LW_INLINE void lw_init_ring(u32 barriers, u32 stages, u32 producers, u32 subgroups) {
     for (u32 k = 0; k < 2 * stages; k++)
         asm volatile("mbarrier.init.shared.b64 [%0], %1;"
@@ -170,7 +175,6 @@ LW_INLINE void lw_multiply_doubles(f64* sums, A a, B b, const u32 (&tops)[BANDS]
 }
 
 // With no tensor core: each sum takes its products in order.
-template <class T, u32 N> struct __align__(sizeof(T) * N < 16 ? sizeof(T) * N : 16) lw_run { T of[N]; };
 LW_INLINE f32 lw_add_product(f32 a, f32 b, f32 sum) { return fmaf(a, b, sum); }
 template <class S> LW_INLINE S lw_add_product(S a, S b, S sum) { return (u64)a * (u64)b + (u64)sum; }
 

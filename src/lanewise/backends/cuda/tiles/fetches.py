@@ -11,7 +11,7 @@ from lanewise.analysis.control import ControlEffects
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.cuda.target import Target
 from lanewise.backends.cuda.tiles import tensor_maps
-from lanewise.backends.cuda.tiles.panels import Panels
+from lanewise.backends.cuda.tiles.panels import LONGEST_BOX, Panels
 from lanewise.backends.cuda.tiles.preparation import PAIRED_SIZE, tells_invocations_apart
 from lanewise.ir import SUBGROUP_SIZE, Block, Instr, Program, limits, walk
 from lanewise.ir.instructions import COLLECTIVES, JUMPS, LOADS, LOOPS, PURE, SLOT_OPS, TILE_OPS
@@ -72,6 +72,11 @@ class Fetches:
         for dot, side in ((dot, side) for dot in self.dots for side in (0, 1)):
             if (tile := factor(dot, side)[0]) in self.storage.free:
                 self._uses.setdefault(tile, set()).add((dot, side))
+        self._readers: dict[Instr, set[Instr]] = {}
+        """For each row that can be fetched, the statements that read its elements."""
+        for instr in self.storage.live:
+            for tile in filter(self._is_plain_row, (instr, *self.storage.computed_in(instr))):
+                self._readers.setdefault(tile, set()).add(instr)
         has_room = fetches_ahead and math.prod(program.workgroup_size) + WARPGROUP <= limits.WORKGROUP_INVOCATIONS
         fetches = [each for each in self._fetches(program.body, False) if has_room and self._joins_slice(each.tile)]
         self.blocks = 2 if self._can_pair(fetches) else 1
@@ -98,6 +103,12 @@ class Fetches:
         if axis and has_zeros and (tile.ref.ndim <= tensor_maps.MOST_AXES or not self.target.is_hopper):
             return "tma" if self.target.is_hopper else "cp.async", axis == -2
         return "threads", self.layouts[tile.ref].inner_stride is None
+
+    def _is_plain_row(self, tile: Instr) -> bool:
+        if tile.op != "tile_load" or tile not in self.storage.free or tile.tile.rows > 1 or tile.ref.ndim < 2:
+            return False
+        is_short = tile.tile.columns <= LONGEST_BOX and math.prod(self.program.workgroup_size) != PAIRED_SIZE
+        return is_short and self.copy_axis(tile) == -1 and self._method(tile)[0] != "threads" and self.is_aligned(tile)
 
     def _is_worth_prefetching(self, tile: Instr) -> bool:
         is_direct = tile.op == "tile_load" and tile.tile.is_matrix and self._method(tile) == ("tma", False)
@@ -140,9 +151,11 @@ class Fetches:
             self.rings[tile] = ring
 
     def _fetches(self, block: Block, is_innermost: bool) -> Iterator[Fetch]:
+        # Between the products of a loop, a row that is loaded where it is used would leave the tensor cores waiting.
+        rows = self._readers if is_innermost and any(each.op == "tile_dot" for each in block) else {}
         for place, instr in enumerate(block):
-            if dots := {dot for dot, _ in self._uses.get(instr, ())}:
-                using = [k for k in range(place, len(block)) if not dots.isdisjoint(walk([block[k]]))]
+            if users := {dot for dot, _ in self._uses.get(instr, ())} or rows.get(instr):
+                using = [k for k in range(place, len(block)) if not users.isdisjoint(walk([block[k]]))]
                 if not any(each.op in JUMPS or each in self._control.leaves for each in block[place : using[-1] + 1]):
                     first, last = block[using[0]], block[using[-1]]
                     span = range(self.positions[instr], self.positions[list(walk([last]))[-1]] + 1)

@@ -20,6 +20,8 @@ from lanewise.passes.tiles.storage import factor
 STORE_BYTES = 2 * SIDE * WIDEST
 """A subgroup's two panels on their way out."""
 _MOST_STAGES, _ENOUGH_STAGES = 12, 3
+_ENOUGH_BYTES = 128 << 10
+"""Two stages will do if they are this large together."""
 _BARRIER_BYTES = 16
 """Of a stage: one barrier says that it is full, and one that it is empty."""
 _SPARE_BYTES = 1024
@@ -79,7 +81,7 @@ class Pipeline(Fetches):
         if fixed + each > room and self.dots:
             raise too_much_memory(self.dots[-1], fixed + each, room)
         sending = STORE_BYTES * self.consumers // SUBGROUP_SIZE if self.stores else 0
-        if fixed + sending + _ENOUGH_STAGES * each > room:
+        if fixed + sending + min(_ENOUGH_STAGES * each, max(2 * each, _ENOUGH_BYTES)) > room:
             self.stores, sending = set(), 0
         # One warpgroup leaves the tensor cores idle between its steps, so there should be room for another block.
         # But a kernel that steps by the number of workgroups is launched with no more than can run.
@@ -88,7 +90,7 @@ class Pipeline(Fetches):
         if not is_alone and fixed + sending + _ENOUGH_STAGES * each <= half:
             room = half
         self.staging_start, self.stores_start, end = 0, staging, staging + sending
-        for ring in rings:
+        for ring in sorted(rings, key=lambda ring: ring.panels.lines == 1):  # Rows are less aligned.
             ring.stages = min((room - fixed - sending) // each, _MOST_STAGES) if ring in deep else 1
             ring.start, end = end, end + ring.stages * ring.panels.nbytes
         for ring in rings:

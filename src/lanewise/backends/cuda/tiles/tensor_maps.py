@@ -44,7 +44,7 @@ class TensorMap(NamedTuple):
             words(self.length, self.lines, *[1] * (rank - 2)),
             words(*[1] * rank),
             0,
-            _SWIZZLES[self.length * self.itemsize],
+            _SWIZZLES[self.length * self.itemsize] if self.lines > 1 else 0,
             _FETCHES_256_BYTES,
             0,
         )

@@ -29,6 +29,8 @@ class Transfers(Role):
         self._in_block = self.op("clamp", number, self.const(0), self.const(each - 1))
         self._subgroup = self.add(self.by("mul", self.rank, each), self._in_block)
         self._loaded: dict[Instr, Buffer] = {}
+        self.stages: dict[Instr, tuple[Instr, Instr]] = {}
+        """For each fetched tile, its stage and the parity of the round."""
         self._pairs: dict[tuple[Instr, Instr], Instr] = {}
 
     def subgroup(self) -> Instr:
@@ -105,6 +107,10 @@ class Transfers(Role):
         array, dtype = load.ref, load.ref.dtype
         if place.own and load in self._loaded:
             return self.read(self._loaded[load], load.tile, place)
+        if place.own and load.tile.rows == 1 and (ring := self.pipeline.rings.get(load)):
+            start = self.stage_start(ring, self.stages[load][0])
+            text = f"lw_row_pair<{dtype.concrete}>({{0}}, {{1}}).of[{place.own.second}]"
+            return self.expression(dtype, text, start, self.cast(place.own.eight, u32))
         can_pair = place.own and load.tile.columns > 1 and dtype.itemsize in _PAIRS and dtype is not bool_
         if (
             not can_pair

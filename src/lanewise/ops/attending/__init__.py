@@ -1,0 +1,1 @@
+"""`ops.attention`, in tiles. No pass stores the scores."""
