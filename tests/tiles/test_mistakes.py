@@ -256,7 +256,7 @@ def test_a_workgroup_needs_whole_subgroups():
 def test_operands_that_a_smaller_gpu_cannot_hold_are_refused_for_it_alone():
     @lw.kernel
     def wide(a, b, out):
-        lw.tile_store(out, (0, 0), lw.tile_load(a, (0, 0), (128, 256)) @ lw.tile_load(b, (0, 0), (256, 128)))
+        lw.tile_store(out, (0, 0), lw.tile_load(a, (0, 0), (128, 256)) @ lw.tile_load(b, (0, 0), (256, 256)))
 
     program = wide.program(X, X, X)
     assert generate(check(program), Facts.typical(program), Target.of(80)).shared_bytes <= 163 << 10

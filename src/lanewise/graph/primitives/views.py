@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -120,6 +121,10 @@ def window_of(steps: Sequence[Step]) -> Window | None:
     window: Window | None = steps[-1].window
     for step in reversed(steps[:-1]):
         window = window and composed(steps[-1].shape, window, step.shape, step.window)
+    if window is None:  # A reshape may fit only once the transposes before it have cancelled.
+        window = steps[0].window
+        for before, step in itertools.pairwise(steps):
+            window = window and composed(step.shape, step.window, before.shape, window)
     return window
 
 

@@ -46,7 +46,7 @@ def _needs(form: Form, sums: int) -> Needs:
     return Needs(sums, form.dim + form.value_dim, 2 if form.score is None else 2.25)
 
 
-def by_queries(work: Workspace, x: Inputs, form: Form, saved: Saved, dq: Any, dscores: Any) -> None:
+def by_queries(work: Workspace, x: Inputs, form: Form, saved: Saved, dq: Any, dscores: Any = None) -> None:
     """Either result may be None. `dscores` is left as it is where whole blocks are hidden."""
     batch, heads, queries, _ = x.q.shape
     blocks = cutting.choose(_needs(form, form.dim), form, x.q.dtype, work.traits, 64 if queries <= 64 else 128)
@@ -71,7 +71,9 @@ def attention_dq(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dq:
             k = lw.tile_load(x.k, (batch, kv_head, key, 0), (step, form.dim))
             products = q @ k.T
             dweights = gradient @ lw.tile_load(x.v, (batch, kv_head, key, 0), (step, form.value_dim)).T
-            weights = scores.weights_of(x, form, forward.block_scores(x, form, products, rows, keys, key) - peak, log2_total)
+            weights = scores.weights_of(
+                x, form, forward.block_scores(x, form, products, rows, keys, key) - peak, log2_total
+            )
             found = weights * (dweights - mean)
             if dscores is not None:
                 lw.tile_store(dscores, (batch, head, top, key), found)
@@ -129,7 +131,9 @@ def attention_dkv(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dk
                 products, dweights = k @ q.T, v @ gradient.T
                 peak, log2_total, mean = _of_queries(saved, batch, head, query, step)
                 place = scores.place_of(x, form, batch, head, scores.positions(query, (step,)), key)
-                found = scores.modified(x, form, products, place, _turned_mask(x, form, batch, head, query, top, blocks))
+                found = scores.modified(
+                    x, form, products, place, _turned_mask(x, form, batch, head, query, top, blocks)
+                )
                 if query < latest[0] or query + step > earliest[1]:
                     first, stop = scores.queries_seeing(x, form, keys, key)
                     found = scores.only_between(found, first - query, stop - query)

@@ -37,7 +37,8 @@ def decode(work: Workspace, x: Inputs, form: Form, out: WorkArray, statistics: W
     groups = batch * kv_heads * chunks * -(-rows // blocks.rows)
     cutting.launch(work, attention_in_chunks, x, form, blocks, chunk, sums, shares, groups=groups)
     merge = cutting.kernel_of(merge_chunks, form.math, _MERGERS)
-    work.launch(merge, x, form, chunk, sums, shares, out, statistics, grid=out.size)
+    at_once = _MERGED_AT_ONCE if work.traits.has_tensor_cores else 1
+    work.launch(merge, x, form, at_once, chunk, sums, shares, out, statistics, grid=out.size)
 
 
 def attention_in_chunks(x: Any, form: lw.comptime, blocks: lw.comptime, chunk: Any, sums: Any, shares: Any) -> None:
@@ -54,33 +55,37 @@ def attention_in_chunks(x: Any, form: lw.comptime, blocks: lw.comptime, chunk: A
         query = lw.index(row % lw.u32(queries))
         q = lw.load(x.q, (batch, head, query, lw.tile_index((form.dim,), 0)), fill=0)
         rows = batch, head, query, 0, queries - 1
-        found, peak, total = forward.attend(x, form, blocks.step, q, rows, kv_head, keys, max(first, stop - chunk), stop)
+        found, peak, total = forward.attend(
+            x, form, blocks.step, q, rows, kv_head, keys, max(first, stop - chunk), stop
+        )
         corner = batch, kv_head, lw.index(part), top, 0
         lw.tile_store(sums, corner, found)
         lw.tile_store(shares, (0, *corner), peak)
         lw.tile_store(shares, (1, *corner), total)
 
 
-def merge_chunks(x: Any, form: lw.comptime, chunk: Any, sums: Any, shares: Any, out: Any, statistics: Any) -> None:
+def merge_chunks(
+    x: Any, form: lw.comptime, at_once: lw.comptime, chunk: Any, sums: Any, shares: Any, out: Any, statistics: Any
+) -> None:
     _, heads, queries, width = out.shape
     number, column = divmod(lw.global_id(), width)
     number, query = divmod(number, queries)
     batch, head, kv_head = forward.heads_of(x, number)
     row = (head - kv_head * (heads // sums.shape[1])) * queries + query
     first, stop = scores.key_range(x, form, scores.used_keys(x, batch), 0, queries - 1)
-    used, lowest = (stop - first + chunk - 1) // chunk, sums.dtype(forward.LOWEST[sums.dtype])
-    peak, total, result = lowest, sums.dtype(0), sums.dtype(0)
-    for start in range(0, used, _MERGED_AT_ONCE):
-        # Loading the last one again, with no branch, lets all the loads be in flight together.
-        places = [(batch, kv_head, min(start + k, used - 1), row) for k in range(_MERGED_AT_ONCE)]
+    used = (stop - first + chunk - 1) // chunk
+    peak, total, result = sums.dtype(forward.LOWEST[sums.dtype]), sums.dtype(0), sums.dtype(0)
+    # The last chunk is loaded again past the end. With no branch, all the loads of a round are in flight together.
+    for start in range(0, used, 2 * at_once):
+        for k in lw.unroll(range(2 * at_once)):
+            peak = lw.maximum(peak, shares[0, batch, kv_head, min(start + k, used - 1), row, 0])
+    for start in range(0, used, at_once):
+        places = [(batch, kv_head, min(start + k, used - 1), row) for k in range(at_once)]
         found = [(shares[0, *at, 0], shares[1, *at, 0], sums[*at, column]) for at in places]
-        highest = lw.maximum(peak, max([each[0] for each in found]))
-        fade = scores.weights_of(x, form, peak - highest)
-        peak, total, result = highest, total * fade, result * fade
         for k, (own_peak, own_total, own_sum) in enumerate(found):
-            if start + k < used:
-                weight = scores.weights_of(x, form, own_peak - peak)
-                total, result = lw.fma(own_total, weight, total), lw.fma(own_sum, weight, result)
+            weight = scores.weights_of(x, form, own_peak - peak)
+            total = lw.select(start + k < used, lw.fma(own_total, weight, total), total)
+            result = lw.select(start + k < used, lw.fma(own_sum, weight, result), result)
     out[batch, head, query, column] = forward.normalized(result, total)
     if column == 0:
         statistics[0, batch, head, query, 0], statistics[1, batch, head, query, 0] = peak, forward.log2_total(total)

@@ -55,7 +55,9 @@ def attention(
     mask, window = _mask(mask, (batch, heads, queries, keys), q), _window(window, causal, keys)
     if kv_lengths is not None:
         kv_lengths = checks.integers("attention", "kv_lengths", kv_lengths)
-        checks.shaped("attention", "kv_lengths", kv_lengths, (batch,), f"there is one length for each of {batch} batches")
+        checks.shaped(
+            "attention", "kv_lengths", kv_lengths, (batch,), f"there is one length for each of {batch} batches"
+        )
     if score is not None:
         score, captures = user_scores.compiled(score, q.dtype, graph.math)
         graph.depend_on(captures)
@@ -64,8 +66,8 @@ def attention(
         zeros = primitives.full(graph, (batch, heads, queries, value_dim), 0, q.dtype)
         return primitives.with_derivative([zeros], moving, lambda _: [None] * len(moving))[0]
     scales_late = score is None and (mask is None or mask.dtype is bool_) and 1e-30 < scale < 1e30
-    widths = (each + -each % _PADDING for each in (dim, value_dim))
-    form = Form(causal, score, scales_late, mask is not None and mask.shape[2] > 1, *widths, graph.math)
+    dim, value_dim = (each + -each % _PADDING for each in (dim, value_dim))
+    form = Form(causal, score, scales_late, mask is not None and mask.shape[2] > 1, dim, value_dim, graph.math)
     return attended(Inputs(q, k, v, mask, kv_lengths, q.dtype.widened(scale), window), form)
 
 

@@ -60,19 +60,30 @@ def _gradients(x: Inputs, form: Form, saved: Saved, with_mask: bool) -> list[Tra
     def of_scores(work: Workspace, x: Inputs, form: Form, saved: Saved, dscores: WorkArray) -> None:
         backward.by_queries(work, x, form, saved, None, work.fill(dscores, 0))
 
-    found = call(lambda *args: backward.by_queries(*args, None), _like(x.q, x.q.shape))
+    found = call(backward.by_queries, _like(x.q, x.q.shape))
     group = heads // kv_heads
-    ways = next(n for n in range(1, group + 1) if n == group or (not group % n and n * x.k.size >= _ENOUGH_KEYS * x.k.shape[3]))
+    ways = next(
+        n for n in range(1, group + 1) if n == group or (not group % n and n * x.k.size >= _ENOUGH_KEYS * x.k.shape[3])
+    )
     if ways == 1:
         found += call(backward.by_keys, _like(x.k, x.k.shape), _like(x.v, x.v.shape))
     else:
-        shares = call(backward.by_keys, *(((batch, kv_heads * ways, keys, y.shape[3]), wide, range(4)) for y in (x.k, x.v)))
-        found += [each.reshape(batch, kv_heads, ways, keys, -1).sum(axis=2).astype(x.k.dtype) for each in shares]
+        shares = call(
+            backward.by_keys, *(((batch, kv_heads * ways, keys, y.shape[3]), wide, range(4)) for y in (x.k, x.v))
+        )
+        found += [
+            _total(each.reshape(batch, kv_heads, ways, keys, -1), [2], y)
+            for each, y in zip(shares, x[1:3], strict=True)
+        ]
     if with_mask:
         (dscores,) = call(of_scores, ((batch, heads, queries, keys), wide, range(4)))
         repeated = tuple(axis for axis in range(4) if x.mask.shape[axis] == 1)
-        found.append(dscores.sum(axis=repeated, keepdims=True).astype(x.mask.dtype))
+        found.append(_total(dscores, repeated, x.mask))
     return found
+
+
+def _total(parts: Traced, axes: Sequence[int], operand: Traced) -> Traced:
+    return primitives.combined("add", parts, axes).reshape(operand.shape).astype(operand.dtype)
 
 
 def _like(x: Traced, shape: Shape) -> Result:
@@ -93,7 +104,9 @@ def _call(
     def body(work: Workspace, *operands: WorkArray) -> list[WorkArray]:
         given, stored = fixed and fixed._replace(**dict(zip(fields, operands, strict=False))), work.results(*kinds)
         if given and given.mask is not None:
-            given = given._replace(mask=given.mask.broadcast_to((*given.q.shape[:2], given.mask.shape[2], given.k.shape[2])))
+            given = given._replace(
+                mask=given.mask.broadcast_to((*given.q.shape[:2], given.mask.shape[2], given.k.shape[2]))
+            )
         turned: list[Any] = [each.transpose(order) for each, order in zip(stored, orders, strict=True)]
         run(work, given, *operands[len(fields) :], *turned)
         return stored

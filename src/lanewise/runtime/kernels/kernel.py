@@ -222,7 +222,12 @@ def library_kernel(function: Callable[..., Any], /, *, workgroup_size: Size = ..
 @overload
 def library_kernel(*, workgroup_size: Size = ..., registers: int = ...) -> Callable[[Callable[..., Any]], Kernel]: ...
 def library_kernel(
-    function: Callable[..., Any] | None = None, /, *, workgroup_size: Size = DEFAULT_WORKGROUP_SIZE, registers: int = 0, math: MathMode = "accurate"
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    workgroup_size: Size = DEFAULT_WORKGROUP_SIZE,
+    registers: int = 0,
+    math: MathMode = "accurate",
 ) -> Any:
     """`kernel`, for one whose indices are known to be good, so that it need not report. See `Facts`."""
     if function is None:
