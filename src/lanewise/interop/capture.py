@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import uuid
 from collections.abc import Hashable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -37,6 +38,8 @@ _CALLS: dict[str, tuple[Any, Any]] = {}
 """A function and its `(args, kwargs, backend)`, with `_OPERAND` for each tensor or number."""
 _NAMES: dict[Hashable, str] = {}
 _STRUCTURES: dict[str, Any] = {}
+_DEFINED: list[Any] = []
+"""The functions that nothing else keeps alive."""
 
 
 class _NamedTuples:
@@ -104,7 +107,17 @@ def _split(value: Any, operands: list[Any]) -> Any:
         return "sequence", type(value), tuple([_split(item, operands) for item in value])
     if value is None or isinstance(value, (bool, str, type, torch.dtype)):
         return "constant", value
+    if isinstance(value, FunctionType):
+        return "object", _address_of(value, id(value))
     return "object", id(value)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _address_of(function: Any, address: int) -> int:
+    """A function that the compiled code defines has no object, until Dynamo makes one to pass here."""
+    if id(function) != address:
+        _DEFINED.append(function)
+    return id(function)
 
 
 def _joined(kind: str, *parts: Any) -> Any:

@@ -115,7 +115,9 @@ def emit(function: ArrayFunction, values: tuple[Any, ...], backend: str | None) 
         # An integer may be an axis or a size, unless the function takes it at run time.
         pin = signature.pins.get(signature.names[path[0]])
         is_run_time = signature.convention is Convention.ELEMENTWISE if pin is None else hasattr(pin, "is_float")
-        return symbol if is_run_time and isinstance(symbol, torch.SymInt) else type(example(symbol))(symbol)
+        # The operator's integers have 64 bits and a sign, which a seed may not fit.
+        fits = is_run_time and isinstance(symbol, torch.SymInt) and symbol < 2**63
+        return symbol if fits else type(example(symbol))(symbol)
 
     symbols = flatten(values, _SYMBOLS)
     values = unflatten(values, symbols, itertools.starmap(settled, symbols.items()))
