@@ -49,10 +49,11 @@ def widened(x: Traced) -> Traced:
     return x.astype(x.dtype.widened)
 
 
-def _gradients(fragment: Fragment, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+def gradients(fragment: Fragment, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+    """Those of a function of scalars at each element of `inputs`. An operand that it does not depend on has none."""
     if len(wanted) > 1 and fragment.cost <= _CHEAP:
         # Apart, a gradient does not wait for what only another needs, such as a product's for its own factor.
-        return {k: each for operand in wanted for k, each in _gradients(fragment, inputs, given, [operand]).items()}
+        return {k: each for operand in wanted for k, each in gradients(fragment, inputs, given, [operand]).items()}
     ordered = [given.get(k) for k in range(len(fragment.results))]
     incoming = tuple(each and forward.Incoming(each.value.dtype, each.is_gated) for each in ordered)
     derivative, used, operands, are_gated = forward.derivative(fragment, tuple(wanted), incoming)
@@ -67,7 +68,7 @@ class _Apply(Kind, op="apply"):
     """A tuple: the results of the `Fragment` in `attr`, for each element of `args`."""
 
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
-        return _gradients(node.attr, inputs, given, wanted)
+        return gradients(node.attr, inputs, given, wanted)
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
         return tuples.items(graph, super().legalized(graph, node, operands), node.attr.dtypes)
@@ -102,4 +103,4 @@ def on_bits(node: Node) -> Callable[..., int]:
 
 class _Host(Kind, op="host"):
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
-        return _gradients(node.attr.fragment, inputs, given, wanted)
+        return gradients(node.attr.fragment, inputs, given, wanted)

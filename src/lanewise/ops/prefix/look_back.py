@@ -15,12 +15,22 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.backends.interface import Traits
 from lanewise.ir.sizes import ceil_power
-from lanewise.ops.prefix.scan_steps import LANES, load_runs, scan_lanes, scan_run, store_run
-from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.ops.prefix.scan_steps import (
+    LANES,
+    chosen,
+    load,
+    load_runs,
+    scan_lanes,
+    scan_run,
+    shuffled,
+    store,
+    store_run,
+)
+from lanewise.runtime.call.workspace import Workspace
 from lanewise.runtime.kernels.kernel import library_kernel
 
 WORKGROUP, STEPS = 128, 16
-"""A tile has this many vectors for each of this many invocations."""
+"""A tile has this many vectors of a single array for each of this many invocations."""
 _REGISTERS = 96
 """Five tiles then fit a multiprocessor, and some load while the others wait for posts."""
 PATIENCE = 2048
@@ -35,14 +45,16 @@ def suits(traits: Traits) -> bool:
     return not traits.serial_workgroups and traits.index_bits == 64
 
 
-def scan(work: Workspace, fn: Any, identity: Any, x: WorkArray, result: WorkArray, width: int) -> None:
-    length, rows = x.shape[-1], x.size // x.shape[-1]
-    steps = min(STEPS, ceil_power(-(-length // (WORKGROUP * width))))
+def scan(work: Workspace, fn: Any, identity: Any, x: Any, result: Any, width: int) -> None:
+    length, rows = x[0].shape[-1], x[0].size // x[0].shape[-1]
+    most = max(STEPS // ceil_power(2 * len(x) - 1), 1)  # A tuple also needs registers for its carries and posts.
+    steps = min(most, ceil_power(-(-length // (WORKGROUP * width))))
     tiles = -(-length // (WORKGROUP * width * steps))
     levels = -(-(tiles - 1).bit_length() // _BITS)
     board = gave_up = None
     if levels:
-        memory = work.zeros(rows * levels * tiles * -(-identity.itemsize // 4) + 1, lw.u64)
+        words = sum(-(-each.itemsize // 4) for each in identity)
+        memory = work.zeros(rows * levels * tiles * words + 1, lw.u64)
         board, gave_up = memory[:-1].reshape(rows, levels, tiles, -1), memory[-1:]
     common = fn, identity, x, result, board, gave_up, (levels, steps, width)
     work.launch(_scan_tiles, *common, groups=(tiles, rows), workgroup_size=WORKGROUP)
@@ -51,18 +63,39 @@ def scan(work: Workspace, fn: Any, identity: Any, x: WorkArray, result: WorkArra
 
 
 @lw.func
-def _post(board: lw.Value, place: lw.Value, value: lw.Value) -> None:
-    bits = lw.u64(value if value.dtype is lw.bool else lw.bitcast(value, lw.u64 if value.dtype.bits == 64 else lw.u32))
-    for k in lw.unroll(range(2 if value.dtype.bits == 64 else 1)):
-        lw.atomic_exchange(board, (*place, k), _READY | bits >> 32 * k & _READY - 1)
+def _post(board: lw.Value, place: lw.Value, element: lw.Value) -> None:
+    """Each 32 bits of the element go in a word of their own."""
+    for n in lw.unroll(range(len(element))):
+        _post_number(board, place, _words(element[:n]), element[n])
 
 
 @lw.func
-def _look(board: lw.Value, place: lw.Value, dtype: lw.Value) -> lw.Value:
-    """A post's value, and whether it is there yet."""
-    low = lw.atomic_or(board, (*place, 0), 0)
+def _words(numbers: lw.Value) -> lw.Value:
+    return sum([2 if each.dtype.bits == 64 else 1 for each in numbers])
+
+
+@lw.func
+def _post_number(board: lw.Value, place: lw.Value, word: lw.Value, value: lw.Value) -> None:
+    bits = lw.u64(value if value.dtype is lw.bool else lw.bitcast(value, lw.u64 if value.dtype.bits == 64 else lw.u32))
+    for k in lw.unroll(range(2 if value.dtype.bits == 64 else 1)):
+        lw.atomic_exchange(board, (*place, word + k), _READY | bits >> 32 * k & _READY - 1)
+
+
+@lw.func
+def _look(board: lw.Value, place: lw.Value, identity: lw.Value) -> lw.Value:
+    """A post's element, and whether all of it is there yet."""
+    looks = [_look_at_number(board, place, _words(identity[:n]), identity[n].dtype) for n in range(len(identity))]
+    is_ready = looks[0][1]
+    for n in lw.unroll(range(1, len(looks))):
+        is_ready = is_ready & looks[n][1]
+    return [value for value, _ in looks], is_ready
+
+
+@lw.func
+def _look_at_number(board: lw.Value, place: lw.Value, word: lw.Value, dtype: lw.Value) -> lw.Value:
+    low = lw.atomic_or(board, (*place, word), 0)
     if dtype.bits == 64:
-        high = lw.atomic_or(board, (*place, 1), 0)
+        high = lw.atomic_or(board, (*place, word + 1), 0)
         return lw.bitcast(high << 32 | low & _READY - 1, dtype), low & high >= _READY
     return lw.u32(low) != 0 if dtype is lw.bool else lw.bitcast(lw.u32(low), dtype), low >= _READY
 
@@ -79,7 +112,7 @@ def _before(
     levels: lw.Value,
 ) -> lw.Value:
     """In the first subgroup, all that comes before a tile with this total. Without `gave_up`, the board is complete."""
-    dtype, lane, rank = identity.dtype, lw.lane_id(), lw.local_id()
+    lane, rank = lw.lane_id(), lw.local_id()
     if gave_up is not None and rank == 0:
         _post(board, (row, 0, tile), total)
     looks: lw.Value = ()
@@ -87,7 +120,7 @@ def _before(
         number, value, is_ready = tile >> _BITS * level, identity, True
         place = row, level, number - number % LANES + lane
         if rank < number % LANES:
-            value, is_ready = _look(board, place, dtype)
+            value, is_ready = _look(board, place, identity)
         looks = (*looks, (number, place, value, is_ready))
     before, is_last = identity, True
     for level in lw.unroll(range(levels)):
@@ -95,15 +128,15 @@ def _before(
         if gave_up is not None:
             tries = lw.i32(0)
             while not is_ready and tries < PATIENCE:
-                value, is_ready = _look(board, place, dtype)
+                value, is_ready = _look(board, place, identity)
                 tries += 1
             if not is_ready:
                 lw.atomic_exchange(gave_up, 0, 1)
-        upto = scan_lanes(fn, lw.select(lane == number % LANES, total, value), LANES)
-        earlier = lw.subgroup_shuffle(upto, number - 1)
-        before = lw.select(number % LANES == 0, before, dtype(fn(earlier, before)))
+        upto = scan_lanes(fn, chosen(lane == number % LANES, total, value), LANES)
+        earlier = shuffled(upto, number - 1)
+        before = chosen(number % LANES == 0, before, fn(earlier, before))
         if gave_up is not None and level + 1 < levels:
-            total = lw.subgroup_shuffle(upto, LANES - 1)
+            total = shuffled(upto, LANES - 1)
             is_last = is_last & lw.subgroup_all(is_ready) & (number % LANES == LANES - 1)
             if is_last and rank == 0:
                 _post(board, (row, level + 1, number // LANES), total)
@@ -123,25 +156,25 @@ def _scan_tile(
     tile: lw.Value,
 ) -> None:
     levels, steps, width = shape
-    dtype, lane, subgroup, subgroups = identity.dtype, lw.lane_id(), lw.local_id() // LANES, WORKGROUP // LANES
+    lane, subgroup, subgroups = lw.lane_id(), lw.local_id() // LANES, WORKGROUP // LANES
     first = ((tile * subgroups + subgroup) * steps * LANES + lane) * width
-    runs = load_runs(x, row, first, width, steps)
+    runs = load_runs(x, row, first, width, steps, identity)
     scanned: lw.Value = ()
     carry = identity
     for run in runs:
-        values, carry = scan_run(fn, carry, dtype(run), LANES)
+        values, carry = scan_run(fn, carry, run, LANES)
         scanned = (*scanned, values)
-    totals = lw.shared(dtype, subgroups, zeroed=False)
+    totals = [lw.shared(each.dtype, subgroups, zeroed=False) for each in identity]
     if lane == 0:
-        totals[subgroup] = carry
+        store(totals, subgroup, carry)
     lw.barrier()
-    upto = scan_lanes(fn, totals[lane % subgroups], subgroups)
-    start = lw.select(subgroup == 0, identity, lw.subgroup_shuffle(upto, subgroup - 1))
+    upto = scan_lanes(fn, load(totals, lane % subgroups, identity), subgroups)
+    start = chosen(subgroup == 0, identity, shuffled(upto, subgroup - 1))
     if levels:
-        before = _before(fn, identity, lw.subgroup_shuffle(upto, subgroups - 1), board, gave_up, row, tile, levels)
-        start = dtype(fn(lw.group_broadcast(before), start))
+        before = _before(fn, identity, shuffled(upto, subgroups - 1), board, gave_up, row, tile, levels)
+        start = fn([lw.group_broadcast(each) for each in before], start)
     for k in lw.unroll(range(steps)):
-        store_run(result, row, first + k * LANES * width, lw.vector(*[dtype(fn(start, each)) for each in scanned[k]]))
+        store_run(result, row, first + k * LANES * width, [fn(start, each) for each in scanned[k]])
 
 
 @library_kernel(registers=_REGISTERS)
@@ -175,7 +208,7 @@ def _recover(
         count = tiles >> _BITS * (level + 1)
         for base in range(0, rows * count, WORKGROUP // LANES):
             row, number = divmod(min(base + lw.local_id() // LANES, rows * count - 1), count)
-            upto = scan_lanes(fn, _look(board, (row, level, number * LANES + lw.lane_id()), identity.dtype)[0], LANES)
+            upto = scan_lanes(fn, _look(board, (row, level, number * LANES + lw.lane_id()), identity)[0], LANES)
             if lw.lane_id() == LANES - 1:
                 _post(board, (row, level + 1, number), upto)
         lw.barrier()

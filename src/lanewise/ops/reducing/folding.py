@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
+from lanewise.autodiff import marks
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.nodes import Graph
 from lanewise.graph.trace.operators import UFUNCS
 from lanewise.graph.trace.traced import Traced
-from lanewise.ir import DType, Parameter
+from lanewise.ir import DType, Emitter, Instr
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import bool_
@@ -28,54 +30,96 @@ from lanewise.ops.catalog.entries import Case
 from lanewise.ops.catalog.oracles import Array, as_rows, widen
 from lanewise.ops.catalog.row_inputs import moderate, samples
 from lanewise.ops.common import checks
+from lanewise.runtime.call.signature import container_kind, declare
+from lanewise.runtime.call.trees import leaves
 from lanewise.templates.formula import Reducer
 
 
 @lw.func
-def _combine(fn: lw.Value, left: lw.Value, right: lw.Value) -> lw.Value:
-    return fn(left, right)
+def _combine(fn: lw.Value, left: lw.Value, right: lw.Value, is_spread: lw.Value) -> lw.Value:
+    return fn(*left, *right) if is_spread else fn(left, right)
 
 
 class _Combiner:
-    """A user's function, compiled for two operands of one type and again whenever what it captured changes."""
+    """A user's function, compiled for two operands of one kind and again whenever what it captured changes.
 
-    def __init__(self, op: str, fn: Any, dtype: DType, math: MathMode) -> None:
+    The kind is a dtype or a tuple of them, and `form` is its class, since a named tuple equals a plain one.
+    """
+
+    def __init__(self, op: str, fn: Any, kind: Any, form: type, math: MathMode) -> None:
         self._name = getattr(fn, "__name__", "fn")
-        self.fn = Func(fn) if isinstance(fn, FunctionType) else operation(UFUNCS[fn]) if fn in UFUNCS else fn
-        self._op, self._dtype, self._math = op, dtype, math
+        self._fn = Func(fn) if isinstance(fn, FunctionType) else operation(UFUNCS[fn]) if fn in UFUNCS else fn
+        self._op, self._kind, self._math = op, kind, math
+        self._is_tuple, self._dtypes = issubclass(form, tuple), tuple(leaves(kind))
         self._compiled: tuple[Fragment, Captures] | None = None
 
     def current(self) -> tuple[Fragment, Captures]:
+        """The fragment takes the left operand's numbers, and then the right one's."""
         if self._compiled is None or not self._compiled[1].unchanged():
-            self._compiled = self._compile()
+            plain, captures = self._compile()
+            self._compiled = marks.Markable(plain.program, plain.results, self._compile_with_marks), captures
         return self._compiled
 
+    def _compile_with_marks(self) -> Fragment:
+        with marks.marking():
+            return self._compile()[0]
+
     def _compile(self) -> tuple[Fragment, Captures]:
-        dtype = self._dtype
-        operands = {name: Parameter(name, dtype) for name in ("left", "right")}
-        body, gives_tuple, captures = compile_fragment(_combine, {"fn": self.fn, **operands}, self._math)
-        if gives_tuple or (body.dtypes[0].is_float and not dtype.is_float):
+        dtypes = self._dtypes
+        operands = {name: declare(name, self._declared()) for name in ("left", "right")}
+        arguments = {"fn": self._fn, **operands, "is_spread": self._is_spread()}
+        body, gives_tuple, captures = compile_fragment(_combine, arguments, self._math)
+        fits = gives_tuple == self._is_tuple and len(body.dtypes) == len(dtypes)
+        if not fits or any(given.is_float and not due.is_float for given, due in zip(body.dtypes, dtypes, strict=True)):
             raise ArgumentError(
-                f"`{self._name}` gives {'a tuple' if gives_tuple else body.dtypes[0]} for two {dtype} values, "
-                f"so {self._op} cannot pass its result back to it.",
-                "return one number of the operands' type, or convert `x` first.",
+                f"`{self._name}` gives {_described(body.dtypes, gives_tuple)} where each operand is "
+                f"{_described(dtypes, self._is_tuple)}, so {self._op} cannot pass its result back to it.",
+                f"return {'a tuple with a number for each array,' if self._is_tuple else 'one number'} "
+                "of the operands' type, or convert `x` first.",
             )
-        fragment = Fragment.build(
-            "reduce", (dtype, dtype), lambda out, *pair: out.cast(body.splice(out, pair)[0], dtype), self._math
-        )
-        return fragment, captures
+
+        def converted(out: Emitter, *numbers: Instr) -> list[Instr]:
+            return list(map(out.cast, body.splice(out, numbers), dtypes))
+
+        return Fragment.build(self._op, dtypes * 2, converted, self._math), captures
+
+    def _declared(self) -> Any:
+        return container_kind(self._kind, self._dtypes) if self._is_tuple else self._kind
+
+    def _is_spread(self) -> bool:
+        """Whether it takes each number of two tuples as an argument of its own."""
+        if not (self._is_tuple and isinstance(self._fn, Func)):
+            return self._is_tuple
+        count, parameters = 2 * len(self._dtypes), self._fn.signature.parameters.values()
+        required = sum(each.default is each.empty for each in parameters)
+        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            return True
+        if required not in (2, count):
+            raise ArgumentError(
+                f"`{self._name}` takes {required} arguments, and {self._op} was given {count // 2} arrays.",
+                f"let it take two tuples, `(left, right)`, or their {count} numbers, those of the left one first.",
+            )
+        return required != 2
+
+
+def _described(dtypes: tuple[DType, ...], is_tuple: bool) -> str:
+    return f"a tuple ({', '.join(map(str, dtypes))})" if is_tuple else str(dtypes[0])
 
 
 _combiner = functools.lru_cache(maxsize=256)(_Combiner)
 
 
-def combiner_of(op: str, fn: Any, dtype: DType, math: MathMode) -> _Combiner:
+def combiner_of(op: str, fn: Any, graph: Graph, kind: Any) -> Fragment:
+    """For operands of a dtype, or of a tuple of them."""
     if not callable(fn):
         raise ArgumentError(
             f"The argument `fn` of {op} is {fn!r:.60}, which is not a function.",
             "pass a function of two numbers first, such as `lw.maximum`.",
         )
-    return _combiner(op, fn, dtype, math)
+    form: Any = type(kind)
+    combine, captures = _combiner(op, fn, kind, form, graph.math).current()
+    graph.depend_on(captures)
+    return combine
 
 
 @functools.lru_cache(maxsize=256)
@@ -159,6 +203,5 @@ def reduce(fn: lw.comptime, x: Traced, identity: lw.comptime, axis: Any = None, 
     x = checks.array("reduce", "x", x)
     axes, start = checks.axes(x, axis), identity_of("reduce", identity, x.dtype)
     wide = x if x.dtype is bool_ else x.astype(x.dtype.widened)
-    combine, captures = combiner_of("reduce", fn, wide.dtype, x.graph.math).current()
-    x.graph.depend_on(captures)
+    combine = combiner_of("reduce", fn, x.graph, wide.dtype)
     return primitives.reduce(_reducer(combine, start, repr(start)), [wide], axes, keepdims)[0].astype(x.dtype)
