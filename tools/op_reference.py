@@ -99,7 +99,9 @@ from typing import Any, SupportsIndex
 
 def as_users_see(annotation: str) -> str:
     """Inside an op an array is traced or is part of a workspace, but its caller passes any library's."""
-    return re.sub(r"\b(Traced|WorkArray|lw\.Value|lw\.comptime)\b", "Any", annotation).replace("Any | None", "Any")
+    return re.sub(r"\b(Traced|WorkArray|lw\.Value|lw\.comptime|lw\.u64)\b", "Any", annotation).replace(
+        "Any | None", "Any"
+    )
 
 
 def stub_parameters(op, gives_arrays: bool) -> list[str]:

@@ -33,7 +33,7 @@ def philox(counter: lw.Value, key: lw.Value) -> lw.Value:
 
 
 @lw.func
-def _halves(value: lw.Value) -> lw.Value:
+def halves(value: lw.Value) -> lw.Value:
     # Shifting a 32-bit type by 32 leaves its sign, so equal numbers give equal words whatever their type.
     return lw.u32(value), lw.u32(value >> 32)
 
@@ -42,7 +42,7 @@ def _halves(value: lw.Value) -> lw.Value:
 def _words(seed: lw.Value, counter: lw.Value) -> lw.Value:
     assert seed.dtype.is_integer, f"the seed must be an integer, but is of type {seed.dtype}."
     assert counter.dtype.is_integer, f"the counter must be an integer, but is of type {counter.dtype}."
-    return philox((*_halves(counter), lw.u32(0), lw.u32(0)), _halves(seed))
+    return philox((*halves(counter), lw.u32(0), lw.u32(0)), halves(seed))
 
 
 @as_written()
