@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from lanewise.graph.model.index_maps import Space
+from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.index_maps import Space, Window
 from lanewise.graph.model.nodes import MISFIT, Element, Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import maps, tuples, views
 
@@ -25,6 +26,13 @@ def update(base: Traced, steps: Sequence[views.Step], value: Traced) -> Traced:
         return value
     node = graph.node("update", (base.node, value.node), base.shape, base.dtype, tuple(steps), base.node.layout)
     return graph.wrap(graph, node)
+
+
+def overwritten(base: Traced, value: Traced) -> Traced:
+    """`value`, in the memory of `base`. It is written in its turn among the updates, and not when first needed."""
+    graph, whole = base.graph, views.Step("reshape", base.shape, Window(0, dense_strides(base.shape)))
+    node = graph.node("update", (base.node, value.node), base.shape, base.dtype, (whole,), base.node.layout)
+    return graph.wrap(graph, node) if base.size else base
 
 
 def _in_windows(base: Traced, steps: Sequence[views.Step], value: Traced) -> Traced:

@@ -28,8 +28,9 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 
 @Elementwise
-def _raised_exp(x: lw.Value) -> lw.Value:
-    return lw.approx_exp2(lw.fma(x, LOG2_E, HEADROOM))
+def term(x: lw.Value, is_rough: lw.comptime) -> lw.Value:
+    """exp(x), or a rough one that is raised by `1 / LOWER`."""
+    return lw.approx_exp2(lw.fma(x, LOG2_E, HEADROOM)) if is_rough else lw.exp(x)
 
 
 class Exponentials(NamedTuple):
@@ -56,11 +57,11 @@ def exponentials(x: Traced, axes: Sequence[int], finite_peak: bool = False) -> E
     true_peak, running = _in_one_pass(wide, axes) if _suits_one_pass(x, axes) else (None, None)
     true_peak = primitives.detached(combined("maximum", wide, axes)) if true_peak is None else true_peak
     peak = lw.select(lw.isinf(true_peak), 0.0, true_peak) if finite_peak else true_peak
-    terms = _raised_exp(wide - peak) if is_rough else lw.exp(wide - peak)
+    terms = term(wide - peak, is_rough)
     if running is None:
         return Exponentials(peak, terms, total(terms, axes), LOWER if is_rough else 1.0)
     # A peak that is not finite has the term that decides the sum.
-    sum_ = lw.select(lw.isfinite(true_peak), running * (1 / LOWER), _raised_exp(true_peak - peak))
+    sum_ = lw.select(lw.isfinite(true_peak), running * (1 / LOWER), term(true_peak - peak, is_rough))
     (sum_,) = primitives.with_derivative([sum_], [terms], lambda gradient: (views.broadcast_to(gradient, x.shape),))
     return Exponentials(peak, terms, sum_, LOWER)
 

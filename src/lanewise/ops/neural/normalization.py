@@ -29,6 +29,7 @@ from lanewise.ops.common.rowwise import average, nan_if_infinite, total
 _LN_3 = math.log(3)
 _SHARE = EXPONENTIALS + FUNCTION + 2 * ROUNDING
 _LOG_SHARE = EXPONENTIALS + 2 * ROUNDING
+LOSS_UNITS = _LOG_SHARE + 2 * ROUNDING
 _NORM = (SUM + 8 * ROUNDING) // 2 + FUNCTION + 3 * ROUNDING
 """The root halves the error of the mean of squares."""
 
@@ -256,7 +257,7 @@ def layer_norm(x: Traced, weight: Traced | None = None, bias: Traced | None = No
     return (result if bias is None else result + _per_column("layer_norm", "bias", bias, x)).astype(x.dtype)
 
 
-def _true_cross_entropy(logits: Array, labels: Array, ignore_index: int = -100) -> Array:
+def true_cross_entropy(logits: Array, labels: Array, ignore_index: int = -100) -> Array:
     with np.errstate(all="ignore"):
         logs = _true_log_softmax(widen(logits))
     losses = np.zeros(labels.shape)
@@ -266,8 +267,14 @@ def _true_cross_entropy(logits: Array, labels: Array, ignore_index: int = -100) 
     return round_once(losses, lw.f32)
 
 
-def _loss_size(dtype: DType, logits: Array, *others: Any, **options: Any) -> float:
+def loss_size(dtype: DType, logits: Array, *others: Any, **options: Any) -> float:
     return log_sum_size(logits.shape[-1]) + (ROUGH_EXP / _LOG_SHARE if dtype.is_narrow else 0)
+
+
+def is_left_out(labels: Traced, classes: int, name: str, ignore_index: int) -> Traced:
+    """Where a label is `ignore_index`. A kernel that asks raises for any other that is not a class."""
+    advice = "To leave a row out, give it the label `ignore_index`."
+    return bounds.checked(labels, classes, name, advice, exempt=labels == ignore_index) == ignore_index
 
 
 def _some_labels(rng: np.random.Generator, logits: Array) -> tuple[Array]:
@@ -279,8 +286,8 @@ def _some_labels(rng: np.random.Generator, logits: Array) -> tuple[Array]:
 
 @fused_op(
     "nn",
-    oracle=_true_cross_entropy,
-    tolerance=Tolerance({lw.f32: _LOG_SHARE + 2 * ROUNDING}, _loss_size, by_operand=True),
+    oracle=true_cross_entropy,
+    tolerance=Tolerance({lw.f32: LOSS_UNITS}, loss_size, by_operand=True),
     inputs=row_inputs(FLOATS, _some_labels),
     laws=[Law.bounded(0)],
     cases=[
@@ -306,14 +313,7 @@ def cross_entropy(logits: Traced, labels: Traced, ignore_index: int = -100) -> T
     loss = parts.log_sum() + (parts.peak - widened(primitives.take(logits, label, axis)))
     # An earlier test would hold its outcome in registers for the length of the row.
     late = bounds.after(label, parts.sum)
-    checked = bounds.checked(
-        late,
-        classes,
-        "the last axis of cross_entropy's `logits`",
-        "To leave a row out, give it the label `ignore_index`.",
-        exempt=label == ignore_index,
-    )
-    is_ignored = checked == ignore_index
+    is_ignored = is_left_out(late, classes, "the last axis of cross_entropy's `logits`", ignore_index)
     loss = lw.select(is_ignored, 0.0, loss)
 
     def backward(gradient: Traced) -> tuple[Traced]:
