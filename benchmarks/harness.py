@@ -88,7 +88,8 @@ class Race:
     calls: int = 5
     rounds: int = 9
     peak_bytes: Mapping[str, int] | None = None
-    """Each contender's peak memory, where ours must be no more than any other's."""
+    """Each contender's peak memory, where any other's must be `memory_floor` times ours."""
+    memory_floor: float = 1
 
 
 def compiled(function):
@@ -152,7 +153,7 @@ def judge(name, race, seconds):
         yield report.result(name, peer, ratio(peer), target.floor, target.goal, seconds=seconds, gb_per_s=rate)
     if peaks := race.peak_bytes:
         peer = min(peaks.keys() - {OURS}, key=peaks.get)
-        yield report.result(f"{name}, memory", peer, peaks[peer] / peaks[OURS], floor=1, peak_bytes=peaks)
+        yield report.result(f"{name}, memory", peer, peaks[peer] / peaks[OURS], race.memory_floor, peak_bytes=peaks)
 
 
 def main(

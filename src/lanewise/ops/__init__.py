@@ -25,7 +25,9 @@ __all__ = lazy.export(  # noqa: PLE0605
         "neural.activations": "geglu gelu leaky_relu leaky_relu_sq powi relu "
         "residual_add sigmoid sigmoid_gate silu skip_gate softcap softplus swiglu tanh",
         "neural.adamw": "adamw_step",
+        "neural.dropout": "dropout",
         "neural.embeddings": "embedding rope",
+        "neural.linear_loss": "linear_cross_entropy",
         "neural.normalization": "cross_entropy l2_norm layer_norm log_softmax rms_norm softmax",
         "neural.quantization": "dequantize quantize",
         "ordering.sorting": "argsort sort top_k",

@@ -116,6 +116,20 @@ def dequantize(codes: Any, scales: Any, bits: SupportsIndex | None = None, group
 
     >>> ops.dequantize(np.array([127, -10, 3, 0], np.int8), np.array([2.0]))
     array([254., -20.,   6.,   0.])"""
+def dropout(x: Any, p: Any, seed: Any, *, out: Any = None, backend: str | None = None) -> Any:
+    r"""Each element is 0 with probability `p`, even if it is not finite, and is otherwise scaled by 1 / (1 - p).
+
+    The mask depends on the seed and each element's row-major position alone. So it is the same on every backend and
+    in the backward pass, which stores none. Give each layer and each step a seed of its own.
+
+    `seed` is an integer from 0 to 2**64 - 1, or an integer array without axes, which a CUDA graph can vary. A new
+    `seed` or `p` is not traced again. In a fused function of your own, annotate the parameter `seed: lw.u64` for that.
+
+    Element `i` is kept if `(w >> 1) / 2**31 >= p`. Here `w` is word `i % 4` of Philox4x32-10, with the key
+    `(seed % 2**32, seed >> 32)` and the counter `(i // 4 % 2**32, i // 4 >> 32, 1, 0)`.
+
+    >>> ops.dropout(np.ones(8), 0.5, seed=0)
+    array([2., 2., 0., 2., 2., 2., 0., 0.])"""
 def embedding(table: Any, ids: Any, *, fill: Any = None, out: Any = None, backend: str | None = None) -> Any:
     r"""The row of a 2-D table for each id, with shape `(*ids.shape, table.shape[1])`.
 
@@ -178,6 +192,15 @@ def line_starts(data: Any, *, out: Any = None, backend: str | None = None) -> An
 
     >>> ops.line_starts(b"ab\nc\n")
     array([0, 3])"""
+def linear_cross_entropy(hidden: Any, weight: Any, labels: Any, ignore_index: SupportsIndex = -100, *, out: Any = None, backend: str | None = None) -> Any:
+    r"""`cross_entropy(hidden @ weight.T, labels)`, without ever holding all the logits, forward or backward.
+
+    `weight` has a row for each class. The logits are rounded as `@` rounds them, and are made a block of classes at a
+    time: about an eighth of them, or 256 MiB if that is less. The backward pass makes them again. Both passes give the
+    same bits at every call. There is no second derivative.
+
+    >>> ops.linear_cross_entropy(np.ones((2, 3)), np.ones((4, 3)), np.array([1, -100])).round(3)  # log(4)
+    array([1.386, 0.   ], dtype=float32)"""
 def log_softmax(x: Any, axis: SupportsIndex = -1, *, out: Any = None, backend: str | None = None) -> Any:
     r"""x - log(sum(exp(x))) along an axis.
 
@@ -278,8 +301,16 @@ def scan(fn: Any, x: Any, identity: Any, axis: Any = -1, *, out: Any = None, bac
     `fn` and `identity` are as for `reduce`: `fn` must be associative, but need not be commutative. With `axis=None`
     the scan is of all the elements in row-major order.
 
+    `x` may be a tuple of arrays, which broadcast and keep their own dtypes. Then `identity` and the result are tuples
+    too, and `fn` gives one. It takes two tuples, or all their numbers as in `fn(a1, b1, a2, b2)`.
+
+    The gradient is one more scan, of the slopes of `fn` at the results, so it is parallel and takes linear memory.
+
     >>> ops.scan(lambda left, right: max(left, right), np.array([3, 1, 4, 1, 5]), 0)
-    array([3, 3, 4, 4, 5])"""
+    array([3, 3, 4, 4, 5])
+    >>> a, b = np.array([0.5, 0.5, 0.0, 2.0]), np.array([4.0, 1.0, 5.0, 1.0])  # h[t] = a[t] * h[t - 1] + b[t]
+    >>> ops.scan(lambda a1, b1, a2, b2: (a1 * a2, a2 * b1 + b2), (a, b), (1, 0))[1]
+    array([ 4.,  3.,  5., 11.])"""
 def scatter_add(target: Any, indices: Any, values: Any, *, skip_outside: bool = False, out: Any = None, backend: str | None = None) -> Any:
     r"""Add `values[k]` to `target[indices[k]]` in place, as `np.add.at` does, and return `target`.
 
@@ -387,4 +418,4 @@ def var(x: Any, axis: Any = None, keepdims: bool = False, *, ddof: float = 0, ou
 
     >>> ops.var(np.array([1.0, 5.0])), ops.var(np.array([1.0, 5.0]), ddof=1)
     (array(4.), array(8.))"""
-__all__ = ['Matcher', 'adamw_step', 'adler32', 'all', 'any', 'argmax', 'argmin', 'argsort', 'base64_decode', 'bfs', 'bincount', 'compact', 'crc32', 'cross_entropy', 'cumsum', 'dequantize', 'embedding', 'fnv1a', 'gather', 'geglu', 'gelu', 'hex_decode', 'l2_norm', 'layer_norm', 'leaky_relu', 'leaky_relu_sq', 'line_starts', 'log_softmax', 'logsumexp', 'matmul', 'max', 'mean', 'min', 'nonzero', 'powi', 'prod', 'quantize', 'reduce', 'relu', 'residual_add', 'rms_norm', 'rope', 'scan', 'scatter_add', 'segment_sum', 'sigmoid', 'sigmoid_gate', 'silu', 'skip_gate', 'softcap', 'softmax', 'softplus', 'sort', 'spmv', 'std', 'sum', 'swiglu', 'tanh', 'top_k', 'utf8_validate', 'var']
+__all__ = ['Matcher', 'adamw_step', 'adler32', 'all', 'any', 'argmax', 'argmin', 'argsort', 'base64_decode', 'bfs', 'bincount', 'compact', 'crc32', 'cross_entropy', 'cumsum', 'dequantize', 'dropout', 'embedding', 'fnv1a', 'gather', 'geglu', 'gelu', 'hex_decode', 'l2_norm', 'layer_norm', 'leaky_relu', 'leaky_relu_sq', 'line_starts', 'linear_cross_entropy', 'log_softmax', 'logsumexp', 'matmul', 'max', 'mean', 'min', 'nonzero', 'powi', 'prod', 'quantize', 'reduce', 'relu', 'residual_add', 'rms_norm', 'rope', 'scan', 'scatter_add', 'segment_sum', 'sigmoid', 'sigmoid_gate', 'silu', 'skip_gate', 'softcap', 'softmax', 'softplus', 'sort', 'spmv', 'std', 'sum', 'swiglu', 'tanh', 'top_k', 'utf8_validate', 'var']
