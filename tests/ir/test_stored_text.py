@@ -20,6 +20,7 @@ DIGESTS = {
     "format-1-spellings.lwir": "46e1e321fd0a2d48",
     "format-2.lwir": "0025dbe45155b631",
     "float8.lwir": "6dfa31532322d5df",
+    "tile-rows.lwir": "2b78b571e67d9d08",
     "tiles.lwir": "706db2fc48efeae3",
 }
 
@@ -62,6 +63,12 @@ def test_what_format_2_added_keeps_its_meaning(backend):
 def test_the_8_bit_floats_keep_their_meaning(backend):
     out, expected = run("float8.lwir", (np.float32([1e6]),), (1,), 1, backend)
     assert out[:, 0].tolist() == expected
+
+
+def test_a_limit_on_a_tiles_rows_keeps_its_meaning(backend):
+    out = np.zeros((6, 2), np.float32)
+    lw.kernel(lw.loads((FILES / "tile-rows.lwir").read_bytes()))(out, groups=1, backend=backend)
+    assert out.T.tolist() == [[0] * 6, [0, 7, 7, 7, 0, 0]]
 
 
 def test_the_files_have_every_instruction_and_type():

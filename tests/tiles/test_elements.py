@@ -42,6 +42,20 @@ def test_rows_columns_and_numbers_broadcast(run, size):
     np.testing.assert_array_equal(sums, x.sum(1) + column)
 
 
+@pytest.mark.parametrize("dtype", [lw.bf16, lw.f32], ids=str)
+def test_a_store_keeps_to_its_number_of_rows(run, dtype):
+    @lw.kernel(workgroup_size=128)
+    def heads(x, counts, out):
+        k = lw.group_id()
+        lw.tile_store(out, (k, 2, 0), lw.tile_load(x, (0, 0), (128, 32)), rows=counts[k])
+
+    x, counts = random(0, (128, 32), dtype), np.array([-1, 0, 1, 16, 37, 100, 128, 500], np.int32)
+    out = np.zeros((len(counts), 140, 32), dtype.numpy)
+    run(heads, x, counts, out, groups=len(counts))
+    for found, count in zip(out, counts.clip(0, 128), strict=True):
+        np.testing.assert_array_equal(wide(found), np.pad(wide(x[:count]), ((2, 138 - count), (0, 0))))
+
+
 def test_reductions_have_one_order_and_keep_nan(run):
     @lw.kernel(workgroup_size=64)
     def reduce(x, out):

@@ -271,3 +271,24 @@ def test_an_empty_inner_axis_and_a_broadcast_batch(run):
 def test_signed_and_unsigned_bytes_mix(run, left, right, depth):
     a, b = surrounded(random(0, (64, 70), left)), surrounded(random(1, (70, 16), right), "columns")
     assert_is_product(multiply(run, a, b, lw.i32, (64, 16, depth), 128), a, b)
+
+
+@pytest.mark.parametrize(("dtype", "start"), [(lw.u8, 0), (lw.u16, 1), (lw.u32, 0)], ids=str)
+@pytest.mark.sample(1)
+def test_several_operands_from_one_packed_load(run, dtype, start):
+    @lw.kernel(workgroup_size=128)
+    def halves(packed, b, out):
+        acc, factor = lw.tile_zeros((64, 16), lw.f32), lw.tile_full((64, 32), 1, lw.f32)
+        for k in range(0, packed.shape[1], 32):
+            words = lw.tile_load(packed, (0, k + start), (64, 32))
+            for half in lw.unroll(range(2)):
+                left = lw.f16(lw.f32(words >> 4 * half & 15) * factor)
+                acc = lw.tile_dot(left, lw.tile_load(b, (half, k + start, 0), (32, 16)), acc)
+            factor = -factor
+        lw.tile_store(out, (0, 0), acc)
+
+    packed, b = random(0, (50, 304), dtype), random(1, (2, 304, 16), lw.i8).astype(np.float16)
+    out, signs = np.empty((50, 16), np.float32), (-1) ** (np.arange(304 - start) // 32)
+    run(halves, packed, b, out, groups=1)
+    own = wide(packed)[:, start:]
+    np.testing.assert_array_equal(out, sum((own >> 4 * k & 15) * signs @ wide(b[k, start:]) for k in range(2)))

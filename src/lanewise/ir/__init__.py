@@ -65,7 +65,9 @@ A valid program has the scalar operations and these:
     tile_load(*indices, fill) {Buffer}    a tile: an immutable value of the whole workgroup, with a type such as
                                           f32[64, 128], f32[64, 1] or f32[128]. It covers the array's last axes, from
                                           the element at `indices`, and is `fill` outside. Not of a local array
-    tile_store(*indices, value) {Buffer}  what is outside the array is left out
+    tile_store(*indices, *rows, value) {Buffer}
+                                          what is outside the array is left out. A tile with two axes may have one
+                                          more index, `rows`, and then only that many of its first rows are stored
     tile_dot(left, right, *addend) [math]
                                           left @ right, plus the addend if there is one, in 32 bits or more. The
                                           products join the sum in order, but for a tensor core's own rounding.

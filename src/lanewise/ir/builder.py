@@ -257,8 +257,9 @@ class Builder:
         args = _values(*_indices(corner), emitter.const(0, dtype) if fill is None else fill)
         return emitter.emit("tile_load", *args, dtype=tile_type(dtype, _whole_numbers(shape, "shape")), ref=buffer)
 
-    def tile_store(self, buffer: Buffer, corner: Indices, tile: Instr) -> None:
-        self._here().emit("tile_store", *_values(*_indices(corner), tile), ref=_array(buffer))
+    def tile_store(self, buffer: Buffer, corner: Indices, tile: Instr, rows: Instr | None = None) -> None:
+        limit = () if rows is None else (rows,)
+        self._here().emit("tile_store", *_values(*_indices(corner), *limit, tile), ref=_array(buffer))
 
     def tile_dot(self, a: Instr, b: Instr, acc: Instr | None = None) -> Instr:
         """acc + a @ b."""

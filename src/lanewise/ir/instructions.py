@@ -192,7 +192,7 @@ _ROWS = (
     _group("broadcast", ANY, Uniformity.WORKGROUP),
     # Tiles.
     _tile("load", ("*indices", "fill"), "declared", Effect.READS),
-    _tile("store", ("*indices", "value"), None, Effect.WRITES),
+    _tile("store", ("*indices", "*rows", "value"), None, Effect.WRITES),
     _tile("dot", ("left", "right", "*addend"), "tile")._replace(attribute="math"),
     *(_tile(name, ("value",), "tile") for name in ("transpose", "sum", "min", "max")),
     _tile("map", (), "declared")._replace(blocks=1),

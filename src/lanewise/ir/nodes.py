@@ -204,6 +204,11 @@ def index_count(access: Instr) -> int:
     return 1 if is_flat(access) else int(access.ref.ndim)
 
 
+def row_limit(access: Instr) -> Instr | None:
+    """How many rows a `tile_store` stores, if it says."""
+    return access.args[-2] if len(access.args) > index_count(access) + 1 else None
+
+
 def may_be_outside(access: Instr) -> bool:
     """Whether an index outside the array is intended, and so is no error."""
     return access.op in ("load_or", "tile_load", "tile_store") or access.attr in ("skip", "flat_skip")

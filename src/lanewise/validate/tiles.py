@@ -78,7 +78,8 @@ def _access(instr: Instr, operands: Sequence[DType]) -> None:
     if array.space == "local":
         message = f"`{op}` names `{array.name}`, which each invocation has to itself."
         raise Refused("tile-operand", message, "use an argument or a shared array.")
-    if len(operands) != array.ndim + 1:
+    has_rows = op == "tile_store" and len(operands) == array.ndim + 2 and len(_tile(op, operands[-1]).shape) == 2
+    if len(operands) != array.ndim + 1 + has_rows:
         wanted = f"{counted(array.ndim, 'index', 'indices')} and a value"
         message = f"`{op}` on `{array.name}` takes {wanted}, and was given {counted(len(operands), 'operand')}."
         raise Refused("index-count", message, "give the corner one index for each axis.")

@@ -14,6 +14,7 @@ from lanewise.backends.reference.batches import Active, Batch
 from lanewise.backends.reference.memory import Memory
 from lanewise.ir import Instr, walk
 from lanewise.ir.instructions import READERS
+from lanewise.ir.nodes import row_limit
 from lanewise.ir.numerics import Values
 from lanewise.ir.tiles import TileType
 
@@ -64,7 +65,7 @@ class Tiles:
 
     def _access(self, instr: Instr, active: Active, operands: Sequence[Values]) -> Values | None:
         """A workgroup's first invocation makes all its accesses."""
-        *corner, last = operands
+        corner, last = operands[: instr.ref.ndim], operands[-1]
         is_load, step, memory = instr.op == "tile_load", self._size, self._memory
         tile = (instr if is_load else instr.value).tile
         each = Active(active.lanes[::step].repeat(tile.size))
@@ -72,6 +73,9 @@ class Tiles:
         indices = [active.spread(index)[::step, None, None] for index in corner]
         for axis in range(-len(tile.shape), 0):
             indices[axis] = indices[axis] + _places(tile, axis % len(tile.shape))
+        if row_limit(instr):  # The other rows go outside the array.
+            is_kept = _places(tile, 0) < active.spread(operands[-2])[::step, None, None]
+            indices[-2] = np.where(is_kept, indices[-2], -1)
         indices = [np.broadcast_to(index, shape).reshape(-1) for index in indices]
         memory.tile_barrier(active)
         if is_load:

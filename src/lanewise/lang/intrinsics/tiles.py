@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
 
 from lanewise.ir import Instr
 from lanewise.ir.tiles import tile_type
@@ -15,7 +15,7 @@ from lanewise.lang.function import intrinsic
 from lanewise.lang.indexing import locate, position
 from lanewise.lang.intrinsics.scalar import require_dtype
 from lanewise.lang.values import ArrayValue, Scalar, Tile, Value, describe, known_int, type_of
-from lanewise.lang.virtual import in_memory
+from lanewise.lang.virtual import VirtualArray, in_memory
 
 
 def _start(ctx: Context, key: Value) -> Instr:
@@ -43,6 +43,22 @@ def _corner(ctx: Context, x: Value, corner: Value, shape: tuple[int, ...]) -> tu
     return indices
 
 
+def _computed(ctx: Context, x: VirtualArray, corner: tuple[Instr, ...], shape: tuple[int, ...], fill: Value) -> Tile:
+    """Outside the array it reads the nearest element. With no branch, many reads can be in flight together."""
+    rank, zero, dtype = len(shape), ctx.const(0), x.buffer.dtype
+    lasts = [ctx.op("sub", extent, ctx.const(1)) for extent in x.extents(ctx)[-rank:]]
+
+    def element() -> Value:
+        own = [ctx.op("add", at, ctx.position("tile_index", axis)) for axis, at in enumerate(corner[-rank:])]
+        nearest = [ctx.op("clamp", at, zero, last) for at, last in zip(own, lasts, strict=True)]
+        is_inside = reduce(partial(ctx.op, "bit_and"), map(partial(ctx.op, "eq"), own, nearest))
+        (value,) = x.read(ctx, (*corner[:-rank], *nearest), 1)
+        return Scalar(ctx.op("select", is_inside, value, conversion.assigned(ctx, fill, dtype)), dtype)
+
+    tile: Tile = conversion.make_tile(ctx, shape, element)
+    return tile
+
+
 @intrinsic
 def tile_load(ctx: Context, x: Value, corner: Value, shape: Value, fill: Value = 0) -> Tile:
     """A tile of the array's last axes, from `x[corner]` on. Its edges need no mask: outside the array it is `fill`.
@@ -56,14 +72,18 @@ def tile_load(ctx: Context, x: Value, corner: Value, shape: Value, fill: Value =
     [9, 1, 2, 9]
     """
     shape = tiles.require_shape(shape)
+    if isinstance(x, VirtualArray):
+        return _computed(ctx, x, locate(ctx, x, corner, from_end=False), shape, fill)
     indices, dtype = _corner(ctx, x, corner, shape), x.buffer.dtype
     filler = conversion.assigned(ctx, fill, dtype)
     return Tile(ctx, ctx.emit("tile_load", *indices, filler, dtype=tile_type(dtype, shape), ref=x.buffer), dtype)
 
 
 @intrinsic
-def tile_store(ctx: Context, x: Value, corner: Value, tile: Value) -> None:
+def tile_store(ctx: Context, x: Value, corner: Value, tile: Value, rows: Value = None) -> None:
     """Store a tile in the array's last axes, from `x[corner]` on. What is outside the array is left out.
+
+    With `rows`, only that many of the tile's first rows are stored.
 
     >>> @lw.kernel
     ... def count(out):
@@ -76,7 +96,11 @@ def tile_store(ctx: Context, x: Value, corner: Value, tile: Value) -> None:
     indices = _corner(ctx, x, corner, tiles.require_tile(tile, "What `tile_store` stores").instr.tile.shape)
     if tile.dtype is not (dtype := x.buffer.dtype):
         tile = conversion.each(lambda element: Scalar(conversion.assigned(ctx, element, dtype), dtype), tile)
-    ctx.emit("tile_store", *indices, tile.instr, ref=x.buffer)
+    if rows is not None and len(tile.instr.tile.shape) < 2:
+        message = f"`rows` limits a tile with two axes, and this one has shape {tile.shape}."
+        raise Fault("tile-shapes", message, "leave out `rows`, or make the tile a column with `v[:, None]`.")
+    limit = () if rows is None else (_start(ctx, rows),)
+    ctx.emit("tile_store", *indices, *limit, tile.instr, ref=x.buffer)
 
 
 @intrinsic

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lanewise import lang
 from lanewise.analysis.facts import Facts
 from lanewise.ir import Block, Buffer, DType, Instr, Program, walk
-from lanewise.ir.nodes import Space
+from lanewise.ir.nodes import Space, row_limit
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.tiles import HOPPER_STEP, LEAST_EXPONENTS, TileType
 from lanewise.ir.types import i32
@@ -108,8 +108,11 @@ class Expansion(Rewriter, ABC):
             self.fill(self.home(dot), dot.tile, lambda _: self.const(0, dot.tile.element))
 
     def store(self, instr: Instr) -> None:
+        limit = row_limit(instr)
+
         def action(place: Place) -> None:
-            self.put(instr.ref, self.indices(instr, instr.value.tile, place), self.element(instr.value, place))
+            with self.only_if(*([self.op("lt", place.row, self.values[limit])] if limit else [])):
+                self.put(instr.ref, self.indices(instr, instr.value.tile, place), self.element(instr.value, place))
 
         self.for_each(instr.value.tile, action, once=True)
 
@@ -147,7 +150,7 @@ class Expansion(Rewriter, ABC):
 
     def indices(self, access: Instr, tile: TileType, place: Place) -> list[Instr]:
         """In the array of a tile's load or store."""
-        corner, rank = [self.values[arg] for arg in access.args[:-1]], len(tile.shape)
+        corner, rank = [self.values[arg] for arg in access.args[: access.ref.ndim]], len(tile.shape)
         return [*corner[:-rank], *map(self.add, corner[-rank:], self.offsets(tile, place))]
 
     def add_products(self, dot: Instr, total: Instr, a: Sequence[Instr], b: Sequence[Instr]) -> Instr:

@@ -5,7 +5,7 @@ A tile that is not held is computed where it is used, element by element. That i
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from lanewise.analysis.facts import Facts
@@ -40,6 +40,16 @@ def factor(dot: Instr, side: int) -> tuple[Instr, bool]:
     return tile, along_rows
 
 
+def _integers_behind(tile: Instr) -> list[Instr]:
+    """The loaded matrices of integers that it is made from, by maps alone."""
+    found, pending = {tile}, [tile]
+    while pending:
+        if (each := pending.pop()).op == "tile_map":
+            pending += (fresh := set(sources(each)) - found)
+            found |= fresh
+    return [each for each in found if each.op == "tile_load" and each.tile.is_matrix and each.tile.element.is_integer]
+
+
 class Storage:
     def __init__(self, program: Program, facts: Facts, reuses: bool) -> None:
         """With `reuses`, unrelated tiles take turns in one array."""
@@ -47,6 +57,8 @@ class Storage:
         self.free: set[Instr] = set()
         """The tiles of which any invocation can compute any element, at any later time."""
         self.held: set[Instr] = set()
+        self.unpacked: set[Instr] = set()
+        """The loads of integers from which several operands of products are computed. They are held."""
         self.live: set[Instr] = set()
         """The instructions on tiles that must be emitted where they stand."""
         self._blocks: dict[Instr, Block] = {}
@@ -133,6 +145,11 @@ class Storage:
         for instr in self._blocks:
             for tile in self._used_by(instr):
                 self._users[tile].append(instr)
+        dots = (each for each in self._blocks if each.op == "tile_dot")
+        operands = {factor(dot, side)[0] for dot in dots for side in (0, 1)} - self.free
+        counts = Counter(load for tile in operands for load in _integers_behind(tile))
+        self.unpacked = {load for load, count in counts.items() if count > 1 and load in self.free}
+        self.held |= self.unpacked
         for tile in self._blocks:
             depths[tile] = 1 + max((depths[each] for each in self._used_by(tile) if each not in self.held), default=0)
             can_wait = tile in self.free or (tile.op == "tile_map" and self._can_move(tile))

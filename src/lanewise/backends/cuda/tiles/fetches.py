@@ -72,8 +72,8 @@ class Fetches:
         for dot, side in ((dot, side) for dot in self.dots for side in (0, 1)):
             if (tile := factor(dot, side)[0]) in self.storage.free:
                 self._uses.setdefault(tile, set()).add((dot, side))
-        self._readers: dict[Instr, set[Instr]] = {}
-        """For each row that can be fetched, the statements that read its elements."""
+        self._readers = {tile: {tile} for tile in self.storage.unpacked if self.is_streamed(tile)}
+        """For each row or packed tile that can be fetched, the statements that read its elements."""
         for instr in self.storage.live:
             for tile in filter(self._is_plain_row, (instr, *self.storage.computed_in(instr))):
                 self._readers.setdefault(tile, set()).add(instr)
@@ -89,9 +89,13 @@ class Fetches:
     def copy_axis(self, access: Instr) -> int | None:
         return self.layouts[access.ref].copy_axis if access.ref.space == "global" else None
 
+    def line_start(self, access: Instr) -> Instr:
+        """The corner's index along the `copy_axis`."""
+        return access.args[: access.ref.ndim][self.copy_axis(access) or -1]
+
     def is_aligned(self, access: Instr, nbytes: int = ALIGNMENT) -> bool:
         """Whether the corner is sure to be a multiple of `nbytes` along the `copy_axis`."""
-        start = access.args[(self.copy_axis(access) or -1) - 1]
+        start = self.line_start(access)
         return bool(self._offsets.alignment(start) * access.ref.dtype.itemsize % nbytes == 0)
 
     def _method(self, tile: Instr) -> tuple[Method, bool]:
@@ -110,6 +114,11 @@ class Fetches:
         is_short = tile.tile.columns <= LONGEST_BOX and math.prod(self.program.workgroup_size) != PAIRED_SIZE
         return is_short and self.copy_axis(tile) == -1 and self._method(tile)[0] != "threads" and self.is_aligned(tile)
 
+    def is_streamed(self, tile: Instr) -> bool:
+        """Whether it is a packed tile that can be fetched. The consumers move it on to their registers."""
+        is_unpacked = tile in self.storage.unpacked and tile in self.storage.live and tile not in self._uses
+        return is_unpacked and self._method(tile) in (("tma", False), ("cp.async", False)) and self.is_aligned(tile)
+
     def _is_worth_prefetching(self, tile: Instr) -> bool:
         is_direct = tile.op == "tile_load" and tile.tile.is_matrix and self._method(tile) == ("tma", False)
         return is_direct and bool(self.rings) and self.is_aligned(tile) and tile.tile.rows % (16 * self.blocks) == 0
@@ -125,7 +134,7 @@ class Fetches:
         turns = any(i.op == "tile_transpose" and i not in self.storage.free for i in self.storage.live)
         meets = any(i.op == "barrier" for i in self.positions) or any(a.space == "shared" for a in program.arrays)
         return (
-            not (turns or meets)
+            not (turns or meets or any(map(self.is_streamed, fetched)))
             and all(dot.tile.rows == PAIRED_SIZE // 2 for dot in self.dots)
             and all(factor(dot, 1)[0] in fetched for dot in self.dots)
             and all(factor(dot, 0)[0] in fetched or can_stay_in_registers(dot) for dot in self.dots)

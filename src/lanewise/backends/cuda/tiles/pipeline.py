@@ -22,6 +22,8 @@ STORE_BYTES = 2 * SIDE * WIDEST
 _MOST_STAGES, _ENOUGH_STAGES = 12, 3
 _ENOUGH_BYTES = 128 << 10
 """Two stages will do if they are this large together."""
+_STEPS_AHEAD = 3
+"""In a loop that streams tiles to registers."""
 _BARRIER_BYTES = 16
 """Of a stage: one barrier says that it is full, and one that it is empty."""
 _SPARE_BYTES = 1024
@@ -74,9 +76,12 @@ class Pipeline(Fetches):
         own = sum(-(-a.size * a.dtype.itemsize // 16) * 16 for a in self.program.arrays if a.space == "shared")
         room = self.target.shared_bytes - own - _SPARE_BYTES - self._scratch_bytes()
         staging = max((sum(p.nbytes for p in self.staged(dot).values()) for dot in self.dots), default=0)
-        deep = [ring for ring in rings if any(fetch.is_innermost for fetch in ring.fetches)]
+        streams = [ring for ring in rings if self.is_streamed(ring.fetches[0].tile)]
+        for ring in streams:
+            ring.stages = max(min(room // 2 // len(streams) // ring.panels.nbytes, _STEPS_AHEAD), 1)
+        deep = [ring for ring in rings if ring not in streams and any(fetch.is_innermost for fetch in ring.fetches)]
         deep = deep or [ring for ring in rings if len(ring.fetches) > 1]
-        fixed = staging + sum(ring.panels.nbytes + _BARRIER_BYTES for ring in rings if ring not in deep)
+        fixed = staging + sum(ring.stages * (ring.panels.nbytes + _BARRIER_BYTES) for ring in rings if ring not in deep)
         each = sum(ring.panels.nbytes + _BARRIER_BYTES for ring in deep)
         if fixed + each > room and self.dots:
             raise too_much_memory(self.dots[-1], fixed + each, room)
@@ -91,7 +96,10 @@ class Pipeline(Fetches):
             room = half
         self.staging_start, self.stores_start, end = 0, staging, staging + sending
         for ring in sorted(rings, key=lambda ring: ring.panels.lines == 1):  # Rows are less aligned.
-            ring.stages = min((room - fixed - sending) // each, _MOST_STAGES) if ring in deep else 1
+            if ring in deep:
+                # The producer fetches in order, so a stream is only as many steps ahead as the operands beside it.
+                most = _STEPS_AHEAD * len(ring.fetches) if streams else _MOST_STAGES
+                ring.stages = min((room - fixed - sending) // each, most)
             ring.start, end = end, end + ring.stages * ring.panels.nbytes
         for ring in rings:
             ring.barriers, end = end, end + ring.stages * _BARRIER_BYTES

@@ -68,7 +68,7 @@ class Role(Fragments):
         """Whether a tile's lines start at multiples of 16 bytes, in an array whose own do."""
         if self.pipeline.is_aligned(access):
             return self.const(True, bool_)
-        start = self.values[access.args[(self.pipeline.copy_axis(access) or -1) - 1]]
+        start = self.values[self.pipeline.line_start(access)]
         return self.by("eq", self.by("bit_and", start, ALIGNMENT // access.ref.dtype.itemsize - 1), 0)
 
     def coordinate(self, at: Instr) -> Instr:

@@ -6,6 +6,7 @@ from lanewise.backends.cuda.tiles.panels import Panels
 from lanewise.backends.cuda.tiles.pipeline import STORE_BYTES, Pipeline
 from lanewise.backends.cuda.tiles.role import Role, placeholders
 from lanewise.ir import Buffer, DType, Instr
+from lanewise.ir.nodes import row_limit
 from lanewise.ir.tiles import LEAST_EXPONENTS, SIDE, TileType
 from lanewise.ir.types import bool_, f32, i32, index, u16, u32, u64
 from lanewise.passes.tiles.expansion import Element, Place
@@ -111,6 +112,11 @@ class Transfers(Role):
             start = self.stage_start(ring, self.stages[load][0])
             text = f"lw_row_pair<{dtype.concrete}>({{0}}, {{1}}).of[{place.own.second}]"
             return self.expression(dtype, text, start, self.cast(place.own.eight, u32))
+        if place.own and (ring := self.pipeline.rings.get(load)) and self.pipeline.is_streamed(load):
+            line, first = (self.cast(at, u32) for at in (place.row, self.by("sub", place.column, place.own.second)))
+            text = f"((const lw_run<{dtype.concrete}, 2>*){ring.panels.c_type}::at({{0}}, {{1}}, {{2}}))"
+            start = self.stage_start(ring, self.stages[load][0])
+            return self.expression(dtype, f"{text}->of[{place.own.second}]", start, line, first)
         can_pair = place.own and load.tile.columns > 1 and dtype.itemsize in _PAIRS and dtype is not bool_
         if (
             not can_pair
@@ -139,11 +145,14 @@ class Transfers(Role):
             super().store(instr)
             return
         # The copy engine clips a box at the far edges only, and there by whole chunks.
-        corner, array = [self.values[arg] for arg in instr.args[:-1]], instr.ref
+        corner, array = [self.values[arg] for arg in instr.args[: instr.ref.ndim]], instr.ref
         conditions = [self.starts_aligned(instr), *(self.by("ge", at, 0) for at in corner)]
         if not self.pipeline.layouts[array].whole_chunks:
             room = self.by("sub", self.extent(array, array.ndim - 1), instr.value.tile.columns)
             conditions.append(self.op("le", corner[-1], room))
+        if limit := row_limit(instr):  # Each subgroup sends its own bands, so it can choose for itself.
+            ends = (self.add(self.top(instr.value.tile, band), SIDE) for band in range(self.bands(instr.value.tile)))
+            conditions += [self.op("le", end, self.values[limit]) for end in ends]
         branch = self.control("if", self.all_of(conditions))
         with self.inside(branch.blocks[0]):
             self._send(instr, corner)
