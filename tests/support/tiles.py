@@ -15,6 +15,10 @@ def random(seed, shape, dtype, scale=1):
     return rng.integers(max(dtype.min, -128), min(dtype.max, 255), shape, endpoint=True).astype(dtype.numpy)
 
 
+def whole_numbers(seed, shape, dtype=lw.bf16):
+    return np.random.default_rng(seed).integers(-2, 3, shape).astype(dtype.numpy)
+
+
 def wide(x):
     return x.astype(np.int64 if x.dtype.kind in "iu" else np.float64)
 

@@ -1,42 +1,13 @@
 """`@` where it is made of tiles: in every shape that the rule may choose, and at the sizes that bring in copies."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from support.tiles import assert_is_product, on_the_gpu, random, surrounded, wide
+from support.quantized import weights
+from support.tiles import assert_is_product, random, surrounded, whole_numbers, wide
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.runtime import backends
-from lanewise.templates.products import jobs, repacking, tile_shapes
-
-DEVICES = ["debug", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("sm_90", "sm_86", "sm_75"))]
-
-
-@pytest.fixture(params=DEVICES)
-def call(request, monkeypatch):
-    """Runs a function fused, on a GPU with some architecture's code, or on the debug backend with Hopper's plans."""
-    name, traits_of = request.param, backends.traits_of
-    jobs._specialize.cache_clear()
-    if name == "debug":
-        hopper = {"has_tensor_cores": True, "has_warpgroups": True}
-        monkeypatch.setattr(backends, "traits_of", lambda *args: replace(traits_of(*args), **hopper))
-    elif name != "sm_90":
-        monkeypatch.setenv("LANEWISE_GPU", name)
-
-    def run(function, *arrays, math="accurate"):
-        if name == "debug":
-            return lw.fuse(function, math=math)(*arrays, backend="debug")
-        with on_the_gpu(arrays) as placed:
-            return lw.asarray(lw.fuse(function, math=math)(*placed)).numpy()
-
-    yield run
-    jobs._specialize.cache_clear()
-
-
-def whole_numbers(seed, shape, dtype=lw.bf16):
-    return np.random.default_rng(seed).integers(-2, 3, shape).astype(dtype.numpy)
+from lanewise.templates.products import repacking, tile_shapes
 
 
 @pytest.mark.parametrize("rank", range(0, 60, 4))
@@ -144,3 +115,48 @@ def test_replays_and_cuda_graphs_follow_the_addresses():
     a.copy_(pairs[1][0])
     graph.replay()
     assert torch.equal(found, a @ b)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "group", "shape", "rows"),
+    [
+        (lw.bf16, 4, 128, (130, 640), 3),
+        (lw.f16, 8, 12, (20, 300), 40),
+        (lw.bf16, 4, 1024, (2, 17, 2048), 1),
+        (lw.bf16, 4, 6, (20, 66), 20),
+    ],
+    ids=str,
+)
+@pytest.mark.sample(2)
+def test_quantised_weights_are_exact_and_take_an_epilogue(call, dtype, bits, group, shape, rows):
+    codes, scales, w = weights(shape, bits, group)
+    x, bias = np.zeros((rows, shape[-1]), dtype.numpy), random(0, shape[-2], lw.f32)
+    picked = np.random.default_rng(0).permutation(shape[-1])[:rows]
+    x[np.arange(rows), picked] = 1
+
+    def linear(x, codes, scales, bias):
+        return ops.matmul(x, ops.dequantize(codes, scales).astype(dtype).mT, dtype=lw.f32) + bias
+
+    w, args = w.astype(dtype.numpy).swapaxes(-1, -2), (codes, surrounded(scales), bias)
+    np.testing.assert_array_equal(call(linear, x, *args), w[..., picked, :].astype(np.float32) + bias)
+    x = random(1, x.shape, dtype)
+    assert_is_product(call(linear, surrounded(x), *args[:2], 0 * bias), x, w)
+
+
+@pytest.mark.parametrize("rank", range(0, 24, 4))
+@pytest.mark.sample(1)
+def test_groups_in_each_shape(call, rank, monkeypatch):
+    def some_shape(job, dtype, traits, groups=0):
+        shapes = sorted(tile_shapes._Model(job, dtype, traits).shapes(), reverse=True)
+        return shapes[rank * 7 % len(shapes)]._replace(is_persistent=bool(rank % 8))
+
+    def with_gradient(x, w, offsets, seed):
+        y, pull = lw.vjp(lambda w: ops.grouped_matmul(x, w, offsets), w)
+        return np.concatenate([y, pull(seed)[0].reshape(-1, 136)])
+
+    monkeypatch.setattr(tile_shapes, "choose", some_shape)
+    x, w, seed = (whole_numbers(k, s, lw.f16) for k, s in enumerate([(400, 72), (4, 72, 136), (400, 136)]))
+    offsets, rows = np.array([5, 300, 300, 317, 390], np.int32), np.arange(400)[:, None]
+    own = wide(x) * ((offsets[:-1, None, None] <= rows) & (rows < offsets[1:, None, None]))
+    expected = np.concatenate([(own @ wide(w)).sum(0), *own.swapaxes(1, 2) @ wide(seed)])
+    np.testing.assert_array_equal(call(with_gradient, x, w, offsets, seed), expected)

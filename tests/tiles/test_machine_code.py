@@ -113,6 +113,32 @@ def test_signed_and_unsigned_bytes_meet_on_tensor_cores(architecture, instructio
     assert instruction in text and not faults(nvrtc.assembler_report(text, architecture))
 
 
+@pytest.mark.parametrize(("architecture", "rows", "bits"), [(90, 1, 4), (90, 4096, 4), (90, 64, 8), (86, 16, 4)])
+@pytest.mark.sample(1)
+def test_quantised_weights_are_decoded_in_registers(compiled_for, architecture, rows, bits):
+    def linear(x, codes, scales):
+        return x @ ops.dequantize(codes, scales, dtype=x.dtype).T
+
+    codes = np.empty((14336, 512 * bits), np.uint8 if bits == 4 else np.int8)
+    x, scales = np.empty((rows, 4096), lw.bf16.numpy), np.empty((14336, 32), np.float32)
+    text, report = compiled_for(architecture, linear, x, codes, scales)
+    assert ("lw_wgmma_commit" if architecture == 90 else "lw_in_registers") in text and not faults(report)
+    assert "lw_run<u32, 2>" in text, "the codes should come through a ring"
+    assert "*lw_panels<bf16" not in text, "no thread should write an operand to shared memory"
+
+
+@pytest.mark.parametrize("is_gradient", [False, True])
+@pytest.mark.sample(1)
+def test_groups_stay_on_the_copy_engine(compiled_for, is_gradient):
+    def multiply(x, w, offsets):
+        y, pull = lw.vjp(lambda w: ops.grouped_matmul(x, w, offsets), w)
+        return pull(x)[0] if is_gradient else y
+
+    x, w = (np.empty(shape, lw.bf16.numpy) for shape in [(32768, 2048), (64, 2048, 2048)])
+    text, report = compiled_for(90, multiply, x, w, np.zeros(65, np.int32))
+    assert all(name in text for name in ("lw_wgmma_commit", "lw_fetch_box", "lw_send_band")) and not faults(report)
+
+
 def test_a_serialised_wgmma_would_be_noticed(compiled_for, monkeypatch):
     from lanewise.backends.cuda.tiles.consumer import Consumer
 

@@ -32,6 +32,7 @@ __all__ = lazy.export(  # noqa: PLE0605
         "neural.quantization": "dequantize quantize",
         "ordering.sorting": "argsort sort top_k",
         "parallel.compaction": "compact nonzero",
+        "parallel.grouped_product": "grouped_matmul",
         "parallel.histograms": "bincount",
         "parallel.indexing": "gather scatter_add",
         "parallel.matrix_product": "matmul",

@@ -56,6 +56,19 @@ def argsort(x: Any, axis: Any = -1, *, out: Any = None, backend: str | None = No
 
     >>> ops.argsort(np.array([5, 2, 5, 2]))
     array([1, 3, 0, 2])"""
+def attention(q: Any, k: Any, v: Any, *, causal: Any = False, scale: Any = None, mask: Any = None, window: Any = None, kv_lengths: Any = None, score: Any = None, out: Any = None, backend: str | None = None) -> Any:
+    r"""softmax(q @ k.mT * scale) @ v, for arrays of `(batch, heads, length, dim)`, without storing the scores.
+
+    `k` and `v` may have fewer heads, each of which serves a run of the queries' heads. `scale` defaults to
+    `1 / sqrt(dim)`, and `dim` is at most 256. With `causal`, the last query sees every key, and each earlier query
+    one fewer. `window` keeps only that many of the latest of those. `mask` broadcasts to `(batch, heads, queries,
+    keys)`, and is either bool, where True is kept, or added to the scores. `kv_lengths` has each batch's number of used
+    keys. `score` is a `@lw.func` of `(score, batch, head, query, key)`, which is applied after scaling and before
+    `mask`. A query that sees no key gives zeros. [Attention](attention.md) has more.
+
+    >>> q, v = np.zeros((1, 1, 2, 8)), np.array([2.0, 6.0]).reshape(1, 1, 2, 1)
+    >>> ops.attention(q, q, v, causal=True).ravel()
+    array([2., 4.])"""
 def base64_decode(data: Any, *, out: Any = None, backend: str | None = None) -> Any:
     r"""The bytes that base64 text stands for, as u8.
 
@@ -113,6 +126,7 @@ def dequantize(codes: Any, scales: Any, bits: SupportsIndex | None = None, group
     r"""Each code of `quantize` times its group's scale, as `dtype` or else in the type of `scales`.
 
     i8 codes have 8 bits and u8 codes 4, and the shapes give the group size. `bits` and `group_size` are only checked.
+    Inside `@lw.fuse`, `x @ ops.dequantize(codes, scales).T` reads the codes, and never stores the wide weight.
 
     >>> ops.dequantize(np.array([127, -10, 3, 0], np.int8), np.array([2.0]))
     array([254., -20.,   6.,   0.])"""
@@ -159,6 +173,18 @@ def gelu(x: Any, approximate: Any = 'none', *, out: Any = None, backend: str | N
 
     >>> ops.gelu(np.array([0.0, 1.0])).round(4)  # Φ(1) is 0.8413.
     array([0.    , 0.8413])"""
+def grouped_matmul(x: Any, w: Any, offsets: Any, *, out: Any = None, backend: str | None = None) -> Any:
+    r"""Rows `offsets[g]:offsets[g + 1]` of `x` times `w[g]`, for each group `g`, as in a mixture of experts.
+
+    `x` has shape (rows, K), `w` has (groups, K, N), and `offsets` has `groups + 1` integers. Groups may be empty, and
+    rows that no group has give zeros. It never waits for the device, so a CUDA graph can replay it with other offsets.
+    Offsets that decrease or leave `x` raise `lw.ArgumentError`, which on a GPU comes from a later call or wait. The
+    types and the sums are those of `matmul`.
+
+    >>> ops.grouped_matmul(np.array([[1.0], [2.0], [3.0]]), np.array([[[10.0]], [[100.0]]]), np.array([0, 2, 3]))
+    array([[ 10.],
+           [ 20.],
+           [300.]])"""
 def hex_decode(data: Any, *, out: Any = None, backend: str | None = None) -> Any:
     r"""The bytes that pairs of hex digits stand for, as u8.
 
@@ -418,4 +444,4 @@ def var(x: Any, axis: Any = None, keepdims: bool = False, *, ddof: float = 0, ou
 
     >>> ops.var(np.array([1.0, 5.0])), ops.var(np.array([1.0, 5.0]), ddof=1)
     (array(4.), array(8.))"""
-__all__ = ['Matcher', 'adamw_step', 'adler32', 'all', 'any', 'argmax', 'argmin', 'argsort', 'base64_decode', 'bfs', 'bincount', 'compact', 'crc32', 'cross_entropy', 'cumsum', 'dequantize', 'dropout', 'embedding', 'fnv1a', 'gather', 'geglu', 'gelu', 'hex_decode', 'l2_norm', 'layer_norm', 'leaky_relu', 'leaky_relu_sq', 'line_starts', 'linear_cross_entropy', 'log_softmax', 'logsumexp', 'matmul', 'max', 'mean', 'min', 'nonzero', 'powi', 'prod', 'quantize', 'reduce', 'relu', 'residual_add', 'rms_norm', 'rope', 'scan', 'scatter_add', 'segment_sum', 'sigmoid', 'sigmoid_gate', 'silu', 'skip_gate', 'softcap', 'softmax', 'softplus', 'sort', 'spmv', 'std', 'sum', 'swiglu', 'tanh', 'top_k', 'utf8_validate', 'var']
+__all__ = ['Matcher', 'adamw_step', 'adler32', 'all', 'any', 'argmax', 'argmin', 'argsort', 'attention', 'base64_decode', 'bfs', 'bincount', 'compact', 'crc32', 'cross_entropy', 'cumsum', 'dequantize', 'dropout', 'embedding', 'fnv1a', 'gather', 'geglu', 'gelu', 'grouped_matmul', 'hex_decode', 'l2_norm', 'layer_norm', 'leaky_relu', 'leaky_relu_sq', 'line_starts', 'linear_cross_entropy', 'log_softmax', 'logsumexp', 'matmul', 'max', 'mean', 'min', 'nonzero', 'powi', 'prod', 'quantize', 'reduce', 'relu', 'residual_add', 'rms_norm', 'rope', 'scan', 'scatter_add', 'segment_sum', 'sigmoid', 'sigmoid_gate', 'silu', 'skip_gate', 'softcap', 'softmax', 'softplus', 'sort', 'spmv', 'std', 'sum', 'swiglu', 'tanh', 'top_k', 'utf8_validate', 'var']

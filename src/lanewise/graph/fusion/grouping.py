@@ -36,7 +36,7 @@ class Group:
     reads: list[Storage] = field(default_factory=list)
     """For a call, there is one for each operand that is an array."""
     factors: list[Storage] = field(default_factory=list)
-    """The two operands of each of the space's products. They are among its `reads` too."""
+    """The operands of each of the space's products. They are among its `reads` too."""
 
     def demand(self) -> Demand:
         return Demand((Element(target.node, form) for target, form in self.roots.items()), self.space, self.stored)

@@ -21,7 +21,6 @@ from lanewise.graph.model.trace import Output, Trace
 from lanewise.graph.primitives import views
 from lanewise.graph.primitives.calls import RoutineCall
 from lanewise.graph.primitives.maps import on_bits
-from lanewise.graph.primitives.products import sum_type
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.function import check_outs
 from lanewise.runtime.call.recorder import Recorder
@@ -30,6 +29,7 @@ from lanewise.runtime.plan.builder import PlanBuilder, Planned
 from lanewise.runtime.plan.steps import ArrayType, Compute, Launch, Note, Operand, Region, Result, Scalar
 from lanewise.templates.formula import Placement
 from lanewise.templates.products.choice import multiply
+from lanewise.templates.products.coded import Coded
 from lanewise.templates.products.jobs import Epilogue, Product
 from lanewise.templates.schedule import instantiate
 
@@ -139,9 +139,11 @@ class _Steps:
         work = Recorder(PRODUCT, self._builder, (), None, note._replace(operations=_operations(lowered.nodes)))
         arrays = [work.array(each.region) for each in group.factors]
         arrays = [x[None] if x.ndim == 2 else x for x in arrays]
+        if first.attr.coding:
+            arrays[1:] = [Coded(arrays[1], arrays[2], first.attr.coding)]
         products = list(map(Product, arrays[::2], arrays[1::2]))
         epilogue = Epilogue(lowered.formula, list(map(self._operand, lowered.bindings)), group.space.domain)
-        work.run(multiply, products, epilogue, sum_type(first), first.attr)
+        work.run(multiply, products, epilogue, first.attr.sums, first.attr.math)
 
     def _operand(self, binding: Binding) -> Operand:
         if isinstance(binding, Footprint):

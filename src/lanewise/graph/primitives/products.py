@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model.index_maps import Shape, Space, Window, composed
-from lanewise.graph.model.nodes import Element, Gradient, Gradients, Kind, Node
-from lanewise.graph.primitives import maps, overrides, reductions, views
+from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
+from lanewise.graph.primitives import maps, overrides, quantized, reductions, views
 from lanewise.ir import DType
+from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import as_dtype, bf16, f16, f32, i32
+from lanewise.templates.products.coded import Coding
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
+
+
+class Method(NamedTuple):
+    """How a product of the legalized graph is made."""
+
+    math: MathMode
+    sums: DType
+    coding: Coding | None
+    """If there is one, the right operand's codes and scales stand in its place."""
 
 
 def result_type(a: DType, b: DType) -> DType:
@@ -27,7 +38,7 @@ def result_type(a: DType, b: DType) -> DType:
     return bf16 if result is f16 and bf16 in (a, b) else result
 
 
-def sum_type(node: Node) -> DType:
+def _sum_type(node: Node) -> DType:
     """What a product is added up in: the operands' wide type, or the result's if that is a wider one of its kind."""
     a, b = (arg.type for arg in node.args)
     wide = result_type(a, b).widened
@@ -59,14 +70,22 @@ def _has_even_rows(node: Node) -> bool:
 
 def can_share_a_kernel(first: Node, second: Node) -> bool:
     """Whether two products have an operand in common, and would each get the same kernel alone."""
+    if first.attr.coding:  # Its time goes on decoding, which two products cannot share.
+        return False
     kinds = [(x.attr, *((each.shape, each.dtype) for each in (x, *x.args))) for x in (first, second)]
     return kinds[0] == kinds[1] and any(x is y for x, y in zip(first.args, second.args, strict=True))
 
 
+def is_turned(matrix: Traced) -> bool:
+    """Whether it is laid out as the transpose of a plain matrix is."""
+    row_step, column_step = matrix.node.layout[-2:]
+    return min(matrix.shape[-2:]) > 1 and 0 < abs(row_step) < abs(column_step)
+
+
 def _laid_out_as(matrix: Traced, p: Traced, q: Traced) -> Traced:
     """`_inner_product`. For `w.T` it is made as the transpose of another, which is then laid out as `w` is."""
-    (*batch, rows, columns), (row_step, column_step) = matrix.shape, matrix.node.layout[-2:]
-    if min(rows, columns) > 1 and 0 < abs(row_step) < abs(column_step):
+    *batch, rows, columns = matrix.shape
+    if is_turned(matrix) and not quantized.weight_in(q.node):  # Only a right operand is read from its codes.
         return _inner_product(q, p, (*batch, columns, rows)).mT
     return _inner_product(p, q, matrix.shape)
 
@@ -91,6 +110,17 @@ def _before_broadcast(node: Node) -> Node:
 
 class _Product(Kind, op="product"):
     """`args` of shapes (*batch, M, K) and (*batch, K, N), multiplied in the math mode `attr`. No size is 0."""
+
+    def operands(self, node: Node) -> Sequence[Node]:
+        weight = quantized.weight_in(node.args[1])
+        return node.args if weight is None else (node.args[0], weight.codes, weight.scales)
+
+    def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
+        if weight := quantized.weight_in(node.args[1]):
+            (a, codes, scales), coding = operands, weight.coding
+            operands = a, weight.part_of(graph, codes, 8 // coding.bits), weight.part_of(graph, scales, coding.group)
+        method = Method(node.attr, _sum_type(node), weight.coding if weight else None)
+        return graph.node(node.op, tuple(operands), node.shape, node.dtype, method, node.layout)
 
     def inputs(self, node: Node) -> Sequence[Node]:
         return [_before_broadcast(arg) for arg in node.args]

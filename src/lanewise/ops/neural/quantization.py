@@ -150,6 +150,7 @@ def dequantize(
     """Each code of `quantize` times its group's scale, as `dtype` or else in the type of `scales`.
 
     i8 codes have 8 bits and u8 codes 4, and the shapes give the group size. `bits` and `group_size` are only checked.
+    Inside `@lw.fuse`, `x @ ops.dequantize(codes, scales).T` reads the codes, and never stores the wide weight.
 
     >>> ops.dequantize(np.array([127, -10, 3, 0], np.int8), np.array([2.0]))
     array([254., -20.,   6.,   0.])
@@ -178,4 +179,4 @@ def dequantize(
         values = (values[..., None] << to_top >> 28).reshape(*batch, groups, 2 * length)
     wide = lw.f64 if lw.f64 in (result, scales.dtype) else lw.f32
     product = values.astype(wide) * scales.astype(wide)[..., None]
-    return product.astype(result).reshape(*batch, groups * length * per_byte)
+    return primitives.dequantized(product.astype(result).reshape(*batch, groups * length * per_byte), codes, scales)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from lanewise.ir import DType
 from lanewise.ir.nodes import MathMode
 from lanewise.runtime.call.recorder import Recorder
-from lanewise.templates.products import strips
+from lanewise.templates.products import planes, strips
 from lanewise.templates.products.by_column import is_by_column, multiply_by_column
 from lanewise.templates.products.chunks import add_chunks
 from lanewise.templates.products.cpu_choice import multiply_on_cpu, span_on_cpu
@@ -32,14 +32,13 @@ _SMALL_SCRATCH = 1 << 22
 def multiply(work: Recorder, products: Sequence[Product], epilogue: Epilogue, sums: DType, math: MathMode) -> None:
     """Record one or two products, which are added up as `sums`. No operand overlaps what the epilogue writes."""
     depth, columns = products[0].b.shape[-2:]
-    # A second set of sums takes so many registers that only half as many large tiles run at a time.
-    has_spans = sums.is_float and depth > _LONGEST_SINGLE_SPAN and not all(x.dtype.is_narrow for x in products[0])
-    chunk = _CHUNK if has_spans or not sums.is_float else _NARROW_CHUNK
-    job = Job(products, epilogue, Order(sums, _SPAN if has_spans else chunk, chunk if depth > chunk else 0, math))
+    job = Job(products, epilogue, order_of(products[0], depth, sums, math))
     if math == "portable" and sums.is_float:  # One kernel on every backend, so one order.
         kernel = multiply_in_tiles
     elif work.traits.serial_workgroups:
         kernel, job = multiply_on_cpu, job._replace(order=job.order._replace(span=span_on_cpu(sums)))
+    elif planes.suits_planes(job, work.traits):
+        kernel, job = planes.multiply_in_planes, job._replace(order=planes.order_of_planes(job))
     elif is_by_column(columns, depth):
         kernel = multiply_by_column
     elif columns < _FEWEST_TILED_COLUMNS and depth < _SHORTEST_TILED:
@@ -48,6 +47,13 @@ def multiply(work: Recorder, products: Sequence[Product], epilogue: Epilogue, su
         is_few = epilogue.domain.columns <= strips.MOST_ROWS and depth >= strips.DEPTH
         kernel = strips.multiply_in_strips if is_few and not uses_tensor_cores(job, work.traits) else multiply_in_tiles
     _in_chunks(work, kernel, job)
+
+
+def order_of(product: Product, depth: int, sums: DType, math: MathMode) -> Order:
+    # A second set of sums takes so many registers that only half as many large tiles run at a time.
+    has_spans = sums.is_float and depth > _LONGEST_SINGLE_SPAN and not all(x.dtype.is_narrow for x in product)
+    chunk = _CHUNK if has_spans or not sums.is_float else _NARROW_CHUNK
+    return Order(sums, _SPAN if has_spans else chunk, chunk if depth > chunk else 0, math)
 
 
 def _in_chunks(work: Recorder, kernel: Callable[[Recorder, Job], None], job: Job) -> None:

@@ -45,8 +45,15 @@ class Block(NamedTuple):
 
 
 def multiply_in_blocks(work: Recorder, job: Job) -> None:
-    block = _block(job.order, len(job.products), work.traits)
-    (batch, rows, columns, _), cores = job.epilogue.domain, work.traits.units
+    block, height, width = choose(job, work.traits)
+    template = Template(_multiply, (SUBGROUP_SIZE, 1, 1), "a matrix product in blocks", block)
+    launch(work, job, template, job.tiles(height, width), height=height, width=width)
+
+
+def choose(job: Job, traits: Traits) -> tuple[Block, int, int]:
+    """The kernel's block, and the rows and the columns that a core takes at a time."""
+    block = _block(job.order, len(job.products), traits)
+    (batch, rows, columns, _), cores = job.epilogue.domain, traits.units
 
     def time(sides: tuple[int, int]) -> int:
         """Small blocks keep every core busy to the end, and large ones copy less."""
@@ -55,9 +62,7 @@ def multiply_in_blocks(work: Recorder, job: Job) -> None:
         return rounds * (height * width + _COPY_COST * (height + width))
 
     heights, widths = _sides(rows, block.height, block.strip, cores), _sides(columns, block.width, SUBGROUP_SIZE, cores)
-    height, width = min(((height, width) for height in heights for width in widths), key=time)
-    template = Template(_multiply, (SUBGROUP_SIZE, 1, 1), "a matrix product in blocks", block)
-    launch(work, job, template, job.tiles(height, width), height=height, width=width)
+    return block, *min(((height, width) for height in heights for width in widths), key=time)
 
 
 def _block(order: Order, products: int, traits: Traits) -> Block:
@@ -79,11 +84,17 @@ def _sides(length: int, longest: int, multiple: int, count: int) -> list[int]:
 
 @lw.func
 def _multiply(products: Any, outs: Any, order: Any, block: Any) -> None:
-    (_, rows, columns), number = outs[0].shape, lw.group_id(2)
-    top, left = lw.group_id(1) * size("height"), lw.group_id() * size("width")
-    batch, first, stop = share_of(products, number, order)
+    number, top = lw.group_id(2), lw.group_id(1) * size("height")
+    rows = min(size("height"), outs[0].shape[1] - top)
+    make_block(products, outs, order, block, number, share_of(products, number, order), top, rows)
+
+
+@lw.func
+def make_block(products: Any, outs: Any, order: Any, block: Any, number: Any, share: Any, top: Any, rows: Any) -> None:
+    """For these rows, and the workgroup's own columns."""
+    (batch, first, stop), left, columns = share, lw.group_id() * size("width"), outs[0].shape[2]
     # The clamps to the block's size prove that the inner loop needs no bounds test.
-    height = min(size("height"), rows - top, block.height)
+    height = min(rows, block.height)
     width = min(size("width"), columns - left, block.width)
     a_copy = lw.shared(order.dtype, (order.ways, SLAB, order.span // order.ways), zeroed=False)
     tray = lw.shared(order.dtype, (SUBGROUP_SIZE, SLAB), zeroed=False)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.runtime.call.recorder import Recorder
+from lanewise.templates.products import cpu_coded
+from lanewise.templates.products.coded import Coded
 from lanewise.templates.products.cpu_blocks import multiply_in_blocks
 from lanewise.templates.products.cpu_thin import THICKEST, multiply_thin
 from lanewise.templates.products.direct import multiply_directly
@@ -25,6 +27,9 @@ def span_on_cpu(dtype: DType) -> int:
 def multiply_on_cpu(work: Recorder, job: Job) -> None:
     """All these kernels keep to one order, so the choice among them may depend on the rows and the strides."""
     _, rows, columns, _ = job.epilogue.domain
+    if isinstance(b := job.products[0].b, Coded) and b.coding.has_words:
+        (cpu_coded.multiply_by_words if rows <= cpu_coded.MOST_ROWS else multiply_in_blocks)(work, job)
+        return
     job = job._replace(order=_with_ways(job.order, job.depth, columns))
     is_small = rows * columns < _FEWEST_IN_BLOCKS and columns < SUBGROUP_SIZE // 4
     if is_small and (job.depth < SUBGROUP_SIZE or min(rows, columns) > THICKEST):

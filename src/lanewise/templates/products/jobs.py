@@ -24,6 +24,7 @@ from lanewise.runtime.kernels.lints import warn_of_implicit_f64
 from lanewise.runtime.kernels.specialization import Specialization
 from lanewise.runtime.plan.steps import Operand, Region
 from lanewise.templates.formula import COLUMN, INNER, NARROW_SIZES, OUTER, Domain, Formula, Slot, Step, Write
+from lanewise.templates.products.coded import Coded, Coding, Decoded
 from lanewise.templates.splicing import Splicer
 
 AXES = (OUTER, COLUMN, INNER)
@@ -99,6 +100,12 @@ class _Parameter(NamedTuple):
     """Among the distinct operands."""
     dtype: DType
     ndim: int
+
+
+class _Factor(NamedTuple):
+    parameters: tuple[_Parameter, ...]
+    """The array, or else its codes and scales."""
+    coding: Coding | None
     along_k: bool
 
 
@@ -119,9 +126,16 @@ def is_turned(x: WorkArray) -> bool:
 
 def launch(work: Recorder, job: Job, template: Template, groups: Grid, **sizes: int) -> None:
     """The kernel can ask `size` for "depth", which is K, and for any of `sizes`."""
-    operands = [[(a, not is_turned(a)), (b, is_turned(b))] for a, b in job.products]
-    factors = [[(turned(x) if is_turned(x) else x, along_k) for x, along_k in pair] for pair in operands]
-    launch_on(work, factors, job.epilogue, job.order, template, groups, depth=job.depth, **sizes)
+    launch_on(work, factors_of(job), job.epilogue, job.order, template, groups, depth=job.depth, **sizes)
+
+
+def factors_of(job: Job) -> list[list[tuple[WorkArray, bool]]]:
+    def factor(x: WorkArray, is_left: bool) -> tuple[WorkArray, bool]:
+        if isinstance(x, Coded):
+            return x, x.coding.along_k
+        return turned(x) if is_turned(x) else x, is_turned(x) != is_left
+
+    return [[factor(a, True), factor(b, False)] for a, b in job.products]
 
 
 def launch_on(
@@ -136,10 +150,14 @@ def launch_on(
     """`launch`, for any arrays. Each comes with its `along_k`."""
     regions: dict[Region, int] = {}
 
-    def parameter(x: WorkArray, along_k: bool) -> _Parameter:
-        return _Parameter(regions.setdefault(work.region(x._view), len(regions)), x.dtype, x.ndim, along_k)
+    def parameter(x: WorkArray) -> _Parameter:
+        return _Parameter(regions.setdefault(work.region(x._view), len(regions)), x.dtype, x.ndim)
 
-    parameters = tuple(tuple(parameter(*each) for each in product) for product in factors)
+    def factor(x: WorkArray, along_k: bool) -> _Factor:
+        arrays, coding = ((x.codes, x.scales), x.coding) if isinstance(x, Coded) else ((x,), None)
+        return _Factor(tuple(map(parameter, arrays)), coding, along_k)
+
+    parameters = tuple(tuple(factor(*each) for each in product) for product in factors)
     sizes |= epilogue.domain._asdict()
     wide = max(sizes.values()) > NARROW_SIZES
     specialization, names = _specialize(epilogue.formula, parameters, order, template, wide)
@@ -154,17 +172,22 @@ def turned(x: WorkArray) -> WorkArray:
 
 @functools.lru_cache(maxsize=1024)
 def _specialize(
-    formula: Formula, parameters: tuple[tuple[_Parameter, ...], ...], order: Order, template: Template, wide: bool
+    formula: Formula, parameters: tuple[tuple[_Factor, ...], ...], order: Order, template: Template, wide: bool
 ) -> tuple[Specialization, tuple[str, ...]]:
     with collector_paused():
         splicer = Splicer(formula, template.workgroup_size, wide)
         splicer.math, arrays = template.math, dict[int, ArrayValue]()
-        for number, dtype, ndim, _ in (each for product in parameters for each in product):
+        for number, dtype, ndim in (each for product in parameters for x in product for each in x.parameters):
             if number not in arrays:
                 buffer = Buffer(splicer.unused_name(f"factor{number}"), dtype, ndim, "read", site=formula.site)
                 splicer.params.append(buffer)
                 arrays[number] = ArrayValue(buffer)
-        products = tuple(tuple(Factor(arrays[x.number], x.along_k) for x in product) for product in parameters)
+
+        def factor(x: _Factor) -> Factor:
+            first, *others = (arrays[each.number] for each in x.parameters)
+            return Factor(Decoded(first, others[0], x.coding) if x.coding else first, x.along_k)
+
+        products = tuple(tuple(map(factor, product)) for product in parameters)
         *others, last = (k for _, k in sorted((s.attr, k) for k, s in enumerate(formula.steps) if s.op == "given"))
         outs = (*(splicer.array(k, AXES) for k in others), splicer.array(last, AXES, formula.writes))
         built = splicer.compile(template.kernel, products, outs, order, template.shape)

@@ -20,6 +20,7 @@ from lanewise.runtime.call.recorder import Recorder
 from lanewise.runtime.call.workspace import WorkArray
 from lanewise.runtime.kernels.kernel import library_kernel
 from lanewise.templates.batches import leading
+from lanewise.templates.products.coded import Coded
 from lanewise.templates.products.jobs import Job, Product, is_turned, turned
 
 _FEWEST_COPIED = 1 << 18
@@ -65,7 +66,8 @@ def repacked(work: Recorder, job: Job) -> Job:
             copies[key] = turned(padded(turned(own))) if is_turned(own) and not needs_k_last else padded(own)
         return copies[key].broadcast_to(x.shape)
 
-    return job._replace(products=[Product(usable(a), turned(usable(turned(b)))) for a, b in job.products])
+    products = [Product(usable(a), b if isinstance(b, Coded) else turned(usable(turned(b)))) for a, b in job.products]
+    return job._replace(products=products)
 
 
 def _padded(work: Recorder, dtype: DType, x: WorkArray) -> WorkArray:

@@ -38,8 +38,10 @@ def with_both_axes(epilogue: Epilogue) -> Epilogue:
 
 
 @intrinsic
-def finish_tiles(ctx: Context, outs: Value, number: Value, top: Value, left: Value, tiles: Sequence[Tile]) -> None:
-    """Make the formula's writes, for these tiles of the products."""
+def finish_tiles(
+    ctx: Context, outs: Value, number: Value, top: Value, left: Value, tiles: Sequence[Tile], rows: Value = None
+) -> None:
+    """Make the formula's writes, for these tiles of the products, or for that many of their first `rows`."""
     assert isinstance(ctx, Splicer)
     formula, shape = ctx.formula, tiles[0].shape
     corner = tuple(position(ctx, at) for at in (number, top, left))
@@ -71,11 +73,12 @@ def finish_tiles(ctx: Context, outs: Value, number: Value, top: Value, left: Val
 
     # Every tile is made before any is stored, so a result may replace an input.
     results = [ctx.tile_map(shape, partial(element, write.value)) for write in formula.writes]
+    limit = () if rows is None else (position(ctx, rows),)
     for write, result in zip(formula.writes, results, strict=True):
         leading = write.indices[: _axes_of(formula, write.indices).count(None)]
         array = ctx.params[write.slot]
         assert isinstance(array, Buffer)
-        ctx.emit("tile_store", *corner_of(leading, 2), result, ref=array)
+        ctx.emit("tile_store", *corner_of(leading, 2), *limit, result, ref=array)
 
 
 def _needed(splicer: Splicer, step: int, given: dict[int, Instr]) -> list[int]:

@@ -17,6 +17,7 @@ from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ir.tiles import SIDE
 from lanewise.ir.types import FLOAT8S, f64
 from lanewise.runtime.call.workspace import WorkArray
+from lanewise.templates.products.coded import Coded
 from lanewise.templates.products.jobs import Job, is_turned
 from lanewise.templates.products.repacking import uses_tensor_cores
 
@@ -32,6 +33,8 @@ _FEWEST_STAGES, _SMALL_STAGE = 2, 24 << 10
 _LINE_TIME, _STEP_TIME, _PAIR_TIME = 3400, 2.5e5, 2.5e6
 _EPILOGUE_TIME = 64
 """For each element."""
+_DECODING_TIME = 2000
+"""For each quantised weight. It is far slower than a load, so tall tiles pay."""
 _BY_SUBGROUPS, _DOUBLES, _BY_ELEMENTS = 2, 16, 18
 """For one multiply-add by other means."""
 _OUTSIDE = 2
@@ -57,19 +60,20 @@ class Shape(NamedTuple):
         return 2 if self.subgroups == _PAIR else 1
 
 
-def choose(job: Job, dtype: DType, traits: Traits) -> Shape:
-    model = _Model(job, dtype, traits)
+def choose(job: Job, dtype: DType, traits: Traits, groups: int = 0) -> Shape:
+    """The rows may be in this many `groups` of unknown sizes, each of which starts a new tile."""
+    model = _Model(job, dtype, traits, groups)
     if traits.serial_workgroups:
         return Shape(64, 64, 64, 1, dtype, model.has_spans)
     shape = min(model.shapes(), key=model.time)
     # Small workgroups share a multiprocessor if there are enough of them.
-    is_alone = shape.subgroups >= 8 or math.prod(job.tiles(shape.rows, shape.columns)) <= traits.units
+    is_alone = shape.subgroups >= 8 or model.tiles(shape) <= traits.units
     return shape._replace(is_persistent=traits.has_tensor_cores and is_alone)
 
 
 class _Model:
-    def __init__(self, job: Job, dtype: DType, traits: Traits) -> None:
-        self._job, self._dtype, self._traits = job, dtype, traits
+    def __init__(self, job: Job, dtype: DType, traits: Traits, groups: int = 0) -> None:
+        self._job, self._dtype, self._traits, self._groups = job, dtype, traits, groups
         self.has_spans = job.order.span < (job.order.chunk or job.depth)
         sides = zip(*job.products, strict=True)
         self._operands = [list({(x._view.address, x.strides): x for x in side}.values()) for side in sides]
@@ -83,6 +87,7 @@ class _Model:
         if self._has_warpgroups:
             # fp8's sums are those of one instruction, whatever the number of rows.
             heights = [*heights[3 * (dtype in FLOAT8S) :], (192, 12), *[(256, _PAIR)] * self._is_copied_by_engine()]
+            heights += [(256, 8)] * isinstance(self._operands[1][0], Coded)
             widths += range(96, 257, 32)
         else:
             heights += [(128, 4), (256, 8), (192, 4), (256, 4)]
@@ -93,6 +98,8 @@ class _Model:
 
     def _is_copied_by_engine(self) -> bool:
         arrays = [x for side in self._operands for x in side]
+        if any(isinstance(x, Coded) for x in arrays):
+            return False
         return all(layout.copy_axis(x._view) and x.dtype.bits == self._dtype.bits and x.ndim <= 5 for x in arrays)
 
     def _sums_fit(self, elements: int, subgroups: int) -> bool:
@@ -119,9 +126,13 @@ class _Model:
             depth //= 2
         return depth * (depth >= least)
 
+    def tiles(self, shape: Shape) -> int:
+        across, down, batch = self._job.tiles(shape.rows, shape.columns)
+        return across * max(down + self._groups // 2, self._groups) * batch
+
     def time(self, shape: Shape) -> float:
         job, (_, rows, columns, _) = self._job, self._job.epilogue.domain
-        waves = -(-math.prod(job.tiles(shape.rows, shape.columns)) // (self._traits.units // shape.units))
+        waves = -(-self.tiles(shape) // (self._traits.units // shape.units))
         own = shape.rows * shape.columns * len(job.products) / shape.units
         arithmetic = own * shape.depth * self._multiply_add(shape, waves)
         lefts = [self._lines(x, not is_turned(x), shape, shape.rows, rows, waves) for x in self._operands[0]]
@@ -147,6 +158,8 @@ class _Model:
         self, x: WorkArray, along_k: bool, shape: Shape, side: int, extent: int, waves: int
     ) -> tuple[float, float]:
         """How many lines one step's tile of an operand has, and what it costs to ask for them."""
+        if isinstance(x, Coded):
+            return 0, side * shape.depth * _DECODING_TIME / _LINE_TIME
         size, pitch = self._dtype.itemsize, x.strides[-1 if is_turned(x) else -2] * x.dtype.itemsize
         each = shape.depth * size / math.gcd((shape.depth if along_k else side) * size, _LINE)
         # A single wave waits for its last tile.

@@ -6,13 +6,16 @@ import math
 from typing import Any
 
 from lanewise import lang as lw
+from lanewise.backends.interface import Grid, Traits
 from lanewise.ir import SUBGROUP_SIZE
+from lanewise.lang.function import Func
 from lanewise.runtime.call.recorder import Recorder
 from lanewise.templates.products import tile_shapes
 from lanewise.templates.products.jobs import Job, Template, launch
 from lanewise.templates.products.pieces import place, share_of
 from lanewise.templates.products.repacking import factor_type, repacked
 from lanewise.templates.products.tile_epilogue import finish_tiles, with_both_axes
+from lanewise.templates.products.tile_shapes import Shape
 
 _BAND = 2048
 """Tiles go down bands of this many rows, so that those in flight share their operands in the cache."""
@@ -21,28 +24,41 @@ _BAND = 2048
 def multiply_in_tiles(work: Recorder, job: Job) -> None:
     job = repacked(work, job)._replace(epilogue=with_both_axes(job.epilogue))
     shape = tile_shapes.choose(job, factor_type(job, work.traits), work.traits)
-    description = f"a matrix product in tiles of {shape.rows} x {shape.columns}"
-    template = Template(_multiply, (shape.subgroups * SUBGROUP_SIZE, 1, 1), description, shape, job.order.math)
     tiles = math.prod(job.tiles(shape.rows, shape.columns))
-    launch(work, job, template, (min(tiles, work.traits.units // shape.units) if shape.is_persistent else tiles, 1, 1))
+    launch(work, job, *in_tiles(_multiply, "a matrix product", job, shape, tiles, work.traits))
+
+
+def in_tiles(kernel: Func, name: str, job: Job, shape: Shape, tiles: int, traits: Traits) -> tuple[Template, Grid]:
+    """The template and the workgroups for this many tiles."""
+    description = f"{name} in tiles of {shape.rows} x {shape.columns}"
+    template = Template(kernel, (shape.subgroups * SUBGROUP_SIZE, 1, 1), description, shape, job.order.math)
+    return template, (min(tiles, traits.units // shape.units) if shape.is_persistent else tiles, 1, 1)
 
 
 @lw.func
 def _multiply(products: Any, outs: Any, order: Any, shape: Any) -> None:
     count, rows, columns = outs[0].shape
     down, across = (rows + shape.rows - 1) // shape.rows, (columns + shape.columns - 1) // shape.columns
-    own, in_band = lw.group_id(), _BAND // shape.rows
+    own = lw.group_id()
     for tile in range(own, count * down * across, lw.group_count()) if shape.is_persistent else (own,):
-        number, within = divmod(tile, down * across)
-        band, within = divmod(within, in_band * across)
-        height = lw.clamp(down - band * in_band, 1, in_band)
-        top, left = (band * in_band + within % height) * shape.rows, within // height * shape.columns
-        totals = _totals(products, share_of(products, number, order), top, left, order, shape)
+        number, top, left = tile_at(tile, rows, columns, shape)
+        totals = tile_totals(products, share_of(products, number, order), top, left, order, shape)
         finish_tiles(outs, number, top, left, [out.dtype(total) for out, total in zip(outs, totals, strict=True)])
 
 
 @lw.func
-def _totals(products: Any, share: Any, top: Any, left: Any, order: Any, shape: Any) -> Any:
+def tile_at(tile: Any, rows: Any, columns: Any, shape: Any) -> Any:
+    """The item of the flat batch, the first row and the first column of the tile that has this number."""
+    down, across = (rows + shape.rows - 1) // shape.rows, (columns + shape.columns - 1) // shape.columns
+    in_band = _BAND // shape.rows
+    number, within = divmod(tile, down * across)
+    band, within = divmod(within, in_band * across)
+    height = lw.clamp(down - band * in_band, 1, in_band)
+    return number, (band * in_band + within % height) * shape.rows, within // height * shape.columns
+
+
+@lw.func
+def tile_totals(products: Any, share: Any, top: Any, left: Any, order: Any, shape: Any) -> Any:
     batch, first, stop = share
     zeros = [lw.tile_zeros((shape.rows, shape.columns), order.dtype) for _ in products]
     if not shape.has_spans:
