@@ -48,6 +48,7 @@ BENCHMARKS = [
     *_on_both("bytes.py"),
     *_on_both("matmul.py"),
     *_on_both("sequence_ops.py"),
+    *_on_both("quantized_and_grouped.py"),
     Benchmark(FOLDER / "llama.py", "cuda", needs=("transformers",)),
     Benchmark(FOLDER / "webgpu.py", "webgpu"),
     Benchmark(FOLDER / "compile_time.py", "cpu"),
