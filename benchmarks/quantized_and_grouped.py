@@ -21,6 +21,11 @@ def for_x(gradient, codes, scales):
     return gradient @ ops.dequantize(codes, scales, dtype=gradient.dtype)
 
 
+@lw.fuse
+def with_wide_weights(x, codes, scales):
+    return (x @ ops.dequantize(codes, scales).T).astype(x.dtype)
+
+
 def race(ours, peer, theirs, check, device, floor, goal):
     contenders = {OURS: Contender(ours, check), peer: Contender(theirs, check)}
     timer, calls = (cuda_events, 8) if device == "cuda" else (wall_clock, 2)
@@ -35,12 +40,12 @@ def quantized_weight(columns, depth, bits, dtype, device):
     return codes, scales, (numbers * scales.repeat_interleave(128, 1)).to(dtype)
 
 
-def quantized(rows, depth, columns, bits=4, floor=None, goal=None, device="cuda", is_gradient=False):
+def quantized(rows, depth, columns, bits=4, floor=None, goal=None, device="cuda", multiply=linear):
     dtype = BF16 if device == "cuda" else torch.float32
     codes, scales, w = quantized_weight(columns, depth, bits, dtype, device)
-    multiply, w = (for_x, w) if is_gradient else (linear, w.T)
+    w = w if multiply is for_x else w.T
     x = matrix((rows, len(w)), dtype, device)
-    check = near(sampled(x).double() @ w.double(), dtype)
+    check = near(sampled(x).double() @ w.double(), dtype, roundings=2 if multiply is with_wide_weights else 1)
     return race(lambda: multiply(x, codes, scales), "torch, wide", lambda: x @ w, check, device, floor, goal)
 
 
@@ -86,8 +91,11 @@ def cuda_races():
         for rows in (1, 4, 16, 64, 4096):
             targets = {"floor": 1.8, "goal": 3} if rows <= 16 else {}
             races[f"cuda/int4/{rows}x{depth}x{columns}"] = partial(quantized, rows, depth, columns, **targets)
+        for rows in (1, 16, 4096):
+            name = f"cuda/int4/{rows}x{depth}x{columns}, as f32"
+            races[name] = partial(quantized, rows, depth, columns, multiply=with_wide_weights)
         races[f"cuda/int8/16x{depth}x{columns}"] = partial(quantized, 16, depth, columns, bits=8)
-    races["cuda/int4/gradient for 2048 rows"] = partial(quantized, 2048, 4096, 4096, is_gradient=True)
+    races["cuda/int4/gradient for 2048 rows"] = partial(quantized, 2048, 4096, 4096, multiply=for_x)
     for sides in ((32768, 2048, 2048), (16384, 4096, 1408), (4096, 1024, 4096), (256, 2048, 2048)):
         for layout in ("NN", "NT"):
             races[f"cuda/grouped/{'x'.join(map(str, sides))} {layout}"] = partial(grouped, *sides, layout == "NT")

@@ -143,6 +143,16 @@ def test_quantised_weights_are_exact_and_take_an_epilogue(call, dtype, bits, gro
     assert_is_product(call(linear, surrounded(x), *args[:2], 0 * bias), x, w)
 
 
+@pytest.mark.parametrize(("dtype", "bits", "group", "rows"), [(lw.bf16, 4, 128, 3), (lw.f16, 8, 768, 130)], ids=str)
+@pytest.mark.sample(1)
+def test_narrow_rows_meet_quantised_weights_of_f32(call, dtype, bits, group, rows):
+    codes, scales, w = weights((140, 2304), bits, group)
+    x = random(1, (rows, 2304), dtype)
+    found = call(lambda x, codes, scales: x @ ops.dequantize(codes, scales).T, x, codes, scales)
+    assert found.dtype == np.float32
+    assert_is_product(found, x, w.T)
+
+
 @pytest.mark.parametrize("rank", range(0, 24, 4))
 @pytest.mark.sample(1)
 def test_groups_in_each_shape(call, rank, monkeypatch):

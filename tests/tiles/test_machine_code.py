@@ -12,6 +12,7 @@ from lanewise.backends.cuda import backend, nvrtc
 from lanewise.backends.cuda.generate import generate
 from lanewise.backends.cuda.target import Target
 from lanewise.backends.reference import ReferenceBackend
+from lanewise.ops.attending import blocks
 from lanewise.templates.products import jobs
 from lanewise.validate import check
 
@@ -40,12 +41,14 @@ def compiled_for(monkeypatch):
         monkeypatch.setattr(ReferenceBackend, "traits", lambda *_: backend._traits(132, target))
         monkeypatch.setattr(ReferenceBackend, "compile", lambda _, *given: sources.append(given[:2]) or Idle())
         jobs._specialize.cache_clear()
+        blocks.kernel_of.cache_clear()
         lw.fuse(function, math=math)(*args, backend="reference")
         source = generate(*sources[-1], target)
         assert source.shared_bytes <= target.shared_bytes
         return source.text.partition('extern "C"')[2], nvrtc.assembler_report(source.text, architecture)
 
     yield compile_call
+    blocks.kernel_of.cache_clear()
     jobs._specialize.cache_clear()
 
 
@@ -114,10 +117,11 @@ def test_signed_and_unsigned_bytes_meet_on_tensor_cores(architecture, instructio
 
 
 @pytest.mark.parametrize(("architecture", "rows", "bits"), [(90, 1, 4), (90, 4096, 4), (90, 64, 8), (86, 16, 4)])
+@pytest.mark.parametrize("dtype", [lw.bf16, lw.f32], ids=str)
 @pytest.mark.sample(1)
-def test_quantised_weights_are_decoded_in_registers(compiled_for, architecture, rows, bits):
+def test_quantised_weights_are_decoded_in_registers(compiled_for, architecture, rows, bits, dtype):
     def linear(x, codes, scales):
-        return x @ ops.dequantize(codes, scales, dtype=x.dtype).T
+        return x @ ops.dequantize(codes, scales, dtype=dtype).T
 
     codes = np.empty((14336, 512 * bits), np.uint8 if bits == 4 else np.int8)
     x, scales = np.empty((rows, 4096), lw.bf16.numpy), np.empty((14336, 32), np.float32)
@@ -137,6 +141,23 @@ def test_groups_stay_on_the_copy_engine(compiled_for, is_gradient):
     x, w = (np.empty(shape, lw.bf16.numpy) for shape in [(32768, 2048), (64, 2048, 2048)])
     text, report = compiled_for(90, multiply, x, w, np.zeros(65, np.int32))
     assert all(name in text for name in ("lw_wgmma_commit", "lw_fetch_box", "lw_send_band")) and not faults(report)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "queries", "dim", "options"),
+    [(90, 4096, 128, {"causal": True}), (90, 4001, 64, {}), (90, 1, 128, {}), (86, 4096, 128, {})],
+    ids=str,
+)
+@pytest.mark.parametrize("result", range(3), ids=["out", "dq", "dk"])
+@pytest.mark.sample(2)
+def test_attention_overlaps_its_products_and_spills_nothing(compiled_for, architecture, queries, dim, options, result):
+    def attend(q, k, v):
+        out, pull = lw.vjp(lambda *arrays: ops.attention(*arrays, **options), q, k, v)
+        return (out, *pull(q))[result]
+
+    arrays = (np.empty((2, 8, length, dim), lw.bf16.numpy) for length in (queries, 4096, 4096))
+    text, report = compiled_for(architecture, attend, *arrays)
+    assert not faults(report) and ("lw_wgmma_wait<1>" in text or architecture < 90 or (queries, result) == (1, 0))
 
 
 def test_a_serialised_wgmma_would_be_noticed(compiled_for, monkeypatch):

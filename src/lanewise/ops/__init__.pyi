@@ -64,7 +64,7 @@ def attention(q: Any, k: Any, v: Any, *, causal: Any = False, scale: Any = None,
     one fewer. `window` keeps only that many of the latest of those. `mask` broadcasts to `(batch, heads, queries,
     keys)`, and is either bool, where True is kept, or added to the scores. `kv_lengths` has each batch's number of used
     keys. `score` is a `@lw.func` of `(score, batch, head, query, key)`, which is applied after scaling and before
-    `mask`. A query that sees no key gives zeros. [Attention](attention.md) has more.
+    `mask`. A query that sees no key gives zeros.
 
     >>> q, v = np.zeros((1, 1, 2, 8)), np.array([2.0, 6.0]).reshape(1, 1, 2, 1)
     >>> ops.attention(q, q, v, causal=True).ravel()

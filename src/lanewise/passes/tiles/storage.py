@@ -135,21 +135,22 @@ class Storage:
         return isinstance(instr.ref, Buffer) and instr.op != "extent" and instr.ref in self.changing
 
     def _choose_held(self) -> None:
+        dots = (each for each in self._blocks if each.op == "tile_dot")
+        operands = {factor(dot, side)[0] for dot in dots for side in (0, 1)}
+        counts = Counter(load for tile in operands if tile.op == "tile_map" for load in _integers_behind(tile))
+        self.unpacked = {load for load, count in counts.items() if count > 1 and self._can_move(load)}
+        self.held |= self.unpacked
         depths: dict[Instr, int] = {}
         for instr in self._blocks:
             given = sources(instr)
             depths[instr] = 1 + max((depths[each] for each in given), default=0)
-            if depths[instr] <= _DEEPEST and self._can_move(instr) and self.free.issuperset(given):
+            has_free_sources = self.free.issuperset(given) and self.unpacked.isdisjoint(given)
+            if depths[instr] <= _DEEPEST and self._can_move(instr) and has_free_sources:
                 self.free.add(instr)
                 self._costs[instr] = sum(1 for _ in walk([instr])) + sum(self._costs[each] for each in given)
         for instr in self._blocks:
             for tile in self._used_by(instr):
                 self._users[tile].append(instr)
-        dots = (each for each in self._blocks if each.op == "tile_dot")
-        operands = {factor(dot, side)[0] for dot in dots for side in (0, 1)} - self.free
-        counts = Counter(load for tile in operands for load in _integers_behind(tile))
-        self.unpacked = {load for load, count in counts.items() if count > 1 and load in self.free}
-        self.held |= self.unpacked
         for tile in self._blocks:
             depths[tile] = 1 + max((depths[each] for each in self._used_by(tile) if each not in self.held), default=0)
             can_wait = tile in self.free or (tile.op == "tile_map" and self._can_move(tile))

@@ -4,6 +4,8 @@ The weights are the left operand, because a computed one stays in registers. A s
 the codes at one place in every word are a *plane*. Each plane is multiplied by its own terms of the rows, which a
 first kernel has put side by side. That is another order of the terms than `tiled.py` has, so it serves any number of
 rows.
+
+Weights of f32 are too wide for tensor cores. There the codes themselves are multiplied, and then the sums scaled.
 """
 
 from __future__ import annotations
@@ -38,19 +40,28 @@ class Shape(NamedTuple):
     rows: int
     columns: int
     words: int
+    scales_sums: bool
 
 
 def suits_planes(job: Job, traits: Traits) -> bool:
     a, b = job.products[0]
-    has_types = a.dtype is b.dtype and a.dtype in LEAST_EXPONENTS and job.order.dtype is lw.f32
-    return traits.has_tensor_cores and has_types and isinstance(b, Coded) and b.coding.has_words
+    if not (traits.has_tensor_cores and isinstance(b, Coded) and b.coding.has_words):
+        return False
+    is_plain = b.coding.roundings == (lw.f32,) * len(b.coding.roundings) and b.scales.dtype is not lw.f64
+    has_weights = a.dtype is b.dtype or (is_plain and _words_of(b) >= SIDE)
+    return has_weights and a.dtype in LEAST_EXPONENTS and job.order.dtype is lw.f32
+
+
+def _words_of(b: Coded) -> int:
+    """A step whose sums are scaled stays within a group."""
+    return _WORDS if b.dtype.is_narrow else math.gcd(_WORDS, b.coding.group // b.coding.per_word)
 
 
 def order_of_planes(job: Job) -> Order:
     """A few rows leave most of a GPU idle, unless there are many columns. So the columns decide the chunks."""
     b = job.products[0].b
     assert isinstance(b, Coded)
-    (depth, columns), step = b.shape[-2:], _WORDS * b.coding.per_word
+    (depth, columns), step = b.shape[-2:], _words_of(b) * b.coding.per_word
     count = max(min(_ENOUGH_COLUMNS // columns, depth // _SHORTEST_CHUNK), -(-depth // job.order.span))
     chunk = -(-depth // (count * step)) * step
     return job.order._replace(chunk=chunk if chunk < depth else 0)
@@ -59,8 +70,8 @@ def order_of_planes(job: Job) -> Order:
 def multiply_in_planes(work: Recorder, job: Job) -> None:
     weights = [b.in_words(work) for _, b in job.products if isinstance(b, Coded)]
     rows = min(max(1 << (job.epilogue.domain.columns - 1).bit_length(), SIDE), _MOST_ROWS)
-    shape = Shape(rows, _SUBGROUPS * SIDE, _WORDS)
     (a, _), (b,) = job.products[0], weights
+    shape = Shape(rows, _SUBGROUPS * SIDE, _words_of(b), scales_sums=a.dtype is not b.dtype)
     factors = [[(_in_planes(work, a, b.coding.per_word, shape), True), (b, True)]]
     description = f"a product with quantised weights, in tiles of {shape.rows} x {shape.columns}"
     template = Template(_multiply, (_SUBGROUPS * SUBGROUP_SIZE, 1, 1), description, shape, job.order.math)
@@ -107,17 +118,20 @@ def _multiply(products: Any, outs: Any, order: Any, shape: Any) -> None:
         # The compiler fetches the words ahead. A row has too few scales for that, so they wait in a variable.
         factors, next_factors = next_factors, _scales(scales, coding, line, turn + 1, shape)
         words = lw.tile_load(codes, (*line, turn * shape.words), (shape.columns, shape.words))
+        own = None if shape.scales_sums else sums
         for plane in lw.unroll(range(coding.per_word)):
-            weights = lw.tile_map(_weight, words, factors, plane, coding)
+            numbers = lw.tile_map(_code, words, plane, coding)
+            weights = a.array.dtype(numbers) if shape.scales_sums else lw.tile_map(scaled, numbers, factors, coding)
             terms = lw.tile_load(a.array, (*batch, top, turn * step + plane * shape.words), (shape.rows, shape.words))
-            sums = lw.tile_dot(weights, terms.T, sums)
+            own = lw.tile_dot(weights, terms.T, own)
+        sums = lw.fma(own, factors, sums) if shape.scales_sums else own
     finish_tiles(outs, number, top, left, [out.dtype(sums.T)])
 
 
 @lw.func
 def _scales(scales: Any, coding: Any, line: Any, turn: Any, shape: Any) -> Any:
     """The scale of each of one step's words."""
-    sides, each = (shape.columns, shape.words), coding.group // coding.per_word
+    sides, each = (shape.columns, 1 if shape.scales_sums else shape.words), coding.group // coding.per_word
     rows, words = lw.tile_index(sides, 0), lw.tile_index(sides, 1)
     # In the first two forms the compiler sees which of an invocation's words share a scale, and loads it once.
     if shape.words % each == 0:
@@ -137,11 +151,11 @@ def _scale(scales: Any, line: Any, row: Any, group: Any) -> Any:
 
 
 @lw.func
-def _weight(word: Any, scale: Any, plane: Any, coding: Any) -> Any:
+def _code(word: Any, plane: Any, coding: Any) -> Any:
     """Converting an integer is slow. So the code, with its sign flipped, becomes the units of a float's mantissa."""
     shift, place = divmod(plane * coding.bits, 16)
     power, half = _MANTISSA_BITS - place, 1 << (coding.bits - 1)
     # The assembler keeps a run-time mask in a register, and then makes the `&` and the `^` in one instruction.
     field = (word >> (16 * shift)) & (lw.u32(size("mask")) << place)
     biased = lw.bitcast(field ^ ((_BIAS + power) << _MANTISSA_BITS | half << place), lw.f32)
-    return scaled(biased - float((1 << power) + half), scale, coding)
+    return biased - float((1 << power) + half)
