@@ -270,3 +270,23 @@ def test_a_huge_unsigned_corner_is_outside(run):
     out = np.empty(16, np.int32)
     run(copy, np.ones(16, np.int32), lw.u64(2**64 - 2), out, groups=1)
     assert (out == 7).all()
+
+
+@lw.func
+def wave(x, k):
+    return lw.sin(x) * lw.exp(x / 4) + k
+
+
+def test_two_costly_maps_of_one_tile_may_replace_it(run):
+    @lw.kernel(workgroup_size=64)
+    def twice(x, out):
+        first = second = lw.tile_load(x, (0, 0), (32, 16))
+        for _ in range(x.shape[1] // 8):
+            old = first
+            first, second = lw.tile_map(wave, old, 1), lw.tile_map(wave, old, 2)
+        lw.tile_store(out, (0, 0), first + 10 * second)
+
+    x, out = np.linspace(-1, 1, 512, dtype=np.float32).reshape(32, 16), np.empty((32, 16), np.float32)
+    run(twice, x, out, groups=1)
+    once = np.sin(x.astype(float)) * np.exp(x / 4) + 1
+    np.testing.assert_allclose(out, 11 * np.sin(once) * np.exp(once / 4) + 21, rtol=1e-5)

@@ -42,23 +42,23 @@ def attention_means(width: lw.comptime, gradient: Any, out: Any, means: Any) -> 
     lw.tile_store(means, corner, terms.sum(axis=1, keepdims=True))
 
 
-def _needs(form: Form, sums: int) -> Needs:
-    return Needs(sums, form.dim + form.value_dim, 2 if form.score is None else 2.25)
+def _needs(form: Form, sums: int, scores: float) -> Needs:
+    return Needs(sums, form.dim + form.value_dim, scores + 0.25 * (form.score is not None))
 
 
 def by_queries(work: Workspace, x: Inputs, form: Form, saved: Saved, dq: Any, dscores: Any = None) -> None:
     """Either result may be None. `dscores` is left as it is where whole blocks are hidden."""
     batch, heads, queries, _ = x.q.shape
-    blocks = cutting.choose(_needs(form, form.dim), form, x.q.dtype, work.traits, 64 if queries <= 64 else 128)
-    groups = cutting.workgroups(work.traits, batch * heads * -(-queries // blocks.rows), blocks)
-    cutting.launch(work, attention_dq, x, form, blocks, saved, dq, dscores, groups=groups)
+    blocks = cutting.choose(_needs(form, form.dim, 2.25), form, x.q.dtype, work.traits, queries)
+    count = batch * heads * -(-queries // blocks.rows)
+    cutting.launch(work, attention_dq, x, form, blocks, saved, dq, dscores, count=count)
 
 
 def attention_dq(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dq: Any, dscores: Any) -> None:
     batches, heads, queries, _ = x.q.shape
     count, size, step = (queries + blocks.rows - 1) // blocks.rows, blocks.rows, blocks.step
-    for turn in range(cutting.turns(batches * heads, count)):
-        number, block = cutting.block_in_turn(turn, batches * heads, count)
+    for turn in range(cutting.turns(blocks, batches * heads * count)):
+        number, block = cutting.block_in_turn(blocks, turn, batches * heads, count)
         batch, head, kv_head = forward.heads_of(x, number)
         top, keys = block * size, scores.used_keys(x, batch)
         rows = batch, head, scores.positions(top, (size, 1)), top, min(top + size, queries) - 1
@@ -71,14 +71,11 @@ def attention_dq(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dq:
             k = lw.tile_load(x.k, (batch, kv_head, key, 0), (step, form.dim))
             products = q @ k.T
             dweights = gradient @ lw.tile_load(x.v, (batch, kv_head, key, 0), (step, form.value_dim)).T
-            weights = scores.weights_of(
-                x, form, forward.block_scores(x, form, products, rows, keys, key) - peak, log2_total
-            )
-            found = weights * (dweights - mean)
+            found, slopes = forward.block_scores(x, form, products, rows, keys, key)
+            found = scores.weights_of(x, form, found - peak, log2_total) * (dweights - mean)
             if dscores is not None:
                 lw.tile_store(dscores, (batch, head, top, key), found)
-            place = scores.place_of(x, form, *rows[:3], scores.positions(key, (step,)))
-            sums = lw.tile_dot(q.dtype(_before_score(x, form, found, products, place)), k, sums)
+            sums = lw.tile_dot(q.dtype(_before_score(form, found, slopes)), k, sums)
         if dq is not None:
             lw.tile_store(dq, (batch, head, top, 0), sums * x.scale)
 
@@ -90,13 +87,11 @@ def _of_queries(saved: Any, batch: Any, head: Any, top: Any, count: Any) -> Any:
 
 
 @lw.func
-def _before_score(x: Any, form: Any, gradient: Any, products: Any, place: Any) -> Any:
-    """The gradient of what the user's function was given."""
-    if form.score is None:
+def _before_score(form: Any, gradient: Any, slopes: Any) -> Any:
+    """The gradient of what the user's function was given. Where a key is hidden, its slope may be NaN."""
+    if slopes is None:
         return gradient
-    if form.score.gradient is None:
-        return lw.tile_zeros(gradient.shape, gradient.dtype)
-    return lw.tile_map(form.score.gradient, products * x.scale, *place, gradient)
+    return gradient * slopes if form.score.is_linear else lw.select(gradient == 0, 0, gradient * slopes)
 
 
 def by_keys(work: Workspace, x: Inputs, form: Form, saved: Saved, dk: WorkArray, dv: WorkArray) -> None:
@@ -105,9 +100,9 @@ def by_keys(work: Workspace, x: Inputs, form: Form, saved: Saved, dk: WorkArray,
     together = form.dim + form.value_dim
     parts = [(dk, dv, together)] if together <= _MOST_SUMS else [(dk, None, form.dim), (None, dv, form.value_dim)]
     for *results, width in parts:
-        blocks = cutting.choose(_needs(form, width), form, x.q.dtype, work.traits, 64 if keys <= 64 else 128)
-        groups = cutting.workgroups(work.traits, batch * heads * -(-keys // blocks.rows), blocks)
-        cutting.launch(work, attention_dkv, x, form, blocks, saved, *results, groups=groups)
+        blocks = cutting.choose(_needs(form, width, 2), form, x.q.dtype, work.traits, keys)
+        count = batch * heads * -(-keys // blocks.rows)
+        cutting.launch(work, attention_dkv, x, form, blocks, saved, *results, count=count)
 
 
 def attention_dkv(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dk: Any, dv: Any) -> None:
@@ -115,8 +110,8 @@ def attention_dkv(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dk
     batches, shares, length, _ = (dv if dk is None else dk).shape
     count, size, step = (length + blocks.rows - 1) // blocks.rows, blocks.rows, blocks.step
     group, wide = lw.index(lw.u32(x.q.shape[1]) // lw.u32(shares)), saved.means.dtype
-    for turn in range(cutting.turns(batches * shares, count)):
-        number, block = cutting.block_in_turn(turn, batches * shares, count)
+    for turn in range(cutting.turns(blocks, batches * shares * count)):
+        number, block = cutting.block_in_turn(blocks, turn, batches * shares, count)
         batch, first_head, kv_head = forward.heads_of(x, number * group)
         top, keys = (count - 1 - block) * size, scores.used_keys(x, batch)
         key = scores.positions(top, (size, 1))
@@ -131,16 +126,14 @@ def attention_dkv(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dk
                 products, dweights = k @ q.T, v @ gradient.T
                 peak, log2_total, mean = _of_queries(saved, batch, head, query, step)
                 place = scores.place_of(x, form, batch, head, scores.positions(query, (step,)), key)
-                found = scores.modified(
-                    x, form, products, place, _turned_mask(x, form, batch, head, query, top, blocks)
-                )
+                mask = _turned_mask(x, form, batch, head, query, top, blocks)
+                found, slopes = scores.modified(x, form, products, place, mask)
                 if query < latest[0] or query + step > earliest[1]:
                     first, stop = scores.queries_seeing(x, form, keys, key)
                     found = scores.only_between(found, first - query, stop - query)
                 weights = scores.weights_of(x, form, found - peak, log2_total)
-                dscores = q.dtype(_before_score(x, form, weights * (dweights - mean), products, place))
-                narrow = q.dtype(weights)
-                value_sums, key_sums = lw.tile_dot(narrow, gradient, value_sums), lw.tile_dot(dscores, q, key_sums)
+                value_sums = lw.tile_dot(q.dtype(weights), gradient, value_sums)
+                key_sums = lw.tile_dot(q.dtype(_before_score(form, weights * (dweights - mean), slopes)), q, key_sums)
         # The keys past the used ones may hold anything, but each spoils only its own row.
         corner = batch, lw.index(lw.u32(first_head) // lw.u32(group)), top, 0
         if dk is not None:

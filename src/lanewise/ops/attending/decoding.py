@@ -19,49 +19,49 @@ from lanewise.runtime.call.workspace import WorkArray, Workspace
 MOST_QUERIES = 16
 _CHUNK_FOR_A_TILE, _SHORTEST_CHUNK, _LONGEST_CHUNK = 64, 128, 512
 """With more tiles of rows, fewer chunks fill the device. The batch has no say, as a chunk's length sets the bits."""
-_MOST_STEP = 64
 _MERGED_AT_ONCE, _MERGERS = 16, 64
 
 
 def decode(work: Workspace, x: Inputs, form: Form, out: WorkArray, statistics: WorkArray) -> None:
     (batch, heads, queries, _), (_, kv_heads, keys, value_dim) = x.q.shape, x.v.shape
     form, rows = form._replace(has_mixed_heads=True), heads // kv_heads * queries
-    is_wide = rows > SIDE or (work.traits.has_warpgroups and x.q.dtype.is_narrow)
-    blocks = cutting.choose(forward.needs(form), form, x.q.dtype, work.traits, 64 if is_wide else SIDE)
-    blocks = blocks._replace(step=min(blocks.step, _MOST_STEP))
+    blocks = cutting.choose(forward.needs(form), form, x.q.dtype, work.traits, min(rows, 64))
     chunk = min(max(floor_power(kv_heads * -(-rows // 64)) * _CHUNK_FOR_A_TILE, _SHORTEST_CHUNK), _LONGEST_CHUNK)
     span = keys if x.window is None else min(keys, x.window + queries)
     chunks = -(-(span + SIDE * (x.mask is not None)) // chunk)
     sums = work.empty((batch, kv_heads, chunks, rows, value_dim), statistics.dtype)
     shares = work.empty((2, batch, kv_heads, chunks, rows, 1), statistics.dtype)
-    groups = batch * kv_heads * chunks * -(-rows // blocks.rows)
-    cutting.launch(work, attention_in_chunks, x, form, blocks, chunk, sums, shares, groups=groups)
+    grouped, count = x.q.reshape(batch, kv_heads, rows, -1), batch * kv_heads * chunks * -(-rows // blocks.rows)
+    cutting.launch(work, attention_in_chunks, x, form, blocks, grouped, chunk, sums, shares, count=count)
     merge = cutting.kernel_of(merge_chunks, form.math, _MERGERS)
     at_once = _MERGED_AT_ONCE if work.traits.has_tensor_cores else 1
     work.launch(merge, x, form, at_once, chunk, sums, shares, out, statistics, grid=out.size)
 
 
-def attention_in_chunks(x: Any, form: lw.comptime, blocks: lw.comptime, chunk: Any, sums: Any, shares: Any) -> None:
-    _, kv_heads, chunks, count, _ = sums.shape
-    number, block = divmod(lw.u32(lw.group_id()), lw.u32((count + blocks.rows - 1) // blocks.rows))
-    number, part = divmod(number, lw.u32(chunks))
-    batch, kv_head = (lw.index(each) for each in divmod(number, lw.u32(kv_heads)))
-    keys, queries, top = scores.used_keys(x, batch), x.q.shape[2], lw.index(block) * blocks.rows
-    first, stop = scores.key_range(x, form, keys, 0, queries - 1)
-    stop -= lw.index(part) * chunk
-    if stop > first:
-        row = lw.u32(lw.minimum(top + lw.tile_index((blocks.rows, 1), 0), count - 1))
-        head = kv_head * (x.q.shape[1] // kv_heads) + lw.index(row // lw.u32(queries))
-        query = lw.index(row % lw.u32(queries))
-        q = lw.load(x.q, (batch, head, query, lw.tile_index((form.dim,), 0)), fill=0)
-        rows = batch, head, query, 0, queries - 1
-        found, peak, total = forward.attend(
-            x, form, blocks.step, q, rows, kv_head, keys, max(first, stop - chunk), stop
-        )
-        corner = batch, kv_head, lw.index(part), top, 0
-        lw.tile_store(sums, corner, found)
-        lw.tile_store(shares, (0, *corner), peak)
-        lw.tile_store(shares, (1, *corner), total)
+def attention_in_chunks(
+    x: Any, form: lw.comptime, blocks: lw.comptime, grouped: Any, chunk: Any, sums: Any, shares: Any
+) -> None:
+    batches, kv_heads, chunks, count, _ = sums.shape
+    queries, tiles = x.q.shape[2], (count + blocks.rows - 1) // blocks.rows
+    for turn in range(cutting.turns(blocks, batches * kv_heads * chunks * tiles)):
+        # The chunks come last, so the used ones are spread evenly over the workgroups.
+        number, block = divmod(cutting.number_in_turn(blocks, turn), lw.u32(tiles))
+        number, kv_head = divmod(number, lw.u32(kv_heads))
+        part, batch = divmod(number, lw.u32(batches))
+        corner = lw.index(batch), lw.index(kv_head), lw.index(part), lw.index(block) * blocks.rows, 0
+        keys = scores.used_keys(x, corner[0])
+        first, stop = scores.key_range(x, form, keys, 0, queries - 1)
+        stop -= corner[2] * chunk
+        if stop > first:
+            row = lw.u32(lw.minimum(scores.positions(corner[3], (blocks.rows, 1)), count - 1))
+            head = corner[1] * (x.q.shape[1] // kv_heads) + lw.index(row // lw.u32(queries))
+            rows = corner[0], head, lw.index(row % lw.u32(queries)), 0, queries - 1
+            q = lw.tile_load(grouped, (*corner[:2], *corner[3:]), (blocks.rows, form.dim))
+            first = max(first, stop - chunk)
+            found, peak, total = forward.attend(x, form, blocks.step, q, rows, corner[1], keys, first, stop)
+            lw.tile_store(sums, corner, found)
+            lw.tile_store(shares, (0, *corner), peak)
+            lw.tile_store(shares, (1, *corner), total)
 
 
 def merge_chunks(

@@ -24,16 +24,16 @@ def needs(form: Form) -> Needs:
 def forward(work: Workspace, x: Inputs, form: Form, out: WorkArray, statistics: WorkArray) -> None:
     """`statistics` gets each row's peak, and the logarithm of its total."""
     batch, heads, queries, _ = x.q.shape
-    blocks = cutting.choose(needs(form), form, x.q.dtype, work.traits, 64 if queries <= 64 else 128)
-    groups = cutting.workgroups(work.traits, batch * heads * -(-queries // blocks.rows), blocks)
-    cutting.launch(work, attention, x, form, blocks, out, statistics, groups=groups)
+    blocks = cutting.choose(needs(form), form, x.q.dtype, work.traits, queries)
+    count = batch * heads * -(-queries // blocks.rows)
+    cutting.launch(work, attention, x, form, blocks, out, statistics, count=count)
 
 
 def attention(x: Any, form: lw.comptime, blocks: lw.comptime, out: Any, statistics: Any) -> None:
     batches, heads, queries, _ = x.q.shape
     count = (queries + blocks.rows - 1) // blocks.rows
-    for turn in range(cutting.turns(batches * heads, count)):
-        number, block = cutting.block_in_turn(turn, batches * heads, count)
+    for turn in range(cutting.turns(blocks, batches * heads * count)):
+        number, block = cutting.block_in_turn(blocks, turn, batches * heads, count)
         batch, head, kv_head = heads_of(x, number)
         top, keys = block * blocks.rows, scores.used_keys(x, batch)
         rows = batch, head, scores.positions(top, (blocks.rows, 1)), top, min(top + blocks.rows, queries) - 1
@@ -72,13 +72,13 @@ def attend(x: Any, form: Any, step: Any, q: Any, rows: Any, kv_head: Any, keys: 
     batch, wide = rows[0], q.dtype.widened
     head, last_key, k_shape, v_shape = (batch, kv_head), stop - step, (step, form.dim), (step, form.value_dim)
     peak = lw.tile_full((q.shape[0], 1), LOWEST[wide], wide)
-    found = block_scores(x, form, q @ lw.tile_load(x.k, (*head, last_key, 0), k_shape).T, rows, keys, last_key)
+    found, _ = block_scores(x, form, q @ lw.tile_load(x.k, (*head, last_key, 0), k_shape).T, rows, keys, last_key)
     weights, peak, total, _ = _softmax_step(x, form, found, peak, None)
     narrow, sums = q.dtype(weights), lw.tile_zeros((q.shape[0], form.value_dim), wide)
     for key in range(last_key - step, first - step, -step):
         products = q @ lw.tile_load(x.k, (*head, key, 0), k_shape).T
         sums = lw.tile_dot(narrow, lw.tile_load(x.v, (*head, last_key, 0), v_shape), sums)
-        found = block_scores(x, form, products, rows, keys, key)
+        found, _ = block_scores(x, form, products, rows, keys, key)
         weights, peak, total, fade = _softmax_step(x, form, found, peak, total)
         sums, narrow, last_key = sums * fade, q.dtype(weights), key
     return lw.tile_dot(narrow, lw.tile_load(x.v, (*head, last_key, 0), v_shape), sums), peak, total
@@ -94,12 +94,12 @@ def block_scores(x: Any, form: Any, products: Any, rows: Any, keys: Any, key: An
         mask = lw.load(x.mask, (batch, head, query if form.mask_has_rows else 0, place[3]), fill=0)
     else:
         mask = scores.mask_tile(x, form, batch, head, first_query, key, products.shape)
-    found = scores.modified(x, form, products, place, mask)
+    found, slopes = scores.modified(x, form, products, place, mask)
     common = scores.keys_seen(x, form, keys, last_query)[0], scores.keys_seen(x, form, keys, first_query)[1]
     if key < common[0] or key + step > common[1]:
         first, stop = scores.keys_seen(x, form, keys, query)
         found = scores.only_between(found, first - key, stop - key)
-    return found
+    return found, slopes
 
 
 @lw.func

@@ -43,7 +43,7 @@ def attended(x: Inputs, form: Form) -> Traced:
 
         gradient = gradient.astype(out.dtype)
         (means,) = _call("attention_backward", find_means, None, [gradient, out], [(rows, wide, range(3))])
-        return _gradients(x, form, Saved(gradient, statistics, means), len(moving) > 3)
+        return _gradients(x, form._replace(is_backward=True), Saved(gradient, statistics, means), len(moving) > 3)
 
     return primitives.with_derivative([out], moving, gradients)[0]
 

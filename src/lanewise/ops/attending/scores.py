@@ -12,10 +12,10 @@ from lanewise.lang.context import Context
 from lanewise.lang.function import Func, intrinsic
 from lanewise.lang.values import Value
 from lanewise.ops.attending.user_scores import ScoreFunction
+from lanewise.ops.common.curves import LOG2_E
 
 LONGEST = 1 << 29
 """Of a sequence. The difference of two positions then fits 32 bits, where a GPU converts it to a float quickly."""
-_LOG2_E = math.log2(math.e)
 
 
 class Inputs(NamedTuple):
@@ -41,6 +41,7 @@ class Form(NamedTuple):
     value_dim: int
     """Both are padded."""
     math: MathMode
+    is_backward: bool = False
     has_mixed_heads: bool = False
     """Whether the rows of a tile may be of several heads."""
 
@@ -106,13 +107,18 @@ def only_between(scores: Any, first: Any, stop: Any) -> Any:
 
 @lw.func
 def modified(x: Any, form: Any, products: Any, place: Any, mask: Any) -> Any:
-    """Scores from the products of queries and keys. `place` has the batch, the head, the query and the key."""
-    scores = products if form.scales_late else products * x.scale
-    if form.score is not None:
+    """Scores from the products of queries and keys, and in the backward pass the slopes of the user's function.
+
+    `place` has the batch, the head, the query and the key.
+    """
+    scores, slopes = products if form.scales_late else products * x.scale, None
+    if form.score is not None and form.is_backward:
+        scores, slopes = lw.tile_map(form.score.value, scores, *place), lw.tile_map(form.score.slope, scores, *place)
+    elif form.score is not None:
         scores = lw.tile_map(form.score.value, scores, *place)
-    if mask is None:
-        return scores
-    return lw.select(mask, scores, -math.inf) if mask.dtype is lw.bool else scores + scores.dtype(mask)
+    if mask is not None:
+        scores = lw.select(mask, scores, -math.inf) if mask.dtype is lw.bool else scores + scores.dtype(mask)
+    return scores, slopes
 
 
 @lw.func
@@ -143,6 +149,6 @@ def weights_of(x: Any, form: Any, distance: Any, log2_total: Any = None) -> Any:
 
     A difference of scores is scaled, and not each score: a large one would leave a rounding error that overflows.
     """
-    rate = distance.dtype(x.scale * _LOG2_E if form.scales_late else _LOG2_E)
+    rate = distance.dtype(x.scale * LOG2_E if form.scales_late else LOG2_E)
     power = distance * rate if log2_total is None else lw.fma(distance, rate, -log2_total)
     return _rough_exp2(power) if x.q.dtype.is_narrow and form.math != "portable" else lw.exp2(power)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
 from lanewise import lang as lw
 from lanewise.autodiff import marks
-from lanewise.autodiff.forward import Incoming, derivative
+from lanewise.autodiff.forward import Derivative, Incoming, derivative
 from lanewise.errors import ArgumentError
-from lanewise.ir import DType, Parameter, walk
+from lanewise.ir import DType, Emitter, Instr, Parameter, walk
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.instructions import CHECKS
 from lanewise.ir.nodes import MathMode
@@ -22,6 +23,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.function import Func, Intrinsic
 from lanewise.lang.values import Scalar, Value
 from lanewise.locks import cached_property
+from lanewise.ops.common.curves import LOG2_E
 
 _PLACE = ("batch", "head", "query", "key")
 
@@ -31,8 +33,31 @@ def _scored(fn: Any, score: Any, batch: Any, head: Any, query: Any, key: Any) ->
     return score.dtype(fn(score, batch, head, query, key))
 
 
+@lw.func
+def _rough_tanh(x: Any) -> Any:
+    """Within 2**-17 of itself. The hardware's own has 11 bits, which a cap of 50 would leave as 5."""
+    far = lw.fma(lw.approx_rcp(1 + lw.approx_exp2(x * (2 * LOG2_E))), -2, 1)
+    return lw.select(abs(x) < 1 / 16, x * lw.fma(x * x, -1 / 3, 1), far)
+
+
+class _Rough(Emitter):
+    """Emits where another does, for weights that will be rounded to 16 bits.
+
+    On a GPU an exact division has a branch, which stalls a tile's other elements, and an exact tanh is twice as long.
+    """
+
+    def __init__(self, outer: Emitter) -> None:
+        super().__init__(outer.workgroup_size)
+        self.block, self.arrays, self.site = outer.block, outer.arrays, outer.site
+
+    def append(self, instr: Instr) -> Instr:
+        if instr.dtype is f32 and instr.op == "tanh":
+            return lw.inline(self, _rough_tanh, instr.args)
+        return super().append(replace(instr, attr="fast") if instr.dtype is f32 and instr.op == "div" else instr)
+
+
 class ScoreFunction:
-    """`value` takes a score and its place. `gradient` takes those and the value's gradient, and gives the score's."""
+    """`value` and `slope` take a score and its place."""
 
     def __init__(self, fn: Any, dtype: DType, math: MathMode) -> None:
         self._fn, self._math = Func(fn) if isinstance(fn, FunctionType) else fn, math
@@ -44,25 +69,31 @@ class ScoreFunction:
     def _compile(self) -> tuple[Fragment, Captures]:
         operands = {name: Parameter(name, index if name in _PLACE else self._dtype) for name in ("score", *_PLACE)}
         fragment, _, captures = compile_fragment(_scored, {"fn": self._fn, **operands}, self._math)
-        # An exact division has a branch on a GPU, and its last bits are lost when a weight is rounded to 16.
-        for instr in walk(fragment.program.body):
-            if self._is_rough and instr.op == "div" and instr.dtype is f32:
-                instr.attr = "fast"
         return fragment, captures
 
     @cached_property
-    def gradient(self) -> Intrinsic | None:
-        """None if the value does not depend on the score."""
+    def _derivative(self) -> Derivative:
         with marks.marking():
-            found = derivative(self._compile()[0], (0,), (Incoming(self._dtype, is_gated=True),))
-        if not found.operands:
-            return None
-        return Intrinsic(functools.partial(self._splice, found.fragment, found.inputs), "score_gradient")
+            return derivative(self._compile()[0], (0,), (Incoming(self._dtype, is_gated=False),))
+
+    @cached_property
+    def slope(self) -> Intrinsic:
+        found = self._derivative
+
+        def build(ctx: Context, *operands: Value) -> Value:
+            return self._splice(found.fragment, found.inputs, ctx, *operands, 1.0) if found.operands else 0.0
+
+        return Intrinsic(build, "slope")
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the slope is the same everywhere."""
+        return len(self._derivative.inputs) <= 1
 
     def _splice(self, fragment: Fragment, used: Any, ctx: Context, *operands: Value) -> Scalar:
         pairs = zip(used, fragment.program.params, strict=True)
         given = [conversion.operand(ctx, operands[k], param.dtype) for k, param in pairs]
-        return Scalar(fragment.splice(ctx, given)[0], self._dtype)
+        return Scalar(fragment.splice(_Rough(ctx) if self._is_rough else ctx, given)[0], self._dtype)
 
 
 @functools.lru_cache(maxsize=256)

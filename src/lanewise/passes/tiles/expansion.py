@@ -121,11 +121,9 @@ class Expansion(Rewriter, ABC):
         return self.emit("load_or", *indices, self.values[load.fill], dtype=load.ref.dtype, ref=load.ref)
 
     def element(self, tile: Instr, place: Place, known: dict[Any, Instr] | None = None) -> Instr:
-        if tile in self.storage.held and place.own is not None:
-            return self.read(self.home(tile), tile.tile, place)
-        known = {} if known is None else known
+        known, is_held = {} if known is None else known, tile in self.storage.held and place.own is not None
         if (key := (tile, place.row, place.column)) not in known:
-            known[key] = self._computed(tile, place, known)
+            known[key] = self.read(self.home(tile), tile.tile, place) if is_held else self._computed(tile, place, known)
         return known[key]
 
     def _computed(self, tile: Instr, place: Place, known: dict[Any, Instr]) -> Instr:

@@ -11,7 +11,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise.analysis.facts import Facts
 from lanewise.errors import CompileError, Diagnostic
@@ -154,6 +154,24 @@ class Fragments(Expansion):
             )
         self.homes |= homes
         return None
+
+    def sibling(self, tile: Instr) -> Instr | None:
+        """The next map, if it is computed in this one's loop."""
+        other = self.storage.siblings.get(tile)
+        return other if other and all(x in self.storage.live and not self.is_long(x) for x in (tile, other)) else None
+
+    def hold(self, tile: Instr) -> None:
+        def action(place: Place) -> None:
+            known: dict[Any, Instr] = {}
+            values = [self._computed(each, place, known) for each in pair]
+            for each, value in zip(pair, values, strict=True):
+                self.put(self.home(each), [self.cell(tile.tile, place.own)], value)
+
+        if other := self.sibling(tile):
+            pair = tile, other
+            self.for_each(tile.tile, action)
+        elif tile not in map(self.sibling, self.storage.siblings):
+            super().hold(tile)
 
     @contextmanager
     def _rolled(self, is_rolled: bool = True) -> Iterator[None]:

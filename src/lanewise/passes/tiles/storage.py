@@ -5,6 +5,7 @@ A tile that is not held is computed where it is used, element by element. That i
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -59,6 +60,8 @@ class Storage:
         self.held: set[Instr] = set()
         self.unpacked: set[Instr] = set()
         """The loads of integers from which several operands of products are computed. They are held."""
+        self.siblings: dict[Instr, Instr] = {}
+        """Pairs of costly maps of one tile, such as a value and its slope. One loop finds their common work once."""
         self.live: set[Instr] = set()
         """The instructions on tiles that must be emitted where they stand."""
         self._blocks: dict[Instr, Block] = {}
@@ -151,6 +154,10 @@ class Storage:
         for instr in self._blocks:
             for tile in self._used_by(instr):
                 self._users[tile].append(instr)
+        for first, second in itertools.pairwise(self._blocks):
+            if first not in self.held and self._are_siblings(first, second):
+                self.siblings[first] = second
+                self.held |= {first, second}
         for tile in self._blocks:
             depths[tile] = 1 + max((depths[each] for each in self._used_by(tile) if each not in self.held), default=0)
             can_wait = tile in self.free or (tile.op == "tile_map" and self._can_move(tile))
@@ -158,6 +165,15 @@ class Storage:
                 can_wait and depths[tile] <= _DEEPEST and all(self._is_computed_in(u, tile) for u in self._users[tile])
             ):
                 self.held.add(tile)
+
+    def _are_siblings(self, first: Instr, second: Instr) -> bool:
+        if first.op != "tile_map" or second.op != "tile_map" or first.dtype is not second.dtype:
+            return False
+        is_costly = all(sum(map(instruction_cost, walk([each]))) > _CHEAP for each in (first, second))
+        is_wide = first.tile.is_matrix and first.tile.element.bits >= 32
+        is_shared = second not in self.free and set(sources(first)).issuperset(sources(second))
+        block = self._blocks[first]
+        return is_costly and is_wide and is_shared and block[block.index(first) + 1 :][:1] == [second]
 
     def _is_computed_in(self, user: Instr, tile: Instr) -> bool:
         if user.op not in ("tile_map", *["tile_store"] * (not self._stores_wait), *REDUCTIONS):

@@ -113,6 +113,8 @@ class Consumer(Transfers):
             if self.home(instr) is self.home(instr.args[2]):
                 reads, written = reads - {instr.args[2]}, set()
         homes = set(map(self.home, reads))
+        if other := self.sibling(instr):
+            written.add(self.home(other))
         return set() if instr.op in SLOT_OPS and homes == written else homes | written
 
     def _needed_by(self, instr: Instr) -> int:

@@ -86,14 +86,20 @@ class Pipeline(Fetches):
         if fixed + each > room and self.dots:
             raise too_much_memory(self.dots[-1], fixed + each, room)
         sending = STORE_BYTES * self.consumers // SUBGROUP_SIZE if self.stores else 0
-        if fixed + sending + min(_ENOUGH_STAGES * each, max(2 * each, _ENOUGH_BYTES)) > room:
+        enough = min(_ENOUGH_STAGES * each, max(2 * each, _ENOUGH_BYTES))
+        if fixed + sending + enough > room:
             self.stores, sending = set(), 0
         # One warpgroup leaves the tensor cores idle between its steps, so there should be room for another block.
         # But a kernel that steps by the number of workgroups is launched with no more than can run.
-        is_alone = self.consumers > WARPGROUP or any(instr.op == "grid" for instr in self.positions)
+        is_persistent = any(instr.op == "grid" for instr in self.positions)
+        is_alone = self.consumers > WARPGROUP or is_persistent
         half = room - self.target.shared_bytes // 2
         if not is_alone and fixed + sending + _ENOUGH_STAGES * each <= half:
             room = half
+        # With one stage, what an outer loop keeps would hold up the producer until the inner loop has ended.
+        for ring in (ring for ring in rings if ring not in (*deep, *streams) and is_persistent):
+            if fixed + sending + enough + (more := ring.panels.nbytes + _BARRIER_BYTES) <= room:
+                ring.stages, fixed = 2, fixed + more
         self.staging_start, self.stores_start, end = 0, staging, staging + sending
         for ring in sorted(rings, key=lambda ring: ring.panels.lines == 1):  # Rows are less aligned.
             if ring in deep:
