@@ -32,7 +32,7 @@ from lanewise.ir import SUBGROUP_SIZE, cooperates, walk
 from lanewise.ir.types import bool_
 from lanewise.passes.dump import dump
 from lanewise.passes.lockstep_loops import keep_loops_in_step
-from lanewise.passes.tiles.in_shared import expand_in_shared
+from lanewise.passes.tiles.shared_products import expand_in_shared
 from lanewise.validate import Validated
 
 _FIRST, _STOP = Operand(I64, "%first"), Operand(I64, "%stop")

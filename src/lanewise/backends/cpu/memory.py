@@ -139,6 +139,10 @@ class Access:
             else:
                 self._store_run(data)
 
+        is_whole = out.both(self.allowed.holds, self.mask.holds)
+        if (runs := self.offset.runs) and runs.step == 1 and is_whole != NO:
+            simd.choose(is_whole, lambda: self._store_runs(runs, self._encode(simd.vector(value))), general)
+            return
         has_run = abs(stride) == 1 or (1 < stride <= _MAX_STRIDE and simd.target.has_mask_registers)
         simd.choose(self._is_plain() if has_run else NO, usual, general)
 
@@ -313,6 +317,12 @@ class Access:
 
         loaded = {first: load_run(first) for first in dict.fromkeys(runs.firsts)}
         return joined([loaded[first] for first in runs.firsts])
+
+    def _store_runs(self, runs: Runs, data: Operand) -> None:
+        out, length = self.out, self.simd.width // len(runs.firsts)
+        for number, first in enumerate(runs.firsts):
+            run = out.shuffle(data, list(range(number * length, (number + 1) * length)))
+            out.store(run, out.offset(self.array.address, self.element, first), self.align)
 
     def _store_run(self, data: Operand) -> None:
         out, width, stride = self.out, self.simd.width, self.offset.stride

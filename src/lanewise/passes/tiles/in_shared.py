@@ -1,35 +1,47 @@
-"""Tiles on a CPU, where a workgroup's memory is all alike: each is a shared array, and lanes run along its rows."""
+"""Tiles on a CPU, where a workgroup's memory is all alike: each is a shared array, and lanes run along its rows.
+
+One core runs the whole workgroup, so its first subgroup does all the work, in the order that suits the cache. Where a
+vector has pieces of several rows, its indices are the lane's number shifted or masked, which the backend moves in runs.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from abc import ABC
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lanewise.analysis.facts import Facts
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program
-from lanewise.ir.sizes import floor_power
-from lanewise.ir.tiles import SIDE, TileType, tile_type
+from lanewise.ir.tiles import SIDE, TileType
 from lanewise.passes.positions import flat_local_id
-from lanewise.passes.tiles.expansion import Element, Expansion, Place, hopper_depth
-from lanewise.passes.tiles.storage import REDUCTIONS, factor
+from lanewise.passes.tiles.expansion import Element, Expansion, Place
+from lanewise.passes.tiles.storage import REDUCTIONS
+
+_CACHE_LINE = 64
+_QUAD = 4
+"""A CPU shuffles most cheaply within this many lanes."""
 
 
-def expand_in_shared(program: Program, facts: Facts, register_bytes: int) -> Program:
-    return _InShared(program, facts, register_bytes).run()
-
-
-class _InShared(Expansion):
-    def __init__(self, program: Program, facts: Facts, register_bytes: int) -> None:
+class InShared(Expansion, ABC):
+    def __init__(self, program: Program, facts: Facts) -> None:
         super().__init__(program, facts)
-        self._register_bytes = register_bytes
-        self._subgroups = math.prod(program.workgroup_size) // SUBGROUP_SIZE
-        self._operands: dict[tuple[int, TileType], Buffer] = {}
+        self._spare: dict[TileType, list[Buffer]] = defaultdict(list)
 
     def allocate(self, tile: TileType) -> Buffer:
-        # Whole vectors fit each row, so that a product's inner loop has no mask.
-        shape = (1, tile.rows) if tile.columns == 1 else (tile.rows, tile.columns)
-        return self.new_array("tile", tile.element, (shape[0], shape[1] + -shape[1] % SUBGROUP_SIZE), "shared")
+        if not tile.is_matrix:
+            return self.new_array("tile", tile.element, (1, tile.size), "shared")
+        # With an odd number of lines in a row, a column is spread over all the cache's sets.
+        line = _CACHE_LINE // tile.element.itemsize
+        return self.new_array("tile", tile.element, (tile.rows, (-(-tile.columns // line) | 1) * line), "shared")
+
+    def borrow(self, tile: TileType) -> Buffer:
+        """An array that is no tile's home."""
+        return self._spare[tile].pop() if self._spare[tile] else self.allocate(tile)
+
+    def give_back(self, array: Buffer, tile: TileType) -> None:
+        self._spare[tile].append(array)
 
     def _cell(self, tile: TileType, place: Place) -> list[Instr]:
         return [*place[:2]] if tile.is_matrix else [self.const(0), place.row if tile.rows > 1 else place.column]
@@ -41,70 +53,87 @@ class _InShared(Expansion):
         self.for_each(tile, lambda place: self.put(array, self._cell(tile, place), element(place)))
 
     @contextmanager
-    def _shared_out(self, rows: int, height: int, columns: int) -> Iterator[tuple[Instr, Instr]]:
-        """Each subgroup takes strips of `height` rows, a vector of columns at a time."""
-        subgroup = self.collective("subgroup_shuffle", self.by("shr", flat_local_id(self), 5), self.const(0))
-        first = self.by("mul", self.op("clamp", subgroup, self.const(0), self.const(self._subgroups - 1)), height)
-        with (
-            self.counting(first, rows, height * self._subgroups) as row,
-            self.counting(0, columns, SUBGROUP_SIZE) as left,
-        ):
-            yield row, self.add(left, self.position("lane_id"))
+    def in_first_subgroup(self) -> Iterator[None]:
+        if math.prod(self.workgroup_size) == SUBGROUP_SIZE:
+            yield
+        else:
+            first = self.collective("subgroup_shuffle", flat_local_id(self), self.const(0))
+            with self.only_if(self.by("eq", first, 0)):
+                yield
         self.emit("barrier")
+
+    def in_runs(self, length: int) -> tuple[Instr, Instr]:
+        """Which run of lanes this one is in, and its place there."""
+        lane = self.position("lane_id")
+        if length == SUBGROUP_SIZE:
+            return self.const(0), lane
+        return self.by("shr", lane, length.bit_length() - 1), self.by("bit_and", lane, length - 1)
 
     def for_each(self, tile: TileType, action: Callable[[Place], None], once: bool = False) -> None:
         rows, columns = (1, tile.rows) if tile.columns == 1 else (tile.rows, tile.columns)
-        with self._shared_out(rows, 1, columns) as (row, column):
+        with self.in_first_subgroup(), self.counting(0, rows) as row, self.counting(0, columns, SUBGROUP_SIZE) as left:
+            column = self.add(left, self.position("lane_id"))
             with self.only_if(*[self.by("lt", column, columns)] * bool(columns % SUBGROUP_SIZE)):
                 action(Place(column, row, True) if tile.columns == 1 else Place(row, column, True))
 
+    def _unzipped(self, vectors: Sequence[Instr]) -> list[Instr]:
+        """Within each quad, the even lanes of each pair of vectors side by side. After those come the odd ones."""
+        lane = self.position("lane_id")
+        even = self.add(self.by("bit_and", lane, -_QUAD), self.by("shl", self.by("bit_and", lane, 1), 1))
+        is_first = self.by("eq", self.by("bit_and", lane, 2), 0)
+        return [
+            self.op("select", is_first, *(self.collective("subgroup_shuffle", each, source) for each in pair))
+            for source in (even, self.add(even, 1))
+            for pair in zip(vectors[::2], vectors[1::2], strict=True)
+        ]
+
     def reduce(self, instr: Instr) -> None:
-        def element(place: Place) -> Instr:
-            def part(first: int) -> Instr:
-                def pair(eight: Instr) -> list[Place]:
-                    return [Place(place.row, self.add(self.by("mul", eight, 8), first + k), True) for k in (0, 1)]
+        source = instr.value
+        if source in self.storage.held:
+            self._reduce_rows(instr, self.home(source))
+            return
+        array = self.borrow(source.tile)
+        self.fill(array, source.tile, lambda place: self.element(source, place))
+        self._reduce_rows(instr, array)
+        self.give_back(array, source.tile)
 
-                return self.partial_result(instr, pair, None)
+    def _reduce_rows(self, instr: Instr, array: Buffer) -> None:
+        """Each lane keeps one of a row's four partial results, which takes two neighbours in each eight columns."""
+        op = REDUCTIONS[instr.op]
+        with self.in_first_subgroup(), self.counting(0, instr.tile.rows, SIDE) as top:
+            run, within = self.in_runs(8)
+            rows = [self.add(top, self.by("mul", run, _QUAD), k) for k in range(_QUAD)]
 
-            op = REDUCTIONS[instr.op]
-            return self.op(op, self.op(op, part(0), part(2)), self.op(op, part(4), part(6)))
+            def pairs(left: Instr | int) -> list[list[Instr]]:
+                terms = self._unzipped([self.take(array, (row, self.add(left, within))) for row in rows])
+                return [terms[::2], terms[1::2]]
 
-        self.fill(self.home(instr), instr.tile, element)
+            totals = [self.var(self.op(op, *pair)) for pair in pairs(0)]
+            with self.counting(8, instr.value.tile.columns, 8) as left:
+                for total, (even, odd) in zip(totals, pairs(left), strict=True):
+                    self.set(total, self.op(op, self.op(op, self.get(total), even), odd))
+            # The two quads of run n now have the two halves of rows 4 n to 4 n + 3.
+            halves, row = self.op(op, *self._unzipped([*map(self.get, totals)])), self.in_runs(SIDE)[1]
+            first = self.add(row, self.by("bit_and", row, -_QUAD))
+            both = (self.collective("subgroup_shuffle", halves, lane) for lane in (first, self.add(first, _QUAD)))
+            self.put(self.home(instr), (self.const(0), self.add(top, row)), self.op(op, *both))
 
     def transpose(self, instr: Instr) -> None:
-        self.fill(self.home(instr), instr.tile, lambda at: self.element(instr.value, Place(at.column, at.row, True)))
+        if instr.tile.is_matrix:
+            self.turn(self.home(instr), instr.tile, self.home(instr.value))
+        else:
+            self.fill(self.home(instr), instr.tile, lambda at: self.element(instr.value, Place(at[1], at[0], True)))
 
-    def _operand(self, dot: Instr, side: int) -> Buffer:
-        """In the sum's type, and the right way round."""
-        (tile, along_rows), wanted = factor(dot, side), tile_type(dot.tile.element, dot.args[side].tile.shape)
-        is_turned, own = along_rows != (side == 0), None if tile in self.storage.free else True
-        if own and not is_turned and tile.dtype is wanted:
-            return self.home(tile)
-
-        def element(at: Place) -> Instr:
-            place = Place(at.column, at.row, own) if is_turned else Place(at.row, at.column, own)
-            return self.cast(self.element(tile, place), wanted.element)
-
-        if (side, wanted) not in self._operands:
-            self._operands[side, wanted] = self.allocate(wanted)
-        self.fill(self._operands[side, wanted], wanted, element)
-        return self._operands[side, wanted]
-
-    def multiply(self, dot: Instr) -> None:
-        a, b, tile, step = self._operand(dot, 0), self._operand(dot, 1), dot.tile, hopper_depth(dot)
-        self.start_sum(dot)
-        # The registers hold a strip of sums, a row of `b`, and the elements of `a`.
-        fitting = self._register_bytes // (SUBGROUP_SIZE * tile.element.itemsize) - 2
-        height, sums = 1 if step > 1 else min(floor_power(max(fitting, 1)), SIDE), self.home(dot)
-        with self._shared_out(tile.rows, height, tile.columns) as (top, column):
-            rows = [self.add(top, k) for k in range(height)]
-            totals = [self.var(self.take(sums, (row, column))) for row in rows]
-            with self.counting(0, dot.args[0].tile.columns, step) as start:
-                inner = [self.add(start, k) for k in range(step)]
-                right = [self.take(b, (k, column)) for k in inner]
-                for row, total in zip(rows, totals, strict=True):
-                    self.set(
-                        total, self.add_products(dot, self.get(total), [self.take(a, (row, k)) for k in inner], right)
-                    )
-            for row, total in zip(rows, totals, strict=True):
-                self.put(sums, (row, column), self.get(total))
+    def turn(self, array: Buffer, tile: TileType, source: Buffer) -> None:
+        """Fill the array of a matrix from that of its transpose. Each quad of four vectors turns a square of 4 x 4."""
+        with (
+            self.in_first_subgroup(),
+            self.counting(0, tile.columns, SIDE) as left,
+            self.counting(0, tile.rows, 2 * _QUAD) as top,
+        ):
+            (quad, in_quad), (half, in_half) = self.in_runs(_QUAD), self.in_runs(SIDE)
+            row = self.add(top, self.by("mul", half, _QUAD))
+            column = self.add(left, self.by("mul", self.by("bit_and", quad, 3), _QUAD))
+            vectors = [self.take(source, (self.add(column, k), self.add(row, in_quad))) for k in range(_QUAD)]
+            for k, vector in enumerate(self._unzipped(self._unzipped(vectors))):
+                self.put(array, (self.add(row, k), self.add(left, in_half)), vector)
