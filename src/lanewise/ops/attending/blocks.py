@@ -14,7 +14,7 @@ from lanewise.ops.attending.scores import Form, Inputs
 from lanewise.runtime.call.workspace import Workspace
 from lanewise.runtime.kernels.kernel import Kernel, library_kernel
 
-_ON_CPU, _WITHOUT_TENSOR_CORES, _PORTABLE = (64, 64), (64, 32), (32, 16)
+_ON_CPU, _WITHOUT_TENSOR_CORES, _PORTABLE = (128, 64), (64, 32), (32, 16)
 _SPARE_BYTES = 2048
 _SMALL_HEAD = 128
 """The elements of a key and a value together."""
