@@ -122,7 +122,8 @@ class InShared(Expansion, ABC):
         if instr.tile.is_matrix:
             self.turn(self.home(instr), instr.tile, self.home(instr.value))
         else:
-            self.fill(self.home(instr), instr.tile, lambda at: self.element(instr.value, Place(at[1], at[0], True)))
+            source = instr.value
+            self.fill(self.home(instr), instr.tile, lambda at: self.element(source, Place(at.column, at.row, True)))
 
     def turn(self, array: Buffer, tile: TileType, source: Buffer) -> None:
         """Fill the array of a matrix from that of its transpose. Each quad of four vectors turns a square of 4 x 4."""
