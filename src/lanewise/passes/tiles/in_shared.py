@@ -100,23 +100,23 @@ class InShared(Expansion, ABC):
     def _reduce_rows(self, instr: Instr, array: Buffer) -> None:
         """Each lane keeps one of a row's four partial results, which takes two neighbours in each eight columns."""
         op = REDUCTIONS[instr.op]
-        with self.in_first_subgroup(), self.counting(0, instr.tile.rows, SIDE) as top:
+        with self.in_first_subgroup(), self.counting(0, instr.tile.rows, 8) as top:
             run, within = self.in_runs(8)
-            rows = [self.add(top, self.by("mul", run, _QUAD), k) for k in range(_QUAD)]
+            rows = [self.add(top, run, run, k) for k in range(2)]
 
-            def pairs(left: Instr | int) -> list[list[Instr]]:
-                terms = self._unzipped([self.take(array, (row, self.add(left, within))) for row in rows])
-                return [terms[::2], terms[1::2]]
+            def neighbours(left: Instr | int) -> list[Instr]:
+                return self._unzipped([self.take(array, (row, self.add(left, within))) for row in rows])
 
-            totals = [self.var(self.op(op, *pair)) for pair in pairs(0)]
+            total = self.var(self.op(op, *neighbours(0)))
             with self.counting(8, instr.value.tile.columns, 8) as left:
-                for total, (even, odd) in zip(totals, pairs(left), strict=True):
-                    self.set(total, self.op(op, self.op(op, self.get(total), even), odd))
-            # The two quads of run n now have the two halves of rows 4 n to 4 n + 3.
-            halves, row = self.op(op, *self._unzipped([*map(self.get, totals)])), self.in_runs(SIDE)[1]
-            first = self.add(row, self.by("bit_and", row, -_QUAD))
-            both = (self.collective("subgroup_shuffle", halves, lane) for lane in (first, self.add(first, _QUAD)))
-            self.put(self.home(instr), (self.const(0), self.add(top, row)), self.op(op, *both))
+                for term in neighbours(left):
+                    self.set(total, self.op(op, self.get(total), term))
+            # Each quad of run n then starts with one half of row 2 n, and that of the next row.
+            halves = self.op(op, *self._unzipped([self.get(total)] * 2))
+            lane = self.position("lane_id")
+            first = self.add(self.by("shl", self.by("bit_and", lane, 6), 2), self.by("bit_and", lane, 1))
+            both = (self.collective("subgroup_shuffle", halves, at) for at in (first, self.add(first, _QUAD)))
+            self.put(self.home(instr), (self.const(0), self.add(top, within)), self.op(op, *both))
 
     def transpose(self, instr: Instr) -> None:
         if instr.tile.is_matrix:
