@@ -1,6 +1,7 @@
 """Integers that are evenly spaced within each of several short runs of lanes, as `lane // 4` and `lane % 4` are.
 
 A read at such offsets is a short load or a broadcast for each run, where it would otherwise be a gather.
+A write of consecutive elements is a short store for each.
 """
 
 from __future__ import annotations
