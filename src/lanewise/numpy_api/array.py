@@ -22,8 +22,8 @@ from lanewise.graph.trace.traced import Operators, Traced, sizes
 from lanewise.ir import DType
 from lanewise.ir.types import bool_, index, weak_float
 from lanewise.locks import cached_property
-from lanewise.numpy_api import functions, layouts, operations, tensors
-from lanewise.numpy_api.cells import Cell
+from lanewise.numpy_api import functions, index_arrays, layouts, operations, tensors
+from lanewise.numpy_api.cells import Cell, Change
 from lanewise.numpy_api.layouts import Layout
 from lanewise.numpy_api.spellings import USE_OURS, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
@@ -286,6 +286,9 @@ class TracedArray(Numeric):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         whole = self.__lanewise_read__()
+        if (indexed := index_arrays.indexed(whole, key)) is not None:
+            self._view(indexed.view)._put(indexed, map_leaves(read, value))
+            return
         target = self._view(views.subscript(whole, key))
         # After `x[k] += v`, Python assigns the view to itself.
         if not (isinstance(value, TracedArray) and value._cell is target._cell and value._steps == target._steps):
@@ -338,12 +341,21 @@ class TracedArray(Numeric):
         return view
 
     def _write(self, value: Traced) -> None:
+        value.graph.require_open()
+        self._change(lambda old, steps: primitives.update(old, steps, value))
+
+    def _put(self, target: index_arrays.Indexed, value: Any) -> None:
+        values = index_arrays.assigned(target, value)
+        if values.size:
+            places = index_arrays.places(target)
+            self._change(lambda old, steps: primitives.put(old, steps, values, places, target.axis))
+
+    def _change(self, change: Change) -> None:
         if self._plain.library.is_immutable:
             self._refusal = "it is a JAX array, which never changes", "compute a new one, with `lw.select` for a part."
         if self._refusal is not None:
             raise ArgumentError(f"{self!r} cannot be written, because {self._refusal[0]}.", self._refusal[1])
-        value.graph.require_open()
-        self._cell.write(self._steps, value, not self._is_unrecorded())
+        self._cell.write(self._steps, change, not self._is_unrecorded())
 
 
 @functools.cache

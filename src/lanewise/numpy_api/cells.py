@@ -13,6 +13,9 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing
 from lanewise.locks import cached_property
 
+Change = Callable[[Traced, Sequence[Step]], Traced]
+"""Gives an array's new value, from its old one and the steps to the view that is written."""
+
 
 class Cell:
     """`strides` are those that the plain function's array would have, where that is known."""
@@ -27,13 +30,10 @@ class Cell:
     def read(self) -> Traced:
         return self._value
 
-    def write(self, steps: Sequence[Step], value: Traced, is_recorded: bool) -> None:
-        """`value` has the shape of the view that `steps` lead to, and the cell's dtype.
-
-        Unless the write `is_recorded`, gradients pass as if it had not been made, as under `torch.no_grad()`.
-        """
+    def write(self, steps: Sequence[Step], change: Change, is_recorded: bool) -> None:
+        """Unless it `is_recorded`, gradients pass as if the write had not been made, as under `torch.no_grad()`."""
         self._refuse_doubts()
-        new = primitives.update(self._value, steps, value)
+        new = change(self._value, steps)
         self._value = new if is_recorded else primitives.with_derivative([new], [self._value], lambda g: (g,))[0]
 
     def may_be(self, other: Cell) -> None:
@@ -109,11 +109,11 @@ class InputCell(Cell):
         self.number  # noqa: B018 (It opens the cell.)
         return self._value if self.span is None else viewed(self.span[0].read(), [self.span[1]])
 
-    def write(self, steps: Sequence[Step], value: Traced, is_recorded: bool) -> None:
+    def write(self, steps: Sequence[Step], change: Change, is_recorded: bool) -> None:
         self._inputs.prepare_write(self.number)
         self._inputs.tracing.trace.recorded.update([self.number] if is_recorded else ())
         if self.span is None:
-            super().write(steps, value, is_recorded)
+            super().write(steps, change, is_recorded)
         else:
             self._refuse_doubts()
-            self.span[0].write([self.span[1], *steps], value, is_recorded)
+            self.span[0].write([self.span[1], *steps], change, is_recorded)

@@ -23,7 +23,8 @@ def avoid_hazards(grouping: Grouping, outputs: Sequence[Storage], address_of: Ca
         groups.append(group)
         for target in list(group.roots):
             if target.whole is not None:
-                if not memory.is_safe_within(group, target):
+                # A call that writes a part sets its own operands apart.
+                if group.call is None and not memory.is_safe_within(group, target):
                     groups.append(_detour(grouping, target))
             elif target in outputs and not memory.is_safe(grouping.groups[k:], target):
                 last[target] = _detour(grouping, target)

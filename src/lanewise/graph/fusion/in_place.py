@@ -16,7 +16,7 @@ from lanewise.graph.fusion.grouping import Grouping
 from lanewise.graph.fusion.storage import Storage, dense
 from lanewise.graph.model.index_maps import Window
 from lanewise.graph.model.nodes import Graph, Node
-from lanewise.graph.primitives import views
+from lanewise.graph.primitives import puts, views
 from lanewise.graph.primitives.calls import PythonCall, RoutineCall, callee_of
 
 _KEPT = "a write replaces what it is computed from"
@@ -121,6 +121,8 @@ class InPlace:
             grouping.store(self._still_needed(update))
         part = home.view(value, update.attr)
         assert part is not None
+        if puts.is_partial(value):
+            grouping.dense[value] = part
         grouping.store([part])
         home.until = moment = len(grouping.groups)
         self._homes[update] = Storage(home.number, home.name, update, home.strides, home.offset, since=moment)

@@ -11,6 +11,7 @@ from lanewise.graph.primitives.leaves import iota, literal
 from lanewise.graph.primitives.maps import apply, constants, full, on_host, widened
 from lanewise.graph.primitives.overrides import detached, variable, with_derivative
 from lanewise.graph.primitives.products import product
+from lanewise.graph.primitives.puts import put
 from lanewise.graph.primitives.quantized import dequantized
 from lanewise.graph.primitives.reductions import combined, reduce
 from lanewise.graph.primitives.updates import update
@@ -28,6 +29,7 @@ __all__ = [
     "literal",
     "on_host",
     "product",
+    "put",
     "reduce",
     "take",
     "update",

@@ -35,15 +35,16 @@ def overwritten(base: Traced, value: Traced) -> Traced:
     return graph.wrap(graph, node) if base.size else base
 
 
-def _in_windows(base: Traced, steps: Sequence[views.Step], value: Traced) -> Traced:
+def in_windows(base: Traced, steps: Sequence[views.Step], value: Traced) -> Traced:
+    """An update as fusion reads it. Where one window cannot express the steps, it is several."""
     graph = base.graph
     if (window := views.window_of(steps)) is not None:
         node = graph.node("update", (base.node, value.node), base.shape, base.dtype, window, base.node.layout)
         return graph.wrap(graph, node)
     first = steps[0]
-    inner = _in_windows(views.viewed(base, [first]), steps[1:], value)
+    inner = in_windows(views.viewed(base, [first]), steps[1:], value)
     is_whole = inner.size == base.size and first.kind != "window"
-    return views.undone(inner, first, base.shape) if is_whole else _in_windows(base, [first], inner)
+    return views.undone(inner, first, base.shape) if is_whole else in_windows(base, [first], inner)
 
 
 class _Update(Kind, op="update"):
@@ -58,7 +59,7 @@ class _Update(Kind, op="update"):
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
         base, value = tuples.wrapped(graph, operands)
-        return _in_windows(base, node.attr, value).node
+        return in_windows(base, node.attr, value).node
 
     def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
         return MISFIT
