@@ -44,6 +44,39 @@ def test_new_arrays_and_scalars_need_no_full_call(arange, axpy, monkeypatch):
     call(-3.0)
 
 
+def test_temporaries_after_a_write_do_not_prevent_a_replay(monkeypatch):
+    def steps(count, x, w):
+        count += 1
+        kept = x @ w
+        for _ in range(12):
+            x = x @ w + kept
+            count += x[0, 0]
+        return x, kept
+
+    fused, w = lw.fuse(steps), np.eye(8, dtype=np.float32)[::-1]
+    inputs = [np.random.default_rng(k).integers(9, size=(1 << 14, 8)).astype(np.float32) for k in range(3)]
+    counts, expected_counts = np.zeros((2, 1), np.float32)
+    results = [fused(counts, inputs[0], w)]
+    monkeypatch.delattr(Arguments, "add_array")
+    results += [fused(counts, x, w) for x in inputs[1:]]
+    np.testing.assert_array_equal(results, [steps(expected_counts, x, w) for x in inputs])
+    assert counts == expected_counts
+
+
+def test_an_overlap_among_many_arrays_is_noticed():
+    def add_all(targets, sources):
+        for target, source in zip(targets, sources, strict=True):
+            target += source
+
+    fused = lw.fuse(add_all)
+    for last_target, last_source in (88, 184), (88, 184), (88, 4), (4, 184), (88, 184), (100, 184), (88, 88):
+        memory = np.tile(np.arange(200, dtype=np.float32), (2, 1))
+        for function, x in zip((fused, add_all), memory, strict=True):
+            starts = (*range(0, 88, 8), last_target), (*range(96, 184, 8), last_source)
+            function(*(tuple(x[k : k + 8] for k in each) for each in starts))
+        np.testing.assert_array_equal(*memory)
+
+
 def test_other_alignments_strides_and_sizes(arange, axpy):
     whole = arange(400)
     for _ in range(2):

@@ -114,11 +114,13 @@ class Arguments:
     def overlaps(self, numbers: Iterable[int]) -> tuple[Overlap, ...]:
         """Of these arrays with any others."""
         views = {k: value for k, value in enumerate(self.values) if isinstance(value, View)}
+        span = functools.cache(lambda k: layout.span(views[k]))
         return tuple(
             Overlap(k, other, view.address - views[k].address)
             for k in numbers
             for other, view in views.items()
-            if other != k and layout.may_overlap(views[k], view)
+            if other != k and span(other)[0] < span(k)[1] and span(k)[0] < span(other)[1]
+            if layout.may_overlap(views[k], view)
         )
 
     def repeats(self) -> dict[int, int]:

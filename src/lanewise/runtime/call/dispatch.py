@@ -8,9 +8,10 @@ much, and launches. Whatever is in doubt takes the full way, which also has the 
 
 from __future__ import annotations
 
+import functools
 import struct
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from lanewise import options
@@ -31,6 +32,8 @@ from lanewise.runtime.plan.builder import Planned
 
 MISSED = object()
 _MOST_OUTLINES, _MOST_ALIKE = 2048, 12
+_MOST_PAIRS = 256
+"""With more pairs of arrays to keep apart, sorting the addresses is quicker than a test for each pair."""
 _PLAIN = (int, bool, str, type(None))
 """Equal values of one of these types compile alike."""
 _SCRIPT_NAMES = {
@@ -184,12 +187,18 @@ class _Guard:
 
 
 def _addresses_alike(
-    script: Script, words: Sequence[str], values: Sequence[Argument], written: Iterable[int]
+    script: Script, words: Sequence[str], values: Sequence[Argument], written: Sequence[int]
 ) -> Iterator[str]:
     """Arrays must be aligned as before. One that is written must overlap the others as before, or not at all."""
     spans = {k: (value.address, *layout.span(value)) for k, value in enumerate(values) if isinstance(value, View)}
     for k, (address, _, _) in spans.items():
         yield f"{words[k]} and {words[k]} % {ALIGNMENT} == {address % ALIGNMENT}"
+    if len(written) * len(spans) > _MOST_PAIRS:
+        changing = set(written)
+        extents = [(low - address, high - address, k in changing) for k, (address, low, high) in spans.items()]
+        if _are_apart(extents, *(address for address, _, _ in spans.values())):
+            yield f"{script.bind(functools.partial(_are_apart, extents))}({', '.join(words[k] for k in spans)})"
+            return
     for a, b in sorted({(min(k, other), max(k, other)) for k in written for other in spans if other != k}):
         (first, low, high), (second, other_low, other_high) = spans[a], spans[b]
         now, distance = first - second, f"{words[a]} - {words[b]}"
@@ -197,6 +206,20 @@ def _addresses_alike(
             yield f"{distance} == {script.bind(now)}"
         else:
             yield f"not {script.bind(now + other_low - high)} < {distance} < {script.bind(now + other_high - low)}"
+
+
+def _are_apart(extents: Sequence[tuple[int, int, bool]], *addresses: int) -> bool:
+    """Whether no written array meets another. Each has its bytes' range about its address, and if it is written."""
+    spans = [(at + low, at + high, is_written) for at, (low, high, is_written) in zip(addresses, extents, strict=True)]
+    end = written_end = 0
+    for low, high, is_written in sorted(spans):
+        if low < (end if is_written else written_end):
+            return False
+        if high > end:
+            end = high
+        if is_written:
+            written_end = high
+    return True
 
 
 def _within(script: Script, words: Sequence[str], limit: Limit) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ from lanewise.runtime.plan.steps import Check, Compute, HostCall, Launch, Operan
 from lanewise.runtime.plan.streams import writing_in_order
 
 _TRIFLING_BYTES = 256 << 10
+_TRIFLING_SHARE = 0.01
+"""Of the bytes of a call's inputs."""
+Lifetimes = Sequence[tuple[list[int], list[int]]]
 
 
 def replay_of(plan: Plan, launched: Sequence[Launched | None], arguments: Arguments) -> Body | None:
@@ -28,14 +32,37 @@ def replay_of(plan: Plan, launched: Sequence[Launched | None], arguments: Argume
     # A replay that cannot allocate hands over to the full call, so it must have changed nothing by then.
     lifetimes = plan.lifetimes
     first_effect = next((k for k, step in enumerate(plan.steps) if _has_effect(step, plan)), len(lifetimes))
-    hoisted = [number for fresh, _ in lifetimes[first_effect:] for number in fresh]
-    early = [
-        (fresh if k < first_effect else hoisted if k == first_effect else [], spent)
-        for k, (fresh, spent) in enumerate(lifetimes)
-    ]
-    if _peak_bytes(plan, early) > 1.1 * _peak_bytes(plan, lifetimes) + _TRIFLING_BYTES:
+    early, donors = _hoisted(plan, first_effect)
+    trifle = max(_TRIFLING_BYTES, _TRIFLING_SHARE * sum(each.nbytes for each in plan.inputs if each))
+    if _peak_bytes(plan, early) > 1.1 * _peak_bytes(plan, lifetimes) + trifle:
         return None
-    return lambda script, words, arrays: _Writer(plan, arguments, script, words, arrays).write(launches, early)
+    return lambda script, words, arrays: _Writer(plan, arguments, script, words, arrays).write(launches, early, donors)
+
+
+def _hoisted(plan: Plan, first: int) -> tuple[Lifetimes, dict[int, int]]:
+    """Lifetimes in which nothing is allocated after step `first`, and the buffers that take over another's memory.
+
+    Without that, a model that writes a cache in its first layer would hold every layer's temporaries at once.
+    """
+    seen = set(plan.returned)  # By the caller or a Python function, which may keep them.
+    for step in plan.steps:
+        if isinstance(step, HostCall):
+            seen.update(step.results, (each.number for each in step.operands if isinstance(each, Region)))
+    lifetimes = [*plan.lifetimes[:first], *(([], []) for _ in plan.lifetimes[first:])]
+    donors, last_uses, spare = dict[int, int](), dict[int, int](), defaultdict[int, list[int]](list)
+    for k, (fresh, spent) in enumerate(plan.lifetimes[first:], first):
+        for number in fresh:
+            if number not in seen and (free := spare[plan.buffers[number].nbytes]):
+                donors[number] = free.pop()
+            else:
+                lifetimes[first][0].append(number)
+        for number in spent:
+            last_uses[owner := donors.get(number, number)] = k
+            if number not in seen:
+                spare[plan.buffers[number].nbytes].append(owner)
+    for number, k in last_uses.items():
+        lifetimes[k][1].append(number)
+    return lifetimes, donors
 
 
 def _has_effect(step: Step, plan: Plan) -> bool:
@@ -45,7 +72,7 @@ def _has_effect(step: Step, plan: Plan) -> bool:
     return isinstance(step, HostCall)
 
 
-def _peak_bytes(plan: Plan, lifetimes: Sequence[tuple[list[int], list[int]]]) -> int:
+def _peak_bytes(plan: Plan, lifetimes: Lifetimes) -> int:
     allocated = {number for fresh, _ in lifetimes for number in fresh}
     changes = (
         sign * sum(plan.buffers[number].nbytes for number in numbers if number in allocated)
@@ -65,14 +92,15 @@ class _Writer:
         script.names |= arguments.library.quick_names()
         script.bind(plan.constants)  # They live as long as the replay does.
 
-    def write(self, launches: Sequence[Launched], lifetimes: Sequence[tuple[list[int], list[int]]]) -> None:
+    def write(self, launches: Sequence[Launched], lifetimes: Lifetimes, donors: dict[int, int]) -> None:
         plan, script, rest = self._plan, self._script, iter(launches)
         used = {each.number for step in plan.steps for each in step.operands if isinstance(each, Region)}
         used.update(number for step in plan.steps if isinstance(step, HostCall) for number in step.results)
         self._allocate(sorted(plan.returned.intersection(plan.buffers) - used))
         with writing_in_order(script, self._arguments) as stream:
-            for step, (fresh, spent) in zip(plan.steps, lifetimes, strict=True):
+            for step, (fresh, spent), (begun, _) in zip(plan.steps, lifetimes, plan.lifetimes, strict=True):
                 self._allocate(fresh)
+                self._words |= {number: self._words[donors[number]] for number in begun if number in donors}
                 match step:
                     case Launch(operands=operands):
                         next(rest).write(script, list(map(self._word, operands)), stream)
