@@ -12,8 +12,8 @@ from lanewise.templates.products.direct import multiply_directly
 from lanewise.templates.products.jobs import Job, Order
 
 _SPAN_BYTES = 1024
-_LONG_BYTES = 4096
-"""From here on, the 16 rows that a thin product reads to transpose them may all use one set of the cache."""
+_SHORTEST_IN_WAYS = 512
+"""From this depth on, ways cost blocks next to nothing."""
 _WAYS, _TERMS_BY_SIZE = 4, {4: 96, 8: 64}
 _WAYS_OF_FEW_COLUMNS, _TERMS_OF_FEW_COLUMNS = 8, 256
 _FEWEST_IN_BLOCKS = 256
@@ -47,6 +47,6 @@ def _with_ways(order: Order, depth: int, columns: int) -> Order:
     """
     if columns <= THICKEST and depth >= SUBGROUP_SIZE:
         return order._replace(ways=_WAYS_OF_FEW_COLUMNS, span=_WAYS_OF_FEW_COLUMNS * _TERMS_OF_FEW_COLUMNS)
-    if depth * order.dtype.itemsize >= _LONG_BYTES:
+    if depth >= _SHORTEST_IN_WAYS:
         return order._replace(ways=_WAYS, span=_WAYS * _TERMS_BY_SIZE[order.dtype.itemsize])
     return order

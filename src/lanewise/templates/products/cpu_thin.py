@@ -51,7 +51,9 @@ def _multiply(products: Any, outs: Any, order: Any, thin: Any) -> None:
     totals = [lw.local(order.dtype, (thin.panels, thin.lines), zeroed=False) for _ in products]
     for (a, b), into in zip(products, totals, strict=True):
         few, matrix = (a, b) if thin.is_left else (b, a)
-        (_in_dots if matrix.along_k else _in_sweeps)(few, matrix, share, left, width, into, order)
+        (_in_sweeps if not matrix.along_k else _in_streams if order.ways > 1 else _in_dots)(
+            few, matrix, share, left, width, into, order
+        )
     lw.barrier()  # It makes the whole subgroup one vector, so that a panel is read once.
     for line in range(thin.lines):
         for panel in range(count_of(width, SUBGROUP_SIZE)):
@@ -63,24 +65,43 @@ def _multiply(products: Any, outs: Any, order: Any, thin: Any) -> None:
 
 @lw.func
 def _in_dots(few: Any, matrix: Any, share: Any, left: Any, width: Any, totals: Any, order: Any) -> None:
-    """Along k, for several lines together."""
-    lane, together = lw.lane_id(), SUBGROUP_SIZE // order.ways if order.ways > 1 else _LINES
+    """Along k, for several lines together, with one way."""
+    lane = lw.lane_id()
     for panel in range(count_of(width, SUBGROUP_SIZE)):
         gathered = [order.dtype(0) for _ in range(totals.shape[1])]
-        for part in range(count_of(min(width - panel * SUBGROUP_SIZE, SUBGROUP_SIZE), together)):
-            lines = left + panel * SUBGROUP_SIZE + part * together, left + width - 1
-            dots = (_dots_in_ways if order.ways > 1 else _dots_in_turn)(few, matrix, share, lines, len(gathered), order)
-            moved = [lw.subgroup_shuffle(dot, lane % together * order.ways) for dot in dots]
-            gathered = [lw.select(lane // together == part, new, old) for new, old in zip(moved, gathered, strict=True)]
+        for part in range(count_of(min(width - panel * SUBGROUP_SIZE, SUBGROUP_SIZE), _LINES)):
+            lines = left + panel * SUBGROUP_SIZE + part * _LINES, left + width - 1
+            dots = _dots_in_turn(few, matrix, share, lines, len(gathered), order)
+            moved = [lw.subgroup_shuffle(dot, lane % _LINES) for dot in dots]
+            gathered = [lw.select(lane // _LINES == part, new, old) for new, old in zip(moved, gathered, strict=True)]
         for line, total in enumerate(gathered):
             totals[panel, line] = total
 
 
 @lw.func
-def _dots_in_ways(few: Any, matrix: Any, share: Any, lines: Any, count: Any, order: Any) -> Any:
+def _in_streams(few: Any, matrix: Any, share: Any, left: Any, width: Any, totals: Any, order: Any) -> None:
+    """Along k, for lines that lie far apart. Each is followed by its neighbour, so memory is read in long streams."""
+    lane, (panels, count) = lw.lane_id(), totals.shape
+    found = lw.shared(order.dtype, (count, panels * SUBGROUP_SIZE), zeroed=False)
+    length = count_of(width, SUBGROUP_SIZE // order.ways)
+    for step in range(length):
+        own = lane // order.ways * length + step
+        for line, dot in enumerate(_dots_in_ways(few, matrix, share, left + min(own, width - 1), count, order)):
+            if lane % order.ways == 0:
+                found[line, own] = dot
+    lw.barrier()
+    for panel in range(count_of(width, SUBGROUP_SIZE)):
+        at = panel * SUBGROUP_SIZE + lane
+        if at < width:
+            for line in lw.unroll(range(count)):
+                totals[panel, line] = found[line, at]
+
+
+@lw.func
+def _dots_in_ways(few: Any, matrix: Any, share: Any, at: Any, count: Any, order: Any) -> Any:
     """Neighbouring lanes are the ways of one line."""
     (batch, first, stop), dtype, lane, ways = share, order.dtype, lw.lane_id(), order.ways
-    at, totals = min(lines[0] + lane // ways, lines[1]), [dtype(0) for _ in range(count)]
+    totals = [dtype(0) for _ in range(count)]
     for start in range(first, stop, order.span):
         end = min(start + order.span, stop)
         sums, whole = [dtype(0) for _ in totals], end - (end - start) % ways
