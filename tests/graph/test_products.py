@@ -186,6 +186,25 @@ def test_the_debug_backend_finds_nothing(traits, m, k, n, schedule, monkeypatch)
     assert schedule in plan.kernels[-1].schedule
 
 
+@pytest.mark.parametrize("on", ["cpu", "debug"])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 512, 9), (1, 577, 131), (3, 600, 67), (70, 515, 2)])
+def test_a_thin_product_reads_its_matrix_in_streams(on, rows, depth, columns):
+    x, w, u = arrays((rows, depth), (columns, depth), (depth, columns))
+    assert_as_numpy(lambda x, w, u: x @ w.T - x @ u, x, w, u, backend=on, kernels=1)
+    assert_same(ops.matmul(x, w.astype(BF16).T, backend=on), x @ w.T)
+
+
+def test_the_layers_of_a_residual_network_share_their_kernels():
+    def network(x, layers):
+        for w in layers.values():
+            x = x + (x - x.max(axis=-1, keepdims=True)) % 3 @ w
+        return x
+
+    layers = {f"layers.{k}.weight": w for k, w in enumerate(arrays(*[(40, 40)] * 6))}
+    plan = assert_as_numpy(network, whole(2, 9, 40), layers, backend="cpu", kernels=12)
+    assert len({id(kernel.program) for kernel in plan.kernels[2:-1]}) == 2
+
+
 def test_an_epilogue_follows_each_slab_of_rows():
     a, b, r = arrays((4100, 1), (8193, 2), (4100, 512))
     a, b = np.broadcast_to(a, (4100, 8193)), np.broadcast_to(b[:, :1], (8193, 512))

@@ -6,7 +6,7 @@ This walks from the results towards the inputs, and carries each wanted element'
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from lanewise.graph.fusion.storage import InMemory, Storage
@@ -68,12 +68,13 @@ class Demand:
         space: Space,
         stored: InMemory,
         epoch: Sequence[int] | None = None,
+        residuals: Container[Node] = (),
     ) -> None:
         self.uses: dict[Element, Read | tuple[Element, ...]] = {}
         """How each value is had: from memory, or from these others."""
         self.cuts: dict[Node, str] = {}
         """What an earlier kernel must store, and why."""
-        self._space, self._stored, self._epoch = space, stored, epoch
+        self._space, self._stored, self._epoch, self._residuals = space, stored, epoch, residuals
         self._forms: dict[Node, dict[IndexMap, None]] = {}
         self._queue: list[tuple[int, Node]] = []
         self._roots = dict.fromkeys(roots)
@@ -114,6 +115,8 @@ class Demand:
         node = want.node
         if self._epoch is None or node.op != "result" or want in self._roots:
             return None
+        if node in self._residuals:
+            return "it takes a matrix product's place in memory, and is used again after a later one"
         count, budget = len(self._forms[node]), budget_of(self._space)
         if count > MOST_FORMS or (count > 1 and self._spent > budget):
             return f"each of its elements is used in {count} places, and would be computed again for each"

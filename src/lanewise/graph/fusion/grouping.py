@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.fusion.demand import MAP_BUDGET, ROW_BUDGET, Demand, Read, budget_of, cost, epochs
+from lanewise.graph.fusion.residuals import residuals
 from lanewise.graph.fusion.storage import InMemory, Storage, dense
 from lanewise.graph.model.index_maps import IndexMap, Space, Window, memory_order
 from lanewise.graph.model.nodes import Element, Graph, Node
@@ -65,6 +66,7 @@ class Grouping:
         """Where a node goes, or has gone, if a kernel cannot compute it."""
         self.needed: set[Storage] = set()
         self._map_epochs, self._row_epochs = (epochs(graph.nodes, budget) for budget in (MAP_BUDGET, ROW_BUDGET))
+        self._residuals = residuals(graph.nodes)
         self._temporaries = 0
         self._waits: dict[Storage, list[Storage]] = {}
         """The targets that no group has yet, each with those that it needs first."""
@@ -150,7 +152,7 @@ class Grouping:
 
     def _demand(self, target: Storage, space: Space, form: IndexMap) -> Demand:
         epoch = self._map_epochs if space.is_map or space.products else self._row_epochs
-        return Demand([Element(target.node, form)], space, self.now, epoch)
+        return Demand([Element(target.node, form)], space, self.now, epoch, () if space.products else self._residuals)
 
     def _home(self, target: Storage) -> _Candidate:
         node = target.node

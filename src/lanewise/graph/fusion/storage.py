@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from lanewise.graph.model.index_maps import IndexMap, Shape, Window, composed
 from lanewise.graph.model.nodes import Node
 from lanewise.runtime.plan.steps import ArrayType, Region
 from lanewise.templates.formula import INNER
+
+_NUMBER_IN_A_PATH = re.compile(r"(?<=[\[.'])\d+")
 
 
 @dataclass(eq=False)
@@ -52,8 +55,8 @@ class Storage:
 
     @property
     def label(self) -> str:
-        """Its name in a kernel. Without a temporary's number, the rounds of a loop share their code."""
-        return "temporary" if self.name.startswith("temporary") else self.name
+        """Its name in a kernel. Without a temporary's number or a layer's, the rounds of a loop share their code."""
+        return "temporary" if self.name.startswith("temporary") else _NUMBER_IN_A_PATH.sub("", self.name)
 
     def __str__(self) -> str:
         return f"{self.name} {self.node.dtype}{list(self.node.shape)}"
