@@ -520,3 +520,8 @@ def test_the_constants_of_old_traces_do_not_pile_up(monkeypatch):
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 6 << 20
+
+
+def test_numpys_functions_in_c_are_pure():
+    fused = lw.fuse(lambda x: np.concatenate([np.where(x > 0, x, 0), x]))
+    assert fused.explain(np.ones(3)).retraced is None

@@ -110,7 +110,7 @@ class _Attempt:
         self._tracing, self._reach, self._elements = tracing, reach, elements
         self._kept_by_halves = halves.having(Role.ARRAY)
         tracing.copies_results = bool(self._kept_by_halves)
-        tracing.has_gradients = "torch" not in sys.modules or sys.modules["torch"].is_grad_enabled()
+        tracing.has_gradients = sys.modules.get("torch") is None or sys.modules["torch"].is_grad_enabled()
         self._inputs, self._handles = Inputs(tracing), dict[int, TracedArray]()
         self._given: list[tuple[str, Path, Any]] = []
         replaced = [*replaced, *(place for place in reach.having(Role.TYPE) if not leading_to(reach, [place])[1])]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from types import FunctionType, ModuleType, WrapperDescriptorType
+from types import BuiltinFunctionType, FunctionType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -134,7 +134,7 @@ def is_pure(value: Any) -> bool:
         return True
     elif isinstance(owner := getattr(value, "__objclass__", None) if kind.__module__ == "builtins" else None, type):
         return is_known_base(owner)
-    return any(id(value) in _listed(name) for name in (*_WHOLE_MODULES, *_PARTS_OF_MODULES) if name in sys.modules)
+    return any(id(value) in _listed(name) for name in (*_WHOLE_MODULES, *_PARTS_OF_MODULES) if sys.modules.get(name))
 
 
 def is_reflective(value: Any) -> bool:
@@ -152,4 +152,7 @@ def _listed(module: str) -> dict[int, Any]:
         names = _PARTS_OF_MODULES[module].split()
     else:
         names = [name for name in members if name[0] != "_" and name not in _WHOLE_MODULES[module].split()]
-    return {id(each): each for each in map(members.get, names) if not isinstance(each, ModuleType)}
+    listed = [each for each in map(members.get, names) if not isinstance(each, ModuleType)]
+    # Some of NumPy's functions, such as `where`, wrap one in C that has no public name.
+    listed += [inner for each in listed if type(inner := getattr(each, "__wrapped__", None)) is BuiltinFunctionType]
+    return {id(each): each for each in listed}
