@@ -1,4 +1,4 @@
-"""A training step of a random-weight Llama in bf16: stock transformers against the layers of examples/llm.py.
+"""A training step of a random-weight Llama in bf16: stock transformers against examples/torch_llama.py.
 
 On a GPU the model is shaped as Llama 3.2 1B, and a step takes 8192 tokens. Without one it is a toy, with no floor.
 A step is the forward pass, the backward pass and PyTorch's fused AdamW, timed on the host until the GPU is idle.
@@ -14,7 +14,7 @@ import torch
 from harness import OURS, Contender, Race, Target, main
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-LLM = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "llm.py"))
+LLM = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "torch_llama.py"))
 HAS_GPU = torch.cuda.is_available()
 FULL = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
 TOY = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2, "vocab_size": 1000}

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.repository import ROOT, load_example
 
 EXAMPLES = ROOT / "examples"
-HAVE_OWN_TESTS = {"llm", "out_of_core", "search"}
+HAVE_OWN_TESTS = {"llm", "out_of_core", "search", "torch_llama"}
 NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - HAVE_OWN_TESTS)
 example = cache(load_example)
 
