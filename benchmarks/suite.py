@@ -30,8 +30,8 @@ class Benchmark:
         return f"{self.path.stem}:{self.device}"
 
 
-def _on_both(file):
-    return [Benchmark(FOLDER / file, device, f"{device}/") for device in ("cpu", "cuda")]
+def _on_both(file, needs=()):
+    return [Benchmark(FOLDER / file, device, f"{device}/", needs) for device in ("cpu", "cuda")]
 
 
 BENCHMARKS = [
@@ -49,6 +49,7 @@ BENCHMARKS = [
     *_on_both("matmul.py"),
     *_on_both("sequence_ops.py"),
     *_on_both("quantized_and_grouped.py"),
+    *_on_both("generation.py", needs=("transformers",)),
     Benchmark(FOLDER / "llama.py", "cuda", needs=("transformers",)),
     Benchmark(FOLDER / "webgpu.py", "webgpu"),
     Benchmark(FOLDER / "compile_time.py", "cpu"),
