@@ -47,6 +47,7 @@ BENCHMARKS = [
     *_on_both("sorting.py"),
     *_on_both("bytes.py"),
     *_on_both("matmul.py"),
+    *_on_both("attention.py"),
     *_on_both("sequence_ops.py"),
     *_on_both("quantized_and_grouped.py"),
     *_on_both("generation.py", needs=("transformers",)),

@@ -324,3 +324,18 @@ def test_refined_division_and_roots_keep_special_values(monkeypatch):
         for found, expected in [(quotients, x[:, None] / x), (roots[:, 0], np.sqrt(x))]:
             np.testing.assert_allclose(found, expected, rtol=2**-23)
             assert np.array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_a_loop_does_not_let_the_driver_reassociate():
+    @lw.kernel
+    def rounded(x, out, count):
+        i = lw.global_id()
+        value, total = x[i], lw.f32(0)
+        for _ in range(count):
+            for k in lw.unroll(range(1, 40)):
+                total += (value * k + 12582912.0) - 12582912.0
+        out[i] = total
+
+    x, out = np.linspace(0, 1, 64, dtype=np.float32), np.empty(64, np.float32)
+    rounded(x, out, 2, grid=64, backend="webgpu")
+    np.testing.assert_array_equal(out, 2 * np.rint(x[:, None] * np.arange(1, 40, dtype=np.float32)).sum(axis=1))

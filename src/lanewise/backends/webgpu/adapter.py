@@ -82,6 +82,7 @@ def _open(baseline: bool) -> Opened:
             nesting=_LLVMPIPE_NESTING,
             jumps_nest=True,
             cuts_loops=True,
+            inlines_uniforms=True,
             vector_lanes=16,
         )
     return Opened(device, f"{adapter.info['device']}, {adapter.info['backend_type']}", target)

@@ -84,6 +84,10 @@ def generate(
         shared_bytes += 4 * interface.threads
     if watched := target.cuts_loops and watchdog.has_loops([*body, *functions]):
         body += (f"    {line}" for line in watchdog.LAST_LINES)
+    if target.inlines_uniforms:  # If it knew the zero, it would see through all that `helpers` hides behind that.
+        body, functions = ([text.replace("args.zero", "lw_zero") for text in part] for part in (body, functions))
+        variables.append("var<private> lw_zero: u32;")
+        body.insert(0, "    lw_zero = (group.x * group.x) & 2u;")  # No square has that bit.
     if watched or reports:
         variables.insert(0, status.declaration(len(interface.bindings) + 1))
     limits.check_sizes(interface, shared_bytes, printer.code.deepest, target)

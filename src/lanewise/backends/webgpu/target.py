@@ -25,6 +25,8 @@ class Target(Traits):
     """Whether the driver puts what follows each `break` or `continue` in a block of its own."""
     cuts_loops: bool = False
     """Whether the driver ends long loops early. See `watchdog`."""
+    inlines_uniforms: bool = False
+    """Whether the driver may compile a shader again for the values of the uniforms that alone decide a branch."""
     vector_lanes: int = 1
     """The driver may round a workgroup up to a multiple of this, and keep a loop going for the lanes that it adds."""
 

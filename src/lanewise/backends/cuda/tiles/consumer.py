@@ -18,7 +18,7 @@ from lanewise.backends.cuda.tiles.transfers import Transfers
 from lanewise.ir import Block, Buffer, Instr, Program, walk
 from lanewise.ir.instructions import JUMPS, SLOT_OPS
 from lanewise.ir.nodes import ROLLED
-from lanewise.ir.types import bf16, f16, f32, u32
+from lanewise.ir.types import u32
 from lanewise.passes.tiles.expansion import Place
 from lanewise.passes.tiles.storage import factor, target
 
@@ -40,10 +40,6 @@ class _Running:
     fetched: tuple[Instr, ...] = ()
     releases: list[_Stage] = field(default_factory=list)
     """The stages that are free once they have."""
-    barrier: tuple[Instr, Instr] | None = None
-    """That of an operand, with the phase in which it is full."""
-    meanwhile: Buffer | None = None
-    """The last fragment that was computed since their issue."""
 
 
 class Consumer(Transfers):
@@ -94,9 +90,6 @@ class Consumer(Transfers):
         running, self._running = self._running, []
         super().statement(instr)
         self._running[:0] = running
-        if running and instr.op == "tile_map" and instr in self.storage.live and instr.tile.is_matrix:
-            if instr.tile.element in (f32, f16, bf16) and not self.is_long(instr):
-                running[-1].meanwhile = self.home(instr)
         if instr.op == "tile_dot" and self.pipeline.staged(instr):  # The next such product writes the same memory.
             self._wait_for(len(self._running))
         if instr.op == "for" and any(each.op == "tile_dot" for each in walk([instr])):
@@ -135,7 +128,6 @@ class Consumer(Transfers):
         finished, self._running = self._running[:count], self._running[count:]
         if not finished:
             return
-        self._finish_other_work(finished[-1])
         self.code(f"lw_wgmma_wait<{len(self._running)}>();")
         unfinished = {sums for each in self._running for sums in each.sums}
         for each in finished:
@@ -143,12 +135,6 @@ class Consumer(Transfers):
                 self.code("lw_pin({0});", sums)
             for held in each.releases:
                 self._release(held)
-
-    def _finish_other_work(self, product: _Running) -> None:
-        """ptxas would lift the wait above what should overlap it. A wait that has already passed ends a basic block."""
-        if product.meanwhile is not None and product.barrier:
-            self.code("lw_pin({0});", product.meanwhile)
-            self.code("lw_wait({0}, {1});", *product.barrier)
 
     def _release(self, held: _Stage) -> None:
         with self.only_if(*[self.op("ne", held.number, self.const(_NO_STAGE, u32))] * held.may_be_none):
@@ -220,11 +206,7 @@ class Consumer(Transfers):
         tops = (self.cast(self.by("mod", self.top(dot.tile, band), rows), u32) for band in range(product.bands))
         self.code(text, sums, *factors, *tops)
         if by_warpgroups:
-            running = _Running([sums], factors[0] if isinstance(factors[0], Buffer) else None, tuple(tiles))
-            if ring := self.pipeline.rings.get(tiles[1]):
-                stage, phase = self.stages[tiles[1]]
-                running.barrier = self.full(ring, stage), phase
-            self._running.append(running)
+            self._running.append(_Running([sums], factors[0] if isinstance(factors[0], Buffer) else None, tuple(tiles)))
 
     def _factor(self, dot: Instr, side: int) -> Instr | Buffer:
         """Where it starts in shared memory, or its fragment."""
