@@ -12,8 +12,12 @@ from lanewise import ops
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
+def then(a1, b1, a2, b2):
+    return a1 * a2, a2 * b1 + b2
+
+
 def ours(a, b, weight, labels, seed):
-    states = ops.scan(lambda a1, b1, a2, b2: (a1 * a2, a2 * b1 + b2), (ops.sigmoid(a), b), (1.0, 0.0), axis=0)[1]
+    states = ops.scan(then, (ops.sigmoid(a), b), (1.0, 0.0), axis=0)[1]
     return ops.linear_cross_entropy(ops.dropout(states, 0.25, seed), weight, labels)
 
 
@@ -42,6 +46,13 @@ def test_torch_compile_has_one_graph_for_every_seed(device):
     for seed in 1, 2, 3:  # The second makes the seed a symbol.
         with torch.compiler.set_stance("fail_on_recompile" if seed > 2 else "default"):
             assert_close(step(function, *args, seed), step(theirs, *args, seed))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="an older Dynamo breaks the graph at such a function")
+def test_a_lambda_stays_in_the_graph():
+    torch.compiler.reset()
+    function = torch.compile(lambda x: ops.scan(lambda a, b: a + b, x, 0.0), fullgraph=True, backend="aot_eager")
+    assert function(torch.ones(3)).tolist() == [1, 2, 3]
 
 
 def test_torch_compile_takes_a_seed_of_64_bits():

@@ -17,9 +17,9 @@ from lanewise.ops.attending.scores import Form, Inputs
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 MOST_QUERIES = 16
-_CHUNK_FOR_A_TILE, _SHORTEST_CHUNK, _LONGEST_CHUNK = 64, 128, 512
+_CHUNK_FOR_A_TILE, _SHORTEST_CHUNK, _LONGEST_CHUNK = 128, 128, 1024
 """With more tiles of rows, fewer chunks fill the device. The batch has no say, as a chunk's length sets the bits."""
-_MERGED_AT_ONCE, _MERGERS = 16, 64
+_MERGED_AT_ONCE, _MERGERS = 8, 64
 
 
 def decode(work: Workspace, x: Inputs, form: Form, out: WorkArray, statistics: WorkArray) -> None:
@@ -35,7 +35,9 @@ def decode(work: Workspace, x: Inputs, form: Form, out: WorkArray, statistics: W
     cutting.launch(work, attention_in_chunks, x, form, blocks, grouped, chunk, sums, shares, count=count)
     merge = cutting.kernel_of(merge_chunks, form.math, _MERGERS)
     at_once = _MERGED_AT_ONCE if work.traits.has_tensor_cores else 1
-    work.launch(merge, x, form, at_once, chunk, sums, shares, out, statistics, grid=out.size)
+    work.launch(
+        merge, x, form, at_once, chunk, sums, shares, out, statistics, grid=(value_dim, batch * heads * queries)
+    )
 
 
 def attention_in_chunks(
@@ -67,13 +69,13 @@ def attention_in_chunks(
 def merge_chunks(
     x: Any, form: lw.comptime, at_once: lw.comptime, chunk: Any, sums: Any, shares: Any, out: Any, statistics: Any
 ) -> None:
-    _, heads, queries, width = out.shape
-    number, column = divmod(lw.global_id(), width)
-    number, query = divmod(number, queries)
+    _, heads, queries, _ = out.shape
+    number, column = lw.global_id(1), lw.global_id()
+    number, query = (lw.index(each) for each in divmod(lw.u32(number), lw.u32(queries)))
     batch, head, kv_head = forward.heads_of(x, number)
-    row = (head - kv_head * (heads // sums.shape[1])) * queries + query
+    row = lw.index(lw.u32(head) % (lw.u32(heads) // lw.u32(sums.shape[1]))) * queries + query
     first, stop = scores.key_range(x, form, scores.used_keys(x, batch), 0, queries - 1)
-    used = (stop - first + chunk - 1) // chunk
+    used = lw.index(lw.u32(max(stop - first + chunk - 1, 0)) // lw.u32(chunk))
     peak, total, result = sums.dtype(forward.LOWEST[sums.dtype]), sums.dtype(0), sums.dtype(0)
     # The last chunk is loaded again past the end. With no branch, all the loads of a round are in flight together.
     for start in range(0, used, 2 * at_once):

@@ -53,7 +53,8 @@ class _Rough(Emitter):
     def append(self, instr: Instr) -> Instr:
         if instr.dtype is f32 and instr.op == "tanh":
             return lw.inline(self, _rough_tanh, instr.args)
-        return super().append(replace(instr, attr="fast") if instr.dtype is f32 and instr.op == "div" else instr)
+        is_loose = instr.dtype is f32 and instr.op in ("add", "sub", "mul", "div")
+        return super().append(replace(instr, attr="fast") if is_loose else instr)
 
 
 class ScoreFunction:

@@ -71,10 +71,11 @@ def multiply_in_planes(work: Recorder, job: Job) -> None:
     weights = [b.in_words(work) for _, b in job.products if isinstance(b, Coded)]
     rows = min(max(1 << (job.epilogue.domain.columns - 1).bit_length(), SIDE), _MOST_ROWS)
     (a, _), (b,) = job.products[0], weights
-    shape = Shape(rows, _SUBGROUPS * SIDE, _words_of(b), scales_sums=a.dtype is not b.dtype)
+    subgroups = _SUBGROUPS if rows > SIDE else _SUBGROUPS // 2  # Tall tiles are only for sharing many rows.
+    shape = Shape(rows, subgroups * SIDE, _words_of(b), scales_sums=a.dtype is not b.dtype)
     factors = [[(_in_planes(work, a, b.coding.per_word, shape), True), (b, True)]]
     description = f"a product with quantised weights, in tiles of {shape.rows} x {shape.columns}"
-    template = Template(_multiply, (_SUBGROUPS * SUBGROUP_SIZE, 1, 1), description, shape, job.order.math)
+    template = Template(_multiply, (subgroups * SUBGROUP_SIZE, 1, 1), description, shape, job.order.math)
     groups = math.prod(job.tiles(shape.rows, shape.columns)), 1, 1
     launch_on(
         work,

@@ -24,7 +24,7 @@ from lanewise.templates.products.coded import Coded
 from lanewise.templates.products.jobs import Job, Product, is_turned, turned
 
 _FEWEST_COPIED = 1 << 18
-_PITCH_BYTES = 128
+_PITCH_BYTES, _SECTOR = 128, 32
 _SIDE, _WIDE = 64, 1024
 
 
@@ -59,7 +59,8 @@ def repacked(work: Recorder, job: Job) -> Job:
         own = x[tuple(slice(None if stride else 1) for stride in x.strides[:-2])]
         has_type = x.dtype is dtype or dtype in FLOAT8S
         axes = (-1,) if needs_k_last else (-1, -2)
-        if own.size < _FEWEST_COPIED or (has_type and layout.copy_axis(own._view) in axes):
+        is_ready = has_type and layout.copy_axis(own._view) in axes and not _is_slow_to_reread(own, job, work.traits)
+        if own.size < _FEWEST_COPIED or is_ready:
             return x
         if (key := work.region(x._view)) not in copies:
             padded = functools.partial(_padded, work, x.dtype if has_type else dtype)
@@ -68,6 +69,13 @@ def repacked(work: Recorder, job: Job) -> Job:
 
     products = [Product(usable(a), b if isinstance(b, Coded) else turned(usable(turned(b)))) for a, b in job.products]
     return job._replace(products=products)
+
+
+def _is_slow_to_reread(x: WorkArray, job: Job, traits: Traits) -> bool:
+    """The copy engine halves its speed where lines start inside a sector. That is worth mending in a thin operand."""
+    _, rows, columns, _ = job.epilogue.domain
+    is_odd = max(x.strides[-2:]) * x.dtype.itemsize % _SECTOR > 0
+    return traits.has_warpgroups and is_odd and x.shape[-2] <= _WIDE <= job.depth and max(rows, columns) >= 4 * _WIDE
 
 
 def _padded(work: Recorder, dtype: DType, x: WorkArray) -> WorkArray:
