@@ -347,7 +347,18 @@ class Access:
 
     def _masked_load(self, active: Operand, fill: Operand) -> Operand:
         name = f"llvm.masked.load.{self.type.suffix}.p0"
+        active = active if self.simd.target.has_mask_registers else self._opaque(active)
         return self.out.call(self.type, name, self._first(), I32.constant(self.align), active, fill)
+
+    def _opaque(self, mask: Operand) -> Operand:
+        """The same mask, of which LLVM knows nothing.
+
+        AVX2 tests only the signs of a mask, so LLVM may turn a part that it knows to be off into the constant 1. It
+        then takes any constant but 0 for on, and loads that whole part.
+        """
+        out, wide = self.out, self.out.convert("sext", mask, f"i{self.dtype.bits}")
+        floats = out.bitcast(wide, wide.type.of("float" if self.dtype.bits == 32 else "double"))
+        return out.compare("slt", out.bitcast(out.intrinsic("arithmetic.fence", floats), wide.type), 0)
 
     def _masked_store(self, data: Operand, pointer: Operand, active: Operand) -> None:
         name = f"llvm.masked.store.{self.type.suffix}.p0"
