@@ -66,8 +66,10 @@ class Draft:
         self.arguments.append(array)
         return self.b.buffer(f"x{len(self.arguments)}", array.dtype, access, len(array.shape))
 
-    def new_array(self, rng: Random, dtype: DType, shape: Shape, holds: Range, written: bool) -> Array:
-        array, layout = layouts.array(rng, dtype, shape, holds, self.plan, written)
+    def new_array(
+        self, rng: Random, dtype: DType, shape: Shape, holds: Range, written: bool, is_dense: bool = False
+    ) -> Array:
+        array, layout = layouts.array(rng, dtype, shape, holds, self.plan, written, is_dense)
         self.features |= {f"{layout} array", f"{len(shape)}-D array"}
         return array
 

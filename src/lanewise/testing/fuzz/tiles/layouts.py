@@ -21,10 +21,13 @@ _TIDY = ("padded", "padded", "padded", "padded and transposed")
 _UNTIDY = ("dense", "transposed", "misaligned", "reversed", "strided", "permuted", "empty")
 
 
-def array(rng: Random, dtype: DType, shape: Shape, holds: Range, plan: Plan, written: bool) -> tuple[Array, str]:
+def array(
+    rng: Random, dtype: DType, shape: Shape, holds: Range, plan: Plan, written: bool, is_dense: bool = False
+) -> tuple[Array, str]:
     """An array in some layout, and the layout's name."""
     untidy = _UNTIDY if written else (*_UNTIDY, "broadcast", "broadcast")
     layout, axis = rng.choice(_TIDY if rng.random() < plan.tidiness else untidy), rng.randrange(len(shape))
+    layout = "dense" if is_dense else layout
     if layout == "empty":
         shape = (*shape[:axis], 0, *shape[axis + 1 :])
     order, room = list(range(len(shape))), list(shape)

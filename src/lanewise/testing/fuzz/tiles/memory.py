@@ -6,13 +6,17 @@ import math
 from random import Random
 from typing import NamedTuple
 
+from lanewise.analysis.facts import SHORT_ROW
 from lanewise.ir import Buffer, DType, Instr
 from lanewise.ir.tiles import SIDE, Shape
 from lanewise.ir.types import bool_, i32, index
+from lanewise.testing.fuzz.cases import Array
 from lanewise.testing.fuzz.tiles.draft import Draft, Tile
 from lanewise.testing.fuzz.tiles.plans import Range
 
 _MOST_SHARED_ELEMENTS = 4096
+_SHORT_ROWS = 0.1
+"""How many of the loads are from an array with rows of a few elements."""
 
 
 class Scratch(NamedTuple):
@@ -39,6 +43,12 @@ class Memory:
     def load(self, rng: Random, dtype: DType, shape: Shape, holds: Range) -> Tile:
         """From an array that nothing writes."""
         d = self._d
+        if rng.random() < _SHORT_ROWS:
+            rows = (*self._leading(rng, 2), self._extent(rng, shape[0]))
+            row = self._start(rng, rows[-1], shape[0]) if len(shape) == 2 else self._slice(rng, rows[-1])
+            array, column = self._with_short_rows(rng, dtype, rows, holds, False)
+            corner = [*(self._slice(rng, extent) for extent in rows[:-1]), row, column]
+            return self._load(rng, d.bind(array, "read"), corner, shape, holds)
         alike = [each for each in self._inputs if each[0].dtype is dtype and each[2] == shape and each[3] <= holds]
         if not alike or rng.random() < 0.5:
             extents = (*self._leading(rng, len(shape)), *(self._extent(rng, side) for side in shape))
@@ -47,6 +57,15 @@ class Memory:
         buffer, extents, _, holds = rng.choice(alike)
         slices = [self._slice(rng, extent) for extent in extents[: -len(shape)]]
         return self._load(rng, buffer, [*slices, *self._corner(rng, extents, shape)], shape, holds)
+
+    def _with_short_rows(
+        self, rng: Random, dtype: DType, rows: Shape, holds: Range, written: bool
+    ) -> tuple[Array, Instr]:
+        """With these and a constant column, the compiler knows which lanes are inside."""
+        d = self._d
+        d.features.add("short rows")
+        array = d.new_array(rng, dtype, (*rows, rng.randint(2, SHORT_ROW)), holds, written, is_dense=True)
+        return array, d.const(rng.choice((0, 0, 0, 1, -rng.randint(1, SIDE))))
 
     def _load(self, rng: Random, buffer: Buffer, corner: list[Instr], shape: Shape, holds: Range) -> Tile:
         d, fill = self._d, None
@@ -106,7 +125,10 @@ class Memory:
         else:
             extents, corner = [owners, *extents], [owner, *corner]
         leading = self._leading(rng, len(extents))
-        array = d.new_array(rng, tile.dtype, (*leading, *extents), Range.SMALL, True)
+        if len(shape) == 2 and rng.random() < _SHORT_ROWS / 3:  # Rarer, as it hides most of a result.
+            array, corner[-1] = self._with_short_rows(rng, tile.dtype, (*leading, *extents[:-1]), Range.SMALL, True)
+        else:
+            array = d.new_array(rng, tile.dtype, (*leading, *extents), Range.SMALL, True)
         corner = [*(d.below(rng, extent) for extent in leading), *corner]
         buffer = d.bind(array, "write")
         self._b.tile_store(buffer, corner, d.use(tile))
