@@ -158,6 +158,16 @@ def test_both_passes(call, dtype, queries, keys, dim, options):
     assert_agrees(call, *operands(dtype, queries, keys, dim), **options)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "queries", "dim", "value_dim"),
+    [(lw.f32, 40, 2, 2), (lw.f32, 4, 4, 4), (lw.f32, 20, 64, 3), (lw.f64, 130, 256, 200), (lw.f64, 16, 160, 256)],
+    ids=str,
+)
+@pytest.mark.sample(1)
+def test_the_narrowest_and_the_widest_heads(call, dtype, queries, dim, value_dim):
+    assert_agrees(call, *operands(dtype, queries, 70, dim, heads=(4, 1), batch=1, value_dim=value_dim))
+
+
 @pytest.mark.parametrize("backend", ["debug", pytest.param("webgpu", marks=pytest.mark.webgpu)])
 @pytest.mark.parametrize("queries", [2, 70])
 def test_the_other_backends(backend, queries, monkeypatch):

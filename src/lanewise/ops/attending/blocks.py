@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.backends.interface import Traits
-from lanewise.ir import SUBGROUP_SIZE, DType
+from lanewise.ir import SUBGROUP_SIZE, DType, limits
 from lanewise.ir.tiles import SIDE
 from lanewise.ops.attending.scores import Form, Inputs
 from lanewise.runtime.call.workspace import Workspace
@@ -48,6 +48,8 @@ def choose(needs: Needs, form: Form, dtype: DType, traits: Traits, length: int) 
         rows, step = (
             _PORTABLE if form.math == "portable" else _ON_CPU if traits.serial_workgroups else _WITHOUT_TENSOR_CORES
         )
+        if (rows + step) * max(form.dim, form.value_dim) * dtype.itemsize > limits.SHARED_BYTES:
+            rows, step = _WITHOUT_TENSOR_CORES  # The language limits a product's operands on every backend.
         return Blocks(min(rows, most_rows), step)
 
     def fits(rows: int, step: int) -> bool:
