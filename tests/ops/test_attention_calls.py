@@ -40,6 +40,15 @@ def test_mistakes(arrays, options, message):
         ops.attention(*arrays, **options)
 
 
+@pytest.mark.parametrize(
+    "score", [lambda s, b, h, i, j: s + (1.0, 2.0)[i - j], lambda s, b, h, i, j: s + (1.0, 2.0)[h]], ids=["age", "head"]
+)
+@pytest.mark.sample(1)
+def test_a_score_that_fails_for_a_visible_pair_raises(score):
+    with pytest.raises(lw.BoundsError, match="The index [23] is outside"):
+        ops.attention(X, X, X, causal=True, score=score)
+
+
 def test_a_growing_cache_is_traced_once(monkeypatch):
     q, cache, traces, opened = X[:, :, :1], np.ones((2, 2, 300, 8), np.float32).cumsum(axis=2), [], Tracing.opened
     monkeypatch.setattr(Tracing, "opened", lambda self: traces.append(self) or opened(self))

@@ -68,7 +68,14 @@ def tabled(score, batch, head, query, key):
     return score * STRENGTHS[key] * STRENGTHS[query]
 
 
+@lw.func
+def by_age(score, batch, head, query, key):
+    """With 20 more keys than queries and a window of 9, it fails for every pair that is hidden."""
+    return score * STRENGTHS[:9][query + 20 - key]
+
+
 IN_TORCH = {
+    by_age: lambda s, b, h, i, j: s * torch.tensor(STRENGTHS)[(i + 20 - j).clamp(0, 8)],
     capped: lambda s, b, h, i, j: 3 * torch.tanh(s / 3),
     alibi: lambda s, b, h, i, j: s - 0.5 ** (h + b + 1) * abs(i - j),
     dilated: lambda s, b, h, i, j: torch.where((i - j) % 3 == 1, -math.inf, s * (i - j).clamp(0).double().sqrt() / 8),
@@ -196,6 +203,16 @@ def test_what_lies_past_the_used_keys_has_no_effect(call, queries, causal):
     for own_keys, own_values, length in zip(k, v, lengths, strict=True):
         own_keys[:, length:], own_values[:, length:] = np.nan, np.inf
     assert_agrees(call, q, k, v, None, lengths, causal=causal)
+
+
+@pytest.mark.parametrize(("queries", "is_masked"), [(70, False), (3, False), (70, True)])
+@pytest.mark.sample(1)
+def test_a_score_that_can_fail_is_not_asked_about_hidden_pairs(call, queries, is_masked):
+    arrays, age = operands(lw.f32, queries, 100, 8, batch=2), np.arange(queries)[:, None] + 20 - np.arange(100)
+    if is_masked:
+        assert_agrees(call, *arrays, (age >= 0) & (age < 9), score=by_age)
+    else:
+        assert_agrees(call, *arrays, None, np.array([queries + 20, 0], np.int32), causal=True, window=9, score=by_age)
 
 
 @pytest.mark.parametrize("layout", ["tokens", "columns", "odd", "repeated"])

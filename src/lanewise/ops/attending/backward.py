@@ -125,9 +125,9 @@ def attention_dkv(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dk
                 gradient = lw.tile_load(saved.gradient, (batch, head, query, 0), (step, form.value_dim))
                 products, dweights = k @ q.T, v @ gradient.T
                 peak, log2_total, mean = _of_queries(saved, batch, head, query, step)
-                place = scores.place_of(x, form, batch, head, scores.positions(query, (step,)), key)
+                place = batch, head, scores.positions(query, (step,)), key
                 mask = _turned_mask(x, form, batch, head, query, top, blocks)
-                found, slopes = scores.modified(x, form, products, place, mask)
+                found, slopes = scores.modified(x, form, products, place, keys, mask)
                 if query < latest[0] or query + step > earliest[1]:
                     first, stop = scores.queries_seeing(x, form, keys, key)
                     found = scores.only_between(found, first - query, stop - query)

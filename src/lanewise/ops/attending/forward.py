@@ -89,12 +89,12 @@ def block_scores(x: Any, form: Any, products: Any, rows: Any, keys: Any, key: An
     """`rows` has the batch, each row's head and query, and the least and the greatest query."""
     batch, head, query, first_query, last_query = rows
     step = products.shape[1]
-    place = scores.place_of(x, form, batch, head, query, scores.positions(key, (step,)))
+    place = batch, head, query, scores.positions(key, (step,))
     if x.mask is not None and form.has_mixed_heads:
         mask = lw.load(x.mask, (batch, head, query if form.mask_has_rows else 0, place[3]), fill=0)
     else:
         mask = scores.mask_tile(x, form, batch, head, first_query, key, products.shape)
-    found, slopes = scores.modified(x, form, products, place, mask)
+    found, slopes = scores.modified(x, form, products, place, keys, mask)
     common = scores.keys_seen(x, form, keys, last_query)[0], scores.keys_seen(x, form, keys, first_query)[1]
     if key < common[0] or key + step > common[1]:
         first, stop = scores.keys_seen(x, form, keys, query)

@@ -106,27 +106,41 @@ def only_between(scores: Any, first: Any, stop: Any) -> Any:
 
 
 @lw.func
-def modified(x: Any, form: Any, products: Any, place: Any, mask: Any) -> Any:
+def modified(x: Any, form: Any, products: Any, place: Any, keys: Any, mask: Any) -> Any:
     """Scores from the products of queries and keys, and in the backward pass the slopes of the user's function.
 
     `place` has the batch, the head, the query and the key.
     """
     scores, slopes = products if form.scales_late else products * x.scale, None
-    if form.score is not None and form.is_backward:
-        scores, slopes = lw.tile_map(form.score.value, scores, *place), lw.tile_map(form.score.slope, scores, *place)
-    elif form.score is not None:
-        scores = lw.tile_map(form.score.value, scores, *place)
+    if form.score is not None:
+        score, is_seen = form.score, _is_seen(x, form, keys, *place[2:], mask) if form.score.can_fail else None
+        scores, slopes = (
+            _asked(score.value, is_seen, -math.inf, scores, place),
+            _asked(score.slope, is_seen, 0, scores, place) if form.is_backward else None,
+        )
     if mask is not None:
         scores = lw.select(mask, scores, -math.inf) if mask.dtype is lw.bool else scores + scores.dtype(mask)
     return scores, slopes
 
 
 @lw.func
-def place_of(x: Any, form: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
-    """A function that can fail is never asked about the padding."""
-    if form.score is None or not form.score.can_fail:
-        return batch, head, query, key
-    return batch, head, lw.minimum(query, x.q.shape[2] - 1), lw.clamp(key, 0, x.k.shape[2] - 1)
+def _is_seen(x: Any, form: Any, keys: Any, query: Any, key: Any, mask: Any) -> Any:
+    first, stop = keys_seen(x, form, keys, query)
+    is_seen = (query < x.q.shape[2]) & (first <= key) & (key < stop)
+    return is_seen & mask if mask is not None and mask.dtype is lw.bool else is_seen
+
+
+@lw.func
+def _asked(fn: Any, is_seen: Any, otherwise: Any, scores: Any, place: Any) -> Any:
+    """A function that can fail is asked only where `is_seen`. Any other is spared the branch."""
+    if is_seen is None:
+        return lw.tile_map(fn, scores, *place)
+    return lw.tile_map(_if_seen, fn, is_seen, otherwise, scores, *place)
+
+
+@lw.func
+def _if_seen(fn: Any, is_seen: Any, otherwise: Any, score: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
+    return score.dtype(fn(score, batch, head, query, key) if is_seen else otherwise)
 
 
 @lw.func

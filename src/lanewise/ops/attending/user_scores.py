@@ -13,7 +13,7 @@ from lanewise.autodiff.forward import Derivative, Incoming, derivative
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType, Emitter, Instr, Parameter, walk
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.instructions import CHECKS
+from lanewise.ir.instructions import CHECKS, PURE
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import f32, index
 from lanewise.lang import conversion
@@ -57,6 +57,16 @@ class _Rough(Emitter):
         return super().append(replace(instr, attr="fast") if is_loose else instr)
 
 
+def _can_fail(fragment: Fragment) -> bool:
+    """For some pairs of a head and not for others. `SLOPES[head]` fails for all or none, so it needs no guard."""
+    fixed: set[Instr] = set()
+    for instr in fragment.program.body:
+        if instr.ref.name == "head" if instr.op == "param" else instr.op in PURE and fixed.issuperset(instr.args):
+            fixed.add(instr)
+    harmless = {instr for instr in fragment.program.body if fixed.issuperset(instr.args)}
+    return any(instr.op in CHECKS and instr not in harmless for instr in walk(fragment.program.body))
+
+
 class ScoreFunction:
     """`value` and `slope` take a score and its place."""
 
@@ -64,7 +74,7 @@ class ScoreFunction:
         self._fn, self._math = Func(fn) if isinstance(fn, FunctionType) else fn, math
         self._dtype, self._is_rough = dtype.widened, dtype.is_narrow and math == "accurate"
         fragment, self.captures = self._compile()
-        self.can_fail = any(instr.op in CHECKS for instr in walk(fragment.program.body))
+        self.can_fail = _can_fail(fragment)
         self.value = Intrinsic(functools.partial(self._splice, fragment, range(5)), "score")
 
     def _compile(self) -> tuple[Fragment, Captures]:
