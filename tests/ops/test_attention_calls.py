@@ -33,6 +33,7 @@ X = np.zeros((2, 4, 3, 8), np.float32)
         ((X, X, X), {"kv_lengths": np.array([1, 4])}, "more than the length"),
         ((X, X, X), {"kv_lengths": np.array([-1, 3])}, "negative"),
         ((X, X, X), {"score": 2}, "not a function"),
+        ((X, X, X), {"score": lambda s, b, h, i, j: i >= j}, "score if condition else -math.inf"),
     ],
 )
 def test_mistakes(arrays, options, message):

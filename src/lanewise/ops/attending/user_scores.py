@@ -10,27 +10,37 @@ from typing import Any
 from lanewise import lang as lw
 from lanewise.autodiff import marks
 from lanewise.autodiff.forward import Derivative, Incoming, derivative
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, CompileError
 from lanewise.ir import DType, Emitter, Instr, Parameter, walk
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.instructions import CHECKS, PURE
 from lanewise.ir.nodes import MathMode
-from lanewise.ir.types import f32, index
+from lanewise.ir.types import bool_, f32, index
 from lanewise.lang import conversion
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.context import Context
-from lanewise.lang.function import Func, Intrinsic
-from lanewise.lang.values import Scalar, Value
+from lanewise.lang.function import Func, Intrinsic, intrinsic
+from lanewise.lang.values import Scalar, Value, is_number, type_of
 from lanewise.locks import cached_property
 from lanewise.ops.common.curves import LOG2_E
 
 _PLACE = ("batch", "head", "query", "key")
 
 
+@intrinsic
+def _as_score(ctx: Context, given: Value) -> Value:
+    if is_number(given) and type_of(given) is bool_:
+        raise ArgumentError(
+            "The function `score` of attention returns a bool, which would become a score of 0 or 1 and hide no key.",
+            "return `score if condition else -math.inf`.",
+        )
+    return given
+
+
 @lw.func
 def _scored(fn: Any, score: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
-    return score.dtype(fn(score, batch, head, query, key))
+    return score.dtype(_as_score(fn(score, batch, head, query, key)))
 
 
 @lw.func
@@ -79,7 +89,13 @@ class ScoreFunction:
 
     def _compile(self) -> tuple[Fragment, Captures]:
         operands = {name: Parameter(name, index if name in _PLACE else self._dtype) for name in ("score", *_PLACE)}
-        fragment, _, captures = compile_fragment(_scored, {"fn": self._fn, **operands}, self._math)
+        try:
+            fragment, _, captures = compile_fragment(_scored, {"fn": self._fn, **operands}, self._math)
+        except CompileError as error:
+            if (first := error.diagnostics[0]).code != "captured-array":
+                raise
+            fix = "pass an array of biases to attention as `mask=`. A few constants can also be captured as a tuple."
+            raise CompileError([replace(first, fix=fix)]) from None
         return fragment, captures
 
     @cached_property
