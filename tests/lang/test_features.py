@@ -58,6 +58,20 @@ def test_an_index_outside_a_vector(backend):
         pick(np.zeros(5, np.int32), grid=5, backend=backend)
 
 
+def test_a_table_of_tuples_takes_run_time_indices(backend):
+    table = ((1, 2.5, 3), (4, 5, -6))
+
+    @lw.kernel
+    def look_up(out):
+        out[lw.global_id()] = table[lw.global_id() % 2][lw.global_id() // 2]
+
+    out = np.zeros(7, np.float32)
+    look_up(out, grid=6, backend=backend)
+    assert out.tolist() == [1, 4, 2.5, 5, 3, -6, 0]
+    with pytest.raises(lw.BoundsError, match="index 3 is outside a tuple"):
+        look_up(out, grid=7, backend=backend)
+
+
 def test_star_args_tuples_and_compile_time_functions(backend):
     @lw.func
     def extremes(i, first, *others):

@@ -23,7 +23,7 @@ def error_of(body):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("for k in range(2):\n    x[k] = ((1, 2), (3, 4))[k][0]", "`lw.unroll(range(n))`"),
+        ("for k in range(2):\n    x[k] = ((1, 2), (3,))[k][0]", "`lw.unroll(range(n))`"),
         ("np.log1p(s)", "`lw.log1p`"),
         ("np.arctan2(s, s)", "`lw.atan2`"),
         ("np.hypot(s, s)", "`math.hypot`"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from lanewise.ir import DType, Instr
@@ -14,7 +15,7 @@ from lanewise.lang.arithmetic import apply, pick
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import assigned, on_elements, operand, vector
-from lanewise.lang.names import adopt
+from lanewise.lang.names import adopt, captured_array, is_traced
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.values import (
     ArrayValue,
@@ -110,6 +111,19 @@ def _constant_key(key: Value) -> Value:
     return key.instr.constant if isinstance(key, Scalar) and key.instr.op == "const" else key
 
 
+def _is_table(items: Sequence[Value]) -> bool:
+    """Whether it has numbers, or plain tuples of one length whose columns are tables."""
+    if all(type(item) is tuple and item for item in items):
+        return len({len(item) for item in items}) == 1 and all(map(_is_table, zip(*items, strict=True)))
+    return all(map(is_number, items))
+
+
+def _pick_row(ctx: Context, table: Sequence[Value], where: Instr) -> Value:
+    if is_number(table[0]):
+        return pick(ctx, table, where)
+    return tuple(_pick_row(ctx, column, where) for column in zip(*table, strict=True))
+
+
 def get_item(ctx: Context, owner: Value, key: Value) -> Value:
     if isinstance(owner, ArrayValue):
         return access(ctx, "load", owner, key)
@@ -118,8 +132,10 @@ def get_item(ctx: Context, owner: Value, key: Value) -> Value:
     items, key = owner.elements if isinstance(owner, Vector) else owner, _constant_key(key)
     if isinstance(items, RunTime) or is_number(items):
         raise Fault("wrong-kind", f"Cannot index {describe(owner)}.", "index an array, a vector or a tuple.")
-    if isinstance(key, Scalar) and isinstance(items, tuple | bytes) and items and all(map(is_number, items)):
-        return pick(ctx, items, position(ctx, key))
+    if is_traced(items):
+        raise captured_array("This")
+    if isinstance(key, Scalar) and isinstance(items, tuple | bytes) and _is_table(items):
+        return _pick_row(ctx, items, position(ctx, key))
     if isinstance(key, slice):
         key = slice(*known((key.start, key.stop, key.step), "A slice's bounds"))
     read = partial(at_compile_time, operator.getitem, items, known(key, f"An index into {describe(owner)}"))

@@ -6,7 +6,7 @@ import ast
 import builtins
 import operator
 from functools import partial, reduce
-from types import ModuleType
+from types import CellType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -50,10 +50,14 @@ def look_up(frame: Frame, name: str) -> Value:
     code = function.__code__
     if name in code.co_freevars:
         cell = (function.__closure__ or ())[code.co_freevars.index(name)]
-        try:
+        if (held := _contents(cell)) is not MISSING:
+            if is_traced(held) and isinstance(held, float):
+                raise Fault(
+                    "not-compile-time",
+                    f"`{name}` is a number of a fused function, which is not known until the kernel runs.",
+                    f"annotate the fused function's parameter, as in `{name}: lw.comptime`.",
+                )
             return adopt(ctx, ctx.captures.watch(id(cell), partial(getattr, cell, "cell_contents")), name)
-        except ValueError:
-            pass
     if name in code.co_freevars or (name in code.co_varnames + code.co_cellvars and _is_assigned(frame, name)):
         raise Fault("unset-name", f"`{name}` is read before it is set.", f"set `{name}` above this line.")
     namespace = function.__globals__
@@ -62,6 +66,23 @@ def look_up(frame: Frame, name: str) -> Value:
         fix = _suggestion(name, [*frame.variables, *namespace]) or "define it, or pass it as an argument."
         raise Fault("unknown-name", f"`{name}` is not defined.", fix)
     return adopt(ctx, value, name)
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def is_traced(value: Any) -> bool:
+    """Whether it stands for an array or a number of a fused function."""
+    return hasattr(type(value), "__lanewise_read__")
+
+
+def captured_array(what: str) -> Fault:
+    fix = "pass it as an argument. A few constants can also be captured as a tuple."
+    return Fault("captured-array", f"{what} is an array from outside the kernel.", fix)
 
 
 def _is_assigned(frame: Frame, name: str) -> bool:
@@ -109,11 +130,7 @@ def adopt(ctx: Context, value: Any, name: str) -> Value:
         except ArgumentError as error:
             raise Fault("wrong-kind", error.message, error.fix) from None
     if hasattr(type(value), "__dlpack__"):
-        raise Fault(
-            "captured-array",
-            f"`{name}` is an array from outside the kernel.",
-            "pass it as an argument. A few constants can also be captured as a tuple.",
-        )
+        raise captured_array(f"`{name}`")
     return value
 
 
