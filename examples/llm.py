@@ -103,6 +103,8 @@ class Llama:
         """Yield up to `count` tokens, until a stop token or a full cache. Without `top_p`, each is the likeliest."""
         if top_p is not None and not 0 < top_p <= 1:
             raise ValueError(f"Top-p is {top_p}, but it must be above 0 and at most 1.")
+        if seed < 0:
+            raise ValueError(f"The seed is {seed}, but it must be 0 or more.")
         if not 0 < len(prompt) < self.context:
             raise ValueError(
                 f"The prompt has {len(prompt)} tokens, and the cache holds {self.context} with the reply. "
@@ -175,6 +177,9 @@ def main(arguments=None):
     except (ValueError, OSError, lw.BackendError) as error:
         parser.exit(2, f"{error}\n")
     print()
+    if len(prompt) + len(times) - 1 == model.context and token not in model.stops:
+        advice = "Pass a larger --context if the model allows one."
+        print(f"The reply was cut off at {model.context} tokens with the prompt. {advice}", file=sys.stderr)
     if len(times) > 3:  # The first two tokens each make a plan.
         first, second, rate = times[1] - times[0], times[2] - times[1], (len(times) - 3) / (times[-1] - times[2])
         print(f"First token: {first:.2f} s. Second: {second:.2f} s. Then {rate:.1f} tokens a second.", file=sys.stderr)

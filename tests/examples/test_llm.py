@@ -95,6 +95,8 @@ def test_bad_input_gets_a_message(tiny, tmp_path, capsys):
     for top_p in 0, -1, 1.5, float("nan"):
         with pytest.raises(ValueError, match="above 0 and at most 1"):
             next(model.generate([1], 1, top_p))
+    with pytest.raises(ValueError, match="The seed is -1"):
+        next(model.generate([1], 1, seed=-1))
     with pytest.raises(ValueError, match="has 20 tokens, and the cache holds 20"):
         next(model.generate(prompt_of(20), 1))
     config = json.loads((tiny / "config.json").read_text())
@@ -135,6 +137,13 @@ def test_the_script_needs_no_pytorch(real):
     code = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     command = [sys.executable, "-c", code, ROOT / "examples" / "llm.py", "--model", real, "--tokens", "16"]
     assert "Rayleigh scattering" in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.sample(0)
+@pytest.mark.parametrize(("options", "is_cut"), [(["--context", "40"], True), (["--tokens", "2"], False)])
+def test_the_script_says_when_the_cache_cuts_a_reply_off(real, capsys, options, is_cut):
+    llm.main(["--model", str(real), *options])
+    assert ("cut off at" in capsys.readouterr().err) == is_cut
 
 
 @pytest.mark.sample(0)
