@@ -46,8 +46,32 @@ def test_mistakes(arrays, options, message):
 )
 @pytest.mark.sample(1)
 def test_a_score_that_fails_for_a_visible_pair_raises(score):
-    with pytest.raises(lw.BoundsError, match="The index [23] is outside"):
+    with pytest.raises(lw.BoundsError, match=r"The index [23] is outside"):
         ops.attention(X, X, X, causal=True, score=score)
+
+
+def total_of_gradient(x):
+    return lw.vjp(lambda q: ops.attention(q, q, q), x)[1](x)[0].sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "message"),
+    [
+        (lambda x, c: ops.attention(x, x, x, score=lambda s, b, h, i, j: s * c), 0.5, "`c: lw.comptime`"),
+        (lambda x, c: ops.attention(x, x, x, score=lambda s, b, h, i, j: s + c[j]), np.ones(3), "`mask=`"),
+        (lambda x, c: ops.attention(x, x, x, scale=c), 0.5, "`lw.comptime`"),
+        (lambda x, c: ops.attention(x, x, x, scale=c), np.array(0.5), "multiply `q`"),
+        (lambda x, c: lw.vjp(total_of_gradient, x)[1](x.sum()), 0, r"(?s)no second derivative.*ops\.softmax"),
+    ],
+)
+def test_mistakes_in_a_fused_function(function, given, message):
+    with pytest.raises(lw.Error, match=message):
+        lw.fuse(function)(X, given)
+
+
+def test_a_score_that_captures_an_array_is_pointed_to_the_mask():
+    with pytest.raises(lw.CompileError, match=r"(?s)`X` is an array.*`mask=`"):
+        ops.attention(X, X, X, score=lambda s, b, h, i, j: s + X[b, h, i, j])
 
 
 def test_a_growing_cache_is_traced_once(monkeypatch):

@@ -60,7 +60,7 @@ def test_it_fuses_and_a_new_seed_or_p_is_not_traced(monkeypatch):
         (np.ones(3), np.array(0.5), 0, "Python float"),
         (np.ones(3), 0.5, 1.5, "integer"),
         (np.ones(3), 0.5, None, "integer"),
-        (np.ones(3), 0.5, -1, "range"),
+        (np.ones(3), 0.5, -1, "at least 0"),
         (np.ones(3), 0.5, np.arange(3), "one integer"),
         (np.ones(3), 0.5, np.array(0.5), "integer"),
         (np.arange(3), 0.5, 0, "is i64"),

@@ -84,7 +84,7 @@ def test_one_block_is_alive_at_a_time():
 @pytest.mark.parametrize("label", [600, -1, 2**32])
 @pytest.mark.sample(2)
 def test_a_label_that_is_no_class_raises(label):
-    with pytest.raises(lw.BoundsError, match="ignore_index"):
+    with pytest.raises(lw.BoundsError, match=r"Fix: [^%]*`ignore_index`"):
         ops.linear_cross_entropy(np.ones((2, 1), np.float32), np.ones((600, 1), np.float32), np.array([0, label]))
 
 

@@ -36,7 +36,7 @@ def failed_check(check: Instr, values: Sequence[int]) -> Error:
     fix = "keep every index below the length."
     if position < 0:
         fix = "keep every index at 0 or above. To count from the end, take it `%` the length."
-    return BoundsError(Diagnostic("out-of-bounds", message, f"{fix} {advice}".rstrip(), check.site))
+    return BoundsError(Diagnostic("out-of-bounds", message, advice or fix, check.site))
 
 
 def out_of_bounds(

@@ -49,7 +49,7 @@ A valid program has the scalar operations and these:
 
     check(condition) [message, fix]       an `ArgumentError` unless the condition holds
     check_index(index, extent) [name, advice]
-                                          a `BoundsError` unless 0 <= index < extent. Any advice joins its fix
+                                          a `BoundsError` unless 0 <= index < extent. Any advice is its fix
         After an error the launch ends, and what it has written inside its arrays is unspecified.
 
     barrier                               orders shared and global accesses within the workgroup

@@ -16,7 +16,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.numpy_api import functions
 from lanewise.runtime.call.signature import Symbolic
 
-_AXIS, _ADVICE = "the axis that is assigned to", "Write only where the array has room."
+_AXIS, _ADVICE = "the axis that is assigned to", "write only where the array has room."
 
 
 class Indexed(NamedTuple):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.index_maps import Shape, memory_order
 from lanewise.graph.primitives import views
@@ -43,9 +44,17 @@ def attended(x: Inputs, form: Form) -> Traced:
 
         gradient = gradient.astype(out.dtype)
         (means,) = _call("attention_backward", find_means, None, [gradient, out], [(rows, wide, range(3))])
-        return _gradients(x, form._replace(is_backward=True), Saved(gradient, statistics, means), len(moving) > 3)
+        found = _gradients(x, form._replace(is_backward=True), Saved(gradient, statistics, means), len(moving) > 3)
+        return [primitives.with_derivative([each], [*moving, gradient], _refuse_second)[0] for each in found]
 
     return primitives.with_derivative([out], moving, gradients)[0]
+
+
+def _refuse_second(_: Traced) -> NoReturn:
+    raise ArgumentError(
+        "`ops.attention` has no second derivative.",
+        "write `ops.softmax(q @ k.mT * scale) @ v`, which has one but stores the scores.",
+    )
 
 
 def _gradients(x: Inputs, form: Form, saved: Saved, with_mask: bool) -> list[Traced]:

@@ -16,6 +16,11 @@ from lanewise.ops.catalog.oracles import Array
 from lanewise.ops.common import checks
 from lanewise.ops.common.rowwise import selected
 
+_ADVICE = (
+    "keep every index at 0 or above, and below the length. To count from the end, take it `%` the length. "
+    "To get a value there, pass `fill=0`."
+)
+
 
 def look_up(op: str, name: str, x: Traced, indices: Traced, axis: int, fill: Any) -> Traced:
     """As `np.take`. `name` is that of the axis, for an error."""
@@ -26,9 +31,7 @@ def look_up(op: str, name: str, x: Traced, indices: Traced, axis: int, fill: Any
         message = f"Every index is outside {name}, whose length is 0."
         raise BoundsError(Diagnostic("out-of-bounds", message, "pass no indices, or `fill=0` to get zeros.", Site()))
     else:
-        taken = bounds.after(
-            primitives.take(x, along, axis), bounds.checked(along, extent, name, "To get a value there, pass `fill=0`.")
-        )
+        taken = bounds.after(primitives.take(x, along, axis), bounds.checked(along, extent, name, _ADVICE))
     return taken.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 

@@ -273,7 +273,7 @@ def loss_size(dtype: DType, logits: Array, *others: Any, **options: Any) -> floa
 
 def is_left_out(labels: Traced, classes: int, name: str, ignore_index: int) -> Traced:
     """Where a label is `ignore_index`. A kernel that asks raises for any other that is not a class."""
-    advice = "To leave a row out, give it the label `ignore_index`."
+    advice = "give each row a class. To leave a row out, give it the label `ignore_index`."
     return bounds.checked(labels, classes, name, advice, exempt=labels == ignore_index) == ignore_index
 
 

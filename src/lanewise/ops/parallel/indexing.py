@@ -68,9 +68,8 @@ def gather(x: Traced, indices: Traced, axis: int = 0, *, fill: Any = None) -> Tr
 
 @intrinsic
 def _require_row(ctx: Context, row: Any, rows: Any) -> None:
-    require_inside(
-        ctx, row.instr, rows.instr, "scatter_add's `target`", "To leave such rows out, pass `skip_outside=True`."
-    )
+    advice = "keep every index at 0 or above, and below the length. To leave such rows out, pass `skip_outside=True`."
+    require_inside(ctx, row.instr, rows.instr, "scatter_add's `target`", advice)
 
 
 @library_kernel

@@ -199,7 +199,9 @@ def encode_scalar(name: str, value: Any, dtype: DType) -> int:
     if not dtype.is_float and not dtype.min <= number <= dtype.max:
         raise ArgumentError(
             f"`{name}` is out of the range of {dtype}, {dtype.min} to {dtype.max}.",
-            "pass a smaller number, or one of a type that holds it, such as `lw.u64(value)`.",
+            f"pass a number of at least {dtype.min}."
+            if number < dtype.min
+            else "pass a smaller number, or one of a type that holds it, such as `lw.u64(value)`.",
         )
     return numerics.encode(number, dtype)
 

@@ -130,7 +130,8 @@ class Signature:
     def _role(self, name: str, value: Any, pin: Any) -> Library | DType | None:
         convention = self.convention
         if isinstance(value, Symbolic) and convention is not Convention.KERNEL:
-            if pin is comptime:
+            # A fused function gets an array there whether or not its caller is traced, and judges it itself.
+            if pin is comptime and (convention is not Convention.FUSED or _is_python_number(value)):
                 raise ArgumentError(
                     f"`{name}` is a compile-time argument, but it was given a traced value.",
                     "annotate the fused function's own parameter `lw.comptime` too.",
@@ -194,3 +195,8 @@ def declare(name: str, kind: Kind) -> Any:
     if isinstance(kind, ContainerKind):
         return kind.type._make(declare(name, kind.items))
     return tuple(declare(f"{name}[{k}]", item) for k, item in enumerate(kind))
+
+
+def _is_python_number(value: object) -> bool:
+    """A stand-in gives the class of what it stands for."""
+    return value.__class__ in (bool, int, float)
