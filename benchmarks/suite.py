@@ -39,6 +39,7 @@ BENCHMARKS = [
     Benchmark(FOLDER / "activations_gpu.py", "cuda", takes_jobs=True),
     Benchmark(FOLDER / "kernels_cpu.py", "cpu", needs=("numba",)),
     Benchmark(FOLDER / "kernels_gpu.py", "cuda", needs=("cupy",)),
+    Benchmark(FOLDER / "one_thread.py", "cpu", needs=("numba", "scipy")),
     Benchmark(FOLDER / "fusion_cpu.py", "cpu"),
     Benchmark(FOLDER / "fusion_gpu.py", "cuda", takes_jobs=True),
     *_on_both("launches.py"),
