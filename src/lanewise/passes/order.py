@@ -85,6 +85,13 @@ def pipeline(facts: Facts, native: Native, stops: bool = False) -> tuple[tuple[s
         ("zero fill", fill_with_zeros),
         ("positions", lambda p: lower_positions(p, facts)),
         ("memory", lambda p: lower_accesses(p, facts)),
+        *clean_up(facts, stops),
+    )
+
+
+def clean_up(facts: Facts, stops: bool) -> tuple[tuple[str, Callable[[Program], Program]], ...]:
+    """The end of the pipeline, which a backend may repeat after passes of its own."""
+    return (
         ("simplify", lambda p: simplify(p, facts)),
         ("bounds", lambda p: remove_proven_tests(p, facts, stops)),
         ("narrow", lambda p: narrow_comparisons(p, facts)),

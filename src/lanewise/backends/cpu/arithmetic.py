@@ -50,6 +50,9 @@ def spell(out: Writer, op: str, source: DType, result: DType, args: Sequence[Ope
         return out.select(*args)
     if op == "cast":
         return _cast(out, args[0], source, result)
+    if op == "fitting_cast":  # A lane that is off may not fit.
+        converted = out.convert("fptosi", args[0], element_of(result))
+        return out.let(converted.type, f"freeze {converted}")
     if op == "bitcast":
         return out.convert("bitcast", args[0], element_of(result))
     return _float(out, op, args) if source.is_float else _integer(out, op, source, args)

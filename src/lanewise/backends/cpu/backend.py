@@ -84,7 +84,7 @@ class CpuExecutable:
             self._fail(block)
 
     def _share(self, block: bytes, units: int) -> bool:
-        if (threads := min(options.threads(), units // self._short_chunk)) < 2:
+        if (threads := min(options.threads(), units // self._short_chunk)) < self._signature.least_threads:
             return False
         chunk = max(units // (threads * _CHUNKS_PER_THREAD), self._short_chunk)
         chunk = max(chunk, min(self._signature.together, -(-units // threads)))

@@ -11,20 +11,23 @@ from dataclasses import dataclass
 
 from lanewise.analysis.control import ControlEffects
 from lanewise.analysis.facts import Facts
-from lanewise.analysis.lanes import across_run
+from lanewise.analysis.lanes import Lanes, across_run
 from lanewise.analysis.ranges import fits, value_ranges
+from lanewise.backends.cpu.additions import batched_additions
 from lanewise.backends.cpu.arithmetic import spell
+from lanewise.backends.cpu.atomics import Atomic, LaneUpdate
 from lanewise.backends.cpu.inputs import KernelInputs, Variable
 from lanewise.backends.cpu.memory import Access
 from lanewise.backends.cpu.next_rows import rows_ahead
 from lanewise.backends.cpu.operate import both, operate
 from lanewise.backends.cpu.subgroups import subgroup_operation
 from lanewise.backends.cpu.values import Cell, Simd, Value, affine, constant, varying
-from lanewise.backends.cpu.writer import NO, plain_name
+from lanewise.backends.cpu.writer import NO, YES, plain_name
 from lanewise.ir import Block, Instr, Program, walk
-from lanewise.ir.instructions import ACCESSES, JUMPS, LOOPS, PURE, SLOT_OPS, SUBGROUP_OPS
+from lanewise.ir.instructions import ACCESSES, ATOMICS, JUMPS, LOOPS, PURE, SLOT_OPS, SUBGROUP_OPS
 from lanewise.ir.nodes import only_reads
 from lanewise.ir.types import DType, bool_, i32
+from lanewise.passes.float_indices import FITS, IN_EVERY_LANE
 
 _CHEAP = (PURE | JUMPS | SLOT_OPS) - {"div", "sqrt", "quot", "rem", "approx_rcp", "approx_rsqrt"}
 _CHEAP_ARM = 16
@@ -46,15 +49,20 @@ class _Loop:
 
 
 class Body:
-    def __init__(self, simd: Simd, inputs: KernelInputs, program: Program, facts: Facts) -> None:
+    def __init__(
+        self, simd: Simd, inputs: KernelInputs, program: Program, facts: Facts, is_scalar: bool = False
+    ) -> None:
+        """With `is_scalar`, all lanes stand for one invocation. That will not do for atomics or local arrays."""
         self.simd, self.out, self.inputs = simd, simd.out, inputs
-        self.lanes = across_run(program, facts, simd.width)
+        self.lanes = Lanes({}, set()) if is_scalar else across_run(program, facts, simd.width)
         self.effects = ControlEffects(program.body)
         self.divergent = set(self.lanes.divergent)
         self.values: dict[Instr, Value] = {}
         self.launched = constant(bool_, True)
         """The lanes of this run that are invocations."""
         self._rows_ahead = rows_ahead(program, self.lanes)
+        self._additions = batched_additions(program, facts, self.lanes)
+        self._batch: list[LaneUpdate] = []
         self._ranges = value_ranges(program, facts)
         self._positions = {instr: at for at, instr in enumerate(walk(program.body))}
         self._last_get = {instr.slot: at for instr, at in self._positions.items() if instr.op == "get"}
@@ -131,6 +139,8 @@ class Body:
             return self.inputs.given(instr, stride)
         if op == "fma" and instr.attr == "fast":
             op = "fast_fma"
+        elif op == "cast" and instr.attr == FITS:
+            op = "fitting_cast"
         if stride is not None and all(arg.is_affine for arg in args):
             base = spell(self.out, op, args[-1].dtype, instr.type, [arg.base for arg in args])
             return affine(instr.type, base, stride)
@@ -148,16 +158,30 @@ class Body:
                 return operate(simd, "select", held.dtype, allowed, held, operands[0])
             self._assign(element, operands[0], both(simd, allowed, mask))
             return None
+        if instr.op in ATOMICS:
+            return self._atomic(instr, args, mask)
         access = Access(simd, self.inputs.array(instr.ref), offset, allowed, mask)
         if instr.op == "read":
             if instr in self._rows_ahead and offset.is_affine:
                 access.prefetch_row(self.out.binary("mul", self.inputs.row_stride(instr.ref), self._rows_ahead[instr]))
             return access.read(operands[0])
-        if instr.op == "write":
-            access.write(operands[0])
-            return None
-        kind = "load" if only_reads(instr) else instr.op.removeprefix("atomic_")
-        return access.atomic(kind, operands, instr in self._used)
+        access.write(operands[0])
+        return None
+
+    def _atomic(self, instr: Instr, args: list[Value], mask: Value) -> Value | None:
+        array, (offset, allowed, *operands) = self.inputs.array(instr.ref), args
+        # One core runs a whole workgroup.
+        is_alone = YES if instr.ref.space == "shared" else self.inputs.exits.turnstile.is_alone()
+        if (addition := self._additions.get(instr)) is None:
+            kind = "load" if only_reads(instr) else instr.op.removeprefix("atomic_")
+            return Atomic(self.simd, array, offset, allowed, mask).apply(kind, operands, instr in self._used, is_alone)
+        if addition.atomics:
+            atomic = Atomic(self.simd, array, self.values[addition.atomics[0].offset], allowed, mask)
+            self._batch.append(atomic.put_off([self.values[each.value] for each in addition.atomics], len(self._batch)))
+            if addition.ends_batch:
+                atomic.apply_batch(self._batch, is_alone)
+                self._batch = []
+        return None
 
     def _assign(self, variable: Variable, value: Value, mask: Value) -> None:
         simd, cell = self.simd, self.cell(variable)
@@ -200,9 +224,11 @@ class Body:
 
     def _if(self, instr: Instr, mask: Value) -> None:
         simd, out, condition = self.simd, self.out, self.values[instr.condition]
+        if instr.attr == IN_EVERY_LANE and not condition.is_uniform:
+            condition = affine(bool_, out.negate(simd.any(simd.vector(both(simd, mask, self._not(condition))))))
         if condition.is_uniform:
             otherwise, end = out.fresh("else"), out.fresh("end")
-            out.require(condition.base, otherwise)
+            out.require(condition.base, otherwise, likely=instr.attr == IN_EVERY_LANE)
             self.block(instr.blocks[0], mask, end)
             out.jump(end)
             out.begin(otherwise)

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 
 from lanewise import passes
 from lanewise.analysis.facts import Facts
+from lanewise.analysis.lanes import steered_by_memory
 from lanewise.backends.cpu.arithmetic import is_native
 from lanewise.backends.cpu.body import Body
 from lanewise.backends.cpu.exits import BLOCK, BUDGET, call_poll, cost
@@ -24,25 +25,30 @@ from lanewise.backends.cpu.memory import ZEROS
 from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.sweep import STRIP, Sweep
 from lanewise.backends.cpu.target import Target
+from lanewise.backends.cpu.turnstile import may_lock
 from lanewise.backends.cpu.values import Simd, constant
 from lanewise.backends.cpu.workgroup import Workgroup, subgroup_count
 from lanewise.backends.cpu.writer import I32, I64, VOID, Operand, Writer, plain_name, plain_text
 from lanewise.backends.interface import Grid
-from lanewise.ir import SUBGROUP_SIZE, cooperates, walk
+from lanewise.ir import SUBGROUP_SIZE, Program, cooperates, walk
 from lanewise.ir.types import bool_
 from lanewise.passes.dump import dump
+from lanewise.passes.float_indices import version_float_indices
+from lanewise.passes.induction import count_trips
 from lanewise.passes.lockstep_loops import keep_loops_in_step
+from lanewise.passes.order import clean_up
 from lanewise.passes.tiles.shared_products import expand_in_shared
+from lanewise.passes.unrolling import unroll_short_loops
 from lanewise.validate import Validated
 
 _FIRST, _STOP = Operand(I64, "%first"), Operand(I64, "%stop")
 _DEFAULT_MXCSR = 0x1F80
+_LOCK_CYCLES = 30
+_LONG_LOOP = 1000
 
 
 def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, Signature]:
-    tiles = functools.partial(expand_in_shared, facts=facts, register_bytes=target.register_bytes)
-    program = passes.lower(validated, facts, lambda instr: is_native(instr, target), stops=True, expand_tiles=tiles)
-    program = dump("after lockstep loops", keep_loops_in_step(program, facts))
+    program = _lower(validated, facts, target)
     is_group = cooperates(program)
     simd = Simd(target, SUBGROUP_SIZE if is_group else target.width)
     subgroups = subgroup_count(program) if is_group else 1
@@ -51,25 +57,27 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
     body = (Workgroup if subgroups > 1 else Body)(simd, inputs, program, facts)
 
     unit = program.workgroup_size if is_group else (simd.width, 1, 1)
-    interior = None if is_group else Interior(body, program)
+    interior = None if is_group else Interior(body, program, facts)
     sweep = Sweep(body, program, facts)
     sweeps = not is_group and sweep.applies
+    inputs.exits.turnstile.enter()
+    if interior:
+        interior.start()
     with _each_row(simd.out, inputs, unit) as (start, stop):
         if sweeps:
             sweep.run(start, stop)
         elif interior:
-            interior.start_row()
-            with simd.out.count(start, stop, "units") as inputs.unit[0]:
-                interior.run(inputs.lanes_below(simd.out.binary("mul", inputs.unit[0], simd.width), inputs.grid[0]))
+            interior.run(start, stop)
         else:
             with simd.out.count(start, stop, "units") as inputs.unit[0]:
                 body.run(program.body, inputs.subgroup_mask() if subgroups == 1 else constant(bool_, True))
     simd.out.begin("leave")
+    inputs.exits.turnstile.leave()
     if inputs.streamed:
         simd.out.call(VOID, "llvm.x86.sse.sfence")  # Nothing else orders such stores for other threads.
     symbol = "lanewise_" + plain_name(program.name)
     parameters = f"{BLOCK}, ptr noalias align 64 {SCRATCH.name}, {_FIRST}, {_STOP}"
-    cycles = cost(program.body)
+    cycles = cost(program.body, extra=interior.savings() if interior else None)
     strip = STRIP if sweeps else max(BUDGET // ((cost(program.body, 1) or 1) * subgroups), 1)
     text = "\n".join(
         [
@@ -83,7 +91,32 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
     )
     polls = inputs.exits.polls or sweeps  # Even a short launch may have several strips.
     cycles, together = cycles and cycles * subgroups, STRIP if sweeps else 1
-    return text, Signature(symbol, unit, inputs.scratch_bytes, cycles, inputs.exits.header_words, polls, together)
+    words, threads = inputs.exits.header_words, _least_threads(program, body)
+    return text, Signature(symbol, unit, inputs.scratch_bytes, cycles, words, polls, together, threads)
+
+
+def _lower(validated: Validated, facts: Facts, target: Target) -> Program:
+    native = functools.partial(is_native, target=target)
+    tiles = functools.partial(expand_in_shared, facts=facts, register_bytes=target.register_bytes)
+    lowered = program = passes.lower(validated, facts, native, stops=True, expand_tiles=tiles)
+    if program.bounds == "checked":  # The library's kernels unroll what they want unrolled.
+        program = dump("after unrolling", unroll_short_loops(program))
+    program = dump("after induction", count_trips(program, facts, target.width))
+    for name, run in clean_up(facts, stops=True) if program is not lowered else ():
+        program = dump(f"after {name}", run(program))
+    program = dump("after lockstep loops", keep_loops_in_step(program, facts))
+    return dump("after float indices", version_float_indices(program, facts, target.width))
+
+
+def _least_threads(program: Program, body: Body) -> int:
+    """How many it takes to make up for a lock in each lane. An atomic that data may skip is taken to be rare."""
+    atomics = {instr for instr in walk(program.body) if may_lock(instr) and body.lanes.stride(instr.offset) != 0}
+    for control in steered_by_memory(program) if atomics else ():
+        if control.op != "for":
+            atomics.difference_update(walk([control]))
+    locks = dict.fromkeys(atomics, _LOCK_CYCLES * body.simd.width)
+    locked, plain = (cost(program.body, _LONG_LOOP, extra) or 1 for extra in (locks, None))
+    return locked // plain + 1
 
 
 @contextmanager
@@ -94,12 +127,19 @@ def _each_row(out: Writer, inputs: KernelInputs, unit: Grid) -> Iterator[tuple[O
         for size, per_unit in zip(inputs.grid[:2], unit, strict=False)
     )
     first_row, last_row = (out.binary("udiv", at, columns) for at in (_FIRST, out.binary("sub", _STOP, 1)))
+    # A division in each row would show where rows are short.
+    place = [out.alloca(I64, "place") for _ in range(2)]
+    for cell, op in zip(place, ("urem", "udiv"), strict=True):
+        out.store(out.binary(op, first_row, rows), cell)
     with out.count(first_row, out.binary("add", last_row, 1), "rows") as row:
         origin = out.binary("mul", row, columns)
         start = out.intrinsic("smax", out.binary("sub", _FIRST, origin), I64.constant(0))
         stop = out.intrinsic("smin", out.binary("sub", _STOP, origin), columns)
-        inputs.unit[1:] = out.binary("urem", row, rows), out.binary("udiv", row, rows)
+        inputs.unit[1:] = y, z = [out.load(I64, cell) for cell in place]
         yield start, stop
+        wraps = out.compare("eq", y := out.binary("add", y, 1), rows)
+        out.store(out.select(wraps, I64.constant(0), y), place[0])
+        out.store(out.binary("add", z, out.convert("zext", wraps, "i64")), place[1])
 
 
 def _entry(target: Target, header: str, strip: int) -> str:

@@ -5,38 +5,40 @@ To notice signals, a loop that may be long counts down a budget, and calls the p
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu.operate import both, operate
 from lanewise.backends.cpu.status import State, Word
+from lanewise.backends.cpu.turnstile import Turnstile
 from lanewise.backends.cpu.values import Simd, Value
 from lanewise.backends.cpu.writer import I1, I64, NO, PTR, YES, Operand, Type, Writer
 from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.instructions import ACCESSES, ATOMICS, LOOPS
 from lanewise.ir.types import bool_
+from lanewise.passes.induction import ENDLESS
 
 BLOCK = Operand(PTR, "%block")
 BUDGET = 1 << 22
 """In cycles, roughly. Cache misses can make it a hundred times as long, which is still a fraction of a second."""
 
 
-def cost(block: Block, unknown_trips: int | None = None) -> int | None:
+def cost(block: Block, unknown_trips: int | None = None, extra: Mapping[Instr, int] | None = None) -> int | None:
     """Roughly the cycles that a run of lanes takes. None if a loop's length is unknown, and none is given for it."""
     total = 1
     for instr in block:
-        inner = [cost(arm, unknown_trips) for arm in instr.blocks]
+        inner = [cost(arm, unknown_trips, extra) for arm in instr.blocks]
         trips = _trips(instr) if instr.op in LOOPS else 1
         if None in inner or (trips := unknown_trips if trips is None else trips) is None:
             return None
         own = 100 if instr.op in ATOMICS else 10 if instr.op in ACCESSES else int(bool(instr.args))
-        total += own + trips * sum(each or 0 for each in inner)
+        total += own + (extra or {}).get(instr, 0) + trips * sum(each or 0 for each in inner)
     return total
 
 
 def _trips(loop: Instr) -> int | None:
     bounds = [arg.constant for arg in loop.args]
-    if loop.op == "loop" or None in bounds:
+    if loop.op == "loop" or None in bounds or bounds[1] == ENDLESS:
         return None
     start, stop, step = bounds
     return int(max(-((start - stop) // step), 0)) if step else 0
@@ -65,6 +67,7 @@ class Exits:
         self.polls = False
         self._budget = self._out.alloca(I64, "budget")
         self._out.store(I64.constant(BUDGET), self._budget)
+        self.turnstile = Turnstile(simd.out, BLOCK, program)
 
     def require(self, allowed: Value, mask: Value, details: Sequence[Value]) -> None:
         """Go to `leave`, unless each lane of `mask` is allowed. `details` are noted for the first that is not."""
@@ -104,7 +107,9 @@ class Exits:
         out.branch(out.compare("sge", left, 0), carry_on, spent, likely=True)
         out.begin(spent)
         out.store(I64.constant(BUDGET), self._budget)
-        out.branch(call_poll(out, BLOCK), "leave", carry_on)
+        with self.turnstile.outside():
+            must_stop = call_poll(out, BLOCK)
+        out.branch(must_stop, "leave", carry_on)
         out.begin(carry_on)
 
     def functions(self) -> str:

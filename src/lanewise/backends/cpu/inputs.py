@@ -28,7 +28,9 @@ class KernelInputs:
         self.streamed = _streamed(program, facts) if simd.target.architecture == "x86_64" else []
         self.scratch_bytes = 0
         self.unit = [I64.constant(0)] * 3
-        """The place of the workgroup, or else of the run of lanes."""
+        """The place of the workgroup, or else of the row."""
+        self.column = I64.constant(0)
+        """Where the program does not cooperate, lane 0's place along the row."""
         self.subgroup = I64.constant(0)
 
         self.exits = Exits(simd, program, facts)
@@ -38,10 +40,13 @@ class KernelInputs:
         for param in program.params:
             hints += ["arg_" + plain_name(param.name)] * (1 + 2 * getattr(param, "ndim", 0))
         addresses = {block.first_word[buffer] for buffer in program.buffers}
-        self._words = [
-            self._out.load(PTR if at in addresses else I64, word(self._out, arguments, at), 1, hint)
-            for at, hint in enumerate(hints)
-        ]
+        extents = {block.first_word[buffer] + 1 + axis for buffer in program.buffers for axis in range(buffer.ndim)}
+        # Knowing that an extent is not negative, LLVM makes one comparison of `0 <= i < extent`.
+        known = f", !range !{{i64 0, i64 {1 << 31 if facts.small else -1 << 63}}}"
+        self._words = []
+        for at, hint in enumerate(hints):
+            type, place = PTR if at in addresses else I64, word(self._out, arguments, at)
+            self._words.append(self._out.let(type, f"load {type}, {place}, align 1{known * (at in extents)}", hint))
         self.grid = self._words[:3]
 
         indexed = {instr.ref for instr in walk(program.body) if instr.op in ACCESSES and instr.offset.op != "const"}
@@ -102,7 +107,7 @@ class KernelInputs:
 
     def given(self, instr: Instr, stride: int | None) -> Value:
         """The value of an instruction that has no operands."""
-        out, axis = self._out, instr.attr
+        axis = instr.attr
         match instr.op:
             case "const":
                 is_bits = instr.type.is_float and instr.type.is_narrow
@@ -115,7 +120,7 @@ class KernelInputs:
             case "grid":
                 return affine(index, self.grid[axis])
             case "global_id" if axis == 0:
-                return affine(index, out.binary("mul", self.unit[0], self._simd.width), 1)
+                return affine(index, self.column, 0 if stride == 0 else 1)
             case "global_id" | "group_id":
                 return affine(index, self.unit[axis])
             case "lane_id":

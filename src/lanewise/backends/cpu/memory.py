@@ -1,11 +1,10 @@
-"""Reads, writes and atomics. A lane that is off, or not allowed, touches no memory."""
+"""Reads and writes. A lane that is off, or not allowed, touches no memory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from lanewise.backends.cpu.arithmetic import spell
 from lanewise.backends.cpu.operate import both, operate
 from lanewise.backends.cpu.runs import element_at
 from lanewise.backends.cpu.values import Runs, Simd, Source, Value, affine, constant, varying
@@ -18,17 +17,8 @@ ZEROS = Operand(PTR, "@zeros")
 """Eight bytes that a scalar read takes its 0 from, so that it needs no branch."""
 _MAX_STRIDE = 4
 """Up to here, loading whole runs and shuffling them beats a gather."""
-_UNROLL = 4
 _STREAM_ALIGNMENT = 16
 _PREFETCH_BYTES = 2048
-_COMBINE = {
-    "add": "add",
-    "and": "bit_and",
-    "or": "bit_or",
-    "xor": "bit_xor",
-    "min": "minimum",
-    "max": "maximum",
-}
 
 
 class BoundBuffer(NamedTuple):
@@ -54,6 +44,8 @@ class Access:
         self.dtype, self.element = array.buffer.dtype, stored_element(array.buffer)
         self.type = Type(self.element, simd.width)
         self.align = self.dtype.itemsize
+        self._is_own_row = array.buffer.space == "local" and offset.is_uniform and allowed.is_uniform
+        """Whether the lanes that are off have elements there too, which nobody else can touch."""
         if array.buffer.space == "local":
             # The lanes' copies of an element lie side by side, so that a uniform index is one vector.
             row = operate(simd, "mul", index, offset, constant(index, simd.width))
@@ -68,6 +60,11 @@ class Access:
             if is_zero or self.allowed.holds == YES:
                 return loaded
             return operate(simd, "select", self.dtype, self.allowed, loaded, other)
+
+        if self._is_own_row:
+            row = simd.choose(self.allowed.base, self._load_run, lambda: self._encode(simd.vector(other)))
+            assert row is not None
+            return varying(self.dtype, self._decode(row))
 
         def general() -> Operand:
             active, fill = self._active(), self._encode(simd.vector(other))
@@ -100,7 +97,7 @@ class Access:
 
     def prefetch(self) -> None:
         """Ask for what later runs of lanes will read. A prefetch never faults, wherever it points."""
-        for ahead in range(0, self.simd.width * self.align, CACHE_LINE):
+        for ahead in range(0, self.simd.width * self.align * self.offset.stride, CACHE_LINE):
             address = self._first((_PREFETCH_BYTES + ahead) // self.align)
             self.out.call(VOID, "llvm.prefetch.p0", address, *map(I32.constant, (0, 3, 1)))
 
@@ -118,6 +115,11 @@ class Access:
                 simd.require_any(active, end)
             out.store(self._encode(simd.pick(value, active)), self._first(), self.align)
             out.begin(end)
+            return
+
+        if self._is_own_row:
+            with out.when(self.allowed.base):
+                self._store_run(out.select(simd.vector(self.mask), self._encode(simd.vector(value)), self._load_run()))
             return
 
         def general() -> None:
@@ -145,102 +147,6 @@ class Access:
             return
         has_run = abs(stride) == 1 or (1 < stride <= _MAX_STRIDE and simd.target.has_mask_registers)
         simd.choose(self._is_plain() if has_run else NO, usual, general)
-
-    def atomic(self, kind: str, operands: Sequence[Value], is_used: bool) -> Value:
-        """Update the lanes' elements in order of lane."""
-        simd, out = self.simd, self.out
-        zeros = self.type.constant(0)
-        if self.offset.is_uniform and kind == "add" and self.dtype.is_integer:
-            return self._add_together(operands[0], is_used)
-        if self.offset.is_uniform and kind == "load":
-            nothing = Type(self.element).constant(0)
-            seen = simd.choose(
-                simd.any(self._active()), lambda: self._update(kind, self._first(), [nothing]), lambda: nothing
-            )
-            if self.allowed.is_uniform:  # Every lane sees the same, so what depends on it stays scalar.
-                return affine(self.dtype, seen or nothing)
-            return varying(self.dtype, out.select(self._active(), out.splat(seen or nothing, simd.width), zeros))
-        readers = [
-            simd.reader(role, self._encode(x.base if x.is_uniform else simd.vector(x)))
-            for role, x in zip(("left", "right"), operands, strict=False)
-        ]
-        results = simd.tray("results", zeros) if is_used else None
-
-        def visit(lane: Operand, pointer: Operand) -> None:
-            old = self._update(kind, pointer, [read(lane) for read in readers])
-            if results is not None:
-                out.store(old, out.offset(results, self.element, lane))
-
-        def from_source(source: Source) -> None:
-            simd.every_lane(
-                lambda lane: visit(lane, out.offset(self.array.address, self.element, source.lane(lane))), simd.width
-            )
-
-        # Loading the offsets again one by one is quicker than taking their vector apart.
-        is_hot, source = self.array.buffer.space == "shared", self.offset.source
-        if is_hot and source:
-            is_whole = out.both(source.when, self.mask.holds, self.allowed.holds)
-            simd.choose(is_whole, lambda: from_source(source), lambda: self._each(self._active(), visit))
-        else:
-            self._each(self._active(), visit, is_hot)
-        return varying(self.dtype, self._decode(zeros if results is None else out.load(self.type, results, 1)))
-
-    def _add_together(self, amount: Value, is_used: bool) -> Value:
-        """Lanes that add to one counter make one update between them."""
-        simd, out, width = self.simd, self.out, self.simd.width
-        active, zeros = self._active(), self.type.constant(0)
-        sums = own = out.select(active, simd.vector(amount), zeros)
-        for distance in (1 << k for k in range(width.bit_length() - 1)):
-            earlier = [lane - distance if lane >= distance else width for lane in range(width)]
-            sums = out.binary("add", sums, out.shuffle(sums, earlier, zeros))
-        total = out.extract(sums, width - 1)
-        nothing = Type(self.element).constant(0)
-        old = simd.choose(simd.any(active), lambda: self._update("add", self._first(), [total]), lambda: nothing)
-        if old is None or not is_used:
-            return varying(self.dtype, zeros)
-        before = out.binary("add", out.splat(old, width), out.binary("sub", sums, own))
-        return varying(self.dtype, out.select(active, before, zeros))
-
-    def _update(self, kind: str, pointer: Operand, operands: Sequence[Operand]) -> Operand:
-        out, dtype, x, type = self.out, self.dtype, operands[-1], Type(self.element)
-        if kind == "load":
-            return out.let(type, f"load atomic {type}, {pointer} monotonic, align {self.align}")
-        if self.array.buffer.space == "shared":  # One core runs the whole workgroup.
-            old = out.load(type, pointer)
-            if kind == "cas":
-                x = out.select(out.compare("eq", self._bits(old), self._bits(operands[0])), x, old)
-            elif kind != "exchange":
-                x = spell(out, _COMBINE[kind], dtype, dtype, [old, x])
-            out.store(x, pointer)
-            return old
-        if kind == "cas":
-            return out.bitcast(self._swap(pointer, self._bits(operands[0]), self._bits(x)), type)
-        prefix = "f" if dtype.is_float else "u" if kind in ("min", "max") and not dtype.is_signed else ""
-        return out.let(type, f"atomicrmw {'xchg' if kind == 'exchange' else prefix + kind} {pointer}, {x} monotonic")
-
-    def _bits(self, x: Operand) -> Operand:
-        """What a compare-and-swap compares."""
-        return (
-            self._encode(self._decode(x)) if self.dtype is bool_ else self.out.bitcast(x, Type(f"i{self.dtype.bits}"))
-        )
-
-    def _swap(self, pointer: Operand, expected: Operand, x: Operand) -> Operand:
-        out, type = self.out, x.type
-
-        def attempt(old: Operand) -> Operand:
-            pair = out.let(Type(f"{{{type}, i1}}"), f"cmpxchg {pointer}, {old}, {x} monotonic monotonic")
-            return out.let(type, f"extractvalue {pair}, 0")
-
-        if self.dtype is not bool_:
-            return attempt(expected)
-        # Any byte but 0 is true, so the swap must expect the very one that is there.
-        again, end = out.fresh("again"), out.fresh("end")
-        out.begin(again)
-        seen = out.let(type, f"load atomic {type}, {pointer} monotonic, align 1")
-        out.require(out.compare("eq", self._bits(seen), expected), end)
-        out.branch(out.compare("eq", attempt(seen), seen), end, again)
-        out.begin(end)
-        return seen
 
     @property
     def _is_masked_run(self) -> bool:
@@ -411,10 +317,5 @@ class Access:
         def at(lane: Operand) -> None:
             visit(lane, out.offset(self.array.address, self.element, offset(lane)))
 
-        def some() -> None:
-            with simd.active_lanes(simd.bits(active)) as lane:
-                at(lane)
-
         # A run of neighbours comes here only at an edge, so it gets the small loop alone.
-        is_hot = is_hot and not (self.offset.when != NO and abs(self.offset.stride) == 1)
-        simd.choose(simd.all(active) if is_hot else NO, lambda: simd.every_lane(at, _UNROLL), some)
+        simd.each_lane(active, at, is_hot and not (self.offset.when != NO and abs(self.offset.stride) == 1))

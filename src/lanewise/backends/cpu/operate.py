@@ -13,6 +13,8 @@ from lanewise.ir.types import DType, bool_, i32, u32
 
 _MAX_WEIGHT = 24
 """A longer recipe is written at once, which bounds both repeated code and recursion."""
+_KEEP_LOW_BITS = ("add", "sub", "mul", "neg", "bit_and", "bit_or", "bit_xor", "select")
+"""The low half of the result depends on the operands' low halves alone."""
 
 
 def operate(simd: Simd, op: str, dtype: DType, *args: Value, fits_i32: bool = False) -> Value:
@@ -36,7 +38,10 @@ def operate(simd: Simd, op: str, dtype: DType, *args: Value, fits_i32: bool = Fa
         return spell(simd.out, op, source, dtype, [*map(simd.vector, args)])
 
     weight = 1 + sum(arg.weight for arg in args)
-    if result.when == NO or weight > _MAX_WEIGHT:
+    if result.when == NO and dtype.is_integer and dtype.bits == 64:
+        result.low = _low_half(simd, op, args)
+    # Where the low halves serve, the whole is often needed only to report an error.
+    if (result.when == NO and result.low is None) or weight > _MAX_WEIGHT:
         result.vector = recipe()
     else:
         result.recipe, result.weight = recipe, weight
@@ -45,6 +50,15 @@ def operate(simd: Simd, op: str, dtype: DType, *args: Value, fits_i32: bool = Fa
             origin.when, lambda lane: spell(simd.out, op, source, dtype, [origin.lane(lane)]), origin.steps + 1
         )
     return result
+
+
+def _low_half(simd: Simd, op: str, args: Sequence[Value]) -> Operand | None:
+    source = args[-1].dtype
+    if op == "cast" and source.is_integer:
+        return spell(simd.out, op, source, i32, [simd.vector(args[0])]) if source.bits <= 32 else args[0].low
+    if op not in _KEEP_LOW_BITS or not any(arg.low for arg in args):
+        return None
+    return spell(simd.out, op, i32, i32, [simd.vector(x) if x.dtype is bool_ else simd.low_half(x) for x in args])
 
 
 def both(simd: Simd, a: Value, b: Value) -> Value:

@@ -118,6 +118,7 @@ class _PoolWriter(Writer):
         for field, value in job.items():
             self.store(value, self._at(pool, field))
         self.store(I64.constant(0), self._at(pool, Shared.NEXT_UNIT))
+        self.store(I64.constant(1), word(self, self._get(pool, Shared.ARGUMENTS, PTR), Word.IS_SHARED))
         gate = self._at(pool, Shared.GATE)
         number = self.binary("and", self.binary("add", self._peek(gate), 1 << 32), -1 << 32)
         self._update("xchg", gate, self.binary("or", number, _OPEN))

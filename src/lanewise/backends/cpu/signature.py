@@ -21,3 +21,5 @@ class Signature(NamedTuple):
     """Whether even one unit may call the pool's `poll`."""
     together: int
     """How many neighbouring units run best in one call."""
+    least_threads: int
+    """Fewer than these, but for one alone, lose more to locks than they gain. At least 2."""

@@ -6,6 +6,7 @@ Each launch packs a block of its own, which all of its threads share. The kernel
 from __future__ import annotations
 
 import ctypes
+import os
 import struct
 from enum import IntEnum
 from typing import NoReturn
@@ -19,9 +20,13 @@ class Word(IntEnum):
     STATE = 0
     POLL = 1
     """The address of the pool's `poll`."""
-    EXCEPTION = 2
+    TURNSTILE = 2
+    """The address of the process's count of the threads that are applying atomics."""
+    IS_SHARED = 3
+    """Set by the pool, when it offers the launch to its workers."""
+    EXCEPTION = 4
     """The three parts of what a signal's handler raised."""
-    DETAILS = 5
+    DETAILS = 7
     """The number of the `require` that failed, and its values."""
 
 
@@ -33,10 +38,13 @@ class State(IntEnum):
 
 EXCEPTION_WORDS = Word.DETAILS - Word.EXCEPTION
 _restore_exception = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * EXCEPTION_WORDS)(("PyErr_Restore", ctypes.pythonapi))
+_turnstile = ctypes.c_int64()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_turnstile, "value", 0))
 
 
 def header(words: int, poll: int) -> bytes:
-    return struct.pack(f"<2Q{8 * (words - 2)}x", State.RUNNING, poll)
+    return struct.pack(f"<3Q{8 * (words - 3)}x", State.RUNNING, poll, ctypes.addressof(_turnstile))
 
 
 def raise_for(program: Program, words: int, block: bytes) -> NoReturn:

@@ -93,7 +93,7 @@ class Sweep:
     def run(self, first: Operand, last: Operand) -> None:
         """For a row's runs of lanes from `first` up to `last`, which are at most `STRIP`."""
         body, out, inputs, width = self._body, self._out, self._body.inputs, self._body.simd.width
-        loop, inputs.unit[0] = self._program.body[-1], first
+        loop, inputs.column = self._program.body[-1], out.binary("mul", first, width)
         body.run([*self._common, *self._own], _EVERYONE)
         start, stop, step = (body.values[arg] for arg in loop.args)
         assert start.is_affine and stop.is_uniform and step.is_uniform
@@ -111,7 +111,7 @@ class Sweep:
         whole = out.binary("udiv", lanes, width)
 
         def iteration(run: Operand, mask: Value) -> None:
-            inputs.unit[0] = out.binary("add", span.first_run, run)
+            inputs.column = out.binary("mul", out.binary("add", span.first_run, run), width)
             body.values[loop] = affine(index, out.binary("add", counter, out.binary("mul", run, width)), 1)
             body.run([*self._own, *loop.blocks[0]], mask)
 

@@ -11,6 +11,8 @@ from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.writer import I32, I64, NO, YES, Operand, Type, Writer, element_of, listed
 from lanewise.ir.types import DType, bool_
 
+_UNROLL = 4
+
 
 class Source(NamedTuple):
     """A way to get an integer's lanes one at a time from where they were loaded, if the flag `when` is true."""
@@ -48,6 +50,8 @@ class Value:
     """How many operations the recipe writes."""
     source: Source | None = None
     runs: Runs | None = None
+    low: Operand | None = None
+    """The vector of a 64-bit integer's low halves, where it came from narrower integers and so is cheaper to find."""
 
     @property
     def is_affine(self) -> bool:
@@ -106,6 +110,8 @@ class Simd:
 
     def low_half(self, value: Value) -> Operand:
         """The vector of an integer's low 32 bits."""
+        if value.low is not None:
+            return value.low
         if value.is_affine:
             return self.ramp(self.out.convert("trunc", value.base, "i32"), value.stride)
         return self.out.convert("trunc", self.vector(value), "i32")
@@ -193,6 +199,15 @@ class Simd:
         with self.out.count(I64.constant(0), I64.constant(self.width), "lanes", unroll) as first:
             for k in range(unroll):
                 visit(self.out.binary("add", first, k) if k else first)
+
+    def each_lane(self, active: Operand, visit: Callable[[Operand], None], is_hot: bool) -> None:
+        """Visit the active lanes in order. Hot code has a quicker loop too, for when that is all of them."""
+
+        def some() -> None:
+            with self.active_lanes(self.bits(active)) as lane:
+                visit(lane)
+
+        self.choose(self.all(active) if is_hot else NO, lambda: self.every_lane(visit, _UNROLL), some)
 
     def choose(
         self, condition: Operand, usual: Callable[[], Operand | None], rare: Callable[[], Operand | None]

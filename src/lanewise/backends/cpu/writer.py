@@ -270,6 +270,19 @@ class Writer:
         self.branch(self.compare("ne", following, stop), head, end)
         self.begin(end)
 
+    @contextmanager
+    def count_to(self, start: Operand, last: Operand, hint: str, step: int) -> Iterator[Operand]:
+        """A loop from `start` to `last` inclusive, whose final step may be short."""
+        before, head, latch, end = self.label, self.fresh(hint), self.fresh("next"), self.fresh("end")
+        following = Operand(start.type, "%" + self.fresh("v"))
+        self.begin(head)
+        unclipped = self.phi((start, before), (following, latch))
+        yield self.intrinsic("smin", unclipped, last)
+        self.begin(latch)
+        self.do(f"{following.name} = add {unclipped}, {step}")
+        self.branch(self.compare("slt", unclipped, last), head, end)
+        self.begin(end)
+
     def finish(self, header: str) -> str:
         """The function, and what it refers to."""
         self.do("ret void")
