@@ -77,6 +77,15 @@ def test_lengths_around_each_boundary(length, backend):
     check_sorts(sample(lw.f16, 3 if length > 64 else 259, length), backend)
 
 
+@pytest.mark.parametrize("shape", [(70_001,), (40, 129), (2, 20_000)], ids=str)
+def test_the_cpus_buckets_keep_the_order_of_zeros_and_nans_whatever_the_spread(shape):
+    rng = np.random.default_rng(0)
+    bunched = 1 + 2.0 ** -rng.integers(1, 53, shape) * rng.integers(1, 30, shape)
+    few = rng.choice([0, -0.0, np.nan, -np.nan, 1], shape)
+    for x in sample(lw.f64, *shape), bunched, few, np.sort(bunched)[..., ::-1].copy(), np.full(shape, -0.0):
+        assert_same_bits(ops.sort(x, backend="cpu"), np.sort(x, kind="stable"))
+
+
 def test_a_row_of_many_chunks(backend):
     x = sample(lw.i32, 20_000_003 if backend == "cuda" else 140_001)
     np.testing.assert_array_equal(ops.argsort(x, backend=backend), stable_order(x))

@@ -6,14 +6,18 @@ import math
 from collections.abc import Iterator
 
 from lanewise.ir import SUBGROUP_SIZE, DType
-from lanewise.ir.types import i64, u32
-from lanewise.ops.ordering import radix
+from lanewise.ir.types import i32, i64, u8, u32
+from lanewise.ops.ordering import buckets, radix
 from lanewise.ops.ordering.keys import Order
 from lanewise.ops.ordering.network import network_for, sort_in_network
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 _LONGEST_NARROW = u32.max
 """Places in a longer row take 64 bits."""
+_LONGEST_NETWORK = 128
+"""For values that buckets could take."""
+_SHORTEST_DIVIDED = 1 << 16
+_BATCHES_PER_UNIT = 8
 
 Pair = tuple[WorkArray | None, WorkArray | None]
 """Elements, and the places that they came from."""
@@ -35,6 +39,14 @@ def word_of(x: WorkArray) -> DType:
 
 def sort_values(work: Workspace, x: WorkArray, order: Order, values: WorkArray) -> None:
     """`values` is dense and has two axes."""
+    if work.traits.serial_workgroups and x.dtype.itemsize >= 4 and _LONGEST_NETWORK < x.shape[-1] <= i32.max:
+        _sort_in_buckets(work, x, order, values)
+    else:
+        sort_by_digits(work, x, order, values)
+
+
+def sort_by_digits(work: Workspace, x: WorkArray, order: Order, values: WorkArray) -> None:
+    """`sort_values` for any target. It takes no scratch memory for rows that a network can hold."""
     if not _sort_short(work, x, order, (values, None)):
         shifts, counts = range(0, order.storage.bits, radix.DIGIT_BITS), None
         for shift, target in zip(shifts, _in_turn(work, values, len(shifts)), strict=True):
@@ -83,6 +95,26 @@ def sort_through(
         else:
             counts = _radix_pass(work, source, origins, stops[number % 2], source_order, shift, counts)
             (source, origins), source_order = stops[number % 2], Order(word)
+
+
+def _sort_in_buckets(work: Workspace, x: WorkArray, order: Order, values: WorkArray) -> None:
+    (rows, length), stops = values.shape, None
+    # Rows that are enough to keep every core busy, or that fit a cache, are pieces as they are.
+    if length >= _SHORTEST_DIVIDED and radix.chunk_length(rows, length, 0, work.traits) < length:
+        x, stops = x.reshape(rows, length), work.empty(rows * radix.RADIX, i64)
+        tables = work.empty((rows, 2), order.key), work.empty((rows, buckets.CELLS), u32)
+        chosen = work.empty(values.shape, u8)
+        work.launch(buckets.survey, x, *tables, order, groups=rows)
+        work.launch(buckets.choose_buckets, x, *tables, chosen, order, grid=(length, rows))
+        counts = _radix_pass(work, chosen, x, (None, values), Order(u8), 0, None)
+        assert counts is not None
+        work.launch(buckets.find_stops, counts[0], stops, length, groups=rows)
+    else:
+        work.copy(x, values)
+    pieces = rows if stops is None else stops.size
+    batch = -(-pieces // (work.traits.units * _BATCHES_PER_UNIT))
+    arguments = values.reshape(-1), work.empty(values.size, values.dtype), stops, length, pieces, batch, order
+    work.launch(buckets.sort_pieces, *arguments, groups=-(-pieces // batch))
 
 
 def _in_turn(work: Workspace, last: WorkArray, count: int) -> Iterator[WorkArray]:

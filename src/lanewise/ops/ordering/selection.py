@@ -14,7 +14,7 @@ from lanewise.ir import SUBGROUP_SIZE
 from lanewise.ir.types import i32, i64
 from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.ops.ordering.network import network_for
-from lanewise.ops.ordering.rows import position_in, row_count, sort_places, sort_through, sort_values, word_of
+from lanewise.ops.ordering.rows import position_in, row_count, sort_by_digits, sort_places, sort_through, word_of
 from lanewise.ops.ordering.threshold import keep_least, most_scratch
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 from lanewise.runtime.kernels.kernel import library_kernel
@@ -103,7 +103,7 @@ def select_places(
     select_places(work, least, Order(x.dtype), ranked, needs[0] + left // 2)
     # In rising order, the blocks keep the order of ties among their elements.
     blocks, unsigned = work.empty((rows, k), number), number.unsigned
-    sort_values(work, ranked.reinterpreted(unsigned), Order(unsigned), blocks.reinterpreted(unsigned))
+    sort_by_digits(work, ranked.reinterpreted(unsigned), Order(unsigned), blocks.reinterpreted(unsigned))
     candidates = work.empty((rows, k << bits), x.dtype)
     work.launch(_gather_blocks, x, blocks, candidates, bits, order, grid=candidates.shape[::-1])
     select_places(work, candidates, Order(x.dtype), indices, needs[1] + left // 2)
