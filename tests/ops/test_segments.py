@@ -62,6 +62,21 @@ def test_a_malformed_matrix_is_refused(backend, fault, words):
         assert out.tolist() == [7, 7]
 
 
+def test_the_cpus_tiles_sum_and_check_every_row():
+    rng = np.random.default_rng(0)
+    lengths = rng.permutation([*rng.poisson(3, 9000), 128, 129, 1000, 40_000])
+    indptr = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
+    indices, data = rng.integers(50, size=indptr[-1], dtype=np.int32), np.float32(rng.integers(-9, 9, indptr[-1]))
+    matrix, x = Csr(indptr, indices, data, (len(lengths), 50)), np.arange(50, dtype=np.float32)
+    expected = np.bincount(np.repeat(np.arange(len(lengths)), lengths), data * x[indices], len(lengths))
+    assert np.array_equal(ops.spmv(matrix, x, backend="cpu"), expected)
+    for row in (1, len(lengths), *rng.integers(1, len(lengths), 20)):
+        for wrong in (indptr[row - 1] - 1, -(2**31), indptr[-1] + 1, 2**31 - 1):
+            broken = np.where(np.arange(len(indptr)) == row, np.int32(wrong), indptr)
+            with pytest.raises(lw.ArgumentError, match="indptr"):
+                ops.spmv(replace(matrix, indptr=broken), x, backend="cpu")
+
+
 def test_entries_past_the_last_row_are_not_read(backend):
     spare = replace(GOOD, indices=np.int32([0, 1, 0, 99]), data=np.float32([1, 2, 4, np.nan]))
     assert ops.spmv(spare, np.float32([1, 10]), backend=backend).tolist() == [21, 4]

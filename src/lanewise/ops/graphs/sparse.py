@@ -23,6 +23,7 @@ from lanewise.ops.catalog.oracles import Array, common_float, round_once, widen
 from lanewise.ops.catalog.registration import register
 from lanewise.ops.catalog.row_inputs import moderate, with_margin
 from lanewise.ops.common import operands
+from lanewise.ops.graphs.serial_rows import PRODUCT_TILES
 from lanewise.ops.parallel.segments import describe_fault, size_of_sums, skewed_offsets, sums_in_numpy
 from lanewise.ops.prefix.segment_sums import sum_segments
 from lanewise.runtime.call.workspace import WorkArray, Workspace
@@ -119,7 +120,8 @@ def _multiply(
     result = work.empty((rows, *x.shape[1:]), _product_type(work, data.dtype, x.dtype))
     rest = () if (width := math.prod(x.shape[1:])) == 1 else (width,)
     terms, sums = (indices, data, x.reshape(columns, *rest)), result.reshape(rows, *rest)
-    if not work.is_clear(faults := sum_segments(work, _product, terms, data.size, indptr, sums, from_zero=True)):
+    faults = sum_segments(work, _product, terms, data.size, indptr, sums, from_zero=True, serial=PRODUCT_TILES)
+    if not work.is_clear(faults):
         refuse_contents(work, faults, indptr, indices, columns)
     return result
 

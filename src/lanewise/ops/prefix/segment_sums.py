@@ -7,11 +7,11 @@ is only a *head*, and the terms after the last are a *tail*. A last kernel adds 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.runtime.call.workspace import WorkArray, Workspace
-from lanewise.runtime.kernels.kernel import library_kernel
+from lanewise.runtime.kernels.kernel import Kernel, library_kernel
 from lanewise.templates.compensation import add_compensated
 
 LANES = lw.SUBGROUP_SIZE
@@ -20,8 +20,22 @@ WORKGROUP, EACH = 256, 8
 SERIAL_TILE, WIDE_TILE = 4096, 256
 
 
+class SerialTiles(NamedTuple):
+    """What a CPU runs in place of `_sum_in_turn`, for terms that have a better way. It checks the offsets too."""
+
+    kernel: Kernel
+    size: int
+
+
 def sum_segments(
-    work: Workspace, term: Any, operands: Any, count: int, offsets: WorkArray, result: WorkArray, from_zero: bool
+    work: Workspace,
+    term: Any,
+    operands: Any,
+    count: int,
+    offsets: WorkArray,
+    result: WorkArray,
+    from_zero: bool,
+    serial: SerialTiles | None = None,
 ) -> WorkArray:
     """Fill `result`, which has one or two axes, and give two flags: for bad offsets, and for a bad term.
 
@@ -32,10 +46,12 @@ def sum_segments(
     is_shared = not is_wide and not traits.serial_workgroups
     size = min(WORKGROUP, traits.largest_workgroup)
     each = min(EACH, traits.shared_bytes // (2 * size * wide.itemsize))
-    tile = size * each if is_shared else WIDE_TILE if is_wide else SERIAL_TILE
+    serial = None if is_wide or is_shared else serial
+    tile = size * each if is_shared else WIDE_TILE if is_wide else serial.size if serial else SERIAL_TILE
     tiles = -(-(count + segments) // tile)
     firsts, ends = work.empty(tiles + 1, work.long), work.empty((2, tiles, *result.shape[1:]), wide)
-    work.launch(check_offsets, offsets, count, from_zero, faults, grid=offsets.size)
+    if serial is None:
+        work.launch(check_offsets, offsets, count, from_zero, faults, grid=offsets.size)
     work.launch(_find_tiles, offsets, firsts, tile, grid=tiles + 1)
     common = offsets, firsts, faults[:1], ends, result, tile
     summed = term, operands, faults[1:], *common
@@ -46,7 +62,7 @@ def sum_segments(
         work.launch(_sum_together, *summed, groups=tiles, workgroup_size=size)
         work.launch(_join, *common, True, groups=-(-tiles * LANES // size), workgroup_size=size)
     else:
-        work.launch(_sum_in_turn, *summed, groups=tiles)
+        work.launch(serial.kernel if serial else _sum_in_turn, *summed, groups=tiles)
         work.launch(_join, *common, False, grid=tiles)
     return faults
 
@@ -74,7 +90,7 @@ def _find_tiles(offsets: lw.Value, firsts: lw.Value, tile: lw.comptime) -> None:
 
 
 @lw.func
-def _bounds(offsets: lw.Value, firsts: lw.Value, number: lw.Value, tile: lw.Value) -> lw.Value:
+def tile_bounds(offsets: lw.Value, firsts: lw.Value, number: lw.Value, tile: lw.Value) -> lw.Value:
     """A tile's first segment, the one that its tail belongs to, and the range of its terms."""
     first, last = lw.index(firsts[number]), lw.index(firsts[number + 1])
     return first, last, number * tile - first, min((number + 1) * tile - last, lw.index(offsets[len(offsets) - 1]))
@@ -121,7 +137,7 @@ def _sum_columns(
     if bad_offsets[0]:
         return
     number, column = _place(result)
-    first, last, start, stop = _bounds(offsets, firsts, number, tile)
+    first, last, start, stop = tile_bounds(offsets, firsts, number, tile)
     start, is_bad = max(start, lw.index(offsets[first])), False
     for segment in range(first, last + 1):
         total, end = ends.dtype(0), stop if segment == last else lw.index(offsets[segment + 1])
@@ -150,7 +166,7 @@ def _sum_in_turn(
     if bad_offsets[0]:
         return
     dtype, lane, is_bad = ends.dtype, lw.lane_id(), False
-    first, last, start, stop = _bounds(offsets, firsts, lw.group_id(), tile)
+    first, last, start, stop = tile_bounds(offsets, firsts, lw.group_id(), tile)
     terms = lw.shared(dtype, tile + LANES, zeroed=False)
     whole = stop - max(stop - start, 0) % LANES
     for base in range(start, whole, LANES):
@@ -192,7 +208,7 @@ def _sum_together(
     if bad_offsets[0]:
         return
     dtype, size, rank = ends.dtype, lw.workgroup_size(), lw.local_id()
-    first, last, start, stop = _bounds(offsets, firsts, lw.group_id(), tile)
+    first, last, start, stop = tile_bounds(offsets, firsts, lw.group_id(), tile)
     terms, blocks = lw.shared(dtype, tile, zeroed=False), lw.shared(dtype, tile // LANES, zeroed=False)
     if start < stop:
         # Reading the last term again in place of a test keeps all the loads in flight together.
