@@ -15,14 +15,14 @@ from lanewise import lang as lw
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
-from lanewise.graph.primitives import views
+from lanewise.graph.primitives import joins, views
+from lanewise.graph.primitives.maps import selected
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import graph_of, lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import BY_NAME, FLOAT8S, as_dtype, bool_
 from lanewise.numpy_api import spellings
-from lanewise.ops.common.rowwise import selected
 
 Function = Callable[..., Any]
 
@@ -317,8 +317,7 @@ def _roll(a: Traced, shift: Any, axis: Any = None) -> Any:
         raise ArgumentError(f"The shifts {shift} do not match the axes {axis}.", "give each axis one shift.")
     for amount, each in itertools.product(shifts, axes) if len(shifts) != len(axes) else zip(shifts, axes, strict=True):
         k = views.axis_of(each, a.ndim)
-        if cut := -views.integer(amount, "A shift") % max(a.shape[k], 1):
-            a = _concatenate([_along(a, k, cut, None), _along(a, k, None, cut)], k)
+        a = joins.roll(a, views.integer(amount, "A shift"), k)
     return a
 
 
@@ -339,7 +338,6 @@ def _split(ary: Traced, indices_or_sections: Any, axis: Any = 0) -> list[Traced]
 
 @_stands_for(np.concatenate)
 def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Traced:
-    """Each element reads every part, at the nearest position that it has, and keeps one."""
     parts = [x.reshape(-1) if axis is None else x for x in _lifted(list(arrays))]
     axis, dtype = views.axis_of(axis or 0, parts[0].ndim), _common_type(parts)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
@@ -347,21 +345,7 @@ def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Traced:
             f"Arrays of shapes {', '.join(str(x.shape) for x in parts)} cannot be joined along axis {axis}.",
             "make their sizes equal on every other axis.",
         )
-    *starts, length = itertools.accumulate((x.shape[axis] for x in parts), initial=0)
-    positions = primitives.iota(parts[0].graph, tuple(length if k == axis else 1 for k in range(parts[0].ndim)))
-    result = primitives.take(parts[0], positions, axis).astype(dtype)
-    for start, part in zip(starts[1:], parts[1:], strict=True):
-        result = _where(positions < start, result, primitives.take(part, positions - start, axis).astype(dtype))
-    return _joined(result, parts, axis, [*starts, length])
-
-
-def _joined(result: Traced, parts: Sequence[Traced], axis: int, ends: Sequence[int]) -> Traced:
-    """Each part's gradient is a slice of the result's, with no sum and no scatter."""
-
-    def backward(gradient: Traced) -> list[Traced]:
-        return [_along(gradient, axis, *ends[k : k + 2]).reshape(part.shape) for k, part in enumerate(parts)]
-
-    return primitives.with_derivative([result], parts, backward)[0]
+    return joins.concatenate([x.astype(dtype) for x in parts], axis)
 
 
 @_stands_for(np.stack)
@@ -371,12 +355,8 @@ def _stack(arrays: Sequence[Any], axis: Any = 0) -> Any:
         raise ArgumentError(
             f"Arrays of shapes {', '.join(str(x.shape) for x in parts)} cannot be stacked.", "give them one shape."
         )
-    axis, dtype = views.axis_of(axis, parts[0].ndim + 1), _common_type(parts)
-    result, *others = (_expand_dims(x, axis).astype(dtype) for x in parts)
-    positions = primitives.iota(result.graph, tuple(len(parts) if k == axis else 1 for k in range(result.ndim)))
-    for k, part in enumerate(others, 1):
-        result = _where(positions < k, result, part)
-    return _joined(result, parts, axis, range(len(parts) + 1))
+    axis = views.axis_of(axis, parts[0].ndim + 1)
+    return _concatenate([_expand_dims(x, axis) for x in parts], axis)
 
 
 @_stands_for(np.hstack)

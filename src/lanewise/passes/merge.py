@@ -11,7 +11,7 @@ The result has three instructions that only a backend's printer needs to know:
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
@@ -36,6 +36,10 @@ class Run:
     """Whether the address is proved to be a multiple of the run's size. If not, it must be tested."""
 
 
+Cut = Callable[[dict[int, Instr]], Iterator[tuple[tuple[Instr, ...], Run]]]
+"""From accesses by the constant parts of their offsets, to the runs among them."""
+
+
 def merge_accesses(program: Program, facts: Facts) -> Program:
     return _Merger(program, facts).run()
 
@@ -57,10 +61,12 @@ class _Merged(NamedTuple):
     earliest: int
 
 
-class _BlockPlan:
+class BlockPlan:
     """The runs of one block, by the position of the instruction before which each is written."""
 
-    def __init__(self, block: Block, offsets: Offsets, disjoint: bool) -> None:
+    def __init__(self, block: Block, offsets: Offsets, disjoint: bool, cut: Cut | None = None) -> None:
+        """With `cut`, each run stays at one of its members."""
+        self._cut = cut or self._runs_of
         self.runs: dict[int, list[_Merged]] = {}
         self.repeats: dict[Instr, Instr] = {}
         """For a read, an earlier one that gave the same value."""
@@ -79,7 +85,8 @@ class _BlockPlan:
             else:
                 self._pass(instr, position)
         self._close_all()
-        self._issue_reads_together()
+        if cut is None:
+            self._issue_reads_together()
 
     def _memory(self, buffer: Buffer) -> Buffer | None:
         """What is the same for arrays that may overlap."""
@@ -129,7 +136,7 @@ class _BlockPlan:
         groups.clear()
 
     def _split(self, group: _Group) -> None:
-        for members, run in self._runs_of(group.members):
+        for members, run in self._cut(group.members):
             positions = [self._position[member] for member in members]
             needs = max(self._ready.get(arg, -1) for member in members for arg in member.args)
             place = min(positions) if members[0].op == "read" else max(positions)
@@ -179,7 +186,7 @@ class _Merger(Rewriter):
         self._elements: dict[Instr, tuple[Instr, int]] = {}
 
     def visit(self, block: Block) -> None:
-        plan = _BlockPlan(block, self._offsets, self._disjoint)
+        plan = BlockPlan(block, self._offsets, self._disjoint)
         merged = {member for runs in plan.runs.values() for run in runs for member in run.members}
         for position, instr in enumerate(block):
             for run in plan.runs.get(position, ()):

@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     ragged: bool
     """Whether the last round may be short."""
     teams: int = 1
-    """In a workgroup. Only held rows share one."""
+    """In a workgroup, counting those that are abreast as one."""
     along_inner: bool = False
     """Whether there is an inner axis. Teams of one then have neighbours along it."""
     chunked: bool = False
@@ -45,6 +45,8 @@ class Rows(NamedTuple):
     """How many rounds the stash and the sums across rows have room for."""
     overflows: bool = False
     """Whether the row has more rounds than that."""
+    abreast: int = 1
+    """How many teams are interleaved, so that neighbouring invocations have neighbouring rows."""
 
     @property
     def span(self) -> int:
@@ -57,7 +59,8 @@ class Rows(NamedTuple):
         tasks = domain.outer * domain.inner * chunks
         if domain.chunk and not self.chunked:
             tasks = -(-domain.outer // domain.chunk)
-        return -(-tasks // self.teams) * self.teams * self.team, 1, 1
+        each = self.teams * self.abreast
+        return -(-tasks // each) * each * self.team, 1, 1
 
     def describe(self) -> str:
         whose = "a chunk of a row" if self.chunked else "a row"
@@ -78,9 +81,11 @@ class Element(NamedTuple):
 
 class RowKernel(RowEmitter):
     def __init__(self, formula: Formula, plan: Rows, wide: bool) -> None:
-        super().__init__(formula, (_SOLO_WORKGROUP if plan.team == 1 else plan.team * plan.teams, 1, 1), wide)
-        self.plan = plan
-        self._lane = self.const(0) if plan.team == 1 else self.calc("mod", self.position("local_id", 0), plan.team)
+        size = _SOLO_WORKGROUP if plan.team == 1 else plan.team * plan.teams * plan.abreast
+        super().__init__(formula, (size, 1, 1), wide)
+        self.plan, self._lane = plan, self.const(0)
+        if plan.team > 1:
+            self._lane = self.calc("mod", self.calc("floor_div", self.position("local_id", 0), plan.abreast), plan.team)
         self._stash = {k: self._private("stash", formula.steps[k].dtype) for k in plan.stash}
         self._sums = [self._private("column_sums", each.reducer.combine.dtypes[0]) for each in formula.across]
         self._start: Operand = 0
@@ -103,10 +108,13 @@ class RowKernel(RowEmitter):
 
     def _task(self, count: Callable[[], Instr]) -> Instr:
         plan = self.plan
-        if plan.teams == 1:
+        if (each := plan.teams * plan.abreast) == 1:
             return self.position("global_id" if plan.team == 1 else "group_id", 0)
-        team = self.calc("floor_div", self.position("local_id", 0), plan.team)
-        task, last = self.scaled(self.position("group_id", 0), plan.teams, team), self.calc("sub", count(), 1)
+        own = self.position("local_id", 0)
+        team = self.scaled(
+            self.calc("floor_div", own, plan.team * plan.abreast), plan.abreast, self.calc("mod", own, plan.abreast)
+        )
+        task, last = self.scaled(self.position("group_id", 0), each, team), self.calc("sub", count(), 1)
         self._is_live = self.op("le", task, last)
         return self.op("minimum", task, last)
 
@@ -115,7 +123,7 @@ class RowKernel(RowEmitter):
         if plan.team == 1 and plan.along_inner:
             point.update({axis: self.position("global_id", k) for k, axis in enumerate((INNER, CHUNK, OUTER))})
         else:
-            task = self._task(lambda: self.size("rows"))
+            task = self._task(lambda: self.size("tasks"))
             task, point[INNER] = self.divmod(task, self.size("inner") if plan.along_inner else 1)
             point[OUTER], point[CHUNK] = self.divmod(task, self.size("chunks") if plan.chunked else 1)
         if plan.chunked:
@@ -172,7 +180,10 @@ class RowKernel(RowEmitter):
             else:
                 partials = self._stream(phase)
             ordered = {k: partials.pop(k) for k in reductions if not steps[k].attr.commutative}
-            self._row |= ordered | teams.across_team(self, partials, self.plan.team)
+            if self.plan.abreast > 1:
+                self._row |= teams.across_interleaved(self, partials, self._lane, self.plan.team, self.plan.abreast)
+            else:
+                self._row |= ordered | teams.across_team(self, partials, self.plan.team)
         if depends.row_writes:
             self.compute(operands_of(depends.row_writes), self._row, self._point)
             with self.when(self._both(self._is_live, None if self.plan.team == 1 else self.calc("eq", self._lane, 0))):
@@ -284,7 +295,7 @@ class RowKernel(RowEmitter):
 
     def _store(self, round_: Operand, elements: list[Element]) -> None:
         writes, vector = self.dependencies.element_writes, self.plan.vector
-        if writes and self.plan.teams > 1:
+        if writes and self.plan.held and self._is_live is not None:
             self.emit("barrier")  # A team that is left over has read the row that another is about to replace.
         for first in range(0, len(elements), vector) if writes or self._sums else ():
             with self.when(self._both(self._is_live, elements[first].exists)):

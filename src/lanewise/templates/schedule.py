@@ -12,6 +12,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Grid, Traits
 from lanewise.ir import SUBGROUP_SIZE, DType
 from lanewise.ir.sizes import ceil_power, floor_power
@@ -24,17 +25,20 @@ from lanewise.templates.formula import NARROW_SIZES, Domain, Formula, Placement,
 from lanewise.templates.map import Map
 from lanewise.templates.rows import BLOCK_ROUNDS, Rows
 from lanewise.templates.shifted_rows import ShiftedRows
+from lanewise.templates.staged import Stage, Staged
 from lanewise.templates.tiles import Tiles
 
-Schedule = Map | Tiles | Rows | ShiftedRows
+Schedule = Map | Staged | Tiles | Rows | ShiftedRows
 
 SHORTEST_RUN = 16
 """Fewer neighbouring elements than this would leave most lanes idle."""
+LONGEST_SHORT = 64
+"""A row of up to this length is unrolled, so its kernel is a map."""
 LONGEST_HELD = 16384
 """A GPU keeps a row of up to this length in registers, where another pass costs little."""
 
-_LONGEST_WHOLE, _CHUNK = 1 << 18, 1 << 15
-_LONGEST_WHOLE_SOLO, _SHORTEST_CHUNK, _MOST_PARTIALS = 256, 32, 1 << 22
+_LONGEST_WHOLE, _CHUNK = 160 << 10, 1 << 13
+_LONGEST_WHOLE_SOLO, _SHORTEST_CHUNK, _MOST_PARTIALS = 512, 32, 1 << 22
 _LONGEST_ACROSS, _ACROSS_BYTES = 8192, 16
 _VECTOR = 8
 _COLUMNS_EACH, _STREAMED_COLUMNS, _MOST_LOADS = 24, 32, 8
@@ -44,6 +48,9 @@ _SOLO_STEPS = 8
 _TILE_BYTES = 96 << 10
 _CACHED_STASH_BYTES = 128 << 10
 _PARTIALS_BYTES = 4 << 10
+_STAGED_BYTES = 32 << 10
+_CHUNK_TEAM, _WIDEST_ACCESS = 256, 32
+_MAP = Map()
 
 
 class Kernel(NamedTuple):
@@ -57,31 +64,41 @@ class Kernel(NamedTuple):
 
 
 def instantiate(
-    formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int], placements: Sequence[Placement | None]
+    formula: Formula,
+    domain: Domain,
+    traits: Traits,
+    turned: Sequence[int],
+    placements: Sequence[Placement | None],
+    widths: Sequence[int],
 ) -> Kernel:
-    """`turned` are the reads of a map whose neighbours in memory lie along the outer axis."""
+    """`turned` are the reads of a map whose neighbours in memory lie along the outer axis.
+
+    `widths` has, for each slot that is dense with a row for each point of a map, the length of that row.
+    """
     sizes: dict[str, int] = {}
+    schedule: Schedule
     if domain.columns <= 1:
-        schedule = _map(formula, domain, traits, turned)
+        schedule = _in_tiles(formula, traits, turned) or _staged(formula, domain, traits, widths) or _MAP
     elif _is_worth_shifting(formula, domain, traits):
         schedule, sizes = shifted_rows.shifted(_rows_to_shift(formula, domain, traits), formula, placements)
     else:
         schedule = _rows(formula, domain, traits)
+    chunks = -(-domain.columns // (domain.chunk or 1))
     sizes |= {
         **domain._asdict(),
-        "rows": domain.outer * domain.inner,
-        "chunks": -(-domain.columns // (domain.chunk or 1)),
+        "tasks": domain.outer * domain.inner * (chunks if domain.chunk else 1),
+        "chunks": chunks,
         "row_chunks": -(-domain.outer // (domain.chunk or 1)),
     }
     specialization, names = _specialize(formula, type(schedule).__name__, schedule, max(sizes.values()) > NARROW_SIZES)
     return Kernel(specialization, schedule, schedule.grid(domain), tuple(sizes[name] for name in names))
 
 
-def chunk_length(outer: int, columns: int, inner: int) -> int:
+def chunk_length(columns: int, inner: int) -> int:
     """How many columns make a chunk, for a reduction that must be made in two stages to be parallel. Else 0."""
     if inner < SHORTEST_RUN:
-        return _CHUNK if columns > _LONGEST_WHOLE else 0
-    chunks = min(columns // _SHORTEST_CHUNK, _MOST_PARTIALS // (outer * inner))
+        return _CHUNK // floor_power(inner) if columns * inner > _LONGEST_WHOLE else 0
+    chunks = min(columns // _SHORTEST_CHUNK, _MOST_PARTIALS // inner)
     if columns <= _LONGEST_WHOLE_SOLO or chunks < 2:
         return 0
     return -(-columns // (chunks * _SOLO_STEPS)) * _SOLO_STEPS
@@ -90,7 +107,7 @@ def chunk_length(outer: int, columns: int, inner: int) -> int:
 def can_sum_across(columns: int, reducers: Sequence[Reducer], sums: Sequence[DType], traits: Traits) -> bool:
     """Whether a kernel with these reductions has room for `Across` results of these types. Their reducer is first."""
     is_simple = all(reducer.commutative for reducer in reducers) and len(reducers[0].identities) == 1
-    if not (is_simple and SUBGROUP_SIZE <= columns <= _LONGEST_ACROSS):
+    if not (is_simple and LONGEST_SHORT < columns <= _LONGEST_ACROSS):
         return False
     width = sum(dtype.itemsize for dtype in sums)
     if traits.serial_workgroups or width > _ACROSS_BYTES:
@@ -109,22 +126,34 @@ def _specialize(formula: Formula, _kind: str, schedule: Schedule, wide: bool) ->
     return specialization, list(built.sizes)
 
 
-def _map(formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int]) -> Schedule:
+def _in_tiles(formula: Formula, traits: Traits, turned: Sequence[int]) -> Tiles | None:
     width = stash.width(Dependencies(formula), set(turned), traits.shared_item_bytes) if turned else 0
-    if (
-        0 < width * tiles.TILE_ELEMENTS <= min(_TILE_BYTES, traits.shared_bytes)
-        and min(domain.outer, domain.inner) >= tiles.SIDE // 2
-    ):
-        return Tiles(tuple(turned))
-    return Map(flat=domain.outer > 1 and domain.inner < SHORTEST_RUN)
+    return Tiles(tuple(turned)) if 0 < width * tiles.TILE_ELEMENTS <= min(_TILE_BYTES, traits.shared_bytes) else None
+
+
+def _staged(formula: Formula, domain: Domain, traits: Traits, widths: Sequence[int]) -> Staged | None:
+    stages = []
+    for k, (slot, width) in enumerate(zip(formula.slots, widths, strict=True)):
+        nbytes = width * slot.dtype.itemsize
+        is_whole = sum(write.slot == k for write in formula.writes) == width
+        # The cache serves short reads well enough. A write that is no single access leaves sectors half filled.
+        if (is_whole and width and ALIGNMENT % nbytes) if slot.written else nbytes > ALIGNMENT:
+            stages.append(Stage(k, width, slot.dtype.itemsize))
+    each = sum(stage.pitch * max(stage.itemsize, traits.shared_item_bytes) for stage in stages)
+    if not stages or traits.serial_workgroups or domain.outer > 1 or each * SUBGROUP_SIZE > traits.shared_bytes:
+        return None
+    most = floor_power(max(min(_STAGED_BYTES, traits.shared_bytes) // each, SUBGROUP_SIZE))
+    return Staged(tuple(stages), min(most, _SMALLEST_WORKGROUP))
 
 
 def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
     chunked = bool(domain.chunk) and not formula.across
     length = domain.chunk if chunked else domain.columns
     in_order = _is_in_order(formula)
-    if domain.inner >= SHORTEST_RUN or length < (SUBGROUP_SIZE if traits.serial_workgroups else SHORTEST_RUN):
-        plan = _solo(length, chunked)
+    if domain.inner > 1 and not (traits.serial_workgroups or in_order):
+        plan = _abreast(length, domain.inner, chunked, traits)
+    elif domain.inner > 1 or length < SHORTEST_RUN:
+        plan = _solo(length)
     elif traits.serial_workgroups:
         plan = _serial(length, in_order)
     else:
@@ -134,7 +163,11 @@ def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
     rounds = -(-length // plan.span)
     if formula.across:
         return plan._replace(capacity=_bucket(rounds))
-    return plan if plan.held or plan.team == 1 else _with_stash(plan, Dependencies(formula), length, traits)
+    return (
+        plan
+        if plan.held or plan.team == 1 or plan.abreast > 1
+        else _with_stash(plan, Dependencies(formula), length, traits)
+    )
 
 
 def _is_in_order(formula: Formula) -> bool:
@@ -142,12 +175,12 @@ def _is_in_order(formula: Formula) -> bool:
 
 
 def _is_worth_shifting(formula: Formula, domain: Domain, traits: Traits) -> bool:
-    is_plain = domain.inner < SHORTEST_RUN and not (domain.chunk or _is_in_order(formula))
+    is_plain = domain.inner == 1 and not (domain.chunk or _is_in_order(formula))
     return traits.finds_alignment and is_plain and domain.columns > LONGEST_HELD and domain.columns % 4 != 0
 
 
 def _rows_to_shift(formula: Formula, domain: Domain, traits: Traits) -> Rows:
-    plan = _streamed(domain.columns, shifted_rows.VECTOR, False, traits)._replace(along_inner=domain.inner > 1)
+    plan = _streamed(domain.columns, shifted_rows.VECTOR, False, traits)
     depends = Dependencies(formula)
     if sum(step.op == "read" and depends.varies[k] for k, step in enumerate(formula.steps)) > 2:
         plan = plan._replace(steps=plan.steps - 1)  # It saves registers, and in this template changes no result.
@@ -155,9 +188,20 @@ def _rows_to_shift(formula: Formula, domain: Domain, traits: Traits) -> Rows:
     return _with_stash(plan, depends, domain.columns, less_room)
 
 
-def _solo(length: int, chunked: bool) -> Rows:
-    held = length <= _SOLO_STEPS and not chunked
-    return Rows(1, 1, length if held else _SOLO_STEPS, held, True, blocked=length > 16 * BLOCK_ROUNDS * _SOLO_STEPS)
+def _solo(length: int) -> Rows:
+    return Rows(1, 1, _SOLO_STEPS, False, True, blocked=length > 16 * BLOCK_ROUNDS * _SOLO_STEPS)
+
+
+def _abreast(length: int, inner: int, chunked: bool, traits: Traits) -> Rows:
+    """For rows that lie side by side in memory."""
+    rows, largest = inner if inner < SHORTEST_RUN else SUBGROUP_SIZE, min(traits.largest_workgroup, _HELD_TEAM)
+    dense = min(ceil_power(-(-SUBGROUP_SIZE // rows)), floor_power(length))
+    team = min(max(ceil_power(-(-length // _STREAMED_COLUMNS)), dense), floor_power(largest // rows))
+    if team == 1:
+        return _solo(length)
+    is_held, teams = length <= team * _STREAMED_COLUMNS and not chunked, -(-_SMALLEST_WORKGROUP // (team * rows))
+    steps = -(-length // team) if is_held else _SOLO_STEPS
+    return Rows(team, 1, steps, is_held, True, teams, abreast=rows)
 
 
 def _serial(length: int, in_order: bool) -> Rows:
@@ -170,11 +214,12 @@ def _serial(length: int, in_order: bool) -> Rows:
 def _parallel(length: int, vector: int, chunked: bool, in_order: bool, traits: Traits) -> Rows:
     if in_order:
         is_long = length // vector >= SUBGROUP_SIZE
-        return Rows(SUBGROUP_SIZE, vector, 1, False, True) if is_long else _solo(length, chunked)
+        return Rows(SUBGROUP_SIZE, vector, 1, False, True) if is_long else _solo(length)
     largest = floor_power(traits.largest_workgroup)
     if chunked or length > LONGEST_HELD * min(largest, _HELD_TEAM) // _HELD_TEAM:
         return _streamed(length, vector, chunked, traits)
-    team = max(ceil_power(-(-length // _COLUMNS_EACH)), min(floor_power(length // vector), 4))
+    # A team that takes little at a time uses only a part of each sector that it touches.
+    team = max(ceil_power(-(-length // _COLUMNS_EACH)), min(floor_power(length // vector), _WIDEST_ACCESS // vector))
     team = min(team, _HELD_TEAM, largest)
     teams = _SMALLEST_WORKGROUP // team if team <= SUBGROUP_SIZE else 1
     return Rows(team, vector, -(-length // (team * vector)), True, True, teams)
@@ -182,8 +227,8 @@ def _parallel(length: int, vector: int, chunked: bool, in_order: bool, traits: T
 
 def _streamed(length: int, vector: int, chunked: bool, traits: Traits) -> Rows:
     # Narrow loads need more invocations to keep as many bytes in flight, and so does a row that fills a unit.
-    is_large = vector == 1 or (length > 4 * LONGEST_HELD and not chunked)
-    team = min(_HELD_TEAM * (1 + is_large), floor_power(traits.largest_workgroup))
+    is_large = vector == 1 or length > 4 * LONGEST_HELD
+    team = min(_CHUNK_TEAM if chunked else _HELD_TEAM * (1 + is_large), floor_power(traits.largest_workgroup))
     return Rows(team, vector, min(_STREAMED_COLUMNS // vector, _MOST_LOADS), False, True)
 
 

@@ -11,6 +11,7 @@ from lanewise.templates.row_emitter import RowEmitter
 Partial = tuple[Instr, ...]
 
 _SUBGROUP_OPS = {"add": "subgroup_sum", "minimum": "subgroup_min", "maximum": "subgroup_max"}
+_MOST_MET = 16
 
 
 def identity(out: RowEmitter, reducer: Reducer) -> Partial:
@@ -72,6 +73,29 @@ def across_team(out: RowEmitter, partials: Mapping[int, Partial], team: int) -> 
         k: across_lanes(out, reducers[k], tuple(out.load(array, source) for array in arrays[k]), subgroups)
         for k in totals
     }
+
+
+def across_interleaved(
+    out: RowEmitter, partials: Mapping[int, Partial], lane: Instr, team: int, apart: int
+) -> dict[int, Partial]:
+    """The same for a team whose invocations are `apart` from each other. They meet in shared memory alone."""
+    totals, own, done = dict(partials), out.position("local_id", 0), 1
+    while totals and done < team:
+        count = min(team // done, _MOST_MET)
+        arrays = {
+            k: [out.shared("partials", x.type, out.workgroup_size[0]) for x in total] for k, total in totals.items()
+        }
+        for k, total in totals.items():
+            for array, value in zip(arrays[k], total, strict=True):
+                out.emit("store", own, value, ref=array)
+        out.emit("barrier")
+        first = out.calc("sub", own, out.calc("mul", out.calc("mod", lane, done * count), apart))
+        places = [out.calc("add", first, n * done * apart) for n in range(count)]
+        for k in totals:
+            found = [tuple(out.load(array, place) for array in arrays[k]) for place in places]
+            totals[k] = pairwise(out, out.formula.steps[k].attr, found)
+        done *= count
+    return totals
 
 
 class Accumulator:

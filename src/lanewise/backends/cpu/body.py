@@ -16,6 +16,7 @@ from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.backends.cpu.additions import batched_additions
 from lanewise.backends.cpu.arithmetic import spell
 from lanewise.backends.cpu.atomics import Atomic, LaneUpdate
+from lanewise.backends.cpu.bundles import Bundle, Rows, bundles_of
 from lanewise.backends.cpu.inputs import KernelInputs, Variable
 from lanewise.backends.cpu.memory import Access
 from lanewise.backends.cpu.next_rows import rows_ahead
@@ -63,6 +64,7 @@ class Body:
         self._rows_ahead = rows_ahead(program, self.lanes)
         self._additions = batched_additions(program, facts, self.lanes)
         self._batch: list[LaneUpdate] = []
+        self._bundles = bundles_of(program, facts, self.lanes)
         self._ranges = value_ranges(program, facts)
         self._positions = {instr: at for at, instr in enumerate(walk(program.body))}
         self._last_get = {instr.slot: at for instr, at in self._positions.items() if instr.op == "get"}
@@ -114,6 +116,9 @@ class Body:
             self.inputs.exits.require(allowed, mask, [number, *values])
         elif op == "set":
             self._assign(instr.slot, self.values[instr.value], mask)
+        elif bundle := self._bundles.get(instr):
+            if instr is bundle.place:
+                self._move(bundle, mask)
         elif (value := self._evaluate(instr, [self.values[arg] for arg in instr.args], mask)) is not None:
             if self.lanes.stride(instr) == 0 and not value.is_uniform:
                 value = affine(value.dtype, simd.pick(value, mask))
@@ -182,6 +187,15 @@ class Body:
                 atomic.apply_batch(self._batch, is_alone)
                 self._batch = []
         return None
+
+    def _move(self, bundle: Bundle, mask: Value) -> None:
+        members, place = bundle
+        offset, array = self.values[place.offset], self.inputs.array(place.ref)
+        rows = Rows(self.simd, array, offset, members.index(place), len(members), mask)
+        if place.op == "write":
+            rows.write([self.simd.vector(self.values[each.value]) for each in members])
+        else:
+            self.values |= {each: varying(each.type, x) for each, x in zip(members, rows.read(), strict=True)}
 
     def _assign(self, variable: Variable, value: Value, mask: Value) -> None:
         simd, cell = self.simd, self.cell(variable)

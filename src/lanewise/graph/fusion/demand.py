@@ -6,12 +6,15 @@ This walks from the results towards the inputs, and carries each wanted element'
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
+from lanewise.graph.fusion.recomputing import Recomputing
 from lanewise.graph.fusion.storage import InMemory, Storage
 from lanewise.graph.model.index_maps import IndexMap, Space
 from lanewise.graph.model.nodes import Element, Node
+from lanewise.graph.primitives.tuples import OTHER_ROWS
 
 MOST_FORMS = 16
 """An array that is wanted at more places than this, as in a stencil of stencils, is computed once and stored."""
@@ -60,7 +63,10 @@ def epochs(nodes: Sequence[Node], budget: int) -> list[int]:
 
 
 class Demand:
-    """With `epoch` the kernel is kept to a size, and without it only what cannot be computed is cut off."""
+    """With `epoch` the kernel is kept to a size, and without it only what cannot be computed is cut off.
+
+    A kernel that is kept to a size unrolls another kernel's reductions only if `recomputing` is there to judge that.
+    """
 
     def __init__(
         self,
@@ -69,57 +75,79 @@ class Demand:
         stored: InMemory,
         epoch: Sequence[int] | None = None,
         residuals: Container[Node] = (),
+        recomputing: Recomputing | None = None,
     ) -> None:
         self.uses: dict[Element, Read | tuple[Element, ...]] = {}
         """How each value is had: from memory, or from these others."""
         self.cuts: dict[Node, str] = {}
         """What an earlier kernel must store, and why."""
         self._space, self._stored, self._epoch, self._residuals = space, stored, epoch, residuals
+        self._recomputing = recomputing
         self._forms: dict[Node, dict[IndexMap, None]] = {}
         self._queue: list[tuple[int, Node]] = []
         self._roots = dict.fromkeys(roots)
         self._latest = max((epoch[want.node.serial] for want in self._roots), default=0) if epoch else 0
-        self._spent = 0
+        self.spent = 0
         for want in self._roots:
             self._want(want)
         # From the last node down, so that all of a node's uses are known before it is looked at.
         while self._queue:
             _, node = heapq.heappop(self._queue)
+            reason = self._too_much(node)
             for form in self._forms[node]:
-                self._meet(Element(node, form))
+                self._meet(Element(node, form), reason)
 
     @property
     def reduces(self) -> bool:
-        return any(want.node.op in ("reduce", "partial") for want in self.uses)
+        """Whether it does so along its own rows."""
+        return any(want.node.op == "partial" or self._is_own_reduction(want) for want in self.uses)
+
+    def _is_own_reduction(self, want: Element) -> bool:
+        return want.node.op == "reduce" and self._space.reduces(want.node.args[0].shape, want.form)
 
     def _want(self, want: Element) -> None:
         if want.node not in self._forms:
             heapq.heappush(self._queue, (-want.node.serial, want.node))
         self._forms.setdefault(want.node, {})[want.form] = None
 
-    def _meet(self, want: Element) -> None:
+    def _meet(self, want: Element, reason: str | None) -> None:
         for storage in self._stored.of(want.node):
             if (form := storage.form(want.form)) is not None:
                 self.uses[want] = Read(storage, form)
                 return
-        found = self._too_much(want) or want.node.kind.demand(want, self._space, want in self._roots)
+        is_root = want in self._roots
+        found = (
+            self._refusal(want) or (None if is_root else reason) or want.node.kind.demand(want, self._space, is_root)
+        )
         if isinstance(found, str):
             self.cuts.setdefault(want.node, found)
             return
         self.uses[want] = found
-        self._spent += cost(want.node)
+        self.spent += cost(want.node)
         for operand in found:
             self._want(operand)
 
-    def _too_much(self, want: Element) -> str | None:
-        node = want.node
-        if self._epoch is None or node.op != "result" or want in self._roots:
+    def _refusal(self, want: Element) -> str | None:
+        """To unroll a reduction."""
+        maker = want.node.args[0] if want.node.op == "result" else want.node
+        if self._epoch is None or maker.op != "reduce" or self._is_own_reduction(Element(maker, want.form)):
+            return None
+        if self._recomputing is None:
+            return OTHER_ROWS
+        size = self._recomputing.length_of(maker) * len(self._forms[want.node])
+        return OTHER_ROWS if want not in self._roots and self.spent + size > budget_of(self._space) else None
+
+    def _too_much(self, node: Node) -> str | None:
+        if self._epoch is None or node.op != "result":
             return None
         if node in self._residuals:
             return "it takes a matrix product's place in memory, and is used again after a later one"
-        count, budget = len(self._forms[node]), budget_of(self._space)
-        if count > MOST_FORMS or (count > 1 and self._spent > budget):
-            return f"each of its elements is used in {count} places, and would be computed again for each"
+        forms, space = self._forms[node], self._space
+        is_repeated = len(forms) > 1 and len(forms) * math.prod(space.domain[:3]) > node.size
+        if is_repeated and (len(forms) > MOST_FORMS or self.spent > budget_of(space)):
+            return f"each of its elements is used in {len(forms)} places, and would be computed again for each"
+        if self._recomputing and self._recomputing.is_dearer(node, forms, space):
+            return "its elements are used in several places, and computing them again would cost more"
         if self._epoch[node.serial] < self._latest:
             return "one kernel would be too long to compile quickly"
         return None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.fusion.demand import MAP_BUDGET, ROW_BUDGET, Demand, Read, budget_of, cost, epochs
+from lanewise.graph.fusion.recomputing import Recomputing
 from lanewise.graph.fusion.residuals import residuals
 from lanewise.graph.fusion.storage import InMemory, Storage, dense
 from lanewise.graph.model.index_maps import IndexMap, Space, Window, memory_order
@@ -67,6 +68,7 @@ class Grouping:
         self.needed: set[Storage] = set()
         self._map_epochs, self._row_epochs = (epochs(graph.nodes, budget) for budget in (MAP_BUDGET, ROW_BUDGET))
         self._residuals = residuals(graph.nodes)
+        self._recomputing = Recomputing(graph.nodes, traits)
         self._temporaries = 0
         self._waits: dict[Storage, list[Storage]] = {}
         """The targets that no group has yet, each with those that it needs first."""
@@ -150,9 +152,12 @@ class Grouping:
             node = node.args[0]
         return node
 
-    def _demand(self, target: Storage, space: Space, form: IndexMap) -> Demand:
-        epoch = self._map_epochs if space.is_map or space.products else self._row_epochs
-        return Demand([Element(target.node, form)], space, self.now, epoch, () if space.products else self._residuals)
+    def _demand(self, target: Storage, space: Space, form: IndexMap, weighs: bool = True) -> Demand:
+        """Without `weighs`, it stops at each reduction that is not along the space's rows, and at little else."""
+        roots, epoch = [Element(target.node, form)], self._map_epochs if space.is_map else self._row_epochs
+        if space.products:
+            return Demand(roots, space, self.now, self._map_epochs)
+        return Demand(roots, space, self.now, epoch, self._residuals, self._recomputing if weighs else None)
 
     def _home(self, target: Storage) -> _Candidate:
         node = target.node
@@ -161,10 +166,10 @@ class Grouping:
         if (partial := _partial_of(node)) is not None and not self.now.of(node):
             space = Space(Domain(*partial.args[0].shape, partial.attr.length))  # type: ignore[call-arg]
             return _Candidate(space, space.chunks, self._demand(target, space, space.chunks))
-        space = Space(Domain(1, 1, node.size))
-        form = next(_placements(target, space))
-        plain = _Candidate(space, form, self._demand(target, space, form))
-        makers = [cut.args[0] for cut in plain.demand.cuts if cut.op == "result" and cut.args[0].op == "reduce"]
+        flat = Space(Domain(1, 1, node.size))
+        counted = next(_placements(target, flat))
+        cuts = self._demand(target, flat, counted, weighs=False).cuts
+        makers = [cut.args[0] for cut in cuts if cut.op == "result" and cut.args[0].op == "reduce"]
         shapes = dict.fromkeys(maker.args[0].shape for maker in makers)
         fitting = [shape for shape in shapes if node.size in (math.prod(shape), shape[0] * shape[2])]
         for shape in fitting[:_MOST_DOMAINS_TRIED]:
@@ -172,7 +177,7 @@ class Grouping:
             for form in _placements(target, space):
                 if (demand := self._demand(target, space, form)).reduces:
                     return _Candidate(space, form, demand)
-        return plain
+        return _Candidate(flat, counted, self._demand(target, flat, counted))
 
     def _add_group(self) -> None:
         ready = [target for target, waits in self._waits.items() if not any(each in self._waits for each in waits)]
@@ -247,7 +252,7 @@ class Grouping:
                     break
 
     def prune(self) -> None:
-        """Drop the temporaries that nothing reads after all, and settle each map's rows."""
+        """Drop the temporaries that nothing reads after all."""
         needed = self.needed
         for group in reversed(self.groups):
             group.roots = {target: form for target, form in group.roots.items() if target in needed}
@@ -270,8 +275,6 @@ def copying(source: Storage, target: Storage) -> Group:
 
 
 def _settle(group: Group) -> None:
-    if group.space.is_map:
-        _split_into_rows(group)
     uses = group.demand().uses
     group.reads = list(dict.fromkeys(use.storage for use in uses.values() if isinstance(use, Read)))
     used = (node for node in group.space.products if Element(node, group.space.elements) in uses)
@@ -334,19 +337,3 @@ def _places_in(
     if fits and schedule.can_sum_across(columns, reducers, sums, traits):
         across = Space(space.domain._replace(chunk=length), across=True)
         yield across, across.chunks
-
-
-def _split_into_rows(group: Group) -> None:
-    """Make a map's inner axis the longest run along which no index needs a division."""
-    size = group.space.domain.inner
-    forms = [use.form for use in group.demand().uses.values() if isinstance(use, Read)]
-    forms += [target.form(form) or form for target, form in group.roots.items()]
-    terms = [term for form in forms for term in form.terms if term.source == INNER]
-    inner = math.gcd(size, *(edge for term in terms for edge in (term.unit, term.unit * term.extent) if edge > 1))
-    if inner in (1, size):
-        return
-    space = Space(Domain(size // inner, 1, inner))
-    roots = {target: next(_placements(target, space), None) for target in group.roots}
-    split = Group(space, {target: form for target, form in roots.items() if form is not None}, group.stored)
-    if len(split.roots) == len(roots) and not split.demand().cuts:
-        group.space, group.roots = space, split.roots

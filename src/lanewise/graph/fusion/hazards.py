@@ -11,7 +11,7 @@ from lanewise.graph.fusion.demand import Read
 from lanewise.graph.fusion.grouping import Group, Grouping, copying
 from lanewise.graph.fusion.storage import Storage
 from lanewise.graph.model.index_maps import IndexMap, memory_order
-from lanewise.templates.formula import COLUMN, INNER, OUTER
+from lanewise.templates.formula import COLUMN, INNER
 
 _REASON = "it replaces what has yet to be read"
 
@@ -104,10 +104,10 @@ def _reads_each_place_once(group: Group, written: IndexMap, reads: Sequence[Read
         return True
     if domain.columns > 1:
         return not domain.chunk and any(term.source == COLUMN for term in written.terms)
-    return not any(is_turned(read.form) for read in reads)
+    return not any(_is_turned(read.form) for read in reads)
 
 
-def is_turned(form: IndexMap) -> bool:
+def _is_turned(form: IndexMap) -> bool:
     """Whether a map's read goes against the grain of memory."""
-    nearest = {term.source: abs(term.step) for term in form.terms if term.unit == 1}
-    return nearest.get(OUTER) == 1 and nearest.get(INNER, 0) > 1
+    steps = {term.unit: abs(term.step) for term in form.terms if term.source == INNER}
+    return steps.get(1, 0) > 1 and 1 in steps.values()

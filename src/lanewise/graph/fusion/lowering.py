@@ -1,20 +1,22 @@
-"""A group as a `Formula`, and what each of its slots is bound to."""
+"""A nest as a `Formula`, and what each of its slots is bound to."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Generator, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from lanewise.backends.interface import Traits
 from lanewise.backends.layout import reach
 from lanewise.errors import InternalError, Site
 from lanewise.graph.fusion.demand import Read
-from lanewise.graph.fusion.grouping import Group
-from lanewise.graph.fusion.hazards import is_turned
+from lanewise.graph.fusion.families import Family, families
+from lanewise.graph.fusion.nests import Nest
 from lanewise.graph.fusion.storage import Storage
 from lanewise.graph.model.index_maps import IndexMap, Term
 from lanewise.graph.model.nodes import Element, Node
 from lanewise.ir import DType
-from lanewise.ir.types import i32, index
+from lanewise.ir.types import i32, index, u32
 from lanewise.templates.formula import (
     CHUNK,
     COLUMN,
@@ -30,25 +32,34 @@ from lanewise.templates.formula import (
 
 _RANKS: dict[Hashable, int] = {OUTER: 0, CHUNK: 1, COLUMN: 3, INNER: 4}
 _COMPUTED_RANK = 2
+_COMPILED_IN = (2, 4)
 
 Emission = Generator[Element, int, Any]
 """It asks for the step of each value that it needs. This stands in for recursion, which a long chain would exhaust."""
 
 
 class Footprint(NamedTuple):
-    """The part of a storage that a slot sees. It has an axis for each term of the form."""
+    """The part of a storage that a slot sees. It has an axis for each term of the form, and those of its family."""
 
     storage: Storage
     form: IndexMap
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     written: bool
+    family: Family
+
+    @property
+    def row_width(self) -> int:
+        """If it is dense, with a row for each point of a flat map, the length of those. Otherwise 0."""
+        terms, width = [term[:2] for term in self.form.terms], self.family.width
+        return width if terms == [(INNER, 1)] and self.strides == (width, 1) else 0
 
     @property
     def columns_are_neighbours(self) -> bool:
         """Whether the last axis is the whole of the columns, with a stride of 1."""
         along = [term for term in self.form.terms if term.source == COLUMN]
-        return along == _in_order(self.form)[-1:] and [(term.unit, term.step) for term in along] == [(1, 1)]
+        is_last = along == _in_order(self.form)[-1:] and self.family == Family(self.form.offset)
+        return is_last and [(term.unit, term.step) for term in along] == [(1, 1)]
 
 
 Binding = Footprint | Node | int
@@ -56,22 +67,24 @@ Binding = Footprint | Node | int
 
 
 class Lowering:
-    def __init__(self, group: Group, name: str, site: Site, scalar_names: Sequence[str]) -> None:
-        self._uses, self._scalar_names = group.demand().uses, scalar_names
-        self._products = group.space.products
+    def __init__(self, nest: Nest, name: str, site: Site, scalar_names: Sequence[str], traits: Traits) -> None:
+        self._uses, self._scalar_names = nest.demand().uses, scalar_names
+        self._products, self._turns = nest.space.products, nest.turns
+        self._is_cpu = traits.serial_workgroups
+        self._families = _families(nest, [use for use in self._uses.values() if isinstance(use, Read)])
         self._steps: dict[Step, int] = {}
         self._values: dict[Element, int] = {}
         self._slots: dict[Hashable, tuple[Slot, Binding]] = {}
         self._turned: list[int] = []
-        outer, columns, inner, chunk = group.space.domain
-        chunks = -(-(outer if group.space.across else columns) // (chunk or 1))
+        outer, columns, inner, chunk = nest.space.domain
+        chunks = -(-(outer if nest.space.across else columns) // (chunk or 1))
         self._ranges: dict[Hashable, int] = {OUTER: outer, COLUMN: columns, INNER: inner, CHUNK: chunks}
         writes, across = [], []
-        for target, form in sorted(group.roots.items(), key=lambda item: item[0].number):
+        for target, form in sorted(nest.roots, key=lambda item: item[0].number):
             node, want = target.node, Element(target.node, form)
             maker = node.args[0] if node.op == "result" else node
-            if group.space.across and maker.op == "partial":
-                write = self._run(self._write(target, form, Element(maker.args[0], group.space.elements)))
+            if nest.space.across and maker.op == "partial":
+                write = self._run(self._write(target, form, Element(maker.args[0], nest.space.elements)))
                 across.append(Across(maker.attr.reducer, write))
             else:
                 writes.append(self._run(self._write(target, form, want)))
@@ -128,18 +141,33 @@ class Lowering:
             return self._step("given", dtype=node.dtype, attr=self._products.index(node), node=node)
         if node.op == "iota":
             return (yield from self._position(want.form, node.type))
-        if node.op in ("view", "take"):
+        if node.op in ("view", "take", "join"):
             return (yield use[0])
         args = []
         for operand in use:
             args.append((yield operand))
+        if node.op == "reduce" and len(args) > len(node.args):
+            count = len(node.args)
+            return self._in_a_tree(node, [args[first : first + count] for first in range(0, len(args), count)])
         op, attr = ("reduce", node.attr.reducer) if node.op == "partial" else (node.op, node.attr)
         return self._step(op, *args, dtype=node.dtype, attr=attr, node=node)
+
+    def _in_a_tree(self, reduction: Node, columns: list[list[int]]) -> int:
+        """The tuple that two or more columns combine to."""
+        combine, half, operands = reduction.attr.combine, (len(columns) + 1) // 2, []
+        for part in (columns[:half], columns[half:]):
+            if len(part) > 1:
+                both = self._in_a_tree(reduction, part)
+                part = [
+                    [self._step("result", both, dtype=t, attr=k, node=reduction) for k, t in enumerate(combine.dtypes)]
+                ]
+            operands += part[0]
+        return self._step("apply", *operands, dtype=None, attr=combine, node=reduction)
 
     def _read(self, read: Read) -> Emission:
         key, indices = yield from self._access(*read, written=False)
         step = self._step("read", *indices, dtype=read.storage.node.dtype, attr=key)
-        if is_turned(read.form) and step not in self._turned:
+        if self._turns and _is_turned(read.form) and step not in self._turned:
             self._turned.append(step)
         return step
 
@@ -153,22 +181,57 @@ class Lowering:
         terms, indices = _in_order(form), []
         for term in terms:
             indices.append((yield from self._digit(term)))
-        shape, strides = tuple(term.extent for term in terms), tuple(term.step for term in terms)
-        key = storage, form, written
-        slot = Slot(storage.label, storage.node.type, len(terms), written)
-        self._slots[key] = slot, _checked(Footprint(storage, form, shape, strides, written))
+        shape, strides = [term.extent for term in terms], [term.step for term in terms]
+        family = self._families[storage, form, written]
+        cluster, near = family.place_of(form.offset)
+        if family.width > 1 and strides[-1:] == [1]:
+            shape[-1] += family.width - 1
+            indices[-1] = self._step("operation", indices[-1], self._step("constant", attr=near), attr="add")
+        elif family.width > 1:
+            shape, strides, indices = (
+                [*shape, family.width],
+                [*strides, 1],
+                [*indices, self._step("constant", attr=near)],
+            )
+        if family.clusters > 1:
+            shape, strides = [family.clusters, *shape], [family.pitch, *strides]
+            indices = [self._step("constant", attr=cluster), *indices]
+        key = storage, form._replace(offset=family.first), written
+        if key not in self._slots:
+            region = Footprint(*key[:2], tuple(shape), tuple(strides), written, family)
+            self._slots[key] = Slot(storage.label, storage.node.type, len(shape), written), _checked(region)
         return key, indices
 
     def _digit(self, term: Term) -> Emission:
         if isinstance(term.source, Element):
-            step, bound = self._step("operation", (yield term.source), attr="cast"), None
+            step, bound = self._step("operation", (yield term.source), attr="cast"), self._extent_taken(term.source)
         else:
             step, bound = self._step("position", attr=term.source), self._ranges[term.source]
-        if term.unit > 1:
-            step = self._step("operation", step, self._size(term.unit), attr="floor_div")
-        if term.unit * term.extent < (bound or self._extent_taken(term.source)):
-            step = self._step("operation", step, self._size(term.extent), attr="mod")
-        return step
+        # A CPU divides once for a whole run of lanes, where it can.
+        by_products = not (self._is_cpu or self._products) and bound <= NARROW_SIZES
+        quotient = self._by_product if by_products else self._by_division
+        digit = quotient(step, term.unit) if term.unit > 1 else step
+        if term.unit * term.extent >= bound:
+            return digit
+        if not by_products:
+            return self._step("operation", digit, self._size(term.extent), attr="mod")
+        above = self._step("operation", quotient(step, term.unit * term.extent), self._size(term.extent), attr="mul")
+        return self._step("operation", digit, above, attr="sub")
+
+    def _by_division(self, position: int, divisor: int) -> int:
+        return self._step("operation", position, self._size(divisor), attr="floor_div")
+
+    def _by_product(self, position: int, divisor: int) -> int:
+        """With the divisor's reciprocal, rounded up to 32 bits. That is exact for a position under 2**31."""
+        if divisor in _COMPILED_IN:
+            return self._by_division(position, divisor)
+        shift, numbers = (divisor - 1).bit_length() - 1, []
+        for name, number in (("reciprocal", -(-(1 << 32 + shift) // divisor)), ("shift", shift)):
+            self._slots[name, divisor] = Slot(name, u32), number
+            numbers.append(self._step("uniform", dtype=u32, attr=(name, divisor)))
+        narrow = self._step("operation", position, dtype=u32, attr="cast")
+        high = self._step("operation", narrow, numbers[0], dtype=u32, attr="mul_high")
+        return self._step("operation", self._step("operation", high, numbers[1], dtype=u32, attr="shr"), attr="cast")
 
     def _extent_taken(self, indices: Hashable) -> int:
         """The size of the longest axis that these computed indices select from."""
@@ -177,7 +240,7 @@ class Lowering:
 
     def _size(self, size: int) -> int:
         """A divisor is passed at run time, so that other shapes share the code. Pairs and quads get their own."""
-        if size in (2, 4):
+        if size in _COMPILED_IN:
             return self._step("constant", attr=size)
         key = "size", size
         self._slots[key] = Slot("size", i32 if size <= NARROW_SIZES else index), size
@@ -196,6 +259,25 @@ class Lowering:
         key = "number", number
         self._slots[key] = Slot("step", index), number % 2**64
         return self._step("uniform", attr=key)
+
+
+def _families(nest: Nest, reads: Sequence[Read]) -> dict[tuple[Storage, IndexMap, bool], Family]:
+    """A product's tiles are loaded and stored whole, so there each access is on its own."""
+    writes = [(target, target.form(form) or form) for target, form in nest.roots]
+    offsets: dict[Any, set[int]] = defaultdict(set)
+    for accesses, written in ((reads, False), (writes, True)):
+        for storage, form in accesses:
+            offsets[storage, form.terms, written, form.offset if nest.space.products else None].add(form.offset)
+    return {
+        (storage, IndexMap(offset, terms), written): family
+        for (storage, terms, written, _), alike in offsets.items()
+        for offset, family in families(alike).items()
+    }
+
+
+def _is_turned(form: IndexMap) -> bool:
+    nearest = {term.source: abs(term.step) for term in form.terms if term.unit == 1}
+    return nearest.get(OUTER) == 1 and nearest.get(INNER, 0) > 1
 
 
 def _checked(region: Footprint) -> Footprint:

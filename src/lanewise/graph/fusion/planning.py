@@ -10,12 +10,14 @@ from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Backend
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph.fusion import call_steps
-from lanewise.graph.fusion.grouping import PRODUCT, Group, Grouping
+from lanewise.graph.fusion.grouping import PRODUCT, Group, Grouping, copying
 from lanewise.graph.fusion.hazards import avoid_hazards
 from lanewise.graph.fusion.in_place import InPlace
 from lanewise.graph.fusion.legalization import Legalized
 from lanewise.graph.fusion.lowering import Binding, Footprint, Lowering
+from lanewise.graph.fusion.nests import Nest, nests_of, whole
 from lanewise.graph.fusion.storage import Storage
+from lanewise.graph.fusion.turning import with_turned_copies
 from lanewise.graph.model.nodes import Node, ancestors
 from lanewise.graph.model.trace import Output, Trace
 from lanewise.graph.primitives import views
@@ -116,7 +118,7 @@ class _Steps:
             if group.space.products:
                 self._multiply(group, note)
             elif group.call is None:
-                builder.steps.append(self._launch(group, note))
+                self._launch_all(group, note)
             elif isinstance(group.call.attr, RoutineCall):
                 call_steps.record_routine(builder, group, note)
             else:
@@ -126,16 +128,32 @@ class _Steps:
         # First, so that a scalar that is refused leaves every array as it was.
         builder.steps[:0] = self._computed.values()
 
-    def _launch(self, group: Group, note: Note) -> Launch:
-        lowered = Lowering(group, self._name, self._site, self._builder.arguments.names)
+    def _launch_all(self, group: Group, note: Note) -> None:
+        for nest in nests_of(group, self._builder.traits):
+            copies, nest = with_turned_copies(nest, self._grouping.temporary)
+            for source, copy in copies:
+                self._builder.declare(copy.number, copy.region.type)
+                reason = f"{copy.name} is a transposed copy, because {source.name} is read many times against its grain"
+                self._launch_all(copying(source, copy), Note("", (), (str(source),), (str(copy),), (reason,)))
+            self._builder.steps.append(self._launch(nest, note))
+            note = note._replace(reasons=("it takes another part of the same arrays",))
+
+    def _lowered(self, nest: Nest) -> Lowering:
+        return Lowering(nest, self._name, self._site, self._builder.arguments.names, self._builder.traits)
+
+    def _launch(self, nest: Nest, note: Note) -> Launch:
+        lowered = self._lowered(nest)
         placements = list(map(self._placement, lowered.bindings))
-        kernel = instantiate(lowered.formula, group.space.domain, self._builder.traits, lowered.turned, placements)
-        schedule = kernel.schedule.describe() + (", with sums down the columns" if group.space.across else "")
+        widths = [each.row_width if isinstance(each, Footprint) else 0 for each in lowered.bindings]
+        kernel = instantiate(
+            lowered.formula, nest.space.domain, self._builder.traits, lowered.turned, placements, widths
+        )
+        schedule = kernel.schedule.describe() + (", with sums down the columns" if nest.space.across else "")
         note = note._replace(schedule=schedule, operations=_operations(lowered.nodes))
         return Launch(kernel.specialization, [*map(self._operand, lowered.bindings), *kernel.sizes], kernel.grid, note)
 
     def _multiply(self, group: Group, note: Note) -> None:
-        lowered, first = Lowering(group, self._name, self._site, self._builder.arguments.names), group.space.products[0]
+        lowered, first = self._lowered(whole(group)), group.space.products[0]
         work = Recorder(PRODUCT, self._builder, (), None, note._replace(operations=_operations(lowered.nodes)))
         arrays = [work.array(each.region) for each in group.factors]
         arrays = [x[None] if x.ndim == 2 else x for x in arrays]

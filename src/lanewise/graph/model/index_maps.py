@@ -55,6 +55,16 @@ class IndexMap(NamedTuple):
         extents = [extent for _, extent in axes]
         return cls.of(0, (Term(source, 1, n, math.prod(extents[k + 1 :])) for k, (source, n) in enumerate(axes)))
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The least and the greatest position."""
+        reaches = [term.step * (term.extent - 1) for term in self.terms]
+        return self.offset + sum(min(each, 0) for each in reaches), self.offset + sum(max(each, 0) for each in reaches)
+
+    def at(self, point: int) -> int:
+        """For a form with a single source."""
+        return self.offset + sum(point // term.unit % term.extent * term.step for term in self.terms)
+
     def through(self, shape: Shape, window: Window) -> IndexMap | None:
         """For a position in an array of `shape`, the position in what `window` looks at.
 
@@ -132,6 +142,8 @@ class Space(NamedTuple):
     across: bool = False
     products: tuple[Node, ...] = ()
     """The one or two that its kernel computes. Then the domain is their flat batch, their rows and their columns."""
+    width: int = 1
+    """How many neighbouring rows an invocation reduces together. The domain counts those as one."""
 
     @property
     def is_map(self) -> bool:
@@ -144,15 +156,24 @@ class Space(NamedTuple):
     @property
     def elements(self) -> IndexMap:
         outer, columns, inner, _ = self.domain
-        return IndexMap.counting((OUTER, outer), (COLUMN, columns), (INNER, inner))
+        return self._counting((OUTER, outer), (COLUMN, columns), (INNER, inner))
 
     @property
     def rows(self) -> IndexMap:
-        return IndexMap.counting((OUTER, self.domain.outer), (INNER, self.domain.inner))
+        return self._counting((OUTER, self.domain.outer), (INNER, self.domain.inner))
 
     @property
     def chunks(self) -> IndexMap:
         outer, columns, inner, chunk = self.domain
         if self.across:
             return IndexMap.counting((CHUNK, -(-outer // chunk)), (COLUMN, columns))
-        return IndexMap.counting((OUTER, outer), (CHUNK, -(-columns // chunk)), (INNER, inner))
+        return self._counting((OUTER, outer), (CHUNK, -(-columns // chunk)), (INNER, inner))
+
+    def _counting(self, *axes: tuple[Hashable, int]) -> IndexMap:
+        return IndexMap.of(0, (term._replace(step=term.step * self.width) for term in IndexMap.counting(*axes).terms))
+
+    def reduces(self, shape: Shape, form: IndexMap) -> bool:
+        """Whether its kernel's own rows are those of an array of this shape, whose results are wanted at `form`."""
+        outer, columns, inner, _ = self.domain
+        is_own = form.terms == self.rows.terms and form.offset < self.width
+        return is_own and shape == (outer, columns, inner * self.width) and not self.is_chunked

@@ -13,7 +13,7 @@ from lanewise.graph.model.nodes import MISFIT, Element, Gradient, Gradients, Kin
 from lanewise.graph.primitives import leaves, maps, scatter, views
 from lanewise.ir import DType
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.types import i64
+from lanewise.ir.types import i32, i64
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
@@ -33,7 +33,7 @@ def take(x: Traced, indices: Traced, axis: int) -> Traced:
     if extent == 0:
         return maps.full(graph, shape, 0, x.dtype)
     # A target without 64-bit integers must refuse such indices, and not cut them short.
-    dtype = i64 if indices.dtype.bits == 64 else graph.long
+    dtype = i64 if indices.dtype.bits == 64 else i32 if indices.dtype is i32 and extent <= i32.max else graph.long
     (clamped,) = maps.apply(_clamp(dtype), (indices, leaves.literal(graph, extent - 1, dtype)))
     args = views.broadcast_to(x, source_shape).node, views.broadcast_to(clamped, shape).node
     return graph.wrap(graph, graph.node("take", args, shape, x.dtype, axis))

@@ -11,7 +11,9 @@ from lanewise.graph.model.index_maps import Shape, Space, memory_order
 from lanewise.graph.model.nodes import MISFIT, Element, Graph, Kind
 from lanewise.graph.primitives import views
 from lanewise.ir import DType
+from lanewise.ir.types import i32
 from lanewise.runtime.call.arguments import encode_scalar
+from lanewise.templates.formula import NARROW_SIZES
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
@@ -56,9 +58,9 @@ class _Constant(Kind, op="constant"):
     """An array whose bytes are `attr`, in row-major order. For fusion it is an input."""
 
 
-def iota(graph: Graph, shape: Shape) -> Traced:
-    """Each element's position in row-major order, as `graph.long`."""
-    return graph.wrap(graph, graph.node("iota", (), shape, graph.long, layout=(0,) * len(shape)))
+def iota(graph: Graph, shape: Shape, dtype: DType | None = None) -> Traced:
+    """Each element's position in row-major order, by default as `graph.long`."""
+    return graph.wrap(graph, graph.node("iota", (), shape, dtype or graph.long, layout=(0,) * len(shape)))
 
 
 class _Iota(Kind, op="iota"):
@@ -67,4 +69,10 @@ class _Iota(Kind, op="iota"):
 
 def positions(x: Traced, axis: int) -> Traced:
     """Each element's index along one axis, with size 1 on the others."""
-    return iota(x.graph, (x.shape[axis],)).reshape([-1 if k == axis else 1 for k in range(x.ndim)])
+    return positions_in(x.graph, x.shape, axis)
+
+
+def positions_in(graph: Graph, shape: Shape, axis: int) -> Traced:
+    """In 32 bits if the sum of two fits those."""
+    counted = iota(graph, (shape[axis],), i32 if shape[axis] < NARROW_SIZES else None)
+    return counted.reshape([-1 if k == axis else 1 for k in range(len(shape))])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,7 @@ from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind
 from lanewise.graph.primitives import leaves, tuples, views
 from lanewise.ir import DType, numerics
 from lanewise.ir.fragment import Fragment
+from lanewise.ir.types import bool_
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
@@ -43,6 +45,16 @@ def constants(graph: Graph, fragment: Fragment) -> tuple[Traced, ...]:
 
 def full(graph: Graph, shape: Shape, value: float, dtype: DType) -> Traced:
     return views.broadcast_to(leaves.literal(graph, value, dtype), shape)
+
+
+@functools.cache
+def _select(dtype: DType) -> Fragment:
+    return Fragment.build("where", (bool_, dtype, dtype), lambda out, *operands: out.op("select", *operands))
+
+
+def selected(condition: Traced, x: Traced, y: Traced) -> Traced:
+    """One of two arrays of one dtype, which it keeps."""
+    return apply(_select(x.dtype), (condition, x, y), ("condition", "x", "y"))[0]
 
 
 def widened(x: Traced) -> Traced:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,14 +12,17 @@ import numpy as np
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model.index_maps import Shape, Space, Window, composed
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
-from lanewise.graph.primitives import maps, overrides, quantized, reductions, views
-from lanewise.ir import DType
+from lanewise.graph.primitives import maps, overrides, quantized, reductions, tuples, views
+from lanewise.ir import DType, Emitter, Instr
+from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import as_dtype, bf16, f16, f32, i32
 from lanewise.templates.products.coded import Coding
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
+
+_SMALL = 8
 
 
 class Method(NamedTuple):
@@ -108,6 +112,23 @@ def _before_broadcast(node: Node) -> Node:
     return node.args[0] if is_repeated else node
 
 
+@functools.cache
+def _add_product(dtype: DType, is_first: bool) -> Fragment:
+    def body(out: Emitter, x: Instr, y: Instr, *total: Instr) -> Instr:
+        start = total[0] if total else out.const(0, dtype)
+        return out.op("fma", x, y, start) if dtype.is_float else out.op("add", out.op("mul", x, y), start)
+
+    return Fragment.build("matmul", (dtype,) * (3 - is_first), body)
+
+
+def _unrolled(a: Traced, b: Traced, sums: DType) -> Traced:
+    """By a tiny matrix, as elementwise steps, which fuse with all around them."""
+    total: tuple[Traced, ...] = ()
+    for k in range(a.shape[-1]):
+        total = maps.apply(_add_product(sums, not total), (a[..., k : k + 1], b[..., k : k + 1, :], *total))
+    return total[0]
+
+
 class _Product(Kind, op="product"):
     """`args` of shapes (*batch, M, K) and (*batch, K, N), multiplied in the math mode `attr`. No size is 0."""
 
@@ -119,6 +140,9 @@ class _Product(Kind, op="product"):
         if weight := quantized.weight_in(node.args[1]):
             (a, codes, scales), coding = operands, weight.coding
             operands = a, weight.part_of(graph, codes, 8 // coding.bits), weight.part_of(graph, scales, coding.group)
+        elif max(node.args[1].shape[-2:]) <= _SMALL and node.attr != "portable":
+            left, right = tuples.wrapped(graph, operands)
+            return _unrolled(left, right, _sum_type(node)).astype(node.type).node
         method = Method(node.attr, _sum_type(node), weight.coding if weight else None)
         return graph.node(node.op, tuple(operands), node.shape, node.dtype, method, node.layout)
 

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lanewise import lang as lw
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model import reducers
-from lanewise.graph.model.index_maps import Space, memory_order
+from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Window, memory_order
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import maps, overrides, tuples, views
 from lanewise.templates.formula import Reducer
-from lanewise.templates.schedule import chunk_length
+from lanewise.templates.schedule import LONGEST_SHORT, SHORTEST_RUN, chunk_length
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
+
+_ALWAYS_SHORT = 8
 
 
 class Along(NamedTuple):
@@ -109,7 +111,7 @@ def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], ru
     )
     order = [*order, *(axis for axis in range(len(shape)) if axis not in order)]
     nodes = tuple(views.reshape(views.transpose(x, order), (outer, columns, inner)).node for x in values)
-    while length := chunk_length(outer, columns, inner):
+    while length := chunk_length(columns, inner):
         columns = -(-columns // length)
         nodes = tuples.items(
             graph, graph.node("partial", nodes, (outer, columns, inner), None, Chunks(reducer, length)), dtypes
@@ -120,11 +122,31 @@ def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], ru
     return tuple(views.transpose(views.reshape(graph.wrap(graph, node), nested), back) for node in nodes)
 
 
+def is_short(reduction: Node | Shape) -> bool:
+    """Whether one invocation combines a row, in a balanced tree, in any kernel that needs it."""
+    _, columns, inner = reduction.args[0].shape if isinstance(reduction, Node) else reduction
+    is_compact = inner >= SHORTEST_RUN or columns * inner <= LONGEST_SHORT or columns <= _ALWAYS_SHORT
+    return columns <= LONGEST_SHORT and is_compact
+
+
+def first_column(reduction: Node, form: IndexMap) -> IndexMap | None:
+    """Where the row of the result at `form` starts."""
+    _, columns, inner = reduction.args[0].shape
+    return form.through(reduction.shape, Window(0, (columns * inner, 1)))
+
+
 class _Reduce(Kind, op="reduce"):
     """For fusion. A tuple: `args` of shape (outer, columns, inner), combined to (outer, inner) by a `Reducer`."""
 
     def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
-        return tuple(Element(arg, space.elements) for arg in element.node.args)
+        """A short one that is not along the kernel's own rows is unrolled. It wants each column in turn."""
+        node, form = element
+        if node.op == "partial" or space.reduces(node.args[0].shape, form):
+            return tuple(Element(arg, space.elements._replace(offset=form.offset)) for arg in node.args)
+        (_, columns, inner), first = node.args[0].shape, first_column(node, form)
+        assert first is not None
+        forms = [first._replace(offset=first.offset + k * inner) for k in range(columns)]
+        return tuple(Element(arg, each) for each in forms for arg in node.args)
 
 
 class _Partial(_Reduce, op="partial"):

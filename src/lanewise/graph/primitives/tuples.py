@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise.graph.model.index_maps import Space
 from lanewise.graph.model.nodes import Element, Graph, Kind, Node
+from lanewise.graph.primitives import reductions
 from lanewise.ir import DType
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
+
+OTHER_ROWS = "it is a reduction whose results are used outside the rows that they come from"
 
 
 def items(graph: Graph, node: Node, dtypes: Sequence[DType]) -> tuple[Node, ...]:
@@ -40,8 +43,7 @@ class _Result(Kind, op="result"):
             return "a matrix product's kernel makes no reductions"
         if maker.op == "partial" and not is_root:
             return "a long reduction is shared among workgroups, and all their partial results must be there first"
-        if maker.op == "reduce" and (
-            space.is_chunked or (*space.domain[:3], space.rows) != (*maker.args[0].shape, element.form)
-        ):
-            return "it is a reduction whose results are used outside the rows that they come from"
+        if maker.op == "reduce" and not space.reduces(maker.args[0].shape, element.form):
+            if not reductions.is_short(maker) or reductions.first_column(maker, element.form) is None:
+                return OTHER_ROWS
         return (Element(maker, element.form),)

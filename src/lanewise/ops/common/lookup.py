@@ -8,13 +8,13 @@ import numpy as np
 
 from lanewise.errors import ArgumentError, BoundsError, Diagnostic, Site
 from lanewise.graph import primitives
+from lanewise.graph.primitives.maps import selected
 from lanewise.graph.trace import bounds
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ops.catalog.oracles import Array
 from lanewise.ops.common import checks
-from lanewise.ops.common.rowwise import selected
 
 _ADVICE = (
     "keep every index at 0 or above, and below the length. To count from the end, take it `%` the length. "

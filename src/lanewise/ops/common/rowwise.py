@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -10,19 +9,6 @@ from lanewise import lang as lw
 from lanewise.graph import primitives
 from lanewise.graph.primitives import combined
 from lanewise.graph.trace.traced import Traced
-from lanewise.ir import DType
-from lanewise.ir.fragment import Fragment
-from lanewise.ir.types import bool_
-
-
-@functools.cache
-def _select(dtype: DType) -> Fragment:
-    return Fragment.build("where", (bool_, dtype, dtype), lambda out, *operands: out.op("select", *operands))
-
-
-def selected(condition: Traced, x: Traced, y: Traced) -> Traced:
-    """One of two arrays of one dtype, which it keeps."""
-    return primitives.apply(_select(x.dtype), (condition, x, y), ("condition", "x", "y"))[0]
 
 
 def total(x: Traced, axes: Sequence[int]) -> Traced:

@@ -1,0 +1,117 @@
+"""Accesses to neighbouring elements, by lanes that lie apart, as where each lane has a point or a short row.
+
+Each lane's elements are moved together, and turned round in registers. Otherwise each access would be a gather.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lanewise.analysis.facts import Facts
+from lanewise.analysis.lanes import Lanes
+from lanewise.backends.cpu.memory import MAX_STRIDE, BoundBuffer, stored_element
+from lanewise.backends.cpu.values import Simd, Value
+from lanewise.backends.cpu.writer import I64, PTR, Operand, Type
+from lanewise.ir import Instr, Program, walk
+from lanewise.ir.sizes import floor_power
+from lanewise.ir.types import bool_
+from lanewise.passes.merge import BlockPlan, Run
+from lanewise.passes.offsets import Offsets
+
+_SHUFFLED_BYTES = 16
+"""Shuffles are cheap only within this much of a register."""
+
+
+class Bundle(NamedTuple):
+    members: tuple[Instr, ...]
+    """In the order of their offsets."""
+    place: Instr
+    """The one at which all are made: the first read, or the last write."""
+
+
+def bundles_of(program: Program, facts: Facts, lanes: Lanes) -> dict[Instr, Bundle]:
+    """By each member."""
+    offsets, found = Offsets(program, facts), dict[Instr, Bundle]()
+
+    def cut(accesses: dict[int, Instr]) -> Iterator[tuple[tuple[Instr, ...], Run]]:
+        sample = next(iter(accesses.values()))
+        stride, narrowest = lanes.stride(sample.offset), MAX_STRIDE if sample.op == "read" else 1
+        if (
+            sample.ref.space != "global"
+            or sample.ref.dtype is bool_
+            or (stride is not None and abs(stride) <= narrowest)
+        ):
+            return
+        plain = sorted(constant for constant, each in accesses.items() if each.allowed.constant is True)
+        for _, run in itertools.groupby(enumerate(plain), lambda pair: pair[1] - pair[0]):
+            if len(members := tuple(accesses[constant] for _, constant in run)) > 1:
+                yield members, Run(len(members), aligned=False)
+
+    for block in (program.body, *(block for instr in walk(program.body) for block in instr.blocks)):
+        for position, runs in BlockPlan(block, offsets, facts.disjoint, cut).runs.items():
+            found |= {member: Bundle(run.members, block[position]) for run in runs for member in run.members}
+    return found
+
+
+class Rows:
+    """`count` elements for each lane, the first of which is `lead` before its `offset`."""
+
+    def __init__(self, simd: Simd, array: BoundBuffer, offset: Value, lead: int, count: int, mask: Value) -> None:
+        self._simd, self._out, self._count = simd, simd.out, count
+        self._element, self._align = stored_element(array.buffer), array.buffer.dtype.itemsize
+        self._side = min(floor_power(count), _SHUFFLED_BYTES // self._align, simd.width)
+        out, first = self._out, self._out.offset(array.address, self._element, I64.constant(-lead))
+        pointers = out.offset(first, self._element, simd.vector(offset))
+
+        def with_idle_lanes() -> Operand:
+            # They move what nobody wants, to and from the stack.
+            spare = simd.tray("spare", Type(self._element, count))
+            return out.select(simd.vector(mask), pointers, out.splat(spare, simd.width))
+
+        chosen = simd.choose(mask.holds, lambda: pointers, with_idle_lanes)
+        assert chosen is not None
+        tray = simd.tray("pointers", chosen)
+        self._pointers = [out.load(PTR, out.offset(tray, "ptr", I64.constant(lane))) for lane in range(simd.width)]
+
+    def _squares(self) -> list[int]:
+        """Where each starts. The last may overlap the one before it."""
+        return [min(start, self._count - self._side) for start in range(0, self._count, self._side)]
+
+    def _at(self, lane: int, start: int) -> Operand:
+        return self._out.offset(self._pointers[lane], self._element, I64.constant(start))
+
+    def read(self) -> list[Operand]:
+        out, side, columns = self._out, self._side, dict[int, Operand]()
+        for start in self._squares():
+            pieces = [
+                out.load(Type(self._element, side), self._at(k, start), self._align) for k in range(self._simd.width)
+            ]
+            columns |= enumerate(self._turned([self._joined(pieces[k::side]) for k in range(side)]), start)
+        return [columns[k] for k in range(self._count)]
+
+    def write(self, columns: Sequence[Operand]) -> None:
+        out, side = self._out, self._side
+        rows = {start: self._turned(columns[start : start + side]) for start in self._squares()}
+        for lane, start in itertools.product(range(self._simd.width), rows):
+            first = lane - lane % side
+            piece = out.shuffle(rows[start][lane % side], list(range(first, first + side)))
+            out.store(piece, self._at(lane, start), self._align)
+
+    def _joined(self, parts: list[Operand]) -> Operand:
+        while len(parts) > 1:
+            lanes = list(range(2 * parts[0].type.lanes))
+            parts = [self._out.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    def _turned(self, vectors: Sequence[Operand]) -> list[Operand]:
+        """With each square of `side` vectors by `side` lanes transposed, by interleaving again and again."""
+        side, width, found = self._side, self._simd.width, list(vectors)
+        halves = [
+            [k - k % side + start + k % side // 2 + k % 2 * width for k in range(width)] for start in (0, side // 2)
+        ]
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(found[: side // 2], found[side // 2 :], strict=True)
+            found = [self._out.shuffle(low, lanes, high) for low, high in pairs for lanes in halves]
+        return found

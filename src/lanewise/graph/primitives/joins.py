@@ -1,0 +1,77 @@
+"""Arrays that are put together from parts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lanewise import lang as lw
+from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.index_maps import IndexMap, Space, Window
+from lanewise.graph.model.nodes import Element, Kind, Node
+from lanewise.graph.primitives import gathers, leaves, maps, overrides, views
+
+if TYPE_CHECKING:
+    from lanewise.graph.trace.traced import Traced
+
+
+def concatenate(parts: Sequence[Traced], axis: int) -> Traced:
+    """For parts of one dtype, whose other axes agree."""
+    graph, starts = parts[0].graph, list(itertools.accumulate((x.shape[axis] for x in parts), initial=0))
+    shape = (*parts[0].shape[:axis], starts[-1], *parts[0].shape[axis + 1 :])
+    filled = [(start, x) for start, x in zip(starts, parts, strict=False) if x.size]
+    if not filled:
+        result = maps.full(graph, shape, 0, parts[0].dtype)
+    else:
+        # Each element reads every part, at the nearest position that it has, and keeps one.
+        positions = leaves.positions_in(graph, shape, axis)
+        result, *others = (x if x.shape[axis] == 1 else gathers.take(x, positions - at, axis) for at, x in filled)
+        for (start, _), other in zip(filled[1:], others, strict=True):
+            result = maps.selected(positions < start, result, other)
+        args = views.broadcast_to(result, shape).node, *(x.node for _, x in filled)
+        result = graph.wrap(graph, graph.node("join", args, shape, result.dtype, axis, args[0].layout))
+
+    def backward(gradient: Traced) -> list[Traced]:
+        return [gradient[(*[slice(None)] * axis, slice(*ends))] for ends in itertools.pairwise(starts)]
+
+    return overrides.with_derivative([result], parts, backward)[0]
+
+
+def roll(x: Traced, shift: int, axis: int) -> Traced:
+    extent = x.shape[axis]
+    if not x.size or not (shift := shift % extent):
+        return x
+    # Either way, the usual position is the plain difference, which a CPU follows from lane to lane.
+    if shift <= extent // 2:
+        moved = leaves.positions(x, axis) - shift
+        moved = lw.select(moved < 0, moved + extent, moved)
+    else:
+        moved = leaves.positions(x, axis) + (extent - shift)
+        moved = lw.select(moved < extent, moved, moved - extent)
+    result = gathers.take(x, moved, axis)
+    return overrides.with_derivative([result], [x], lambda gradient: (roll(gradient, -shift, axis),))[0]
+
+
+def position_in(element: Element) -> IndexMap | None:
+    """Along the axis of a `join`."""
+    node = element.node
+    return element.form.through(node.shape, Window(0, tuple(int(k == node.attr) for k in range(len(node.shape)))))
+
+
+def starts_of(node: Node) -> list[int]:
+    """Of a `join`'s parts, and then its length."""
+    return list(itertools.accumulate((part.shape[node.attr] for part in node.args[1:]), initial=0))
+
+
+class _Join(Kind, op="join"):
+    """`args[1:]` end to end along the axis `attr`. `args[0]` is the same, for a kernel that meets several."""
+
+    def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
+        node, position = element.node, position_in(element)
+        for part, (start, stop) in zip(node.args[1:], itertools.pairwise(starts_of(node)), strict=True):
+            if position is not None and start <= position.span[0] and position.span[1] < stop:
+                strides = dense_strides(part.shape)
+                if moved := element.form.through(node.shape, Window(-start * strides[node.attr], strides)):
+                    return (Element(part, moved),)
+        return (Element(node.args[0], element.form),)
