@@ -37,7 +37,8 @@ LONGEST_SHORT = 64
 LONGEST_HELD = 16384
 """A GPU keeps a row of up to this length in registers, where another pass costs little."""
 
-_LONGEST_WHOLE, _CHUNK = 160 << 10, 1 << 13
+_SERIAL_CHUNKS, _PARALLEL_CHUNKS = (1 << 19, 1 << 15), (160 << 10, 1 << 13)
+"""The longest whole row, and a chunk of a longer one. A whole row is read again from the cache."""
 _LONGEST_WHOLE_SOLO, _SHORTEST_CHUNK, _MOST_PARTIALS = 512, 32, 1 << 22
 _LONGEST_ACROSS, _ACROSS_BYTES = 8192, 16
 _VECTOR = 8
@@ -94,10 +95,11 @@ def instantiate(
     return Kernel(specialization, schedule, schedule.grid(domain), tuple(sizes[name] for name in names))
 
 
-def chunk_length(columns: int, inner: int) -> int:
+def chunk_length(columns: int, inner: int, is_serial: bool) -> int:
     """How many columns make a chunk, for a reduction that must be made in two stages to be parallel. Else 0."""
     if inner < SHORTEST_RUN:
-        return _CHUNK // floor_power(inner) if columns * inner > _LONGEST_WHOLE else 0
+        longest, chunk = _SERIAL_CHUNKS if is_serial else _PARALLEL_CHUNKS
+        return chunk // floor_power(inner) if columns * inner > longest else 0
     chunks = min(columns // _SHORTEST_CHUNK, _MOST_PARTIALS // inner)
     if columns <= _LONGEST_WHOLE_SOLO or chunks < 2:
         return 0

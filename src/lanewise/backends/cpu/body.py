@@ -16,7 +16,7 @@ from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.backends.cpu.additions import batched_additions
 from lanewise.backends.cpu.arithmetic import spell
 from lanewise.backends.cpu.atomics import Atomic, LaneUpdate
-from lanewise.backends.cpu.bundles import Bundle, Rows, bundles_of
+from lanewise.backends.cpu.bundles import Bundle, bundles_of, rows_at
 from lanewise.backends.cpu.inputs import KernelInputs, Variable
 from lanewise.backends.cpu.memory import Access
 from lanewise.backends.cpu.next_rows import rows_ahead
@@ -191,7 +191,7 @@ class Body:
     def _move(self, bundle: Bundle, mask: Value) -> None:
         members, place = bundle
         offset, array = self.values[place.offset], self.inputs.array(place.ref)
-        rows = Rows(self.simd, array, offset, members.index(place), len(members), mask)
+        rows = rows_at(self.simd, array, offset, members.index(place), len(members), mask)
         if place.op == "write":
             rows.write([self.simd.vector(self.values[each.value]) for each in members])
         else:

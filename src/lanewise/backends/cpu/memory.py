@@ -15,7 +15,7 @@ from lanewise.ir.types import bool_, index
 CACHE_LINE = 64
 ZEROS = Operand(PTR, "@zeros")
 """Eight bytes that a scalar read takes its 0 from, so that it needs no branch."""
-MAX_STRIDE = 4
+_MAX_STRIDE = 4
 """Up to here, loading whole runs and shuffling them beats a gather."""
 _STREAM_ALIGNMENT = 16
 _PREFETCH_BYTES = 2048
@@ -85,7 +85,7 @@ class Access:
                 result = simd.choose(is_whole, lambda: self._load_runs(runs), general)
                 assert result is not None
                 return varying(self.dtype, self._decode(result))
-        limit = MAX_STRIDE if simd.target.has_gather(self.dtype.bits) else 2 * MAX_STRIDE
+        limit = _MAX_STRIDE if simd.target.has_gather(self.dtype.bits) else 2 * _MAX_STRIDE
         is_plain = self._is_plain() if abs(self.offset.stride) <= limit else NO
         result = simd.choose(is_plain, usual, general)
         assert result is not None
@@ -145,7 +145,7 @@ class Access:
         if (runs := self.offset.runs) and runs.step == 1 and is_whole != NO:
             simd.choose(is_whole, lambda: self._store_runs(runs, self._encode(simd.vector(value))), general)
             return
-        has_run = abs(stride) == 1 or (1 < stride <= MAX_STRIDE and simd.target.has_mask_registers)
+        has_run = abs(stride) == 1 or (1 < stride <= _MAX_STRIDE and simd.target.has_mask_registers)
         simd.choose(self._is_plain() if has_run else NO, usual, general)
 
     @property

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_NEAR = 16
+NEAR = 16
 """A gap of up to this many elements is compiled in. A wider one probably changes with the array's shape."""
 
 
@@ -28,7 +28,7 @@ class Family(NamedTuple):
 def families(offsets: Iterable[int]) -> dict[int, Family]:
     runs: list[list[int]] = []
     for offset in sorted(offsets):
-        if runs and offset - runs[-1][-1] <= _NEAR:
+        if runs and offset - runs[-1][-1] <= NEAR:
             runs[-1].append(offset)
         else:
             runs.append([offset])

@@ -19,7 +19,7 @@ from lanewise.runtime.plan.builder import PlanBuilder
 
 class Legalized:
     def __init__(self, trace: Trace, roots: Iterable[Node], builder: PlanBuilder) -> None:
-        self.graph = Graph(trace.graph.wrap)
+        self.graph = Graph(trace.graph.wrap, builder.traits)
         self.inputs: dict[int, Storage] = {}
         """The arrays that are in memory at the start, by their numbers."""
         self._trace, self._builder = trace, builder

@@ -10,7 +10,7 @@ from lanewise.backends.interface import Traits
 from lanewise.backends.layout import reach
 from lanewise.errors import InternalError, Site
 from lanewise.graph.fusion.demand import Read
-from lanewise.graph.fusion.families import Family, families
+from lanewise.graph.fusion.families import NEAR, Family, families
 from lanewise.graph.fusion.nests import Nest
 from lanewise.graph.fusion.storage import Storage
 from lanewise.graph.model.index_maps import IndexMap, Term
@@ -29,6 +29,7 @@ from lanewise.templates.formula import (
     Step,
     Write,
 )
+from lanewise.templates.schedule import SHORTEST_RUN
 
 _RANKS: dict[Hashable, int] = {OUTER: 0, CHUNK: 1, COLUMN: 3, INNER: 4}
 _COMPUTED_RANK = 2
@@ -184,9 +185,14 @@ class Lowering:
         shape, strides = [term.extent for term in terms], [term.step for term in terms]
         family = self._families[storage, form, written]
         cluster, near = family.place_of(form.offset)
-        if family.width > 1 and strides[-1:] == [1]:
-            shape[-1] += family.width - 1
-            indices[-1] = self._step("operation", indices[-1], self._step("constant", attr=near), attr="add")
+        is_row = [term[:2] for term in terms] == [(INNER, 1)] and strides == [family.width] and not self._is_cpu
+        if terms and (strides[-1] == 1 or (0 < strides[-1] <= NEAR and not (is_row or self._products))):
+            # A short stride is compiled in, as part of the index.
+            if strides[-1] > 1:
+                indices[-1] = self._step("operation", indices[-1], self._step("constant", attr=strides[-1]), attr="mul")
+            if near:
+                indices[-1] = self._step("operation", indices[-1], self._step("constant", attr=near), attr="add")
+            shape[-1], strides[-1] = (shape[-1] - 1) * strides[-1] + family.width, 1
         elif family.width > 1:
             shape, strides, indices = (
                 [*shape, family.width],
@@ -207,8 +213,11 @@ class Lowering:
             step, bound = self._step("operation", (yield term.source), attr="cast"), self._extent_taken(term.source)
         else:
             step, bound = self._step("position", attr=term.source), self._ranges[term.source]
-        # A CPU divides once for a whole run of lanes, where it can.
-        by_products = not (self._is_cpu or self._products) and bound <= NARROW_SIZES
+        # A CPU divides once for a whole run of lanes, if the quotient is the same for all.
+        is_slow = not self._is_cpu or (
+            term.source == INNER and 1 < (term.unit if term.unit > 1 else term.extent) < SHORTEST_RUN
+        )
+        by_products = is_slow and not self._products and bound <= NARROW_SIZES
         quotient = self._by_product if by_products else self._by_division
         digit = quotient(step, term.unit) if term.unit > 1 else step
         if term.unit * term.extent >= bound:

@@ -102,8 +102,8 @@ def nests_of(group: Group, traits: Traits) -> list[Nest]:
     space, plain = group.space, whole(group)
     if space.is_map or (not space.domain.chunk and is_short(space.domain[:3])):
         found = _MapNests(group, traits).choose()
-    elif traits.serial_workgroups and 1 < space.domain.inner < SHORTEST_RUN:
-        found = [_with_inner_unrolled(plain)]
+    elif traits.serial_workgroups and (width := _narrow_inner(group)) > 1:
+        found = [_with_inner_unrolled(plain, width)]
     else:
         return [plain]
     # A view whose rows a box cuts may have no index map there.
@@ -117,13 +117,27 @@ def _is_sound(nest: Nest, group: Group) -> bool:
     return is_placed and not demand.cuts and reads.issubset(group.reads)
 
 
-def _with_inner_unrolled(nest: Nest) -> Nest:
-    """A CPU's lanes then run along the row."""
+def _narrow_inner(group: Group) -> int:
+    """The length of a small axis that a CPU's lanes would have to count through."""
+    if (inner := group.space.domain.inner) < SHORTEST_RUN:
+        return inner
+    edges = {edge for use in group.demand().uses.values() if isinstance(use, Read) for edge in _edges(use.form)}
+    least = min(edges - {1}, default=inner)
+    divides = all(edge % least == 0 for edge in edges - {1} | {inner})
+    return least if divides and least < SHORTEST_RUN <= 2 * inner // least else 1
+
+
+def _with_inner_unrolled(nest: Nest, width: int) -> Nest:
     domain, roots = nest.space.domain, []
-    for (target, form), k in itertools.product(nest.roots, range(domain.inner)):
-        moved = sum(k // term.unit % term.extent * term.step for term in form.terms if term.source == INNER)
-        roots.append((target, IndexMap.of(form.offset + moved, (term for term in form.terms if term.source != INNER))))
-    return Nest(Space(domain._replace(inner=1), width=domain.inner), roots, nest.stored)
+    rest = _Axis(width, domain.inner // width)
+    for (target, form), k in itertools.product(nest.roots, range(width)):
+        own = IndexMap.of(form.offset, (term for term in form.terms if term.source == INNER))
+        edges = sorted({rest.unit, domain.inner, *(edge for edge in _edges(own) if edge > width)})
+        axes = [_Axis(low, high // low) for low, high in itertools.pairwise(edges)]
+        if any(max(edge, width) % min(edge, width) for edge in _edges(own)):
+            return nest
+        roots.append((target, IndexMap.of(own.at(k), [*form.terms - own.terms, *_terms(INNER, axes, own)])))
+    return Nest(Space(domain._replace(inner=rest.extent), width=width), roots, nest.stored)
 
 
 class _MapNests:
@@ -200,7 +214,8 @@ class _MapNests:
         if self._is_cpu:
             # Most CPUs cannot mask an access to narrow elements, so a short last vector is slow.
             is_ragged = self._itemsize < 4 and axis.extent <= LONGEST_SHORT and axis.extent % SHORTEST_RUN > 0
-            return axis.extent < SHORTEST_RUN or is_ragged
+            is_first = not box.unrolled or box.points < SHORTEST_RUN // 2 or axis.unit == 1
+            return is_first and (axis.extent < SHORTEST_RUN or is_ragged)
         # A GPU counts through small axes at little cost. It unrolls one to complete a short row, or a vector.
         if box.unrolled:
             return axis.extent < SHORTEST_RUN and axis.unit == 1
@@ -236,11 +251,12 @@ class _MapNests:
         if len(box.axes) < 2 or box.axes[1].extent < _REGISTER_ROWS or not self._has_room(box, _REGISTER_ROWS + 1):
             return False
         lanes, second = box.axes[:2]
-        reads = [each for each in self._reads if lanes.step(each.form)]
+        # A row that is merely broadcast comes from the cache, and is not worth giving up vector accesses for.
+        reads = [each for each in self._reads if lanes.step(each.form) and (box.points > 1 or second.step(each.form))]
         moved = {
             (x, form.terms, form.offset + k * second.step(form)) for x, form in reads for k in range(_REGISTER_ROWS)
         }
-        return _REGISTER_ROWS * len(reads) - len(moved) >= max(len(reads) // 2, _REGISTER_ROWS)
+        return (_REGISTER_ROWS * len(reads) - len(moved)) * box.points >= max(len(reads) // 2, _REGISTER_ROWS)
 
     def _nest(self, box: _Box, turns: bool = False) -> Nest:
         count = 1 if turns or self._has_rows(box) else len(box.axes)
@@ -260,7 +276,7 @@ class _MapNests:
         """Whether the lanes keep to the first axis. Otherwise they count through all of them."""
         extent = box.axes[0].extent if box.axes else 0
         if self._is_cpu:
-            return extent >= SHORTEST_RUN // 2
+            return extent >= (SHORTEST_RUN if box.unrolled else SHORTEST_RUN // 2)
         is_aligned = extent * self._itemsize % ALIGNMENT == 0 and box.points == 1
         return extent >= (SHORTEST_RUN if is_aligned else _LONG_RUN)
 

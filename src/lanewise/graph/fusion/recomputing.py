@@ -11,20 +11,25 @@ from lanewise.graph.model.nodes import Node
 from lanewise.graph.primitives.reductions import is_short
 from lanewise.templates.formula import COLUMN, INNER
 
-_LOAD, _BYTE, _HIDDEN = 4, 6, 16
+_LOAD, _BYTE, _HIDDEN = 4, 6, 12
 """A load from a cache, a byte to or from memory, and what each point computes for nothing while it waits for memory."""
 _CPU_LAUNCH, _GPU_LAUNCH = 500_000, 70_000_000
 _SHARERS = 16
 """The most neighbours that get a value which they have in common from one evaluation."""
 _MOST, _LENGTH_OF_A_COST = 1 << 20, 6
+_PLAIN = ("apply", "result", "view")
 
 
 class Recomputing:
     def __init__(self, nodes: Sequence[Node], traits: Traits) -> None:
-        self._launch = _CPU_LAUNCH if traits.serial_workgroups else _GPU_LAUNCH
+        self._is_cpu = traits.serial_workgroups
         self._costs: dict[Node, int] = {}
         """Of one element, from what is surely in memory. Common work counts once for each way to it."""
+        self._positional: set[Node] = set()
+        """What needs no memory. If such an index were stored, nothing could tell that it counts up."""
         for node in nodes:
+            if node.op == "iota" or node.is_scalar or (node.op in _PLAIN and self._positional.issuperset(node.args)):
+                self._positional.add(node)
             self._costs[node] = min(self._cost(node), _MOST)
 
     def _cost(self, node: Node) -> int:
@@ -41,16 +46,21 @@ class Recomputing:
 
     def is_dearer(self, node: Node, forms: Collection[IndexMap], space: Space) -> bool:
         """For a kernel over `space` that wants the node at each of these forms."""
-        extra = sum(_evaluations(form, space) for form in forms) - node.size
-        storing = 2 * node.size * node.type.itemsize * _BYTE + self._launch
+        if node in self._positional:
+            return False
+        extra = sum(self._evaluations(form, space, node.size) for form in forms) - node.size
+        storing = 2 * node.size * node.type.itemsize * _BYTE + (_CPU_LAUNCH if self._is_cpu else _GPU_LAUNCH)
         return extra * (self._costs[node] - _LOAD) > storing + _HIDDEN * math.prod(space.domain[:3])
 
-
-def _evaluations(form: IndexMap, space: Space) -> int:
-    outer, columns, inner, _ = space.domain
-    if space.is_map:
-        nearest = min((term.unit if term.source == INNER else 1 for term in form.terms), default=_SHARERS)
-        return inner // min(nearest, _SHARERS)
-    # What does not change along a row is computed once for it.
-    is_steady = all(isinstance(term.source, str) and term.source != COLUMN for term in form.terms)
-    return outer * inner * (1 if is_steady else columns)
+    def _evaluations(self, form: IndexMap, space: Space, size: int) -> int:
+        outer, columns, inner, _ = space.domain
+        sources = {term.source for term in form.terms}
+        if not all(isinstance(source, str) for source in sources):  # As in a concatenation, each is probably used once.
+            return min(outer * columns * inner, size)
+        if not space.is_map:
+            # What does not change along a row is found once for it. A CPU unrolls a narrow inner axis.
+            is_shared = self._is_cpu and inner < _SHARERS and INNER not in sources
+            return outer * (1 if is_shared else inner) * (columns if COLUMN in sources else 1)
+        nearest = min((term.unit for term in form.terms), default=inner)
+        # A CPU's scalar instruction costs as much as a vector's, so only an unrolled axis shares work there.
+        return inner // (nearest if nearest < _SHARERS else 1 if self._is_cpu else _SHARERS)

@@ -119,6 +119,8 @@ class Graph:
         self.double = f64 if traits is None or traits.has_float64 else f32
         """The type of the means of integers."""
         self.has_accurate_approx_exp2 = traits is not None and traits.has_accurate_approx_exp2
+        self.is_serial = traits is not None and traits.serial_workgroups
+        """Whether the target is a CPU. That decides the order in which a long row is added up."""
         self.math: MathMode = "accurate"
         self.regions: tuple[str, ...] = ()
         self.nodes: list[Node] = []

@@ -111,7 +111,7 @@ def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], ru
     )
     order = [*order, *(axis for axis in range(len(shape)) if axis not in order)]
     nodes = tuple(views.reshape(views.transpose(x, order), (outer, columns, inner)).node for x in values)
-    while length := chunk_length(columns, inner):
+    while length := chunk_length(columns, inner, graph.is_serial):
         columns = -(-columns // length)
         nodes = tuples.items(
             graph, graph.node("partial", nodes, (outer, columns, inner), None, Chunks(reducer, length)), dtypes

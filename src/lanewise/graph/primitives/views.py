@@ -16,7 +16,9 @@ from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Term, Window, composed
 from lanewise.graph.model.nodes import MISFIT, Element, Gradient, Gradients, Graph, Kind, Node
-from lanewise.graph.primitives import gathers, leaves, maps, reductions
+from lanewise.graph.primitives import gathers, joins, leaves, maps, reductions
+from lanewise.ir import DType, Emitter, Instr
+from lanewise.ir.fragment import Fragment
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
@@ -237,23 +239,50 @@ def _unbroadcast(gradient: Traced, x: Traced) -> Traced:
     return (reductions.combined("add", maps.widened(gradient), axes) if axes else gradient).reshape(x.shape)
 
 
+@functools.lru_cache(maxsize=64)
+def _place_in_slice(dtype: DType, step: int) -> Fragment:
+    """Whether a position is in a slice, and if so where. The step is compiled in, as a division would be slow."""
+
+    def body(out: Emitter, position: Instr, first: Instr, last: Instr) -> tuple[Instr, Instr]:
+        offset = out.op("sub", position, first)
+        is_kept = out.op("bit_and", out.op("ge", position, first), out.op("le", position, last))
+        if step == 1:
+            return is_kept, offset
+        natural, stride = out.op("maximum", offset, out.const(0, dtype)), out.const(step, dtype)
+        is_met = out.op("eq", out.op("mod", natural, stride), out.const(0, dtype))
+        return out.op("bit_and", is_kept, is_met), out.op("floor_div", natural, stride)
+
+    return Fragment.build("slice", (dtype,) * 3, body)
+
+
 def _unslice(gradient: Traced, x: Traced, ranges: Sequence[range]) -> Traced:
-    is_inside = None
-    for axis, kept in enumerate(ranges):
-        if kept == range(x.shape[axis]):
+    shape, is_inside, spread = list(x.shape), None, []
+    for axis, given in enumerate(ranges):
+        kept = given[::-1] if given.step < 0 else given
+        if given.step < 0:
+            gradient = gradient[(*[slice(None)] * axis, slice(None, None, -1))]
+        if len(kept) > 1 and kept.step > 1 and shape[axis] % kept.step == 0:
+            # As an interleaving with zeros, whose parts a kernel tells apart at compile time.
+            spread.append((axis, kept.step, kept.start % kept.step))
+            shape[axis], kept = shape[axis] // kept.step, range(kept[0] // kept.step, kept[-1] // kept.step + 1)
+        if len(kept) == shape[axis]:
             continue
-        if kept.step < 0:
-            gradient, kept = gradient[(*[slice(None)] * axis, slice(None, None, -1))], kept[::-1]
-        if len(kept) == x.shape[axis]:
-            continue
-        offset = leaves.positions(x, axis) - kept.start
-        is_kept = (offset >= 0) & (offset <= kept[-1] - kept.start)
+        positions = leaves.positions_in(x.graph, tuple(shape), axis)
+        ends = (leaves.literal(x.graph, end, positions.dtype) for end in (kept[0], kept[-1]))
+        is_kept, place = maps.apply(
+            _place_in_slice(positions.dtype, kept.step if len(kept) > 1 else 1), (positions, *ends)
+        )
         if len(kept) > 1:
-            if kept.step > 1:
-                is_kept, offset = is_kept & (offset % kept.step == 0), offset // kept.step
-            gradient = gathers.take(gradient, offset, axis)
+            gradient = gathers.take(gradient, place, axis)
         is_inside = is_kept if is_inside is None else is_inside & is_kept
-    return gradient if is_inside is None else broadcast_to(lw.select(is_inside, gradient, 0.0), x.shape)
+    if is_inside is not None:
+        gradient = broadcast_to(lw.select(is_inside, gradient, 0.0), tuple(shape))
+    for axis, step, phase in spread:
+        before, after = gradient.shape[: axis + 1], gradient.shape[axis + 1 :]
+        gaps = [maps.full(x.graph, (*before, count, *after), 0, gradient.dtype) for count in (phase, step - phase - 1)]
+        parts = gaps[0], reshape(gradient, (*before, 1, *after)), gaps[1]
+        gradient = reshape(joins.concatenate(parts, axis + 1), (*before[:-1], -1, *after))
+    return gradient
 
 
 class _View(Kind, op="view"):
