@@ -71,7 +71,7 @@ def test_column_sums_share_the_row_kernel(backend):
 
 
 BOUNDARIES = {
-    "used outside the rows that they come from": (lambda x: x - row_sum(x) - x.sum(axis=0), (20, 48)),
+    "used outside the rows that they come from": (lambda x: x - row_sum(x) - x.sum(axis=0), (20, 80)),
     "partial results must be there first": (lambda x: x.sum(axis=0), (2000, 48)),
     "reshaped in a way that its strides cannot express": (lambda x: x.T.reshape(5, 7)[:, 1:] + 1, (5, 7)),
     "it ranges over 48 elements, and the kernel before it over 960": (lambda x: (x[0] + 1, x * 2), (20, 48)),

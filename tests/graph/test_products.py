@@ -59,12 +59,17 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_what_joins_a_product(name):
     function, kernels, products = FUNCTIONS[name]
-    plan = assert_as_numpy(function, *arrays(*[(6, 6)] * 3), backend="debug", kernels=kernels)
+    plan = assert_as_numpy(function, *arrays(*[(9, 9)] * 3), backend="debug", kernels=kernels)
     assert count_of_products(plan) == products
 
 
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_tiny_matrices_fuse_with_everything(name, backend):
+    assert_as_numpy(FUNCTIONS[name][0], *arrays(*[(4, 4)] * 3), backend=backend)
+
+
 def test_a_write_that_is_no_matrix_in_memory_takes_a_copy():
-    x, w = arrays((2, 3, 4), (4, 5))
+    x, w = arrays((2, 3, 9), (9, 5))
     out = np.zeros((2, 4, 5), np.float32)[:, 1:]
     assert len(ops.matmul.explain(x, w, out=out).kernels) == 2
     assert_same(ops.matmul(x, w, out=out, backend="debug"), x @ w)
@@ -120,7 +125,7 @@ def replaced_operand(x, a, b):
     ],
 )
 def test_writes_in_place(function, kernels):
-    ours, theirs, fused = arrays(*[(6, 6)] * 3), arrays(*[(6, 6)] * 3), lw.fuse(function)
+    ours, theirs, fused = arrays(*[(9, 9)] * 3), arrays(*[(9, 9)] * 3), lw.fuse(function)
     assert len(fused.explain(*ours).kernels) == kernels
     result, expected = fused(*ours, backend="debug"), function(*theirs)
     assert_same(ours, theirs)
@@ -129,7 +134,7 @@ def test_writes_in_place(function, kernels):
 
 
 def test_an_operand_may_be_a_result_that_takes_a_copy():
-    x, w, other = arrays(*[(6, 6)] * 3)
+    x, w, other = arrays(*[(9, 9)] * 3)
     expected = x * 2, (x * 2).T @ w + x
     lw.fuse(lambda x, w: (x * 2, (x * 2).T @ w + x))(x, w, out=(x, other), backend="debug")
     assert_same((x, other), expected)
@@ -168,7 +173,7 @@ SSE, AVX2, AVX512 = ({"serial_workgroups": True, "register_bytes": size} for siz
         ({}, 17, 20, 33, "in tiles"),
         ({"shared_bytes": 15 << 10}, 17, 9, 33, "in tiles"),
         ({}, 3, 300, 33, "in strips"),
-        ({}, 3, 4, 5, "an element to each"),
+        ({}, 3, 9, 5, "an element to each"),
         ({}, 3, 8200, 1, "chunks"),
         ({}, 35, 70, 1, "a row to each"),
         (SSE, 7, 35, 40, "in blocks"),

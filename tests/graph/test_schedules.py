@@ -10,8 +10,10 @@ from lanewise.backends.cuda import emit, nvrtc
 from lanewise.graph.fusion import planning
 from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.runtime.kernels.specialization import Specialization
+from lanewise.templates.map import Map
 from lanewise.templates.rows import Rows
 from lanewise.templates.shifted_rows import ShiftedRows
+from lanewise.templates.staged import Staged
 from lanewise.templates.tiles import Tiles
 from lanewise.testing.fuzz.arrays.functions import names_for_numpy, names_for_tracing
 
@@ -25,10 +27,20 @@ def along(axis):
     return function
 
 
+NARROW = whole(20003, seed=1).astype(np.float16)
+
+
 def weighted(x):
-    """The first row is aligned whatever the others are. Its neighbour in memory stands in for a narrow weight."""
-    weight, narrow = x[0], x.reshape(-1)[8 : 8 + x.shape[1]].astype(np.float16)
-    return (x - (x * weight).sum(axis=1, keepdims=True)) + narrow
+    """The first row is aligned whatever the others are."""
+    return (x - (x * x[0]).sum(axis=1, keepdims=True)) + NARROW
+
+
+def in_cells(x):
+    return x.reshape(-1, 2, x.shape[1] // 2, 2).max(axis=(1, 3))
+
+
+def joined(x):
+    return np.concatenate([x[:, :3] * 2, x], axis=1)
 
 
 def across(x):
@@ -53,9 +65,15 @@ def shifted(condition):
 
 
 CASES = {
-    "solo": (along(1), (300, 5), rows(lambda plan: plan.team == 1 and not plan.along_inner)),
-    "solo down the columns": (along(0), (70, 100), rows(lambda plan: plan.team == 1 and plan.along_inner)),
-    "a middle axis": (along(1), (3, 200, 5), rows(lambda plan: plan.team > 1 and plan.along_inner)),
+    "short rows": (along(1), (300, 5), lambda plan: isinstance(plan, Staged)),
+    "short rows with padding": (along(1), (131, 32), lambda plan: isinstance(plan, Staged)),
+    "short rows, joined": (joined, (150, 7), lambda plan: isinstance(plan, Staged)),
+    "short columns": (along(0), (12, 100), lambda plan: isinstance(plan, Map)),
+    "cells": (in_cells, (10, 38), lambda plan: isinstance(plan, Map)),
+    "down the columns": (along(0), (70, 100), rows(lambda plan: plan.abreast == 32 and plan.held)),
+    "a middle axis": (along(1), (3, 200, 5), rows(lambda plan: plan.abreast == 5 and plan.held)),
+    "a long middle axis": (along(1), (2, 5001, 3), rows(lambda plan: plan.team > 16 and not plan.held)),
+    "few rows down the columns": (along(1), (37, 9, 13), rows(lambda plan: plan.abreast == 13 and plan.teams > 1)),
     "several teams": (along(1), (37, 128), rows(lambda plan: plan.teams > 1)),
     "held": (along(1), (3, 4096), rows(lambda plan: plan.held and plan.team > 32 and not plan.ragged)),
     "ragged": (along(1), (3, 1001), rows(lambda plan: plan.held and plan.ragged)),
@@ -66,9 +84,9 @@ CASES = {
     "odd, just over a round": (along(1), (8, 16385), shifted(lambda plan: True)),
     "odd with weights": (weighted, (9, 20003), shifted(lambda plan: len(plan.realigned) == 2)),
     "chunked": (along(None), (3, 100_003), rows(lambda plan: plan.chunked and plan.team > 1)),
-    "chunked down the columns": (along(0), (1001, 40), rows(lambda plan: plan.chunked and plan.team == 1)),
-    "across": (across, (301, 100), rows(lambda plan: plan.capacity and not plan.stash)),
-    "across long rows": (across, (270, 1500), rows(lambda plan: plan.capacity and plan.team > 32)),
+    "chunked down the columns": (along(0), (1001, 40), rows(lambda plan: plan.chunked and plan.abreast > 1)),
+    "across": (across, (601, 100), rows(lambda plan: plan.capacity and not plan.stash)),
+    "across long rows": (across, (520, 1500), rows(lambda plan: plan.capacity and plan.team > 32)),
     "ordered": (ordered, (5, 1001), rows(lambda plan: plan.team > 1)),
     "ordered in chunks": (ordered, (1, 300_001), rows(lambda plan: plan.chunked)),
     "tiles": (turned, (70, 130), lambda plan: isinstance(plan, Tiles)),
@@ -112,7 +130,19 @@ def test_nvrtc_compiles_it(name, monkeypatch):
         assert nvrtc.compile_cubin(emit(program, facts), 90)
 
 
-@pytest.mark.parametrize("name", ["solo", "several teams", "ragged", "odd stash", "overflowing stash", "chunked"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "short rows",
+        "short columns",
+        "a middle axis",
+        "several teams",
+        "ragged",
+        "odd stash",
+        "overflowing stash",
+        "chunked",
+    ],
+)
 def test_in_place(name, backend):
     function, shape, _ = CASES[name]
     for where in {backend, "debug" if backend == "reference" else backend}:

@@ -47,6 +47,8 @@ class Rows(NamedTuple):
     """Whether the row has more rounds than that."""
     abreast: int = 1
     """How many teams are interleaved, so that neighbouring invocations have neighbouring rows."""
+    spare: int = 1
+    """How many of a held row's last steps may be past its end."""
 
     @property
     def span(self) -> int:
@@ -237,9 +239,10 @@ class RowKernel(RowEmitter):
         for step in range(plan.steps):
             offset = self.scaled(round_, plan.span, self.calc("add", own, step * plan.team * plan.vector))
             first = self.calc("add", self._start, offset)
-            # A held row is longer than all but its last step.
             exists = (
-                self.op("lt", offset, self._length) if ragged and (not plan.held or step == plan.steps - 1) else None
+                self.op("lt", offset, self._length)
+                if ragged and (not plan.held or step >= plan.steps - plan.spare)
+                else None
             )
             if exists is not None and clamps:
                 first = self.op("select", exists, first, own)  # No other invocation stores there.

@@ -198,12 +198,12 @@ def _abreast(length: int, inner: int, chunked: bool, traits: Traits) -> Rows:
     """For rows that lie side by side in memory."""
     rows, largest = inner if inner < SHORTEST_RUN else SUBGROUP_SIZE, min(traits.largest_workgroup, _HELD_TEAM)
     dense = min(ceil_power(-(-SUBGROUP_SIZE // rows)), floor_power(length))
-    team = min(max(ceil_power(-(-length // _STREAMED_COLUMNS)), dense), floor_power(largest // rows))
-    if team == 1:
-        return _solo(length)
+    team = min(max(ceil_power(-(-length // _STREAMED_COLUMNS)), dense, 2), floor_power(largest // rows))
     is_held, teams = length <= team * _STREAMED_COLUMNS and not chunked, -(-_SMALLEST_WORKGROUP // (team * rows))
+    # Such a row is often a batch, so nearby lengths share their code.
     steps = -(-length // team) if is_held else _SOLO_STEPS
-    return Rows(team, 1, steps, is_held, True, teams, abreast=rows)
+    spare = _SOLO_STEPS if steps > _SOLO_STEPS else 1
+    return Rows(team, 1, steps + -steps % spare, is_held, True, teams, abreast=rows, spare=spare)
 
 
 def _serial(length: int, in_order: bool) -> Rows:

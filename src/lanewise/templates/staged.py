@@ -70,6 +70,10 @@ def _map_over_rows(staged: Any, rows: Any) -> None:
     lw.barrier()
     if top + own < size("inner"):
         _compute(tuple([(stage, copy) for (_, stage, _), copy in zip(staged, copies, strict=True)]), top + own, own)
+    else:  # The last vector may reach into this row.
+        for (_, stage, is_written), copy in zip(staged, copies, strict=True):
+            for k in range(stage.width if is_written else 0):
+                copy[own * stage.pitch + k] = 0
     lw.barrier()
     for (array, stage, is_written), copy in zip(staged, copies, strict=True):
         for at in _shares(stage, rows) if is_written else ():

@@ -49,11 +49,10 @@ class Footprint(NamedTuple):
     written: bool
     family: Family
 
-    @property
-    def row_width(self) -> int:
+    def row_width(self, points: int) -> int:
         """If it is dense, with a row for each point of a flat map, the length of those. Otherwise 0."""
-        terms, width = [term[:2] for term in self.form.terms], self.family.width
-        return width if terms == [(INNER, 1)] and self.strides == (width, 1) else 0
+        terms, width = [term[:3] for term in self.form.terms], self.family.width
+        return width if terms == [(INNER, 1, points)] and self.strides == (width, 1) else 0
 
     @property
     def columns_are_neighbours(self) -> bool:
@@ -185,7 +184,7 @@ class Lowering:
         shape, strides = [term.extent for term in terms], [term.step for term in terms]
         family = self._families[storage, form, written]
         cluster, near = family.place_of(form.offset)
-        is_row = [term[:2] for term in terms] == [(INNER, 1)] and strides == [family.width] and not self._is_cpu
+        is_row = terms == [Term(INNER, 1, self._ranges[INNER], family.width)] and not self._is_cpu
         if terms and (strides[-1] == 1 or (0 < strides[-1] <= NEAR and not (is_row or self._products))):
             # A short stride is compiled in, as part of the index.
             if strides[-1] > 1:

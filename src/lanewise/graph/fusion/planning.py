@@ -144,7 +144,9 @@ class _Steps:
     def _launch(self, nest: Nest, note: Note) -> Launch:
         lowered = self._lowered(nest)
         placements = list(map(self._placement, lowered.bindings))
-        widths = [each.row_width if isinstance(each, Footprint) else 0 for each in lowered.bindings]
+        widths = [
+            each.row_width(nest.space.domain.inner) if isinstance(each, Footprint) else 0 for each in lowered.bindings
+        ]
         kernel = instantiate(
             lowered.formula, nest.space.domain, self._builder.traits, lowered.turned, placements, widths
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from lanewise.backends.interface import Traits
@@ -25,6 +26,7 @@ class Recomputing:
         self._is_cpu = traits.serial_workgroups
         self._costs: dict[Node, int] = {}
         """Of one element, from what is surely in memory. Common work counts once for each way to it."""
+        self._views = Counter(node.args[0] for node in nodes if node.op == "view")
         self._positional: set[Node] = set()
         """What needs no memory. If such an index were stored, nothing could tell that it counts up."""
         for node in nodes:
@@ -34,6 +36,8 @@ class Recomputing:
 
     def _cost(self, node: Node) -> int:
         given = sum(self._costs[arg] for arg in set(node.args[:1] if node.op == "join" else node.args))
+        if node.op == "view" and self._views[node.args[0]] > 1:  # What is used at several places is judged in its turn.
+            return min(given, _LOAD)
         if node.op == "apply":
             return int(node.attr.cost) + given
         if node.op == "reduce" and is_short(node):

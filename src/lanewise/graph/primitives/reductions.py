@@ -125,8 +125,7 @@ def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], ru
 def is_short(reduction: Node | Shape) -> bool:
     """Whether one invocation combines a row, in a balanced tree, in any kernel that needs it."""
     _, columns, inner = reduction.args[0].shape if isinstance(reduction, Node) else reduction
-    is_compact = inner >= SHORTEST_RUN or columns * inner <= LONGEST_SHORT or columns <= _ALWAYS_SHORT
-    return columns <= LONGEST_SHORT and is_compact
+    return columns <= (SHORTEST_RUN if inner >= SHORTEST_RUN else max(LONGEST_SHORT // inner, _ALWAYS_SHORT))
 
 
 def first_column(reduction: Node, form: IndexMap) -> IndexMap | None:
