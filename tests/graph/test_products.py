@@ -84,7 +84,7 @@ def accumulate_a_part(x, a, b):
 
 
 def from_other_rows(x, a, b):
-    x[:3] = x[3:] @ b + 1
+    x[:3] = x[6:] @ b + 1
 
 
 def from_itself(x, a, b):
