@@ -47,6 +47,8 @@ class Facts(NamedTuple):
     `SMALL_LIMIT` of zero."""
     grid_axes: tuple[int, ...] = (0, 1, 2)
     """The axes on which the grid may have more than one invocation."""
+    private: bool = False
+    """No other process can have the arrays that are written. Only a user's kernel with atomics is told."""
 
     def by_buffer(self, program: Program) -> dict[Buffer, Layout]:
         return dict(zip(program.buffers, self.layouts, strict=True))

@@ -1,6 +1,9 @@
 """Deposits, stencils' edges and sorts in local arrays, each of which the CPU writes in several versions."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,6 +39,31 @@ def test_a_deposit_loses_nothing_to_workers_or_to_other_callers(monkeypatch, thr
     with ThreadPoolExecutor(callers) as pool:
         list(pool.map(lambda _: deposit(at, mass, cells, grid=len(at)), range(9)))
     assert_array_equal(cells, 9 * expected)
+
+
+DEPOSITOR = """
+import sys, numpy as np
+sys.path.insert(0, sys.argv[1])
+from test_irregular_kernels import deposit, particles
+(at, mass, _), cells = particles(100_003), np.asarray(np.memmap(sys.argv[2], np.float64, shape=(5, 5)))
+deposit(at, mass, np.zeros((5, 5)), grid=len(at))
+deposit(at, 0 * mass, cells, grid=len(at))
+print(flush=True), input()
+for _ in range(30):
+    deposit(at, mass, cells, grid=len(at))
+"""
+
+
+def test_a_deposit_loses_nothing_to_other_processes(tmp_path):
+    """Each has first launched on an array of its own, which looks the same."""
+    np.zeros(25).tofile(path := tmp_path / "cells")
+    command = [sys.executable, "-c", DEPOSITOR, Path(__file__).parent, path]
+    others = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) for _ in range(2)]
+    assert all(each.stdout.readline() for each in others)
+    for each in others:
+        each.stdin.write(b"\n")
+    assert [each.communicate()[0] for each in others] == [b"", b""]
+    assert_array_equal(np.fromfile(path), 60 * particles(100_003)[2].ravel())
 
 
 @pytest.mark.parametrize("far", [4, -1, 2**30 + 1, 2**32 + 1, -(2**40)])

@@ -25,7 +25,7 @@ from lanewise.backends.cpu.memory import ZEROS
 from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.sweep import STRIP, Sweep
 from lanewise.backends.cpu.target import Target
-from lanewise.backends.cpu.turnstile import may_lock
+from lanewise.backends.cpu.turnstile import may_lock, may_skip_locks
 from lanewise.backends.cpu.values import Simd, constant
 from lanewise.backends.cpu.workgroup import Workgroup, subgroup_count
 from lanewise.backends.cpu.writer import I32, I64, VOID, Operand, Writer, plain_name, plain_text
@@ -91,7 +91,7 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
     )
     polls = inputs.exits.polls or sweeps  # Even a short launch may have several strips.
     cycles, together = cycles and cycles * subgroups, STRIP if sweeps else 1
-    words, threads = inputs.exits.header_words, _least_threads(program, body)
+    words, threads = inputs.exits.header_words, _least_threads(program, body) if may_skip_locks(program, facts) else 2
     return text, Signature(symbol, unit, inputs.scratch_bytes, cycles, words, polls, together, threads)
 
 

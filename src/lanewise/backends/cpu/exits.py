@@ -67,7 +67,7 @@ class Exits:
         self.polls = False
         self._budget = self._out.alloca(I64, "budget")
         self._out.store(I64.constant(BUDGET), self._budget)
-        self.turnstile = Turnstile(simd.out, BLOCK, program)
+        self.turnstile = Turnstile(simd.out, BLOCK, program, facts)
 
     def require(self, allowed: Value, mask: Value, details: Sequence[Value]) -> None:
         """Go to `leave`, unless each lane of `mask` is allowed. `details` are noted for the first that is not."""

@@ -1,9 +1,11 @@
 """Tells a kernel when no other thread can be applying atomics, so that a load and a store will do for each.
 
 A locked instruction takes several times as long, even with nobody to contend with. A launch that the pool shares always
-needs them. Any other needs them only while some thread of the process is in another launch, on what may be the same
-array. One word counts the threads that are in such kernels. A thread that finds it at 0 marks it as its own, and
-those that come later wait until it leaves, which it does at every poll. After that they all use locks.
+needs them, and so does one on memory that another process may have. Any other needs them only while some thread of
+the process is in another launch, on what may be the same array.
+
+One word counts the threads that are in such kernels. A thread that finds it at 0 marks it as its own, and those
+that come later wait until it leaves, which it does at every poll. After that they all use locks.
 
 The library's kernels stay out of this, as no op promises anything to two calls that write one array.
 """
@@ -13,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu.status import Word
 from lanewise.backends.cpu.writer import I1, I64, NO, PTR, Operand, Type, Writer
 from lanewise.ir import Instr, Program, walk
@@ -26,12 +29,16 @@ def may_lock(instr: Instr) -> bool:
     return instr.op in ATOMICS and instr.ref.space == "global" and not only_reads(instr)
 
 
+def may_skip_locks(program: Program, facts: Facts) -> bool:
+    return facts.private or program.bounds != "checked"
+
+
 class Turnstile:
-    def __init__(self, out: Writer, block: Operand, program: Program) -> None:
+    def __init__(self, out: Writer, block: Operand, program: Program, facts: Facts) -> None:
         self._out, self._block = out, block
-        has_atomics = any(map(may_lock, walk(program.body)))
-        self._is_used = has_atomics and program.bounds == "checked"
-        self._is_alone = out.alloca(I1, "alone") if has_atomics else None
+        can_skip = may_skip_locks(program, facts) and any(map(may_lock, walk(program.body)))
+        self._is_used = can_skip and program.bounds == "checked"
+        self._is_alone = out.alloca(I1, "alone") if can_skip else None
 
     def is_alone(self) -> Operand:
         return NO if self._is_alone is None else self._out.load(I1, self._is_alone)

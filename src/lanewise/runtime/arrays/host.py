@@ -54,15 +54,21 @@ def host_empty(shape: Sequence[int], dtype: np.dtype[Any], zeroed: bool = False)
         ) from None
 
 
+def owns_memory(array: Any) -> bool:
+    """Whether NumPy allocated it, so that it is no mapping of a file or of shared memory."""
+    return isinstance(array, np.ndarray) and (array.flags.owndata or owns_memory(array.base))
+
+
 _ADDRESS, _ADDRESS_NAMES = array_address(np.empty(3)[1:])
 
 
 class NumPy(Library):
     quick_key = "{0}.dtype, {0}.shape, {0}.strides, {0}.flags.writeable"
     quick_address = _ADDRESS
+    quick_private = "owns_memory({0})"
 
     def quick_names(self) -> dict[str, Any]:
-        return _ADDRESS_NAMES
+        return _ADDRESS_NAMES | {"owns_memory": owns_memory}
 
     def is_direct(self, view: View) -> bool:
         return type(view.owner) is np.ndarray

@@ -39,6 +39,8 @@ class Library(ABC):
     """The expression for the address."""
     quick_mark = ""
     """The statement for `mark_written`, if that does anything."""
+    quick_private = "False"
+    """An expression that is true only if no other process can have the array's host memory."""
     is_immutable = False
     has_versions = False
     """Whether the library's autograd notices that an array has been written."""
@@ -87,9 +89,16 @@ class Library(ABC):
 
     @cached_property
     def _key_of(self) -> Callable[[Any], Any]:
+        return self._function_of(self.quick_key)
+
+    @cached_property
+    def is_private(self) -> Callable[[Any], bool]:
+        return self._function_of(self.quick_private)
+
+    def _function_of(self, expression: str) -> Callable[[Any], Any]:
         script = Script()
         script.names |= self.quick_names()
-        script.add(f"return {self.quick_key.format('array')}")
+        script.add(f"return {expression.format('array')}")
         return script.function("array")
 
     def stream_getter(self, device: Device) -> Callable[[], int]:

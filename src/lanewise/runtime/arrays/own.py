@@ -17,7 +17,7 @@ from lanewise.ir import DType
 from lanewise.ir.types import ML_DTYPES, as_dtype, u8
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import dlpack, geometry
-from lanewise.runtime.arrays.host import host_empty, view_of_numpy
+from lanewise.runtime.arrays.host import host_empty, owns_memory, view_of_numpy
 from lanewise.runtime.arrays.library import Library, Loan
 
 _HOST_ALIGNMENT = 64
@@ -192,6 +192,10 @@ class Own(Library):
     )
     quick_address = "{0}._view.address"
     quick_mark = "{0}._loan and {0}._loan.mark_written()"
+    quick_private = "owns_memory({0}._view.owner)"
+
+    def quick_names(self) -> dict[str, Any]:
+        return {"owns_memory": owns_memory}
 
     def view(self, array: Any, name: str) -> View:
         return array._memory(f"`{name}`")  # type: ignore[no-any-return]

@@ -127,6 +127,7 @@ class PyTorch(Library):
         "{0}.requires_grad and is_grad_enabled() or dual_level() >= 0 and has_tangent({0})"
     )
     quick_address = "{0}.data_ptr()"
+    quick_private = "{0}.untyped_storage().resizable() and not {0}.is_shared()"
     quick_mark = "increment_versions(({0},))"
 
     def __init__(self, torch: Any) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 from lanewise import options
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends import layout
-from lanewise.backends.interface import Argument, View
+from lanewise.backends.interface import HOST, Argument, View
 from lanewise.backends.script import Script
 from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
@@ -99,6 +99,9 @@ class DispatchCache:
             guard.require(
                 *_addresses_alike(script, guard.words, arguments.values, [*planned.plan.written, *planned.watched])
             )
+            for number in planned.plan.written if planned.plan.has_user_atomics and arguments.device == HOST else ():
+                library, array = arguments.arrays[number]
+                guard.require(f"({library.quick_private.format(guard.arrays[number])}) == {library.is_private(array)}")
             if planned.tells_arrays_apart and guard.arrays:
                 identities = ", ".join(f"id({name})" for name in guard.arrays.values())
                 guard.require(f"len({{{identities}}}) == {len(guard.arrays)}")

@@ -11,7 +11,7 @@ from lanewise.backends import layout
 from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
 from lanewise.backends.script import Script
 from lanewise.ir import Buffer, Program, cooperates, walk
-from lanewise.ir.instructions import UPDATES
+from lanewise.ir.instructions import ATOMICS, UPDATES
 from lanewise.ir.nodes import Bounds, has_tiles
 from lanewise.lang.captures import Captures
 from lanewise.locks import cached_property, new_lock
@@ -41,6 +41,7 @@ class Specialization:
         self.captures = captures or Captures()
         self.cooperates = cooperates(program)
         self._has_updates = any(instr.op in UPDATES for instr in walk(program.body))
+        self.has_user_atomics = bounds == "checked" and any(instr.op in ATOMICS for instr in walk(program.body))
         self._has_tiles = has_tiles(program)
         self._positions = [k for k, param in enumerate(program.params) if isinstance(param, Buffer)]
         self._written = [k for k, buffer in enumerate(program.buffers) if buffer.access != "read"]
@@ -57,11 +58,11 @@ class Specialization:
         return [self._positions[k] for k in self._written]
 
     def run(
-        self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int
+        self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int, private: bool = False
     ) -> Launched | None:
         """Launch on arguments that are known to be good. The result is for a replay, if there can be one."""
         values, facts = self.describe(values, grid)
-        executable = self.compile(backend, device, facts)
+        executable = self.compile(backend, device, facts._replace(private=private))
         executable.launch(values, grid, stream)
         if not hasattr(executable, "write_launch"):
             return None

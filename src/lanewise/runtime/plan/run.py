@@ -29,6 +29,8 @@ def run(
     memory, launched = Memory(arguments), []
     memory.values |= plan.constants
     library, device, stream = arguments.library, arguments.device, arguments.stream
+    written = (arguments.arrays[number] for number in plan.written)
+    is_private = device == HOST and plan.has_user_atomics and all(kind.is_private(array) for kind, array in written)
     with in_order(arguments):
         for step, (fresh, spent) in zip(plan.steps, plan.lifetimes, strict=True):
             for number in fresh:
@@ -36,7 +38,8 @@ def run(
                 memory.hold(number, library.empty(shape, strides, dtype, device))
             match step:
                 case Launch(specialization, operands, grid):
-                    launched.append(specialization.run(memory.all(operands), grid, backend, device, stream))
+                    private = is_private and specialization.has_user_atomics
+                    launched.append(specialization.run(memory.all(operands), grid, backend, device, stream, private))
                 case Compute(function, operands, result):
                     memory.values[result] = function(*memory.all(operands))
                 case Check(operands):

@@ -117,6 +117,10 @@ class Plan:
     """The numbers in `results`."""
 
     @cached_property
+    def has_user_atomics(self) -> bool:
+        return any(isinstance(step, Launch) and step.specialization.has_user_atomics for step in self.steps)
+
+    @cached_property
     def lifetimes(self) -> list[tuple[list[int], list[int]]]:
         """For each step, the buffers to allocate before it and those to free after it."""
         first: dict[int, int] = {}
