@@ -211,7 +211,11 @@ def concatenations(rng, size):
         shapes = [(size // count // 500, 500)] * count
         return Drawn("interleaved", lambda m, *parts: m.stack([x * k for k, x in enumerate(parts, 1)], -1), shapes)
     shapes = [(size // sum(widths), width)[:: 1 if axis else -1] for width in widths]
-    return Drawn(f"joined on {axis}", lambda m, *parts: m.concatenate([m.tanh(parts[0]), *parts[1:]], axis), shapes)
+
+    def formula(m, first, *others):  # The gradient of a part that is only copied would be a view, and no work.
+        return m.concatenate([m.tanh(first), *(2 * x for x in others)], axis)
+
+    return Drawn(f"joined on {axis}", formula, shapes)
 
 
 FAMILIES = [

@@ -24,7 +24,7 @@ BF16 = torch.bfloat16
 
 
 def matrix(shape, dtype, device="cuda", turned=False, scale=1):
-    x = (torch.randn(shape[::-1] if turned else shape, device=device) * scale).to(dtype)
+    x = (torch.randn((*shape[:-2], shape[-1], shape[-2]) if turned else shape, device=device) * scale).to(dtype)
     return x.mT if turned else x
 
 

@@ -17,16 +17,20 @@ _MAX_COST = 2000
 """The most machine instructions, roughly, of a body in lockstep. A greater one does not wait for memory."""
 _MAX_BYTES_IN_FLIGHT = 192
 _MAX_REPEAT = 8
+_SHARED_COST = 4
+"""How much of the work that invocations have in common may fall to each."""
 
 
 def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     """For a lowered program that does not cooperate."""
     instrs = list(walk(program.body))
-    most = floor_power(_MAX_COST // max(sum(map(_cost, instrs)), 1))
     loops = [instr for instr in instrs if instr.op in LOOPS]
-    if most == 1 or program.arrays or any(count_accesses(loop.blocks[0]) for loop in loops):
+    if program.arrays or any(count_accesses(loop.blocks[0]) for loop in loops):
         return Coarsening()
     lanes = across_run(program, facts, ALIGNMENT)
+    shared = sum(_cost(instr) for instr in instrs if lanes.stride(instr) == 0 and instr.dtype and instr.dtype.is_float)
+    if (most := floor_power(_MAX_COST // max(sum(map(_cost, instrs)) - shared, 1))) == 1:
+        return Coarsening()
     expected, offsets = Expectations(program, lanes), Offsets(program, facts)
     in_lockstep = set(_in_lockstep(program.body, lanes, expected))
     # An access at an offset that comes from memory gains nothing from any shape, nor does a uniform one.
@@ -57,7 +61,9 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
         width = 1
     # Repeat until a thread loads a vector's worth of its widest input.
     loaded = max((step(access) for access in fresh if access.op == "read"), default=widest) * width
-    return Coarsening(width, min(floor_power(ALIGNMENT // loaded), most // width, _MAX_REPEAT))
+    # Or until its own work outweighs what all its invocations share, as the statistics of a row.
+    repeat = max(ALIGNMENT // loaded, min(shared // (_SHARED_COST * width), _MAX_REPEAT // 2))
+    return Coarsening(width, min(floor_power(repeat), most // width, _MAX_REPEAT))
 
 
 def _grid_axes(instrs: list[Instr]) -> dict[Instr, frozenset[int]]:

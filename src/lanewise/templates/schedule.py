@@ -50,7 +50,7 @@ _TILE_BYTES = 96 << 10
 _CACHED_STASH_BYTES = 128 << 10
 _PARTIALS_BYTES = 4 << 10
 _STAGED_BYTES = 32 << 10
-_CHUNK_TEAM, _WIDEST_ACCESS = 256, 32
+_CHUNK_TEAM, _WIDEST_ACCESS, _DENSE_RUN = 256, 32, 16
 _MAP = Map()
 
 
@@ -95,11 +95,14 @@ def instantiate(
     return Kernel(specialization, schedule, schedule.grid(domain), tuple(sizes[name] for name in names))
 
 
-def chunk_length(columns: int, inner: int, is_serial: bool) -> int:
-    """How many columns make a chunk, for a reduction that must be made in two stages to be parallel. Else 0."""
+def chunk_length(columns: int, inner: int, is_serial: bool, weight: int = 1) -> int:
+    """How many columns make a chunk, for a reduction that must be made in two stages to be parallel. Else 0.
+
+    Each column may stand for `weight` elements, which a short reduction has combined.
+    """
     if inner < SHORTEST_RUN:
         longest, chunk = _SERIAL_CHUNKS if is_serial else _PARALLEL_CHUNKS
-        return chunk // floor_power(inner) if columns * inner > longest else 0
+        return chunk // floor_power(inner * weight) if columns * inner * weight > longest else 0
     chunks = min(columns // _SHORTEST_CHUNK, _MOST_PARTIALS // inner)
     if columns <= _LONGEST_WHOLE_SOLO or chunks < 2:
         return 0
@@ -197,7 +200,7 @@ def _solo(length: int) -> Rows:
 def _abreast(length: int, inner: int, chunked: bool, traits: Traits) -> Rows:
     """For rows that lie side by side in memory."""
     rows, largest = inner if inner < SHORTEST_RUN else SUBGROUP_SIZE, min(traits.largest_workgroup, _HELD_TEAM)
-    dense = min(ceil_power(-(-SUBGROUP_SIZE // rows)), floor_power(length))
+    dense = min(ceil_power(-(-_DENSE_RUN // rows)), floor_power(length))
     team = min(max(ceil_power(-(-length // _STREAMED_COLUMNS)), dense, 2), floor_power(largest // rows))
     is_held, teams = length <= team * _STREAMED_COLUMNS and not chunked, -(-_SMALLEST_WORKGROUP // (team * rows))
     # Such a row is often a batch, so nearby lengths share their code.

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Generator, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import reach
 from lanewise.errors import InternalError, Site
@@ -184,7 +185,9 @@ class Lowering:
         shape, strides = [term.extent for term in terms], [term.step for term in terms]
         family = self._families[storage, form, written]
         cluster, near = family.place_of(form.offset)
+        # A row that is no single access may be staged, which takes it as an axis.
         is_row = terms == [Term(INNER, 1, self._ranges[INNER], family.width)] and not self._is_cpu
+        is_row = is_row and ALIGNMENT % (family.width * storage.node.type.itemsize) > 0
         if terms and (strides[-1] == 1 or (0 < strides[-1] <= NEAR and not (is_row or self._products))):
             # A short stride is compiled in, as part of the index.
             if strides[-1] > 1:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Traits
-from lanewise.graph.fusion.demand import Demand, Read
+from lanewise.graph.fusion.demand import ROW_BUDGET, Demand, Read
 from lanewise.graph.fusion.grouping import Group
 from lanewise.graph.fusion.storage import InMemory, Storage
 from lanewise.graph.model.index_maps import IndexMap, Space, Term
@@ -29,7 +29,7 @@ _MOST_POINTS, _MOST_COST = 128, 24_000
 """That one invocation computes. The cost is that of `Demand`."""
 _MOST_BOXES, _FEWEST_SPLIT = 8, {True: 1 << 15, False: 1 << 21}
 """A concatenation gets a kernel for each part only if it is large enough, on a CPU and on a GPU, to pay for those."""
-_NARROWEST_BOX = 32
+_NARROWEST_BOX, _FEWEST_GPU_BOXES, _FEWEST_ROWS = 32, 4, 1024
 _LONG_RUN, _CACHE_LINE, _REGISTER_ROWS = 2048, 64, 4
 
 
@@ -104,6 +104,8 @@ def nests_of(group: Group, traits: Traits) -> list[Nest]:
         found = _MapNests(group, traits).choose()
     elif traits.serial_workgroups and (width := _narrow_inner(group)) > 1:
         found = [_with_inner_unrolled(plain, width)]
+    elif _pairs_all_rows(group):
+        found = _with_rows_together(plain)
     else:
         return [plain]
     # A view whose rows a box cuts may have no index map there.
@@ -138,6 +140,33 @@ def _with_inner_unrolled(nest: Nest, width: int) -> Nest:
             return nest
         roots.append((target, IndexMap.of(own.at(k), [*form.terms - own.terms, *_terms(INNER, axes, own)])))
     return Nest(Space(domain._replace(inner=rest.extent), width=width), roots, nest.stored)
+
+
+def _pairs_all_rows(group: Group) -> bool:
+    """Whether neighbouring rows read the same columns, as in all pairs of two sets of points."""
+    outer, columns, inner, chunk = group.space.domain
+    if inner > 1 or chunk or outer < _FEWEST_ROWS or outer * columns < _FEWEST_SPLIT[False]:
+        return False
+    demand = group.demand()
+    forms = [use.form for use in demand.uses.values() if isinstance(use, Read)]
+    along = [form for form in forms if any(term.source == COLUMN for term in form.terms)]
+    is_own = any(term.source != COLUMN and term.unit == 1 for form in along for term in form.terms)
+    return bool(along) and not is_own and demand.spent * _REGISTER_ROWS <= 2 * ROW_BUDGET
+
+
+def _with_rows_together(nest: Nest) -> list[Nest]:
+    domain, nests = nest.space.domain, []
+    blocks, rest = divmod(domain.outer, _REGISTER_ROWS)
+    for first, count, height in [(0, blocks, _REGISTER_ROWS), *[(domain.outer - rest, 1, rest)] * bool(rest)]:
+        roots = []
+        for (target, form), k in itertools.product(nest.roots, range(height)):
+            row, *others = sorted(form.terms, key=lambda term: term.source != OUTER)
+            if row[:3] != (OUTER, 1, domain.outer):
+                return []
+            terms = [Term(OUTER, 1, count, row.step * height), *others]
+            roots.append((target, IndexMap.of(form.offset + (first + k) * row.step, terms)))
+        nests.append(Nest(Space(domain._replace(outer=count), height=height), roots, nest.stored))
+    return nests
 
 
 class _MapNests:
@@ -197,6 +226,7 @@ class _MapNests:
             ends, span = list(itertools.pairwise(sorted(cuts))), axis.unit * axis.extent
             lower = [each for each in box.axes if each.unit <= axis.unit]
             is_wide = self._is_cpu or min(stop - start for start, stop in ends) * axis.unit >= _NARROWEST_BOX
+            is_wide = is_wide and (self._is_cpu or len(ends) >= _FEWEST_GPU_BOXES)
             if len(ends) > 1 and span <= LONGEST_SHORT and boxes == [box] and self._has_room(box, span):
                 for each in lower:
                     boxes = [boxes[0].unrolling(each)]

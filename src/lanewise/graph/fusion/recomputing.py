@@ -17,7 +17,7 @@ _LOAD, _BYTE, _HIDDEN = 4, 6, 12
 _CPU_LAUNCH, _GPU_LAUNCH = 500_000, 70_000_000
 _SHARERS = 16
 """The most neighbours that get a value which they have in common from one evaluation."""
-_MOST, _LENGTH_OF_A_COST = 1 << 20, 6
+_MOST, _LENGTH_OF_A_COST = 1 << 20, 3
 _PLAIN = ("apply", "result", "view")
 
 

@@ -144,6 +144,8 @@ class Space(NamedTuple):
     """The one or two that its kernel computes. Then the domain is their flat batch, their rows and their columns."""
     width: int = 1
     """How many neighbouring rows an invocation reduces together. The domain counts those as one."""
+    height: int = 0
+    """The same along the outer axis, where there is no inner one. The domain may then be a part of the rows."""
 
     @property
     def is_map(self) -> bool:
@@ -170,10 +172,15 @@ class Space(NamedTuple):
         return self._counting((OUTER, outer), (CHUNK, -(-columns // chunk)), (INNER, inner))
 
     def _counting(self, *axes: tuple[Hashable, int]) -> IndexMap:
-        return IndexMap.of(0, (term._replace(step=term.step * self.width) for term in IndexMap.counting(*axes).terms))
+        def spread(term: Term) -> Term:
+            return term._replace(step=term.step * self.width * (self.height or 1 if term.source == OUTER else 1))
+
+        return IndexMap.of(0, map(spread, IndexMap.counting(*axes).terms))
 
     def reduces(self, shape: Shape, form: IndexMap) -> bool:
         """Whether its kernel's own rows are those of an array of this shape, whose results are wanted at `form`."""
         outer, columns, inner, _ = self.domain
+        if self.height:
+            return form.terms == self.rows.terms and shape[1:] == (columns, 1)
         is_own = form.terms == self.rows.terms and form.offset < self.width
         return is_own and shape == (outer, columns, inner * self.width) and not self.is_chunked

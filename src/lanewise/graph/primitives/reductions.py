@@ -87,9 +87,12 @@ class _ReduceAxes(Kind, op="reduce_axes"):
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
         values, order = tuples.wrapped(graph, operands), _order(node.args, node.attr)
+        weight = 1
         for is_reduced, run in itertools.groupby(reversed(order), node.attr.axes.__contains__):
             if is_reduced:
-                values = _reduce_run(node.attr.reducer, values, order, list(run))
+                before = values[0].size
+                values = _reduce_run(node.attr.reducer, values, order, list(run), weight)
+                weight = length if (length := before // values[0].size) <= LONGEST_SHORT else 1
         return tuple(x.node for x in values)
 
 
@@ -102,7 +105,7 @@ def _product_of_others(x: Traced, axes: Sequence[int]) -> Any:
     return combined("mul", nonzero, axes) / nonzero * zeros
 
 
-def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], run: list[int]) -> tuple[Traced, ...]:
+def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], run: list[int], weight: int) -> tuple[Traced, ...]:
     """Reduce to size 1 some axes that are neighbours in `order`."""
     graph, shape, dtypes = values[0].graph, values[0].shape, reducer.combine.dtypes
     first = min(map(order.index, run))
@@ -111,8 +114,8 @@ def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], ru
     )
     order = [*order, *(axis for axis in range(len(shape)) if axis not in order)]
     nodes = tuple(views.reshape(views.transpose(x, order), (outer, columns, inner)).node for x in values)
-    while length := chunk_length(columns, inner, graph.is_serial):
-        columns = -(-columns // length)
+    while length := chunk_length(columns, inner, graph.is_serial, weight):
+        columns, weight = -(-columns // length), 1
         nodes = tuples.items(
             graph, graph.node("partial", nodes, (outer, columns, inner), None, Chunks(reducer, length)), dtypes
         )
@@ -141,7 +144,8 @@ class _Reduce(Kind, op="reduce"):
         """A short one that is not along the kernel's own rows is unrolled. It wants each column in turn."""
         node, form = element
         if node.op == "partial" or space.reduces(node.args[0].shape, form):
-            return tuple(Element(arg, space.elements._replace(offset=form.offset)) for arg in node.args)
+            start = form.offset * (space.domain.columns if space.height else 1)
+            return tuple(Element(arg, space.elements._replace(offset=start)) for arg in node.args)
         (_, columns, inner), first = node.args[0].shape, first_column(node, form)
         assert first is not None
         forms = [first._replace(offset=first.offset + k * inner) for k in range(columns)]

@@ -153,6 +153,8 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
         )
     if position == 1 and name in _CHEAPER_BY_A_CONSTANT and not cast.is_float:
         return x, None
+    if (name, position, x) == ("div", 0, 1):  # A reciprocal takes half the instructions of a quotient.
+        return 1, None
     # A number keeps its precision beside narrow floats, except in a comparison, where 0.1 must equal the array's 0.1.
     if name in COMPARISONS and cast.is_float and cast is not cast.widened and not cast.format.saturates(x):
         x = numerics.decode(numerics.encode(float(x), cast), cast)
