@@ -1,10 +1,12 @@
 """Sixty formulas, with their shapes, dtypes and layouts, against the faster of PyTorch and torch.compile.
 
-They are drawn from the seed in FORMULAS_SEED. One in five is a gradient.
+They are drawn from the seed in FORMULAS_SEED. One in five is a gradient. They run on a GPU if there is one, unless
+the pattern is `cpu/`.
 """
 
 import os
 import random
+import sys
 from functools import partial
 
 import torch
@@ -73,7 +75,7 @@ def race(case, dtype, is_gradient, device):
 
 if __name__ == "__main__":
     # Asking for the number of GPUs does not start CUDA, so the harness can still fork.
-    DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
+    DEVICE = "cuda" if torch.cuda.device_count() and not any("cpu/" in each for each in sys.argv[1:]) else "cpu"
     races = {f"{DEVICE}/{name}": partial(race, *others, DEVICE) for name, *others in drawn(DEVICE)}
     floor, goal = (1.15, 1.35) if DEVICE == "cuda" else (1.35, 2)
     main(races, hardware, mean_floor=floor, mean_of=f"{DEVICE}/", mean_goal=goal)

@@ -42,6 +42,8 @@ BENCHMARKS = [
     Benchmark(FOLDER / "one_thread.py", "cpu", needs=("numba", "scipy")),
     Benchmark(FOLDER / "fusion_cpu.py", "cpu"),
     Benchmark(FOLDER / "fusion_gpu.py", "cuda", takes_jobs=True),
+    Benchmark(FOLDER / "drawn_formulas.py", "cpu", "cpu/"),
+    Benchmark(FOLDER / "drawn_formulas.py", "cuda", "cuda/", takes_jobs=True),
     *_on_both("launches.py"),
     *_on_both("tracing.py"),
     *_on_both("parallel.py"),

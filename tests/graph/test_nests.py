@@ -16,7 +16,8 @@ from lanewise.runtime import backends
 def as_if_large(monkeypatch):
     """Launches cost nothing, so small arrays get the plans of large ones."""
     monkeypatch.setattr(nests, "_FEWEST_SPLIT", {True: 0, False: 0})
-    monkeypatch.setattr(turning, "_FEWEST_POINTS", 0)
+    monkeypatch.setattr(turning, "_FEWEST_READS", 0)
+    monkeypatch.setattr(nests, "_FEWEST_ROWS", 2)
     monkeypatch.setattr(recomputing, "_CPU_LAUNCH", 0)
     monkeypatch.setattr(recomputing, "_GPU_LAUNCH", 0)
 
@@ -41,6 +42,8 @@ FORMULAS = {
     "periodic": (lambda u: np.roll(u, 1, 0) - np.roll(u, (-2, 30), (0, 1)), (9, 37)),
     "distances": (distances, (37, 3), (35, 3)),
     "nearest": (lambda p, q: distances(p, q).argmin(axis=1), (33, 5), (70, 5)),
+    "centred pairs": (lambda p, q: (d := distances(p, q)) - d.min(axis=1, keepdims=True), (11, 2), (130, 2)),
+    "batches of pairs": (lambda p, q: (p[:, :, None] * q[:, None]).sum(axis=2), (3, 8), (3, 100)),
     "forces": (forces, (33, 3), (41, 3)),
     "pulls": (lambda p, q: forces(q, p).T + (p[:, None] * q).sum(axis=0).T, (70, 3), (21, 3)),
     "to planes": (lambda x: x.transpose(2, 0, 1).reshape(-1) + 1, (5, 27, 3)),
@@ -92,6 +95,14 @@ def test_a_pair_has_the_same_bits_alone_and_among_many(dtype, dim, backend, as_i
     p, q = normal(64, dim, dtype=dtype), normal(40, dim, seed=1, dtype=dtype)
     fused = lw.fuse(lambda p, q: distances(p.astype(lw.f32), q.astype(lw.f32)))
     assert_same(fused(p[5:6], q[7:8], backend=backend), fused(p, q, backend=backend)[5:6, 7:8])
+
+
+def test_rows_that_read_the_same_columns_are_reduced_together(backend, as_if_large):
+    p, q, fused = normal(10, 3), normal(300, 3, seed=1), lw.fuse(lambda p, q: (1 / (1 + distances(p, q))).sum(axis=1))
+    assert "another part" in str(fused.explain(p, q, backend=backend))
+    assert_same(
+        np.concatenate([fused(p[k : k + 1], q, backend=backend) for k in range(10)]), fused(p, q, backend=backend)
+    )
 
 
 def test_offsets_that_follow_a_pattern_share_a_parameter():

@@ -24,6 +24,7 @@ _MAX_LENGTH = 400
 """A longer body hides the cost of its tests, and takes too long to compile twice."""
 _MAX_SCALAR_LENGTH = 200
 _FEW_TESTS = 4
+_FEW_READS = 6
 _FEW_COLUMNS = 4
 _EVERYONE = constant(bool_, True)
 
@@ -34,7 +35,9 @@ class Interior:
     def __init__(self, body: Body, program: Program, facts: Facts) -> None:
         self._body, self._out, self._inputs, self._block = body, body.out, body.inputs, program.body
         self._width, instrs = body.simd.width, list(walk(program.body))
-        self._pays = len(instrs) <= _MAX_LENGTH and not any(instr.op in LOOPS for instr in instrs)
+        # Otherwise each would ask whether all lanes are active.
+        reads_much = sum(instr.op == "read" and body.lanes.stride(instr.offset) == 1 for instr in instrs) > _FEW_READS
+        self._pays = len(instrs) <= _MAX_LENGTH * (1 + reads_much) and not any(instr.op in LOOPS for instr in instrs)
         if not self._pays:
             return
         # With an odd width nothing follows from where a run starts, so these strides hold along a whole row.
@@ -47,7 +50,7 @@ class Interior:
         # A checked access keeps its test only where it is meant to go outside.
         skips = program.bounds == "checked" and any(instr.allowed in expected.outcomes for instr in accesses)
         has_edges = has_guard or skips
-        self._pays = has_edges or scatters or len(expected.tests) > _FEW_TESTS
+        self._pays = has_edges or scatters or reads_much or len(expected.tests) > _FEW_TESTS
         if not self._pays:
             return
         self._of_row, self._alike_in_rows = self._independent_of((0,)), self._independent_of((1, 2))

@@ -242,7 +242,11 @@ class Lowering:
             numbers.append(self._step("uniform", dtype=u32, attr=(name, divisor)))
         narrow = self._step("operation", position, dtype=u32, attr="cast")
         high = self._step("operation", narrow, numbers[0], dtype=u32, attr="mul_high")
-        return self._step("operation", self._step("operation", high, numbers[1], dtype=u32, attr="shr"), attr="cast")
+        # The mask changes nothing. It spares the test for a shift past the width.
+        count = self._step(
+            "operation", numbers[1], self._step("constant", dtype=u32, attr=31), dtype=u32, attr="bit_and"
+        )
+        return self._step("operation", self._step("operation", high, count, dtype=u32, attr="shr"), attr="cast")
 
     def _extent_taken(self, indices: Hashable) -> int:
         """The size of the longest axis that these computed indices select from."""

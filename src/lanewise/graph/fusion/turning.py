@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,17 +14,19 @@ from lanewise.graph.fusion.storage import InMemory, Storage
 from lanewise.graph.model.nodes import Node
 from lanewise.templates.formula import COLUMN, INNER
 
-_FEWEST_POINTS, _FEWEST_USES, _SHORTEST = 1 << 20, 32, 16
+_FEWEST_READS, _FEWEST_USES, _SHORTEST = 1 << 21, 32, 16
 
 
 def with_turned_copies(nest: Nest, temporary: Callable[[Node], Storage]) -> tuple[list[tuple[Storage, Storage]], Nest]:
     """Each array and its copy, and the nest that reads those."""
     domain, copies = nest.space.domain, dict[Storage, Storage]()
     points, lanes = math.prod(domain[:3]), INNER if domain.inner > 1 else COLUMN
-    for use in nest.demand().uses.values() if points >= _FEWEST_POINTS else ():
-        if not isinstance(use, Read) or use.storage in copies:
+    reads = [use for use in nest.demand().uses.values() if isinstance(use, Read)]
+    counts = Counter(use.storage for use in reads)
+    for storage, form in reads:
+        if storage in copies or points * counts[storage] < _FEWEST_READS:
             continue
-        (storage, form), node = use, use.storage.node
+        node = storage.node
         steps = [
             term.step for term in form.terms if (term.source, term.unit) == (lanes, 1) and term.extent >= _SHORTEST
         ]

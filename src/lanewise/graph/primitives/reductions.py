@@ -105,7 +105,9 @@ def _product_of_others(x: Traced, axes: Sequence[int]) -> Any:
     return combined("mul", nonzero, axes) / nonzero * zeros
 
 
-def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], run: list[int], weight: int) -> tuple[Traced, ...]:
+def _reduce_run(
+    reducer: Reducer, values: Sequence[Traced], order: list[int], run: list[int], weight: int
+) -> tuple[Traced, ...]:
     """Reduce to size 1 some axes that are neighbours in `order`."""
     graph, shape, dtypes = values[0].graph, values[0].shape, reducer.combine.dtypes
     first = min(map(order.index, run))

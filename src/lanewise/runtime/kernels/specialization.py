@@ -58,7 +58,13 @@ class Specialization:
         return [self._positions[k] for k in self._written]
 
     def run(
-        self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, stream: int, private: bool = False
+        self,
+        values: Sequence[Argument],
+        grid: Grid,
+        backend: Backend,
+        device: Device,
+        stream: int,
+        private: bool = False,
     ) -> Launched | None:
         """Launch on arguments that are known to be good. The result is for a replay, if there can be one."""
         values, facts = self.describe(values, grid)
