@@ -37,7 +37,7 @@ LONGEST_SHORT = 64
 LONGEST_HELD = 16384
 """A GPU keeps a row of up to this length in registers, where another pass costs little."""
 
-_SERIAL_CHUNKS, _PARALLEL_CHUNKS = (1 << 19, 1 << 15), (160 << 10, 1 << 13)
+_SERIAL_CHUNKS, _PARALLEL_CHUNKS = (1 << 19, 1 << 15), (160 << 10, 1 << 14)
 """The longest whole row, and a chunk of a longer one. A whole row is read again from the cache."""
 _LONGEST_WHOLE_SOLO, _SHORTEST_CHUNK, _MOST_PARTIALS = 512, 32, 1 << 22
 _LONGEST_ACROSS, _ACROSS_BYTES = 8192, 16

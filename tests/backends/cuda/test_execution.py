@@ -5,6 +5,7 @@ import pytest
 from support.streaming_kernels import CASES
 from support.vector_programs import random_case
 
+import lanewise as lw
 from lanewise.backends import cuda
 from lanewise.backends.cuda import generate, geometry
 from lanewise.passes.coarsen import Coarsening
@@ -41,3 +42,18 @@ def test_random_program_matches_the_reference_in_any_shape(seed, monkeypatch):
     monkeypatch.setattr(generate, "choose_coarsening", lambda *_: SHAPES[seed % len(SHAPES)])
     case = random_case(seed)
     check(case, case.facts(known=seed % 3 > 0), monkeypatch)
+
+
+def test_every_reciprocal_is_correctly_rounded():
+    """A quotient in f64 is so precise that rounding it again does no harm."""
+
+    @lw.kernel
+    def count_wrong(one, wrong):
+        x = lw.bitcast(lw.u32(lw.global_id()), lw.f32)
+        found, exact = 1 / x, lw.f32(one[0] / lw.f64(x))
+        if lw.bitcast(found, lw.u32) != lw.bitcast(exact, lw.u32) and not (lw.isnan(found) and lw.isnan(exact)):
+            lw.atomic_add(wrong, 0, 1)
+
+    wrong = np.zeros(1, np.uint32)
+    count_wrong(np.ones(1), wrong, grid=2**32, backend="cuda")
+    assert wrong[0] == 0

@@ -107,6 +107,11 @@ _DEFINITIONS = (
     *_extremum("min"),
     *_extremum("max"),
     *(_ptx(f"lw_{name}", "f32", f"{name}.approx.ftz.f32", "f32") for name in ("ex2", "lg2", "rcp", "rsqrt")),
+    # Correctly rounded, as `1 / a` is. That branches for extreme values, which keeps neighbours from overlapping.
+    "f32 lw_reciprocal(f32 a) {\n"
+    '    f32 r; asm("rcp.approx.f32 %0, %1;" : "=f"(r) : "f"(a));\n'
+    "    const f32 error = __fmaf_rn(-a, r, 1.0f), better = __fmaf_rn(r, __fmaf_rn(error, error, error), r);\n"
+    "    return better != better ? r : better;\n}",
     _ptx("lw_quick_div", "f32", "div.full.f32", "f32", "f32"),
     _ptx("lw_tanh", "f32", "tanh.approx.f32", "f32"),
     *_truncations(),

@@ -139,6 +139,8 @@ class _Printer:
             least, most = self._range(instr.args[1])
             if least >= 0 and most < instr.type.bits:
                 return "{0} >> {1}" if instr.op == "shr" else "{0} << {1}"
+        if instr.op == "div" and instr.type.name == "f32" and instr.args[0].constant == 1:
+            return "lw_reciprocal({1})"
         return spellings.spelling(instr)
 
     def _hiding_wraps(self, instr: Instr, spelling: str) -> str:

@@ -278,7 +278,7 @@ class _MapNests:
 
     def _shares_rows(self, box: _Box) -> bool:
         """Whether neighbours along the second axis need much the same reads, as in a stencil or in all pairs."""
-        if len(box.axes) < 2 or box.axes[1].extent < _REGISTER_ROWS or not self._has_room(box, _REGISTER_ROWS + 1):
+        if len(box.axes) < 2 or box.axes[1].extent < _REGISTER_ROWS or not self._has_room(box, 2):
             return False
         lanes, second = box.axes[:2]
         # A row that is merely broadcast comes from the cache, and is not worth giving up vector accesses for.
