@@ -7,6 +7,7 @@ import pytest
 from support.fusion import BF16, assert_as_numpy, assert_same, normal, whole
 
 import lanewise as lw
+from lanewise import ops
 from lanewise.graph.fusion import nests, recomputing, turning
 from lanewise.graph.fusion.families import Family, families
 from lanewise.runtime import backends
@@ -49,6 +50,8 @@ FORMULAS = {
     "to planes": (lambda x: x.transpose(2, 0, 1).reshape(-1) + 1, (5, 27, 3)),
     "to pixels": (lambda x: x.transpose(1, 2, 0).reshape(-1) + 1, (5, 3, 27)),
     "reversed axes": (lambda x: x.T.reshape(-1) + 1, (35, 2, 37)),
+    "to channels last": (lambda x: x.transpose(0, 2, 1).reshape(-1) + 1, (3, 32, 50)),
+    "group means": (lambda x: x - x.sum(axis=(1, 3), keepdims=True), (2, 70, 3, 12)),
     "pixel shuffle": (lambda x: x.transpose(0, 3, 1, 4, 2).reshape(-1) + 1, (2, 2, 2, 5, 21)),
     "interleaved": (lambda a, b: np.stack([a, b * 2, a - b], -1), (7, 19), (7, 19)),
     "narrow parts": (lambda a, b: np.concatenate([a, b * 2], 1) + 1, (45, 7), (45, 11)),
@@ -103,6 +106,17 @@ def test_rows_that_read_the_same_columns_are_reduced_together(backend, as_if_lar
     assert_same(
         np.concatenate([fused(p[k : k + 1], q, backend=backend) for k in range(10)]), fused(p, q, backend=backend)
     )
+
+
+@pytest.mark.parametrize("count", [40, 300, 2100])
+@pytest.mark.sample(1)
+def test_a_force_has_the_same_bits_as_its_stored_terms_add_up_to(count, backend):
+    def terms(p, q):
+        return (p[:, None] - q[None]) * abs(p[:, None] - q[None]).max(axis=2, keepdims=True)
+
+    p, q = normal(5, 3), normal(count, 3, seed=1)
+    stored = lw.fuse(terms)(p, q, backend=backend)
+    assert_same(lw.fuse(forces)(p, q, backend=backend), ops.sum(stored, axis=1, backend=backend))
 
 
 def test_offsets_that_follow_a_pattern_share_a_parameter():

@@ -143,7 +143,12 @@ class _Coarsener(Rewriter):
         return [*tests, self.op("le", least, greatest)] if may_wrap else tests
 
     def _lockstep(self, block: Block) -> None:
+        writes: list[Instr] = []
         for instr in block:
+            # Each invocation's writes to one array stay together, so that they can be merged.
+            if writes and instr.op not in PURE and (instr.op, instr.ref) != ("write", writes[0].ref):
+                self._in_each_lane(*writes)
+                writes = []
             self.site = instr.site
             stride = self._lanes.stride(instr)
             if (outcome := self._expected.outcomes.get(instr)) is not None:
@@ -164,18 +169,21 @@ class _Coarsener(Rewriter):
                 self.values = self._lane_values[0]
                 self.visit([instr])
                 self._share(instr, self.values[instr], stride)
+            elif instr.op == "write":
+                writes.append(instr)
             else:
                 self._in_each_lane(instr)
+        self._in_each_lane(*writes)
 
     def _share(self, instr: Instr, first: Instr, stride: int = 0) -> None:
         for values, offset in zip(self._lane_values, self._offsets, strict=True):
             values[instr] = self._plus(first, stride * offset) if stride * offset else first
 
-    def _in_each_lane(self, instr: Instr) -> None:
+    def _in_each_lane(self, *instrs: Instr) -> None:
         first = self._id
         for self.values, offset in zip(self._lane_values, self._offsets, strict=True):  # noqa: B020
-            self._id = self._plus(first, offset) if instr.blocks else first
-            self.visit([instr])
+            self._id = self._plus(first, offset) if any(instr.blocks for instr in instrs) else first
+            self.visit(list(instrs))
         self._id = first
 
     def _one_by_one(self) -> None:

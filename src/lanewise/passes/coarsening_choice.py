@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from lanewise.analysis.facts import ALIGNMENT, Facts
@@ -42,10 +43,15 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     reads = [instr for instr in streams if instr.op == "read"]
     if not streams:
         return Coarsening()
-    most = min(most, floor_power(_MAX_BYTES_IN_FLIGHT // max(_bytes_read(reads, offsets, lanes), 1)))
+    neighbours = Counter((access.op, access.ref, offsets.base(access.offset)) for access in streams)
 
     def step(access: Instr) -> int:
-        return abs(lanes.stride(access.offset) or 1) * int(access.ref.dtype.itemsize)
+        """How many bytes an invocation takes of the access's row. Shifted neighbours share theirs."""
+        own = neighbours[access.op, access.ref, offsets.base(access.offset)]
+        return abs(lanes.stride(access.offset) or own) * int(access.ref.dtype.itemsize)
+
+    rows = {(read.ref, offsets.base(read.offset)): read for read in reads}
+    most = min(most, floor_power(_MAX_BYTES_IN_FLIGHT // max(sum(map(step, rows.values())), 1)))
 
     # A row that is broadcast over the grid's other axes comes from the cache, so the rest set the shape.
     axes = _grid_axes(instrs)
@@ -83,12 +89,6 @@ def _cost(instr: Instr) -> int:
     if is_expanded or instr.op in ("div", "sqrt", "quot", "rem"):
         return (20 if is_expanded else 10) * (3 if instr.type.bits == 64 else 1)
     return 1
-
-
-def _bytes_read(reads: list[Instr], offsets: Offsets, lanes: Lanes) -> int:
-    """What one invocation loads. Shifted neighbours count once, as lanes share them."""
-    rows = {(read.ref, offsets.base(read.offset)): read for read in reads}
-    return sum(read.ref.dtype.itemsize * abs(lanes.stride(read.offset) or 1) for read in rows.values())
 
 
 def _in_lockstep(block: Block, lanes: Lanes, expected: Expectations) -> Iterator[Instr]:

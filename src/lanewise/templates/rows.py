@@ -49,6 +49,8 @@ class Rows(NamedTuple):
     """How many teams are interleaved, so that neighbouring invocations have neighbouring rows."""
     spare: int = 1
     """How many of a held row's last steps may be past its end."""
+    meets_in_shared: bool = False
+    """Whether a team's results are combined as interleaved teams must do it."""
 
     @property
     def span(self) -> int:
@@ -182,7 +184,7 @@ class RowKernel(RowEmitter):
             else:
                 partials = self._stream(phase)
             ordered = {k: partials.pop(k) for k in reductions if not steps[k].attr.commutative}
-            if self.plan.abreast > 1:
+            if self.plan.meets_in_shared:
                 self._row |= teams.across_interleaved(self, partials, self._lane, self.plan.team, self.plan.abreast)
             else:
                 self._row |= ordered | teams.across_team(self, partials, self.plan.team)

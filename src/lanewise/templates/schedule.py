@@ -32,6 +32,8 @@ Schedule = Map | Staged | Tiles | Rows | ShiftedRows
 
 SHORTEST_RUN = 16
 """Fewer neighbouring elements than this would leave most lanes idle."""
+TINY_AXIS = 4
+"""One of a GPU's invocations may reduce this many rows that lie side by side."""
 LONGEST_SHORT = 64
 """A row of up to this length is unrolled, so its kernel is a map."""
 LONGEST_HELD = 16384
@@ -71,19 +73,21 @@ def instantiate(
     turned: Sequence[int],
     placements: Sequence[Placement | None],
     widths: Sequence[int],
+    unrolled: int = 1,
 ) -> Kernel:
     """`turned` are the reads of a map whose neighbours in memory lie along the outer axis.
 
     `widths` has, for each slot that is dense with a row for each point of a map, the length of that row.
+    The formula reduces `unrolled` rows that lie side by side, which the domain counts as one.
     """
     sizes: dict[str, int] = {}
     schedule: Schedule
     if domain.columns <= 1:
-        schedule = _in_tiles(formula, traits, turned) or _staged(formula, domain, traits, widths) or _MAP
-    elif _is_worth_shifting(formula, domain, traits):
+        schedule = _in_tiles(formula, domain, traits, turned) or _staged(formula, domain, traits, widths) or _MAP
+    elif unrolled == 1 and _is_worth_shifting(formula, domain, traits):
         schedule, sizes = shifted_rows.shifted(_rows_to_shift(formula, domain, traits), formula, placements)
     else:
-        schedule = _rows(formula, domain, traits)
+        schedule = _rows(formula, domain, traits, unrolled)
     chunks = -(-domain.columns // (domain.chunk or 1))
     sizes |= {
         **domain._asdict(),
@@ -95,14 +99,11 @@ def instantiate(
     return Kernel(specialization, schedule, schedule.grid(domain), tuple(sizes[name] for name in names))
 
 
-def chunk_length(columns: int, inner: int, is_serial: bool, weight: int = 1) -> int:
-    """How many columns make a chunk, for a reduction that must be made in two stages to be parallel. Else 0.
-
-    Each column may stand for `weight` elements, which a short reduction has combined.
-    """
+def chunk_length(columns: int, inner: int, is_serial: bool) -> int:
+    """How many columns make a chunk, for a reduction that must be made in two stages to be parallel. Else 0."""
     if inner < SHORTEST_RUN:
         longest, chunk = _SERIAL_CHUNKS if is_serial else _PARALLEL_CHUNKS
-        return chunk // floor_power(inner * weight) if columns * inner * weight > longest else 0
+        return chunk // floor_power(inner) if columns * inner > longest else 0
     chunks = min(columns // _SHORTEST_CHUNK, _MOST_PARTIALS // inner)
     if columns <= _LONGEST_WHOLE_SOLO or chunks < 2:
         return 0
@@ -131,9 +132,10 @@ def _specialize(formula: Formula, _kind: str, schedule: Schedule, wide: bool) ->
     return specialization, list(built.sizes)
 
 
-def _in_tiles(formula: Formula, traits: Traits, turned: Sequence[int]) -> Tiles | None:
+def _in_tiles(formula: Formula, domain: Domain, traits: Traits, turned: Sequence[int]) -> Tiles | None:
     width = stash.width(Dependencies(formula), set(turned), traits.shared_item_bytes) if turned else 0
-    return Tiles(tuple(turned)) if 0 < width * tiles.TILE_ELEMENTS <= min(_TILE_BYTES, traits.shared_bytes) else None
+    plan = tiles.for_width(tuple(turned), domain.inner)
+    return plan if 0 < width * plan.elements <= min(_TILE_BYTES, traits.shared_bytes) else None
 
 
 def _staged(formula: Formula, domain: Domain, traits: Traits, widths: Sequence[int]) -> Staged | None:
@@ -151,13 +153,16 @@ def _staged(formula: Formula, domain: Domain, traits: Traits, widths: Sequence[i
     return Staged(tuple(stages), min(most, _SMALLEST_WORKGROUP))
 
 
-def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
+def _rows(formula: Formula, domain: Domain, traits: Traits, unrolled: int) -> Rows:
     chunked = bool(domain.chunk) and not formula.across
     length = domain.chunk if chunked else domain.columns
     in_order = _is_in_order(formula)
-    if domain.inner > 1 and not (traits.serial_workgroups or in_order):
-        plan = _abreast(length, domain.inner, chunked, traits)
-    elif domain.inner > 1 or length < SHORTEST_RUN:
+    side_by_side = domain.inner * (1 if traits.serial_workgroups else unrolled)
+    if side_by_side > 1 and not (traits.serial_workgroups or in_order):
+        plan = _abreast(length, side_by_side, chunked, traits)
+        if unrolled > 1 and plan.team > 1:
+            plan = plan._replace(abreast=1, teams=max(_SMALLEST_WORKGROUP // plan.team, 1))
+    elif side_by_side > 1 or length < SHORTEST_RUN:
         plan = _solo(length)
     elif traits.serial_workgroups:
         plan = _serial(length, in_order)
@@ -170,7 +175,7 @@ def _rows(formula: Formula, domain: Domain, traits: Traits) -> Rows:
         return plan._replace(capacity=_bucket(rounds))
     return (
         plan
-        if plan.held or plan.team == 1 or plan.abreast > 1
+        if plan.held or plan.team == 1 or plan.meets_in_shared
         else _with_stash(plan, Dependencies(formula), length, traits)
     )
 
@@ -206,7 +211,7 @@ def _abreast(length: int, inner: int, chunked: bool, traits: Traits) -> Rows:
     # Such a row is often a batch, so nearby lengths share their code.
     steps = -(-length // team) if is_held else _SOLO_STEPS
     spare = _SOLO_STEPS if steps > _SOLO_STEPS else 1
-    return Rows(team, 1, steps + -steps % spare, is_held, True, teams, abreast=rows, spare=spare)
+    return Rows(team, 1, steps + -steps % spare, is_held, True, teams, abreast=rows, spare=spare, meets_in_shared=True)
 
 
 def _serial(length: int, in_order: bool) -> Rows:

@@ -23,7 +23,7 @@ from lanewise.graph.primitives import joins
 from lanewise.graph.primitives.reductions import is_short
 from lanewise.templates import tiles
 from lanewise.templates.formula import COLUMN, INNER, OUTER, Domain
-from lanewise.templates.schedule import LONGEST_SHORT, SHORTEST_RUN
+from lanewise.templates.schedule import LONGEST_SHORT, SHORTEST_RUN, TINY_AXIS
 
 _MOST_POINTS, _MOST_COST = 128, 24_000
 """That one invocation computes. The cost is that of `Demand`."""
@@ -102,7 +102,7 @@ def nests_of(group: Group, traits: Traits) -> list[Nest]:
     space, plain = group.space, whole(group)
     if space.is_map or (not space.domain.chunk and is_short(space.domain[:3])):
         found = _MapNests(group, traits).choose()
-    elif traits.serial_workgroups and (width := _narrow_inner(group)) > 1:
+    elif (width := _narrow_inner(group) if traits.serial_workgroups else _sharing_inner(group)) > 1:
         found = [_with_inner_unrolled(plain, width)]
     elif _pairs_all_rows(group):
         found = _with_rows_together(plain)
@@ -127,6 +127,15 @@ def _narrow_inner(group: Group) -> int:
     least = min(edges - {1}, default=inner)
     divides = all(edge % least == 0 for edge in edges - {1} | {inner})
     return least if divides and least < SHORTEST_RUN <= 2 * inner // least else 1
+
+
+def _sharing_inner(group: Group) -> int:
+    """The length of a tiny axis along which a GPU's lanes would each compute the same, as a force's components do."""
+    if not 1 < (inner := group.space.domain.inner) <= TINY_AXIS:
+        return 1
+    computed = (want.form for want in group.demand().uses if want.node.op == "apply")
+    sources = ({term.source for term in form.terms} for form in computed)
+    return inner if any(COLUMN in each and INNER not in each for each in sources) else 1
 
 
 def _with_inner_unrolled(nest: Nest, width: int) -> Nest:
@@ -248,7 +257,8 @@ class _MapNests:
             return is_first and (axis.extent < SHORTEST_RUN or is_ragged)
         # A GPU counts through small axes at little cost. It unrolls one to complete a short row, or a vector.
         if box.unrolled:
-            return axis.extent < SHORTEST_RUN and axis.unit == 1
+            is_light = len(self._reads) * box.points * axis.extent <= _MOST_POINTS
+            return axis.extent < SHORTEST_RUN and axis.unit == 1 and is_light
         return axis.unit == 1 and axis.extent in (2, 4, 8) and axis.extent * self._itemsize <= ALIGNMENT
 
     def _nests(self, box: _Box) -> Iterator[Nest]:
@@ -265,8 +275,18 @@ class _MapNests:
         elif not self._is_cpu and self._size >= _FEWEST_SPLIT[False] and self._shares_rows(box):
             count = next((n for n in (_REGISTER_ROWS, 5, 3) if box.axes[1].extent % n == 0), _REGISTER_ROWS)
             yield from map(self._nest, box.blocked(box.axes[1], count))
+        elif not self._is_cpu and (count := self._vector_in(box)) > 1:
+            yield from map(self._nest, box.blocked(box.axes[0], count))
         else:
             yield self._nest(box)
+
+    def _vector_in(self, box: _Box) -> int:
+        """How many neighbours make one access, where lanes that count through several axes would hide that."""
+        if len(box.axes) < 2 or box.unrolled or self._has_rows(box) or self._size < _FEWEST_SPLIT[False]:
+            return 1
+        count = math.gcd(box.axes[0].extent, ALIGNMENT // self._itemsize)
+        is_dense = all(box.axes[0].step(form) == 1 for form in self._writes)
+        return count if is_dense and self._has_room(box, count) else 1
 
     def _turned_axis(self, box: _Box) -> _Axis | None:
         """Along which a read of much memory has its neighbours, if the lanes go against its grain."""

@@ -148,7 +148,13 @@ class _Steps:
             each.row_width(nest.space.domain.inner) if isinstance(each, Footprint) else 0 for each in lowered.bindings
         ]
         kernel = instantiate(
-            lowered.formula, nest.space.domain, self._builder.traits, lowered.turned, placements, widths
+            lowered.formula,
+            nest.space.domain,
+            self._builder.traits,
+            lowered.turned,
+            placements,
+            widths,
+            nest.space.width,
         )
         schedule = kernel.schedule.describe() + (", with sums down the columns" if nest.space.across else "")
         note = note._replace(schedule=schedule, operations=_operations(lowered.nodes))

@@ -11,12 +11,13 @@ from lanewise.graph.model.index_maps import IndexMap, Space
 from lanewise.graph.model.nodes import Node
 from lanewise.graph.primitives.reductions import is_short
 from lanewise.templates.formula import COLUMN, INNER
+from lanewise.templates.schedule import TINY_AXIS
 
 _LOAD, _BYTE, _HIDDEN = 4, 6, 12
 """A load from a cache, a byte to or from memory, and what each point computes for nothing while it waits for memory."""
 _CPU_LAUNCH, _GPU_LAUNCH = 500_000, 70_000_000
-_SHARERS = 16
-"""The most neighbours that get a value which they have in common from one evaluation."""
+_SHARERS, _LONG_RUN = 16, 1024
+"""The most neighbours that get a value which they have in common from one evaluation. A GPU needs a long run of them."""
 _MOST, _LENGTH_OF_A_COST = 1 << 20, 3
 _PLAIN = ("apply", "result", "view")
 
@@ -62,9 +63,10 @@ class Recomputing:
         if not all(isinstance(source, str) for source in sources):  # As in a concatenation, each is probably used once.
             return min(outer * columns * inner, size)
         if not space.is_map:
-            # What does not change along a row is found once for it. A CPU unrolls a narrow inner axis.
-            is_shared = self._is_cpu and inner < _SHARERS and INNER not in sources
+            # What does not change along a row is found once for it. A narrow inner axis is unrolled.
+            is_shared = inner <= (_SHARERS - 1 if self._is_cpu else TINY_AXIS) and INNER not in sources
             return outer * (1 if is_shared else inner) * (columns if COLUMN in sources else 1)
         nearest = min((term.unit for term in form.terms), default=inner)
-        # A CPU's scalar instruction costs as much as a vector's, so only an unrolled axis shares work there.
-        return inner // (nearest if nearest < _SHARERS else 1 if self._is_cpu else _SHARERS)
+        if self._is_cpu:  # A scalar instruction costs as much as a vector's, so only an unrolled axis shares work.
+            return inner // (nearest if nearest < _SHARERS else 1)
+        return inner // (_SHARERS if nearest >= _LONG_RUN else min(nearest, TINY_AXIS))

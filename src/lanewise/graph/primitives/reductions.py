@@ -87,12 +87,11 @@ class _ReduceAxes(Kind, op="reduce_axes"):
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
         values, order = tuples.wrapped(graph, operands), _order(node.args, node.attr)
-        weight = 1
-        for is_reduced, run in itertools.groupby(reversed(order), node.attr.axes.__contains__):
-            if is_reduced:
-                before = values[0].size
-                values = _reduce_run(node.attr.reducer, values, order, list(run), weight)
-                weight = length if (length := before // values[0].size) <= LONGEST_SHORT else 1
+        grouped = itertools.groupby(reversed(order), node.attr.axes.__contains__)
+        runs = [list(run) for is_reduced, run in grouped if is_reduced]
+        # A short run first would leave much to store, or make a long reduction of values that lie far apart.
+        for run in sorted(runs, key=lambda run: math.prod(node.args[0].shape[k] for k in run) <= LONGEST_SHORT):
+            values = _reduce_run(node.attr.reducer, values, order, run)
         return tuple(x.node for x in values)
 
 
@@ -105,9 +104,7 @@ def _product_of_others(x: Traced, axes: Sequence[int]) -> Any:
     return combined("mul", nonzero, axes) / nonzero * zeros
 
 
-def _reduce_run(
-    reducer: Reducer, values: Sequence[Traced], order: list[int], run: list[int], weight: int
-) -> tuple[Traced, ...]:
+def _reduce_run(reducer: Reducer, values: Sequence[Traced], order: list[int], run: list[int]) -> tuple[Traced, ...]:
     """Reduce to size 1 some axes that are neighbours in `order`."""
     graph, shape, dtypes = values[0].graph, values[0].shape, reducer.combine.dtypes
     first = min(map(order.index, run))
@@ -116,8 +113,8 @@ def _reduce_run(
     )
     order = [*order, *(axis for axis in range(len(shape)) if axis not in order)]
     nodes = tuple(views.reshape(views.transpose(x, order), (outer, columns, inner)).node for x in values)
-    while length := chunk_length(columns, inner, graph.is_serial, weight):
-        columns, weight = -(-columns // length), 1
+    while length := chunk_length(columns, inner, graph.is_serial):
+        columns = -(-columns // length)
         nodes = tuples.items(
             graph, graph.node("partial", nodes, (outer, columns, inner), None, Chunks(reducer, length)), dtypes
         )

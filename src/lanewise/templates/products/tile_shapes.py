@@ -37,8 +37,8 @@ _DECODING_TIME = 2000
 """For each quantised weight. It is far slower than a load, so tall tiles pay."""
 _BY_SUBGROUPS, _DOUBLES, _BY_ELEMENTS = 2, 16, 18
 """For one multiply-add by other means."""
-_OUTSIDE = 2
-"""The copy engine takes so many times as long to make up a line of zeros as to fetch one."""
+_OUTSIDE, _UNALIGNED = 2, 2.3
+"""The copy engine takes so many times as long for a line of zeros, and for one that starts inside a sector."""
 _CONTENTION = 0.45
 """The part of the quicker of arithmetic and loads that the slower does not hide."""
 
@@ -164,4 +164,4 @@ class _Model:
         each = shape.depth * size / math.gcd((shape.depth if along_k else side) * size, _LINE)
         # A single wave waits for its last tile.
         outside = -extent % side / (-(-extent // side) if waves > 1 else 1)
-        return side * each, ((side - outside) * (2 if pitch % _SECTOR else 1) + outside * _OUTSIDE) * each
+        return side * each, ((side - outside) * (_UNALIGNED if pitch % _SECTOR else 1) + outside * _OUTSIDE) * each

@@ -13,7 +13,7 @@ _ALIGNMENT = 64
 _TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 """CUDA's unsigned integer type of each size. The engine only moves bits."""
 _SWIZZLES = {16: 0, 32: 1, 64: 2, 128: 3}
-_FETCHES_256_BYTES = 3
+_FETCHES_128_BYTES, _FETCHES_256_BYTES, _SECTOR = 2, 3, 32
 
 
 class TensorMap(NamedTuple):
@@ -45,7 +45,8 @@ class TensorMap(NamedTuple):
             words(*[1] * rank),
             0,
             _SWIZZLES[self.length * self.itemsize] if self.lines > 1 else 0,
-            _FETCHES_256_BYTES,
+            # A line that starts inside a sector often lies across two such blocks.
+            _FETCHES_128_BYTES if axes[1][1] * self.itemsize % _SECTOR else _FETCHES_256_BYTES,
             0,
         )
         if status:
