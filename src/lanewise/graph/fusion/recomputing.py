@@ -17,7 +17,7 @@ _LOAD, _BYTE, _HIDDEN = 4, 6, 12
 """A load from a cache, a byte to or from memory, and what each point computes for nothing while it waits for memory."""
 _CPU_LAUNCH, _GPU_LAUNCH = 500_000, 70_000_000
 _SHARERS, _LONG_RUN = 16, 1024
-"""The most neighbours that get a value which they have in common from one evaluation. A GPU needs a long run of them."""
+"""The most neighbours that share one evaluation of a value. A GPU needs a long run of them for that."""
 _MOST, _LENGTH_OF_A_COST = 1 << 20, 3
 _PLAIN = ("apply", "result", "view")
 
