@@ -41,6 +41,11 @@ def operands(case, dtype, device):
     return [first, *others]
 
 
+def written_out(gradient):
+    """That of a sum is a broadcast view in PyTorch, and no work."""
+    return gradient.contiguous() if 0 in gradient.stride() else gradient
+
+
 def functions(case, arrays, is_gradient):
     """Ours, PyTorch's, and the arguments of both."""
     ours, theirs = partial(case.formula, IN_LANEWISE), partial(case.formula, IN_TORCH)
@@ -48,7 +53,7 @@ def functions(case, arrays, is_gradient):
         return lw.fuse(lambda *args: (ours(*args),)), lambda *args: (theirs(*args),), arrays
     return (
         lw.fuse(lambda upstream, *args: lw.vjp(ours, *args)[1](upstream)),
-        lambda upstream, *args: torch.func.vjp(theirs, *args)[1](upstream),
+        lambda upstream, *args: tuple(map(written_out, torch.func.vjp(theirs, *args)[1](upstream))),
         [torch.randn_like(theirs(*arrays)), *arrays],
     )
 

@@ -21,6 +21,7 @@ from lanewise.graph.model.index_maps import IndexMap, Space, Term
 from lanewise.graph.model.nodes import Element
 from lanewise.graph.primitives import joins
 from lanewise.graph.primitives.reductions import is_short
+from lanewise.ir import SUBGROUP_SIZE
 from lanewise.templates import tiles
 from lanewise.templates.formula import COLUMN, INNER, OUTER, Domain
 from lanewise.templates.schedule import LONGEST_SHORT, SHORTEST_RUN, TINY_AXIS
@@ -327,8 +328,17 @@ class _MapNests:
         extent = box.axes[0].extent if box.axes else 0
         if self._is_cpu:
             return extent >= (SHORTEST_RUN if box.unrolled else SHORTEST_RUN // 2)
-        is_aligned = extent * self._itemsize % ALIGNMENT == 0 and box.points == 1
-        return extent >= (SHORTEST_RUN if is_aligned else _LONG_RUN)
+        forms = [*self._writes, *(each.form for each in self._reads), *self._counted]
+        is_direct = all(term.source == INNER for form in forms for term in form.terms)
+        pairs = list(itertools.pairwise(box.axes))
+        if pairs and is_direct and all(b.step(form) == a.step(form) * a.extent for a, b in pairs for form in forms):
+            return False
+        vector, along = ALIGNMENT // self._itemsize, [form for form in forms if box.axes and box.axes[0].step(form)]
+        starts = (each for form in along for each in (form.at(box.origin), *(x.step(form) for x in box.axes[1:])))
+        is_aligned = is_direct and extent % vector == 0 and not any(start % vector for start in starts)
+        # Without vectors, a thread's invocations lie a subgroup apart, and a short row would not hold them all.
+        is_whole = is_aligned or extent % (vector * SUBGROUP_SIZE) == 0
+        return extent >= (SHORTEST_RUN if is_whole and box.points == 1 else _LONG_RUN)
 
 
 def _edges(form: IndexMap) -> list[int]:

@@ -41,7 +41,7 @@ class Specialization:
         self.captures = captures or Captures()
         self.cooperates = cooperates(program)
         self._has_updates = any(instr.op in UPDATES for instr in walk(program.body))
-        self.has_user_atomics = bounds == "checked" and any(instr.op in ATOMICS for instr in walk(program.body))
+        self.has_user_atomics = bounds == "checked" and any(x.op in ATOMICS | UPDATES for x in walk(program.body))
         self._has_tiles = has_tiles(program)
         self._positions = [k for k, param in enumerate(program.params) if isinstance(param, Buffer)]
         self._written = [k for k, buffer in enumerate(program.buffers) if buffer.access != "read"]
