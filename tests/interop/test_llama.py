@@ -1,4 +1,4 @@
-"""A tiny Llama with the layers of examples/llm.py gives the stock model's tokens and gradients."""
+"""A tiny Llama with the layers of examples/torch_llama.py gives the stock model's tokens and gradients."""
 
 import sys
 
@@ -12,7 +12,7 @@ from lanewise.graph.functions.function import trace_in_advance
 from lanewise.graph.grad.tape import Taped
 
 transformers = pytest.importorskip("transformers")
-llm = sys.modules["llm"] = load_example("llm")
+llm = sys.modules["torch_llama"] = load_example("torch_llama")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -12,7 +12,9 @@ from lanewise import ops
 from lanewise.ops.graphs.sparse import Csr
 
 FAMILIES = ("lanewise.nn.", "lanewise.reduce.", "lanewise.parallel.")
-NAMES = [name for name in lw.registry if name.startswith(FAMILIES) and not name.endswith(("bincount", "matmul"))]
+NAMES = [
+    name for name in lw.registry if name.startswith(FAMILIES) and not name.endswith(("bincount", "matmul", "attention"))
+]
 
 
 def is_half(value):

@@ -18,11 +18,12 @@ from lanewise.analysis.facts import Facts
 from lanewise.analysis.lanes import steered_by_memory
 from lanewise.backends.cpu.arithmetic import is_native
 from lanewise.backends.cpu.body import Body
-from lanewise.backends.cpu.exits import BLOCK, BUDGET, call_poll, cost
+from lanewise.backends.cpu.exits import BLOCK, BUDGET, cost
 from lanewise.backends.cpu.inputs import SCRATCH, KernelInputs
 from lanewise.backends.cpu.interior import Interior
 from lanewise.backends.cpu.memory import ZEROS
 from lanewise.backends.cpu.signature import Signature
+from lanewise.backends.cpu.status_code import call_poll
 from lanewise.backends.cpu.sweep import STRIP, Sweep
 from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.turnstile import may_lock, may_skip_locks

@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from lanewise.analysis.facts import Facts
 from lanewise.backends.cpu.operate import both, operate
 from lanewise.backends.cpu.status import State, Word
+from lanewise.backends.cpu.status_code import call_poll, claim, word
 from lanewise.backends.cpu.turnstile import Turnstile
 from lanewise.backends.cpu.values import Simd, Value
-from lanewise.backends.cpu.writer import I1, I64, NO, PTR, YES, Operand, Type, Writer
+from lanewise.backends.cpu.writer import I64, NO, PTR, YES, Operand, Writer
 from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.instructions import ACCESSES, ATOMICS, LOOPS
 from lanewise.ir.types import bool_
@@ -42,21 +43,6 @@ def _trips(loop: Instr) -> int | None:
         return None
     start, stop, step = bounds
     return int(max(-((start - stop) // step), 0)) if step else 0
-
-
-def word(out: Writer, block: Operand, place: int) -> Operand:
-    return out.offset(block, "i64", int(place))
-
-
-def call_poll(out: Writer, block: Operand) -> Operand:
-    """Whether the launch must stop."""
-    return out.let(I1, f"call zeroext i1 {out.load(PTR, word(out, block, Word.POLL)).name}({block})")
-
-
-def claim(out: Writer, block: Operand, state: State) -> Operand:
-    """Set the state, and say whether this thread was the first to."""
-    swap = f"cmpxchg {block}, i64 {State.RUNNING.value}, i64 {state.value} monotonic monotonic"
-    return out.let(I1, f"extractvalue {out.let(Type('{i64, i1}'), swap)}, 1")
 
 
 class Exits:

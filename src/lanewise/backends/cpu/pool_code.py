@@ -10,8 +10,8 @@ from __future__ import annotations
 from ctypes import c_ulong, sizeof
 from enum import IntEnum
 
-from lanewise.backends.cpu.exits import claim, word
 from lanewise.backends.cpu.status import EXCEPTION_WORDS, State, Word
+from lanewise.backends.cpu.status_code import claim, word
 from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.writer import I1, I32, I64, NO, PTR, VOID, YES, Operand, Type, Writer
 

@@ -85,7 +85,9 @@ def inputs(rng: np.random.Generator) -> Iterator[Case]:
     yield Case(arrays(lw.bf16, 19, 40), kwargs={"causal": True, "window": 9, "score": sloping}, label="window")
     options = {"kv_lengths": np.array([0, 21], np.int32), "mask": rng.random((2, 1, 2, 30)) < 0.7}
     yield Case(arrays(lw.f16, 2, 30), kwargs=options, label="a cache")
-    yield from (Case(arrays(lw.f32, *lengths), label="empty") for lengths in ((0, 3), (3, 0)))
+    yield from (Case(arrays(lw.f32, *lengths), label="lengths") for lengths in ((21, 33), (25, 47), (31, 39), (18, 64)))
+    yield from (Case(arrays(lw.f32, *lengths), label="empty") for lengths in ((0, 3), (3, 0), (0, 0)))
+    yield Case(tuple(x[::-1] for x in arrays(lw.f32, 20, 35)), label="strided")
 
 
 def _even(queries: int, values: list[float], expected: list[float], **options: Any) -> Case:

@@ -143,6 +143,8 @@ def _inputs(rng: np.random.Generator) -> Iterator[Case]:
     yield Case(make(lw.f32, (70,), 8, 4001), label="two blocks")
     hidden, weight, labels = make(lw.f32, (12,), 10, 33)
     yield Case((hidden[::-2], np.asfortranarray(weight), labels[::2]), label="strided")
+    yield Case((hidden, weight, np.full_like(labels, -100)), label="all ignored")
+    yield Case((hidden * 30, weight, labels), label="large logits")
     yield Case((hidden[0], weight, np.array(3, np.uint8)), label="one row")
     yield from (
         Case(x, label="empty") for x in ((hidden[:0], weight, labels[:0]), (hidden[:, :0], weight[:, :0], labels))

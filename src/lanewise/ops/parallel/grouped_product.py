@@ -96,6 +96,8 @@ def _inputs(rng: np.random.Generator) -> Iterator[Case]:
         yield Case((x, w, offsets), out=with_margin, label="dtypes")
     x, w = moderate(rng, f32, (21, 70)).T, moderate(rng, f32, (5, 40, 21)).swapaxes(1, 2)[::-1]
     yield Case((x, w, offsets.astype(np.uint8)), label="strided")
+    for ends in ([0, 70, 70, 70, 70, 70], [0, 1, 2, 3, 4, 5]):
+        yield Case((x, w, np.array(ends, np.uint8)), label="uneven")
     for args in ((x[:0], w, 0 * offsets), (x, w[:0], offsets[:1]), (x[:, :0], w[:, :0], offsets), (x, w, 0 * offsets)):
         yield Case(args, label="empty")
 
