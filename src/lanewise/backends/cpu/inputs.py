@@ -6,8 +6,9 @@ import math
 
 from lanewise.analysis.facts import Facts
 from lanewise.backends.argument_block import ArgumentBlock
-from lanewise.backends.cpu.exits import BLOCK, Exits, word
+from lanewise.backends.cpu.exits import BLOCK, Exits
 from lanewise.backends.cpu.memory import CACHE_LINE, BoundBuffer
+from lanewise.backends.cpu.status_code import word
 from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I64, PTR, YES, Operand, Type, element_of, plain_name
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
