@@ -24,6 +24,7 @@ from lanewise.ir.types import bool_, index, weak_float
 from lanewise.locks import cached_property
 from lanewise.numpy_api import functions, index_arrays, layouts, operations, tensors
 from lanewise.numpy_api.cells import Cell, Change
+from lanewise.numpy_api.control import indices
 from lanewise.numpy_api.layouts import Layout
 from lanewise.numpy_api.spellings import USE_OURS, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
@@ -142,7 +143,15 @@ class Numeric(Operand):
     max, min, argmax, argmin = _method(np.max), _method(np.min), _method(np.argmax), _method(np.argmin)
     any, all, prod, clip = _method(np.any), _method(np.all), _method(np.prod), _method(np.clip)
     round, squeeze, swapaxes, ravel = _method(np.round), _method(np.squeeze), _method(np.swapaxes), _method(np.ravel)
-    item = tolist = StandIn._unknown
+
+    def item(self, *where: Any) -> Any:
+        from lanewise.numpy_api.control.numbers import on_host
+
+        one = self.reshape(-1)[where[0]] if len(where) == 1 else self[where] if where else self.reshape(())
+        return on_host(float if self.dtype.is_float else bool if self.dtype is bool_ else int, one)
+
+    def tolist(self) -> Any:
+        return self._known().tolist() if self.ndim else self.item()
 
     @property
     def shape(self) -> Shape:
@@ -201,6 +210,7 @@ class Numeric(Operand):
         return self.__copy__()
 
     def __getitem__(self, key: Any) -> Any:
+        key = indices.resolved(self.shape, key)
         value = views.subscript(self.__lanewise_read__(), key)
         has_dots = any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
         if not (value.ndim or has_dots) and self._plain.has_scalars:
@@ -285,7 +295,7 @@ class TracedArray(Numeric):
         return (self[k] for k in range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        whole = self.__lanewise_read__()
+        whole, key = self.__lanewise_read__(), indices.resolved(self.shape, key)
         if (indexed := index_arrays.indexed(whole, key)) is not None:
             self._view(indexed.view)._put(indexed, map_leaves(read, value))
             return

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
@@ -12,9 +13,15 @@ from lanewise.graph.primitives.views import Step, viewed
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing
 from lanewise.locks import cached_property
+from lanewise.numpy_api.control.scopes import clock, context
+from lanewise.numpy_api.spellings import refusal
 
 Change = Callable[[Traced, Sequence[Step]], Traced]
 """Gives an array's new value, from its old one and the steps to the view that is written."""
+
+
+SPOILED = object()
+"""The state of a cell after a write to another, which may or may not have been the same memory."""
 
 
 class Cell:
@@ -22,32 +29,54 @@ class Cell:
 
     needs_gradient = False
     """Whether it is a captured tensor that does."""
-    _doubts: weakref.WeakSet[Cell] | None = None
 
-    def __init__(self, value: Traced, strides: Shape | None) -> None:
-        self._value, self.strides = value, strides
+    def __init__(self, state: Any, strides: Shape | None) -> None:
+        self.state, self.strides, self.born = state, strides, clock()
+        self.rivals: weakref.WeakSet[Cell] = weakref.WeakSet()
+        """The cells whose memory the plain function's array may or may not share."""
 
     def read(self) -> Traced:
-        return self._value
+        return self.value_of(self.state)
+
+    def value_of(self, state: Any) -> Traced:
+        if state is SPOILED:
+            raise _doubt_error()
+        return state  # type: ignore[no-any-return]
+
+    def change(self, state: Any) -> None:
+        context().note_change(self)
+        self.state = state
 
     def write(self, steps: Sequence[Step], change: Change, is_recorded: bool) -> None:
         """Unless it `is_recorded`, gradients pass as if the write had not been made, as under `torch.no_grad()`."""
-        self._refuse_doubts()
-        new = change(self._value, steps)
-        self._value = new if is_recorded else primitives.with_derivative([new], [self._value], lambda g: (g,))[0]
+        new = change(old := self.read(), steps)
+        self.spoil_rivals()
+        self.change(new if is_recorded else primitives.with_derivative([new], [old], lambda g: (g,))[0])
 
-    def may_be(self, other: Cell) -> None:
-        """Say that the plain function's two arrays may or may not share their memory."""
-        self._doubts = other._doubts = other._doubts or weakref.WeakSet([other])
-        self._doubts.add(self)
+    def may_be(self, *others: Cell) -> None:
+        """Say that the plain function's array may or may not share its memory with these, and so with their rivals."""
+        link(self, [each for other in others for each in (other, *other.rivals)])
 
-    def _refuse_doubts(self) -> None:
-        if self._doubts is not None and len(self._doubts) > 1:
-            raise ArgumentError(
-                "The array that is written may share its memory with another, as the result of a reshape or of "
-                "`lw.stop_gradient` may, and a trace cannot tell.",
-                "write to a `.copy()`, or take one before the reshape.",
-            )
+    def spoil_rivals(self) -> None:
+        if any(isinstance(each, InputCell) for each in self.rivals):
+            raise _doubt_error()
+        for each in self.rivals:
+            each.change(SPOILED)
+
+
+def link(cell: Cell, rivals: Iterable[Cell]) -> None:
+    for other in rivals:
+        if other is not cell:
+            cell.rivals.add(other)
+            other.rivals.add(cell)
+
+
+def _doubt_error() -> ArgumentError:
+    return refusal(
+        "An array that is written may share its memory with another, and a trace cannot tell. That can come of a "
+        "reshape, of `lw.stop_gradient`, or of a branch or a loop that assigns one of several arrays to a variable.",
+        "write to a `.copy()`, or take one beforehand.",
+    )
 
 
 class Inputs:
@@ -77,6 +106,7 @@ class Inputs:
                 )
             memory, steps = tracing.join(members)
             span = self._spans[members[0]] = Cell(memory, None)
+            span.born = -1
             for k, step in zip(members, steps, strict=True):
                 self.cells[k].span = span, step
 
@@ -95,19 +125,20 @@ class InputCell(Cell):
     """`open` gives the array's number and its value. A captured array joins the call only if it is used."""
 
     def __init__(self, inputs: Inputs, open: Callable[[Tracing], tuple[int, Traced]]) -> None:
-        self._inputs, self._open = inputs, open
+        super().__init__(None, None)
+        self._inputs, self._open, self.born = inputs, open, -1
         self.span: tuple[Cell, Step] | None = None
 
     @cached_property
     def number(self) -> int:
         self._inputs.graph.require_open()
-        number, self._value = self._open(self._inputs.tracing)
+        number, self.state = self._open(self._inputs.tracing)
         self._inputs.cells[number], self.strides = self, self._inputs.tracing.arguments.view(number).strides
         return number
 
     def read(self) -> Traced:
         self.number  # noqa: B018 (It opens the cell.)
-        return self._value if self.span is None else viewed(self.span[0].read(), [self.span[1]])
+        return super().read() if self.span is None else viewed(self.span[0].read(), [self.span[1]])
 
     def write(self, steps: Sequence[Step], change: Change, is_recorded: bool) -> None:
         self._inputs.prepare_write(self.number)
@@ -115,5 +146,5 @@ class InputCell(Cell):
         if self.span is None:
             super().write(steps, change, is_recorded)
         else:
-            self._refuse_doubts()
+            self.spoil_rivals()
             self.span[0].write([self.span[1], *steps], change, is_recorded)

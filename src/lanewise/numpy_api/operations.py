@@ -177,3 +177,7 @@ _ON_HANDLES: dict[Any, Callable[..., Any]] = {
     ),
 }
 """The functions that copy or write, and so need more than their arguments' values."""
+
+
+def supports(function: Any) -> bool:
+    return function in _ON_HANDLES or function in functions._STAND_INS

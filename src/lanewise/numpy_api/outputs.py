@@ -9,10 +9,16 @@ from typing import Any
 
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.trace import Output
+from lanewise.graph.primitives import joins
 from lanewise.graph.primitives.views import Step
+from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.tracing import Tracing
-from lanewise.numpy_api.array import TracedArray
+from lanewise.numpy_api.array import Number, Scalar, TracedArray
 from lanewise.numpy_api.cells import Cell, InputCell
+from lanewise.numpy_api.control.growing import Growing
+from lanewise.runtime.call.trees import CONTAINERS, pairs, rebuilt
+
+_LONGEST_APART = 10
 
 
 class Outputs:
@@ -22,10 +28,27 @@ class Outputs:
         self._tracing, self._name = tracing, name
         self._wholes: dict[Cell, Output] = {}
 
+    def results(self, tree: Any) -> Any:
+        """A long list of alike values, as a loop leaves, is made as one array."""
+        if type(tree) is Growing:
+            return replace(self._tracing.output(0), finish=tree.deliver)
+        if not isinstance(tree, CONTAINERS):
+            return self.result(tree)
+        if (
+            type(tree) is list
+            and len(tree) > _LONGEST_APART
+            and len(kinds := set(map(_kind_of, tree))) == 1
+            and all(kinds)
+        ):
+            return replace(self._tracing.output(joins.stack(list(map(read, tree)))), finish=list)
+        return rebuilt(tree, [self.results(item) for _, item in pairs(tree)])
+
     def result(self, value: Any) -> Output | None:
         """It is a new array, unless it is an input that the function has written."""
         if value is None:
             return None
+        if type(value) is Number and read(value).node.is_late:
+            return replace(self._tracing.output(value), finish=functools.partial(_number, value.__class__))
         if not isinstance(value, TracedArray) or value._steps:
             return self._tracing.output(value, f"a result of {self._name}")
         cell, made = value._cell, self._tracing.output(value)
@@ -50,9 +73,16 @@ class Outputs:
             whole = self._wholes[cell]
         else:
             return self._tracing.output(value), functools.partial(_view, ())
-        if any(step.kind == "broadcast" for step in value._steps):
-            raise ArgumentError(f"`{self._name}` stores a broadcast view of another array.", "store its `.copy()`.")
+        if any(step.kind in ("broadcast", "window", "shift") for step in value._steps):
+            raise ArgumentError(
+                f"`{self._name}` stores a view of another array that cannot be made again.", "store its `.copy()`."
+            )
         return whole, functools.partial(_view, value._steps)
+
+
+def _kind_of(value: Any) -> Any:
+    is_new = type(value) is Scalar or (isinstance(value, TracedArray) and not isinstance(value._cell, InputCell))
+    return is_new and (read(value).shape, read(value).dtype)
 
 
 def _number(kind: type, array: Any) -> Any:

@@ -22,18 +22,20 @@ from lanewise.graph.trace.tracing import NotInAdvance, Tracing
 from lanewise.ir import DType
 from lanewise.numpy_api.array import TracedArray, handle, number
 from lanewise.numpy_api.cells import InputCell, Inputs
+from lanewise.numpy_api.control.scopes import context
+from lanewise.numpy_api.control.snapshots import refuse_changed_copies
 from lanewise.numpy_api.outputs import Outputs
 from lanewise.numpy_api.spellings import REAL_TARGET, naming_misuse
 from lanewise.numpy_api.stand_ins import Plain
 from lanewise.numpy_api.state.changes import Changes
 from lanewise.numpy_api.state.guard import Elements, Guard, fetcher, is_held_weakly
-from lanewise.numpy_api.state.places import Place, Role
+from lanewise.numpy_api.state.places import Place, Role, Tripped, Tripwire
 from lanewise.numpy_api.state.reach import Reach
-from lanewise.numpy_api.state.shadow import Shadow, Tripped, Tripwire, Type, leading_to
+from lanewise.numpy_api.state.shadow import Shadow, Type, leading_to
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.signature import Leaf
-from lanewise.runtime.call.trees import CONTAINERS, Path, item_at, map_leaves, pairs, rebuilt
+from lanewise.runtime.call.trees import CONTAINERS, Path, item_at, pairs, rebuilt
 
 Run = Callable[[Graph, Callable[..., Any], Sequence[Any]], Any]
 """Calls a function with a value for each of its parameters."""
@@ -199,7 +201,9 @@ class _Attempt:
         tracing, trace = self._tracing, self._tracing.trace
         self._inputs.finish()
         outputs = Outputs(tracing, name)
-        trace.results = map_leaves(outputs.result, result)
+        trace.results, control = outputs.results(result), context()
+        trace.effect = None if control.effect is None else control.effect.node
+        refuse_changed_copies(control)
         self._refuse_unseen_reads(self._kept_by_halves)
         if self._elements is not None:
             self._check_real_arrays(self._elements)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -11,6 +13,7 @@ from lanewise.graph.trace.operands import Handle
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import noted
 from lanewise.numpy_api import spellings
+from lanewise.numpy_api.control.scopes import Unknown, context
 from lanewise.numpy_api.spellings import refusal
 from lanewise.runtime.arrays import NUMPY, declare_library
 from lanewise.runtime.arrays.library import Library
@@ -62,30 +65,54 @@ class StandIn(Handle):
         return self._plain.type
 
     def __hash__(self) -> int:
+        if self._plain.type in (int, float, bool):
+            return hash(self._known())
         raise refusal(
             f"{self!r} cannot be hashed, as a set or the key of a dict needs.",
-            "keep traced arrays in a list, or as the values of a dict. To look up a float argument, annotate it "
-            "`lw.comptime`.",
+            "keep traced arrays in a list, or as the values of a dict.",
         )
 
-    def __bool__(self) -> NoReturn:
-        raise refusal(
-            f"Python's `if`, `while`, `and`, `or` and `not` need the value of {self!r}, which is not known yet.",
-            "use `lw.select(condition, a, b)`, `&`, `|` and `~`, or branch inside a @lw.elementwise function. "
-            "To branch on a float argument, annotate it `lw.comptime`.",
-        )
+    def _known(self) -> Any:
+        """The plain function's value, if no array of the call decides it."""
+        try:
+            value = context().value_of(self.__lanewise_read__())
+        except Unknown as error:
+            raise noted(error) from None
+        return self._plain.type(value) if issubclass(self._plain.type, np.generic) else value
 
-    def _unknown(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise refusal(
-            f"Python needs the value of {self!r} here, which is not known until the kernel runs.",
-            "use `lw` math such as `lw.sqrt`, and `.astype` to convert. "
-            "To work on a float argument in Python, annotate it `lw.comptime`.",
-        )
+    def __bool__(self) -> bool:
+        try:
+            return bool(self._known())
+        except Unknown:
+            raise refusal(
+                f"Python needs the truth of {self!r} here, which is not known until the kernels run.",
+                "test it with `if` or `while` in a function whose source Python has kept, as in a file or a notebook. "
+                "In a comprehension or a generator, use `np.where`.",
+            ) from None
 
-    __float__ = __int__ = __index__ = __complex__ = __round__ = __trunc__ = __reduce_ex__ = _unknown
+    def __index__(self) -> int:
+        return operator.index(self._known())
+
+    def __int__(self) -> int:
+        return int(self._known())
+
+    def __float__(self) -> float:
+        return float(self._known())
+
+    def __complex__(self) -> complex:
+        return complex(self._known())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._known(), digits)
+
+    def __trunc__(self) -> int:
+        return math.trunc(self._known())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._known().__reduce_ex__(protocol)
 
     def __format__(self, spec: str) -> str:
-        return self._unknown() if spec else repr(self)
+        return format(self._known(), spec) if spec or self._plain.type in (int, float, bool) else repr(self)
 
     def __repr__(self) -> str:
         return repr(self.__lanewise_read__())

@@ -25,7 +25,7 @@ from lanewise.runtime.plan.builder import Planned, type_of, types_of
 from lanewise.runtime.plan.explanation import Explanation, explain
 from lanewise.runtime.plan.run import Known
 
-_MOST_KEYS, _MOST_TRACES_ALIKE, _MOST_PLANS = 256, 4, 32
+_MOST_KEYS, _MOST_TRACES_ALIKE, _MOST_PLANS = 256, 8, 32
 _MOST_CONSTANT_BYTES = 128 << 20
 
 
@@ -143,6 +143,8 @@ class _Entry:
     def serves(self, arguments: Arguments) -> bool:
         """This may add the captured arrays to `arguments`, whatever the answer."""
         if not all(each.unchanged() for each in self.trace.captures.values()):
+            return False
+        if not all(holds(*(arguments.values[k] for k in positions)) for positions, holds in self.trace.assumptions):
             return False
         try:
             for name, fetch in self.trace.sources:

@@ -54,8 +54,9 @@ def host_call(group: Group, scalars: Sequence[Operand], note: Note) -> HostCall:
     arrays, numbers = iter(group.reads), iter(scalars)
     operands = [next(numbers) if arg.is_scalar else next(arrays).region for arg in args]
     function = _Invocation(callee.function, tuple(arg.type if arg.is_scalar else None for arg in args))
-    conform = functools.partial(_conformed, callee.name, {each.node.attr: each.region.type for each in group.roots})
-    return HostCall(function, conform, operands, [each.number for each in group.roots], note)
+    results = [each for each in group.roots if not each.node.is_scalar]
+    conform = functools.partial(_conformed, callee.name, {each.node.attr: each.region.type for each in results})
+    return HostCall(function, conform, operands, [each.number for each in results], note)
 
 
 def remember(known: Known, function: Callable[..., Any], operands: Sequence[Any], results: Sequence[Any]) -> None:

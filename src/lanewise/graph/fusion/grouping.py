@@ -15,7 +15,7 @@ from lanewise.graph.fusion.residuals import residuals
 from lanewise.graph.fusion.storage import InMemory, Storage, dense
 from lanewise.graph.model.index_maps import IndexMap, Space, Window, memory_order
 from lanewise.graph.model.nodes import Element, Graph, Node
-from lanewise.graph.primitives import views
+from lanewise.graph.primitives import scalars, views
 from lanewise.graph.primitives.calls import PythonCall, callee_of
 from lanewise.graph.primitives.products import can_share_a_kernel
 from lanewise.templates import schedule
@@ -39,6 +39,10 @@ class Group:
     """For a call, there is one for each operand that is an array."""
     factors: list[Storage] = field(default_factory=list)
     """The operands of each of the space's products. They are among its `reads` too."""
+    waits: list[Storage] = field(default_factory=list)
+    """The results of calls from which the scalars of a call, or of a part's place, are worked out."""
+    is_detour: bool = False
+    """Whether it only copies a value that could not be written in its place at once."""
 
     def demand(self) -> Demand:
         return Demand((Element(target.node, form) for target, form in self.roots.items()), self.space, self.stored)
@@ -105,6 +109,11 @@ class Grouping:
         self.reasons.setdefault(self.dense[node], reason)
         return self.dense[node]
 
+    def sources_of(self, nodes: Iterable[Node]) -> list[Storage]:
+        """The results of calls that the host needs for the scalars among these. Such a storage is only a number."""
+        found = (each for node in nodes if node.is_late for each in scalars.sources_of(node) if each.is_late)
+        return [self.in_memory(each, "the host needs it") for each in dict.fromkeys(found)]
+
     def _discover(self, targets: Sequence[Storage]) -> None:
         pending = list(targets)
         while pending:
@@ -115,7 +124,8 @@ class Grouping:
                 self._made_whole.add(target)
                 # Products come last, so that all else that their epilogues read is there by then.
                 self._kinds[target] = -1 if maker is node else 0
-                wholes = (each.whole or each for each in self._operands_of(maker) if each.node.size)
+                wholes = [each.whole or each for each in self._operands_of(maker) if each.node.size]
+                wholes += self.sources_of(maker.args)
                 self._waits[target] = [each for each in wholes if each not in self.now.of(each.node)]
             else:
                 home = self._home(target)
@@ -138,7 +148,7 @@ class Grouping:
             return given[0] if given else self.in_memory(node, reason)
         source, steps = views.source_of(node, self._nearest_stored(node))
         window = views.window_of(steps) if steps else Window(0, dense_strides(node.shape))
-        for storage in self.now.of(source):
+        for storage in () if source.is_scalar else self.now.of(source):
             if view := storage.view(node, window):
                 return view
         is_worth_storing = not source.is_scalar and (source.size <= node.size or _maker_of(source))
@@ -193,7 +203,7 @@ class Grouping:
             items = [self.in_memory(each, reason) for each in self._results[maker] if each.size]
             self._kinds |= dict.fromkeys(items, 0)
             group = Group(Space(Domain(1, 1, 1)), dict.fromkeys(items, IndexMap()), self.now, maker)
-            group.reads = self._operands[maker]
+            group.reads, group.waits = self._operands[maker], self.sources_of(maker.args)
         else:
             home = self._home(leader)
             if home.demand.cuts:  # What is in memory by now has made another domain the best.
@@ -262,7 +272,7 @@ class Grouping:
                 _settle(group)
                 group.factors = [each for node in group.space.products for each in self._operands[node]]
                 group.reads += group.factors
-            needed.update(each.whole or each for each in group.reads if group.roots)
+            needed.update(each.whole or each for each in (*group.reads, *group.waits) if group.roots)
         self.groups = [group for group in self.groups if group.roots]
 
 
@@ -293,6 +303,8 @@ def _partial_of(node: Node) -> Node | None:
 def _placements(target: Storage, space: Space) -> Iterator[IndexMap]:
     """Ways to give each point of the domain, or each row, its own element of the target."""
     node, (outer, columns, inner, _) = target.node, space.domain
+    if space.products and target.shifts:
+        return
     if node.size == outer * columns * inner:
         counted = space.elements
     elif node.size == outer * inner and not (space.is_chunked or space.products):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from lanewise.backends import layout
 from lanewise.backends.interface import HOST, View
@@ -11,6 +12,8 @@ from lanewise.graph.fusion.demand import Read
 from lanewise.graph.fusion.grouping import Group, Grouping, copying
 from lanewise.graph.fusion.storage import Storage
 from lanewise.graph.model.index_maps import IndexMap, memory_order
+from lanewise.graph.model.nodes import Element
+from lanewise.graph.primitives import scalars
 from lanewise.templates.formula import COLUMN, INNER
 
 _REASON = "it replaces what has yet to be read"
@@ -35,13 +38,14 @@ def _detour(grouping: Grouping, target: Storage) -> Group:
     """Make `target` a temporary array, for all who use it, and give the copy from there to where it was."""
     final, temporary, shape = replace(target), grouping.temporary(target.node), target.node.shape
     target.number, target.name, target.offset, target.whole = temporary.number, temporary.name, 0, None
+    target.shifts = ()
     target.strides = layout.dense_strides(shape, memory_order(shape, [final.strides]))
     grouping.reasons[target] = _REASON
     for view in (each for group in grouping.groups for each in group.reads if each.whole is target):
         moved = target.view(view.node, view.window)
         assert moved is not None
         view.number, view.name, view.strides, view.offset = moved.number, moved.name, moved.strides, moved.offset
-    return copying(target, final)
+    return replace(copying(target, final), is_detour=True)
 
 
 class _Memory:
@@ -66,14 +70,11 @@ class _Memory:
         reads = [use for use in group.demand().uses.values() if isinstance(use, Read)]
         form = target.form(group.roots[target])
         assert form is not None
-        written = self._view(target, form)
-        for storage, read in reads:
-            if self._may_share(target, storage) and layout.may_overlap(written, seen := self._view(storage, read)):
-                is_same = (seen.address, seen.dtype.itemsize, read.terms) == (
-                    written.address,
-                    written.dtype.itemsize,
-                    form.terms,
-                )
+        for storage, read in (each for each in reads if self._may_share(target, each.storage)):
+            own, read = _without_common_shifts(form, read)
+            if layout.may_overlap(written := self._view(target, own), seen := self._view(storage, read)):
+                is_same = (seen.address, seen.dtype.itemsize) == (written.address, written.dtype.itemsize)
+                is_same = is_same and read.terms == own.terms
                 if not is_same or not _reads_each_place_once(group, form, reads):
                     return False
         return True
@@ -85,6 +86,7 @@ class _Memory:
         return a.number == b.number or not (self._grouping.is_new(a) or self._grouping.is_new(b))
 
     def _whole(self, storage: Storage) -> View:
+        storage = storage.whole if storage.shifts and storage.whole else storage
         return storage.region.at(self._address(storage), HOST)
 
     def _view(self, storage: Storage, form: IndexMap) -> View:
@@ -95,6 +97,21 @@ class _Memory:
     def _address(self, storage: Storage) -> int:
         """A new array is only ever compared with itself, so any will do."""
         return 1 << 20 if self._grouping.is_new(storage) else self._address_of(storage.number)
+
+
+def _without_common_shifts(first: IndexMap, second: IndexMap) -> tuple[IndexMap, IndexMap]:
+    """Where scalars move two forms alike, as in `x[t] = x[t - 1]`, only the distance between them counts."""
+    distance, kept = scalars.Affine(0, {}), []
+    for sign, form in ((-1, first), (1, second)):
+        moves = {x for x in form.terms if isinstance(x.source, Element) and x.source.node.is_scalar}
+        kept.append(form.terms - moves)
+        if any(term.unit > 1 for term in moves):
+            return first, second
+        for term in moves:
+            distance = distance.plus(scalars.affine(cast(Element, term.source).node), sign * term.step)
+    if distance.terms:
+        return first, second
+    return IndexMap(first.offset, kept[0]), IndexMap(second.offset + distance.constant, kept[1])
 
 
 def _reads_each_place_once(group: Group, written: IndexMap, reads: Sequence[Read]) -> bool:

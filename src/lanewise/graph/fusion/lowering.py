@@ -131,18 +131,17 @@ class Lowering:
         return self._steps.setdefault(step, len(self._steps))
 
     def _value(self, want: Element) -> Emission:
-        node, use = want.node, self._uses[want]
-        if isinstance(use, Read):
-            return (yield from self._read(use))
-        if node.is_scalar:
-            name = self._scalar_names[node.attr] if node.op == "argument" else "scalar"
-            self._slots[node] = Slot(name, node.type), node
+        if (node := want.node).is_scalar:
+            is_named = node.op == "argument" and node.attr < len(self._scalar_names)
+            self._slots[node] = Slot(self._scalar_names[node.attr] if is_named else "scalar", node.type), node
             return self._step("uniform", dtype=node.dtype, attr=node)
+        if isinstance(use := self._uses[want], Read):
+            return (yield from self._read(use))
         if node.op == "product":
             return self._step("given", dtype=node.dtype, attr=self._products.index(node), node=node)
         if node.op == "iota":
             return (yield from self._position(want.form, node.type))
-        if node.op in ("view", "take", "join"):
+        if node.op in ("view", "moved", "take", "join"):
             return (yield use[0])
         args = []
         for operand in use:
@@ -248,8 +247,11 @@ class Lowering:
         )
         return self._step("operation", self._step("operation", high, count, dtype=u32, attr="shr"), attr="cast")
 
-    def _extent_taken(self, indices: Hashable) -> int:
+    def _extent_taken(self, indices: Element) -> int:
         """The size of the longest axis that these computed indices select from."""
+        if indices.node.is_scalar:
+            terms = (term for _, form, _ in self._families for term in form.terms if term.source == indices)
+            return max(term.unit * term.extent for term in terms)
         takes = (want.node for want, use in self._uses.items() if want.node.op == "take" and use[1] == indices)
         return int(max(node.args[0].shape[node.attr] for node in takes))
 
@@ -297,7 +299,7 @@ def _is_turned(form: IndexMap) -> bool:
 
 def _checked(region: Footprint) -> Footprint:
     """Kernels test no bounds, and the debug backend sees the region alone."""
-    storage = region.storage
+    storage = region.storage.whole if region.storage.shifts and region.storage.whole else region.storage
     low, high = reach(region.shape, region.strides)
     least, most = reach(storage.node.shape, storage.strides)
     start = region.form.offset - storage.offset

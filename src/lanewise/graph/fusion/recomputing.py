@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from lanewise.backends.interface import Traits
 from lanewise.graph.model.index_maps import IndexMap, Space
-from lanewise.graph.model.nodes import Node
+from lanewise.graph.model.nodes import Element, Node
 from lanewise.graph.primitives.reductions import is_short
 from lanewise.templates.formula import COLUMN, INNER
 from lanewise.templates.schedule import TINY_AXIS
@@ -43,7 +43,7 @@ class Recomputing:
             return int(node.attr.cost) + given
         if node.op == "reduce" and is_short(node):
             return node.args[0].shape[1] * (given + int(node.attr.combine.cost))
-        return given if node.op in ("result", "view", "take", "join") else 0 if node.is_scalar else _LOAD
+        return given if node.op in ("result", "view", "moved", "take", "join") else 0 if node.is_scalar else _LOAD
 
     def length_of(self, reduction: Node) -> int:
         """Of its code once it is unrolled, on the scale of a kernel's budget, where a read counts for more."""
@@ -59,6 +59,9 @@ class Recomputing:
 
     def _evaluations(self, form: IndexMap, space: Space, size: int) -> int:
         outer, columns, inner, _ = space.domain
+        form = IndexMap.of(
+            0, (x for x in form.terms if not (isinstance(x.source, Element) and x.source.node.is_scalar))
+        )
         sources = {term.source for term in form.terms}
         if not all(isinstance(source, str) for source in sources):  # As in a concatenation, each is probably used once.
             return min(outer * columns * inner, size)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.backends.layout import dense_strides
-from lanewise.graph.model.index_maps import IndexMap, Shape, Window, composed
-from lanewise.graph.model.nodes import Node
+from lanewise.graph.model.index_maps import IndexMap, Shape, Term, Window, composed
+from lanewise.graph.model.nodes import Element, Node
 from lanewise.runtime.plan.steps import ArrayType, Region
 from lanewise.templates.formula import INNER
 
@@ -33,9 +33,12 @@ class Storage:
     """It holds the node before the groups with these positions run, from `since` up to but not including `until`."""
     window: Window | None = None
     """Which elements of `whole` it has."""
+    shifts: tuple[Term, ...] = ()
+    """How far scalars move it within `whole`. Only a kernel of a formula can write such a part, and none reads it."""
 
     def form(self, position: IndexMap) -> IndexMap | None:
-        return position.through(self.node.shape, Window(self.offset, self.strides))
+        form = position.through(self.node.shape, Window(self.offset, self.strides))
+        return IndexMap.of(form.offset, [*form.terms, *self.shifts]) if form and self.shifts else form
 
     @property
     def is_dense(self) -> bool:
@@ -47,6 +50,18 @@ class Storage:
         """For a node that is this window of the one that it holds, unless strides cannot express that."""
         placed = window and composed(node.shape, window, self.node.shape, Window(self.offset, self.strides))
         return placed and Storage(self.number, self.name, node, placed.strides, placed.offset, self, window=window)
+
+    def part(self, update: Node) -> Storage | None:
+        """Where an update's value goes, if this holds its array."""
+        (window, counts), (_, value, *scalars) = update.attr, update.args
+        if not counts:
+            return self.view(value, window)
+        placed = composed((*counts, *value.shape), window, self.node.shape, Window(self.offset, self.strides))
+        if placed is None:
+            return None
+        moves = zip(scalars, counts, placed.strides, strict=False)
+        shifts = tuple(Term(Element(by, IndexMap()), 1, count, stride) for by, count, stride in moves)
+        return Storage(self.number, self.name, value, placed.strides[len(counts) :], placed.offset, self, shifts=shifts)
 
     @property
     def region(self) -> Region:

@@ -8,7 +8,7 @@ from typing import Any
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.nodes import Gradient, Gradients, Graph, Node, ancestors
-from lanewise.graph.primitives import widened
+from lanewise.graph.primitives import views, widened
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.runtime.call.trees import leaves, map_leaves, pairs
@@ -33,10 +33,10 @@ def moving(variables: Collection[Node], results: Sequence[Node], least_size: int
     return list(found)
 
 
-def _gradients_of(graph: Graph, variables: Sequence[Node], seeds: Sequence[tuple[Traced, Traced]]) -> list[Any]:
+def gradients_of(graph: Graph, variables: Sequence[Node], seeds: Sequence[tuple[Node, Gradient]]) -> list[Any]:
     """The gradient of each variable, from (result, its gradient) pairs. None is zero."""
     leaves_of_tape = set(variables)
-    order = moving(leaves_of_tape, [result.node for result, _ in seeds])
+    order = moving(leaves_of_tape, [result for result, _ in seeds])
     pending: dict[Node, Gradients] = {node: {} for node in order}
 
     def add(node: Node, gradient: Gradient) -> None:
@@ -44,12 +44,11 @@ def _gradients_of(graph: Graph, variables: Sequence[Node], seeds: Sequence[tuple
             is_item = node.op == "result" and node not in leaves_of_tape
             known, k = (pending[node.args[0]], node.attr) if is_item else (pending[node], 0)
             if (other := known.get(k)) is not None:
-                total = widened(other.value) + widened(gradient.value)
-                gradient = Gradient(total, other.is_gated and gradient.is_gated)
+                gradient = Gradient(_added(other.value, gradient.value), other.is_gated and gradient.is_gated)
             known[k] = gradient
 
     for result, seed in seeds:
-        add(result.node, Gradient(seed))
+        add(result, seed)
     outer = graph.regions
     try:
         for node in reversed(order):
@@ -64,6 +63,21 @@ def _gradients_of(graph: Graph, variables: Sequence[Node], seeds: Sequence[tuple
     return [pending[node][0].value if pending.get(node) else None for node in variables]
 
 
+def _added(first: Traced, second: Traced) -> Traced:
+    """Where one is 0 but for a part, only that part is added. A loop that reads a row a turn then stays linear."""
+    for whole, sparse in ((first, second), (second, first)):
+        if sparse.node.op == "update" and _is_zero(sparse.node.args[0]):
+            total, steps, part = widened(whole), sparse.node.attr, Traced(first.graph, sparse.node.args[1])
+            if (value := views.viewed(total, steps) + widened(part)).dtype is total.dtype:
+                return primitives.update(total, steps, value)
+    return widened(first) + widened(second)  # type: ignore[no-any-return]
+
+
+def _is_zero(node: Node) -> bool:
+    source, _ = views.source_of(node)
+    return source.op == "literal" and source.attr == 0
+
+
 class Derivative:
     """Of one traced call's result, by its arguments. Gradients can be pulled back through it any number of times.
 
@@ -76,8 +90,8 @@ class Derivative:
     def pull(self, gradient: Any, wrt: Sequence[int]) -> tuple[Any, ...]:
         args = tuple(arg if k in wrt else None for k, arg in enumerate(self.args))
         variables = [x.node for x in leaves(args) if is_float(x)]
-        seeds = self._seeds(self.result, gradient, "gradient")
-        found = dict(zip(variables, _gradients_of(self.graph, variables, seeds), strict=True))
+        seeds = [(x.node, Gradient(seed)) for x, seed in self._seeds(self.result, gradient, "gradient")]
+        found = dict(zip(variables, gradients_of(self.graph, variables, seeds), strict=True))
 
         def final(x: Any) -> Traced | None:
             if not is_float(x):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lanewise.backends.interface import HOST, View
@@ -46,6 +46,7 @@ class _Item:
     """One of the arrays that a `Taped` function gives."""
 
     position: int
+    finish: Callable[[Any], Any] | None = None
 
 
 @dataclass(eq=False)
@@ -79,7 +80,7 @@ class Record:
 
         def found(each: Any) -> Any:
             if isinstance(each, _Item):
-                return arrays[each.position]
+                return arrays[each.position] if each.finish is None else each.finish(arrays[each.position])
             return each.among(values) if isinstance(each, Input) else each
 
         result = map_leaves(found, self.results)
@@ -123,6 +124,7 @@ class _Taping:
         self._tracing, self._trace, self._name, self._wanted = tracing, tracing.trace, name, wanted
         self._is_for_autograd = not isinstance(wanted, int)
         self._outputs: list[Output] = []
+        self._given: dict[Output, int] = {}
 
     def finish(self) -> None:
         tracing, trace = self._tracing, self._trace
@@ -158,9 +160,12 @@ class _Taping:
             return each
         if each.same_as is not None:
             return self._input(each.same_as)
-        if each not in self._outputs:
-            self._outputs.append(each)
-        return _Item(self._outputs.index(each))
+        if hasattr(each.finish, "__self__"):
+            raise ArgumentError("A list whose length is computed has no gradient.", "fill an array, and return that.")
+        if each not in self._given:
+            self._given[each] = len(self._outputs)
+            self._outputs.append(replace(each, finish=None))
+        return _Item(self._given[each], each.finish)
 
     def _added(self, node: Node, like: Node) -> int:
         self._outputs.append(self._tracing.output(self._traced(node), layouts=[like.layout]))
@@ -231,6 +236,8 @@ def _dry_run(derivative: Derivative, seeded: Sequence[Node]) -> list[Node]:
 
 def _is_saved(node: Node) -> bool:
     """Whether it is a product, or a call's result, as that comes or with its derivative."""
+    if node.is_scalar:
+        return False
     is_given_one = node.op == "result" and node.args[0].op == "custom"
     return node.op == "product" or callee_of(node.kind.operands(node)[0] if is_given_one else node) is not None
 

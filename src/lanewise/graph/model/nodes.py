@@ -40,7 +40,9 @@ class Node:
     serial: int
     """It is greater than those of `args`."""
     is_scalar: bool
-    """Whether the host knows its value before any kernel runs."""
+    """Whether the host knows its value."""
+    is_late: bool = False
+    """Whether the host learns that value only from a call's result, and not before any kernel runs."""
 
     @property
     def kind(self) -> Kind:
@@ -153,14 +155,18 @@ class Graph:
         key = op, args, shape, dtype, attr
         if (found := self._known.get(key)) is None:
             if (serial := len(self.nodes)) >= MOST_NODES and self.tracings:
-                raise ArgumentError(
-                    f"The function's trace has passed the limit of {MOST_NODES:,} steps. Python's loops are unrolled.",
-                    "fuse the body of the loop, and call that in a loop.",
-                )
+                raise too_long_error()
             strides = dense_strides(shape) if layout is None else layout
-            found = self._known[key] = Node(op, args, shape, dtype, attr, strides, self.regions, serial, is_scalar)
+            is_late = is_scalar and (op == "result" or any(arg.is_late for arg in args))
+            found = Node(op, args, shape, dtype, attr, strides, self.regions, serial, is_scalar, is_late)
+            self._known[key] = found
             self.nodes.append(found)
         return found
+
+    def forget_since(self, serial: int) -> None:
+        """Later steps make these nodes anew, so that what only a branch computes is never taken for granted."""
+        while self._known and next(reversed(self._known.values())).serial >= serial:
+            self._known.popitem()
 
     def require_open(self) -> None:
         if not self.is_open:
@@ -177,6 +183,22 @@ class Graph:
             yield
         finally:
             self.regions, self.math = outer
+
+
+def too_long_error(why: str = "") -> ArgumentError:
+    return ArgumentError(
+        f"The function's trace would pass the limit of {MOST_NODES:,} steps, with its loops unrolled.{why}",
+        "give each turn of the loop the same shapes, as with a mask in place of a slice that grows. Or write the loop "
+        "in a kernel, where it may do anything:\n"
+        "    @lw.kernel\n"
+        "    def substitute(lower, b, x):\n"
+        "        for i in range(len(x)):\n"
+        "            total = b[i]\n"
+        "            for j in range(i):\n"
+        "                total -= lower[i, j] * x[j]\n"
+        "            x[i] = total / lower[i, i]\n"
+        "    substitute(lower, b, x, grid=1)",
+    )
 
 
 def escaped_error() -> ArgumentError:

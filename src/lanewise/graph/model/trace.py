@@ -10,7 +10,7 @@ from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.model.nodes import Graph, Node, ancestors
 from lanewise.lang.captures import Captures
 from lanewise.lang.launch_limits import Limit
-from lanewise.runtime.plan.builder import Source
+from lanewise.runtime.plan.builder import Assumption, Source
 
 WriteBack = Callable[[Sequence[Any], Sequence[Any]], None]
 """Finishes a call's changes to Python's state, given the call's values and a real array for each that is stored."""
@@ -24,6 +24,8 @@ class Output:
     strides: Shape
     same_as: int | None = None
     """The number of the argument that it is, where the function changes that and returns it."""
+    finish: Callable[[Any], Any] | None = None
+    """What makes the returned value of the array, such as a Python number or a list of its rows."""
 
 
 class Span(NamedTuple):
@@ -62,6 +64,9 @@ class Trace:
     """What else the trace depends on, apart from its arguments."""
     limits: Sequence[Limit] = ()
     """What it takes for granted about the call's scalars."""
+    assumptions: list[Assumption] = field(default_factory=list)
+    effect: Node | None = None
+    """The last of the calls that print or raise. Each depends on the one before it."""
     retraced: str | None = None
     """Why it serves one call only, if it does."""
 

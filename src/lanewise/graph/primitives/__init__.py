@@ -8,12 +8,13 @@ from lanewise.graph.primitives import views
 from lanewise.graph.primitives.calls import call_host, call_routine
 from lanewise.graph.primitives.gathers import take
 from lanewise.graph.primitives.leaves import iota, literal
-from lanewise.graph.primitives.maps import apply, constants, full, on_host, widened
+from lanewise.graph.primitives.maps import apply, constants, full, widened
 from lanewise.graph.primitives.overrides import detached, variable, with_derivative
 from lanewise.graph.primitives.products import product
 from lanewise.graph.primitives.puts import put
 from lanewise.graph.primitives.quantized import dequantized
 from lanewise.graph.primitives.reductions import combined, reduce
+from lanewise.graph.primitives.scalars import on_host
 from lanewise.graph.primitives.updates import update
 
 __all__ = [

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 def concatenate(parts: Sequence[Traced], axis: int) -> Traced:
     """For parts of one dtype, whose other axes agree."""
+    parts = _in_runs(parts) if axis == 0 else parts
+    if len(parts) == 1:
+        return parts[0]
     graph, starts = parts[0].graph, list(itertools.accumulate((x.shape[axis] for x in parts), initial=0))
     shape = (*parts[0].shape[:axis], starts[-1], *parts[0].shape[axis + 1 :])
     filled = [(start, x) for start, x in zip(starts, parts, strict=False) if x.size]
@@ -36,6 +39,31 @@ def concatenate(parts: Sequence[Traced], axis: int) -> Traced:
         return [gradient[(*[slice(None)] * axis, slice(*ends))] for ends in itertools.pairwise(starts)]
 
     return overrides.with_derivative([result], parts, backward)[0]
+
+
+def stack(parts: Sequence[Traced]) -> Traced:
+    """Along a new first axis."""
+    return concatenate([x[None] for x in parts], 0)
+
+
+def _in_runs(parts: Sequence[Traced]) -> list[Traced]:
+    """Neighbouring rows of one array as one part. A list that a loop has filled has thousands."""
+    runs: list[tuple[Node, int, int] | Traced] = []
+    for x in parts:
+        node = x.node
+        while node.op == "view" and node.attr.kind == "reshape":
+            node = node.args[0]
+        whole = node.args[0] if node.op == "view" and node.attr.kind == "slice" else node
+        rows, *others = node.attr.detail if whole is not node else [range(0)]
+        is_whole = [*others] == [range(n) for n in whole.shape[1:]] and node.shape == x.shape
+        if not (rows and rows.step == 1 and is_whole):
+            runs.append(x)
+        elif runs and isinstance(last := runs[-1], tuple) and last[0] is whole and last[2] == rows.start:
+            runs[-1] = whole, last[1], rows.stop
+        else:
+            runs.append((whole, rows.start, rows.stop))
+    graph = parts[0].graph
+    return [graph.wrap(graph, x[0])[x[1] : x[2]] if isinstance(x, tuple) else x for x in runs]
 
 
 def roll(x: Traced, shift: int, axis: int) -> Traced:

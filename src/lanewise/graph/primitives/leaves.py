@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,8 @@ from lanewise.templates.formula import NARROW_SIZES
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
+
+_FEWEST_COMPARED = 256
 
 
 def parameter(graph: Graph, like: View | DType) -> Traced:
@@ -43,6 +47,18 @@ def literal(graph: Graph, value: Any, dtype: DType, name: str = "A number") -> T
 
 class _Literal(Kind, op="literal"):
     """A scalar whose bits are `attr`. It is passed at run time too, so that other numbers share the code."""
+
+
+def without_repeats(view: View) -> View:
+    """A host array, broadcast along the axes on which it does not change, as one of `np.zeros` or `np.meshgrid` may be."""
+    if math.prod(view.shape) < _FEWEST_COMPARED or view.dtype.itemsize > 8:
+        return view
+    bits, strides = view.to_numpy().view(f"u{view.dtype.itemsize}"), list(view.strides)
+    for axis in range(bits.ndim):
+        first, last = (bits[(*[slice(None)] * axis, part)] for part in (slice(1), slice(-1, None)))
+        if np.array_equal(first, last) and (not strides[axis] or (bits == first).all()):
+            bits, strides[axis] = first, 0
+    return replace(view, strides=tuple(strides))
 
 
 def constant(graph: Graph, view: View) -> Traced:

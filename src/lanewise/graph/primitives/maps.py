@@ -1,19 +1,17 @@
-"""Functions of scalars, applied to each element by a kernel, or to a few numbers by the host."""
+"""Functions of scalars, applied to each element by a kernel."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from lanewise.autodiff import forward
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model.index_maps import Shape, Space, memory_order
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import leaves, tuples, views
-from lanewise.ir import DType, numerics
+from lanewise.ir import DType
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_
 
@@ -87,32 +85,3 @@ class _Apply(Kind, op="apply"):
 
     def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
         return tuple(Element(arg, element.form) for arg in element.node.args)
-
-
-class OnHost(NamedTuple):
-    function: Callable[..., Any]
-    fragment: Fragment | None
-    """The same function, for its derivative. One of integers needs none."""
-
-
-def on_host(function: Callable[..., Any], operands: Sequence[Traced], dtype: DType, same: Fragment | None) -> Traced:
-    """A scalar that `function` works out from other scalars, which it gets as Python numbers."""
-    graph, args = operands[0].graph, tuple(each.node for each in operands)
-    return graph.wrap(graph, graph.node("host", args, (), dtype, OnHost(function, same), is_scalar=True))
-
-
-def on_bits(node: Node) -> Callable[..., int]:
-    """The function of a `host` node, from the bits of its operands to its own."""
-    function, dtypes, dtype = node.attr.function, [arg.type for arg in node.args], node.type
-
-    def compute(*operands: int) -> int:
-        with np.errstate(all="ignore"):
-            value = function(*map(numerics.decode, operands, dtypes))
-        return numerics.encode(float(value) if dtype.is_float else int(value), dtype)
-
-    return compute
-
-
-class _Host(Kind, op="host"):
-    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
-        return gradients(node.attr.fragment, inputs, given, wanted)

@@ -30,6 +30,8 @@ class _Result(Kind, op="result"):
 
     def operands(self, node: Node) -> Sequence[Node]:
         maker = node.args[0]
+        if maker.op == "control":
+            return list(maker.attr.needs(node.attr).outer)
         return [maker.args[node.attr]] if maker.op == "custom" else node.args
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:

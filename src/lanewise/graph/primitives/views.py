@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Term, Window, composed
 from lanewise.graph.model.nodes import MISFIT, Element, Gradient, Gradients, Graph, Kind, Node
-from lanewise.graph.primitives import gathers, joins, leaves, maps, reductions
+from lanewise.graph.primitives import gathers, joins, leaves, maps, reductions, updates
 from lanewise.ir import DType, Emitter, Instr
 from lanewise.ir.fragment import Fragment
 
@@ -91,11 +92,32 @@ class Step(NamedTuple):
     """How a view comes from the array before it. The window counts that array's elements in row-major order."""
 
     kind: str
-    """A broadcast, reshape, transpose or slice, or any other window, which has no gradient."""
+    """A broadcast, reshape, transpose, slice or shift, or any other window."""
     shape: Shape
     window: Window
     detail: Any = None
-    """The order of a transpose's axes, or the ranges of a slice."""
+    """The order of a transpose's axes, the ranges of a slice, or the `Shift` of a shift. True for a window that has
+    no element twice, and so has a gradient."""
+
+
+class Shift(NamedTuple):
+    """A window moves along an axis by a scalar, which is known to be one of the first `count` natural numbers."""
+
+    by: Node
+    count: int
+    stride: int
+
+
+@dataclass(frozen=True, eq=False)
+class Moving:
+    """In a subscript: `length` elements, `step` apart, from a run-time `start` on. All of them are inside the axis.
+
+    Without a length it is one index.
+    """
+
+    start: Traced
+    length: int | None = None
+    step: int = 1
 
 
 def _view(x: Traced, shape: Shape, window: Window, kind: str, detail: Any = None) -> Traced:
@@ -105,14 +127,24 @@ def _view(x: Traced, shape: Shape, window: Window, kind: str, detail: Any = None
 def viewed(x: Traced, steps: Sequence[Step]) -> Traced:
     graph, node = x.graph, x.node
     for step in steps:
-        node = graph.node("view", (node,), step.shape, node.dtype, step, _layout(node.shape, node.layout, step))
+        op, args = ("shift", (node, step.detail.by)) if step.kind == "shift" else ("view", (node,))
+        strides = _layout(node.shape, node.layout, step.shape, step.window)
+        node = graph.node(op, args, step.shape, node.dtype, step, strides)
     return graph.wrap(graph, node) if steps else x
+
+
+def shifted(x: Traced, axis: int, moving: Moving) -> Traced:
+    length, strides = moving.length or 1, dense_strides(x.shape)
+    count = x.shape[axis] - (length - 1) * moving.step
+    window = Window(0, (*strides[:axis], strides[axis] * moving.step, *strides[axis + 1 :]))
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    return _view(x, shape, window, "shift", Shift(moving.start.node, count, strides[axis]))
 
 
 def source_of(node: Node, stop: Node | None = None) -> tuple[Node, list[Step]]:
     """What a node is a view of, going no further than `stop`, and the steps from there."""
     steps = []
-    while node.op == "view" and node is not stop:
+    while node.op in ("view", "shift") and node is not stop:
         steps.append(node.attr)
         node = node.args[0]
     return node, steps[::-1]
@@ -138,8 +170,7 @@ def undone(x: Traced, step: Step, shape: Shape) -> Traced:
 
 
 @functools.lru_cache(maxsize=1024)  # A loop takes the same views again and again.
-def _layout(source: Shape, strides: Shape, step: Step) -> Shape | None:
-    _, shape, window, _ = step
+def _layout(source: Shape, strides: Shape, shape: Shape, window: Window) -> Shape | None:
     if 0 in shape:
         return None
     terms = (Term(axis, 1, *pair) for axis, pair in enumerate(zip(shape, window.strides, strict=True)))
@@ -208,6 +239,8 @@ def subscript(x: Traced, key: Any) -> Traced:
     ranges: list[range] = []
     shape = []
     for item in items:
+        if isinstance(item, Moving):
+            x, item = shifted(x, len(ranges), item), 0 if item.length is None else slice(None)
         if item is not None:
             ranges.append(_range(item, x.shape[len(ranges)]))
         if item is None or isinstance(item, slice):
@@ -292,8 +325,11 @@ class _View(Kind, op="view"):
         (gradient, is_gated), step, x = given[0], node.attr, inputs[0]
         if step.kind == "slice":
             return {0: Gradient(_unslice(gradient, x, step.detail), True)}
-        if step.kind == "window":
-            raise overlap_error()
+        if step.kind in ("window", "shift"):
+            if step.kind == "window" and not step.detail:
+                raise overlap_error()
+            zeros = maps.full(x.graph, x.shape, 0, gradient.dtype)
+            return {0: Gradient(updates.update(zeros, [step], gradient), True)}
         found = _unbroadcast(gradient, x) if step.kind == "broadcast" else undone(gradient, step, x.shape)
         return {0: Gradient(found, is_gated)}
 
@@ -305,6 +341,24 @@ class _View(Kind, op="view"):
         node, form = element
         moved = form.through(node.shape, node.attr.window)
         return MISFIT if moved is None else (Element(node.args[0], moved),)
+
+
+class _Shift(_View, op="shift"):
+    """A view whose `Step` moves by the scalar `args[1]`. Fusion knows it as "moved", and takes it for no view."""
+
+    def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
+        step = node.attr._replace(detail=node.attr.detail._replace(by=operands[1]))
+        return graph.node("moved", tuple(operands), node.shape, node.dtype, step, node.layout)
+
+
+class _Moved(Kind, op="moved"):
+    def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
+        node, form = element
+        if (moved := form.through(node.shape, node.attr.window)) is None:
+            return MISFIT
+        _, count, stride = node.attr.detail
+        by = Element(node.args[1], IndexMap())
+        return Element(node.args[0], IndexMap.of(moved.offset, [*moved.terms, Term(by, 1, count, stride)])), by
 
 
 def overlap_error() -> ArgumentError:

@@ -68,6 +68,8 @@ class Tracing:
         """For the forward halves of `lw.custom_vjp`: those that share state with the function, or that keep arrays."""
         self.owners: list[Any] = []
         """The trace is of no more use once one of these is gone."""
+        self.control: Any = None
+        """What `numpy_api/control/` knows of the function's loops and branches."""
 
     def again(self) -> Tracing:
         return Tracing(self.call.again(), None, self.is_real, self.is_dry_run)
@@ -80,7 +82,7 @@ class Tracing:
             try:
                 yield
             finally:
-                graph.tracings, graph.is_open, current.tracing = [], False, outer
+                graph.tracings, graph.is_open, current.tracing, self.control = [], False, outer, None
 
     def output(self, value: Any, name: str = "a result", layouts: Sequence[Shape] = ()) -> Output:
         """Its axes nest as in the first of `layouts` that can tell, or else as NumPy's would."""
@@ -130,10 +132,12 @@ class Tracing:
         name = f"captured array {len(self.trace.sources) + 1}"
         view = library.view(array, name)
         self.refuse_overlap(view, "an array that it captures")
+        is_plain = view.device == HOST and library.precedence <= NUMPY.precedence
+        view = leaves.without_repeats(view) if is_plain else view
         self.constant_bytes += view.dtype.itemsize * math.prod(
             n for n, step in zip(view.shape, view.strides, strict=True) if step
         )
-        if view.device == HOST and library.precedence <= NUMPY.precedence:
+        if is_plain:
             return leaves.constant(self.graph, view)
         snapshot = _Snapshot(array if library.is_immutable else copy_of(array))
         return self.capture(name, snapshot)[1]

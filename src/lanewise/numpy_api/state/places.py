@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from lanewise.lang.captures import MISSING
 
@@ -112,3 +112,18 @@ class Place:
     """The objects that lead here. The guard goes by the first. A root has none."""
     role: Role | None = None
     is_guarded: bool = True
+
+
+class Tripped(BaseException):
+    """It gets past the user's `except Exception`."""
+
+
+class Tripwire:
+    def __init__(self, name: str) -> None:
+        object.__setattr__(self, "name", name)
+
+    def _trip(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Tripped(object.__getattribute__(self, "name"))
+
+    __getattribute__ = __setattr__ = __call__ = __getitem__ = __bool__ = __eq__ = __str__ = __repr__ = _trip
+    __hash__ = __instancecheck__ = __subclasscheck__ = _trip

@@ -33,6 +33,7 @@ from lanewise.numpy_api.state import places, purity
 from lanewise.numpy_api.state.mentions import Chain, mentions_of
 from lanewise.numpy_api.state.places import Access, Place, Role
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.call.signature import Symbolic
 
 _MOST_PLACES, _MOST_ELEMENTS = 20_000, 4_000
 _MOST_FUNCTIONS = 300
@@ -146,6 +147,8 @@ class Reach:
 
     def _follow(self, place: Place) -> None:
         value = place.value
+        if type(value) is places.Tripwire or issubclass(type(value), Symbolic):  # A trace is under way.
+            return
         if value is MISSING or purity.is_plain(value):
             self._strings.update([value] if isinstance(value, str) else ())
         elif library_of(value) is not None:
@@ -270,7 +273,7 @@ class Reach:
 
     def _follow_chains(self, module: Any, name: str, chains: Iterable[Chain]) -> None:
         """Where a library's module is used only for some attributes, no others are followed."""
-        for chain in chains if isinstance(module, ModuleType) and _is_library(module) else ():
+        for chain in chains if issubclass(type(module), ModuleType) and _is_library(module) else ():
             if not chain:
                 self.owners.setdefault(id(module), Owner(module, name))
             elif (place := self._in_library(module, chain[0], name)) is not None:
@@ -292,6 +295,8 @@ class Reach:
             for name in (self._attributes | self._strings if self._computes_names else self._attributes) - owner.tried:
                 owner.tried.add(name)
                 if not name.startswith("__") and (place := self._in_library(value, name, owner.name)):
+                    if type(place.value) is places.Tripwire:
+                        continue
                     is_submodule = getattr(place.value, "__name__", None) == f"{value.__name__}.{name}"
                     if isinstance(place.value, ModuleType) and not is_submodule:
                         place.role = Role.IMPURE

@@ -13,28 +13,13 @@ import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from lanewise.lang.captures import MISSING
 from lanewise.numpy_api.state import places, purity
 from lanewise.numpy_api.state.places import Access, Place
 from lanewise.numpy_api.state.reach import LAYER_DICTS, PARTS, Reach
 from lanewise.runtime.call.signature import Symbolic
-
-
-class Tripped(BaseException):
-    """It gets past the user's `except Exception`."""
-
-
-class Tripwire:
-    def __init__(self, name: str) -> None:
-        object.__setattr__(self, "name", name)
-
-    def _trip(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Tripped(object.__getattribute__(self, "name"))
-
-    __getattribute__ = __setattr__ = __call__ = __getitem__ = __bool__ = __eq__ = __str__ = __repr__ = _trip
-    __hash__ = __instancecheck__ = __subclasscheck__ = _trip
 
 
 class _TypeOfStandIns(type):

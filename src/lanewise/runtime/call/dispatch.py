@@ -105,6 +105,8 @@ class DispatchCache:
             if planned.tells_arrays_apart and guard.arrays:
                 identities = ", ".join(f"id({name})" for name in guard.arrays.values())
                 guard.require(f"len({{{identities}}}) == {len(guard.arrays)}")
+            for positions, holds in planned.assumptions:
+                guard.require(f"{script.bind(holds)}({', '.join(guard.words[k] for k in positions)})")
             guard.require(*(_within(script, guard.words, limit) for limit in arguments.limits))
         errors = "ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError"
         script.add(f"except ({errors}): return otherwise(v, settings)")

@@ -14,8 +14,8 @@ from lanewise.runtime.arrays.host import host_empty, view_of_numpy
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.workspace import WorkArray, Workspace, work_array
 from lanewise.runtime.kernels.kernel import Kernel
-from lanewise.runtime.plan.run import require_no_capture
 from lanewise.runtime.plan.steps import ArrayType
+from lanewise.runtime.plan.waits import require_no_capture
 
 
 class Eager(Workspace):
@@ -47,7 +47,7 @@ class Eager(Workspace):
         view = array._view
         if view.device == HOST:
             return view.to_numpy().view(view.dtype.numpy)
-        require_no_capture(self.name, self.device, self.stream)
+        require_no_capture(f"`{self.name}`", self.device, self.stream)
         host = host_empty(view.shape, view.dtype.numpy)
         staging.download(view, view_of_numpy(host, "result"), backends.owner_of(self.device), self.stream)
         return host

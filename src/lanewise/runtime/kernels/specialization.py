@@ -67,9 +67,27 @@ class Specialization:
         private: bool = False,
     ) -> Launched | None:
         """Launch on arguments that are known to be good. The result is for a replay, if there can be one."""
+        return self._made_ready(values, grid, backend, device, private, stream)
+
+    def prepare(
+        self, values: Sequence[Argument], grid: Grid, backend: Backend, device: Device, private: bool
+    ) -> Launched | None:
+        """`run` without the launch."""
+        return self._made_ready(values, grid, backend, device, private, None)
+
+    def _made_ready(
+        self,
+        values: Sequence[Argument],
+        grid: Grid,
+        backend: Backend,
+        device: Device,
+        private: bool,
+        stream: int | None,
+    ) -> Launched | None:
         values, facts = self.describe(values, grid)
-        executable = self.compile(backend, device, facts._replace(private=private))
-        executable.launch(values, grid, stream)
+        executable = self.compile(backend, device, facts._replace(private=private and self.has_user_atomics))
+        if stream is not None:
+            executable.launch(values, grid, stream)
         if not hasattr(executable, "write_launch"):
             return None
         for position in self._positions:

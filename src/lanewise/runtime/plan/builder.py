@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from lanewise.runtime import backends
 from lanewise.runtime.arrays.own import OWN, placed
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.trees import flatten
-from lanewise.runtime.plan.steps import ArrayType, Plan, Region, Result, Step
+from lanewise.runtime.plan.steps import ArrayType, Control, Plan, Region, Result, Step
 
 _FIRST_ADDRESS, _GAP = 1 << 60, 256
 
@@ -24,6 +25,14 @@ class Source(NamedTuple):
 
     name: str
     fetch: Callable[[], Any]
+
+
+class Assumption(NamedTuple):
+    """What a trace has taken from the values of some of the call's scalars. Other values need another trace."""
+
+    positions: tuple[int, ...]
+    holds: Callable[..., bool]
+    """For the bits of those scalars."""
 
 
 class Planned(NamedTuple):
@@ -38,6 +47,7 @@ class Planned(NamedTuple):
     """The inputs whose overlaps matter, besides those that the plan writes."""
     tells_arrays_apart: bool = False
     """Whether it matters that two arguments are one object."""
+    assumptions: Sequence[Assumption] = ()
 
 
 class PlanBuilder:
@@ -75,17 +85,33 @@ class PlanBuilder:
         return self._addresses[number]
 
     def rename(self, old: int, new: int) -> None:
-        """Let the steps that fill one buffer fill another of the same size, which no step has used."""
+        """Let the steps that fill one buffer fill another of the same size, which no step uses meanwhile."""
         self._renamed[old] = new
         del self.buffers[old]
 
+    def resolved(self, number: int) -> int:
+        while number in self._renamed:
+            number = self._renamed[number]
+        return number
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Step]]:
+        """The steps that are added meanwhile go to a list of their own."""
+        outer, self.steps = self.steps, []
+        try:
+            yield self.steps
+        finally:
+            self.steps = outer
+
     def finish(self, results: Any, written: Iterable[int]) -> Plan:
         def renamed(each: Any) -> Any:
-            if isinstance(each, Region) and each.number in self._renamed:
-                return each._replace(number=self._renamed[each.number])
-            return each
+            return each._replace(number=self.resolved(each.number)) if isinstance(each, Region) else each
 
-        steps = [step._replace(operands=list(map(renamed, step.operands))) for step in self.steps]
+        def finished(steps: Sequence[Step]) -> list[Step]:
+            made = [step._replace(operands=list(map(renamed, step.operands))) for step in steps]
+            return [x._replace(bodies=list(map(finished, x.bodies))) if isinstance(x, Control) else x for x in made]
+
+        steps = finished(self.steps)
         returned = frozenset(each.number for each in flatten(results, Result).values())
         return Plan(
             types_of(self.arguments), self._constants, self.buffers, steps, results, sorted({*written}), returned

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lanewise.ir import Program
-from lanewise.runtime.plan.steps import HostCall, Launch, Plan
+from lanewise.runtime.plan.steps import Branch, HostCall, Launch, Plan, Repeat, Step
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,17 @@ class ExplainedKernel:
     writes: tuple[str, ...]
     reasons: tuple[str, ...]
     """Why it is not part of an earlier kernel. The first has none."""
+    within: tuple[str, ...] = ()
+    """The loops and branches that it is in, from the outermost."""
 
     def __str__(self) -> str:
         lines = [self.schedule + (f", grid {self.grid}" if self.grid else "")]
-        for label, items in (("computes", self.operations), ("reads", self.reads), ("writes", self.writes)):
+        for label, items in (
+            ("runs in", self.within),
+            ("computes", self.operations),
+            ("reads", self.reads),
+            ("writes", self.writes),
+        ):
             lines += [f"  {label} {', '.join(items)}"] if items else []
         return "\n".join([*lines, *(f"  boundary: {reason}" for reason in self.reasons)])
 
@@ -47,11 +55,20 @@ class Explanation:
 
 
 def explain(function: str, backend: str, plan: Plan, retraced: str | None) -> Explanation:
-    kernels = [
-        ExplainedKernel(step.specialization.program, step.grid, *step.note)
-        if isinstance(step, Launch)
-        else ExplainedKernel(None, None, *step.note)
-        for step in plan.steps
-        if isinstance(step, Launch | HostCall)
-    ]
-    return Explanation(function, backend, kernels, retraced)
+    return Explanation(function, backend, list(_kernels(plan.steps, ())), retraced)
+
+
+def _kernels(steps: Sequence[Step], within: tuple[str, ...]) -> Iterator[ExplainedKernel]:
+    for step in steps:
+        match step:
+            case Launch(specialization, _, grid, note):
+                yield ExplainedKernel(specialization.program, grid, *note, within)
+            case HostCall(note=note):
+                yield ExplainedKernel(None, None, *note, within)
+            case Repeat([int(count)], [body]):
+                yield from _kernels(body, (*within, f"a loop of {count:,} turns"))
+            case Repeat(_, [body]):
+                yield from _kernels(body, (*within, "a loop whose end is computed"))
+            case Branch(_, bodies):
+                for body in bodies:
+                    yield from _kernels(body, (*within, "a branch"))

@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable
 from typing import Any
 
-from lanewise.backends.interface import HOST, Argument, Backend, Device, View
-from lanewise.errors import ArgumentError
+from lanewise.backends.interface import HOST, Argument, Backend
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.trees import map_leaves
 from lanewise.runtime.kernels.specialization import Launched
-from lanewise.runtime.plan.steps import Check, Compute, HostCall, Launch, Operand, Plan, Region, Result, Scalar
+from lanewise.runtime.plan import waits
+from lanewise.runtime.plan.steps import (
+    Branch,
+    Check,
+    Compute,
+    Control,
+    Fetch,
+    HostCall,
+    Launch,
+    Move,
+    Operand,
+    Plan,
+    Region,
+    Repeat,
+    Result,
+    Scalar,
+    Step,
+    Swap,
+    walk,
+)
 from lanewise.runtime.plan.streams import in_order
+from lanewise.runtime.plan.writing import can_replay, run_written
 
+_UNKNOWN = 1 << 44
 Known = dict[Any, Any]
 """What the functions of some `HostCall`s have given already in this call, and would give again."""
 
@@ -26,32 +45,91 @@ def run(
     """The call's result, and a record of each launch. `arguments` are on the backend's device."""
     for number in plan.written:
         arguments.require_writable(number)
-    memory, launched = Memory(arguments), []
-    memory.values |= plan.constants
-    library, device, stream = arguments.library, arguments.device, arguments.stream
-    written = (arguments.arrays[number] for number in plan.written)
-    is_private = device == HOST and plan.has_user_atomics and all(kind.is_private(array) for kind, array in written)
+    call = _Run(plan, arguments, backend)
     with in_order(arguments):
         for step, (fresh, spent) in zip(plan.steps, plan.lifetimes, strict=True):
-            for number in fresh:
-                dtype, shape, strides = plan.buffers[number]
-                memory.hold(number, library.empty(shape, strides, dtype, device))
-            match step:
-                case Launch(specialization, operands, grid):
-                    private = is_private and specialization.has_user_atomics
-                    launched.append(specialization.run(memory.all(operands), grid, backend, device, stream, private))
-                case Compute(function, operands, result):
-                    memory.values[result] = function(*memory.all(operands))
-                case Check(operands):
-                    check(step, stream, *memory.all(operands))
-                case HostCall():
-                    _call(step, plan, memory, known)
+            call.allocate(fresh)
+            call.carry_out(step, known)
             for number in spent:
-                del memory.values[number], memory.arrays[number]
-        for number in plan.returned - memory.values.keys():  # It has no elements, so no step has used it.
-            dtype, shape, strides = plan.buffers[number]
-            memory.hold(number, library.empty(shape, strides, dtype, device))
-    return memory.deliver(plan.results, plan.written), launched
+                del call.memory.values[number], call.memory.arrays[number]
+        call.allocate(plan.returned - call.memory.values.keys())  # They have no elements, so no step has used them.
+    return call.memory.deliver(plan.results, plan.written), call.launched
+
+
+class _Run:
+    def __init__(self, plan: Plan, arguments: Arguments, backend: Backend) -> None:
+        self._plan, self._arguments, self._backend = plan, arguments, backend
+        self.memory, self.launched = Memory(arguments), list[Launched | None]()
+        self.memory.values |= plan.constants
+        self._device, self._stream = arguments.device, arguments.stream
+        self._is_private = (self._device == HOST and plan.has_user_atomics) and all(
+            library.is_private(array) for library, array in map(arguments.arrays.__getitem__, plan.written)
+        )
+
+    def allocate(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            dtype, shape, strides = self._plan.buffers[number]
+            self.memory.hold(number, self._arguments.library.empty(shape, strides, dtype, self._device))
+
+    def carry_out(self, step: Step, known: Known | None) -> None:
+        if isinstance(step, Launch):
+            self.launched.append(self._launch(step))
+        elif not isinstance(step, Control):
+            self._interpret(step, known)
+        else:
+            inner = list(walk([step]))
+            launches = [self._prepared(each) for each in inner if isinstance(each, Launch)]
+            self.launched += launches
+            ready = [each for each in launches if each is not None]
+            if len(ready) == len(launches) and (can_replay(self._arguments) or HostCall not in map(type, inner)):
+                run_written(step, ready, self._plan, self._arguments, self.memory.values, self.memory.arrays)
+            else:
+                self._interpret(step, None)
+
+    def _launch(self, step: Launch) -> Launched | None:
+        values = self.memory.all(step.operands)
+        return step.specialization.run(values, step.grid, self._backend, self._device, self._stream, self._is_private)
+
+    def _prepared(self, step: Launch) -> Launched | None:
+        """What earlier steps of the loop are yet to give is made up. No code depends on it."""
+
+        def value(operand: Operand) -> Argument:
+            if isinstance(operand, int) or operand.number in self.memory.values:
+                return self.memory.all([operand])[0]
+            return operand.at(_UNKNOWN * (operand.number + 1), self._device) if isinstance(operand, Region) else 0
+
+        values = list(map(value, step.operands))
+        return step.specialization.prepare(values, step.grid, self._backend, self._device, self._is_private)
+
+    def _interpret(self, step: Step, known: Known | None) -> None:
+        memory, values = self.memory, self.memory.values
+        given: list[Any] = [] if isinstance(step, Launch) else memory.all(step.operands)
+        match step:
+            case Launch():
+                self._launch(step)
+            case Compute(function, _, result):
+                values[result] = function(*given)
+            case Check():
+                waits.check(step, self._stream, *given)
+            case Fetch(_, result):
+                values[result] = waits.fetch(given[0], self._stream)
+            case HostCall():
+                _call(step, self._plan, memory, known)
+            case Move(_, results):
+                values.update(zip(results, given, strict=True))
+            case Swap(operands):
+                a, b = (each.number for each in operands)
+                for table in (values, memory.arrays):
+                    table[a], table[b] = table[b], table[a]
+            case Branch(_, bodies):
+                for inner in bodies[not given[0]]:
+                    self._interpret(inner, None)
+            case Repeat(operands, bodies, counter):
+                for values[counter] in range(given[0]):
+                    if not all(memory.all(operands[1:])):
+                        break
+                    for inner in bodies[0]:
+                        self._interpret(inner, None)
 
 
 class Memory:
@@ -104,7 +182,11 @@ class Memory:
             backends.owner_of(self.arguments.device).finish(0, self.arguments.device)
         for number in written:
             self.bring_home(number)
-        return map_leaves(lambda each: self.exported(each.number) if isinstance(each, Result) else each, results)
+        return map_leaves(lambda each: self._delivered(each) if isinstance(each, Result) else each, results)
+
+    def _delivered(self, result: Result) -> Any:
+        array = self.exported(result.number)
+        return array if result.finish is None else result.finish(array)
 
 
 def _call(step: HostCall, plan: Plan, memory: Memory, known: Known | None) -> None:
@@ -124,26 +206,3 @@ def _call(step: HostCall, plan: Plan, memory: Memory, known: Known | None) -> No
         else:
             view, owner = caller.library.view(array, "result"), backends.owner_of(arguments.device)
             memory.arrays[number], memory.values[number] = None, *staging.upload_all([view], owner, arguments.device)
-
-
-def check(step: Check, stream: int, *views: Any) -> None:
-    flags, *others = views
-    if not _is_clear(step.name, flags, step.operands[0].type.nbytes, stream):
-        step.fail(*others)
-
-
-def _is_clear(name: str, flags: View, size: int, stream: int) -> bool:
-    if flags.device == HOST:
-        return not any(ctypes.string_at(flags.address, size))
-    require_no_capture(name, flags.device, stream)
-    host = ctypes.create_string_buffer(size)
-    backends.owner_of(flags.device).download(ctypes.addressof(host), flags.address, size, flags.device, stream)
-    return not any(host.raw)
-
-
-def require_no_capture(name: str, device: Device, stream: int) -> None:
-    if backends.owner_of(device).is_capturing(stream, device):
-        raise ArgumentError(
-            f"`{name}` waits for a result from the device, which a graph capture cannot.",
-            "call it outside the capture.",
-        )

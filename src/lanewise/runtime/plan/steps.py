@@ -7,7 +7,7 @@ it serves every call whose arrays have the same shapes, strides and overlaps.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -91,7 +91,65 @@ class Check(NamedTuple):
     name: str
 
 
-Step = Launch | Compute | HostCall | Check
+class Fetch(NamedTuple):
+    """Waits for its operand, which has one element, and gives the host the bits of that."""
+
+    operands: Sequence[Region]
+    result: int
+
+
+class Move(NamedTuple):
+    """Gives some scalars new values, all at once."""
+
+    operands: Sequence[Operand]
+    results: Sequence[int]
+
+
+class Swap(NamedTuple):
+    """Two whole buffers of one type exchange their memory, which spares a copy."""
+
+    operands: Sequence[Region]
+
+
+class Repeat(NamedTuple):
+    """Runs its body as many times as its first operand says. With a second operand, it stops once that is 0."""
+
+    operands: Sequence[Operand]
+    bodies: Sequence[Sequence[Step]]
+    counter: int
+
+
+class Branch(NamedTuple):
+    """Runs its first body if its operand is not 0, and otherwise the second."""
+
+    operands: Sequence[Operand]
+    bodies: Sequence[Sequence[Step]]
+
+
+Control = Repeat | Branch
+Step = Launch | Compute | HostCall | Check | Fetch | Move | Swap | Control
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Each step, and then those inside it."""
+    for step in steps:
+        yield step
+        for body in step.bodies if isinstance(step, Control) else ():
+            yield from walk(body)
+
+
+def arrays_of(step: Step) -> Iterator[int]:
+    """The numbers of those that it uses, at any depth."""
+    return (each.number for inner in walk([step]) for each in inner.operands if isinstance(each, Region))
+
+
+def pinned(steps: Sequence[Step]) -> set[int]:
+    """The buffers that cannot share memory with others: a Python function may keep them, or they change places."""
+    found: set[int] = set()
+    for step in walk(steps):
+        found.update(arrays_of(step) if isinstance(step, HostCall | Swap) else ())
+        found.update(step.results if isinstance(step, HostCall) else ())
+    return found
 
 
 @dataclass(frozen=True)
@@ -99,6 +157,8 @@ class Result:
     """Where an array goes, in what a call returns."""
 
     number: int
+    finish: Callable[[Any], Any] | None = None
+    """What makes the returned value of that array, if it is not the array itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +178,7 @@ class Plan:
 
     @cached_property
     def has_user_atomics(self) -> bool:
-        return any(isinstance(step, Launch) and step.specialization.has_user_atomics for step in self.steps)
+        return any(isinstance(step, Launch) and step.specialization.has_user_atomics for step in walk(self.steps))
 
     @cached_property
     def lifetimes(self) -> list[tuple[list[int], list[int]]]:
@@ -127,8 +187,9 @@ class Plan:
         last: dict[int, int] = {}
         for k, step in enumerate(self.steps):
             made = step.results if isinstance(step, HostCall) else ()
-            for number in (*(each.number for each in step.operands if isinstance(each, Region)), *made):
-                if number in self.buffers:
+            made_inside = {n for inner in walk([step]) if isinstance(inner, HostCall) for n in inner.results} - {*made}
+            for number in (*arrays_of(step), *made):
+                if number in self.buffers and number not in made_inside:
                     first.setdefault(number, -1 if number in made else k)
                     last[number] = k
         events: list[tuple[list[int], list[int]]] = [([], []) for _ in self.steps]

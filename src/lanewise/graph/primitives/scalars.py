@@ -1,0 +1,151 @@
+"""The numbers that the host works out."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lanewise.errors import argument_error_and
+from lanewise.graph.model.index_maps import IndexMap, Space
+from lanewise.graph.model.nodes import Element, Gradients, Kind, Node, ancestors
+from lanewise.graph.primitives import maps, overrides
+from lanewise.ir import DType, numerics
+from lanewise.ir.fragment import Fragment
+from lanewise.ir.types import bool_, f64, index, weak_float
+
+if TYPE_CHECKING:
+    from lanewise.graph.trace.traced import Traced
+
+_AS_IN_PYTHON: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in "add sub mul neg lt le gt ge eq ne".split()},
+    "div": operator.truediv,
+    "floor_div": operator.floordiv,
+    "mod": operator.mod,
+}
+"""A loop computes its counters and times at every turn, and NumPy would take ten times as long over these."""
+_FLOAT, _WORD = struct.Struct("d"), struct.Struct("Q")
+_TooLarge = argument_error_and(OverflowError)
+
+
+class OnHost(NamedTuple):
+    function: Callable[..., Any]
+    fragment: Fragment | None
+    """The same function, for its derivative. Without it, it has none."""
+
+
+def on_host(function: Callable[..., Any], operands: Sequence[Traced], dtype: DType, same: Fragment | None) -> Traced:
+    """A scalar that `function` works out from other scalars, which it gets as Python numbers."""
+    graph, args = operands[0].graph, tuple(each.node for each in operands)
+    return graph.wrap(graph, graph.node("host", args, (), dtype, OnHost(function, same), is_scalar=True))
+
+
+def operation_of(node: Node) -> str | None:
+    """The name of the table's operation that a scalar is the result of."""
+    return node.attr.fragment.name if node.op == "host" and node.attr.fragment else None
+
+
+def on_bits(node: Node) -> Callable[..., int]:
+    """The function of a `host` node, from the bits of its operands to its own."""
+    function, decoders, encode = node.attr.function, [_decoder(arg.type) for arg in node.args], _encoder(node.type)
+
+    def compute(*operands: int) -> int:
+        with np.errstate(all="ignore"):
+            return encode(function(*map(operator.call, decoders, operands)))
+
+    quick = _AS_IN_PYTHON.get(operation_of(node) or "")
+    if quick is None or not {arg.type for arg in node.args} <= {index, weak_float}:
+        return compute
+
+    def compute_quickly(*operands: int) -> int:
+        try:
+            value = quick(*map(operator.call, decoders, operands))
+        except ZeroDivisionError:
+            return compute(*operands)
+        if type(value) is int and not index.min <= value <= index.max:
+            raise _TooLarge(f"The integer {value} does not fit 64 bits.", "compute it as a float, or outside the call.")
+        return encode(value)
+
+    return compute_quickly
+
+
+def _decoder(dtype: DType) -> Callable[[int], Any]:
+    if dtype in (weak_float, f64):
+        return lambda bits: _FLOAT.unpack(_WORD.pack(bits))[0]
+    if dtype is index:
+        return lambda bits: bits - (bits >> 63 << 64)
+    return lambda bits: numerics.decode(bits, dtype)
+
+
+def _encoder(dtype: DType) -> Callable[[Any], int]:
+    if dtype in (weak_float, f64):
+        return lambda value: _WORD.unpack(_FLOAT.pack(value))[0]  # type: ignore[no-any-return]
+    if dtype is index:
+        return lambda value: int(value) & 0xFFFF_FFFF_FFFF_FFFF
+    if dtype is bool_:
+        return lambda value: 1 if value else 0
+    return lambda value: numerics.encode(float(value) if dtype.is_float else int(value), dtype)
+
+
+def sources_of(node: Node) -> list[Node]:
+    """The values that a scalar is worked out from, but for literals."""
+    return [each for each in steps_to(node) if each.op not in ("host", "literal")]
+
+
+def steps_to(node: Node) -> list[Node]:
+    return ancestors([node], lambda each: each.args if each.op == "host" else ())
+
+
+def evaluator(node: Node) -> Callable[[Mapping[Node, int]], int]:
+    """From the bits of a scalar's sources to its own."""
+    steps = steps_to(node)
+    literals = {each: each.attr for each in steps if each.op == "literal"}
+    functions = [(each, on_bits(each)) for each in steps if each.op == "host"]
+
+    def evaluate(sources: Mapping[Node, int]) -> int:
+        bits = {**sources, **literals}
+        for each, function in functions:
+            bits[each] = function(*map(bits.__getitem__, each.args))
+        return int(bits[node])
+
+    return evaluate
+
+
+class Affine(NamedTuple):
+    """An integer as a constant plus multiples of others."""
+
+    constant: int
+    terms: dict[Node, int]
+
+    def plus(self, other: Affine, times: int = 1) -> Affine:
+        terms = {x: self.terms.get(x, 0) + times * other.terms.get(x, 0) for x in (*self.terms, *other.terms)}
+        return Affine(self.constant + times * other.constant, {x: n for x, n in terms.items() if n})
+
+
+def affine(node: Node) -> Affine:
+    forms, zero = dict[Node, Affine](), Affine(0, {})
+    for each in steps_to(node):
+        name, form = operation_of(each), None
+        args = [forms[arg] for arg in each.args] if each.op == "host" and each.type is index else []
+        if each.op == "literal" and each.type is index:
+            form = Affine(numerics.decode(each.attr, index), {})
+        elif args and name in ("add", "sub", "neg"):
+            form = (args[0] if args[1:] else zero).plus(args[-1], 1 if name == "add" else -1)
+        elif args and name == "mul" and not (args[0].terms and args[1].terms):
+            factor, other = sorted(args, key=lambda arg: len(arg.terms))
+            form = zero.plus(other, factor.constant)
+        forms[each] = form or Affine(0, {each: 1})
+    return forms[node]
+
+
+class _Host(Kind, op="host"):
+    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+        if node.attr.fragment is None:
+            overrides.refuse("This function of Python's numbers")
+        return maps.gradients(node.attr.fragment, inputs, given, wanted)
+
+    def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:
+        return tuple(Element(arg, IndexMap()) for arg in element.node.args if arg.is_late)

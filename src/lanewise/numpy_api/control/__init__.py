@@ -1,0 +1,1 @@
+"""Python's loops, branches and calls on stand-ins. `rewriting.py` makes a user's function call into the rest."""

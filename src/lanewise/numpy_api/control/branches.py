@@ -1,0 +1,367 @@
+"""`if` on a computed number. Both arms are traced from the same state, and what they leave is merged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lanewise.errors import ArgumentError, Error
+from lanewise.graph import primitives
+from lanewise.graph.primitives import calls, control, scalars, views
+from lanewise.graph.trace.traced import Traced
+from lanewise.ir.types import index
+from lanewise.lang.captures import MISSING
+from lanewise.numpy_api.array import TracedArray, handle
+from lanewise.numpy_api.cells import SPOILED, Cell, link
+from lanewise.numpy_api.control import numbers, text
+from lanewise.numpy_api.control.exits import GOES_ON, Exit, Way
+from lanewise.numpy_api.control.growing import Growing
+from lanewise.numpy_api.control.scopes import Scope, Site, context
+from lanewise.numpy_api.control.snapshots import (
+    DEAD,
+    LOST,
+    Mismatch,
+    Snapshot,
+    are_same,
+    describe,
+    items_of,
+    with_items,
+)
+from lanewise.numpy_api.spellings import refusal
+from lanewise.numpy_api.state import places
+
+Maker = Callable[[Sequence[Traced]], Any]
+"""Makes a merged value, from the results of the branch."""
+_HARMLESS = frozenset({"apply", "result", "view", "literal", "constant", "input", "argument", "custom"})
+_TOTAL = frozenset("add sub mul neg abs lt le gt ge eq ne select minimum maximum".split())
+
+
+class Where(NamedTuple):
+    """A loop or a branch in the source."""
+
+    site: Site
+    probes: Sequence[Callable[..., Any]]
+    lists: Mapping[str, int]
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.probes, self.lists)
+
+    def __str__(self) -> str:
+        return f"at {self.site[0]}:{self.site[1]}"
+
+
+class Undecided(Exception):
+    """A branch on a counter cannot be merged. Its loop is traced again, for a stretch of turns that agree on it."""
+
+
+@dataclass
+class Path:
+    """What a function's run has come to, beside its variables."""
+
+    exit: Exit = GOES_ON
+    value: Any = DEAD
+    """What it returns."""
+
+
+@dataclass
+class Arm:
+    values: list[Any]
+    cells: dict[Cell, Any]
+    exit: Exit
+    effect: Traced
+
+    def read(self, x: TracedArray) -> Traced | None:
+        """An array's value at the end of this arm. None if it is spoiled."""
+        cell, steps = memory_of(x)
+        state = self.cells.get(cell, cell.state)
+        return None if state is SPOILED else views.viewed(cell.value_of(state), steps)
+
+
+def memory_of(x: TracedArray) -> tuple[Cell, tuple[views.Step, ...]]:
+    cell = x._cell
+    if cell.state is not SPOILED:
+        cell.read()  # A captured array joins the call only now.
+    span = getattr(cell, "span", None)
+    return (cell, x._steps) if span is None else (span[0], (span[1], *x._steps))
+
+
+class Fork:
+    """A branch that is being traced. One arm is open from the start, and `switch` opens the other."""
+
+    def __init__(self, path: Path, where: Where, condition: Traced) -> None:
+        self._context, self._path, self._where, self._condition = context(), path, where, condition
+        self._snapshot = where.snapshot()
+        if self._snapshot.obstacle:
+            raise self._failure(self._snapshot.obstacle)
+        self._before = Arm([*self._snapshot.read(), path.value], {}, path.exit, self._context.token)
+        self._scope = Scope(len(self._context.graph.nodes))
+        self._context.scopes.append(self._scope)
+        self._arms: dict[bool, Arm] = {}
+        self.side = True
+
+    def _failure(self, reason: str) -> Exception:
+        control = self._context
+        if self._condition.node.is_scalar and control.kinds_of_sources(self._condition.node) - {"argument"} == {
+            "counter"
+        }:
+            if self._where.site not in control.decided:
+                control.decided.add(self._where.site)
+                return Undecided()
+        return refusal(
+            f"The branch {self._where} tests a computed number, so both of its ways are traced, and {reason}.",
+            "move that out of the branch, or compute both values and choose with `np.where`.",
+        )
+
+    def _leave(self) -> None:
+        path, control = self._path, self._context
+        arm = Arm([*self._snapshot.read(), path.value], self._scope.undo(), path.exit, control.token)
+        self._arms[self.side] = arm
+        control.graph.forget_since(self._scope.start)
+        self._enter(self._before)
+        if name := self._snapshot.restore_arrays():
+            raise self._failure(f"it writes `{name}`, which is a real array")
+
+    def _enter(self, arm: Arm) -> None:
+        self._snapshot.write(arm.values[:-1])
+        self._path.exit, self._path.value = arm.exit, arm.values[-1]
+        self._context.effect = None if arm.effect.node.op == "literal" else arm.effect
+        for cell, state in arm.cells.items():
+            cell.change(state)
+
+    def switch(self) -> None:
+        """To the other arm, from its start or from where it was left."""
+        self._leave()
+        self.side = not self.side
+        if self.side in self._arms:
+            self._enter(self._arms[self.side])
+
+    @property
+    def other(self) -> Exit:
+        return self._arms[not self.side].exit
+
+    def fail(self, error: Exception) -> None:
+        """The open arm ends with an error, which the calls that take it are to raise."""
+        text.raising(error)
+        self._path.exit = Exit(frozenset())
+
+    def discard(self) -> None:
+        self._scope.undo()
+        self._context.scopes.pop()
+        self._enter(self._before)
+
+    def close(self) -> None:
+        self._leave()
+        self._context.scopes.pop()
+        merge = _Merge(self._snapshot, self._scope, (self._arms[True], self._arms[False]))
+        try:
+            makers = merge.makers(is_strict=isinstance(self._strictness(), Undecided))
+        except Mismatch as mismatch:
+            raise self._failure(str(mismatch)) from None
+        results = merge.results(self._condition)
+        self._enter(merge.finished(makers, results))
+
+    def _strictness(self) -> Exception | None:
+        node, control = self._condition.node, self._context
+        is_open = self._where.site not in control.decided and all(x.count for x in control.scopes if x.counter)
+        return (
+            Undecided()
+            if is_open and node.is_scalar and control.kinds_of_sources(node) - {"argument"} == {"counter"}
+            else None
+        )
+
+
+def is_users_error(error: BaseException | None) -> bool:
+    """Whether the plain function would raise it too."""
+    is_ours = isinstance(error, Error | Undecided | NameError | MemoryError | RecursionError)
+    return isinstance(error, Exception) and not is_ours and context().tracing.refusal is None
+
+
+class _Merge:
+    def __init__(self, snapshot: Snapshot, scope: Scope, arms: tuple[Arm, Arm]) -> None:
+        self._snapshot, self._scope, self._arms, self._graph = snapshot, scope, arms, context().graph
+        self._pairs: list[tuple[Traced, Traced]] = []
+        self._arrays: dict[Any, Maker] = {}
+        self._made: list[tuple[Cell, list[Cell | None]]] = []
+        self._cells: dict[Cell, Maker] = {}
+
+    def _slot(self, first: Traced | None, second: Traced | None) -> Maker:
+        """An arm in which nothing can read the value gives any."""
+        like = first if second is None else second
+        assert like is not None
+        blank = primitives.full(self._graph, like.shape, 0, like.dtype)
+        self._pairs.append((blank if first is None else first, blank if second is None else second))
+        k = len(self._pairs) - 1
+        return lambda results: results[k]
+
+    def makers(self, is_strict: bool) -> list[Maker]:
+        snapshot, arms = self._snapshot, self._arms
+        for arm in arms:
+            is_over = arm.exit.ways <= {Way.RETURNS}
+            dead = [not arm.exit.ways or (is_over and local) for local in (*snapshot.is_local, False)]
+            arm.values = [DEAD if is_dead else x for x, is_dead in zip(arm.values, dead, strict=True)]
+        if not is_strict:
+            self._grow()
+        makers: list[Maker] = []
+        for k, pair in enumerate(zip(*(arm.values for arm in arms), strict=True)):
+            try:
+                makers.append(self._merged(*pair))
+            except Mismatch as mismatch:
+                if is_strict or k == len(snapshot.places):
+                    raise Mismatch(f"it gives {mismatch}") from None
+                snapshot.lose(k, mismatch)
+                makers.append(lambda _: LOST)
+        for cell in dict.fromkeys([*arms[0].cells, *arms[1].cells]):
+            states = [arm.cells.get(cell, cell.state) for arm in arms]
+            is_spoiled = any(state is SPOILED for state in states)
+            self._cells[cell] = (lambda _: SPOILED) if is_spoiled else self._slot(*map(cell.value_of, states))
+        self._ways = arms[0].exit.ways | arms[1].exit.ways
+        self._code = (
+            self._slot(*(arm.exit.traced(self._graph) if arm.exit.ways else None for arm in arms))
+            if len(self._ways) > 1
+            else None
+        )
+        self._effect = len(self._pairs)
+        self._slot(arms[0].effect, arms[1].effect)
+        return makers
+
+    def _grow(self) -> None:
+        """A list that only one arm has appended to becomes one that the plan appends to."""
+        control, snapshot, arms = context(), self._snapshot, self._arms
+        for k, place in enumerate(snapshot.places):
+            if place.access.read is not places.contents or id(place.holder) not in snapshot.lists:
+                continue
+            variable, alive = snapshot.lists[id(place.holder)][0], [arm for arm in arms if arm.values[k] is not DEAD]
+            names = [arm.values[variable] for arm in alive]
+            if any(type(x) is Growing for x in names) or len({len(arm.values[k]) for arm in alive}) > 1:
+                growing = (
+                    next((x for x in names if type(x) is Growing), None) if Growing in map(type, names) else Growing()
+                )
+                for arm in alive:
+                    if type(arm.values[variable]) is not Growing:
+                        control.effect = arm.effect
+                        growing.begin([self._as_in(arm, x) for x in arm.values[k]])  # type: ignore[union-attr]
+                        arm.effect = control.token
+                        control.graph.forget_since(self._scope.start)
+                    arm.values[k] = place.value
+                    for j, value in enumerate(arm.values):
+                        arm.values[j] = growing if value is place.holder else _replaced(value, place.holder, growing)
+
+    def _as_in(self, arm: Arm, item: Any) -> Any:
+        if isinstance(item, TracedArray) and (value := arm.read(item)) is not None:
+            return handle(Cell(value, None), item._plain)
+        return tuple(self._as_in(arm, x) for x in item) if type(item) is tuple else item
+
+    def _merged(self, a: Any, b: Any) -> Maker:
+        if are_same(a, b):
+            return lambda _: a
+        if a is LOST or b is LOST:
+            return lambda _: LOST
+        given = [x for x in (a, b) if x is not DEAD and x is not MISSING]
+        if not given:
+            return lambda _: MISSING
+        if all(issubclass(type(x), TracedArray) for x in given):
+            return self._array(a, b)
+        if all(kinds := list(map(numbers.kind_of, given))):
+            if len(given) == 1 and not numbers.is_traced(given[0]):
+                return lambda _: given[0]
+            kind = kinds[0].joined(kinds[-1])  # type: ignore[union-attr, arg-type]
+            slot = self._slot(*(None if x is DEAD or x is MISSING else kind.lifted(x) for x in (a, b)))
+            return lambda results: kind.stand_in(slot(results))
+        found = list(map(items_of, given))
+        is_old = [id(x) in self._snapshot.known and not isinstance(x, tuple) for x in given]
+        if len(given) == 1 and (found[0] is None or is_old[0]) and type(given[0]) is not text.Text:
+            return lambda _: given[0]
+        if (
+            found[0] is None
+            or found[-1] is None
+            or type(given[0]) is not type(given[-1])
+            or found[0][0] != found[-1][0]
+        ):
+            raise Mismatch(f"{describe(given[0])} one way and {describe(given[-1])} the other")
+        keys = found[0][0]
+        sides = [[DEAD] * len(keys) if x is DEAD or x is MISSING else items_of(x)[1] for x in (a, b)]  # type: ignore[index]
+        makers = list(map(self._merged, *sides))
+
+        def container(results: Sequence[Traced]) -> Any:
+            made = with_items(given[0], keys, [each(results) for each in makers])
+            context().copies += [(made, items_of(made))] if any(is_old) else []  # type: ignore[list-item]
+            return made
+
+        return container
+
+    def _array(self, a: Any, b: Any) -> Maker:
+        sides = [x if issubclass(type(x), TracedArray) else None for x in (a, b)]
+        given = [x for x in sides if x is not None]
+        if (
+            len(given) == 1
+            and given[0]._cell.born < self._scope.born
+            and not any(x.kind == "shift" for x in given[0]._steps)
+        ):
+            return lambda _: given[0]
+        key = tuple(None if x is None else (x._cell, x._steps) for x in sides)
+        if key not in self._arrays:
+            values = [None if x is None else arm.read(x) for x, arm in zip(sides, self._arms, strict=True)]
+            known = [x for x in values if x is not None]
+            if len({(x.shape, x.dtype) for x in known}) > 1:
+                raise Mismatch(
+                    f"{known[0].dtype}{list(known[0].shape)} one way and {known[1].dtype}{list(known[1].shape)} the other"
+                )
+            slot = self._slot(*values) if len(known) == len(given) else lambda _: SPOILED
+            strides = {x._layout.strides for x in given} if len(known) == len(given) else {None}
+            cell = Cell(None, strides.pop() if len(strides) == 1 else None)
+            made = handle(cell, given[0]._plain, given[0]._refusal or given[-1]._refusal)
+            self._made.append((cell, [None if x is None else x._cell for x in sides]))
+
+            def array(results: Sequence[Traced]) -> TracedArray:
+                cell.state = slot(results)
+                return made
+
+            self._arrays[key] = array
+        return self._arrays[key]
+
+    def results(self, condition: Traced) -> list[Traced]:
+        """Where the arms only choose between numbers, both are computed, which spares a branch and perhaps a wait."""
+        changing = [k for k, (a, b) in enumerate(self._pairs) if a.node is not b.node]
+        bodies = [control.Body(self._scope.start, (), [self._pairs[k][side].node for k in changing]) for side in (0, 1)]
+        inner = [node for body in bodies for node in body.nodes_for(body.results) if node.serial >= body.start]
+        if all(self._pairs[k][0].size == 1 for k in changing) and all(map(self._is_harmless, inner)):
+            return [numbers.selected(condition, *pair) for pair in self._pairs]
+        effect = changing.index(self._effect) if self._effect in changing else None
+        found = dict(zip(changing, control.branch(calls.fetched(condition), bodies, effect), strict=True))
+        return [found.get(k, first) for k, (first, _) in enumerate(self._pairs)]
+
+    def _is_harmless(self, node: Any) -> bool:
+        if node.op == "host":
+            name = scalars.operation_of(node) or ""
+            return name in _TOTAL or name.startswith("astype")
+        return node.op in _HARMLESS and node not in self._graph.checks and (node.size == 1 or node.op == "view")
+
+    def finished(self, makers: Sequence[Maker], results: Sequence[Traced]) -> Arm:
+        values = [each(results) for each in makers]
+        sharing = [[set() if x is None else {x, *x.rivals} for x in sides] for _, sides in self._made]
+        for (cell, sides), own in zip(self._made, sharing, strict=True):
+            link(cell, [each for side in own for each in side if each.born < self._scope.born])
+            link(
+                cell,
+                [other for other, theirs in self._made if any(x in mine for x, mine in zip(theirs, own, strict=True))],
+            )
+        code = None if self._code is None else self._code(results)
+        assert code is None or code.dtype is index
+        cells = {cell: make(results) for cell, make in self._cells.items()}
+        return Arm(values, cells, Exit(self._ways, code), results[self._effect])
+
+
+def _replaced(value: Any, old: Any, new: Any) -> Any:
+    return (
+        tuple(new if x is old else x for x in value) if type(value) is tuple and any(x is old for x in value) else value
+    )
+
+
+def lost_error(error: NameError) -> ArgumentError | None:
+    """For a variable that was read after a loop or a branch had left it without a value."""
+    for _, name, why in reversed(context().lost.values()):
+        if f"'{name}'" in str(error):
+            fix = "give it the same shape and type every way, such as a number in place of None or of a string."
+            return refusal(f"`{name}` is read where a computed number decides what it is: {why}.", fix)
+    return None

@@ -1,0 +1,252 @@
+"""What a rewritten function calls in place of each callee.
+
+A user's function is rewritten in its turn. NumPy's gives arrays that can be traced, and Python's takes computed numbers.
+Nothing is patched, so no other code and no other thread sees any of this.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import weakref
+from collections.abc import Callable
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from lanewise.errors import CompileError
+from lanewise.graph import primitives
+from lanewise.graph.trace.operands import read
+from lanewise.graph.trace.tracing import current
+from lanewise.lang.source import Source
+from lanewise.numpy_api import host_arrays, host_calls, operations
+from lanewise.numpy_api.control import numbers, rewriting, text
+from lanewise.numpy_api.control.growing import Growing
+from lanewise.numpy_api.control.scopes import Jump, context
+from lanewise.numpy_api.host_arrays import NOT_REAL, really, unwrapped
+from lanewise.numpy_api.stand_ins import StandIn
+from lanewise.numpy_api.state import purity
+from lanewise.numpy_api.state.places import Tripwire
+from lanewise.runtime.call.trees import map_leaves
+
+_TAKE_STAND_INS = frozenset(
+    "builtins itertools functools _functools operator _operator collections _collections dataclasses copy typing types "
+    "contextlib _heapq heapq abc enum".split()
+)
+"""The modules whose functions only hold or hand on their arguments."""
+_WRITE_THEIR_FIRST = frozenset("at copyto fill_diagonal put put_along_axis putmask place".split())
+_LONGEST_UNROLLED_SUM = 16
+_REWRITTEN: dict[int, tuple[weakref.ref[CodeType], CodeType | None]] = {}
+
+
+def _rewritten(function: FunctionType) -> CodeType | None:
+    code, known = function.__code__, _REWRITTEN
+    if (key := id(code)) not in known:
+        try:
+            is_left = rewriting.RUNTIME in code.co_freevars or code.co_flags & (
+                inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+            )
+            made = None if is_left else rewriting.rewritten(code, Source(function).tree)
+        except (CompileError, SyntaxError, RecursionError):  # It has no source, or its blocks nest too deeply now.
+            made = None
+        known[key] = weakref.ref(code, lambda _: known.pop(key, None)), made
+    return known[key][1]
+
+
+def has_source(function: FunctionType) -> bool:
+    return _rewritten(function) is not None
+
+
+def _converted(function: FunctionType) -> Callable[..., Any]:
+    if (code := _rewritten(function)) is None:
+        return function
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)) | {
+        rewriting.RUNTIME: _runtime()
+    }
+    if not cells.keys() >= {*code.co_freevars}:
+        return function
+    made = FunctionType(
+        code, function.__globals__, None, function.__defaults__, tuple(cells[x] for x in code.co_freevars)
+    )
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
+
+
+@functools.cache
+def _runtime() -> CellType:
+    from lanewise.numpy_api.control import frames, loops, sequences  # They call functions in their turn.
+
+    return CellType(
+        SimpleNamespace(
+            Frame=frames.Frame,
+            If=frames.If,
+            Loop=loops.Loop,
+            Jump=Jump,
+            choose=frames.choose,
+            negated=numbers.negated,
+            callee=callee,
+            sequence_maker=sequences.maker,
+            table=_table,
+            formatted=text.formatted,
+            joined=text.joined,
+            interpolated=text.interpolated,
+            __module__="lanewise",
+        )
+    )
+
+
+def _is_users(function: Any) -> bool:
+    return type(function) is FunctionType and not purity.is_library_code(function)
+
+
+def callee(function: Any) -> Any:
+    kind = type(function)
+    if current.tracing is None:  # A generator has outlived the trace.
+        return function
+    if kind is Tripwire:
+        return (
+            functools.partial(text.printing, function)
+            if object.__getattribute__(function, "name") == "print"
+            else function
+        )
+    if _is_users(function):
+        return _converted(function)
+    if kind is MethodType and _is_users(function.__func__):
+        return MethodType(_converted(function.__func__), function.__self__)
+    if kind is functools.partial:
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if kind in (type, BuiltinFunctionType) and function in _OWN:
+        return functools.partial(_OWN[function], function)
+    if issubclass(kind, type) and not purity.is_library_class(function):
+        is_plain = (
+            kind.__call__ is type.__call__ and function.__new__ is object.__new__ and _is_users(function.__init__)
+        )
+        return functools.partial(_constructed, function) if is_plain else function
+    if not purity.is_library(kind.__module__) and _is_users(inspect.getattr_static(kind, "__call__", None)):
+        return MethodType(_converted(kind.__call__), function)
+    owner = getattr(function, "__self__", None)
+    if type(owner) is str and function.__name__ in ("format", "join"):
+        return functools.partial(text.method, function) if function.__name__ == "format" else function
+    is_method = owner is not None and not inspect.ismodule(owner)
+    home = str((type(owner) if is_method else function if hasattr(function, "__module__") else kind).__module__)
+    if home in _TAKE_STAND_INS or hasattr(kind, "_inlined") or type(owner) is Growing or not callable(function):
+        return function
+    if home.startswith("lanewise.numpy_api") and not issubclass(type(owner), StandIn) and kind.__name__ != "ArrayMath":
+        return function
+    return functools.partial(_of_library, function, home.partition(".")[0])
+
+
+def _constructed(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    made = object.__new__(kind)
+    _converted(kind.__init__)(made, *args, **kwargs)
+    return made
+
+
+def _of_library(function: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
+    is_numpys, owner = package in ("numpy", "scipy"), getattr(function, "__self__", None)
+    if args and type(args[0]) is Growing and function in (np.array, np.asarray, np.stack, np.vstack):
+        return args[0].converted(function, *args[1:], **kwargs)
+    if not issubclass(type(owner), StandIn):
+        # What `np.empty` leaves in memory would be kept as a constant.
+        plain = (
+            {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(function, function)
+            if is_numpys and callable(function) and type(function).__hash__
+            else function
+        )
+        if (result := really(plain, args, kwargs, lends=True, wraps=is_numpys)) is not NOT_REAL:
+            return result
+    kept = (
+        int(getattr(function, "__name__", "") in _WRITE_THEIR_FIRST)
+        if package != "lanewise" or owner is not None
+        else len(args)
+    )
+    args = (*args[:kept], *map_leaves(unwrapped, args[kept:]))
+    kwargs = {name: x if name == "out" else map_leaves(unwrapped, x) for name, x in kwargs.items()}
+    if (
+        not is_numpys
+        or isinstance(owner or function, np.ufunc)
+        or (isinstance(function, type) and function is not np.ndarray and not issubclass(function, np.generic))
+    ):
+        return function(*args, **kwargs)
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return args[0].__lanewise_cast__(operations.functions.as_numpy_means(function))
+    if operations.supports(function):
+        return operations.call(function, args, kwargs)
+    if purity.is_pure(function) or all(
+        read(x).node.is_scalar for x in (*args, *kwargs.values()) if numbers.is_traced(x)
+    ):
+        return host_calls.on_host(function, args, kwargs, None)
+    return function(*args, **kwargs)
+
+
+def _reduced(function: Any, items: Any, /, *rest: Any, **kwargs: Any) -> Any:
+    """Python's `sum`, `any` or `all`, which would take an array's rows one by one."""
+    is_array = numbers.is_traced(items) and hasattr(items, "_cell") and items.ndim
+    if function is sum:
+        if is_array and len(items) > _LONGEST_UNROLLED_SUM:
+            return sum([items.sum(axis=0, dtype=None if items.dtype.kind == "b" else items.dtype)], *rest, **kwargs)
+        return sum(items, *rest, **kwargs)
+    if is_array and items.ndim == 1:
+        return numbers.on_host(bool, getattr(items, function.__name__)())
+    result: Any = function is all
+    for item in items:
+        if isinstance(found := numbers.truth(item), bool):
+            if found is (function is any):
+                return found
+        else:
+            result = (
+                (result & numbers.on_host(bool, item)) if function is all else (result | numbers.on_host(bool, item))
+            )
+    return result
+
+
+def _of_numbers(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return numbers.on_host(function, *map(unwrapped, args), **kwargs)
+
+
+def _of_bytes(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*map(unwrapped, args), **kwargs)
+
+
+_OWN: dict[Any, Callable[..., Any]] = {
+    **{
+        each: _of_numbers
+        for each in (int, float, bool, round, *vars(math).values())
+        if isinstance(each, type | BuiltinFunctionType) and each.__name__[0] != "B"
+    },
+    **dict.fromkeys((min, max), numbers.extreme),
+    **dict.fromkeys((sum, any, all), _reduced),
+    **dict.fromkeys((str, repr, format), text.method),
+    **dict.fromkeys((bytes, bytearray, memoryview), _of_bytes),
+    print: text.printing,
+}
+
+
+class _Table:
+    """A list of numbers or a real array, which a traced integer can index."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = items
+
+    def __getitem__(self, key: Any) -> Any:
+        items = self._items
+        if type(items) is np.ndarray:
+            keys = key if type(key) is tuple else (key,)
+            is_traced = any(map(numbers.is_traced, keys))
+            return host_arrays.new(items.copy())[key] if is_traced else items[map_leaves(unwrapped, key)]
+        if not numbers.is_traced(key) or read(key).ndim or not read(key).dtype.is_integer:
+            return items[key]
+        kinds = {numbers.kind_of(x) for x in items}
+        if len(kinds) != 1 or (kind := kinds.pop()) is None or any(map(numbers.is_traced, items)):
+            return items[key]
+        scopes = context().scopes
+        if scopes and (scopes[-1].count or math.inf) <= 2 * _LONGEST_UNROLLED_SUM and type(items[0]) is int:
+            return items[key]  # It is probably a shift or an index, which is best known.
+        position = read(numbers.on_host(int, key))
+        return kind.stand_in(primitives.on_host(tuple(items).__getitem__, [position], kind.dtype, None))
+
+
+def _table(value: Any) -> Any:
+    return _Table(value) if type(value) in (list, tuple, np.ndarray) and current.tracing is not None else value

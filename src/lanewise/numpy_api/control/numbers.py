@@ -1,0 +1,179 @@
+"""Python's and NumPy's numbers that loops and branches give, and Python's own functions of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.graph import primitives
+from lanewise.graph.primitives import calls, maps
+from lanewise.graph.trace import operators
+from lanewise.graph.trace.operands import lift, read
+from lanewise.graph.trace.traced import Traced
+from lanewise.ir import OPERATIONS, DType
+from lanewise.ir.fragment import Fragment
+from lanewise.ir.types import bool_, index, weak_float
+from lanewise.numpy_api.array import Number, Scalar
+from lanewise.numpy_api.control.scopes import context
+from lanewise.numpy_api.stand_ins import StandIn
+from lanewise.runtime.call.arguments import scalar_type
+from lanewise.runtime.call.trees import flatten, map_leaves, unflatten
+
+_PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: index, float: weak_float}
+_RENAMED = {"fabs": "abs", "float": "", "round": ""}
+
+
+class NumberKind(NamedTuple):
+    dtype: DType
+    is_python: bool
+    is_scalar: bool
+    """Whether the host has it."""
+
+    def lifted(self, value: Any) -> Traced:
+        return operators.astype(lift(context().graph, value), self.dtype)
+
+    def stand_in(self, value: Traced) -> Number | Scalar:
+        return (Number if self.is_python else Scalar)(value)
+
+    def joined(self, other: NumberKind) -> NumberKind:
+        """One that holds both, as their sum would."""
+        dtype = self.dtype
+        if dtype is not other.dtype:
+            a, b = (each.stand_in(primitives.literal(context().graph, 0, each.dtype)) for each in (self, other))
+            dtype = read(a + b).dtype
+        return NumberKind(dtype, self.is_python and other.is_python, self.is_scalar and other.is_scalar)
+
+
+def kind_of(value: Any) -> NumberKind | None:
+    if type(value) in (Number, Scalar):
+        return NumberKind(read(value).dtype, type(value) is Number, read(value).node.is_scalar)
+    is_python = type(value) in (*_PYTHON_TYPES, complex)
+    if (type(value) is int and not index.min <= value <= index.max) or not (
+        is_python or issubclass(type(value), np.generic)
+    ):
+        return None
+    return None if (dtype := scalar_type(value)) is None else NumberKind(dtype, is_python, True)
+
+
+def is_traced(value: Any) -> bool:
+    """Whether it is a stand-in whose elements NumPy does not have."""
+    return issubclass(type(value), StandIn) and getattr(value, "_host", None) is None
+
+
+def truth(value: Any) -> Traced | bool:
+    if not is_traced(value):
+        return bool(value)
+    if (x := read(value)).size != 1:
+        return bool(np.zeros(x.shape, bool))  # It raises what NumPy does.
+    x = x.reshape(())
+    return x if x.dtype is bool_ else operators.astype(x, bool_) if x.node.is_scalar else x != 0
+
+
+def negated(value: Any) -> Any:
+    found = truth(value)
+    return not found if isinstance(found, bool) else Number(_is_false(calls.fetched(found)))
+
+
+def _is_false(x: Traced) -> Traced:
+    return primitives.on_host(_not, [x], bool_, None)
+
+
+def _not(value: bool) -> bool:
+    return not value
+
+
+@functools.cache
+def _selection(dtype: DType) -> Fragment:
+    kind = dtype.concrete
+    return Fragment.build("select", (bool_, kind, kind), lambda out, *operands: out.op("select", *operands))
+
+
+def _pick(condition: bool, first: Any, second: Any) -> Any:
+    return first if condition else second
+
+
+def selected(condition: Traced, first: Traced, second: Traced) -> Traced:
+    """The host chooses between its own numbers, and a kernel between any others."""
+    if first.node is second.node:
+        return first
+    if first.node.is_scalar and second.node.is_scalar:
+        return primitives.on_host(
+            _pick, [calls.fetched(condition), first, second], first.dtype, _selection(first.dtype)
+        )
+    return maps.selected(condition, first, second)
+
+
+def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """One of Python's functions of numbers, such as `float` or `math.sin`. The host calls that very function."""
+    given = {path: x for path, x in flatten((args, kwargs), StandIn).items() if is_traced(x)}
+    if not given:
+        return function(*args, **kwargs)
+    values = [read(x) for x in given.values()]
+    if any(x.ndim for x in values):
+        if function in (math.fsum, math.prod, math.dist):
+            return on_host(function, *map(list, args), **kwargs)
+        return function(*map_leaves(lambda x: np.zeros(x.shape) if is_traced(x) else x, args))  # It raises.
+    template, paths = unflatten((args, kwargs), given, [None] * len(given)), list(given)
+
+    def call(*numbers: Any) -> Any:
+        positional, keywords = unflatten(template, paths, numbers)
+        return function(*positional, **keywords)
+
+    operands = list(map(calls.fetched, values))
+    sample = _sample(call, [1.0 if x.dtype.is_float else 1 for x in operands])
+    if isinstance(sample, tuple):
+        picks = (lambda *numbers, k=k: call(*numbers)[k] for k in range(len(sample)))
+        return tuple(
+            Number(primitives.on_host(f, operands, _PYTHON_TYPES[type(x)], None))
+            for f, x in zip(picks, sample, strict=True)
+        )
+    dtype = _PYTHON_TYPES[type(sample)]
+    if function in (int, float, bool) and operands[0].dtype is dtype:
+        return Number(operands[0])
+    result = primitives.on_host(_checked(call) if dtype is index else call, operands, dtype, None)
+    return Number(_with_derivative(function, result, args) if dtype.is_float else result)
+
+
+def _sample(call: Callable[..., Any], numbers: list[Any]) -> Any:
+    try:
+        return call(*numbers)
+    except (ValueError, ArithmeticError):
+        return 0.0
+
+
+def _checked(call: Callable[..., int]) -> Callable[..., int]:
+    return lambda *numbers: np.int64(call(*numbers)).item()
+
+
+def _with_derivative(function: Callable[..., Any], result: Traced, args: tuple[Any, ...]) -> Traced:
+    """That of the table's operation of the same name, if there is one."""
+    name, graph = _RENAMED.get(function.__name__, function.__name__), result.graph
+    if any(kind_of(x) is None and not is_traced(x) for x in args) or (name and name not in OPERATIONS):
+        return result
+    operands = [operators.astype(calls.fetched(lift(graph, x)), weak_float) for x in args]
+    if function is round or (name and len(operands) != OPERATIONS[name].arity):
+        return result
+    same = operators.of_numbers(name, operands) if name else operands[0]
+    return primitives.with_derivative([result], [same], lambda gradient: (gradient,))[0]
+
+
+def extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Python's `min` or `max`."""
+    if len(args) == 1 and not kwargs and is_traced(args[0]) and args[0].ndim == 1:
+        return getattr(args[0], function.__name__)()
+    items = list(args[0]) if len(args) == 1 else list(args)
+    if kwargs or not any(map(is_traced, items)) or any(getattr(x, "ndim", 0) for x in items):
+        return function(items, **kwargs)
+    best, *others = (x[()] if is_traced(x) and kind_of(x) is None else x for x in items)
+    for other in others:
+        wins = truth(other < best if function is min else other > best)
+        if isinstance(wins, bool):
+            best = other if wins else best
+        else:
+            kind = kind_of(best).joined(kind_of(other))  # type: ignore[union-attr, arg-type]
+            best = kind.stand_in(selected(wins, kind.lifted(other), kind.lifted(best)))
+    return best

@@ -1,0 +1,121 @@
+"""A function of NumPy's or SciPy's that Lanewise lacks, as a step of the plan."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.backends.interface import HOST
+from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
+from lanewise.graph.trace.operands import read
+from lanewise.graph.trace.traced import Traced
+from lanewise.ir.types import as_dtype
+from lanewise.numpy_api import layouts, operations
+from lanewise.numpy_api.control.numbers import is_traced
+from lanewise.numpy_api.control.scopes import Unknown, context
+from lanewise.numpy_api.host_arrays import really, unwrapped
+from lanewise.numpy_api.spellings import refusal
+from lanewise.numpy_api.stand_ins import StandIn
+from lanewise.runtime.call.trees import flatten, leaves, map_leaves, unflatten
+
+_DECIDED_BY_DATA = frozenset(
+    "unique unique_all unique_counts unique_inverse unique_values nonzero flatnonzero argwhere where compress extract "
+    "trim_zeros setdiff1d intersect1d union1d setxor1d bincount repeat arange linspace zeros ones empty full roots "
+    "delete insert".split()
+)
+"""The shapes of their results depend on the values of their arguments."""
+
+
+def on_host(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], error: ArgumentError | None
+) -> Any:
+    """`error` says that it cannot be traced, and is raised where it cannot be called either."""
+    name, control = _name_of(function), context()
+    error = error or ArgumentError(f"`{name}` cannot be traced.", "call it outside the fused function.")
+    given = {path: x for path, x in flatten((args, kwargs), StandIn).items() if is_traced(x)}
+    values = [read(x) for x in given.values()]
+    if all(x.node.is_scalar for x in values) or function.__name__ in _DECIDED_BY_DATA:
+        try:
+            known = [control.value_of(x) for x in values]
+            return really(function, *unflatten((args, kwargs), given, known))
+        except Unknown:
+            if function.__name__ in _DECIDED_BY_DATA:
+                raise refusal(error.message, error.fix) from None
+    if control.tracing.arguments.device != HOST:
+        raise refusal(f"{error.message} NumPy itself can run it only on the host's arrays.", error.fix)
+    if "out" in kwargs:
+        raise refusal(error.message, error.fix)
+    template = map_leaves(
+        lambda x: np.array(unwrapped(x)) if isinstance(x, StandIn | np.ndarray) else x,
+        unflatten((args, kwargs), given, [None] * len(given)),
+    )
+    paths, are_scalars = list(given), [not hasattr(x, "_cell") for x in given.values()]
+
+    def call(*operands: Any) -> Any:
+        arrays = [
+            x if isinstance(x, int | float | complex | np.generic) else _read_only(x, is_scalar)
+            for x, is_scalar in zip(operands, are_scalars, strict=True)
+        ]
+        positional, keywords = unflatten(template, paths, arrays)
+        return function(*positional, **keywords)
+
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            sample = call(*map(_sample, values))
+        types = [(np.shape(x), as_dtype(np.asarray(x).dtype)) for x in leaves(sample)]
+    except Exception as failure:
+        raise refusal(
+            f"{error.message} Nor does it give arrays for samples of these shapes: {failure}", error.fix
+        ) from failure
+
+    def checked(*operands: Any) -> list[Any]:
+        results = list(map(np.asarray, leaves(call(*operands))))
+        for result, (shape, dtype) in zip(results, types, strict=True):
+            if result.shape != shape or not np.can_cast(result.dtype, dtype.numpy):
+                raise ArgumentError(
+                    f"`{name}` gave {result.dtype}{list(result.shape)}, where samples had given {dtype}{list(shape)}.",
+                    "call it outside the fused function. If a result may be complex, pass complex arguments.",
+                )
+        return results
+
+    results = primitives.call_host(name, checked, values, types)
+    operands = list(given.values())
+    made = [
+        operations.new(x, operands, layouts.of_result, not isinstance(model, np.ndarray))
+        for x, model in zip(results, leaves(sample), strict=True)
+    ]
+    for each in made:
+        _note_sharing(each, sample, operands)
+    return unflatten(sample, flatten(sample), made)
+
+
+def _note_sharing(result: Any, sample: Any, operands: Sequence[Any]) -> None:
+    if hasattr(result, "_cell") and any(isinstance(x, np.ndarray) and not x.flags.writeable for x in leaves(sample)):
+        result._cell.may_be(*(x._cell for x in operands if hasattr(x, "_cell")))
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    module = str(getattr(function, "__module__", None) or "numpy").split("._")[0]
+    return f"{module.replace('numpy', 'np')}.{function.__name__}"
+
+
+def _read_only(array: Any, is_scalar: bool) -> Any:
+    view = np.asarray(array.detach() if hasattr(array, "detach") else array).view()
+    view.flags.writeable = False
+    return view[()] if is_scalar else view
+
+
+def _sample(like: Traced) -> Any:
+    """Values that most functions accept: positive and rising, and for a matrix, symmetric and far from singular."""
+    dtype = like.dtype.concrete.numpy
+    if not like.dtype.is_float and dtype.kind != "c":
+        values = np.zeros(like.shape, dtype) + (like.dtype.kind != "b" and like.node.is_scalar)
+    elif like.ndim > 1:
+        values = (np.eye(*like.shape[-2:]) * like.shape[-1] + np.full(like.shape, 0.5)).astype(dtype)
+    else:
+        values = np.linspace(0.25, 0.75, like.size).reshape(like.shape).astype(dtype)
+    return values.item() if like.is_weak else values
