@@ -82,9 +82,7 @@ def callee_of(node: Node) -> Any:
 
 class _Call(Kind, op="call"):
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
-        if isinstance(node.attr, Fetching):
-            return given
-        overrides.refuse(f"`{node.attr.name}`")
+        return given if isinstance(node.attr, Fetching) else overrides.refuse(f"`{node.attr.name}`")
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
         return _results(graph, node.attr, operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +59,7 @@ def on_bits(node: Node) -> Callable[..., int]:
 
     quick = _AS_IN_PYTHON.get(operation_of(node) or "")
     if quick is None or not {arg.type for arg in node.args} <= {index, weak_float}:
-        return compute
+        return compute if node.attr.fragment is None else functools.lru_cache(maxsize=16)(compute)
 
     def compute_quickly(*operands: int) -> int:
         try:

@@ -17,7 +17,7 @@ from lanewise.numpy_api.control.growing import Growing
 from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.control.snapshots import Mismatch, Snapshot
 from lanewise.numpy_api.state import places
-from lanewise.runtime.call.trees import flatten, unflatten
+from lanewise.runtime.call.trees import flatten, item_at, unflatten
 
 
 class Appends:
@@ -74,7 +74,7 @@ class Appends:
                 history = next(rest)
                 rows = history.reshape(-1, *history.shape[2:])
                 for j, path in enumerate(paths):
-                    model = flatten(items)[path] if j == 0 else model
+                    model = item_at(items, path)
                     columns[path] = [self._item(model, rows[turn * len(paths) + j]) for turn in range(self._count)]
             for path, item in flatten(items).items():
                 if path not in columns and numbers.is_traced(item):

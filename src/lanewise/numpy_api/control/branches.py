@@ -340,7 +340,7 @@ class _Merge:
     def finished(self, makers: Sequence[Maker], results: Sequence[Traced]) -> Arm:
         values = [each(results) for each in makers]
         sharing = [[set() if x is None else {x, *x.rivals} for x in sides] for _, sides in self._made]
-        for (cell, sides), own in zip(self._made, sharing, strict=True):
+        for (cell, _), own in zip(self._made, sharing, strict=True):
             link(cell, [each for side in own for each in side if each.born < self._scope.born])
             link(
                 cell,

@@ -155,7 +155,7 @@ def _with_derivative(function: Callable[..., Any], result: Traced, args: tuple[A
     if any(kind_of(x) is None and not is_traced(x) for x in args) or (name and name not in OPERATIONS):
         return result
     operands = [operators.astype(calls.fetched(lift(graph, x)), weak_float) for x in args]
-    if function is round or (name and len(operands) != OPERATIONS[name].arity):
+    if function is round or (name and len(operands) != len(OPERATIONS[name].operands)):
         return result
     same = operators.of_numbers(name, operands) if name else operands[0]
     return primitives.with_derivative([result], [same], lambda gradient: (gradient,))[0]
