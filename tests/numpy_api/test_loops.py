@@ -105,7 +105,7 @@ def sometimes(u, n):
         if t % 5 == 0:
             kept[t // 5] = u
             continue
-        elif t == 7:
+        if t == 7:
             u = u * 2
         u = np.roll(u, 1) + (1 if t > 9 else 0.5)
     return kept

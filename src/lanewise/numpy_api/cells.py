@@ -43,6 +43,11 @@ class Cell:
             raise _doubt_error()
         return state  # type: ignore[no-any-return]
 
+    @property
+    def is_apart(self) -> bool:
+        """Whether it surely shares its memory with no other cell."""
+        return not self.rivals
+
     def change(self, state: Any) -> None:
         context().note_change(self)
         self.state = state
@@ -135,6 +140,10 @@ class InputCell(Cell):
         number, self.state = self._open(self._inputs.tracing)
         self._inputs.cells[number], self.strides = self, self._inputs.tracing.arguments.view(number).strides
         return number
+
+    @property
+    def is_apart(self) -> bool:
+        return super().is_apart and len(self._inputs.tracing.overlapping(self.number)) == 1
 
     def read(self) -> Traced:
         self.number  # noqa: B018 (It opens the cell.)

@@ -111,6 +111,8 @@ class HostArray(TracedArray):
     def __getattribute__(self, name: str) -> Any:
         if name[0] == "_" or self._cell.state is not None:
             return object.__getattribute__(self, name)
+        if name == "dtype":
+            return as_dtype(self._real.dtype)
         if not callable(getattr(np.ndarray, name)):
             return really(operator.attrgetter(name), (self,), {}, lends=name in ("flat", "data", "ctypes"))
         return functools.partial(_method, self, name)

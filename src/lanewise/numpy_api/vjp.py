@@ -21,6 +21,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.lang.function import pins_of
 from lanewise.locks import new_lock
 from lanewise.numpy_api.array import TracedArray, array, number
+from lanewise.numpy_api.control.calling import callee
 from lanewise.numpy_api.fuse import FusedFunction, Method
 from lanewise.numpy_api.stand_ins import NDARRAY, StandIn
 from lanewise.runtime.call.function import apply
@@ -53,7 +54,7 @@ class _Call(NamedTuple):
 
     def invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         keywords = dict(zip(self.names[self.positional :], values[self.positional :], strict=True))
-        return function(*values[: self.positional], **keywords)
+        return callee(function)(*values[: self.positional], **keywords)
 
 
 def _name_of(function: Any) -> str:

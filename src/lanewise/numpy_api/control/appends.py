@@ -11,6 +11,7 @@ from lanewise.graph.primitives import control, joins, scalars, views
 from lanewise.graph.trace.operands import lift, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import numerics
+from lanewise.lang.captures import MISSING
 from lanewise.numpy_api.array import Scalar, TracedArray, array
 from lanewise.numpy_api.control import numbers
 from lanewise.numpy_api.control.growing import Growing
@@ -20,38 +21,39 @@ from lanewise.numpy_api.state import places
 from lanewise.runtime.call.trees import flatten, item_at, unflatten
 
 
+class Uncounted(Mismatch):
+    """The number of a list's new items is not known after all."""
+
+
 class Appends:
     """While the body is traced, such a list holds only the last few items, which it reads and so are carried."""
 
-    def __init__(self, snapshot: Snapshot, before: Sequence[Any], is_counted: bool) -> None:
+    def __init__(self, snapshot: Snapshot, before: list[Any], is_counted: bool) -> None:
         self._depths: dict[int, int] = {}
         self._new: dict[int, tuple[Any, ...]] = {}
         now = snapshot.read()
         for k, place in enumerate(snapshot.places):
             if place.access.read is places.contents and id(place.holder) in snapshot.lists:
-                variable, depth = snapshot.lists[id(place.holder)]
-                if now[variable] is not place.holder or not 0 <= depth <= len(before[k]):
-                    continue
-                if is_counted:
-                    self._depths[k] = depth
-                elif not depth:
-                    now[variable] = Growing()
-                    now[variable].begin(now[k])
+                variable, depth, is_only_appended = snapshot.lists[id(place.holder)]
+                if now[variable] is place.holder and not is_counted:
+                    now[variable] = Growing(place.holder)
+                    now[k] = now[variable].begin(now[k], depth)
+                elif now[variable] is place.holder and is_only_appended:
+                    self._depths[k] = min(depth, len(now[k]))
+                if type(now[variable]) is Growing:
+                    before[variable], before[k] = now[variable], (MISSING,) * len(now[k])
         snapshot.write(now)
         self._old = now
 
     def hidden(self, values: Sequence[Any]) -> list[Any]:
         """The places' values as the loop carries them."""
-        return [x[len(x) - self._depths[k] :] if k in self._depths else x for k, x in enumerate(values)]
-
-    def shown(self, values: Sequence[Any]) -> list[Any]:
-        return list(values)
+        return [x[max(len(x) - self._depths[k], 0) :] if k in self._depths else x for k, x in enumerate(values)]
 
     def taken(self, values: Sequence[Any], may_stop: bool) -> list[Any]:
         """`hidden`, at the end of a turn."""
         self._new = {k: values[k][depth:] for k, depth in self._depths.items() if values[k][depth:]}
         if may_stop and self._new:
-            raise Mismatch("it appends to a list, and may end early")
+            raise Uncounted("it appends to a list, and may end early")
         self._blocks = {k: _blocks(items) for k, items in self._new.items()}
         return self.hidden(values)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from lanewise.numpy_api.cells import SPOILED, Cell, link
 from lanewise.numpy_api.control import numbers, text
 from lanewise.numpy_api.control.exits import GOES_ON, Exit, Way
 from lanewise.numpy_api.control.growing import Growing
+from lanewise.numpy_api.control.lists import Lists
 from lanewise.numpy_api.control.scopes import Scope, Site, context
 from lanewise.numpy_api.control.snapshots import (
     DEAD,
@@ -30,6 +31,7 @@ from lanewise.numpy_api.control.snapshots import (
 )
 from lanewise.numpy_api.spellings import refusal
 from lanewise.numpy_api.state import places
+from lanewise.runtime.call.trees import leaves
 
 Maker = Callable[[Sequence[Traced]], Any]
 """Makes a merged value, from the results of the branch."""
@@ -42,7 +44,7 @@ class Where(NamedTuple):
 
     site: Site
     probes: Sequence[Callable[..., Any]]
-    lists: Mapping[str, int]
+    lists: Lists
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.probes, self.lists)
@@ -231,21 +233,19 @@ class _Merge:
         for k, place in enumerate(snapshot.places):
             if place.access.read is not places.contents or id(place.holder) not in snapshot.lists:
                 continue
-            variable, alive = snapshot.lists[id(place.holder)][0], [arm for arm in arms if arm.values[k] is not DEAD]
-            names = [arm.values[variable] for arm in alive]
-            if any(type(x) is Growing for x in names) or len({len(arm.values[k]) for arm in alive}) > 1:
-                growing = (
-                    next((x for x in names if type(x) is Growing), None) if Growing in map(type, names) else Growing()
-                )
+            variable, depth, _ = snapshot.lists[id(place.holder)]
+            alive = [arm for arm in arms if arm.values[k] is not DEAD]
+            known = [x for arm in alive for x in (arm.values[variable], *leaves(arm.values[-1])) if type(x) is Growing]
+            known = [each for each in known if each.state is place.holder]
+            if known or len({len(arm.values[k]) for arm in alive}) > 1:
+                growing = known[0] if known else Growing(place.holder)
                 for arm in alive:
-                    if type(arm.values[variable]) is not Growing:
+                    if not any(x is growing for x in (arm.values[variable], *leaves(arm.values[-1]))):
                         control.effect = arm.effect
-                        growing.begin([self._as_in(arm, x) for x in arm.values[k]])  # type: ignore[union-attr]
+                        arm.values[k] = growing.begin([self._as_in(arm, x) for x in arm.values[k]], depth)
                         arm.effect = control.token
                         control.graph.forget_since(self._scope.start)
-                    arm.values[k] = place.value
-                    for j, value in enumerate(arm.values):
-                        arm.values[j] = growing if value is place.holder else _replaced(value, place.holder, growing)
+                    arm.values = [_replaced(x, place.holder, growing) for x in arm.values]
 
     def _as_in(self, arm: Arm, item: Any) -> Any:
         if isinstance(item, TracedArray) and (value := arm.read(item)) is not None:
@@ -353,9 +353,8 @@ class _Merge:
 
 
 def _replaced(value: Any, old: Any, new: Any) -> Any:
-    return (
-        tuple(new if x is old else x for x in value) if type(value) is tuple and any(x is old for x in value) else value
-    )
+    is_inside = type(value) is tuple and any(x is old for x in value)
+    return new if value is old else tuple(new if x is old else x for x in value) if is_inside else value
 
 
 def lost_error(error: NameError) -> ArgumentError | None:

@@ -220,6 +220,7 @@ _OWN: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((sum, any, all), _reduced),
     **dict.fromkeys((str, repr, format), text.method),
     **dict.fromkeys((bytes, bytearray, memoryview), _of_bytes),
+    len: lambda _, items, /: items.length if type(items) is Growing else len(items),
     print: text.printing,
 }
 

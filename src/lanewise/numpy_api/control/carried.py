@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanewise.graph import primitives
@@ -73,7 +73,7 @@ class Holder:
     """Whether it is one of some arrays that only change places, as in `u, v = v, u`."""
     old_rivals: set[Cell] = field(default_factory=set)
     rivals: set[Holder] = field(default_factory=set)
-    cell: Cell = field(init=False)
+    cell: Any = None
     last: tuple[Cell, tuple[views.Step, ...]] | None = None
 
 
@@ -89,14 +89,8 @@ class Carried:
         self.shapes = [self._shape(now, then) for now, then in zip(after, before, strict=True)]
         self.cells: dict[Cell, Slot | None] = {}
         """The older cells that the body writes. One that it spoils has no slot."""
-        self._held_before = {
-            x._cell
-            for old, new in zip(before, after, strict=True)
-            if not are_same(old, new)
-            for x in _arrays(old)
-            if not x._steps
-        }
-        self._find_rivals()
+        changed = (old for old, new in zip(before, after, strict=True) if not are_same(old, new))
+        self._find_rivals({x._cell for old in changed for x in _arrays(old) if not x._steps})
         moving = {each.original for each in self._holders.values() if each.rotates}
         for cell in written:
             if cell.born < born and cell not in moving:
@@ -126,30 +120,21 @@ class Carried:
         return Box(model, found[0], [self._shape(*pair) for pair in pairs])
 
     def _holder(self, model: TracedArray, has_init: bool) -> Holder:
-        if (key := (model._cell, model._steps)) not in self._holders:
+        if (key := (model._cell, model._steps, has_init)) not in self._holders:
             is_spoiled = model._cell.state is SPOILED
             init = primitives.literal(self._graph, 0, index) if is_spoiled else model._value()
             init = init if has_init else primitives.full(self._graph, init.shape, 0, init.dtype)
             self._holders[key] = Holder(Slot(init), model, model._cell if has_init else None, is_spoiled)
         return self._holders[key]
 
-    def _find_rivals(self) -> None:
-        holders = [each for each in self._holders.values() if each.original is not None]
-        old = [x for x in holders if not x.model._steps and x.original in self._held_before and not x.is_spoiled]
-        is_plain = all(getattr(x.original, "span", None) is None and not x.original.rivals for x in old)  # type: ignore[union-attr]
-        for each in (
-            old
-            if is_plain
-            and {x.original for x in old}
-            == self._held_before & {c for c in self._held_before if c in {x.original for x in holders}}
-            and len(old) > 1
-            else ()
-        ):
+    def _find_rivals(self, held_before: set[Cell]) -> None:
+        holders = {each: each.original for each in self._holders.values() if each.original is not None}
+        old = {x: cell for x, cell in holders.items() if cell in held_before and not (x.model._steps or x.is_spoiled)}
+        for each in old if len(old) > 1 and all(cell.is_apart for cell in old.values()) else ():
             each.rotates = True
-        for each in holders:
-            sharing = {each.original, *each.original.rivals}  # type: ignore[union-attr]
-            each.old_rivals = set() if each.rotates else sharing - {x.original for x in old if x.rotates}  # type: ignore[operator]
-            each.rivals = {other for other in holders if other.original in sharing} - {each}
+        for each, cell in holders.items():
+            each.old_rivals = set() if each.rotates else {cell, *cell.rivals}
+            each.rivals = {other for other, theirs in holders.items() if theirs in each.old_rivals} - {each}
 
     def enter(self) -> list[Any]:
         """The places' values at the start of a turn. The cells get theirs too."""
@@ -220,6 +205,11 @@ class Carried:
             shape.items = list(map(self._matched, shape.items, found[1]))
         elif isinstance(shape, Counter):
             self._match_number(shape, value)
+        elif issubclass(type(value), TracedArray) and shape.last not in (None, (value._cell, value._steps)):
+            # It was another variable's array too after the first turn, and need not stay so.
+            own = replace(shape, slot=Slot(shape.slot.init), rivals={shape, *shape.rivals}, last=None, rotates=False)
+            self._holders[own], own.old_rivals, self.is_settled = own, {*shape.old_rivals}, False
+            return own
         else:
             self._match_array(shape, value)
         return shape
@@ -243,9 +233,7 @@ class Carried:
     def _match_array(self, holder: Holder, value: Any) -> None:
         if not issubclass(type(value), TracedArray):
             raise Mismatch(f"an array before a turn and {describe(value)} after it")
-        if holder.last not in (None, last := (value._cell, value._steps)):
-            raise Mismatch("an array that is another variable's only in some turns")
-        holder.last = last
+        holder.last = value._cell, value._steps
         if value._cell.state is SPOILED or holder.is_spoiled:
             self.is_settled, holder.is_spoiled = self.is_settled and holder.is_spoiled, True
             return
@@ -257,7 +245,7 @@ class Carried:
         """`changed` has the states of the cells that are older than the body, whose scope was `born` then."""
         holders = [each for each in self._holders.values() if each.last is not None]
         entries, rotating = (
-            {each.cell: each for each in self._holders.values() if hasattr(each, "cell")},
+            {each.cell: each for each in self._holders.values()},
             [x for x in holders if x.rotates],
         )
         if {x.last for x in rotating} != {(x.cell, ()) for x in self._holders.values() if x.rotates}:
@@ -301,9 +289,15 @@ class Carried:
         ]:
             arrangements.append(following)
         values = {each: each.cell.state for each in self._sources}
+        is_written = any(each.slot.result.node is not source.slot.param.node for each, source in self._sources.items())  # type: ignore[union-attr]
+
+        def give(first: Holder, value: Traced) -> None:
+            if is_written:
+                first.original.write((), lambda *_: value, True)  # type: ignore[union-attr]
+
         if isinstance(turns, int):
             for each, first in arrangements[turns % len(arrangements)].items():
-                first.original.change(values[each])  # type: ignore[union-attr]
+                give(first, values[each])
                 own = self._handles[each]
                 own._cell, own._plain = first.original, first.model._plain  # type: ignore[assignment]
                 link(own._cell, list(each.cell.rivals))
@@ -312,7 +306,8 @@ class Carried:
             held = [next(values[x] for x, y in each.items() if y is first) for each in arrangements]
             for k, value in enumerate(held[1:], 1):
                 held[0] = maps.selected(turns % len(held) == k, value, held[0])
-            first.original.change(held[0])  # type: ignore[union-attr]
+            give(first, held[0])
+        for first in self._sources:
             link(first.original, [each.cell for each in self._sources])  # type: ignore[arg-type]
         return made
 

@@ -5,13 +5,14 @@ Where one arm of a computed branch jumps away, the other stays open, and what fo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from lanewise.graph.trace.traced import Traced
 from lanewise.lang.captures import MISSING
 from lanewise.numpy_api.control.branches import Fork, Path, Where, is_users_error, lost_error
 from lanewise.numpy_api.control.exits import GOES_ON, Exit, Way
+from lanewise.numpy_api.control.lists import Lists
 from lanewise.numpy_api.control.numbers import truth
 from lanewise.numpy_api.control.scopes import Jump, Site, context
 from lanewise.numpy_api.control.snapshots import DEAD
@@ -89,7 +90,7 @@ def decided(site: Site, value: Any) -> Traced | bool:
 
 
 class If:
-    def __init__(self, frame: Frame, site: Site, probe: Callable[[], Any], lists: Mapping[str, int], test: Any) -> None:
+    def __init__(self, frame: Frame, site: Site, probe: Callable[[], Any], lists: Lists, test: Any) -> None:
         self._frame, self._where, self._test = frame, Where(site, [probe], lists), decided(site, test)
 
     def first(self) -> bool:

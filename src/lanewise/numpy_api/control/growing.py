@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lanewise.graph.trace.tracing import copy_of
+from lanewise.numpy_api.control.snapshots import DEAD
 from lanewise.numpy_api.control.text import defer
 from lanewise.numpy_api.spellings import refusal
 from lanewise.runtime.arrays import library_of
@@ -28,21 +29,35 @@ class _Items(threading.local):
 
 
 class Growing(Symbolic):
-    """It can be appended to, and returned, as it is or as `finish` makes it."""
+    """It can be appended to, and returned, as it is or as `finish` makes it.
 
-    def __init__(self, store: _Items | None = None, finish: Callable[[list[Any]], Any] | None = None) -> None:
-        self._store, self._finish = store or _Items(), finish
+    The user's list is now its `state`, which loops and branches carry: the length, and then the last few items.
+    """
 
-    def begin(self, items: Sequence[Any]) -> None:
+    def __init__(self, state: list[Any], store: _Items | None = None, finish: Callable[..., Any] | None = None) -> None:
+        self.state, self._store, self._finish = state, store or _Items(), finish
+
+    def begin(self, items: Sequence[Any], depth: int) -> tuple[Any, ...]:
+        """It gives the state for these items."""
         defer("list", self._store.begin, tuple(items))
+        return len(items), *[*[DEAD] * depth, *items][len(items) :]
 
     def append(self, item: Any) -> None:
         if self._finish is not None:
             self._refuse()
         defer("append", self._store.extend, (item,))
+        self.state[:] = self.length + 1, *[*self.state[1:], item][1:]
+
+    @property
+    def length(self) -> Any:
+        return self.state[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        is_kept = type(key) is int and -len(self.state) < key < 0 and self.state[key] is not DEAD
+        return self.state[key] if is_kept and self._finish is None else self._refuse()
 
     def converted(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Growing:
-        return Growing(self._store, lambda items: function([_on_host(x) for x in items], *args, **kwargs))
+        return Growing(self.state, self._store, lambda items: function(list(map(_on_host, items)), *args, **kwargs))
 
     def deliver(self, _: Any) -> Any:
         items = self._store.items
@@ -50,12 +65,12 @@ class Growing(Symbolic):
 
     def _refuse(self, *args: Any) -> NoReturn:
         raise refusal(
-            "A computed number decides how long a list is, so it can only be appended to and returned, as it is or in "
-            "`np.array`.",
+            "A computed number decides how long a list is, so it can only be appended to, read at its end, and returned, "
+            "as it is or in `np.array`.",
             "keep what you need of it in variables, or fill an array of the greatest length and count its items.",
         )
 
-    __getattr__ = __len__ = __iter__ = __getitem__ = __bool__ = __lanewise_read__ = _refuse
+    __getattr__ = __len__ = __iter__ = __bool__ = __lanewise_read__ = _refuse
 
 
 def _on_host(item: Any) -> Any:

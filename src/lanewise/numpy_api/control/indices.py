@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,9 @@ def resolved(shape: Shape, key: Any) -> Any:
         if _is_host_integer(item):
             items[k] = _index(operators.astype(read(item), index), shape[axis])
         elif type(item) is slice and any(isinstance(x, Handle) for x in (item.start, item.stop)):
-            items[k] = _slice(item, shape[axis])
+            items[k] = _slice(item, shape[axis]) or slice(
+                *(operator.index(x) if isinstance(x, Handle) else x for x in (item.start, item.stop, item.step))
+            )
         axis += spare if item is Ellipsis else item is not None
     return tuple(items) if type(key) is tuple else items[0]
 
@@ -65,8 +68,8 @@ def _inside(extent: int) -> Any:
     return inside
 
 
-def _slice(item: slice, extent: int) -> Any:
-    """One whose length changes is left to ask for its bounds."""
+def _slice(item: slice, extent: int) -> views.Moving | None:
+    """None if its length changes, or its bounds are known."""
     control, step = context(), 1 if item.step is None else item.step
     bounds = (item.start, item.stop)
     if (
@@ -74,11 +77,11 @@ def _slice(item: slice, extent: int) -> Any:
         or step < 1
         or not all(isinstance(x, int | np.integer) or _is_host_integer(x) for x in bounds)
     ):
-        return item
+        return None
     start, stop = (operators.astype(lift(control.graph, x), index) for x in bounds)
     width, terms = scalars.affine(stop.node).plus(scalars.affine(start.node), -1)
     if terms or not 0 < width <= extent or not scalars.sources_of(start.node):
-        return item
+        return None
     span, length = control.span_of(start.node), -(-width // step)
     if span is not None and (span[0] < 0 or span[1] + width > extent):
         fits = operators.of_numbers(
@@ -86,7 +89,7 @@ def _slice(item: slice, extent: int) -> Any:
             [operators.of_numbers("clamp", [start, *(lift(control.graph, x) for x in (0, extent - width))]), start],
         )
         if not control.value_of(fits):
-            return item
+            return None
     elif span is None:
         start = primitives.on_host(_whole(width, extent), [start], index, None)
     return views.Moving(start, length, step)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+Lists = Mapping[str, tuple[int, bool]]
 
 
-def list_uses(body: Sequence[ast.stmt], part: Sequence[ast.AST]) -> dict[str, int]:
-    """For the function's own lists to which `part` appends: how many of the last items it reads, or -1 for any more."""
+def list_uses(body: Sequence[ast.stmt], part: Sequence[ast.AST]) -> Lists:
+    """For each of the function's own lists to which `part` appends: how many of its last items the function reads, and
+    whether `part` does no more than that."""
     uses = _uses(part)
     appended = {name for name, kinds in uses.items() if "append" in kinds}
     everywhere = _uses(body) if appended else {}
     own = (name for name in sorted(appended) if "made" in everywhere[name] and "other" not in everywhere[name])
-    return {name: _depth(uses[name]) for name in own}
+    return {name: _reads(everywhere[name], uses[name]) for name in own}
 
 
-def _depth(kinds: set[str | int]) -> int:
-    depths = [each for each in kinds if isinstance(each, int)]
-    return max(depths, default=0) if len(depths) + 1 == len(kinds) else -1
+def _reads(everywhere: set[str | int], here: set[str | int]) -> tuple[int, bool]:
+    depths = {each for each in everywhere if isinstance(each, int)}
+    return max(depths, default=0), here - depths == {"append"}
 
 
 def _uses(nodes: Sequence[ast.AST]) -> dict[str, set[str | int]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +16,12 @@ from lanewise.graph.trace.tracing import noted
 from lanewise.ir.types import bool_, index
 from lanewise.numpy_api.array import Number
 from lanewise.numpy_api.control import numbers
-from lanewise.numpy_api.control.appends import Appends
+from lanewise.numpy_api.control.appends import Appends, Uncounted
 from lanewise.numpy_api.control.branches import Undecided, Where, lost_error
 from lanewise.numpy_api.control.carried import Carried, Fixed
 from lanewise.numpy_api.control.exits import GOES_ON, Exit, Way
 from lanewise.numpy_api.control.frames import Frame
+from lanewise.numpy_api.control.lists import Lists
 from lanewise.numpy_api.control.scopes import Jump, Scope, Site, clock, context
 from lanewise.numpy_api.control.sequences import counted
 from lanewise.numpy_api.control.snapshots import LOST, Mismatch, Snapshot
@@ -53,9 +54,7 @@ class _Seen:
 class Loop:
     """It yields the items of a `for`. For a `while` it yields by turns True, to test, and False, to run the body."""
 
-    def __init__(
-        self, frame: Frame, site: Site, probe: Callable[[], Any], lists: Mapping[str, int], items: Any
-    ) -> None:
+    def __init__(self, frame: Frame, site: Site, probe: Callable[[], Any], lists: Lists, items: Any) -> None:
         self._frame, self._where, self._context = frame, Where(site, [probe], lists), context()
         self._is_while, self._counted = items is None, counted(items)
         self._items = iter(items) if items is not None and self._counted is None else None
@@ -63,7 +62,7 @@ class Loop:
         self._done = self._attempts = 0
         self._is_trial = self._is_broken = False
         self._error: Exception | None = None
-        self._why = ""
+        self._why, self._is_sure = "", True
 
     def __enter__(self) -> None:
         pass
@@ -230,7 +229,9 @@ class Loop:
         frame, control, snapshot = self._frame, self._context, seen.snapshot
         if name := snapshot.restore_arrays(undo=False):
             raise _GivenUp(f"it writes `{name}`, which is a real array")
-        appends = Appends(snapshot, seen.values, is_counted=type(self._left) is int and frame.exit.code is None)
+        appends = Appends(
+            snapshot, seen.values, is_counted=type(self._left) is int and frame.exit.code is None and self._is_sure
+        )
         start, exit, effect = [*snapshot.read(), frame.value], frame.exit, control.effect
         written = [cell for cell, time in control.written.items() if time > seen.born]
         carried = Carried(appends.hidden(seen.values), appends.hidden(start), seen.born, written)
@@ -239,8 +240,6 @@ class Loop:
             try:
                 yield from trial.run()
             except Undecided:
-                if not trial.has_counter_branch:
-                    raise
                 continue
             except Exception as error:
                 said = (
@@ -248,7 +247,7 @@ class Loop:
                     .partition("\n")[0]
                     .rstrip(".")
                 )
-                control.tracing.refusal = None
+                control.tracing.refusal, self._is_sure = None, self._is_sure and not isinstance(error, Uncounted)
                 raise _GivenUp(said if isinstance(error, Mismatch) else f"a turn then fails ({said})") from None
             finally:
                 trial.undo()
@@ -266,8 +265,6 @@ def _is_elementwise(node: Any) -> bool:
 
 class _Trial:
     """One trace of a loop's body for many turns."""
-
-    has_counter_branch = True
 
     def __init__(self, loop: Loop, snapshot: Snapshot, carried: Carried, appends: Appends, together: int) -> None:
         self._loop, self._snapshot, self._carried, self._appends, self._together = (
@@ -291,7 +288,7 @@ class _Trial:
         self._counter, self._effect = self._parameter(), self._parameter()
         self._scope.counter = self._counter.node
         self._context.scopes.append(self._scope)
-        *values, frame.value = self._appends.shown(carried.enter())
+        *values, frame.value = carried.enter()
         snapshot.write(values)
         frame.exit, self._context.effect, loop._is_trial, frame.trials = GOES_ON, self._effect, True, frame.trials + 1
         for k in range(self._together):

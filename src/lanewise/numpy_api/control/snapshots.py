@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
 from lanewise.errors import ArgumentError
 from lanewise.lang.captures import MISSING, fingerprint
 from lanewise.numpy_api.array import Number, Scalar, TracedArray
+from lanewise.numpy_api.control.lists import Lists
 from lanewise.numpy_api.control.scopes import Context, context
 from lanewise.numpy_api.state import places, purity
 from lanewise.numpy_api.state.guard import Elements
@@ -28,7 +29,7 @@ class Mismatch(Exception):
 class Snapshot:
     """`obstacle` says why the code that `probes` stand for must run exactly as often as in the plain function."""
 
-    def __init__(self, probes: Sequence[Callable[..., Any]], lists: Mapping[str, int]) -> None:
+    def __init__(self, probes: Sequence[Callable[..., Any]], lists: Lists) -> None:
         self._context, reach = context(), Reach((probe.__name__, probe) for probe in probes)
         own = {id(cell) for probe in probes[:1] for cell in probe.__closure__ or ()}
         self.places = [x for x in reach.places.values() if x.access.write and _can_change(x)]
@@ -36,11 +37,11 @@ class Snapshot:
         self.known = {id(place.value) for place in reach.places.values()}
         holders = Counter(id(place.value) for place in reach.places.values())
         self.lists = {
-            id(place.value): (k, lists[place.name])
+            id(place.value): (k, *lists[place.name])
             for k, place in enumerate(self.places)
             if self.is_local[k] and place.name in lists and type(place.value) is list and holders[id(place.value)] == 1
         }
-        """The lists that only a variable holds: its position, and how many of the last items the code reads, or -1."""
+        """The lists that only a variable holds: its position, and what `list_uses` says."""
         impure = [x.name for x in reach.having(Role.IMPURE) if not _is_deferred(x)]
         arrays = [
             x for x in reach.having(Role.ARRAY) if type(x.value).__name__ == "ndarray" and x.value.flags.writeable

@@ -148,6 +148,8 @@ class Reach:
     def _follow(self, place: Place) -> None:
         value = place.value
         if type(value) is places.Tripwire or issubclass(type(value), Symbolic):  # A trace is under way.
+            if type(value).__name__ == "Growing":
+                self._add(value, value, "state", _FOLLOWED, place.name)
             return
         if value is MISSING or purity.is_plain(value):
             self._strings.update([value] if isinstance(value, str) else ())
