@@ -85,6 +85,10 @@ def test_a_short_reduction_costs_no_kernel(name, kernels):
     assert len(lw.fuse(function).explain(*(whole(*shape) for shape in shapes)).kernels) == kernels
 
 
+def test_two_separate_axes_are_not_both_unrolled():
+    assert len(lw.fuse(lambda x: x.sum(axis=(0, 2))).explain(whole(40, 16, 63), backend="reference").kernels) == 2
+
+
 def test_a_stencil_is_stored_only_where_that_is_cheaper():
     twice = lw.fuse(FORMULAS["two stencils"][0])
     small, large = (twice.explain(np.empty((side, side), np.float32)) for side in (20, 4000))

@@ -21,6 +21,7 @@ MOST_FORMS = 16
 MAP_BUDGET, ROW_BUDGET = 20_000, 1_500
 """Roughly the most instructions of one kernel. One with reductions or products has a copy for each of many columns."""
 _READ_COST, _SCALAR_COST, _REDUCTION_COST, _EXPANSION_WEIGHT = 40, 4, 8, 8
+_LONGEST_IN_A_ROW = 24
 _READ = ("input", "update")
 
 
@@ -132,7 +133,8 @@ class Demand:
         maker = want.node.args[0] if want.node.op == "result" else want.node
         if self._epoch is None or maker.op != "reduce" or self._is_own_reduction(Element(maker, want.form)):
             return None
-        if self._recomputing is None:
+        # A row's kernel has a copy of it for each of many columns.
+        if self._recomputing is None or (not self._space.is_map and maker.args[0].shape[1] > _LONGEST_IN_A_ROW):
             return OTHER_ROWS
         size = self._recomputing.length_of(maker) * len(self._forms[want.node])
         return OTHER_ROWS if want not in self._roots and self.spent + size > budget_of(self._space) else None
