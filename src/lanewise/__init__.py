@@ -148,6 +148,7 @@ if TYPE_CHECKING:
     from lanewise.graph.functions.elementwise import elementwise
     from lanewise.ir.text import dumps, loads
     from lanewise.numpy_api.fuse import fuse
+    from lanewise.numpy_api.sparse import csr
     from lanewise.numpy_api.vjp import vjp
     from lanewise.ops.catalog.entries import Case, OpEntry, Tolerance
     from lanewise.ops.catalog.inputs import ElementwiseInputs
@@ -168,6 +169,7 @@ lazy.export(
         "graph.functions.custom": "custom_vjp stop_gradient",
         "graph.functions.elementwise": "elementwise",
         "numpy_api.fuse": "fuse",
+        "numpy_api.sparse": "csr",
         "numpy_api.vjp": "vjp",
         "ir.text": "dumps loads",
         "ops.catalog.entries": "Case OpEntry Tolerance",
@@ -236,6 +238,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "csr",
     "ctz",
     "custom_vjp",
     "dot",

@@ -24,6 +24,7 @@ from lanewise.ir.types import bool_, index, weak_float
 from lanewise.locks import cached_property
 from lanewise.numpy_api import functions, index_arrays, layouts, operations, tensors
 from lanewise.numpy_api.cells import Cell, Change
+from lanewise.numpy_api.derived import Derived, Flat
 from lanewise.numpy_api.layouts import Layout
 from lanewise.numpy_api.spellings import USE_OURS, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
@@ -36,9 +37,8 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
     def operate(target: TracedArray, other: Any) -> Any:
         if target._plain.library.is_immutable:
             return NotImplemented
-        return operations.store(
-            operations.compute(ufunc, (target, other)), target, f"`{ufunc.__name__}`", is_exact=False
-        )
+        result = operations.compute(ufunc, (target, other))
+        return operations.store(result, target, f"`{ufunc.__name__}`", is_exact=False)
 
     return operate
 
@@ -74,19 +74,7 @@ class Operand(StandIn, Operators):
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        (out, *_) = keywords.pop("out", (None,))
-        if method != "__call__" or keywords:
-            raise refusal(f"NumPy's `{ufunc.__name__}` cannot be traced, when used in this way.", USE_OURS)
-        if out is not None:
-            return operations.store(
-                operations.compute(ufunc, operands, out), out, f"`{ufunc.__name__}`", is_exact=False
-            )
-        value = operations.compute(ufunc, operands)
-        if isinstance(operands[0], np.generic) and not isinstance(operands[0], StandIn):
-            operations.check_promotion(ufunc, operands, value)  # It may be that scalar's operator.
-        return operations.new(
-            value, operands, layouts.of_product if ufunc is np.matmul else layouts.of_ufunc, is_numpy=True
-        )
+        return operations.call(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return operations.call(function, args, dict(kwargs))
@@ -142,6 +130,10 @@ class Numeric(Operand):
     max, min, argmax, argmin = _method(np.max), _method(np.min), _method(np.argmax), _method(np.argmin)
     any, all, prod, clip = _method(np.any), _method(np.all), _method(np.prod), _method(np.clip)
     round, squeeze, swapaxes, ravel = _method(np.round), _method(np.squeeze), _method(np.swapaxes), _method(np.ravel)
+    dot, trace, diagonal, take = _method(np.dot), _method(np.trace), _method(np.diagonal), _method(np.take)
+    cumsum, cumprod, argsort, repeat = _method(np.cumsum), _method(np.cumprod), _method(np.argsort), _method(np.repeat)
+    searchsorted, nonzero, choose = _method(np.searchsorted), _method(np.nonzero), _method(np.choose)
+    real, imag = property(_method(np.real)), property(_method(np.imag))
     item = tolist = StandIn._unknown
 
     @property
@@ -159,6 +151,20 @@ class Numeric(Operand):
     @property
     def size(self) -> int:
         return self.__lanewise_read__().size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def conjugate(self) -> Any:
+        is_real = self.dtype.kind in "biuf"
+        return self if is_real else operations.call(np.conjugate, (self,), {})
+
+    conj = conjugate
 
     @property
     def T(self) -> Any:
@@ -201,6 +207,8 @@ class Numeric(Operand):
         return self.__copy__()
 
     def __getitem__(self, key: Any) -> Any:
+        if (items := index_arrays.items_of(key)) is not None:
+            return index_arrays.get(self, key, items)
         value = views.subscript(self.__lanewise_read__(), key)
         has_dots = any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
         if not (value.ndim or has_dots) and self._plain.has_scalars:
@@ -269,14 +277,12 @@ class TracedArray(Numeric):
         return alias
 
     def __matmul__(self, other: Any) -> Any:
-        return operations.new(
-            operations.compute(np.matmul, (self, other)), (self, other), layouts.of_product, is_numpy=True
-        )
+        if getattr(type(other), "__array_ufunc__", True) is None:  # As a sparse matrix has, which does it itself.
+            return NotImplemented
+        return operations.call(np.matmul, (self, other), {})
 
     def __rmatmul__(self, other: Any) -> Any:
-        return operations.new(
-            operations.compute(np.matmul, (other, self)), (other, self), layouts.of_product, is_numpy=True
-        )
+        return operations.call(np.matmul, (other, self), {})
 
     def __len__(self) -> int:
         return len(self.__lanewise_read__())
@@ -285,14 +291,23 @@ class TracedArray(Numeric):
         return (self[k] for k in range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        whole = self.__lanewise_read__()
-        if (indexed := index_arrays.indexed(whole, key)) is not None:
-            self._view(indexed.view)._put(indexed, map_leaves(read, value))
+        if (items := index_arrays.items_of(key)) is not None:
+            if not (isinstance(value, TracedArray) and Derived.is_view(value, self, items)):
+                index_arrays.assign(self, items, value)
             return
-        target = self._view(views.subscript(whole, key))
+        target = self._view(views.subscript(self.__lanewise_read__(), key))
         # After `x[k] += v`, Python assigns the view to itself.
         if not (isinstance(value, TracedArray) and value._cell is target._cell and value._steps == target._steps):
             target._write(functions.assigned(target.__lanewise_read__(), map_leaves(read, value)))
+
+    put = _method(np.put)
+
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = _method(np.sort)(self, views.integer(axis, "An axis"), *args, **kwargs)
 
     def fill(self, value: Any) -> None:
         if np.ndim(value):
@@ -344,11 +359,15 @@ class TracedArray(Numeric):
         value.graph.require_open()
         self._change(lambda old, steps: primitives.update(old, steps, value))
 
-    def _put(self, target: index_arrays.Indexed, value: Any) -> None:
-        values = index_arrays.assigned(target, value)
-        if values.size:
-            places = index_arrays.places(target)
-            self._change(lambda old, steps: primitives.put(old, steps, values, places, target.axis))
+    def _write_part(self, whole: Traced, view: Traced, value: Traced) -> None:
+        """Through a view of its value `whole`, even one that strides cannot express."""
+        part = views.source_of(view.node, whole.node)[1]
+        self._change(lambda old, steps: primitives.update(old, [*steps, *part], value))
+
+    def _derived(self, pick: Callable[[Traced], Traced], key: Any = None, now: Traced | None = None) -> TracedArray:
+        """A view that is made by indices. It can be written if `self[key]` names its elements."""
+        refusal = ("NumPy makes such a view read-only", "write to a `.copy()` of it.") if key is None else None
+        return handle(Derived(self, pick, key, now), self._plain.derived, self._refusal or refusal)
 
     def _change(self, change: Change) -> None:
         if self._plain.library.is_immutable:

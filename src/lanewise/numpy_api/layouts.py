@@ -5,7 +5,7 @@ None stands for strides that are not known.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,15 @@ def of_result(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
     """Of any function of these arrays, in any library."""
     is_plain = sum(extent > 1 for extent in shape) < 2 or all(each.is_row_major for each in operands)
     return dense_strides(shape) if is_plain else None
+
+
+def of_unknown(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
+    """Of a function whose result's axes may nest in any order."""
+    return dense_strides(shape) if sum(extent > 1 for extent in shape) < 2 else None
+
+
+def in_order(order: str) -> Callable[[Shape, Sequence[Layout]], Shape]:
+    return lambda shape, _: dense_strides(shape[::-1])[::-1] if order == "F" else dense_strides(shape)
 
 
 def of_product(shape: Shape, operands: Sequence[Layout]) -> Shape | None:

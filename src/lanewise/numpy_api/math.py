@@ -35,7 +35,9 @@ class ArrayMath(ScalarFunction):
 
         call = {key: kwargs.pop(key) for key in ("out", "backend") if key in kwargs}
         args = positional(self, args, kwargs)
-        if any(isinstance(each, Symbolic) for each in args):
+        if any(hasattr(type(each), "__lanewise_map__") for each in args):
+            pass  # A selection by a mask, which has no value to read.
+        elif any(isinstance(each, Symbolic) for each in args):
             if call.get("out") is None and (result := call_on_numbers(self, args)) is not None:
                 return result
         elif not any(library_of(x) or type(x) is list or isinstance(x, Symbolic) for x in (*args, call.get("out"))):

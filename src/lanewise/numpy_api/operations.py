@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,21 @@ from lanewise.graph.primitives import views
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import graph_of, lift, read
 from lanewise.graph.trace.traced import Traced
+from lanewise.graph.trace.tracing import noted
+from lanewise.ir import DType
 from lanewise.ir.types import bool_, index
 from lanewise.numpy_api import array as handles
-from lanewise.numpy_api import functions, layouts, tensors
+from lanewise.numpy_api import functions, layouts, selections, tensors
+from lanewise.numpy_api.functions import Form, registry, values
 from lanewise.numpy_api.layouts import Layout
-from lanewise.numpy_api.spellings import real_target_error
+from lanewise.numpy_api.spellings import Unsupported, real_target_error, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.trees import leaves, map_leaves
 
 Strides = Callable[[Shape, Sequence[Layout]], Shape | None]
+_CASTINGS = "same_kind", "unsafe"
 _ON_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 
 
@@ -50,19 +54,44 @@ def new(value: Traced, operands: Sequence[Any], strides: Strides, is_numpy: bool
     )
 
 
-def compute(ufunc: np.ufunc, operands: Sequence[Any], out: Any = None) -> Traced:
-    graph, values = graph_of((*operands, out)), [read(each) for each in operands]
-    assert graph is not None
-    if out is not None and graph_of(values) is None:
-        values[0] = lift(graph, values[0])
+def as_array(a: Any) -> Any:
+    """As `np.asarray`, for anything that is not a selection."""
+    if isinstance(a, handles.TracedArray):
+        return a
+    return new(functions.array_of(map_leaves(read, a)), leaves(a), layouts.of_result, is_numpy=False)
+
+
+def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind") -> Any:
+    """A value, or a tuple of them for a ufunc that has several results."""
+    given = [values.array_of(x) if type(x) in (tuple, list) else x for x in map_leaves(read, list(operands))]
+    if graph_of(given) is None:
+        given[0] = values.operand_of(given[0])
+    if dtype is not None:
+        given = _cast_for(ufunc, given, functions.as_numpy_means(dtype), casting)
     if ufunc in operators.UFUNCS:
-        return operators.compute(ufunc, *values)
-    return functions.call(ufunc, map_leaves(read, values), {})  # type: ignore[no-any-return]
+        return operators.compute(ufunc, *given)
+    return functions.call(ufunc, given, {})
+
+
+def _cast_for(ufunc: np.ufunc, given: Sequence[Any], dtype: DType, casting: Any) -> list[Traced]:
+    """The operands in the types from which the ufunc gives this one."""
+    operands = list(map(values.operand_of, given))
+    kinds = [(float if x.dtype.is_float else int) if x.is_weak else x.dtype.numpy for x in operands]
+    wanted = (*[None] * ufunc.nin, *[dtype.numpy] * ufunc.nout)
+    try:
+        loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=wanted, casting=casting)
+    except TypeError as error:
+        raise ArgumentError(
+            f"`{ufunc.__name__}` cannot give {dtype} here: {error}", "convert the operands with `.astype`."
+        ) from None
+    return [values.in_dtype(x, each) for x, each in zip(operands, loop, strict=False)]
 
 
 def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     if all(type(each) in (handles.Number, int, float, bool) for each in operands):
         return _on_numbers(ufunc, operands)
+    if any(type(each) is selections.Selection for each in operands):
+        return NotImplemented  # Its reflected operator does it.
     value = compute(ufunc, operands)
     check_promotion(ufunc, operands, value)
     return new(value, operands, layouts.of_ufunc, is_numpy=True)
@@ -72,12 +101,12 @@ def _on_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> handles.Number:
     """Python's bools are integers, except among themselves in `&`, `|` and `^`."""
     graph = graph_of(operands)
     assert graph is not None
-    values = [lift(graph, each) for each in operands]
-    are_bools = all(x.dtype is bool_ for x in values)
+    numbers = [lift(graph, each) for each in operands]
+    are_bools = all(x.dtype is bool_ for x in numbers)
     if are_bools and ufunc is np.invert:
         raise ArgumentError("`~` of a Python bool is -1 or -2, and not its opposite.", "write `b ^ True`.")
-    values = [operators.astype(x, index) if x.dtype is bool_ else x for x in values]
-    result = operators.of_numbers(operators.UFUNCS[ufunc], values, is_strict=True)
+    numbers = [operators.astype(x, index) if x.dtype is bool_ else x for x in numbers]
+    result = operators.of_numbers(operators.UFUNCS[ufunc], numbers, is_strict=True)
     return handles.Number(operators.astype(result, bool_) if are_bools and ufunc in _ON_BOOLS else result)
 
 
@@ -100,7 +129,7 @@ def check_promotion(ufunc: np.ufunc, operands: Sequence[Any], result: Traced) ->
         tensors.check_promotion(torch, ufunc, described, result.dtype)
 
 
-def store(value: Traced, target: Any, maker: str, is_exact: bool) -> Any:
+def store(value: Traced, target: Any, maker: str, is_exact: bool, where: Any = True) -> Any:
     """Write a result to its `out`. Unless that must be of the very dtype, it is cast as a ufunc's is."""
     if not isinstance(target, handles.TracedArray):
         if isinstance(target, StandIn) or library_of(target) is None:
@@ -112,68 +141,89 @@ def store(value: Traced, target: Any, maker: str, is_exact: bool) -> Any:
             f"The array that is written has dtype {dtype}, but {maker} gives {found} here.",
             f"convert the value with `.astype(lw.{dtype})`, or make a new array, as with `x = x + v` for `x += v`.",
         )
-    target._write(views.broadcast_to(value.astype(dtype), target.shape))
+    value = value.astype(dtype) if where is True else values.where(where, value.astype(dtype), read(target))
+    target._write(views.broadcast_to(value, target.shape))
     return target
 
 
-def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """One of NumPy's functions."""
-    if function in _ON_HANDLES:
-        return functions.called_by_name(function.__name__, _ON_HANDLES[function], args, kwargs)
-    out = kwargs.pop("out", None)
+def supports(function: Any) -> bool:
+    """Whether one of NumPy's functions, ufuncs or methods of a ufunc has a stand-in. That may lack some keywords."""
+    return isinstance(function, Hashable) and function in functions.entries()
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """One of NumPy's functions, ufuncs or methods of a ufunc, such as `np.add.reduce`."""
+    try:
+        return _traced(function, args, dict(kwargs))
+    except Unsupported as error:
+        if _writes_in_place(function):
+            raise refusal(error.message, error.fix) from None
+        raise noted(error) from None
+
+
+def _writes_in_place(function: Any) -> bool:
+    """Then NumPy cannot be given a copy to work on."""
+    writers = np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal
+    return function in writers or registry.name_of(function).endswith(".at")
+
+
+def _traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if function is np.where and len(args) == 1:
+        function = np.nonzero
+    if selections.are_among((args, kwargs)):
+        return selections.call(function, args, kwargs)
+    form, out = functions.entry_of(function).form, kwargs.pop("out", None)
+    if isinstance(function, np.ufunc):
+        return _ufunc(function, args, out, kwargs)
     operands = leaves((args, kwargs))
-    result = functions.call(function, *map_leaves(read, (args, kwargs)))
+    if Form.VIEW in form and args:
+        return _views(function, args[0], args[1:], kwargs)
+    result = functions.call(function, *((args, kwargs) if Form.HANDLES in form else map_leaves(read, (args, kwargs))))
     if out is not None:
-        return store(result, out, f"`{function.__name__}`", is_exact=function is not np.clip)
-    if function in functions.VIEWS:
-        source = next(each for each in operands if isinstance(each, StandIn))
-        source = (
-            source if isinstance(source, handles.Numeric) else handles.Scalar(read(source).astype(read(source).dtype))
+        is_cast = function is np.clip or isinstance(getattr(function, "__self__", None), np.ufunc)
+        target = out[0] if type(out) is tuple else out
+        return store(read(result), target, f"`{registry.name_of(function)}`", is_exact=not is_cast)
+    strides = layouts.of_ufunc if Form.MAP in form else layouts.of_result
+    is_numpy = Form.ARRAY not in form
+    return map_leaves(lambda x: new(x, operands, strides, is_numpy) if type(x) is Traced else x, result)
+
+
+def _views(function: Any, first: Any, others: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if isinstance(first, handles.Number):
+        first = handles.Scalar(functions.array_of(first))
+    source = first if isinstance(first, handles.Numeric) else as_array(first)
+    result = functions.call(function, *map_leaves(read, ((source, *others), kwargs)))
+    if function is np.flip and not source.ndim:
+        return source[()]
+    if not isinstance(source, handles.TracedArray):
+        result = map_leaves(lambda x: x.astype(x.dtype), result)
+    return map_leaves(functools.partial(source._view, needs_contiguity=function is np.ravel), result)
+
+
+def _ufunc(ufunc: np.ufunc, args: Sequence[Any], out: Any, kwargs: dict[str, Any]) -> Any:
+    operands, where = args[: ufunc.nin], kwargs.pop("where", True)
+    targets = (*(out if type(out) is tuple else args[ufunc.nin :] or [out]), None)[: ufunc.nout]
+    if ufunc is np.vecdot and kwargs.keys() == {"axis"}:
+        results = functions.call(ufunc, map_leaves(read, operands), kwargs)
+    elif unknown := [key for key in kwargs if key != "dtype" and not (key == "casting" and kwargs[key] in _CASTINGS)]:
+        raise Unsupported(
+            f"NumPy's `{ufunc.__name__}` cannot be traced with `{unknown[0]}=`.",
+            "pass only `out=`, `where=` and `dtype=`.",
         )
-        if function is np.flip and not source.ndim:
-            return source[()]
-        if not isinstance(source, handles.TracedArray):
-            result = map_leaves(lambda x: x.astype(x.dtype), result)
-        return map_leaves(functools.partial(source._view, needs_contiguity=function is np.ravel), result)
-    is_array = function in functions.KEEP_ARRAYS
-    strides = layouts.of_ufunc if function in (np.where, np.clip) else layouts.of_result
-    return new(result, operands, strides, is_numpy=not is_array) if isinstance(result, Traced) else result
-
-
-def _as_array(a: Any) -> Any:
-    return a if isinstance(a, handles.TracedArray) else new(read(a), (), layouts.of_result, is_numpy=False)
-
-
-def _copy_to(dst: Any, src: Any, casting: str = "same_kind") -> None:
-    if casting not in ("same_kind", "unsafe"):
-        raise ArgumentError(f"`np.copyto` is not traced with `casting={casting!r}`.", "leave `casting` out.")
-    if not isinstance(dst, handles.TracedArray):
-        raise real_target_error()
-    value = lift(read(dst).graph, src)
-    if casting == "unsafe" or (
-        value.is_weak and (dst.dtype.is_float or (dst.dtype.is_integer and not value.dtype.is_float))
-    ):
-        dst[...] = src
     else:
-        store(value, dst, "`copyto`", is_exact=False)
+        results = compute(ufunc, operands, **kwargs)
+    if where is not True:
+        results = map_leaves(lambda x: selections.only_where(x, values.array_of(where).astype(bool_)), results)
+    elif isinstance(operands[0], np.generic) and not isinstance(operands[0], StandIn) and ufunc.nout == 1:
+        if targets[0] is None and not kwargs:
+            check_promotion(ufunc, operands, results)  # It may be that scalar's operator.
 
+    def delivered(value: Traced, target: Any) -> Any:
+        if target is None:
+            value = value if where is True else values.where(where, value, values.zeros(value, ()))
+            return new(value, operands, layouts.of_product if ufunc.signature else layouts.of_ufunc, is_numpy=True)
+        if kwargs.get("casting") == "unsafe" and isinstance(target, handles.TracedArray):
+            value = value.astype(target.dtype)
+        return store(value, target, f"`{ufunc.__name__}`", is_exact=False, where=where)
 
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Any:
-    value = functions.full_like(read(_as_array(a)), read(fill_value), dtype, shape)
-    if shape is None:
-        return _as_array(a)._copy(value, order)
-    return new(value, [a], layouts.of_result if order == "K" else lambda *_: None, is_numpy=False)
-
-
-_ON_HANDLES: dict[Any, Callable[..., Any]] = {
-    np.copy: lambda a, order="K": _as_array(a).copy(order),
-    np.astype: lambda x, dtype, *, copy=True: _as_array(x).astype(dtype, copy=copy),
-    np.copyto: _copy_to,
-    np.full_like: _full_like,
-    np.zeros_like: lambda a, dtype=None, order="K", *, shape=None: _full_like(a, 0, dtype, order, shape=shape),
-    np.ones_like: lambda a, dtype=None, order="K", *, shape=None: _full_like(a, 1, dtype, order, shape=shape),
-    np.empty_like: lambda prototype, dtype=None, order="K", *, shape=None: _full_like(
-        prototype, 0, dtype, order, shape=shape
-    ),
-}
-"""The functions that copy or write, and so need more than their arguments' values."""
+    return delivered(results, targets[0]) if ufunc.nout == 1 else tuple(map(delivered, results, targets))

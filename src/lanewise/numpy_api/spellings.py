@@ -48,6 +48,30 @@ _METHODS = {
     "amax": "`x.max(axis)`",
     "amin": "`x.min(axis)`",
 }
+_NEAREST = {
+    **dict.fromkeys(
+        ("unique", "compress", "trim_zeros"), "use a mask, as in `np.where(mask, x, 0)` or `x[mask].sum()`"
+    ),
+    "argwhere": "use `np.nonzero`, whose results can index an array",
+    **dict.fromkeys(("partition", "argpartition"), "use `np.sort`, `np.argsort` or `ops.top_k`"),
+    **dict.fromkeys(("piecewise", "place"), "use `np.select`, or assign under a mask"),
+    **dict.fromkeys(("apply_along_axis", "apply_over_axes"), "use a function that takes `axis=`"),
+    **dict.fromkeys(("reduce", "reduceat"), "use `ops.reduce` or `ops.segment_sum`"),
+    "accumulate": "use `ops.scan`",
+    "at": "use `np.add.at`, `np.maximum.at` or `x[indices] = value`",
+    "histogramdd": "use `np.histogram2d` or `np.bincount`",
+    "geomspace": "use `np.logspace`",
+    **dict.fromkeys(("cumulative_sum", "cumulative_prod"), "use `np.cumsum` or `np.cumprod`"),
+}
+
+
+class Unsupported(ArgumentError):
+    """One of NumPy's functions, or one way to call it, has no stand-in. NumPy itself could still run the call."""
+
+
+def missing(name: str) -> Unsupported:
+    nearest = _NEAREST.get(name.rpartition(".")[2])
+    return Unsupported(f"NumPy's `{name}` cannot be traced.", f"{nearest}." if nearest else USE_OURS)
 
 
 def of_attribute(name: str) -> str:

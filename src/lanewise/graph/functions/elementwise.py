@@ -30,7 +30,7 @@ from lanewise.lang.launch_limits import Limit
 from lanewise.lang.narrowing import narrow, scalars_in, widen
 from lanewise.lang.values import Tile, Value
 from lanewise.runtime.arrays import library_of
-from lanewise.runtime.call.signature import Constant, Convention, Kind, constant, container_kind, declare
+from lanewise.runtime.call.signature import Constant, Convention, Kind, Symbolic, constant, container_kind, declare
 from lanewise.runtime.call.trees import leaves, map_leaves
 
 Check = Callable[[dict[str, Any]], None]
@@ -99,6 +99,12 @@ class Elementwise(ArrayFunction, Func):
         program = self.explain(*args, backend="reference", **kwargs).kernels[0].program
         assert program is not None
         return program
+
+    def _join(self, traced: Symbolic, values: tuple[Any, ...], out: Any) -> Any:
+        for each in values:
+            if hasattr(type(each), "__lanewise_map__"):  # A selection by a mask.
+                return each.__lanewise_map__(lambda *full: self._intercept(full, None, None), values, out)
+        return super()._join(traced, values, out)
 
     def _record(self, tracing: Tracing) -> Tracing:
         with tracing.opened():

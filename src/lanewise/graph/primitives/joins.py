@@ -38,9 +38,14 @@ def concatenate(parts: Sequence[Traced], axis: int) -> Traced:
     return overrides.with_derivative([result], parts, backward)[0]
 
 
-def roll(x: Traced, shift: int, axis: int) -> Traced:
+def roll(x: Traced, shift: int | Traced, axis: int) -> Traced:
     extent = x.shape[axis]
-    if not x.size or not (shift := shift % extent):
+    if x.size and not isinstance(shift, int):
+        amount = shift.astype(x.graph.long)
+        moved = leaves.positions(x, axis) - amount % extent
+        result = gathers.take(x, lw.select(moved < 0, moved + extent, moved), axis)
+        return overrides.with_derivative([result], [x], lambda gradient: (roll(gradient, -amount, axis),))[0]
+    if not isinstance(shift, int) or not x.size or not (shift := shift % extent):
         return x
     # Either way, the usual position is the plain difference, which a CPU follows from lane to lane.
     if shift <= extent // 2:

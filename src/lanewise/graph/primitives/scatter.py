@@ -1,4 +1,4 @@
-"""The scatter-add, which a graph cannot express. Gradients and `ops.scatter_add` share it."""
+"""Sums and extremes at run-time indices, which a graph cannot express. Gradients and `ops.scatter_add` share them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lanewise import lang as lw
 from lanewise.graph.model.index_maps import Shape
-from lanewise.graph.primitives import calls, gathers, overrides
+from lanewise.graph.primitives import calls, gathers, maps, overrides
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 from lanewise.runtime.kernels.kernel import library_kernel
 
@@ -16,7 +16,19 @@ if TYPE_CHECKING:
 
 @library_kernel
 def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.comptime, first: lw.Value) -> None:
-    """An invocation for each of `values` adds it at its index along `axis`, less `first`, if that is in range."""
+    _combine_at(lw.atomic_add, values, indices, total, axis, first)
+
+
+@library_kernel
+def _greatest_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.comptime) -> None:
+    _combine_at(lw.atomic_max, values, indices, total, axis, 0)
+
+
+@lw.func
+def _combine_at(
+    atomic: lw.Value, values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.Value, first: lw.Value
+) -> None:
+    """An invocation for each of `values` applies it at its index along `axis`, less `first`, if that is in range."""
     i = lw.global_id()
     place: lw.Value = ()
     rest = i
@@ -30,17 +42,54 @@ def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.compti
         [lw.index(index) - first if k == axis else min(place[k], total.shape[k] - 1) for k in range(values.ndim)]
     )
     if first <= index < first + total.shape[axis]:
-        lw.atomic_add(total, target, total.dtype(values[place]))
+        atomic(total, target, total.dtype(values[place]))
 
 
-def scatter_add(values: Traced, indices: Traced, axis: int, shape: Shape) -> Traced:
+def scatter_add(values: Traced, indices: Traced, axis: int, shape: Shape, zero: float = 0) -> Traced:
     """The transpose of `take` from an array of this shape, summed in the wide type in no fixed order."""
     dtype = values.dtype.widened
 
     def body(work: Workspace, terms: WorkArray, places: WorkArray) -> WorkArray:
-        total = work.fill(work.result(shape, dtype), 0)
+        total = work.fill(work.result(shape, dtype), zero)
         work.launch(add_at, terms, places, total, axis, 0, grid=terms.size)
         return total
 
     results = calls.call_routine("scatter_add", body, [values, indices], [(shape, dtype)])
     return overrides.with_derivative(results, [values], lambda gradient: (gathers.take(gradient, indices, axis),))[0]
+
+
+def extremes(base: Traced, values: Traced, indices: Traced, axis: int, is_greatest: bool) -> Traced:
+    """`base`, with the greatest or least of each element and the values at its index, in the wide type. NaN wins."""
+    dtype = base.dtype.widened
+    base, values = maps.widened(base), maps.widened(values)
+
+    def flipped(bits: Traced) -> Traced:
+        """Between a float's bits and an integer that orders as it does."""
+        return maps.selected(bits < 0, bits ^ dtype.signed.max, bits)
+
+    def key(x: Traced) -> Traced:
+        ordered = flipped(lw.bitcast(x, dtype.signed)) if dtype.is_float else x
+        ordered = ordered if is_greatest else ~ordered
+        return maps.selected(x != x, maps.full(x.graph, (), ordered.dtype.max, ordered.dtype), ordered)
+
+    def body(work: Workspace, start: WorkArray, terms: WorkArray, places: WorkArray) -> WorkArray:
+        work.copy(start, total := work.result(start.shape, start.dtype))
+        work.launch(_greatest_at, terms, places, total, axis, grid=terms.size)
+        return total
+
+    start = key(base)
+    (best,) = calls.call_routine(
+        "extremes at indices", body, [start, key(values), indices], [(base.shape, start.dtype)]
+    )
+    best = best if is_greatest else ~best
+    if not dtype.is_float:
+        return best
+    result = lw.bitcast(flipped(best), dtype)
+
+    def backward(gradient: Traced) -> tuple[Traced, Traced]:
+        """Equal extremes share it."""
+        is_chosen = (values == gathers.take(result, indices, axis)) & (indices >= 0)
+        share = gradient / (scatter_add(is_chosen.astype(dtype), indices, axis, base.shape) + (base == result))
+        return lw.select(base == result, share, 0.0), lw.select(is_chosen, gathers.take(share, indices, axis), 0.0)
+
+    return overrides.with_derivative([result], [base, values], backward, is_gated=True)[0]

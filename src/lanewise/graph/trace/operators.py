@@ -97,7 +97,7 @@ def compute(ufunc: np.ufunc, *values: Any) -> Traced:
     operands = [value if type(value) in (int, float) else lift(graph, value) for value in values]
     if all(not isinstance(x, Tracer) or x.is_weak for x in operands):
         return of_numbers(name, [lift(graph, x) for x in operands])
-    *casts, result = _loop_types(ufunc, operands)
+    *casts, result = loop_types(ufunc, operands)
     if name == "pow" and type(exponent := operands[1]) is float and exponent in (-1, 0, 0.5, 1, 2):
         # NumPy makes these exact too.
         name, operands[1:], casts[1:] = ("sqrt", [], []) if exponent == 0.5 else (name, [int(exponent)], casts[1:])
@@ -109,7 +109,7 @@ def compute(ufunc: np.ufunc, *values: Any) -> Traced:
     return primitives.apply(fragment, [x for x, _ in prepared if not isinstance(x, int)])[0]
 
 
-def _loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
+def loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
     """The types that NumPy converts the operands to, and then its result's."""
     kinds: Iterator[Any] = (
         type(x) if not isinstance(x, Tracer) else (float if x.dtype.is_float else int) if x.is_weak else x.dtype.name

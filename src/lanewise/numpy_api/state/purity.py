@@ -60,7 +60,7 @@ _HELPERS = frozenset(
 _BASES = frozenset(
     "builtins.object builtins.tuple builtins.list builtins.dict builtins.set builtins.frozenset builtins.int "
     "builtins.float builtins.str builtins.BaseException builtins.Exception builtins.type types.SimpleNamespace "
-    "argparse.Namespace argparse._AttributeHolder _thread._local".split()
+    "argparse.Namespace argparse._AttributeHolder _thread._local lanewise.numpy_api.sparse.Csr".split()
 )
 _BASE_MODULES = ("collections", "collections.abc", "enum", "abc", "typing")
 _INERT = ("typing", "dataclasses", "fractions", "decimal", "re", "ml_dtypes")

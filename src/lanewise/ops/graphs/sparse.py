@@ -105,6 +105,15 @@ def _product_type(work: Workspace, a: DType, b: DType) -> DType:
     return lw.f32 if dtype is lw.f64 and lw.f64 not in (a, b) and not work.traits.has_float64 else dtype
 
 
+def multiply_into(
+    work: Workspace, indptr: WorkArray, indices: WorkArray, data: WorkArray, x: WorkArray, result: WorkArray
+) -> WorkArray:
+    """Gives the flags that a malformed matrix sets. No kernel leaves its arrays, whether or not they are read."""
+    rest = () if (width := math.prod(x.shape[1:])) == 1 else (width,)
+    terms, sums = (indices, data, x.reshape(len(x), *rest)), result.reshape(len(result), *rest)
+    return sum_segments(work, _product, terms, data.size, indptr, sums, from_zero=True, serial=PRODUCT_TILES)
+
+
 def _multiply(
     work: Workspace, indptr: WorkArray, indices: WorkArray, data: WorkArray, rows: int, columns: int, x: WorkArray
 ) -> WorkArray:
@@ -118,9 +127,7 @@ def _multiply(
             "pass an element, or a row, for each column.",
         )
     result = work.empty((rows, *x.shape[1:]), _product_type(work, data.dtype, x.dtype))
-    rest = () if (width := math.prod(x.shape[1:])) == 1 else (width,)
-    terms, sums = (indices, data, x.reshape(columns, *rest)), result.reshape(rows, *rest)
-    faults = sum_segments(work, _product, terms, data.size, indptr, sums, from_zero=True, serial=PRODUCT_TILES)
+    faults = multiply_into(work, indptr, indices, data, x, result)
     if not work.is_clear(faults):
         refuse_contents(work, faults, indptr, indices, columns)
     return result

@@ -175,7 +175,7 @@ def constant(name: str, value: Any) -> Constant:
         hash(value)
     except TypeError:
         if hasattr(value, "toarray"):
-            fix = "pass its `.toarray()`, or multiply by it with `ops.spmv`."
+            fix = "pass `lw.csr(matrix)` to multiply by it with `@`, or else its `.toarray()`."
             raise ArgumentError(f"`{name}` is a sparse matrix, where a dense array is needed.", fix) from None
         raise ArgumentError(
             f"`{name}` is a compile-time argument, but a {type(value).__name__} is not hashable.",

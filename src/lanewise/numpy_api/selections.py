@@ -1,0 +1,354 @@
+"""`x[mask]` for a traced mask. Its length is not known, so it keeps every element, and remembers which ones count."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from lanewise import ops
+from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
+from lanewise.graph.primitives import leaves, views
+from lanewise.graph.trace.operands import read
+from lanewise.graph.trace.traced import Operators, Traced
+from lanewise.ir import DType, Emitter, Instr
+from lanewise.ir.fragment import Fragment
+from lanewise.ir.nodes import walk
+from lanewise.ir.types import bool_
+from lanewise.numpy_api import layouts, operations, spellings
+from lanewise.numpy_api.functions import Form, entries, registry, values
+from lanewise.numpy_api.stand_ins import StandIn
+from lanewise.runtime.arrays import library_of
+from lanewise.runtime.call.trees import flatten, map_leaves
+
+_FIX = (
+    "use it element by element with others of the same mask, reduce it, or assign it under that mask. "
+    "Count with `np.count_nonzero(mask)`, and keep the full shape with `np.where(mask, x, 0)`."
+)
+_EXTREMES = {np.max: np.maximum, np.amax: np.maximum, np.nanmax: np.maximum}
+_EXTREMES |= {np.min: np.minimum, np.amin: np.minimum, np.nanmin: np.minimum}
+_MAPPED_ARGUMENT = {np.interp: 0, np.digitize: 0, np.isin: 0, np.polyval: 1, np.searchsorted: 1, np.real: 0, np.imag: 0}
+"""The functions that work element by element on one argument."""
+
+
+def _needs_length(what: str) -> ArgumentError:
+    return spellings.refusal(f"{what} needs the length of `x[mask]`, which depends on the mask's values.", _FIX)
+
+
+class Mask(NamedTuple):
+    """Its axes lie among those of a full array, in the place of the selection's one."""
+
+    value: Traced
+    after: int
+    """How many axes follow them."""
+
+    @property
+    def spread(self) -> Traced:
+        return self.value[(..., *[None] * self.after)]
+
+    def is_same(self, other: Mask) -> bool:
+        return self.value.node is other.value.node and self.after == other.after
+
+    def aligned(self, operand: Any, dtype: DType | None = None) -> Any:
+        """A value that broadcasts with the full array, as the operand does with the selection."""
+        if type(operand) is Selection:
+            if not self.is_same(operand._mask):
+                raise spellings.refusal(
+                    "Selections by different masks, or along different axes, cannot be combined: their lengths depend "
+                    "on the masks' values.",
+                    "compute the mask once, and use it for both. Give the one with fewer axes a `[:, None]`.",
+                )
+            return read(operand._full)
+        if not (isinstance(operand, StandIn | Traced | tuple | list | range) or library_of(operand)):
+            return operand
+        given = map_leaves(read, operand)
+        x = values.operand_of(given) if dtype is None else values.converted(given, dtype)
+        if (axis := x.ndim - self.after - 1) < 0:
+            return x
+        if x.shape[axis] == 1:
+            return x.reshape((*x.shape[:axis], *[1] * self.value.ndim, *x.shape[axis + 1 :]))
+        # Its slices are dealt out to the selected places in turn.
+        fits = ops.sum(self.value) == x.shape[axis]
+        dealt = values.slices_at(x, (ops.cumsum(self.value) - 1).reshape(self.value.shape), axis)
+        message = f"The mask does not select {x.shape[axis]} elements, as the other operand has."
+        return values.required(dealt, fits, message, "give the operand one element, or one for each that is selected.")
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: operations.call(function, (self, *args), kwargs)
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda self, other: call(ufunc, (self, other), {"out": self})
+
+
+class Selection(StandIn, Operators):
+    """`_full` is an array with the mask's axes in the place of its own first selected one."""
+
+    __hash__ = StandIn.__hash__
+    __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
+    __itruediv__, __ifloordiv__, __imod__ = _in_place(np.divide), _in_place(np.floor_divide), _in_place(np.remainder)
+    __ipow__, __ilshift__, __irshift__ = _in_place(np.power), _in_place(np.left_shift), _in_place(np.right_shift)
+    __iand__, __ior__, __ixor__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or), _in_place(np.bitwise_xor)
+    sum, mean, var, std = _method(np.sum), _method(np.mean), _method(np.var), _method(np.std)
+    max, min, argmax, argmin = _method(np.max), _method(np.min), _method(np.argmax), _method(np.argmin)
+    any, all, prod, clip = _method(np.any), _method(np.all), _method(np.prod), _method(np.clip)
+    round, dot, conj, conjugate = _method(np.round), _method(np.dot), _method(np.conjugate), _method(np.conjugate)
+    copy, __pos__, __matmul__ = _method(np.copy), _method(np.positive), _method(np.matmul)
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+
+    def __init__(self, full: Any, mask: Mask, coordinate: tuple[int, Traced] | None = None) -> None:
+        self._full, self._mask, self._plain = full, mask, full._plain
+        self._coordinate = coordinate
+        """For a result of `np.nonzero`: its axis, and what it held at first."""
+
+    def __lanewise_read__(self) -> NoReturn:
+        raise _needs_length("This use")
+
+    def __lanewise_map__(self, function: Callable[..., Any], args: Sequence[Any], out: Any = None) -> Any:
+        """For a function that works element by element."""
+        return _mapped(function, args, {} if out is None else {"out": out})
+
+    def __lanewise_cast__(self, dtype: DType) -> Any:
+        return self.astype(dtype)
+
+    def __repr__(self) -> str:
+        return f"<traced selection of {read(self._full)!r}>"
+
+    @property
+    def _axis(self) -> int:
+        return self.ndim - self._mask.after - 1
+
+    @property
+    def dtype(self) -> Any:
+        return self._full.dtype
+
+    @property
+    def ndim(self) -> int:
+        return int(self._full.ndim - self._mask.value.ndim + 1)
+
+    def _unknown_length(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _needs_length("Python")
+
+    __len__ = __iter__ = __array__ = _unknown_length
+    shape = size = property(_unknown_length)
+
+    def astype(self, *args: Any, **kwargs: Any) -> Selection:
+        return Selection(self._full.astype(*args, **kwargs), self._mask)
+
+    def _operate(self, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+        return _mapped(lambda *each: operations.operate(ufunc, each), operands, {})
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return call(np.matmul, (other, self), {})
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        return operations.call(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return operations.call(function, args, kwargs)
+
+    def _part(self, key: Any) -> Selection:
+        """A view, for a key that leaves the selected axis whole, or has a narrower mask there."""
+        items = list(key) if type(key) is tuple else [key]
+        at = next((k for k, item in enumerate(items) if item is Ellipsis), len(items))
+        used = sum(item is not None and item is not Ellipsis for item in items)
+        items[at : at + 1] = [slice(None)] * (self.ndim - used)
+        place, mask = [k for k, item in enumerate(items) if item is not None][self._axis], self._mask.value
+        own, others = items[place], items[:place] + items[place + 1 :]
+        if type(own) is Selection and own.dtype is bool_ and own.ndim == 1:
+            mask = mask & Mask(mask, 0).aligned(own)
+        elif not (type(own) is slice and own == slice(None)):
+            raise _needs_length("An index along the selected axis")
+        if not all(item is None or type(item) in (int, slice) for item in others):
+            raise _needs_length("An array of indices")
+        full = self._full[(*items[:place], *[slice(None)] * mask.ndim, *items[place + 1 :], ...)]
+        return Selection(full, Mask(mask, sum(type(item) is not int for item in items[place + 1 :])))
+
+    def __getitem__(self, key: Any) -> Selection:
+        part = self._part(key)
+        return part if part._mask.value.node is self._mask.value.node else Selection(part._full.copy(), part._mask)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        part = self._part(key)
+        old = read(part._full)
+        part._full[...] = values.where(
+            part._mask.spread, values.assigned(old, part._mask.aligned(value, old.dtype)), old
+        )
+
+
+def coordinates(mask: Traced) -> tuple[Selection, ...]:
+    """As `np.nonzero`."""
+    places = [
+        views.broadcast_to(leaves.positions(mask, k).astype(mask.graph.long), mask.shape) for k in range(mask.ndim)
+    ]
+    return tuple(Selection(_held(x), Mask(mask, 0), (k, x)) for k, x in enumerate(places))
+
+
+def mask_of_coordinates(indices: Sequence[Any]) -> Traced | None:
+    """The mask, if these are all that `np.nonzero` gave for it, in order and unchanged."""
+    for k, each in enumerate(indices):
+        if type(each) is not Selection or each._coordinate is None or not each._mask.is_same(indices[0]._mask):
+            return None
+        if each._coordinate[0] != k or each._coordinate[1].node is not read(each._full).node:
+            return None
+    return indices[0]._mask.value if indices[0]._mask.value.ndim == len(indices) else None
+
+
+def _held(value: Traced, like: Sequence[Any] = ()) -> Any:
+    return operations.new(value, like, layouts.of_unknown, is_numpy=False)
+
+
+def _among(tree: Any) -> list[Selection]:
+    return [each for each in flatten(tree).values() if type(each) is Selection]
+
+
+def are_among(tree: Any) -> bool:
+    return bool(_among(tree))
+
+
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """One of NumPy's functions, with a selection among its arguments."""
+    name, entry = registry.name_of(function), entries().get(function)
+    form, first = entry.form if entry else Form.NEW, _among((args, kwargs))[0]
+    if function is np.select:
+        count = len(args[0])
+        flat = [*args[0], *args[1], *args[2:]]
+        return _mapped(
+            lambda *xs, **own: np.select(xs[:count], xs[count : 2 * count], *xs[2 * count :], **own), flat, kwargs
+        )
+    if Form.MAP in form and "shape" not in kwargs and "ndmin" not in kwargs:
+        return _mapped(lambda *xs, **own: operations.call(function, xs, own), args, kwargs)
+    if (k := _MAPPED_ARGUMENT.get(function)) is not None and len(args) > k and args[k] is first:
+        return _mapped(lambda x: operations.call(function, (*args[:k], x, *args[k + 1 :]), kwargs), [first], {})
+    if function in (np.dot, np.matmul, np.vdot, np.inner) and len(args) == 2 and not kwargs:
+        return _product(function, *args)
+    if function is np.take or name.endswith(".at"):
+        return registry.call(function, args, kwargs)
+    if entry and args and args[0] is first and "out" not in kwargs:
+        if Form.REDUCTION in form or function in (np.histogram, np.bincount):
+            return _reduced(function, entry.stand_in, args, kwargs)
+    raise _needs_length(f"`np.{name}`")
+
+
+def _mapped(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    options, selected = dict(kwargs), _among((args, kwargs))
+    out, mask = options.pop("out", None), selected[0]._mask
+    out = out[0] if type(out) is tuple and len(out) == 1 else out
+    if out is not None and (type(out) is not Selection or "where" in options or not mask.is_same(out._mask)):
+        raise _needs_length("This `out=`")
+
+    def full(x: Any) -> Any:
+        value = mask.aligned(x)
+        if type(x) is Selection:
+            return x._full
+        return x if type(value) is not Traced or value.ndim <= mask.after else _held(value, [x])
+
+    def selection(x: Any) -> Selection:
+        if x.shape[max(x.ndim - mask.after - mask.value.ndim, 0) : x.ndim - mask.after] != mask.value.shape:
+            raise _needs_length("This call")
+        value = only_where(own := read(x), mask.spread)
+        return Selection(x if value is own else _held(value, [x]), mask)
+
+    result = map_leaves(selection, function(*map(full, args), **{key: full(x) for key, x in options.items()}))
+    if out is None:
+        return result
+    operations.store(read(result._full), out._full, "the operation", is_exact=False)
+    return out
+
+
+def only_where(x: Traced, mask: Traced) -> Traced:
+    """The same where the mask holds. Elsewhere its last step is not taken, if that might raise or never end."""
+    maker = x.node.args[0] if x.node.op == "result" else x.node
+    if maker.op != "apply" or (fragment := _only_where_true(maker.attr)) is None:
+        return x
+    return primitives.apply(fragment, [mask, *(Traced(x.graph, each) for each in maker.args)])[x.node.attr]
+
+
+@functools.lru_cache(maxsize=1024)
+def _only_where_true(fragment: Fragment) -> Fragment | None:
+    if not any(instr.op in ("check", "check_index", "loop", "for") for instr in walk(fragment.program.body)):
+        return None
+
+    def body(out: Emitter, is_selected: Instr, *operands: Instr) -> list[Instr]:
+        slots = [out.var(out.const(0, dtype)) for dtype in fragment.dtypes]
+        with out.inside(out.control("if", is_selected).blocks[0]):
+            for slot, result in zip(slots, fragment.splice(out, operands), strict=True):
+                out.set(slot, result)
+        return list(map(out.get, slots))
+
+    return Fragment.build(fragment.name, [bool_, *(each.dtype for each in fragment.program.params)], body)
+
+
+def _reduced(function: Any, stand_in: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    source, name = args[0], registry.name_of(function)
+    x, mask, first = read(source._full), source._mask, source._axis
+    try:
+        (_, _), *named = registry.signature_of(stand_in).bind(*args, **kwargs).arguments.items()
+    except TypeError as error:
+        raise spellings.refusal(f"This call of NumPy's `{name}` cannot be traced: {error}.", _FIX) from None
+    options, own = dict(named), tuple(range(first, first + mask.value.ndim))
+    for key in {"weights", "where"} & options.keys():
+        options[key] = mask.aligned(options[key])
+    axes, keeps = views.axes_of(options.pop("axis", None), source.ndim), options.pop("keepdims", False)
+    full_axes = tuple(k for axis in axes for k in (own if axis == first else [axis + (len(own) - 1) * (axis > first)]))
+
+    def reduce(of: Any, value: Traced, **more: Any) -> Any:
+        return registry.call(of, [value], map_leaves(read, options) | more)
+
+    if first not in axes:
+        result = reduce(function, x, axis=full_axes, keepdims=keeps)
+        kept = Mask(mask.value, mask.after - (0 if keeps else sum(axis > first for axis in axes)))
+        return map_leaves(lambda each: Selection(_held(each, [source._full]), kept), result)
+    where = views.broadcast_to(mask.spread & options.pop("where", True), x.shape)
+    if function in (np.histogram, np.bincount):
+        if function is np.bincount:
+            x, where, options = map_leaves(lambda v: v.reshape(-1) if type(v) is Traced else v, (x, where, options))
+        result = reduce(function, x, where=where)
+    else:
+        if function is np.linalg.norm and (options.get("ord") is None or len(axes) == 1):
+            function, options["ord"] = np.linalg.vector_norm, 2 if options.get("ord") is None else options["ord"]
+        result = _over_selected(function, reduce, x, where, full_axes, "initial" in options)
+        if keeps:
+            sizes = [*x.shape[:first], 1, *x.shape[first + len(own) :]]
+            rank, shape = x.ndim - len(full_axes), [1 if k in axes else n for k, n in enumerate(sizes)]
+            result = map_leaves(lambda v: v.reshape((*v.shape[: v.ndim - rank], *shape)), result)
+    return map_leaves(lambda v: operations.new(v, [source._full], layouts.of_unknown, is_numpy=True), result)
+
+
+def _over_selected(
+    function: Any, reduce: Callable[..., Any], x: Traced, where: Traced, axes: tuple[int, ...], has_initial: bool
+) -> Any:
+    def filled(result: Traced) -> Traced:
+        message = f"There is no {registry.name_of(function)} of no elements, and the mask selects none."
+        return values.required(result, ops.any(where, axes), message, "test `mask.any()` first, or pass `initial=`.")
+
+    def extreme(of: Any, keepdims: bool = False) -> Any:
+        return reduce(of, x, axis=axes, keepdims=keepdims, where=where, initial=values.extreme(x, _EXTREMES[of]))
+
+    if function in _EXTREMES and not has_initial:
+        if function in (np.nanmax, np.nanmin) and not values.is_exact(x):
+            return filled(reduce(function, values.where(where, x, np.nan), axis=axes))
+        return filled(extreme(function))
+    if function is np.ptp:
+        return filled(extreme(np.max) - extreme(np.min))
+    if function is np.count_nonzero:
+        return ops.sum((x != 0) & where, axes)
+    if function in (np.argmax, np.argmin):
+        is_best = where & ((x == extreme(np.max if function is np.argmax else np.min, True)) | values.is_nan(x))
+        order = primitives.iota(x.graph, tuple(n if k in axes else 1 for k, n in enumerate(x.shape)))
+        return filled(ops.sum(where & (order < ops.argmax(is_best, axes, True)), axes))
+    return reduce(function, x, axis=axes, where=where)
+
+
+def _product(function: Any, a: Any, b: Any) -> Any:
+    left, right = (x.ndim if type(x) is Selection else values.array_of(x).ndim for x in (a, b))
+    if left == right == 1:
+        product = (np.conjugate(a) if function is np.vdot else a) * b
+        return product.sum().astype(product.dtype)
+    if function is not np.vdot and type(b) is not Selection and a._mask.after and right in (1, 2):
+        return Selection(operations.call(function, (a._full, b), {}), Mask(a._mask.value, a._mask.after + right - 2))
+    raise _needs_length("This product")
