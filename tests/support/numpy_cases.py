@@ -5,6 +5,8 @@
 NumPy does not hand over to its arguments. A line that starts with `~` has no derivative to compare.
 """
 
+import ast
+
 import numpy as np
 
 from lanewise.numpy_api import operations
@@ -113,7 +115,7 @@ TABLES = {
         a[m[:, 0]].sum(0), a[:, m[0]].mean(1), a[m[:, 0], 2].sum(), t[1, :, m[0]].sum(0), (a[m[:, 0]] * u).sum(0)
         np.linalg.norm(a[m[:, 0]], axis=1).sum(), (a[m[:, 0]] @ b.T).sum(0), a[m[:, 0]][:, 1:].sum(0)
         a[m][b[m] > 0].sum(), np.where(a[m] > 0, b[m], 1).sum(), a[m].astype(float).clip(0, 2).sum()
-        u[(j * 9)[j == 0]].sum(), a[i[j > 0], j[j > 0]].sum(), a[np.where(m)[0]].sum(0), a[m[:, 0], k].sum()
+        u[(j * 9)[j == 0]].sum(), a[(j % 4)[j > 0], j[j > 0]].sum(), a[np.where(m)[0]].sum(0), a[m[:, 0], k].sum()
         (2 ** j[j >= 0]).sum(), np.interp(a[m], [0, 2], [1, 5]).sum(), np.bincount(j[j >= 0], minlength=6)
         ~np.histogram(a[m], 3, (-2, 2)), np.histogram(j[j != 0], 4)
     """,
@@ -135,7 +137,7 @@ TABLES = {
         [np.quantile(a, [0.3, 0.5], 1, method=name) for name in ("lower", "higher", "nearest", "midpoint")]
         np.cov(a), np.cov(u), np.cov(u, v, bias=True), np.cov(a, rowvar=False, ddof=2)
         np.corrcoef(a), np.corrcoef(u, v)
-        np.bincount(j + 6, minlength=12), np.bincount(i + 4, u[:5], 9)
+        np.bincount(j + 6, minlength=12), np.bincount([1, 8, 1, 0, 3, 3], u, 9)
         ~np.histogram(a, 4), np.histogram_bin_edges(a, 3)
         ~np.histogram(a, 5, (-2, 3), weights=b * 1.0), np.histogram(a, [-1, 0, 0.5, 2], density=True)
         ~np.histogram2d(u, v, (2, 3), [(-3, 3), (-2, 4)]), np.histogram2d(i, j, 3, density=True)
@@ -185,6 +187,7 @@ TABLES = {
         x = a.copy(); np.subtract.at(x, (slice(None), j), b[:, :5]); np.add.at(x, m, b[m]); x
         x = a.copy(); np.maximum.at(x, i, u); y = u.copy(); np.minimum.at(y, j, v[:5]); x, y
         x = u.copy(); np.add.at(x, (j * 9)[j == 0], v[:5][j == 0]); x
+        x, y = a.copy(), u.copy(); np.clip(a, 0, 1, x); np.maximum(u, v, y); x, y, np.sum(a, 0, None, None, True)
         x = a.copy(); x.sort(); x.flat[::5] = 1; x.T.flat[j] = u[0]; x
     """,
     "assigning": """
@@ -202,10 +205,24 @@ TABLES = {
         x = t.copy(); x[:, m] = x[::-1, m]; x[0, :, m[0]] = u[:4]; x
         x = a.copy(); x[np.where(m)] = b[m]; r, c = np.nonzero(m); x[r // 2, c] = a[m]; x
         x = a.copy(); x[m] = t.ravel()[:14]; s = b[m]; s[s < 1] = 0; s *= x[m]; x[m] = s; x
+        x = t.T.copy(); s = x[m.T, :]; s = s[:, [1, 0]]; s[:, [0]] += 1; x[m.T, :] = s; x
+        x = t.copy(); x[:, m] = x[:, m][[1, 0]]; x[0][np.roll(m, 1)] = b[np.roll(m, 1)]; x
         x = m.copy(); x[x] = a[x] > 0; x
     """,
 }
-CASES = {family: [line.strip() for line in text.strip().splitlines()] for family, text in TABLES.items()}
+
+
+def _cases(line):
+    """One for each item of a tuple, so that what NumPy refuses of one does not hide the others."""
+    mark, (*statements, last) = "~" * (line[0] == "~"), ast.parse(line.lstrip("~")).body
+    is_split = not statements and isinstance(last.value, ast.Tuple)
+    return [mark + ast.unparse(each) for each in last.value.elts] if is_split else [line]
+
+
+CASES = {
+    family: [case for line in text.strip().splitlines() for case in _cases(line.strip())]
+    for family, text in TABLES.items()
+}
 NAMES = "a b u v t q i j m k".split()
 FLOATS = 6
 """How many of those have the dtype that is being tried."""

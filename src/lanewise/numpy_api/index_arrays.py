@@ -149,7 +149,7 @@ def parsed(x: Traced, items: tuple[Any, ...], is_tensor: bool = False, needs_cou
 def _check_masks(arrays: list[Any], extents: Shape) -> None:
     for each in arrays:
         own, extents = extents[: _axes_used(each)], extents[_axes_used(each) :]
-        if _is_mask(each) and read(each).shape != own:
+        if _is_mask(each) and read(each).shape != own and (type(each) is not np.ndarray or each.size):
             _outside(f"A mask of shape {each.shape} does not match axes of sizes {own}.", "give it those sizes.")
 
 

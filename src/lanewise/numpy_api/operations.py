@@ -170,6 +170,8 @@ def _writes_in_place(function: Any) -> bool:
 def _traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if function is np.where and len(args) == 1:
         function = np.nonzero
+    if supports(function):
+        args, kwargs = registry.with_keywords(function, args, kwargs)
     if selections.are_among((args, kwargs)):
         return selections.call(function, args, kwargs)
     form, out = functions.entry_of(function).form, kwargs.pop("out", None)

@@ -11,6 +11,7 @@ import numpy as np
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.nodes import Node
 from lanewise.graph.primitives import leaves, views
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Operators, Traced
@@ -18,9 +19,9 @@ from lanewise.ir import DType, Emitter, Instr
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import walk
 from lanewise.ir.types import bool_
-from lanewise.numpy_api import layouts, operations, spellings
+from lanewise.numpy_api import layouts, operations, spellings, tensors
 from lanewise.numpy_api.functions import Form, entries, registry, values
-from lanewise.numpy_api.stand_ins import StandIn
+from lanewise.numpy_api.stand_ins import NDARRAY, StandIn
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.trees import flatten, map_leaves
 
@@ -38,6 +39,25 @@ def _needs_length(what: str) -> ArgumentError:
     return spellings.refusal(f"{what} needs the length of `x[mask]`, which depends on the mask's values.", _FIX)
 
 
+def _are_equal(first: Node, second: Node) -> bool:
+    """Equal computations are one node, except where each has been given its own derivative, as a roll has."""
+
+    def plain(node: Node) -> Node:
+        while node.op == "result" and node.args[0].op == "custom":
+            node = node.args[0].args[node.attr]
+        return node
+
+    pending, seen = [(first, second)], set()
+    while pending:
+        a, b = map(plain, pending.pop())
+        if a is not b and (a, b) not in seen:
+            if (a.op, a.shape, a.dtype, a.attr, len(a.args)) != (b.op, b.shape, b.dtype, b.attr, len(b.args)):
+                return False
+            seen.add((a, b))
+            pending += zip(a.args, b.args, strict=True)
+    return True
+
+
 class Mask(NamedTuple):
     """Its axes lie among those of a full array, in the place of the selection's one."""
 
@@ -50,7 +70,7 @@ class Mask(NamedTuple):
         return self.value[(..., *[None] * self.after)]
 
     def is_same(self, other: Mask) -> bool:
-        return self.value.node is other.value.node and self.after == other.after
+        return self.after == other.after and _are_equal(self.value.node, other.value.node)
 
     def aligned(self, operand: Any, dtype: DType | None = None) -> Any:
         """A value that broadcasts with the full array, as the operand does with the selection."""
@@ -78,7 +98,12 @@ class Mask(NamedTuple):
 
 
 def _method(function: Any) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: operations.call(function, (self, *args), kwargs)
+    def method(self: Selection, *args: Any, **kwargs: Any) -> Any:
+        if self._full._plain.is_tensor:
+            tensors.check_method(function.__name__, self, args, kwargs)
+        return operations.call(function, (self, *args), kwargs)
+
+    return method
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -86,7 +111,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 class Selection(StandIn, Operators):
-    """`_full` is an array with the mask's axes in the place of its own first selected one."""
+    """`_full` is an array that has the mask's axes where this has its selected one."""
 
     __hash__ = StandIn.__hash__
     __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
@@ -101,7 +126,8 @@ class Selection(StandIn, Operators):
     real, imag = property(_method(np.real)), property(_method(np.imag))
 
     def __init__(self, full: Any, mask: Mask, coordinate: tuple[int, Traced] | None = None) -> None:
-        self._full, self._mask, self._plain = full, mask, full._plain
+        # PyTorch's C code would read the memory of anything whose `__class__` is a tensor's.
+        self._full, self._mask, self._plain = full, mask, NDARRAY if full._plain.is_tensor else full._plain
         self._coordinate = coordinate
         """For a result of `np.nonzero`: its axis, and what it held at first."""
 
@@ -142,6 +168,9 @@ class Selection(StandIn, Operators):
     def _operate(self, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         return _mapped(lambda *each: operations.operate(ufunc, each), operands, {})
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __rmatmul__(self, other: Any) -> Any:
         return call(np.matmul, (other, self), {})
 
@@ -151,33 +180,37 @@ class Selection(StandIn, Operators):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return operations.call(function, args, kwargs)
 
-    def _part(self, key: Any) -> Selection:
-        """A view, for a key that leaves the selected axis whole, or has a narrower mask there."""
+    def _split(self, key: Any) -> tuple[list[Any], Traced, list[Any]]:
+        """The items before the selected axis and after it. That stays whole, or has a narrower mask."""
         items = list(key) if type(key) is tuple else [key]
         at = next((k for k, item in enumerate(items) if item is Ellipsis), len(items))
         used = sum(item is not None and item is not Ellipsis for item in items)
+        if used > self.ndim:
+            raise ArgumentError(f"{self!r} was given too many indices.", "give each axis one at most.")
         items[at : at + 1] = [slice(None)] * (self.ndim - used)
         place, mask = [k for k, item in enumerate(items) if item is not None][self._axis], self._mask.value
-        own, others = items[place], items[:place] + items[place + 1 :]
-        if type(own) is Selection and own.dtype is bool_ and own.ndim == 1:
+        if type(own := items[place]) is Selection and own.dtype is bool_ and own.ndim == 1:
             mask = mask & Mask(mask, 0).aligned(own)
         elif not (type(own) is slice and own == slice(None)):
             raise _needs_length("An index along the selected axis")
-        if not all(item is None or type(item) in (int, slice) for item in others):
-            raise _needs_length("An array of indices")
-        full = self._full[(*items[:place], *[slice(None)] * mask.ndim, *items[place + 1 :], ...)]
-        return Selection(full, Mask(mask, sum(type(item) is not int for item in items[place + 1 :])))
+        picks = [k for k, item in enumerate(items) if item is not None and type(item) is not slice and item is not own]
+        arrays = [values.array_of(items[k]) for k in picks if type(items[k]) is not int]
+        is_apart = bool(arrays) and (picks[-1] - picks[0] >= len(picks) or type(own) is Selection)
+        if is_apart or any(x.dtype is bool_ for x in arrays):
+            raise spellings.refusal("This index of `x[mask]` cannot be traced.", "index `x` first, and then mask it.")
+        return items[:place], mask, items[place + 1 :]
 
     def __getitem__(self, key: Any) -> Selection:
-        part = self._part(key)
-        return part if part._mask.value.node is self._mask.value.node else Selection(part._full.copy(), part._mask)
+        before, mask, after = self._split(key)
+        full = self._full[(*before, *[slice(None)] * mask.ndim, *after, ...)]
+        count = full.ndim - self._full[(*before, ...)].ndim + self._mask.after
+        return Selection(full if mask is self._mask.value else full.copy(), Mask(mask, count))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        part = self._part(key)
+        (before, mask, after), part = self._split(key), self[key]
         old = read(part._full)
-        part._full[...] = values.where(
-            part._mask.spread, values.assigned(old, part._mask.aligned(value, old.dtype)), old
-        )
+        new = values.where(part._mask.spread, values.assigned(old, part._mask.aligned(value, old.dtype)), old)
+        self._full[(*before, *[slice(None)] * mask.ndim, *after, ...)] = new
 
 
 def coordinates(mask: Traced) -> tuple[Selection, ...]:

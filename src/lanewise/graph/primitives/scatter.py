@@ -46,7 +46,10 @@ def _combine_at(
 
 
 def scatter_add(values: Traced, indices: Traced, axis: int, shape: Shape, zero: float = 0) -> Traced:
-    """The transpose of `take` from an array of this shape, summed in the wide type in no fixed order."""
+    """The transpose of `take` from an array of this shape, summed in the wide type in no fixed order.
+
+    An index that is out of range adds nothing.
+    """
     dtype = values.dtype.widened
 
     def body(work: Workspace, terms: WorkArray, places: WorkArray) -> WorkArray:
@@ -55,7 +58,11 @@ def scatter_add(values: Traced, indices: Traced, axis: int, shape: Shape, zero: 
         return total
 
     results = calls.call_routine("scatter_add", body, [values, indices], [(shape, dtype)])
-    return overrides.with_derivative(results, [values], lambda gradient: (gathers.take(gradient, indices, axis),))[0]
+
+    def backward(gradient: Traced) -> tuple[Traced]:
+        return (lw.select((indices >= 0) & (indices < shape[axis]), gathers.take(gradient, indices, axis), 0.0),)
+
+    return overrides.with_derivative(results, [values], backward, is_gated=True)[0]
 
 
 def extremes(base: Traced, values: Traced, indices: Traced, axis: int, is_greatest: bool) -> Traced:

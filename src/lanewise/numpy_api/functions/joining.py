@@ -112,6 +112,16 @@ def _listed(items: Any) -> list[Any]:
     return [items[k] for k in range(len(items))] if is_sequence else [items]
 
 
+def _sources(function: Function, extent: int, *args: Any) -> Any:
+    """For each place in the result of a function that only moves elements along an axis, the one that it comes from."""
+    try:
+        return function(np.arange(extent), *args)
+    except (IndexError, TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"This call of `np.{function.__name__}` is wrong: {error}.", f"pass what fits an axis of size {extent}."
+        ) from None
+
+
 def _interleaved(outer: Sequence[int], inner: Sequence[int]) -> tuple[int, ...]:
     return tuple(itertools.chain.from_iterable(zip(outer, inner, strict=True)))
 
@@ -137,7 +147,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Traced:
     x, axis = values.flat_unless(array_of(a), axis)
     counts = known(repeats, "The counts of `np.repeat`", "pass a Python integer, or use `np.take` with indices.")
     if counts.size != 1:
-        return slices_at(x, array_of(np.repeat(np.arange(x.shape[axis]), counts)), axis)
+        return slices_at(x, _sources(np.repeat, x.shape[axis], counts), axis)
     (count,), before, after = values.shape_of(counts.item()), x.shape[: axis + 1], x.shape[axis + 1 :]
     copies = views.broadcast_to(x.reshape((*before, 1, *after)), (*before, count, *after))
     return copies.reshape((*before[:-1], before[-1] * count, *after))
@@ -147,7 +157,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Traced:
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
     x, axis = values.flat_unless(array_of(arr), axis)
     known([] if isinstance(obj, slice) else obj, "The places of `np.delete`")
-    return slices_at(x, array_of(np.delete(np.arange(x.shape[axis]), obj)), axis)
+    return slices_at(x, _sources(np.delete, x.shape[axis], obj), axis)
 
 
 @stands_for(np.insert)
@@ -164,9 +174,7 @@ def _inserted(x: Traced, obj: Any, given: Any, axis: Any) -> Traced:
         new = new if places.ndim else values.moved(new, [0], [axis])
         count = new.shape[axis]
     new = values.assigned(values.zeros(x, (*x.shape[:axis], count, *x.shape[axis + 1 :])), new)
-    return slices_at(
-        joined([x, new], axis), array_of(np.insert(np.arange(extent), places, extent + np.arange(count))), axis
-    )
+    return slices_at(joined([x, new], axis), _sources(np.insert, extent, places, extent + np.arange(count)), axis)
 
 
 @stands_for(np.pad, form=Form.ARRAY)
@@ -187,7 +195,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
             sides = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in (before, after)]
             left, right = (views.broadcast_to(fills[axis, k] if given.ndim else given, sides[k]) for k in (0, 1))
         else:
-            sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)
+            sources = _sources(np.pad, x.shape[axis], (before, after), mode)
             left, right = _picked(x, sources[:before], axis), _picked(x, sources[len(sources) - after :], axis)
         x = joined([left, x, right], axis) if before or after else x
     return x
@@ -200,4 +208,4 @@ def _picked(x: Traced, places: Any, axis: int) -> Traced:
     if (places == places[0]).all():
         shape = (*x.shape[:axis], len(places), *x.shape[axis + 1 :])
         return views.broadcast_to(along(x, axis, places[0], places[0] + 1), shape)
-    return slices_at(x, array_of(places), axis)
+    return slices_at(x, places, axis)

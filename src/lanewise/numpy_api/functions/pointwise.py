@@ -93,7 +93,8 @@ def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, ne
         return value
     if not value.dtype.is_float:
         raise Unsupported(f"`np.nan_to_num` of {value.dtype} cannot be traced.", "call it on each part.")
-    largest, result = value.dtype.format.limit, value
+    layout, result = value.dtype.format, value
+    largest = (2 - 2.0**-layout.fraction_bits) * 2.0**layout.bias
     for is_it, given, usual in (
         (is_nan(value), nan, 0),
         (value == math.inf, posinf, largest),

@@ -11,7 +11,6 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise import ops
 from lanewise.errors import ArgumentError
-from lanewise.graph import primitives
 from lanewise.graph.primitives import views, widened
 from lanewise.graph.trace.operators import compute
 from lanewise.graph.trace.traced import Traced
@@ -175,13 +174,27 @@ _family(np.nancumsum)(lambda a, axis=None, dtype=None: cumsum(kept(x := array_of
 _family(np.nancumprod)(lambda a, axis=None, dtype=None: _cumprod(kept(x := array_of(a), ~is_nan(x), 1), axis, dtype))
 
 
-def _bitwise(ufunc: np.ufunc, operation: str) -> Function:
-    def stand_in(a: Traced, axis: Any, *, keepdims: Any = False, where: Any = True) -> Traced:
-        x = a.astype(bool_) if ufunc is np.logical_xor else a
-        x = x.astype(compute(ufunc, x, x).dtype) if ufunc is not np.logical_xor else x
-        axes, identity = views.axes_of(axis, x.ndim), ~values.zeros(x, ()) if ufunc is np.bitwise_and else 0
-        result = primitives.combined(operation, widened(kept(x, where, identity)), axes).astype(x.dtype)
-        return result if keepdims else result.squeeze(axes)
+@lw.func
+def _and(a: lw.Value, b: lw.Value) -> lw.Value:
+    return a & b
+
+
+@lw.func
+def _xor(a: lw.Value, b: lw.Value) -> lw.Value:
+    return a ^ b
+
+
+def _bitwise(ufunc: np.ufunc) -> Function:
+    def stand_in(a: Traced, axis: Any, *, keepdims: Any = False) -> Any:
+        x = a.astype(compute(ufunc, a, a).dtype)
+        if ufunc is np.bitwise_xor:
+            return ops.reduce(_xor, x, 0, axis, keepdims)
+        ones = -1 if x.dtype.is_signed else x.dtype.max
+        return (
+            ops.reduce(_and, x, ones, axis, keepdims)
+            if ufunc is np.bitwise_and
+            else ~ops.reduce(_and, ~x, ones, axis, keepdims)
+        )
 
     return stand_in
 
@@ -205,10 +218,8 @@ _REDUCTIONS: dict[np.ufunc, Function] = {
     np.fmin: _nanmin,
     np.logical_or: _any,
     np.logical_and: _all,
-    np.logical_xor: _bitwise(np.logical_xor, "bit_xor"),
-    np.bitwise_and: _bitwise(np.bitwise_and, "bit_and"),
-    np.bitwise_or: _bitwise(np.bitwise_or, "bit_or"),
-    np.bitwise_xor: _bitwise(np.bitwise_xor, "bit_xor"),
+    np.logical_xor: lambda a, axis, *, keepdims=False: ops.sum(a != 0, axis, keepdims) & 1 == 1,
+    **{ufunc: _bitwise(ufunc) for ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor)},
     np.logaddexp: lambda a, axis, *, keepdims=False: ops.logsumexp(a.astype(compute(np.exp, a).dtype), axis, keepdims),
 }
 for _ufunc, _function in _REDUCTIONS.items():

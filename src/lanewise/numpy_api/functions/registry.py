@@ -86,6 +86,26 @@ def entry_of(function: Any) -> Entry:
     return entry
 
 
+def with_keywords(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """`out` and the arguments after it by keyword, as the stand-ins take them."""
+    first, names = _from_out(function)
+    return args[:first] if len(args) <= first + len(names) else args, dict(
+        zip(names, args[first:], strict=False), **kwargs
+    )
+
+
+@functools.cache
+def _from_out(function: Any) -> tuple[int, list[str]]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # An older NumPy does not say.
+        return 0, []
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return (names.index("out"), names[names.index("out") :]) if "out" in names else (0, [])
+
+
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """An argument that the stand-in lacks is refused by name."""
     name, _, stand_in, _ = entry_of(function)

@@ -176,7 +176,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0, *, where: Any = T
     )
 
 
-def _edges(x: Traced, bins: Any, limits: Any, where: Any) -> Traced:
+def _edges(x: Traced, bins: Any, limits: Any, where: Any, is_rounded: bool = True) -> Traced:
     if isinstance(bins, str):
         raise Unsupported(f"The number of bins by the rule {bins!r} depends on the values.", "pass a number of bins.")
     if isinstance(bins, tuple | list | range) or getattr(bins, "ndim", 0):
@@ -194,7 +194,8 @@ def _edges(x: Traced, bins: Any, limits: Any, where: Any) -> Traced:
     low, high = values.promoted([values.inexact(low), values.inexact(high)])
     is_valid = (low <= high) & compute(np.isfinite, low) & compute(np.isfinite, high)
     margin = values.where(low == high, 0.5, values.zeros(low, ()))
-    edges = making.linspace(low - margin, high + margin, count + 1).astype(dtype)
+    edges = making.linspace(low - margin, high + margin, count + 1)
+    edges = edges.astype(dtype) if is_rounded else edges
     return required(edges, is_valid, "The range of the histogram falls, or is not finite.", "pass a finite `range=`.")
 
 
@@ -241,7 +242,7 @@ def _histogram2d(
 ) -> tuple[Traced, ...]:
     points = values.stacked([with_axes(array_of(each), "histogram2d", 1, 1) for each in (x, y)], 0)
     each_bins = [bins[0], bins[1]] if not _is_count(bins) and len(bins) == 2 else [bins, bins]
-    edges = [_edges(points[k], each_bins[k], None if range is None else range[k], True) for k in (0, 1)]
+    edges = [_edges(points[k], each_bins[k], None if range is None else range[k], True, False) for k in (0, 1)]
     (rows, columns), (height, width) = (
         (_bins_of(points[k], edges[k], False) for k in (0, 1)),
         (e.size - 1 for e in edges),

@@ -147,8 +147,9 @@ def moved(x: Traced, sources: Sequence[int], destinations: Sequence[int]) -> Tra
     return x.transpose([places[k] if k in places else next(others) for k in range(x.ndim)])
 
 
-def slices_at(x: Traced, places: Traced, axis: int) -> Traced:
-    """As `np.take`, for indices that are known to be in range."""
+def slices_at(x: Traced, places: Any, axis: int) -> Traced:
+    """As `np.take`, for traced or real indices that are known to be in range."""
+    places = lift(x.graph, places.astype(x.graph.long.numpy)) if type(places) is np.ndarray else places
     taken = primitives.take(x, lying_along(places, axis, x.ndim), axis)
     return taken.reshape((*x.shape[:axis], *places.shape, *x.shape[axis + 1 :]))
 
