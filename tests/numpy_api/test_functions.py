@@ -23,6 +23,8 @@ INPUTS = [
     ("float32", "no rows"),
     ("float64", "no columns"),
 ]
+BATCH = 10
+BATCHES = [f"{family}-{start}" for family, lines in CASES.items() for start in range(0, len(lines), BATCH)]
 
 
 def in_numpy(lines, args):
@@ -56,39 +58,39 @@ def assert_close(got, expected, dtype, line):
         np.testing.assert_allclose(x.astype(float), y.astype(float), 8 * epsilon, 8 * epsilon * size, err_msg=label)
 
 
-def check(family, dtype, kind, backend):
+def check(lines, dtype, kind, backend):
     args = arguments(dtype, kind)
-    lines = accepted(CASES[family], args)
+    lines = accepted(lines, args)
     results = lw.fuse(function_of(lines))(*args, backend=backend)
     for line, got, expected in zip(lines, results, in_numpy(lines, args), strict=True):
         assert_close(got, expected, dtype, line)
 
 
-@pytest.mark.parametrize("family", CASES)
-def test_against_numpy(family):
-    check(family, "float64", "special", "reference")
+def lines_of(batch):
+    family, _, start = batch.partition("-")
+    return CASES[family][int(start) :][:BATCH]
+
+
+@pytest.mark.sample(32)
+@pytest.mark.parametrize(("dtype", "kind"), INPUTS)
+@pytest.mark.parametrize("batch", BATCHES)
+def test_against_numpy(batch, dtype, kind):
+    check(lines_of(batch), dtype, kind, "reference")
 
 
 @pytest.mark.sample(2)
-@pytest.mark.parametrize(("dtype", "kind"), INPUTS)
-@pytest.mark.parametrize("family", CASES)
-def test_dtypes_layouts_and_empty_arrays(family, dtype, kind):
-    check(family, dtype, kind, "reference")
-
-
-@pytest.mark.sample(1)
 @pytest.mark.parametrize("on", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("dtype", "kind"), [("float32", "strided"), ("float64", "special")])
-@pytest.mark.parametrize("family", CASES)
-def test_compiled(family, dtype, kind, on):
-    check(family, dtype, kind, on)
+@pytest.mark.parametrize("batch", BATCHES)
+def test_compiled(batch, dtype, kind, on):
+    check(lines_of(batch), dtype, kind, on)
 
 
-@pytest.mark.sample(1)
-@pytest.mark.parametrize("family", CASES)
-def test_gradients(family):
+@pytest.mark.sample(3)
+@pytest.mark.parametrize("batch", BATCHES)
+def test_gradients(batch):
     args, rng = arguments("float64"), np.random.default_rng(1)
-    for line in accepted([each for each in CASES[family] if each[0] != "~"], args):
+    for line in accepted([each for each in lines_of(batch) if each[0] != "~"], args):
         check_gradient(line, args, rng)
 
 

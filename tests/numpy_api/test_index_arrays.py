@@ -29,6 +29,7 @@ BODIES = [
     "x[i[0], ::-2] = 1\nreturn x",
     "x[None, ..., i[:, None] + np.arange(2, dtype=np.int32)] = y[0].reshape(3, 2)",
     "x[i] = x[:3]",
+    "x[i, i] = 1\ny[y > 0] = n\nx.reshape(2, 2, 6)[0, :, i] = 5",
     "x.T[i] = x.T[::-2]",
     "old = x * 1\nx[i] = 0\ny[i] = 0\nreturn old + x",
     "t = x * 2\nt[i] = y[1:]\nt[n] = t[0]\nreturn t",
@@ -82,10 +83,7 @@ def test_an_index_outside_raises(body, bad, backend):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("x[x > 0] = 1", "lw.select"),
         ("x[y[0]] = 1", "values of f32"),
-        ("x[i, i] = 1", "several indices"),
-        ("x.reshape(2, 2, 6)[0, :, i] = 1", "two steps"),
         ("x[i] = y", "does not broadcast"),
         ("x[:0][i] = 1", "length 0"),
         ("np.broadcast_to(x, (2, 4, 6))[:, i] = 1", "broadcast view"),
@@ -94,6 +92,12 @@ def test_an_index_outside_raises(body, bad, backend):
 def test_refusals(body, message):
     with pytest.raises(lw.Error, match=message):
         lw.fuse(program(body))(*arguments())
+
+
+def test_what_pytorch_orders_differently_is_refused_on_tensors():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(lw.Error, match="two steps"):
+        lw.fuse(program("x.reshape(2, 2, 6)[0, :, i] = 1"))(*map(torch.tensor, arguments()[:3]), 1)
 
 
 def test_a_cache_is_not_copied():

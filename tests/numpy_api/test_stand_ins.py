@@ -47,7 +47,7 @@ def test_a_question_has_the_plain_answer(question):
     assert [fused(np.zeros(1), v).tolist() for v in VALUES] == [[bool(question(v))] for v in VALUES]
 
 
-@pytest.mark.parametrize("question", [hash, lambda v: v in {0.5}, lambda v: hasattr(v, "real"), round])
+@pytest.mark.parametrize("question", [hash, lambda v: v in {0.5}, lambda v: round(v, 1), round])
 def test_a_question_that_has_no_answer_yet_is_refused(question):
     for value in VALUES:
         with pytest.raises(lw.ArgumentError):
@@ -152,7 +152,7 @@ def test_a_real_tensor_is_not_silently_left_unwritten():
         lw.fuse(function)(torch.ones(2))
 
 
-@pytest.mark.parametrize("attempt", [float, np.asarray, np.sort, bool, torch.sin])
+@pytest.mark.parametrize("attempt", [float, np.asarray, np.unique, bool, torch.sin])
 def test_a_refusal_that_the_function_catches_still_fails_the_call(attempt):
     def function(x):
         try:

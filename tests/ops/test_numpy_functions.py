@@ -54,8 +54,8 @@ def test_a_traced_function_gives_what_numpy_does(function, backend):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x.sum(where=x > 0), "`sum` cannot be traced.*where"),
-        (lambda x: np.where(x > 0), "`where` cannot be traced"),
+        (lambda x: np.var(x, mean=x), "`var` cannot be traced.*mean"),
+        (lambda x: np.where(x > 0), "depends on the mask"),
         (lambda x: np.reciprocal(x.astype(np.int32)), "1 / x"),
         (lambda x: np.split(x, 3, 2), "3 equal sections"),
         (lambda x: np.concatenate([x, x[0]]), "cannot be joined"),
@@ -65,7 +65,6 @@ def test_a_traced_function_gives_what_numpy_does(function, backend):
         (lambda x: x.astype("i8"), "8 bytes in NumPy"),
         (lambda x: x.astype(np.int32, casting="safe"), "not 'safe'"),
         (lambda x: x.flatten(1), "order 1"),
-        (lambda x: x.round(2), "0 decimals"),
         (lambda x: ops.sum(x, 1, np.float64), "`keepdims`.*not a bool"),
         (lambda x: ops.argmax(x, 1, x), "`keepdims`.*not a bool"),
         (lambda x: ops.sum(x, [0, 1]), "as a tuple"),

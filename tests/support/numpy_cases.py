@@ -17,13 +17,17 @@ _UFUNCS = sorted({each.__name__ for each in vars(np).values() if isinstance(each
 _UFUNCS = [getattr(np, name) for name in _UFUNCS if name not in ("isnat", "reciprocal")]
 _STEPS = "spacing nextafter fmod remainder divmod floor_divide".split()
 
+_SECOND = {np.ldexp: "j[0]", np.power: "abs(v)", np.float_power: "abs(v)"}
+
+
+def _calls(count):
+    calls = ((f, "a" if count == 1 else f"a, {_SECOND.get(f, 'v')}") for f in _UFUNCS if f.nin == count)
+    return "\n".join(f"{'~' * (f.__name__ in _STEPS)}np.{f.__name__}({operands})" for f, operands in calls)
+
+
 TABLES = {
-    "unary": "\n".join(f"{'~' * (f.__name__ in _STEPS)}np.{f.__name__}(a)" for f in _UFUNCS if f.nin == 1),
-    "binary": "\n".join(
-        f"{'~' * (f.__name__ in _STEPS)}np.{f.__name__}(a, {'j[0]' if f is np.ldexp else 'abs(v)' if 'pow' in f.__name__ else 'v'})"
-        for f in _UFUNCS
-        if f.nin == 2
-    ),
+    "unary": _calls(1),
+    "binary": _calls(2),
     "ufuncs": """
         np.reciprocal(a * 1.0)
         np.hypot(a, 2), np.fmax(1, a), np.heaviside(a, 0.5), np.float_power(a, 2), np.fmod(a, 3)
@@ -53,7 +57,8 @@ TABLES = {
         made(np.array, a), made(np.array, [u, v], np.float32), made(np.array, u, ndmin=3), made(np.asanyarray, a)
         made(np.asarray, [[k, 1], [2.5, a.sum()]]), made(np.ascontiguousarray, a.T), made(np.asfortranarray, a)
         made(np.full, (2, 6), u), made(np.full, 3, a.sum(), np.float64), u + [k, 1, 2, 3, 4, 5]
-        np.copy(a), np.astype(a, np.float64), np.zeros_like(a), np.ones_like(a), np.full_like(a, k), np.empty_like(a).shape
+        np.copy(a), np.astype(a, np.float64), np.zeros_like(a), np.ones_like(a), np.full_like(a, k)
+        np.empty_like(a).shape
         np.linspace(a.sum(), 9, 5), np.linspace(u, v, 3, endpoint=False, axis=1), np.linspace(0, k, 4, retstep=True)
         np.linspace(k, 7, 1), np.linspace(k, -9, 4, dtype=int), np.logspace(0, k, 3)
         made(np.arange, k, k + 3), made(np.arange, k + 4, k - 1, -2)
@@ -102,6 +107,7 @@ TABLES = {
         a[[0, 2]], a[[3, 3, -1]], a[:, [5, 3, 1]], a[[[0], [1]], [2, 4]], a[np.array([1, 0], np.uint8), j[:2]], a[[]]
         t[0, :, j], t[:, i, j], t[i % 2, :, j], t[:, 1, j], t[None, ..., i, None, j], t[1, i, ::-2], t[:, i, ..., j]
         a[k], a[k, -k], a[:, k], t[k - 1, :, k], a[k, j], a[[k, 0]], a[k][k], a[k, ...], u[np.array(2)], a[range(2)]
+        a[True], a[:, False], a[True, j[:1] % 4], a[k > 0].sum(0)
         a[np.array([True, False, True, True])], a[:, np.arange(6) % 3 > 0], t[:, np.eye(4, 6, dtype=bool)]
         a[i[:2], np.arange(6) < 2], (a * 2)[::-1].T[j, i], u[j.astype(np.int8)], u[(j + 6).astype(np.uint64) // 2]
     """,
@@ -156,12 +162,14 @@ TABLES = {
         np.linalg.vecdot(a, b, axis=0), np.outer(u, a), np.kron(q[:2], u), np.linalg.multi_dot([q, a, u])
         np.tensordot(t, a), np.tensordot(t, q, (1, 0)), np.linalg.tensordot(u, v, axes=0)
         np.einsum("ij,kj->ik", a, b), np.einsum("bij,bkj->kbi", t, t), np.einsum("ij,ij", a, b), np.einsum("i,j", u, v)
-        np.einsum("ii", q), np.einsum("ii->i", q), np.einsum("ji", a), np.einsum("ij->j", a), np.einsum("ii,ij->j", q, a)
+        np.einsum("ii", q), np.einsum("ii->i", q), np.einsum("ji", a), np.einsum("ij->j", a)
+        np.einsum("ii,ij->j", q, a)
         np.einsum("...j,j", t, u), np.einsum("ij,ik,kl->jl", a, q, b), np.einsum(a, [0, 1], u, [1], [0])
         np.einsum("...i,...i->...", t, a[:1]), np.einsum("ij,ij->i", a, b[:, :1])
         np.cross(a[:, :3], u[:3]), np.cross(a[:3], b[1:], axis=0), np.linalg.cross(u[:3], v[3:])
         [np.linalg.matrix_power(q, n) for n in (0, 1, 2, 5)]
-        np.linalg.norm(a), np.linalg.norm(a, axis=1, keepdims=True), [np.linalg.norm(u, p) for p in (0, 1, 3, -1, np.inf)]
+        np.linalg.norm(a), np.linalg.norm(a, axis=1, keepdims=True)
+        [np.linalg.norm(u, p) for p in (0, 1, 3, -1, np.inf)]
         [np.linalg.norm(a, p) for p in ("fro", 1, -1, np.inf)], np.linalg.vector_norm(t), np.linalg.matrix_norm(t)
     """,
     "calculus": """
@@ -172,7 +180,8 @@ TABLES = {
         np.trapezoid(a), np.trapezoid(a, u), np.trapezoid(a, dx=0.5, axis=0), np.trapezoid(a, b, axis=0)
         np.interp(a, np.arange(6) - 2, u), np.interp(a, [0, 1], [3, 4], -1, 9), np.interp(u, [1], [2])
         np.interp(a, [1, 0, 5], u[:3], period=3)
-        [np.convolve(u, v[:n], mode) for n, mode in ((3, "full"), (4, "same"), (2, "valid"))], np.convolve(u[:2], v, "same")
+        [np.convolve(u, v[:n], mode) for n, mode in ((3, "full"), (4, "same"), (2, "valid"))]
+        np.convolve(u[:2], v, "same")
         [np.correlate(u[:n], v, mode) for n, mode in ((3, "full"), (4, "same"), (6, "valid"))]
         np.convolve(t.ravel(), a.ravel(), "same")
         np.polyval(u[:3], a), np.polyval([2, 0, 1], a)

@@ -29,8 +29,10 @@ _FIX = (
     "use it element by element with others of the same mask, reduce it, or assign it under that mask. "
     "Count with `np.count_nonzero(mask)`, and keep the full shape with `np.where(mask, x, 0)`."
 )
-_EXTREMES = {np.max: np.maximum, np.amax: np.maximum, np.nanmax: np.maximum}
-_EXTREMES |= {np.min: np.minimum, np.amin: np.minimum, np.nanmin: np.minimum}
+_EXTREMES: dict[Any, np.ufunc] = {
+    **dict.fromkeys((np.max, np.amax, np.nanmax), np.maximum),
+    **dict.fromkeys((np.min, np.amin, np.nanmin), np.minimum),
+}
 _MAPPED_ARGUMENT = {np.interp: 0, np.digitize: 0, np.isin: 0, np.polyval: 1, np.searchsorted: 1, np.real: 0, np.imag: 0}
 """The functions that work element by element on one argument."""
 
@@ -221,8 +223,8 @@ def coordinates(mask: Traced) -> tuple[Selection, ...]:
     return tuple(Selection(_held(x), Mask(mask, 0), (k, x)) for k, x in enumerate(places))
 
 
-def mask_of_coordinates(indices: Sequence[Any]) -> Traced | None:
-    """The mask, if these are all that `np.nonzero` gave for it, in order and unchanged."""
+def mask_of_coordinates(indices: Sequence[Any]) -> Any:
+    """The mask, if these are all that `np.nonzero` gave for it, in order and unchanged. Otherwise None."""
     for k, each in enumerate(indices):
         if type(each) is not Selection or each._coordinate is None or not each._mask.is_same(indices[0]._mask):
             return None

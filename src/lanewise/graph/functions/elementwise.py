@@ -31,7 +31,7 @@ from lanewise.lang.narrowing import narrow, scalars_in, widen
 from lanewise.lang.values import Tile, Value
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.signature import Constant, Convention, Kind, Symbolic, constant, container_kind, declare
-from lanewise.runtime.call.trees import leaves, map_leaves
+from lanewise.runtime.call.trees import flatten, leaves, map_leaves, unflatten
 
 Check = Callable[[dict[str, Any]], None]
 
@@ -101,9 +101,12 @@ class Elementwise(ArrayFunction, Func):
         return program
 
     def _join(self, traced: Symbolic, values: tuple[Any, ...], out: Any) -> Any:
-        for each in values:
+        given = flatten(values)
+        for each in given.values():
             if hasattr(type(each), "__lanewise_map__"):  # A selection by a mask.
-                return each.__lanewise_map__(lambda *full: self._intercept(full, None, None), values, out)
+                return each.__lanewise_map__(
+                    lambda *full: self._intercept(unflatten(values, given, full), None, None), [*given.values()], out
+                )
         return super()._join(traced, values, out)
 
     def _record(self, tracing: Tracing) -> Tracing:

@@ -108,7 +108,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Traced:
 
 
 def _listed(items: Any) -> list[Any]:
-    is_sequence = isinstance(items, tuple | list) or getattr(items, "ndim", 0)
+    is_sequence = isinstance(items, tuple | list) or bool(getattr(items, "ndim", 0))
     return [items[k] for k in range(len(items))] if is_sequence else [items]
 
 
@@ -169,7 +169,10 @@ def _inserted(x: Traced, obj: Any, given: Any, axis: Any) -> Traced:
     x, axis = values.flat_unless(x, axis)
     new, extent = values.converted(given, x.dtype), x.shape[axis]
     places = np.arange(extent)[obj] if isinstance(obj, slice) else known(obj, "The places of `np.insert`")
-    new, count = new[(None,) * (x.ndim - new.ndim)], np.count_nonzero(places) if places.dtype == bool else places.size
+    new, count = (
+        new[(None,) * (x.ndim - new.ndim)],
+        int(np.count_nonzero(places)) if places.dtype == bool else places.size,
+    )
     if count == 1:
         new = new if places.ndim else values.moved(new, [0], [axis])
         count = new.shape[axis]

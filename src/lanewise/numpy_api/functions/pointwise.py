@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -22,10 +21,9 @@ from lanewise.numpy_api.functions.registry import Family, Form
 from lanewise.numpy_api.functions.values import array_of, is_exact, is_nan, operand_of, where
 from lanewise.numpy_api.spellings import Unsupported
 
-_family = Family("Element by element")
-stands_for = functools.partial(_family, form=Form.MAP)
+stands_for = Family("Element by element", Form.MAP)
 
-_family(np.where, form=Form.MAP | Form.ARRAY)(where)
+stands_for(np.where, form=Form.MAP | Form.ARRAY)(where)
 stands_for(np.isposinf)(lambda x: array_of(x) == math.inf)
 stands_for(np.isneginf)(lambda x: array_of(x) == -math.inf)
 stands_for(np.fix)(lambda x: compute(np.trunc, array_of(x)))
@@ -69,7 +67,7 @@ def _round(a: Any, decimals: Any = 0) -> Traced:
     )
 
 
-@_family(np.select, form=Form.MAP | Form.ARRAY)
+@stands_for(np.select, form=Form.MAP | Form.ARRAY)
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Traced:
     conditions = [array_of(condlist[k]) for k in range(len(condlist))]
     *choices, result = values.promoted(
@@ -118,12 +116,12 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: An
     return is_close | (is_nan(x) & is_nan(y)) if equal_nan else is_close
 
 
-@_family(np.allclose)
+@stands_for(np.allclose, form=Form.NEW)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     return ops.all(_isclose(a, b, rtol, atol, equal_nan))
 
 
-@_family(np.array_equal)
+@stands_for(np.array_equal, form=Form.NEW)
 def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     x, y = array_of(a1), array_of(a2)
     if x.shape != y.shape:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -20,8 +19,7 @@ from lanewise.numpy_api.functions.registry import Family, Form, Function, signat
 from lanewise.numpy_api.functions.values import array_of, converted, extreme, in_dtype, is_exact, is_nan
 from lanewise.numpy_api.spellings import Unsupported
 
-_family = Family("Reductions")
-stands_for = functools.partial(_family, form=Form.REDUCTION)
+stands_for = Family("Reductions", Form.REDUCTION)
 
 
 def mask_of(x: Traced, where: Any) -> Traced:
@@ -111,9 +109,10 @@ stands_for(np.nanmax)(_nanmax)
 stands_for(np.nanmin)(_nanmin)
 stands_for(np.any)(_any)
 stands_for(np.all)(_all)
+_ufunc: np.ufunc
 for _name, _ufunc in ("argmax", np.maximum), ("argmin", np.minimum):
     stands_for(_name)(_position(_name, _ufunc))
-    _family(f"nan{_name}")(_position(_name, _ufunc, skips_nan=True))
+    stands_for(f"nan{_name}", form=Form.NEW)(_position(_name, _ufunc, skips_nan=True))
 stands_for(np.count_nonzero)(lambda a, axis=None, *, keepdims=False: ops.sum(array_of(a) != 0, axis, keepdims))
 stands_for(np.ptp)(
     lambda a, axis=None, *, keepdims=False: max_of(a, axis, keepdims=keepdims) - min_of(a, axis, keepdims=keepdims)
@@ -158,20 +157,24 @@ def _nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = Fal
     return mean(a, axis, dtype, keepdims=keepdims, where=_numbers(array_of(a), where))
 
 
-@_family(np.cumsum)
+@stands_for(np.cumsum, form=Form.NEW)
 def cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Traced:
     x, axis = values.flat_unless(in_dtype(array_of(a), dtype), axis)
     return in_dtype(ops.cumsum(x, axis), dtype)
 
 
-@_family(np.cumprod)
+@stands_for(np.cumprod, form=Form.NEW)
 def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Traced:
     x, axis = values.flat_unless(in_dtype(array_of(a), dtype), axis)
     return in_dtype(ops.scan(values.multiply, x.astype(ops.prod(x, ()).dtype), 1, axis), dtype)
 
 
-_family(np.nancumsum)(lambda a, axis=None, dtype=None: cumsum(kept(x := array_of(a), ~is_nan(x), 0), axis, dtype))
-_family(np.nancumprod)(lambda a, axis=None, dtype=None: _cumprod(kept(x := array_of(a), ~is_nan(x), 1), axis, dtype))
+stands_for(np.nancumsum, form=Form.NEW)(
+    lambda a, axis=None, dtype=None: cumsum(kept(x := array_of(a), ~is_nan(x), 0), axis, dtype)
+)
+stands_for(np.nancumprod, form=Form.NEW)(
+    lambda a, axis=None, dtype=None: _cumprod(kept(x := array_of(a), ~is_nan(x), 1), axis, dtype)
+)
 
 
 @lw.func
@@ -223,7 +226,7 @@ _REDUCTIONS: dict[np.ufunc, Function] = {
     np.logaddexp: lambda a, axis, *, keepdims=False: ops.logsumexp(a.astype(compute(np.exp, a).dtype), axis, keepdims),
 }
 for _ufunc, _function in _REDUCTIONS.items():
-    _family(_ufunc.reduce)(_reduce(_function))
+    stands_for(_ufunc.reduce, form=Form.NEW)(_reduce(_function))
 
 
 @lw.func
@@ -261,4 +264,4 @@ _RUNNING: dict[np.ufunc, Function] = {
     np.logical_xor: lambda x, axis: cumsum(x != 0, axis) & 1 == 1,
 }
 for _ufunc, _function in _RUNNING.items():
-    _family(_ufunc.accumulate)(_accumulate(_function))
+    stands_for(_ufunc.accumulate, form=Form.NEW)(_accumulate(_function))

@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, NamedTuple, TypeVar
 
@@ -47,16 +48,21 @@ _ENTRIES: dict[Any, Entry] = {}
 signature_of = functools.cache(inspect.signature)
 
 
-class Family(NamedTuple):
+@dataclass(frozen=True)
+class Family:
     title: str
+    form: Form = Form.NEW
+    """That of its functions, unless they say otherwise."""
 
-    def __call__(self, *functions: Any, form: Form = Form.NEW) -> Callable[[F], F]:
+    def __call__(self, *functions: Any, form: Form | None = None) -> Callable[[F], F]:
         """Register a stand-in. A string is a name in `np`, which an older NumPy may lack."""
 
         def decorate(stand_in: F) -> F:
             for each in functions:
                 if (function := getattr(np, each, None) if isinstance(each, str) else each) is not None:
-                    _ENTRIES[function] = Entry(name_of(function), self.title, stand_in, form)
+                    _ENTRIES[function] = Entry(
+                        name_of(function), self.title, stand_in, self.form if form is None else form
+                    )
             return stand_in
 
         return decorate

@@ -28,18 +28,6 @@ stands_for(np.shape)(lambda a: array_of(a).shape)
 stands_for(np.ndim)(lambda a: array_of(a).ndim)
 stands_for(np.iscomplexobj)(lambda x: array_of(x).dtype.numpy.kind == "c")
 stands_for(np.isrealobj)(lambda x: array_of(x).dtype.numpy.kind != "c")
-_view(np.ravel)(lambda a, order="C": _reshape(a, -1, order))
-_view(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: x.mT)
-_view(np.squeeze)(lambda a, axis=None: a.squeeze(axis))
-_view(np.transpose)(lambda a, axes=None: a.transpose(axes))
-_view(np.swapaxes)(lambda a, axis1, axis2: a.swapaxes(axis1, axis2))
-_view(np.broadcast_to)(lambda array, shape: views.broadcast_to(array, values.shape_of(shape)))
-_view(np.flipud)(lambda m: _flip(m, 0))
-_view(np.fliplr)(lambda m: _flip(m, 1))
-_view(np.hsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, int(ary.ndim > 1)))
-_view(np.vsplit)(lambda ary, indices_or_sections: _split(with_axes(ary, "vsplit", 2), indices_or_sections, 0))
-_view(np.dsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
-_view("unstack")(lambda x, *, axis=0: tuple(map(_moveaxis(x, axis, 0).__getitem__, range(x.shape[axis]))))
 
 
 @stands_for(np.size)
@@ -122,6 +110,20 @@ def _split(ary: Traced, indices_or_sections: Any, axis: Any = 0) -> list[Traced]
             "pass a number that divides it, or the indices to cut at.",
         )
     return parts
+
+
+_view(np.ravel)(lambda a, order="C": _reshape(a, -1, order))
+_view(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: x.mT)
+_view(np.squeeze)(lambda a, axis=None: a.squeeze(axis))
+_view(np.transpose)(lambda a, axes=None: a.transpose(axes))
+_view(np.swapaxes)(lambda a, axis1, axis2: a.swapaxes(axis1, axis2))
+_view(np.broadcast_to)(lambda array, shape: views.broadcast_to(array, values.shape_of(shape)))
+_view(np.flipud)(lambda m: _flip(m, 0))
+_view(np.fliplr)(lambda m: _flip(m, 1))
+_view(np.hsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, int(ary.ndim > 1)))
+_view(np.vsplit)(lambda ary, indices_or_sections: _split(with_axes(ary, "vsplit", 2), indices_or_sections, 0))
+_view(np.dsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
+_view("unstack")(lambda x, *, axis=0: tuple(map(_moveaxis(x, axis, 0).__getitem__, range(x.shape[axis]))))
 
 
 def at_least(x: Any, ndim: int) -> Any:

@@ -179,7 +179,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0, *, where: Any = T
 def _edges(x: Traced, bins: Any, limits: Any, where: Any, is_rounded: bool = True) -> Traced:
     if isinstance(bins, str):
         raise Unsupported(f"The number of bins by the rule {bins!r} depends on the values.", "pass a number of bins.")
-    if isinstance(bins, tuple | list | range) or getattr(bins, "ndim", 0):
+    if isinstance(bins, tuple | list | range) or getattr(bins, "shape", None):
         edges = with_axes(array_of(bins), "histogram", 1, 1)
         return required(edges, ops.all(edges[1:] >= edges[:-1]), "The edges of the bins do not rise.", "sort them.")
     if (count := views.integer(bins, "The number of bins")) < 1:

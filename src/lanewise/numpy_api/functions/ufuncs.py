@@ -21,8 +21,7 @@ from lanewise.numpy_api.functions.registry import Family, Form, Function
 from lanewise.numpy_api.functions.values import array_of, is_nan, operand_of, where
 from lanewise.numpy_api.spellings import Unsupported
 
-_family = Family("Ufuncs")
-stands_for = functools.partial(_family, form=Form.MAP)
+stands_for = Family("Ufuncs", Form.MAP)
 
 for _ufunc in operators.UFUNCS:
     stands_for(_ufunc)(functools.partial(compute, _ufunc))
@@ -274,4 +273,4 @@ def _outer(ufunc: np.ufunc) -> Function:
 
 for _ufunc in {each for each in vars(np).values() if isinstance(each, np.ufunc)}:
     if _ufunc.nin == 2 and _ufunc.signature is None:
-        _family(_ufunc.outer)(_outer(_ufunc))
+        stands_for(_ufunc.outer, form=Form.NEW)(_outer(_ufunc))
