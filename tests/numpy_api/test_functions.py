@@ -210,6 +210,27 @@ def test_elementwise_functions_skip_what_a_mask_leaves_out(backend):
     assert (x.tolist(), y.tolist()) == ([3, -1, 0, 4], [-1, 2])
 
 
+@pytest.mark.sample(1)
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, w, m: (np.log(x[m]) * w).sum() + x[m].prod() + (x[m] / w).std(),
+        lambda x, w, m: np.tanh(x[m] @ w).sum() + (x[m] * w).std(axis=1).max(),
+        lambda x, w, m: np.linalg.norm(x[m] * w, axis=1).mean() + np.median(np.sqrt(x[m] * w)),
+    ],
+)
+def test_what_a_mask_leaves_out_reaches_no_gradient(loss):
+    x, w = np.array([[1, 2.5], [np.nan, -1], [3, 4], [0, np.inf]]), np.array([0.5, 0.25])
+    m = np.array([True, False, True, False])
+    of_x, of_w, _ = lw.vjp(loss, x, w, m, backend="reference")[1](np.float64(1))
+    for k, got in enumerate((of_x, of_w)):
+        for place in np.ndindex(got.shape):
+            sides = [[x.copy(), w.copy()] for _ in range(2)]
+            sides[0][k][place] += 1e-6
+            sides[1][k][place] -= 1e-6
+            assert got[place] == pytest.approx((loss(*sides[0], m) - loss(*sides[1], m)) / 2e-6, abs=1e-7)
+
+
 def test_a_masked_assignment_is_one_kernel():
     def plain(x, y):
         x[y > 0] += np.log(y[y > 0])

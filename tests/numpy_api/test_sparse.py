@@ -58,6 +58,10 @@ def test_any_format_of_scipy():
     assert_same(lw.csr(sparse.coo_array(dense)) @ x, dense @ x)
     with pytest.raises(lw.ArgumentError, match=r"lw\.csr"):
         lw.fuse(lambda a, x: a @ x)(sparse.csr_array(dense), x)
+    captured = sparse.csr_array(dense)
+    for plain in lambda x: captured @ x, lambda x: x @ captured.T:
+        with pytest.raises(lw.ArgumentError, match=r"lw\.csr"):
+            lw.fuse(plain)(x)
 
 
 @pytest.mark.gpu

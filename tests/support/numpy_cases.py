@@ -47,6 +47,7 @@ TABLES = {
         ~np.round(a), np.around(a, 1), a.round(-1)
         ~np.fix(a * 1.5)
         np.nan_to_num(a), np.nan_to_num(a, nan=2, posinf=3, neginf=1)
+        np.piecewise(a, [a < 0, a > 1], [lambda x: x * x, 2, abs]), np.piecewise(a, m, [abs])
         np.sinc(a * 0.3)
         np.isposinf(a), np.isneginf(a)
         np.isclose(a, b), np.isclose(a, a, equal_nan=True), np.isclose(a, 2, atol=1), np.allclose(a, b, 0.5, 9)
@@ -81,6 +82,7 @@ TABLES = {
         np.append(a, 1), np.append(a, b, 0), np.block([[a, b], [u, v]]), np.block([u, 1])
         made(np.r_.__getitem__, (0, u, slice(1, 3))), made(np.c_.__getitem__, (u, v))
         np.roll(a, 2), np.roll(a, (1, -2), (0, 1)), np.roll(a, -k, 1)
+        np.fft.fftshift(a[1:]), np.fft.ifftshift(a[1:], 0)
         np.tile(u, 2), np.tile(a, (2, 1, 3)), np.tile(a, 0), np.resize(a, (5, 7))
         np.repeat(a, 2), a.repeat(3, 0), np.repeat(u, [1, 0, 2, 3, 0, 1])
         np.delete(a, 1, 0), np.delete(u, [0, -1]), np.delete(a, slice(0, 6, 2), 1)
@@ -100,6 +102,7 @@ TABLES = {
         np.diagonal(a), a.diagonal(2), np.diagonal(t, -1, 2, 1), np.diagonal(a, 9), np.linalg.diagonal(t, offset=1)
         np.trace(a), t.trace(1, 1, 2), np.linalg.trace(t), np.diag(a, -1), np.diag(u), np.diag(u, 2), np.diagflat(q, -1)
         np.tril(a), np.triu(t, 1), np.tril(a, -2), np.triu(u)
+        q[np.diag_indices_from(q)], a[np.tril_indices_from(a)], a[np.triu_indices_from(a, 1)]
         a.flat[3], a.flat[j], a.T.flat[2:9:3]
     """,
     "reading": """
@@ -160,7 +163,7 @@ TABLES = {
         np.dot(a, u), a.dot(b.T), np.dot(u, v), np.dot(a, 2), np.dot(q, t), np.vdot(a, b), np.inner(a, b)
         np.matmul(t, u), np.linalg.matmul(q, a), np.matvec(t, u), np.vecmat(q, a), np.vecdot(a, u)
         np.linalg.vecdot(a, b, axis=0), np.outer(u, a), np.kron(q[:2], u), np.linalg.multi_dot([q, a, u])
-        np.tensordot(t, a), np.tensordot(t, q, (1, 0)), np.linalg.tensordot(u, v, axes=0)
+        np.linalg.outer(u, v), np.tensordot(t, a), np.tensordot(t, q, (1, 0)), np.linalg.tensordot(u, v, axes=0)
         np.einsum("ij,kj->ik", a, b), np.einsum("bij,bkj->kbi", t, t), np.einsum("ij,ij", a, b), np.einsum("i,j", u, v)
         np.einsum("ii", q), np.einsum("ii->i", q), np.einsum("ji", a), np.einsum("ij->j", a)
         np.einsum("ii,ij->j", q, a)
@@ -174,7 +177,7 @@ TABLES = {
     """,
     "calculus": """
         np.diff(a, 2), np.diff(a, axis=0, prepend=0, append=b[:1])
-        np.ediff1d(a)
+        np.ediff1d(a), np.unwrap(a * 2.0), np.unwrap(a * 1.0, axis=0, period=2.5)
         np.gradient(a), np.gradient(a, 0.5, axis=1), np.gradient(u, 2, edge_order=2)
         np.gradient(a, 2.0, np.array([0, 1, 3, 3.5, 4, 7])), np.gradient(u, np.arange(6) ** 2, edge_order=2)
         np.trapezoid(a), np.trapezoid(a, u), np.trapezoid(a, dx=0.5, axis=0), np.trapezoid(a, b, axis=0)

@@ -158,6 +158,11 @@ class Selection(StandIn, Operators):
     def ndim(self) -> int:
         return int(self._full.ndim - self._mask.value.ndim + 1)
 
+    def _harmless(self) -> Traced:
+        """With 1 for all that is left out, where a NaN would otherwise reach a gradient."""
+        x = read(self._full)
+        return values.where(self._mask.spread, x, values.converted(1, x.dtype))
+
     def _unknown_length(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _needs_length("Python")
 
@@ -255,7 +260,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return _mapped(
             lambda *xs, **own: np.select(xs[:count], xs[count : 2 * count], *xs[2 * count :], **own), flat, kwargs
         )
-    if Form.MAP in form and "shape" not in kwargs and "ndmin" not in kwargs:
+    is_map = Form.MAP in form or (isinstance(function, np.ufunc) and function.signature is None)
+    if is_map and "shape" not in kwargs and "ndmin" not in kwargs:
         return _mapped(lambda *xs, **own: operations.call(function, xs, own), args, kwargs)
     if (k := _MAPPED_ARGUMENT.get(function)) is not None and len(args) > k and args[k] is first:
         return _mapped(lambda x: operations.call(function, (*args[:k], x, *args[k + 1 :]), kwargs), [first], {})
@@ -335,7 +341,7 @@ def _reduced(function: Any, stand_in: Callable[..., Any], args: Sequence[Any], k
         return registry.call(of, [value], map_leaves(read, options) | more)
 
     if first not in axes:
-        result = reduce(function, x, axis=full_axes, keepdims=keeps)
+        result = reduce(function, source._harmless(), axis=full_axes, keepdims=keeps)
         kept = Mask(mask.value, mask.after - (0 if keeps else sum(axis > first for axis in axes)))
         return map_leaves(lambda each: Selection(_held(each, [source._full]), kept), result)
     where = views.broadcast_to(mask.spread & options.pop("where", True), x.shape)
@@ -385,5 +391,8 @@ def _product(function: Any, a: Any, b: Any) -> Any:
         product = (np.conjugate(a) if function is np.vdot else a) * b
         return product.sum().astype(product.dtype)
     if function is not np.vdot and type(b) is not Selection and a._mask.after and right in (1, 2):
-        return Selection(operations.call(function, (a._full, b), {}), Mask(a._mask.value, a._mask.after + right - 2))
+        return Selection(
+            operations.call(function, (_held(a._harmless(), [a._full]), b), {}),
+            Mask(a._mask.value, a._mask.after + right - 2),
+        )
     raise _needs_length("This product")

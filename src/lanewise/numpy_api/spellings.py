@@ -54,7 +54,7 @@ _NEAREST = {
     ),
     "argwhere": "use `np.nonzero`, whose results can index an array",
     **dict.fromkeys(("partition", "argpartition"), "use `np.sort`, `np.argsort` or `ops.top_k`"),
-    **dict.fromkeys(("piecewise", "place"), "use `np.select`, or assign under a mask"),
+    "place": "write `x[mask] = values`",
     **dict.fromkeys(("apply_along_axis", "apply_over_axes"), "use a function that takes `axis=`"),
     **dict.fromkeys(("reduce", "reduceat"), "use `ops.reduce` or `ops.segment_sum`"),
     "accumulate": "use `ops.scan`",
@@ -109,6 +109,11 @@ def naming_misuse() -> Iterator[None]:
         if f"{__package__}.array." in str(error):  # JAX's functions name the class.
             raise ArgumentError(f"Another library cannot take a traced array: {error}", USE_OURS) from error
         raise
+    except AttributeError as error:
+        modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+        if any(name.startswith("scipy.sparse") for name in modules):
+            raise sparse_error() from error
+        raise
     except ValueError as error:
         if isinstance(error.__cause__, ArgumentError):  # NumPy hides it, where an element of a real array is assigned.
             raise real_target_error() from error.__cause__
@@ -122,6 +127,13 @@ def _last_line(error: Exception) -> str:
 def refusal(message: str, fix: str) -> ArgumentError:
     """For what the plain function could do. It fails the call even if the function catches it."""
     return noted(ArgumentError(message, fix))
+
+
+def sparse_error() -> ArgumentError:
+    return refusal(
+        "A sparse matrix of another library cannot be multiplied by a traced array.",
+        "make it `lw.csr(matrix)`, once, outside the fused function.",
+    )
 
 
 REAL_TARGET = "A traced value cannot be written to a real array."

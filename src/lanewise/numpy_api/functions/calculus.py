@@ -19,6 +19,7 @@ from lanewise.ir.types import bool_
 from lanewise.numpy_api.functions import ordering, values
 from lanewise.numpy_api.functions.registry import Family
 from lanewise.numpy_api.functions.values import along, array_of, is_nan, joined, operand_of, slices_at, where, with_axes
+from lanewise.numpy_api.spellings import Unsupported
 
 stands_for = Family("Differences, interpolation and polynomials")
 _FEW_TAPS = 16
@@ -42,6 +43,19 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
 
 
 stands_for(np.ediff1d)(lambda ary: _diff(array_of(ary).reshape(-1)))
+
+
+@stands_for(np.unwrap)
+def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Traced:
+    x, span = array_of(p), operand_of(period)
+    if values.is_exact(x) and values.is_exact(span):
+        raise Unsupported("`np.unwrap` of integers by an integer cannot be traced.", "pass the period as a float.")
+    axis, half = views.axis_of(axis, x.ndim), span / 2
+    steps = _diff(x, 1, axis)
+    wrapped = (steps + half) % span - half
+    wrapped = where((wrapped == -half) & (steps > 0), half, wrapped)
+    jumps = where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    return joined([along(x, axis, None, 1), along(x, axis, 1, None) + ops.cumsum(jumps, axis)], axis)
 
 
 @stands_for(np.gradient)

@@ -107,6 +107,19 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Traced:
     return x
 
 
+def _half_turn(sign: int) -> Function:
+    def stand_in(x: Any, axes: Any = None) -> Traced:
+        value = array_of(x)
+        listed = views.axes_of(axes, value.ndim)
+        return _roll(value, [sign * (value.shape[k] // 2) for k in listed], listed)
+
+    return stand_in
+
+
+stands_for(np.fft.fftshift)(_half_turn(1))
+stands_for(np.fft.ifftshift)(_half_turn(-1))
+
+
 def _listed(items: Any) -> list[Any]:
     is_sequence = isinstance(items, tuple | list) or bool(getattr(items, "ndim", 0))
     return [items[k] for k in range(len(items))] if is_sequence else [items]

@@ -18,7 +18,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import bool_
 from lanewise.numpy_api import index_arrays, layouts, operations, selections
 from lanewise.numpy_api.functions import values
-from lanewise.numpy_api.functions.registry import Family, Form
+from lanewise.numpy_api.functions.registry import Family, Form, Function
 from lanewise.numpy_api.functions.values import array_of, with_axes
 from lanewise.numpy_api.spellings import Unsupported
 
@@ -166,3 +166,19 @@ def _triangle(m: Any, k: Any, comparison: np.ufunc) -> Traced:
 
 stands_for(np.tril)(lambda m, k=0: _triangle(m, k, np.less_equal))
 stands_for(np.triu)(lambda m, k=0: _triangle(m, k, np.greater_equal))
+
+
+def _of_shape(function: Function) -> Function:
+    """For a function that reads no elements."""
+
+    def stand_in(arr: Any, k: Any = None) -> Any:
+        shape = with_axes(array_of(arr), function.__name__, 2, None if function is np.diag_indices_from else 2).shape
+        if function is np.diag_indices_from and len(set(shape)) > 1:
+            raise ArgumentError(f"An array of shape {shape} has no main diagonal.", "give all its axes one size.")
+        return function(np.broadcast_to(0, shape), *[] if k is None else [views.integer(k, "The offset of a diagonal")])
+
+    return stand_in
+
+
+for _function in np.diag_indices_from, np.tril_indices_from, np.triu_indices_from:
+    stands_for(_function)(_of_shape(_function))

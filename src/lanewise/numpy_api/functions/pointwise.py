@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,16 @@ from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.primitives import views
-from lanewise.graph.trace.operands import lift
+from lanewise.graph.trace.operands import lift, read
 from lanewise.graph.trace.operators import compute
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import bool_
+from lanewise.numpy_api import operations
 from lanewise.numpy_api.functions import values
 from lanewise.numpy_api.functions.registry import Family, Form
 from lanewise.numpy_api.functions.values import array_of, is_exact, is_nan, operand_of, where
 from lanewise.numpy_api.spellings import Unsupported
+from lanewise.runtime.call.trees import map_leaves
 
 stands_for = Family("Element by element", Form.MAP)
 
@@ -79,6 +83,21 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Traced:
         )
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = where(condition, choice, result)
+    return result
+
+
+@stands_for(np.piecewise, form=Form.HANDLES)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    """Each function gets a selection."""
+    array, given = operations.as_array(x), array_of(map_leaves(read, condlist)).astype(bool_)
+    masks = [given] if given.ndim == array.ndim else [given[k] for k in range(len(given))]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~functools.reduce(operator.or_, masks))
+    if len(funclist) != len(masks):
+        raise ArgumentError("The conditions of `np.piecewise` do not match its functions.", "give each function one.")
+    result = np.zeros_like(array)
+    for mask, piece in zip(masks, funclist, strict=True):
+        result[mask] = piece(array[mask], *args, **kw) if callable(piece) else piece
     return result
 
 

@@ -23,13 +23,15 @@ from lanewise.numpy_api.functions import reductions, values
 from lanewise.numpy_api.functions.contractions import Term, contract
 from lanewise.numpy_api.functions.registry import Family, Form
 from lanewise.numpy_api.functions.values import array_of, conjugate, with_axes
-from lanewise.numpy_api.spellings import Unsupported
+from lanewise.numpy_api.spellings import Unsupported, sparse_error
 
 stands_for = Family("Products and norms")
 
 
 @stands_for(np.matmul, np.linalg.matmul)
 def _matmul(x1: Any, x2: Any) -> Any:
+    if hasattr(x1, "tocsr") or hasattr(x2, "tocsr"):
+        raise sparse_error()
     return ops.matmul(x1, x2)
 
 
@@ -61,6 +63,11 @@ def _inner(a: Any, b: Any) -> Traced:
 
 
 stands_for(np.vdot)(lambda a, b: _dot(conjugate(array_of(a)).reshape(-1), array_of(b).reshape(-1)))
+stands_for(np.linalg.outer)(
+    lambda x1, x2: (
+        with_axes(array_of(x1), "linalg.outer", 1, 1)[:, None] * with_axes(array_of(x2), "linalg.outer", 1, 1)
+    )
+)
 stands_for(np.outer)(lambda a, b: array_of(a).reshape(-1)[:, None] * array_of(b).reshape(-1))
 stands_for("matvec")(lambda x1, x2: _matmul(with_axes(array_of(x1), "matvec", 2), array_of(x2)[..., None])[..., 0])
 stands_for("vecmat")(

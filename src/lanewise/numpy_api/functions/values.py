@@ -41,7 +41,7 @@ def as_numpy_means(dtype: Any) -> DType:
 
 def casts_within_kind(source: DType, target: DType, is_tensor: bool) -> bool:
     """Whether a ufunc's result may be written to an array of another type. PyTorch counts all integers as one kind."""
-    kinds = "bif" if is_tensor else "buif"
+    kinds = "bifc" if is_tensor else "buifc"
     return kinds.index(source.kind if source.kind in kinds else "i") <= kinds.index(
         target.kind if target.kind in kinds else "i"
     )
@@ -179,7 +179,7 @@ def converted(value: Any, dtype: DType) -> Traced:
     """As `np.array(value, dtype)`."""
     if isinstance(value, tuple | list) and graph_of(value):
         return stacked([converted(each, dtype) for each in value], 0)
-    if type(value) in (int, float, bool, tuple, list, range):
+    if type(value) in (int, float, complex, bool, tuple, list, range):
         try:
             # ml_dtypes does not saturate.
             value = dtype(value) if dtype in FLOAT8S else np.array(value, dtype.numpy)[()]
