@@ -125,3 +125,42 @@ def test_the_gradient_is_that_of_the_writes_in_turn():
         t[1:, index] = y[:, k]
     got = torch.autograd.grad(lw.fuse(squares)(x, y, torch.tensor([5, 0, -1])).sum(), (x, y))
     torch.testing.assert_close(got, torch.autograd.grad((t * t).sum(), (x, y)))
+
+
+def random_key(rng, shape):
+    """Its items, and the positions of those that are to be traced."""
+    items, axis, count = [], 0, int(rng.integers(1, 4))
+    while axis < len(shape):
+        n, kind = shape[axis], rng.choice(["slice", "int", "array", "column", "number", "mask", "new", "dots"])
+        if kind == "dots" and not any(item is ... for item in items):
+            items.append(...)
+            axis += int(rng.integers(len(shape) - axis + 1))
+            continue
+        options = {
+            "int": int(rng.integers(-n, n)),
+            "array": rng.integers(-n, n, count),
+            "column": rng.integers(-n, n, (2, 1)),
+            "number": np.array(rng.integers(-n, n)),
+            "mask": rng.permutation(n) < count,
+            "new": None,
+        }
+        items.append(options.get(kind, slice(int(rng.integers(2)), None, int(rng.choice([1, 2, -1])))))
+        axis += kind != "new"
+    return items, [k for k, x in enumerate(items) if type(x) is np.ndarray and x.dtype != bool and rng.random() < 0.7]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_subscripts(seed):
+    rng = np.random.default_rng(seed)
+    x = whole(3, 4, 5, 3).transpose(rng.permutation(4))[:: rng.choice([1, -1])]
+    items, traced = random_key(rng, x.shape)
+
+    def plain(x, value, *indices):
+        key = tuple(indices[traced.index(k)] if k in traced else item for k, item in enumerate(items))
+        old, total = x[key] * 1, x * 2
+        x[key] = value
+        np.add.at(total, key, value)
+        return old, total
+
+    args, got = (whole(*x[tuple(items)].shape, seed=1), *(items[k] for k in traced)), x.copy("K")
+    assert_same((lw.fuse(plain)(got, *args, backend="reference"), got), (plain(x, *args), x))

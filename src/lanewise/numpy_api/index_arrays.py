@@ -19,7 +19,7 @@ from lanewise.graph.trace import bounds
 from lanewise.graph.trace.operands import graph_of, lift, read
 from lanewise.graph.trace.operators import compute
 from lanewise.graph.trace.traced import Traced
-from lanewise.ir.types import as_dtype
+from lanewise.ir.types import as_dtype, index
 from lanewise.numpy_api import array as handles
 from lanewise.numpy_api import layouts, operations, selections
 from lanewise.numpy_api.functions import values
@@ -203,7 +203,7 @@ def checked(indices: Any, extent: int, exempt: Traced | None = None) -> Any:
         return np.asarray(indices.astype(long.numpy) % max(extent, 1))
     if indices.size and not extent and exempt is None:
         _outside(f"Every index is outside {_AXIS}, of length 0.")
-    indices = indices.astype(indices.dtype)
+    indices = indices.astype(long) if indices.dtype is index else indices
     if indices.dtype.min < 0:
         indices = indices.astype(long) if indices.dtype.is_narrow or extent > indices.dtype.max else indices
         indices = lw.select((indices < 0) & (indices >= -extent), indices + extent, indices)

@@ -306,7 +306,7 @@ def only_where(x: Traced, mask: Traced) -> Traced:
     maker = x.node.args[0] if x.node.op == "result" else x.node
     if maker.op != "apply" or (fragment := _only_where_true(maker.attr)) is None:
         return x
-    return primitives.apply(fragment, [mask, *(Traced(x.graph, each) for each in maker.args)])[x.node.attr]
+    return primitives.apply(fragment, [mask, *(Traced(x.graph, each) for each in maker.args)])[int(x.node.attr)]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -16,13 +16,12 @@ from lanewise.graph.primitives import products, scatter
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import as_dtype, i32
 from lanewise.numpy_api.functions import ordering, values
-from lanewise.ops.graphs.sparse import fields_of, multiply_into
+from lanewise.ops.graphs.sparse import CSR_FIX, fields_of, multiply_into
 from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 Rows = tuple[Traced, Traced, Traced]
 """`indptr`, `indices` and `data`."""
-_FIX = "pass a CSR matrix: `indptr` rises from 0 and has one more entry than rows, and `indices` are columns."
 
 
 def _body(work: Workspace, indptr: WorkArray, indices: WorkArray, data: WorkArray, x: WorkArray) -> WorkArray:
@@ -163,4 +162,4 @@ def _checked(arrays: list[Any], height: int, width: int) -> tuple[Any, Any, Any]
     else:
         dtype = np.int32 if max(height, width, used.size) <= i32.max else np.int64
         return indptr.astype(dtype), used.astype(dtype), data[: used.size].copy()
-    raise ArgumentError(f"The matrix of csr is malformed: {fault}.", _FIX)
+    raise ArgumentError(f"The matrix of csr is malformed: {fault}.", CSR_FIX)

@@ -31,12 +31,17 @@ def check_method(name: str, x: Any, args: Sequence[Any], kwargs: dict[str, Any])
             f"On a tensor, `{name}` with a positional axis gives values and indices, but in NumPy it gives values.",
             f"write `x.{name}(axis=k), x.arg{name}(axis=k)` for PyTorch's meaning, or `x.{name}(axis=k)` for NumPy's.",
         )
-    if name in ("repeat", "sort", "nonzero"):
+    if name in ("repeat", "sort", "nonzero", "put"):
         raise ArgumentError(
             f"On a tensor, the method `{name}` does not do what it does in NumPy.",
             f"write `np.{name}(x, ...)` for NumPy's meaning.",
         )
-    if name in ("sum", "prod") and x.dtype.kind == "u" and len(args) < 2 and kwargs.get("dtype") is None:
+    if (
+        name in ("sum", "prod", "cumsum", "cumprod")
+        and x.dtype.kind == "u"
+        and len(args) < 2
+        and kwargs.get("dtype") is None
+    ):
         raise ArgumentError(
             f"On a tensor of {x.dtype}, `{name}` gives i64, but in NumPy it gives u64.",
             "pass `dtype=lw.i64` for PyTorch's meaning, or `dtype=lw.u64` for NumPy's.",

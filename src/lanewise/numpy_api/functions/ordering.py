@@ -20,15 +20,24 @@ _FEW = 16
 """Comparing with each of so many values is faster than sorting them."""
 
 
+def _check_kind(kind: Any) -> None:
+    """Every kind is the stable one. PyTorch has `descending` in this place."""
+    if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
+        raise ArgumentError(
+            f"The kind of a sort is {kind!r}.", "leave it out. For a falling order, reverse the result."
+        )
+
+
 @stands_for(np.sort)
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    """Every kind is the stable one."""
+    _check_kind(kind)
     x = array_of(a)
     return ops.sort(x.reshape(-1) if axis is None else with_axes(x, "sort", 1), axis)
 
 
 @stands_for(np.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    _check_kind(kind)
     return ops.argsort(*values.flat_unless(array_of(a), axis))
 
 

@@ -28,7 +28,7 @@ from lanewise.ops.parallel.segments import describe_fault, size_of_sums, skewed_
 from lanewise.ops.prefix.segment_sums import sum_segments
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 
-_FIX = "pass a CSR matrix: `indptr` rises from 0 and has one more entry than rows, and `indices` are columns."
+CSR_FIX = "pass a CSR matrix: `indptr` rises from 0 and has one more entry than rows, and `indices` are columns."
 
 
 @dataclass
@@ -53,7 +53,7 @@ def _format_of(matrix: Any) -> Any:
 def fields_of(op: str, csr: Any, *names: str) -> tuple[Any, ...]:
     """These attributes of a matrix, and then its numbers of rows and columns."""
     if missing := [name for name in (*names, "shape") if not hasattr(csr, name)]:
-        raise ArgumentError(f"The matrix of {op} is a {type(csr).__name__}, which has no `{missing[0]}`.", _FIX)
+        raise ArgumentError(f"The matrix of {op} is a {type(csr).__name__}, which has no `{missing[0]}`.", CSR_FIX)
     if (layout := _format_of(csr)) != "csr":
         scipy = f"scipy.sparse.{layout}_array((m.data, m.indices, m.indptr), m.shape)"
         through = scipy if layout in ("csc", "bsr") and not hasattr(csr, "tocsr") else ""
@@ -73,7 +73,9 @@ def check_structure(work: Workspace, indptr: Any, indices: Any, rows: int) -> Wo
     """Gives `indices` as integers."""
     checked = operands.integers(work, "csr.indices", indices, ndim=1)
     if operands.integers(work, "csr.indptr", indptr, ndim=1).size != rows + 1:
-        raise ArgumentError(f"The matrix of {work.name} has {rows} rows, but {indptr.size} entries in `indptr`.", _FIX)
+        raise ArgumentError(
+            f"The matrix of {work.name} has {rows} rows, but {indptr.size} entries in `indptr`.", CSR_FIX
+        )
     return checked
 
 
@@ -90,7 +92,7 @@ def refuse_contents(
         found = indices.numpy()
         k = int(np.argmax((found < 0) | (found >= columns)))
         fault = f"`indices[{k}]` is {found[k]}, but there are {columns} columns."
-    raise ArgumentError(f"The matrix of {work.name} is malformed: {fault}", _FIX)
+    raise ArgumentError(f"The matrix of {work.name} is malformed: {fault}", CSR_FIX)
 
 
 @lw.func
@@ -120,7 +122,7 @@ def _multiply(
     indices = check_structure(work, indptr, indices, rows)
     data, x = operands.array(work, "csr.data", data, ndim=1), operands.array(work, "x", x, has_axes=True)
     if data.size != indices.size:
-        raise ArgumentError(f"The matrix of spmv has {indices.size} indices, but {data.size} values.", _FIX)
+        raise ArgumentError(f"The matrix of spmv has {indices.size} indices, but {data.size} values.", CSR_FIX)
     if len(x) != columns:
         raise ArgumentError(
             f"The matrix of spmv has {columns} columns, but `x` has shape {x.shape}.",
