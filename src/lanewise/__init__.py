@@ -147,6 +147,7 @@ if TYPE_CHECKING:
     from lanewise.graph.functions.custom import custom_vjp, stop_gradient
     from lanewise.graph.functions.elementwise import elementwise
     from lanewise.ir.text import dumps, loads
+    from lanewise.numpy_api.at_once.creation import arange, empty_like, full, full_like, ones, ones_like, zeros_like
     from lanewise.numpy_api.fuse import fuse
     from lanewise.numpy_api.vjp import vjp
     from lanewise.ops.catalog.entries import Case, OpEntry, Tolerance
@@ -167,6 +168,7 @@ lazy.export(
     {
         "graph.functions.custom": "custom_vjp stop_gradient",
         "graph.functions.elementwise": "elementwise",
+        "numpy_api.at_once.creation": "arange empty_like full full_like ones ones_like zeros_like",
         "numpy_api.fuse": "fuse",
         "numpy_api.vjp": "vjp",
         "ir.text": "dumps loads",
@@ -209,6 +211,7 @@ __all__ = [
     "SanitizerError",
     "Tolerance",
     "acos",
+    "arange",
     "asarray",
     "asin",
     "atan",
@@ -243,6 +246,7 @@ __all__ = [
     "elementwise",
     "emit",
     "empty",
+    "empty_like",
     "erf",
     "erfc",
     "exp",
@@ -256,6 +260,8 @@ __all__ = [
     "f64_oracle",
     "floor",
     "fma",
+    "full",
+    "full_like",
     "func",
     "fuse",
     "global_id",
@@ -288,6 +294,8 @@ __all__ = [
     "maximum",
     "minimum",
     "mul_high",
+    "ones",
+    "ones_like",
     "ops",
     "popcount",
     "pow",
@@ -343,4 +351,5 @@ __all__ = [
     "vjp",
     "workgroup_size",
     "zeros",
+    "zeros_like",
 ]

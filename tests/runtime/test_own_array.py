@@ -60,7 +60,7 @@ def test_a_write_to_a_view_reaches_the_array(backend):
 @pytest.mark.parametrize(
     "bad",
     [
-        *(lambda a, key=key: a[key] for key in [4, -5, (0, 0, 0, 0), (..., ...), 1.0, True, [0, 1], slice(0, 1, 0)]),
+        *(lambda a, key=key: a[key] for key in [4, -5, (0, 0, 0, 0), (..., ...), 1.0, [0.5], slice(0, 1, 0)]),
         *(lambda a, shape=shape: a.reshape(shape) for shape in [7, (-1, -1), (-2, -60), (0, -1), "x"]),
         *(lambda a, axes=axes: a.transpose(axes) for axes in [(0, 1), (0, 0, 1), (0, 1, 3), (0, 1, -4)]),
     ],

@@ -186,3 +186,18 @@ def test_device_arrays_are_copied_and_pickled(driver):
         assert same.device == "cuda:0"
         np.testing.assert_array_equal(same.numpy(), host[::-1, 1::2].T)
     np.testing.assert_array_equal(np.from_dlpack(x, device="cpu"), host[::-1, 1::2].T)
+
+
+def test_a_small_block_is_used_again_in_stream_order_unless_it_was_exported(driver, add):
+    x = ones()
+    for _ in range(20):
+        x = add(x, 1.0)
+    assert len(driver.blocks) == 2 and x.tolist() == [21] * 8
+    address = x.__cuda_array_interface__["data"][0]
+    del x
+    assert address not in [each._view.address for each in (ones(), ones())]
+    many = [lw.empty(CAPACITY >> 11, lw.u8, backend="cuda") for _ in range(100)]
+    del many
+    assert sum(driver.live.values()) <= CAPACITY // 64 + 256
+    lw.synchronize()
+    assert not driver.live

@@ -174,6 +174,9 @@ class DeviceBackend(Backend, Protocol):
     def allocate(self, size: int, device: Device, stream: int) -> Allocation:
         """Memory for work queued on `stream` from now on. Running out is a `BackendError`."""
 
+    def allocator(self, size: int, device: Device) -> Callable[[], Allocation]:
+        """`allocate` on the default stream, for calling many times."""
+
     def trim(self, device: Device) -> None:
         """Give the system the memory that is kept for later allocations."""
 

@@ -127,7 +127,7 @@ class DType:
     __hash__ = object.__hash__
 
     def __call__(self, value: Any) -> Any:
-        if hasattr(value, "__lanewise_cast__"):  # A traced array.
+        if hasattr(value, "__lanewise_cast__"):  # A traced array, or a `lw.Array`.
             return value.__lanewise_cast__(self)
         try:
             if self in FLOAT8S:  # ml_dtypes does not saturate.

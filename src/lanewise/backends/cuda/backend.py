@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from lanewise import options
 from lanewise.analysis.facts import ALIGNMENT, Facts
@@ -144,6 +145,9 @@ class CudaBackend:
     def allocate(self, size: int, device: Device, stream: int) -> CudaAllocation:
         self._collect_error(device, stream)
         return self._pool(device).allocate(size, stream)
+
+    def allocator(self, size: int, device: Device) -> Callable[[], CudaAllocation]:
+        return self._pool(device).allocator(size)
 
     def trim(self, device: Device) -> None:
         self._pool(device).trim()

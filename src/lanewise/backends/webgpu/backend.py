@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
 from lanewise.backends.interface import Device, Traits
 from lanewise.backends.webgpu.adapter import open_adapter
@@ -80,6 +82,9 @@ class WebGpuBackend:
 
     def allocate(self, size: int, device: Device, stream: int) -> WebGpuAllocation:
         return self._memory.allocate(size)
+
+    def allocator(self, size: int, device: Device) -> Callable[[], WebGpuAllocation]:
+        return lambda: self._memory.allocate(size)
 
     def trim(self, device: Device) -> None:
         self._memory.trim()

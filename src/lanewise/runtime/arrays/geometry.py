@@ -7,11 +7,15 @@ import operator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lanewise.backends.interface import View
 from lanewise.backends.layout import dense_strides
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, argument_error_and
 
-_INDEX_FIX = "index with integers, slices, `...` and None. `ops.gather` takes an array of indices."
+INDEX_FIX = "index with integers, slices, `...`, None, and arrays of integers or bools."
+BadIndex = argument_error_and(IndexError)
+_BASIC = frozenset({int, slice, type(None), type(...)})
 
 
 def is_dense(view: View) -> bool:
@@ -20,38 +24,53 @@ def is_dense(view: View) -> bool:
     return 0 in view.shape or all(extent == 1 or stride == dense for extent, stride, dense in axes)
 
 
+def is_basic(key: Any) -> bool:
+    """Whether it is made of integers, slices, `...` and None, and so gives a view."""
+    if type(key) in _BASIC:
+        return True
+    return all(type(item) in _BASIC or _is_integer(item) for item in (key if isinstance(key, tuple) else (key,)))
+
+
+def _is_integer(item: Any) -> bool:
+    """It asks for the real type, because a traced number claims to be an `int`."""
+    return issubclass(type(item), int | np.integer) and type(item) is not bool
+
+
+def too_many_indices(shape: tuple[int, ...]) -> ArgumentError:
+    return BadIndex(
+        f"There are too many indices for an array of shape {shape}.", "give at most one for each axis, and one `...`."
+    )
+
+
 def indexed(view: View, key: Any) -> View:
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [k for k, item in enumerate(items) if item is Ellipsis]
     spare = len(view.shape) - sum(item is not None and item is not Ellipsis for item in items)
     if spare < 0 or len(ellipses) > 1:
-        raise ArgumentError(
-            f"There are too many indices for an array of shape {view.shape}.",
-            "give at most one for each axis, and one `...`.",
-        )
+        raise too_many_indices(view.shape)
     at = ellipses[0] if ellipses else len(items)
     items[at : at + 1] = [slice(None)] * spare
     axes, offset, shape, strides = zip(view.shape, view.strides, strict=True), 0, [], []
     for item in items:
         extent, stride = (1, 0) if item is None else next(axes)
-        picked = _picked(slice(None) if item is None else item, extent)
-        if isinstance(picked, range):
-            shape.append(len(picked))
-            strides.append(stride * picked.step if len(picked) > 1 else stride)
-        offset += stride * (picked.start if isinstance(picked, range) else picked)
+        kept = picked(slice(None) if item is None else item, extent)
+        if isinstance(kept, range):
+            shape.append(len(kept))
+            strides.append(stride * kept.step if len(kept) > 1 else stride)
+        offset += stride * (kept.start if isinstance(kept, range) else kept)
     address = view.address + (0 if 0 in shape else offset * view.dtype.itemsize)
-    return replace(view, address=address, shape=tuple(shape), strides=tuple(strides))
+    return View(address, view.dtype, tuple(shape), tuple(strides), view.device, view.writable, view.owner)
 
 
-def _picked(item: Any, extent: int) -> range | int:
+def picked(item: Any, extent: int) -> range | int:
     try:
         if isinstance(item, bool):
             raise TypeError
         return range(extent)[item]  # type: ignore[no-any-return]
     except IndexError:
-        raise ArgumentError(f"Index {item} is outside an axis of {extent}.", "use an index inside it.") from None
+        raise BadIndex(f"Index {item} is outside an axis of {extent}.", "use an index inside it.") from None
     except (TypeError, ValueError):
-        raise ArgumentError(f"{item!r:.60} cannot index a lw.Array.", _INDEX_FIX) from None
+        raise ArgumentError(f"{item!r:.60} cannot index a lw.Array.", INDEX_FIX) from None
 
 
 def _integers(given: tuple[Any, ...], what: str) -> list[int]:

@@ -83,3 +83,6 @@ class NumPy(Library):
         if order == sorted(order):
             return host_empty(shape, dtype.numpy)
         return host_empty([shape[axis] for axis in order], dtype.numpy).transpose(np.argsort(order))
+
+
+address_of = NumPy()._function_of(_ADDRESS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -14,10 +15,10 @@ from lanewise.backends.interface import HOST, Device, View
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType
-from lanewise.ir.types import ML_DTYPES, as_dtype, u8
+from lanewise.ir.types import ML_DTYPES, as_dtype, f64, u8
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import dlpack, geometry
-from lanewise.runtime.arrays.host import host_empty, owns_memory, view_of_numpy
+from lanewise.runtime.arrays.host import address_of, host_empty, owns_memory, view_of_numpy
 from lanewise.runtime.arrays.library import Library, Loan
 
 _HOST_ALIGNMENT = 64
@@ -27,6 +28,7 @@ _HOST_ALIGNMENT = 64
 class OwnArray:
     """An array in a backend's own memory. `lw.Array` adds what only users need."""
 
+    __slots__ = ("__weakref__", "_loan", "_view")
     _copy_kernel: ClassVar[Callable[..., Any]]
     """`runtime/kernels/copying.py` sets it."""
 
@@ -170,7 +172,7 @@ class OwnArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         view = self._memory()
         if view.device.kind != "cuda" or view.dtype in ML_DTYPES:
-            raise AttributeError(f"The CUDA array interface cannot describe {self!r}. Fix: use DLPack.")
+            raise AttributeError(f"The CUDA array interface has no {view.dtype} on {view.device}. Fix: use DLPack.")
         view.owner.mark_exported()
         return {
             "version": 3,
@@ -187,7 +189,7 @@ class Own(Library):
     wrap: type[OwnArray] = OwnArray
     """The class of new arrays. `lw.Array` puts itself here."""
     quick_key = (
-        "{0}._view.dtype, {0}._view.shape, {0}._view.strides, {0}._view.device, {0}._view.writable, "
+        "(seen := {0}._view).dtype, seen.shape, seen.strides, seen.device, seen.writable, "
         "{0}._loan and {0}._loan.has_moved()"
     )
     quick_address = "{0}._view.address"
@@ -220,6 +222,24 @@ class Own(Library):
                 backend.clear(address, size, device, 0)
         return self.wrap(View(address, dtype, shape, strides, device, True, owner))
 
+    def allocator(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, device: Device
+    ) -> Callable[[], Any]:
+        size, new, kind = math.prod(shape) * dtype.itemsize, object.__new__, self.wrap
+        if device == HOST:
+            allocate: Any = functools.partial(np.empty, size + _HOST_ALIGNMENT, u8.carrier)
+        else:
+            allocate = backends.owner_of(device).allocator(max(size, 1), device)
+        is_on_host = device == HOST
+
+        def make() -> Any:
+            owner, array = allocate(), new(kind)
+            address = -(-address_of(owner) // _HOST_ALIGNMENT) * _HOST_ALIGNMENT if is_on_host else owner.address
+            array._view, array._loan = View(address, dtype, shape, strides, device, True, owner), None
+            return array
+
+        return make
+
 
 OWN = Own()
 
@@ -251,7 +271,7 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
     return extents
 
 
-def empty(shape: Any, dtype: Any, backend: str | None = None) -> Any:
+def empty(shape: Any, dtype: Any = f64, backend: str | None = None) -> Any:
     """A new array whose elements are not set.
 
     >>> lw.empty((2, 3), lw.f32, backend="cpu").shape
@@ -261,7 +281,7 @@ def empty(shape: Any, dtype: Any, backend: str | None = None) -> Any:
     return OWN.empty(extents, dense_strides(extents), as_dtype(dtype).concrete, device_of(backend))
 
 
-def zeros(shape: Any, dtype: Any, backend: str | None = None) -> Any:
+def zeros(shape: Any, dtype: Any = f64, backend: str | None = None) -> Any:
     """A new array of zeros.
 
     >>> lw.zeros(3, lw.i32, backend="cpu").numpy()

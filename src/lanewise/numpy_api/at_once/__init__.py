@@ -1,0 +1,14 @@
+"""What `lw.Array` does, by running the code of traced arrays at once. It is loaded when an array first needs it."""
+
+from typing import TYPE_CHECKING
+
+from lanewise import lazy
+
+if TYPE_CHECKING:
+    from lanewise.numpy_api.at_once.calls import perform
+    from lanewise.numpy_api.at_once.functions import attribute, call
+    from lanewise.numpy_api.at_once.indexing import assign, read
+
+__all__ = ["assign", "attribute", "call", "perform", "read"]
+
+lazy.export(globals(), {"calls": "perform", "functions": "attribute call", "indexing": "assign read"})
