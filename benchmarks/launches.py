@@ -91,6 +91,19 @@ def cuda_function(ours, formula):
     return Race(contenders, [Target(["a + b"], 1 / 1.6), Target(["torch.compile"], 2)], host_time, 300, 31)
 
 
+def cuda_array(formula):
+    import cupy
+
+    hosts = np.random.default_rng(0).standard_normal((2, 1024), np.float32)
+    check = close_to(formula(*torch.from_numpy(hosts).double()), torch.float32)
+
+    def contender(place):
+        return Contender(partial(formula, *map(place, hosts)), lambda result: check(torch.from_dlpack(result).cpu()))
+
+    contenders = {OURS: contender(partial(lw.asarray, backend="cuda")), "CuPy": contender(cupy.asarray)}
+    return Race(contenders, [Target(["CuPy"], floor=1 / 1.5)], host_time, 300, 31)
+
+
 def cpu_kernel():
     a, b, x, y = (np.random.default_rng(seed).standard_normal(32, np.float32) for seed in range(4))
     expected = torch.from_numpy(a).double() + torch.from_numpy(b)
@@ -128,6 +141,9 @@ if torch.cuda.is_available():
     RACES["cuda/kernel"] = cuda_kernel
     RACES["cuda/residual_add"] = partial(cuda_function, ops.residual_add, lambda a, b: a + b)
     RACES["cuda/fused"] = partial(cuda_function, gated, lambda a, b: a * torch.sigmoid(b) + b)
+    RACES["cuda/array_add"] = partial(cuda_array, lambda a, b: a + b)
+    RACES["cuda/array_scale"] = partial(cuda_array, lambda a, b: a * 0.5)
+    RACES["cuda/array_expression"] = partial(cuda_array, lambda a, b: 2 * (a[1:] - b[:-1]) + abs(a[1:]))
 
 if __name__ == "__main__":
     main(

@@ -1,6 +1,5 @@
 """Near misses of the public names either work, or raise a `lw.Error` with a fix."""
 
-import operator
 import os
 import pickle
 import subprocess
@@ -12,8 +11,6 @@ import pytest
 
 import lanewise as lw
 from lanewise import ops
-
-BINARY = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift lt le gt ge eq ne"
 
 
 def test_an_unknown_op_is_an_error_and_a_key_error():
@@ -48,20 +45,6 @@ def test_jax_cannot_take_a_traced_array():
     for function in (lambda x: jnp.exp(x), lambda x: jnp.where(x > 0, x, 0)):
         with pytest.raises(lw.ArgumentError, match=r"Fix: use `lanewise\.ops`"):
             lw.fuse(function)(np.ones(3))
-
-
-@pytest.mark.parametrize("name", BINARY.split())
-def test_an_array_refuses_operators(name):
-    x = lw.asarray([1, 2], backend="cpu")
-    for operands in ((x, x), (x, 1), (1.5, x), (x, [1, 2]), (x, np.True_)):
-        with pytest.raises(lw.ArgumentError, match=r"(?s)has no `.*Fix: .*@lw\.fuse"):
-            getattr(operator, name)(*operands)
-
-
-@pytest.mark.parametrize("misuse", [operator.neg, operator.invert, abs, lambda x: operator.setitem(x, 0, 1)])
-def test_an_array_refuses_unary_operators_and_assignment(misuse):
-    with pytest.raises(lw.ArgumentError, match=r"lw\.Array"):
-        misuse(lw.asarray([1, 2], backend="cpu"))
 
 
 def test_an_array_is_not_made_by_calling_its_class():

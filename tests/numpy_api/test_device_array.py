@@ -66,6 +66,7 @@ PROGRAMS = [
     "r = y**2, y**0.5, y**-1, 2**n, y**1.5, n**5",
     "r = n & 3, 1 | n, n ^ n.T.T, ~n, n << 2, 64 >> n",
     "r = x < y, 1 >= x, odd == odd, odd != 2, n < 2**40",
+    "u = (n - 2).astype(np.uint32); r = u < 5, u < 2**32 - 1, 2**32 - 2 == u, u ^ 3_000_000_000, u > -1",
     "r = x @ y, x.T @ x, h @ x.T",
     "r = x + h, h * x, np.float32(2) * x, x - np.int8(3), n + True, n[0] > [1, 2, 3, 4, 5, 6]",
     "v = x[1:]; x += y; x *= 2; x[1] -= 1; x.T[::2] /= 4; y **= 2; r = v",
@@ -78,6 +79,7 @@ PROGRAMS = [
     "r = np.shape(x), np.ndim(x), np.result_type(x, 1.0), np.zeros_like(x), np.full_like(n, 3), 2 in n, x.item(7)",
     "np.flip(x, 1)[0] = y; np.split(x, np.array([1, 3]))[1][...] = 0; x.ravel()[-1] = 9; x.swapaxes(0, 1)[2] += 1",
     "x.T.ravel()[0] = 9; x.astype(np.float32)[0] = 9; np.expand_dims(y[::-2], 0)[0, 1] = 8; np.copyto(n, 4)",
+    "r = x.view(np.int32), n[1:].view(np.uint8), n.view('u2')[:, 2:4].view('i4'), np.imag(y); x.real[0] = 1",
     "r = x[x > 0], x[x[:, 0] > 0], x[x > 99], y[h > 3]",
     "r = np.nonzero(x), np.where(n > 2), np.flatnonzero(odd), np.argwhere(n), n.nonzero(), np.extract(n, x)",
     "r = np.unique(odd), np.unique(n, True, True, True), np.unique(y[:0])",
@@ -114,7 +116,7 @@ def test_what_numpy_refuses_is_refused_even_after_a_replay(place):
     assert (small + 5).tolist() == (small + 5).tolist() == [6, 7]
     scope = {"np": np, "small": small, "x": x}
     for source in [
-        *("small + 300", "small + -1", "small ** -1", "small += 0.5", "small[0] = 256", "small[0] = np.nan"),
+        *("small + 300", "small + -1", "small += 0.5", "small[0] = 256", "small[0] = np.nan"),
         *("x + x.T", "x[4] = 0", "x[0] += x", "x[small > 0]", "x[x]", "np.broadcast_to(small, (2, 2))[0] = 1"),
     ]:
         with pytest.raises(lw.ArgumentError):

@@ -193,8 +193,10 @@ def encode(value: float, dtype: DType) -> int:
         wide = float(value)
     except OverflowError:
         wide = math.inf if value > 0 else -math.inf
-    if dtype is f64:  # Calls work out their scalars in this type, and NumPy would take ten times as long.
+    if dtype.bits == 64:  # Calls work out their scalars in this type, and NumPy would take ten times as long.
         return int.from_bytes(struct.pack(">d", wide), "big")
+    if dtype is f32 and abs(wide) < 1e38:
+        return int.from_bytes(struct.pack(">f", wide), "big")
     with np.errstate(all="ignore"):
         return to_bits(cast(np.array([wide]), f64, dtype))
 
@@ -205,7 +207,7 @@ def decode(bits: int, dtype: DType) -> Any:
         return bool(bits)
     if dtype.is_integer:
         return bits - (1 << dtype.bits) if bits > dtype.max else bits
-    if dtype is f64:
+    if dtype.bits == 64:
         return struct.unpack("<d", struct.pack("<Q", bits))[0]
     with np.errstate(all="ignore"):
         return float(cast(from_bits(bits, dtype), dtype, f64)[0])

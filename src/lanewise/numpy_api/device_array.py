@@ -85,11 +85,29 @@ def _power(function: Function, general: Function) -> Function:
     def operate(array: Array, other: Any) -> Any:
         if type(other) is int and other == 2 and function is operator.pow:
             return square(array)
-        if type(other) in (int, float) and (other in FIXED_EXPONENTS or other < 0):
+        if type(other) in (int, float) and other in FIXED_EXPONENTS:
             return at_once.perform(function, (array, other), {}, array._view.device, True)
         return general(array, other)
 
     return operate
+
+
+@functools.lru_cache(maxsize=256)
+def _as_operator(ufunc: np.ufunc) -> Function | None:
+    if ufunc.nin == 2:
+        return _power(ufunc, _binary(ufunc)) if ufunc is np.power else _binary(ufunc)
+    return _unary(ufunc) if ufunc.nin == 1 else None
+
+
+def _part(k: int) -> property:
+    """A part of a complex array is a view with another type, which a trace cannot give."""
+
+    def get(array: Array) -> Any:
+        if (dtype := array.dtype.numpy).kind == "c":
+            return array[..., None].view(np.dtype(dtype.char.lower()))[..., k]
+        return at_once.read_only(np.zeros_like(array)) if k else array
+
+    return property(get, lambda array, value: get(array).__setitem__(..., value))
 
 
 def _is_data(value: Any) -> bool:
@@ -128,7 +146,8 @@ class Array(OwnArray):
     __pow__, __rpow__ = _power(operator.pow, _binary(operator.pow)), _binary(operator.pow, is_reflected=True)
     __lt__, __le__, __gt__, __ge__ = map(_binary, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = map(_binary, (operator.eq, operator.ne))
-    __neg__, __pos__, __abs__, __invert__ = map(_unary, (operator.neg, operator.pos, operator.abs, operator.invert))
+    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
 
     __iadd__, __isub__, __imul__ = map(_in_place, (operator.iadd, operator.isub, operator.imul))
     __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (operator.itruediv, operator.ifloordiv, operator.imod))
@@ -138,9 +157,8 @@ class Array(OwnArray):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         is_call = method == "__call__"
-        if is_call and not keywords and type(operands[0]) is Array and type(operands[-1]) is Array and ufunc.nin < 3:
-            if (result := REPLAYS[ufunc].call(operands, None)) is not MISSED:
-                return result
+        if is_call and not keywords and operands[0] is self and (operate := _as_operator(ufunc)) is not None:
+            return operate(*operands)
         if any(isinstance(each, Symbolic) for each in (*operands, *keywords.get("out", ()))):
             return NotImplemented
         function = ufunc if is_call else getattr(ufunc, method)
@@ -191,6 +209,12 @@ class Array(OwnArray):
         device, own = device_of(name), self._view.device
         device = Device(device.kind, int(ordinal)) if ordinal and device != HOST else device
         return self if device == own or (device.kind == own.kind and not ordinal) else placed(self.numpy(), device)
+
+    def view(self, dtype: Any = None) -> Any:
+        """The same memory, as another type if one is given."""
+        return Array(self._view if dtype is None else at_once.reinterpreted(self._view, dtype), self._loan)
+
+    real, imag = _part(0), _part(1)
 
     @property
     def itemsize(self) -> int:

@@ -110,7 +110,8 @@ def on_bits(node: Node) -> Callable[..., int]:
             value = function(*map(numerics.decode, operands, dtypes))
         return numerics.encode(float(value) if dtype.is_float else int(value), dtype)
 
-    return compute
+    # One with a derivative is arithmetic. Most calls repeat their numbers, and it takes as long as a launch.
+    return compute if node.attr.fragment is None else functools.lru_cache(maxsize=16)(compute)
 
 
 class _Host(Kind, op="host"):

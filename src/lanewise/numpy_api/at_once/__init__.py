@@ -6,9 +6,18 @@ from lanewise import lazy
 
 if TYPE_CHECKING:
     from lanewise.numpy_api.at_once.calls import perform
-    from lanewise.numpy_api.at_once.functions import attribute, call
+    from lanewise.numpy_api.at_once.functions import attribute, call, reinterpreted
     from lanewise.numpy_api.at_once.indexing import assign, read
+    from lanewise.numpy_api.at_once.operation import read_only
 
-__all__ = ["assign", "attribute", "call", "perform", "read"]
+__all__ = ["assign", "attribute", "call", "perform", "read", "read_only", "reinterpreted"]
 
-lazy.export(globals(), {"calls": "perform", "functions": "attribute call", "indexing": "assign read"})
+lazy.export(
+    globals(),
+    {
+        "calls": "perform",
+        "functions": "attribute call reinterpreted",
+        "indexing": "assign read",
+        "operation": "read_only",
+    },
+)

@@ -45,6 +45,8 @@ def _run(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any], dev
     if are_operands:
         args = [_as_operand(each) if isinstance(each, list | tuple | range) else each for each in args]
         integers = _run_time_integers(args)
+        if len(args) == 2:
+            args = [_typed(each, other, integers) for each, other in (args, args[::-1])]
     if kwargs and device != HOST and any(library_of(each) is NUMPY for each in leaves(kwargs.get("out"))):
         raise ArgumentError(
             f"A result on {device} cannot be written to a NumPy array.", "read the operands with `.numpy()` first."
@@ -71,6 +73,12 @@ def _as_operand(items: Any) -> Any:
     return items if has_arrays else as_array("operand", list(items))
 
 
+def _typed(value: Any, other: Any, integers: range) -> Any:
+    """An integer in the upper half of an unsigned array's range can be a run-time number once it has that type."""
+    is_left_out = type(value) is int and value not in integers and type(other) is OWN.wrap
+    return other.dtype(value) if is_left_out and other.dtype.kind == "u" and 0 <= value <= other.dtype.max else value
+
+
 def _run_time_integers(operands: Sequence[Any]) -> range:
     found = RUN_TIME_INTEGERS[i64]
     for each in operands:
@@ -92,8 +100,7 @@ def _prepared(
 
 
 def _is_fixed_exponent(value: Any) -> bool:
-    """A negative integer is one too, because an array of integers refuses it."""
-    return (type(value) in (int, float) and value in FIXED_EXPONENTS) or (type(value) is int and value < 0)
+    return type(value) in (int, float) and value in FIXED_EXPONENTS
 
 
 @functools.lru_cache(maxsize=1024)

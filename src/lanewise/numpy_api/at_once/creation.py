@@ -49,7 +49,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, backe
     >>> lw.arange(1, 8, 3, backend="cpu").numpy()
     array([1, 4, 7])
     """
-    given = (0, start, step) if stop is None else (start, stop, step)
+    given: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = given = tuple(x.item() if hasattr(x, "item") else x for x in given)
     if not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in given) or not step:
         raise ArgumentError(

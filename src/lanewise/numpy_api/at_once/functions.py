@@ -8,18 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.interface import Device
+from lanewise.backends.interface import Device, View
 from lanewise.graph.trace.operands import graph_of
 from lanewise.numpy_api.array import TracedArray
 from lanewise.numpy_api.at_once import selections
 from lanewise.numpy_api.at_once.calls import perform
 from lanewise.numpy_api.at_once.indexing import assign
+from lanewise.numpy_api.functions import as_numpy_means
+from lanewise.runtime.arrays import geometry
 
 _ON_OPERANDS = frozenset({"where", "clip", "full_like", "copyto"})
 """The functions and methods that are not ufuncs, and whose positional integers are data all the same."""
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], device: Device) -> Any:
+    if function in (np.real, np.imag):
+        return getattr(args[0] if args else kwargs["val"], function.__name__)
     if (waiting := selections.FUNCTIONS.get(function)) is not None and graph_of((args, kwargs)) is None:
         if (result := waiting(*args, **kwargs)) is not NotImplemented:
             return result
@@ -35,6 +39,10 @@ def attribute(array: Any, name: str) -> Any:
     if not hasattr(TracedArray, name):
         return NotImplemented
     return perform(_member(name, is_called=False), (array,), {}, array._view.device, False)
+
+
+def reinterpreted(view: View, dtype: Any) -> View:
+    return geometry.reinterpreted(view, as_numpy_means(dtype))
 
 
 def _call_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -14,14 +14,17 @@ from lanewise.ir import DType
 from lanewise.ir.types import FLOAT8S, bool_
 from lanewise.numpy_api.at_once.calls import perform
 from lanewise.numpy_api.at_once.forms import on_device
+from lanewise.numpy_api.at_once.replays import REPLAYS
 from lanewise.numpy_api.at_once.selections import nonzero
 from lanewise.numpy_api.spellings import real_target_error
 from lanewise.runtime.arrays import geometry, library_of
 from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.arrays.own import OWN, placed
+from lanewise.runtime.call.dispatch import MISSED
 from lanewise.runtime.call.routines import are_alike
 from lanewise.runtime.call.trees import leaves
 
+_NUMBERS = frozenset({bool, int, float, complex})
 _NO_AXIS = type(None), type(...), bool, np.bool_
 """The indices that use up no axis."""
 
@@ -38,13 +41,17 @@ def read(array: Any, key: Any) -> Any:
 
 def assign(array: Any, key: Any, value: Any) -> None:
     is_own, device = type(value) is OWN.wrap, array._view.device
-    if graph_of((key, value)) is not None:
+    is_basic = geometry.is_basic(key)
+    if not (is_basic and (is_own or type(value) in _NUMBERS)) and graph_of((key, value)) is not None:
         raise real_target_error()
     value = value if is_own else _converted(value, array.dtype)
-    if geometry.is_basic(key):
+    if is_basic:
         target = array[key]
         # After `x[k] += v`, Python assigns the view to itself.
-        if not (is_own and are_alike(value._view, target._view) and value._view.device == device):
+        if is_own and value._view.address == target._view.address and value._view.device == device:
+            if are_alike(value._view, target._view):
+                return
+        if not (is_own or isinstance(value, np.generic)) or _ASSIGNMENTS.call((target, value), None) is MISSED:
             perform(assignment, (target, value), {}, device, True)
         return
     array, key = _narrowed(array, key)
@@ -58,9 +65,12 @@ def assignment(target: Any, value: Any, key: Any = ...) -> None:
     target[key] = value
 
 
+_ASSIGNMENTS = REPLAYS[assignment]
+
+
 def _converted(value: Any, dtype: DType) -> Any:
     """Python's numbers in the array's type."""
-    if isinstance(value, int | float | complex | list | tuple | range) and not any(map(library_of, leaves(value))):
+    if type(value) in _NUMBERS or (isinstance(value, list | tuple | range) and not any(map(library_of, leaves(value)))):
         try:
             return (
                 dtype(value) if dtype in FLOAT8S else np.array(value, dtype.numpy)[()]

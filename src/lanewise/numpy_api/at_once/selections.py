@@ -48,7 +48,7 @@ def _where(condition: Any, *choices: Any) -> Any:
 
 
 def _extract(condition: Any, arr: Any) -> Any:
-    if type(condition) is not OWN.wrap or type(arr) is not OWN.wrap or condition.size != arr.size:
+    if {type(condition), type(arr)} != {OWN.wrap} or condition.size != arr.size:
         return NotImplemented
     return ops.compact(arr.reshape(-1), (condition != 0).reshape(-1))
 

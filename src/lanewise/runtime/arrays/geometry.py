@@ -12,6 +12,7 @@ import numpy as np
 from lanewise.backends.interface import View
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError, argument_error_and
+from lanewise.ir import DType
 
 INDEX_FIX = "index with integers, slices, `...`, None, and arrays of integers or bools."
 BadIndex = argument_error_and(IndexError)
@@ -43,6 +44,8 @@ def too_many_indices(shape: tuple[int, ...]) -> ArgumentError:
 
 
 def indexed(view: View, key: Any) -> View:
+    if view.shape and type(key) in (int, slice):  # The usual key, in a third of the time.
+        return _along_first(view, picked(key, view.shape[0]))
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [k for k, item in enumerate(items) if item is Ellipsis]
     spare = len(view.shape) - sum(item is not None and item is not Ellipsis for item in items)
@@ -60,6 +63,18 @@ def indexed(view: View, key: Any) -> View:
         offset += stride * (kept.start if isinstance(kept, range) else kept)
     address = view.address + (0 if 0 in shape else offset * view.dtype.itemsize)
     return View(address, view.dtype, tuple(shape), tuple(strides), view.device, view.writable, view.owner)
+
+
+def _along_first(view: View, kept: range | int) -> View:
+    stride, shape, strides = view.strides[0], view.shape[1:], view.strides[1:]
+    if isinstance(kept, range):
+        shape, strides, kept = (
+            (len(kept), *shape),
+            (stride * kept.step if len(kept) > 1 else stride, *strides),
+            kept.start,
+        )
+    address = view.address + (0 if 0 in shape else kept * stride * view.dtype.itemsize)
+    return View(address, view.dtype, shape, strides, view.device, view.writable, view.owner)
 
 
 def picked(item: Any, extent: int) -> range | int:
@@ -121,3 +136,19 @@ def reshaped(view: View, shape: tuple[int, ...]) -> View | None:
         strides.append(step)
         left, step = left // extent, step * extent
     return replace(view, shape=shape, strides=tuple(reversed(strides)))
+
+
+def reinterpreted(view: View, dtype: DType) -> View:
+    """The same bytes as another type. If its size differs, the last axis takes up the difference."""
+    old, new = view.dtype.itemsize, dtype.itemsize
+    if old == new:
+        return replace(view, dtype=dtype)
+    if view.shape and (view.strides[-1] == 1 or view.shape[-1] < 2):
+        steps = [stride * old if extent > 1 else 0 for extent, stride in zip(view.shape, view.strides, strict=True)]
+        if not any(each % new for each in (view.address, view.shape[-1] * old, *steps[:-1])):
+            shape = (*view.shape[:-1], view.shape[-1] * old // new)
+            return replace(view, dtype=dtype, shape=shape, strides=(*(each // new for each in steps[:-1]), 1))
+    raise ArgumentError(
+        f"An array of {view.dtype} with shape {view.shape} cannot be viewed as {dtype}.",
+        f"view a `.copy()`, whose last axis has a multiple of {new} bytes.",
+    )
