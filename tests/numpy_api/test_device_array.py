@@ -88,6 +88,8 @@ PROGRAMS = [
 ]
 WITH_INDEX_ARRAYS = [
     "r = x[[2, -1]], y[n], x[1, n[0]], x[n[0] % 4, n[1]], x[1:, y > 3], x[..., None, [0]], y[[]]",
+    "k = y.argmin() % 4; x[k][:] = 0; x[:, k] += 1; y[k] += 1; r = x[k, k]",
+    "x.flat[::7] += 1; x.T.flat[:3] = y[:3]; r = x.T.flat[5], len(x.flat)",
     "x[x > 0] = 0; x[n > 2] *= 2; n[n == 1] = 7; x[[0, 1], [1, 2]] = 8; x[n[:, 0] > 1] = y",
 ]
 

@@ -13,6 +13,7 @@ from lanewise.graph.trace.operands import graph_of
 from lanewise.numpy_api.array import TracedArray
 from lanewise.numpy_api.at_once import selections
 from lanewise.numpy_api.at_once.calls import perform
+from lanewise.numpy_api.at_once.flat import Flat
 from lanewise.numpy_api.at_once.indexing import assign
 from lanewise.numpy_api.functions import as_numpy_means
 from lanewise.runtime.arrays import geometry
@@ -34,6 +35,8 @@ def attribute(array: Any, name: str) -> Any:
     """One that NumPy's arrays have. `NotImplemented` if it is data that a traced array lacks."""
     if name == "nonzero":
         return functools.partial(np.nonzero, array)
+    if name == "flat":
+        return Flat(array)
     if callable(getattr(np.ndarray, name)):
         return functools.partial(_call_method, name, array)
     if not hasattr(TracedArray, name):

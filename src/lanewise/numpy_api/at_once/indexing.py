@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -25,18 +27,32 @@ from lanewise.runtime.call.routines import are_alike
 from lanewise.runtime.call.trees import leaves
 
 _NUMBERS = frozenset({bool, int, float, complex})
-_NO_AXIS = type(None), type(...), bool, np.bool_
+_NO_AXIS = NoneType | EllipsisType | bool | np.bool_
 """The indices that use up no axis."""
 
 
 def read(array: Any, key: Any) -> Any:
     """For a key that gives no view."""
     if graph_of((key,)) is None:
+        if (plain := _with_integers(array, key)) is not None:
+            return array[plain]
         array, key = _narrowed(array, key)
         if len(key) == 1 and _is_mask(key[0]):
             return ops.compact(array, key[0])
         key = _without_masks(key)
     return perform(operator.getitem, (array, key), {}, array._view.device, False)
+
+
+def _with_integers(array: Any, key: Any) -> Any:
+    """In NumPy, `x[y.argmax()]` is a view if it has axes. Here that takes a wait for the index."""
+    items = key if isinstance(key, tuple) else (key,)
+    are_computed = [library_of(each) is not None and getattr(each, "shape", None) == () for each in items]
+    if not all(is_computed or geometry.is_basic((x,)) for x, is_computed in zip(items, are_computed, strict=True)):
+        return None
+    is_element = len(items) == array.ndim and not any(isinstance(each, slice | _NO_AXIS) for each in items)
+    if is_element or any(asarray(x).dtype.kind not in "iu" for x in itertools.compress(items, are_computed)):
+        return None
+    return tuple(int(x) if is_computed else x for x, is_computed in zip(items, are_computed, strict=True))
 
 
 def assign(array: Any, key: Any, value: Any) -> None:

@@ -16,7 +16,7 @@ from lanewise.graph.model.trace import Output
 from lanewise.graph.trace.tracing import Tracing
 from lanewise.ir import DType
 from lanewise.numpy_api.array import TracedArray, handle, number
-from lanewise.numpy_api.cells import InputCell, Inputs
+from lanewise.numpy_api.cells import Cell, InputCell, Inputs
 from lanewise.numpy_api.spellings import naming_misuse
 from lanewise.numpy_api.stand_ins import Plain
 from lanewise.numpy_api.state.purity import is_plain
@@ -132,7 +132,8 @@ def _results(tracing: Tracing, result: Any) -> Any:
             return shared
         strides = value._layout.strides
         parts.append(tracing.output(value, layouts=[strides] if strides else ()))
-        return _New(value._refusal is None)
+        # Any other kind of cell is a view that is no window, such as a diagonal, so this is only a copy of it.
+        return _New(value._refusal is None and type(value._cell) is Cell)
 
     recipes = map_leaves(recipe, result)
     if all(each is None or (type(each) is _New and each.is_writable) for each in leaves(recipes)):
