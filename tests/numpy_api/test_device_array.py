@@ -85,17 +85,17 @@ PROGRAMS = [
     "r = np.unique(odd), np.unique(n, True, True, True), np.unique(y[:0])",
     "x[[2, 0]] = y; y[n[0, :1]] = 5; x[1:, y > 3] = 2 * y[y > 3]",
     "r = x[:0] + 1, x[:0].sum(axis=0), np.transpose(x[:0]), x[1, 2] * y; x[:0] = 1",
-]
-WITH_INDEX_ARRAYS = [
+    "z = x + 2j * y; z.imag[0] = 1; z[1].real = 3; np.real(z)[2] *= 2; r = z * (1 - 1j), abs(z), z.conj(), z.sum()",
     "r = x[[2, -1]], y[n], x[1, n[0]], x[n[0] % 4, n[1]], x[1:, y > 3], x[..., None, [0]], y[[]]",
     "k = y.argmin() % 4; x[k][:] = 0; x[:, k] += 1; y[k] += 1; r = x[k, k]",
     "x.flat[::7] += 1; x.T.flat[:3] = y[:3]; r = x.T.flat[5], len(x.flat)",
+    "d = np.diag(x[::-1], 1); np.einsum('ii->i', x[:, 4:0:-1])[1:] = 7; x += 1; r = d, np.bincount(n[0], minlength=1)",
     "x[x > 0] = 0; x[n > 2] *= 2; n[n == 1] = 7; x[[0, 1], [1, 2]] = 8; x[n[:, 0] > 1] = y",
 ]
 
 
 @pytest.mark.sample(14)
-@pytest.mark.parametrize("source", PROGRAMS + WITH_INDEX_ARRAYS)
+@pytest.mark.parametrize("source", PROGRAMS)
 def test_it_does_what_numpy_does(place, source):
     run_both(place, source)
 

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from lanewise.backends import layout
 from lanewise.backends.interface import View
 from lanewise.errors import argument_error_and
 from lanewise.graph.functions.function import ArrayFunction
@@ -64,7 +67,8 @@ class Operation(ArrayFunction):
                 with naming_misuse():
                     result = self._body(*(_stand_in(inputs, k, x) for k, x in enumerate(tracing.values())))
                 inputs.finish()
-                tracing.trace.results = _results(tracing, result)
+                view = self._picked_view(tracing, result)
+                tracing.trace.results = _results(tracing, result if view is None else view)
             except (TypeError, ValueError):
                 if tracing.refusal is None:
                     raise
@@ -76,6 +80,21 @@ class Operation(ArrayFunction):
         if type(tracing.trace.results) is _Parts and self._shares_replays:  # Operators would not assemble them.
             self._dispatch, self._shares_replays = DispatchCache(), False
         return tracing
+
+    def _picked_view(self, tracing: Tracing, result: Any) -> _Shared | None:
+        """A trace makes a view such as a diagonal from indices. NumPy is asked for its strides, on unused memory."""
+        if len(tracing.call.values) > 1 or type(result) is not TracedArray or type(result._cell) in (Cell, InputCell):
+            return None
+        whole = tracing.arguments.view(0)
+        if 0 in whole.shape or 0 in result.shape:
+            return None
+        low, high = ((end - whole.address) // whole.dtype.itemsize for end in layout.span(whole))
+        memory = np.empty(high - low, np.uint8)
+        model = np.ndarray(whole.shape, np.uint8, memory, -low, whole.strides)
+        view = self._body(model)
+        if not (isinstance(view, np.ndarray) and np.may_share_memory(view, memory)):
+            return None
+        return _Shared(0, view.shape, Window(view.ctypes.data - model.ctypes.data, view.strides), view.flags.writeable)
 
 
 def _stand_in(inputs: Inputs, k: int, value: Any) -> Any:
@@ -122,7 +141,7 @@ def _results(tracing: Tracing, result: Any) -> Any:
 
     def recipe(value: Any) -> Any:
         if not isinstance(value, Symbolic):
-            if not (is_plain(value) or isinstance(value, type)):
+            if not (is_plain(value) or isinstance(value, type | _Shared)):
                 raise Lacking(f"It gives a {type(value).__name__}, which is not an array.", "use another function.")
             return value
         if not isinstance(value, TracedArray):

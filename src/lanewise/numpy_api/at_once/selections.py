@@ -53,6 +53,13 @@ def _extract(condition: Any, arr: Any) -> Any:
     return ops.compact(arr.reshape(-1), (condition != 0).reshape(-1))
 
 
+def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    if type(x) is not OWN.wrap:
+        return NotImplemented
+    length = max(minlength, int(np.max(x)) + 1 if x.size else 0)
+    return perform(np.bincount, (x, weights, length), {}, x._view.device, False)
+
+
 def _starts(ordered: Any, equal_nan: bool) -> Any:
     """Where a sorted vector has a value for the first time."""
     starts, later, earlier = np.ones_like(ordered, bool), ordered[1:], ordered[:-1]
@@ -96,5 +103,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.argwhere: _argwhere,
     np.where: _where,
     np.extract: _extract,
+    np.bincount: _bincount,
     np.unique: _unique,
 }
