@@ -183,6 +183,8 @@ def test_a_fused_function_may_capture_one_or_make_one(backend):
         assert function(lw.ones(3, lw.f32, backend)).tolist() == [5 + 2 * (k + step) for k in range(3)]
         table += 1
 
+    assert lw.fuse(lambda x, top: x + lw.ones(3, lw.f32, backend).clip(0, top))(table, 0.5).tolist() == [3.5, 4.5, 5.5]
+
     def write(x):
         made = lw.ones(3, lw.f32, backend)
         made += x

@@ -78,7 +78,7 @@ class Pool:
         """For the default stream."""
         if size * _LEAST_SPARE_BLOCKS > self._most_spare:
             return lambda: self._from_driver(size, 0)
-        unit = max(256, 1 << size.bit_length() >> 4)  # Sizes that are within an eighth share their spares.
+        unit = max(256, 1 << int(size).bit_length() >> 4)  # Sizes that are within an eighth share their spares.
         rounded = -(-max(size, 1) // unit) * unit
         spares = self._spares.setdefault(rounded, [])
 

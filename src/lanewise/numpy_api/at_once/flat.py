@@ -18,7 +18,7 @@ class Flat:
         return int(self._array.size)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.copy())
+        yield from self.copy()
 
     def __getitem__(self, key: Any) -> Any:
         return self._array.reshape(-1)[key].copy()

@@ -15,6 +15,7 @@ from lanewise.runtime.arrays import NUMPY, library_of
 from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.arrays.own import OWN, placed
 from lanewise.runtime.call.arguments import as_array, scalar_type
+from lanewise.runtime.call.signature import Symbolic
 
 SLOT = None
 """The form of a run-time value. Any other is a tuple that starts with a type."""
@@ -37,7 +38,7 @@ class Splitter:
         if kind is OWN.wrap or kind in _SIMPLE or self._sees_numbers:
             is_run_time = kind is int and integers is not None and value in integers
         else:
-            dtype = scalar_type(value)
+            dtype = None if isinstance(value, Symbolic) else scalar_type(value)
             is_run_time = dtype is not None and (integers is not None or dtype.kind not in "biu")
         if not is_run_time:
             return self.form(value)

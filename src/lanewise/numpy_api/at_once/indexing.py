@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from types import EllipsisType, NoneType
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from lanewise.runtime.call.routines import are_alike
 from lanewise.runtime.call.trees import leaves
 
 _NUMBERS = frozenset({bool, int, float, complex})
-_NO_AXIS = NoneType | EllipsisType | bool | np.bool_
+_NO_AXIS = EllipsisType | bool | np.bool_ | None
 """The indices that use up no axis."""
 
 
