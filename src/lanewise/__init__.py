@@ -147,6 +147,7 @@ if TYPE_CHECKING:
     from lanewise.graph.functions.custom import custom_vjp, stop_gradient
     from lanewise.graph.functions.elementwise import elementwise
     from lanewise.ir.text import dumps, loads
+    from lanewise.numpy_api.at_once.creation import arange, empty_like, full, full_like, ones, ones_like, zeros_like
     from lanewise.numpy_api.fuse import fuse
     from lanewise.numpy_api.sparse import csr
     from lanewise.numpy_api.vjp import vjp
@@ -168,6 +169,7 @@ lazy.export(
     {
         "graph.functions.custom": "custom_vjp stop_gradient",
         "graph.functions.elementwise": "elementwise",
+        "numpy_api.at_once.creation": "arange empty_like full full_like ones ones_like zeros_like",
         "numpy_api.fuse": "fuse",
         "numpy_api.sparse": "csr",
         "numpy_api.vjp": "vjp",
@@ -211,6 +213,7 @@ __all__ = [
     "SanitizerError",
     "Tolerance",
     "acos",
+    "arange",
     "asarray",
     "asin",
     "atan",
@@ -246,6 +249,7 @@ __all__ = [
     "elementwise",
     "emit",
     "empty",
+    "empty_like",
     "erf",
     "erfc",
     "exp",
@@ -259,6 +263,8 @@ __all__ = [
     "f64_oracle",
     "floor",
     "fma",
+    "full",
+    "full_like",
     "func",
     "fuse",
     "global_id",
@@ -291,6 +297,8 @@ __all__ = [
     "maximum",
     "minimum",
     "mul_high",
+    "ones",
+    "ones_like",
     "ops",
     "popcount",
     "pow",
@@ -346,4 +354,5 @@ __all__ = [
     "vjp",
     "workgroup_size",
     "zeros",
+    "zeros_like",
 ]
