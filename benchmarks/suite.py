@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-PEER_PACKAGES = ("torch", "triton", "cupy", "numba", "scipy", "transformers", "hyperscan", "ahocorasick_rs")
+PEER_PACKAGES = ("torch", "triton", "cupy", "jax", "numba", "scipy", "transformers", "hyperscan", "ahocorasick_rs")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ BENCHMARKS = [
     Benchmark(FOLDER / "fusion_gpu.py", "cuda", takes_jobs=True),
     Benchmark(FOLDER / "drawn_formulas.py", "cpu", "cpu/"),
     Benchmark(FOLDER / "drawn_formulas.py", "cuda", "cuda/", takes_jobs=True),
+    Benchmark(FOLDER / "programs.py", "cpu", "cpu/", needs=("scipy",)),
+    Benchmark(FOLDER / "programs.py", "cuda", "cuda/", needs=("scipy", "cupy"), takes_jobs=True),
     *_on_both("launches.py"),
     *_on_both("tracing.py"),
     *_on_both("parallel.py"),

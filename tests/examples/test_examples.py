@@ -7,8 +7,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.repository import ROOT, load_example
 
+import lanewise as lw
+
 EXAMPLES = ROOT / "examples"
 HAVE_OWN_TESTS = {"llm", "out_of_core", "search", "torch_llama"}
+IN_F64 = {"cavity_flow", "conjugate_gradients", "fractal"}
 NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - HAVE_OWN_TESTS)
 example = cache(load_example)
 
@@ -46,6 +49,24 @@ def check_matmul(matmul, backend):
     assert_allclose(matmul.matmul(a, b, backend), a.astype(np.float64) @ b, atol=2e-5)
 
 
+def check_cavity_flow(cavity, backend):
+    fields = cavity.at_rest(6)
+    cavity.cavity_flow(*fields, 3, sweeps=4, backend=backend)
+    assert_allclose(fields, cavity.with_numpy(*cavity.at_rest(6), 3, sweeps=4), rtol=1e-9, atol=1e-12)
+
+
+def check_conjugate_gradients(solver, backend):
+    matrix, b = solver.heat_step(4)
+    x, iterations = solver.conjugate_gradients(lw.csr(matrix), b, backend=backend)
+    assert_allclose(x, np.linalg.solve(matrix.toarray(), b), rtol=1e-7)
+    assert iterations == solver.with_numpy(matrix, b)[1]
+
+
+def check_fractal(fractal, backend):
+    inputs = (*fractal.axes(13, 7), 20)
+    assert_array_equal(fractal.escape_times(*inputs, backend=backend), fractal.with_numpy(*inputs))
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_an_example_passes_its_own_check(name, capsys):
     example(name).main()
@@ -54,6 +75,8 @@ def test_an_example_passes_its_own_check(name, capsys):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_an_example_agrees_with_numpy(name, backend):
+    if backend == "webgpu" and name in IN_F64:
+        pytest.skip("WebGPU has no f64")
     globals()[f"check_{name}"](example(name), backend)
 
 
