@@ -11,7 +11,6 @@ import lanewise as lw
 
 EXAMPLES = ROOT / "examples"
 HAVE_OWN_TESTS = {"llm", "out_of_core", "search", "torch_llama"}
-IN_F64 = {"cavity_flow", "conjugate_gradients", "fractal"}
 NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - HAVE_OWN_TESTS)
 example = cache(load_example)
 
@@ -75,8 +74,6 @@ def test_an_example_passes_its_own_check(name, capsys):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_an_example_agrees_with_numpy(name, backend):
-    if backend == "webgpu" and name in IN_F64:
-        pytest.skip("WebGPU has no f64")
     globals()[f"check_{name}"](example(name), backend)
 
 

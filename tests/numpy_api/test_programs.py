@@ -9,8 +9,6 @@ import lanewise as lw
 @pytest.mark.sample(4)
 @pytest.mark.parametrize("name", CASES)
 def test_a_program_agrees_with_numpy_and_is_traced_once(name, backend):
-    if backend == "webgpu":
-        pytest.skip("WebGPU has no f64")
     plain, arguments = CASES[name].function, CASES[name].arguments("tiny")
     copies = fresh(arguments)
     expected = outcome(plain(*copies), copies)
