@@ -7,11 +7,16 @@ import operator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lanewise.backends.interface import View
 from lanewise.backends.layout import dense_strides
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, argument_error_and
+from lanewise.ir import DType
 
-_INDEX_FIX = "index with integers, slices, `...` and None. `ops.gather` takes an array of indices."
+INDEX_FIX = "index with integers, slices, `...`, None, and arrays of integers or bools."
+BadIndex = argument_error_and(IndexError)
+_BASIC = frozenset({int, slice, type(None), type(...)})
 
 
 def is_dense(view: View) -> bool:
@@ -20,38 +25,67 @@ def is_dense(view: View) -> bool:
     return 0 in view.shape or all(extent == 1 or stride == dense for extent, stride, dense in axes)
 
 
+def is_basic(key: Any) -> bool:
+    """Whether it is made of integers, slices, `...` and None, and so gives a view."""
+    if type(key) in _BASIC:
+        return True
+    return all(type(item) in _BASIC or _is_integer(item) for item in (key if isinstance(key, tuple) else (key,)))
+
+
+def _is_integer(item: Any) -> bool:
+    """It asks for the real type, because a traced number claims to be an `int`."""
+    return issubclass(type(item), int | np.integer) and type(item) is not bool
+
+
+def too_many_indices(shape: tuple[int, ...]) -> ArgumentError:
+    return BadIndex(
+        f"There are too many indices for an array of shape {shape}.", "give at most one for each axis, and one `...`."
+    )
+
+
 def indexed(view: View, key: Any) -> View:
+    if view.shape and type(key) in (int, slice):  # The usual key, in a third of the time.
+        return _along_first(view, picked(key, view.shape[0]))
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [k for k, item in enumerate(items) if item is Ellipsis]
     spare = len(view.shape) - sum(item is not None and item is not Ellipsis for item in items)
     if spare < 0 or len(ellipses) > 1:
-        raise ArgumentError(
-            f"There are too many indices for an array of shape {view.shape}.",
-            "give at most one for each axis, and one `...`.",
-        )
+        raise too_many_indices(view.shape)
     at = ellipses[0] if ellipses else len(items)
     items[at : at + 1] = [slice(None)] * spare
     axes, offset, shape, strides = zip(view.shape, view.strides, strict=True), 0, [], []
     for item in items:
         extent, stride = (1, 0) if item is None else next(axes)
-        picked = _picked(slice(None) if item is None else item, extent)
-        if isinstance(picked, range):
-            shape.append(len(picked))
-            strides.append(stride * picked.step if len(picked) > 1 else stride)
-        offset += stride * (picked.start if isinstance(picked, range) else picked)
+        kept = picked(slice(None) if item is None else item, extent)
+        if isinstance(kept, range):
+            shape.append(len(kept))
+            strides.append(stride * kept.step if len(kept) > 1 else stride)
+        offset += stride * (kept.start if isinstance(kept, range) else kept)
     address = view.address + (0 if 0 in shape else offset * view.dtype.itemsize)
-    return replace(view, address=address, shape=tuple(shape), strides=tuple(strides))
+    return View(address, view.dtype, tuple(shape), tuple(strides), view.device, view.writable, view.owner)
 
 
-def _picked(item: Any, extent: int) -> range | int:
+def _along_first(view: View, kept: range | int) -> View:
+    stride, shape, strides = view.strides[0], view.shape[1:], view.strides[1:]
+    if isinstance(kept, range):
+        shape, strides, kept = (
+            (len(kept), *shape),
+            (stride * kept.step if len(kept) > 1 else stride, *strides),
+            kept.start,
+        )
+    address = view.address + (0 if 0 in shape else kept * stride * view.dtype.itemsize)
+    return View(address, view.dtype, shape, strides, view.device, view.writable, view.owner)
+
+
+def picked(item: Any, extent: int) -> range | int:
     try:
         if isinstance(item, bool):
             raise TypeError
         return range(extent)[item]  # type: ignore[no-any-return]
     except IndexError:
-        raise ArgumentError(f"Index {item} is outside an axis of {extent}.", "use an index inside it.") from None
+        raise BadIndex(f"Index {item} is outside an axis of {extent}.", "use an index inside it.") from None
     except (TypeError, ValueError):
-        raise ArgumentError(f"{item!r:.60} cannot index a lw.Array.", _INDEX_FIX) from None
+        raise ArgumentError(f"{item!r:.60} cannot index a lw.Array.", INDEX_FIX) from None
 
 
 def _integers(given: tuple[Any, ...], what: str) -> list[int]:
@@ -102,3 +136,19 @@ def reshaped(view: View, shape: tuple[int, ...]) -> View | None:
         strides.append(step)
         left, step = left // extent, step * extent
     return replace(view, shape=shape, strides=tuple(reversed(strides)))
+
+
+def reinterpreted(view: View, dtype: DType) -> View:
+    """The same bytes as another type. If its size differs, the last axis takes up the difference."""
+    old, new = view.dtype.itemsize, dtype.itemsize
+    if old == new:
+        return replace(view, dtype=dtype)
+    if view.shape and (view.strides[-1] == 1 or view.shape[-1] < 2):
+        steps = [stride * old if extent > 1 else 0 for extent, stride in zip(view.shape, view.strides, strict=True)]
+        if not any(each % new for each in (view.address, view.shape[-1] * old, *steps[:-1])):
+            shape = (*view.shape[:-1], view.shape[-1] * old // new)
+            return replace(view, dtype=dtype, shape=shape, strides=(*(each // new for each in steps[:-1]), 1))
+    raise ArgumentError(
+        f"An array of {view.dtype} with shape {view.shape} cannot be viewed as {dtype}.",
+        f"view a `.copy()`, whose last axis has a multiple of {new} bytes.",
+    )
