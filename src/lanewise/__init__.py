@@ -23,6 +23,8 @@ from lanewise.ir import Builder, DType, Program
 from lanewise.ir.public_types import (
     bf16,
     bool,
+    c64,
+    c128,
     f8e4m3,
     f8e5m2,
     f16,
@@ -232,6 +234,8 @@ __all__ = [
     "bf16",
     "bitcast",
     "bool",
+    "c64",
+    "c128",
     "cast",
     "ceil",
     "clamp",

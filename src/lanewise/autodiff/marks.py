@@ -9,19 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from lanewise.ir import Block, Instr, walk
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.instructions import PURE
 from lanewise.lang import conversion
-from lanewise.lang.context import Context
-from lanewise.lang.values import Scalar, Value, Vector
+from lanewise.lang.context import MARKING, Context
+from lanewise.lang.values import Complex, Scalar, Value, Vector
 
 MARK = "mark"
-_MARKING = ContextVar("marking", default=False)
-is_marking = _MARKING.get
+is_marking = MARKING.get
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,15 +29,18 @@ class Markable(Fragment):
 
 @contextmanager
 def marking() -> Iterator[None]:
-    token = _MARKING.set(True)
+    token = MARKING.set(True)
     try:
         yield
     finally:
-        _MARKING.reset(token)
+        MARKING.reset(token)
 
 
 def marked(ctx: Context, value: Value, slopes: Sequence[tuple[Value, Value]], is_gated: bool = False) -> Value:
     """`value`, with a slope for each of some operands. With `is_gated` a slope of 0 is a branch not taken."""
+    if isinstance(value, Complex):
+        assert not slopes, "a complex number can only be made a constant"
+        return Complex(marked(ctx, value.real, ()), marked(ctx, value.imag, ()))
     if isinstance(value, Vector):
 
         def lane(x: Value, k: int) -> Value:

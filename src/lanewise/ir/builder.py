@@ -27,7 +27,7 @@ from lanewise.ir.nodes import (
 )
 from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.tiles import tile_type
-from lanewise.ir.types import DType, as_dtype
+from lanewise.ir.types import DType, as_real_dtype
 from lanewise.ir.unfinished import GuardingEmitter, guard, release
 
 Indices = Instr | Sequence[Instr]
@@ -133,14 +133,14 @@ class Builder:
         if not isinstance(access, str) or access not in ("read", "write", "read_write"):
             raise ArgumentError(f"access is {access!r}.", 'pass "read", "write" or "read_write".')
         rank = int(_require(ndim, Integral, "pass the number of axes as an integer."))
-        buffer = Buffer(_name(name), as_dtype(dtype), rank, access, site=self._here().site)
+        buffer = Buffer(_name(name), as_real_dtype(dtype), rank, access, site=self._here().site)
         self._params.append(buffer)
         return buffer
 
     def scalar(self, name: str, dtype: DType) -> Instr:
         """Add a scalar parameter, and return its value."""
         emitter = self._here()
-        param = Parameter(_name(name), as_dtype(dtype), emitter.site)
+        param = Parameter(_name(name), as_real_dtype(dtype), emitter.site)
         self._params.append(param)
         value = guard(Instr("param", dtype=param.dtype, ref=param, site=emitter.site))
         # Ahead of any open block, so that the whole program can see it.
@@ -159,7 +159,7 @@ class Builder:
         emitter, extents = self._here(), _whole_numbers(shape, "shape")
         array = Buffer(
             _name(name),
-            as_dtype(dtype),
+            as_real_dtype(dtype),
             len(extents),
             "read_write",
             space,
@@ -172,7 +172,7 @@ class Builder:
 
     def const(self, value: float, dtype: DType) -> Instr:
         """A constant. An integer must fit its type; a float rounds."""
-        dtype = as_dtype(dtype)
+        dtype = as_real_dtype(dtype)
         value = value.item() if hasattr(value, "item") and getattr(value, "ndim", 1) == 0 else value
         _require(value, Real, "pass a Python number.")
         if not dtype.is_float and not (dtype.min <= value <= dtype.max and value == int(value)):
@@ -198,10 +198,10 @@ class Builder:
         return self.op("fma", a, b, c)
 
     def cast(self, value: Instr, dtype: DType) -> Instr:
-        return self._here().emit("cast", *_values(value), dtype=as_dtype(dtype))
+        return self._here().emit("cast", *_values(value), dtype=as_real_dtype(dtype))
 
     def bitcast(self, value: Instr, dtype: DType) -> Instr:
-        return self._here().emit("bitcast", *_values(value), dtype=as_dtype(dtype))
+        return self._here().emit("bitcast", *_values(value), dtype=as_real_dtype(dtype))
 
     def global_id(self, axis: int = 0) -> Instr:
         return self._here().position("global_id", _axis(axis))
@@ -355,7 +355,7 @@ class Builder:
         emitter = self._here()
         start, stop = _values(start, stop)
         if step is None:
-            step = emitter.const(1, start.dtype or as_dtype("index"))
+            step = emitter.const(1, start.dtype or as_real_dtype("index"))
         counter = emitter.control("for", start, stop, *_values(step))
         with emitter.inside(counter.blocks[0]):
             yield counter

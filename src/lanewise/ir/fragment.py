@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from lanewise.errors import Site
 from lanewise.ir.emitter import Emitter
 from lanewise.ir.nodes import NOWHERE, Block, Buffer, Instr, MathMode, Parameter, Program, walk
 from lanewise.ir.operations import OPERATIONS
-from lanewise.ir.types import DType
+from lanewise.ir.types import DType, not_for_complex
 from lanewise.locks import cached_property
 
 _SLOW_COST = 20
@@ -21,6 +21,8 @@ class Fragment:
 
     program: Program
     results: tuple[Instr, ...]
+    pairs: tuple[int, ...] = field(default=(), kw_only=True)
+    """The results that are the real part of a complex number. Its imaginary part is the next one."""
 
     @classmethod
     def build(
@@ -31,6 +33,8 @@ class Fragment:
         math: MathMode = "accurate",
     ) -> Fragment:
         """The fragment that `body(emitter, *operands)` emits."""
+        if any(dtype.is_complex for dtype in operands):
+            raise not_for_complex(f"`{name}`")
         emitter = Emitter((1, 1, 1), math)
         params = tuple(Parameter(f"operand{k}", dtype) for k, dtype in enumerate(operands))
         given = body(emitter, *(emitter.emit("param", dtype=param.dtype, ref=param) for param in params))
@@ -42,7 +46,7 @@ class Fragment:
         return self.program.name
 
     def renamed(self, name: str) -> Fragment:
-        return Fragment(replace(self.program, name=name), self.results)
+        return Fragment(replace(self.program, name=name), self.results, pairs=self.pairs)
 
     @cached_property
     def dtypes(self) -> tuple[DType, ...]:

@@ -179,8 +179,15 @@ def power(base: Values, exponent: Values) -> Values:
     return np.asarray(np.power(*map(np.array, np.broadcast_arrays(base, exponent))))
 
 
-def encode(value: float, dtype: DType) -> int:
-    """The bit pattern of a Python number as `dtype`. An integer wraps, and a float rounds."""
+def encode(value: Any, dtype: DType) -> int:
+    """The bit pattern of a Python number as `dtype`. An integer wraps, and a float rounds.
+
+    A complex number has its real part in the low half, as in memory.
+    """
+    if dtype.bits == 128:
+        return int.from_bytes(struct.pack("<2d", value.real, value.imag), "little")
+    if dtype.kind == "c":
+        return encode(value.real, dtype.part) | encode(value.imag, dtype.part) << dtype.part.bits
     if dtype is bool_:
         return int(bool(value))
     if dtype.is_integer:
@@ -202,7 +209,9 @@ def encode(value: float, dtype: DType) -> int:
 
 
 def decode(bits: int, dtype: DType) -> Any:
-    """The Python bool, int or float that a bit pattern stands for."""
+    """The Python bool, int, float or complex that a bit pattern stands for."""
+    if dtype.kind == "c":
+        return complex(*struct.unpack("<2d" if dtype.bits == 128 else "<2f", bits.to_bytes(dtype.itemsize, "little")))
     if dtype is bool_:
         return bool(bits)
     if dtype.is_integer:

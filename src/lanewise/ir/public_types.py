@@ -118,6 +118,20 @@ f64 = _types.f64
 array([1., 3.])
 """
 
+c64 = _types.c64
+"""A complex number whose parts are f32.
+
+>>> lw.sqrt(np.array([-4, 2j], lw.c64))
+array([0.+2.j, 1.+1.j], dtype=complex64)
+"""
+
+c128 = _types.c128
+"""A complex number whose parts are f64.
+
+>>> lw.cast(np.array([1, 3]), lw.c128)
+array([1.+0.j, 3.+0.j])
+"""
+
 index = _types.index
 """The type of ids, lengths and Python `int` arguments: signed, and 64 bits wide (32 on WebGPU).
 

@@ -20,8 +20,8 @@ class DType:
     It also equals the NumPy or PyTorch dtype that it stands for, and NumPy takes it as a dtype.
     Calling one casts in a kernel, and elsewhere makes a typed scalar argument.
 
-    Its public members are `name`, `kind`, `bits`, `itemsize`, `is_float`, `is_integer`, `is_signed`, `signed`,
-    `unsigned`, `widened`, `min`, `max`, `numpy` and `type`.
+    Its public members are `name`, `kind`, `bits`, `itemsize`, `is_float`, `is_complex`, `is_integer`, `is_signed`,
+    `signed`, `unsigned`, `widened`, `min`, `max`, `numpy` and `type`.
 
     >>> lw.u8.bits, lw.u8.max, lw.u8.widened
     (8, 255, i32)
@@ -30,8 +30,8 @@ class DType:
     """
 
     name: str
-    kind: Literal["b", "i", "u", "f"]
-    """NumPy's letter for bool, signed, unsigned or float."""
+    kind: Literal["b", "i", "u", "f", "c"]
+    """NumPy's letter for bool, signed, unsigned, float or complex."""
     bits: int
 
     @property
@@ -41,6 +41,25 @@ class DType:
     @property
     def is_float(self) -> bool:
         return self.kind == "f"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind == "c"
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether it is a float or a complex type, and so can have a gradient."""
+        return self.kind in "fc"
+
+    @property
+    def part(self) -> DType:
+        """The type of the real and the imaginary part. A real type is its own."""
+        return _PARTS[self] if self.kind == "c" else self
+
+    @property
+    def paired(self) -> DType:
+        """The least complex type whose parts hold this float type. A complex type is its own."""
+        return self if self.kind == "c" else weak_complex if self is weak_float else c128 if self.bits == 64 else c64
 
     @property
     def is_integer(self) -> bool:
@@ -62,8 +81,8 @@ class DType:
 
     @property
     def concrete(self) -> DType:
-        """The fixed-width type that `index` or `weak_float` stands for on 64-bit targets."""
-        return i64 if self is index else f64 if self is weak_float else self
+        """The fixed-width type that `index` or a weak type stands for on 64-bit targets."""
+        return i64 if self is index else f64 if self is weak_float else c128 if self is weak_complex else self
 
     @property
     def unsigned(self) -> DType:
@@ -156,6 +175,10 @@ f8e4m3, f8e5m2 = DType("f8e4m3", "f", 8), DType("f8e5m2", "f", 8)
 index = DType("index", "i", 64)
 weak_float = DType("float", "f", 64)
 
+# The IR has none of these. The language makes a pair of floats of each.
+c64, c128, weak_complex = DType("c64", "c", 64), DType("c128", "c", 128), DType("complex", "c", 128)
+_PARTS = {c64: f32, c128: f64, weak_complex: weak_float}
+
 _FORMATS = {
     f8e4m3: FloatFormat(4, 3, has_infinity=False),
     f8e5m2: FloatFormat(5, 2),
@@ -173,13 +196,16 @@ FLOATS = (f16, bf16, f32, f64)
 INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)
 STORAGE_TYPES = (bool_, *INTEGERS, *FLOATS, *FLOAT8S)
 BY_NAME = {dtype.name: dtype for dtype in (*STORAGE_TYPES, index, weak_float)}
-BY_NUMPY_NAME = {ML_DTYPES.get(dtype, dtype.carrier.name): dtype for dtype in STORAGE_TYPES}
+"""The types of the IR."""
+ARRAY_TYPES = (*STORAGE_TYPES, c64, c128)
+ALL_BY_NAME = BY_NAME | {dtype.name: dtype for dtype in _PARTS}
+BY_NUMPY_NAME = {ML_DTYPES.get(dtype, dtype.carrier.name): dtype for dtype in ARRAY_TYPES}
 
 
 def _name_of(value: Any) -> str:
     if isinstance(value, type) and isinstance(getattr(value, "dtype", None), np.dtype):  # As `jax.numpy.float32` has.
         value = np.dtype(value)
-    is_scalar_type = isinstance(value, type) and (issubclass(value, np.generic) or value in (bool, int, float))
+    is_scalar_type = isinstance(value, type) and (issubclass(value, np.generic) or value in (bool, int, float, complex))
     with contextlib.suppress(TypeError):  # An abstract type, such as `np.floating`, is no dtype.
         if is_scalar_type or isinstance(value, np.dtype):
             return str(np.dtype(value).name)
@@ -188,7 +214,7 @@ def _name_of(value: Any) -> str:
 
 def _named_by(value: Any) -> DType | None:
     name = _name_of(value)
-    return BY_NAME.get(name) or BY_NUMPY_NAME.get(name)
+    return ALL_BY_NAME.get(name) or BY_NUMPY_NAME.get(name)
 
 
 def as_dtype(value: Any) -> DType:
@@ -198,6 +224,20 @@ def as_dtype(value: Any) -> DType:
     if (dtype := _named_by(value)) is None:
         raise ArgumentError(
             f"{_name_of(value)} is not a type that Lanewise has.",
-            f"use one of {', '.join(dtype.name for dtype in STORAGE_TYPES)}.",
+            f"use one of {', '.join(dtype.name for dtype in ARRAY_TYPES)}.",
         )
     return dtype
+
+
+def as_real_dtype(value: Any) -> DType:
+    """The same, for a type of the IR."""
+    if (dtype := as_dtype(value)).is_complex:
+        raise ArgumentError(
+            f"{_name_of(value)} is not a type of the IR.",
+            f"use {dtype.part.concrete} for each part. An array of {dtype.concrete} has one more axis, of size 2.",
+        )
+    return dtype
+
+
+def not_for_complex(what: str) -> ArgumentError:
+    return ArgumentError(f"{what} is not defined for complex numbers.", "apply it to `z.real`, `z.imag` or `abs(z)`.")

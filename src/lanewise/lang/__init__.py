@@ -5,7 +5,25 @@ rest becomes instructions. Kernel code inside the package imports this module as
 """
 
 from lanewise.ir import SUBGROUP_SIZE
-from lanewise.ir.types import bf16, f8e4m3, f8e5m2, f16, f32, f64, i8, i16, i32, i64, index, u8, u16, u32, u64
+from lanewise.ir.types import (
+    bf16,
+    c64,
+    c128,
+    f8e4m3,
+    f8e5m2,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    index,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from lanewise.ir.types import bool_ as bool
 from lanewise.lang.compiler import inline
 from lanewise.lang.function import Func, comptime, func
@@ -133,6 +151,8 @@ __all__ = [
     "bf16",
     "bitcast",
     "bool",
+    "c64",
+    "c128",
     "cast",
     "ceil",
     "clamp",

@@ -14,7 +14,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.conversion import each, operand, require, truth, wrap
 from lanewise.lang.narrow_bits import BIT_FUNCTIONS, as_factors, at_width, narrow_type
 from lanewise.lang.promotion import compute_type, storage_type, variable_type
-from lanewise.lang.values import Scalar, Value, a_value_of, ir_type, type_name, type_of, weak_int
+from lanewise.lang.values import Scalar, Value, a_value_of, ir_type, is_complex, type_name, type_of, weak_int
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 NEGATIVE_POWER = (
@@ -28,6 +28,10 @@ _KEEP_THE_WIDTH = frozenset({"bit_and", "bit_or", "bit_xor", "bit_not", "shr", "
 
 def apply(ctx: Context, name: str, *operands: Value) -> Value:
     """Operation `name` of the table."""
+    if any(map(is_complex, operands)):
+        from lanewise.lang.complex_numbers import operations  # It is written in the language, with this module.
+
+        return operations.apply(ctx, name, *operands)
     return each(partial(_apply_keeping_width if name in _KEEP_THE_WIDTH else _apply_to_numbers, ctx, name), *operands)
 
 

@@ -30,6 +30,8 @@ def fingerprint(value: Any, _inside: tuple[int, ...] = ()) -> Any:
         return kind, fingerprint(value.__func__), fingerprint(value.__self__, _inside)
     if isinstance(value, float | np.floating):
         return kind, float(value).hex()
+    if isinstance(value, complex | np.complexfloating):
+        return kind, float(value.real).hex(), float(value.imag).hex()
     if id(value) in _inside:
         return _inside.index(id(value))
     inner = partial(fingerprint, _inside=(*_inside, id(value)))

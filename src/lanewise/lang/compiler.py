@@ -6,6 +6,7 @@ import inspect
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from types import BuiltinMethodType, FunctionType
 from typing import Any
 
@@ -28,7 +29,19 @@ from lanewise.lang.joins import RESULT
 from lanewise.lang.names import adopt, usable
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.statements import execute_all, return_
-from lanewise.lang.values import ArrayValue, Scalar, Value, describe, ir_type, is_named, is_number, known, type_of
+from lanewise.lang.values import (
+    ArrayValue,
+    Complex,
+    Scalar,
+    Value,
+    describe,
+    ir_type,
+    is_complex,
+    is_named,
+    is_number,
+    known,
+    type_of,
+)
 
 Argument = Any
 """A `Buffer`, a `Parameter`, a tuple of arguments, or a compile-time value."""
@@ -39,9 +52,13 @@ class Compiler(Context):
         super().__init__(workgroup_size, math)
         self.frames: list[Frame] = []
         self.params: list[Buffer | Parameter] = []
+        self._imaginary_parts: list[Parameter] = []
 
     def receive_all(self, arguments: dict[str, Argument]) -> dict[str, Value]:
-        return {name: self._receive(argument, name) for name, argument in arguments.items()}
+        """The imaginary parts of scalars are the last parameters, so that each argument keeps its position."""
+        received = {name: self._receive(argument, name) for name, argument in arguments.items()}
+        self.params += self._imaginary_parts
+        return received
 
     def _receive(self, argument: Argument, name: str) -> Value:
         if type(argument) is tuple or is_named(argument):
@@ -52,11 +69,23 @@ class Compiler(Context):
         if not isinstance(argument, Buffer | Parameter):
             return adopt(self, argument, name)
         argument.site = self.site
+        if argument.dtype.is_complex:
+            return self._receive_complex(argument)
         self.params.append(argument)
         if isinstance(argument, Buffer):
             return ArrayValue(argument)
         instr = self.emit("param", dtype=argument.dtype, ref=argument)
         return Scalar(instr, argument.dtype, is_python_int=argument.dtype is index)
+
+    def _receive_complex(self, argument: Buffer | Parameter) -> Value:
+        part = argument.dtype.part
+        if isinstance(argument, Buffer):
+            self.params.append(buffer := replace(argument, dtype=part, ndim=argument.ndim + 1))
+            return ArrayValue(buffer, is_complex=True)
+        real, imag = replace(argument, dtype=part), replace(argument, name=f"{argument.name}.imag", dtype=part)
+        self.params.append(real)
+        self._imaginary_parts.append(imag)
+        return Complex(*(Scalar(self.emit("param", dtype=part, ref=each), part) for each in (real, imag)))
 
     def call(self, callee: Value, /, *args: Value, **kwargs: Value) -> Value:
         if isinstance(callee, Func):
@@ -75,7 +104,7 @@ class Compiler(Context):
                 summary = (intrinsic.__doc__ or "").partition("\n")[0] if is_foreign else ""
                 _require_binding(intrinsic.__name__, intrinsic.__signature__, args, kwargs, summary)
                 raise
-        if isinstance(callee, BuiltinMethodType) and isinstance(callee.__self__, int | float | str | tuple):
+        if isinstance(callee, BuiltinMethodType) and isinstance(callee.__self__, int | float | complex | str | tuple):
             return adopt(self, at_compile_time(callee, *known(args, "A method's argument"), **kwargs), "This")
         raise Fault("not-callable", f"A kernel cannot call {describe(callee)}.", _instead_of(callee))
 
@@ -203,7 +232,10 @@ def compile_fragment(function: Func, arguments: dict[str, Argument], math: MathM
     ctx.open_loops = 1  # It may be copied into a loop, where a local array must be zeroed each time.
     with ctx.reporting():
         given = function.invoke(ctx, ctx.receive_all(arguments))
-        numbers = given if isinstance(given, tuple) else (given,)
+        numbers, pairs = list[Value](), list[int]()
+        for each in given if isinstance(given, tuple) else (given,):
+            pairs += [len(numbers)] if is_complex(each) else []
+            numbers += conversion.parts_of(each) if is_complex(each) else [each]
         if not numbers or not all(map(is_number, numbers)):
             raise Fault("wrong-kind", "This function does not give numbers.", "return a number, or a tuple of numbers.")
         dtypes = [ir_type(type_of(number)) for number in numbers]
@@ -211,7 +243,7 @@ def compile_fragment(function: Func, arguments: dict[str, Argument], math: MathM
         _require_self_contained(ctx)
         body, results = ctx.finish(results)
     program = Program(function.__name__, tuple(ctx.params), tuple(ctx.arrays), (1, 1, 1), body, site)
-    return Fragment(program, tuple(results)), isinstance(given, tuple), ctx.captures
+    return Fragment(program, tuple(results), pairs=tuple(pairs)), isinstance(given, tuple), ctx.captures
 
 
 def _require_self_contained(ctx: Compiler) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal
 
 from lanewise.ir import Block, DType, Emitter, Instr, limits
@@ -13,6 +14,9 @@ from lanewise.ir.nodes import MathMode
 from lanewise.lang.captures import Captures
 from lanewise.lang.codes import Fault
 from lanewise.lang.values import Value
+
+MARKING = ContextVar("marking", default=False)
+"""Whether a function is being compiled to be differentiated. See `autodiff/marks.py`."""
 
 
 class Context(Emitter, ABC):

@@ -10,7 +10,19 @@ from lanewise.ir.types import bool_, i32, i64, index, u32, u64
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.promotion import WEAK, variable_type
-from lanewise.lang.values import Scalar, Tile, Value, Vector, a_value_of, held_shape, ir_type, is_compile_time, type_of
+from lanewise.lang.values import (
+    Complex,
+    Scalar,
+    Tile,
+    Value,
+    Vector,
+    a_value_of,
+    held_shape,
+    ir_type,
+    is_compile_time,
+    is_complex,
+    type_of,
+)
 
 
 def wrap(instr: Instr, dtype: DType | None = None) -> Value:
@@ -24,6 +36,8 @@ def wrap(instr: Instr, dtype: DType | None = None) -> Value:
 def operand(ctx: Context, value: Value, dtype: DType, role: Literal["operand", "store", "result"] = "operand") -> Instr:
     """A number as `dtype`, where a literal must fit. An `index` that may not fit is noted, to be checked at the end."""
     dtype = ir_type(dtype)
+    if dtype.is_complex:
+        raise Fault("wrong-kind", f"A real type is needed here, but this is {dtype}.", "keep each part by itself.")
     if not isinstance(value, Scalar):
         type_of(value)
         if dtype.is_integer and not dtype.min <= value <= dtype.max:
@@ -39,6 +53,16 @@ def operand(ctx: Context, value: Value, dtype: DType, role: Literal["operand", "
         if value.instr.op in ("add", "sub") and value.dtype is i32:
             ctx.narrowed_sums[value.instr] = dtype
     return instr
+
+
+def as_complex(ctx: Context, value: Value, dtype: DType) -> Complex:
+    """Any number as a complex type. A real one gets an imaginary part of +0, as in NumPy."""
+    real, imag = (Scalar(operand(ctx, each, dtype.part), dtype.part) for each in parts_of(value))
+    return Complex(real, imag)
+
+
+def parts_of(value: Value) -> tuple[Value, Value]:
+    return (value.real, value.imag) if is_complex(value) else (value, 0.0)
 
 
 def literal_overflow(value: int, dtype: DType) -> Fault:
@@ -69,11 +93,18 @@ def assigned(ctx: Context, value: Value, dtype: DType) -> Instr:
 
 def pinned(ctx: Context, value: Value, dtype: DType) -> Value:
     """A number or vector given to a variable or parameter that is annotated with a type."""
+    if dtype.is_complex:
+        return as_complex(ctx, value, dtype)
     return each(lambda element: Scalar(_as_asked(ctx, assigned(ctx, element, dtype), dtype), dtype), value)
 
 
 def cast(ctx: Context, value: Value, dtype: DType) -> Value:
     """An explicit cast of a number or a vector."""
+    if dtype.is_complex:
+        return as_complex(ctx, value, dtype)
+    if dtype is bool_ and is_complex(value):
+        holds = truth(ctx, value)
+        return holds if isinstance(holds, bool) else Scalar(holds, bool_)
 
     def convert(element: Value) -> Value:
         source = type_of(element)
@@ -90,7 +121,10 @@ def truth(ctx: Context, value: Value) -> Instr | bool:
     """Python's truth of a value: a bool where it is known at compile time."""
     if isinstance(value, tuple) or is_compile_time(value):
         return bool(ctx.captures.result(bool, value))
-    instr = ctx.cast(operand(ctx, value, type_of(value)), bool_)
+    if isinstance(value, Complex):
+        instr = ctx.op("bit_or", ctx.cast(value.real.instr, bool_), ctx.cast(value.imag.instr, bool_))
+    else:
+        instr = ctx.cast(operand(ctx, value, type_of(value)), bool_)
     return bool(instr.attr) if instr.op == "const" else instr
 
 

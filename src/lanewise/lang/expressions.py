@@ -16,7 +16,7 @@ from lanewise.lang.names import attribute, look_up, usable
 from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
-from lanewise.lang.values import Scalar, Text, Value, Vector, describe, elements_of, is_compile_time, known
+from lanewise.lang.values import Complex, Scalar, Text, Value, Vector, describe, elements_of, is_compile_time, known
 
 Thunk = Callable[[], Value]
 
@@ -34,7 +34,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
                 raise
             # A name that is both read and set is the target of an augmented assignment.
             return _as_operand(frame, node, value) if isinstance(node.ctx, ast.Store) else value
-        case ast.Constant() if not isinstance(node.value, complex):
+        case ast.Constant():
             return node.value
         case ast.BinOp():
             return _binary(frame, node)
@@ -231,7 +231,7 @@ def _formatted(frame: Frame, node: ast.FormattedValue) -> Value:
     value = evaluate(frame, node.value)
     if node.format_spec is None and not is_compile_time(value):
         return value
-    if isinstance(value, Vector) or (isinstance(value, Scalar) and value.instr.op != "const"):
+    if isinstance(value, Vector | Complex) or (isinstance(value, Scalar) and value.instr.op != "const"):
         frame.at(node.value)
         raise Fault(
             "not-compile-time",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVa
 
 from lanewise.errors import ArgumentError
 from lanewise.ir.nodes import MathMode
-from lanewise.ir.types import BY_NAME, DType
+from lanewise.ir.types import ALL_BY_NAME, DType
 from lanewise.lang.context import Context
 from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.lang.source import CARRIED, Source
@@ -117,7 +117,7 @@ def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
     if first in namespace:
         return functools.reduce(lambda owner, name: getattr(owner, name, None), rest, namespace[first])
     # Lanewise was imported inside a function, where a postponed annotation cannot see it.
-    return {**BY_NAME, "comptime": comptime}.get(rest[-1]) if rest else None
+    return {**ALL_BY_NAME, "comptime": comptime}.get(rest[-1]) if rest else None
 
 
 def func(function: Callable[..., Any]) -> Func:

@@ -14,19 +14,23 @@ from lanewise.lang import tiles
 from lanewise.lang.arithmetic import apply, pick
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
-from lanewise.lang.conversion import assigned, on_elements, operand, vector
+from lanewise.lang.conversion import as_complex, assigned, on_elements, operand, parts_of, vector
 from lanewise.lang.names import adopt, captured_array, is_traced
 from lanewise.lang.operators import at_compile_time
+from lanewise.lang.promotion import variable_type
 from lanewise.lang.values import (
     ArrayValue,
+    Complex,
     RunTime,
     Scalar,
     Tile,
     Value,
     Vector,
+    any_type_of,
     call_it,
     describe,
     element_of,
+    is_complex,
     is_number,
     known,
     type_of,
@@ -59,7 +63,7 @@ def locate(ctx: Context, array: ArrayValue, key: Value, from_end: bool = True) -
     """The indices that a subscript stands for. With `from_end`, a negative constant counts from the end."""
     buffer = array.buffer
     keys = key if isinstance(key, tuple) else (key,)
-    axes = 1 if array.flat else buffer.ndim
+    axes = 1 if array.flat else array.axes
     if len(keys) != axes:
         raise Fault(
             "bad-index",
@@ -79,7 +83,7 @@ def _length(ctx: Context, array: ArrayValue, axis: int) -> Instr:
     if isinstance(array, VirtualArray):
         return array.extents(ctx)[axis]
     buffer = array.buffer
-    axes = range(buffer.ndim) if array.flat else (axis,)
+    axes = range(array.axes) if array.flat else (axis,)
     extents = [ctx.extent(buffer, k) if buffer.space == "global" else ctx.const(buffer.shape[k]) for k in axes]
     return reduce(partial(ctx.op, "mul"), extents) if extents else ctx.const(1)
 
@@ -98,6 +102,35 @@ def access(ctx: Context, op: str, array: ArrayValue, key: Value, *values: Value,
     if op not in LOADS:
         tiles.refuse_write(*keys, *values, is_update=op != "store")
     indices = locate(ctx, array, key, from_end=op != "load_or" and not skips)
+    if array.is_complex:
+        return _access_parts(ctx, op, array, indices, values, skips)
+    return _access(ctx, op, array, indices, values, skips)
+
+
+def part_indices(ctx: Context, array: ArrayValue, indices: tuple[Instr, ...]) -> list[tuple[Instr, ...]]:
+    """Where the two parts of an element are in a complex array's buffer."""
+    if not array.flat:
+        return [(*indices, ctx.const(k)) for k in range(2)]
+    first = ctx.op("mul", indices[0], ctx.const(2))
+    return [(first,), (ctx.op("add", first, ctx.const(1)),)]
+
+
+def _access_parts(
+    ctx: Context, op: str, array: ArrayValue, indices: tuple[Instr, ...], values: Sequence[Value], skips: bool
+) -> Value:
+    if op not in ("load", "load_or", "store", "atomic_add"):
+        fix = "of the atomics, only `lw.atomic_add` takes them."
+        raise Fault("wrong-kind", f"`lw.{op}` is not defined for complex numbers.", fix)
+    real, imag = (
+        _access(ctx, op, array, place, [parts_of(value)[k] for value in values], skips)
+        for k, place in enumerate(part_indices(ctx, array, indices))
+    )
+    return real and Complex(real, imag)
+
+
+def _access(
+    ctx: Context, op: str, array: ArrayValue, indices: tuple[Instr, ...], values: Sequence[Value], skips: bool
+) -> Value:
     operands = [assigned(ctx, value, array.buffer.dtype) for value in values]
     dtype = None if op == "store" else array.buffer.dtype
     if isinstance(array, VirtualArray):
@@ -115,10 +148,13 @@ def _is_table(items: Sequence[Value]) -> bool:
     """Whether it has numbers, or plain tuples of one length whose columns are tables."""
     if all(type(item) is tuple and item for item in items):
         return len({len(item) for item in items}) == 1 and all(map(_is_table, zip(*items, strict=True)))
-    return all(map(is_number, items))
+    return all(is_number(item) or is_complex(item) for item in items)
 
 
 def _pick_row(ctx: Context, table: Sequence[Value], where: Instr) -> Value:
+    if any(map(is_complex, table)):
+        dtype = variable_type(map(any_type_of, table))
+        return Complex(*_pick_row(ctx, [parts_of(as_complex(ctx, item, dtype)) for item in table], where))
     if is_number(table[0]):
         return pick(ctx, table, where)
     return tuple(_pick_row(ctx, column, where) for column in zip(*table, strict=True))

@@ -12,21 +12,24 @@ from lanewise.ir.types import i32, i64, index
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
-from lanewise.lang.conversion import operand
+from lanewise.lang.conversion import operand, parts_of
 from lanewise.lang.narrow_bits import narrow_type
 from lanewise.lang.promotion import variable_type
 from lanewise.lang.tiles import common_shape, converted
 from lanewise.lang.values import (
     ArrayValue,
+    Complex,
     Scalar,
     Tile,
     Unusable,
     Value,
     Vector,
+    any_type_of,
     describe,
     held_shape,
     ir_type,
     is_compile_time,
+    is_complex,
     is_named,
     is_number,
     is_python_int,
@@ -90,6 +93,8 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
     first = values[0]
     if keep_constants and all(_same_constant(first, value) for value in values):
         return Fixed(first)
+    if any(map(is_complex, values)) and all(is_number(value) or is_complex(value) for value in values):
+        return variable_type(map(any_type_of, values))
     if all(is_number(value) or isinstance(value, Vector) for value in values):
         numbers = [value.elements[0] if isinstance(value, Vector) else value for value in values]
         dtype: DType | BitsForm = variable_type(map(type_of, numbers))
@@ -133,6 +138,9 @@ class Slots:
         self.stored_as = None
         if isinstance(form, BitsForm):
             self.stored_as, form = form.stored_as, i32
+        self.is_complex = isinstance(form, DType) and form.is_complex
+        if isinstance(form, DType) and form.is_complex:
+            form = form.part, form.part
         self.ctx, self.form = ctx, form
         self.last_read: Value = None
         if isinstance(form, DType):
@@ -148,7 +156,7 @@ class Slots:
         """Each slot with its part of `value`. A single number fills them all."""
         if isinstance(self.form, DType | TileForm):
             yield self, value
-        elements = value.elements if isinstance(value, Vector) else value
+        elements = parts_of(value) if self.is_complex else value.elements if isinstance(value, Vector) else value
         for k, part in enumerate(self.parts):
             yield from part._leaves(elements[k] if isinstance(elements, tuple) else value)
 
@@ -178,6 +186,8 @@ class Slots:
             self.last_read = Tile(self.ctx, self.ctx.get(self.slot), self.form.element, None, self.form.shape[0] == 1)
             return self.last_read
         elements = tuple(part.read() for part in self.parts)
+        if self.is_complex:
+            return Complex(*elements)
         if isinstance(self.form, NamedForm):
             return self.form.kind._make(elements)
         return Vector(elements) if isinstance(self.form, VectorForm) else elements

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import math
 import operator
 from functools import partial, reduce
 from types import CellType, ModuleType
@@ -15,30 +16,36 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import Instr
 from lanewise.ir.types import BY_NUMPY_NAME, DType, as_dtype
 from lanewise.lang import tiles
+from lanewise.lang.arithmetic import apply
 from lanewise.lang.captures import MISSING
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
+from lanewise.lang.conversion import as_complex
 from lanewise.lang.counterparts import counterpart
 from lanewise.lang.frame import Frame
 from lanewise.lang.function import Func, Intrinsic
 from lanewise.lang.values import (
     ArrayValue,
+    Complex,
     RunTime,
     Scalar,
     Tile,
     Unusable,
     Value,
     Vector,
+    any_type_of,
     describe,
+    element_of,
     ir_type,
     is_compile_time,
+    is_complex,
     is_named,
     is_number,
     type_of,
 )
 from lanewise.lang.virtual import VirtualArray, in_memory
 
-_CONSTANT_MODULES = ("lanewise", "math", "numpy")
+_CONSTANT_MODULES = ("lanewise", "math", "cmath", "numpy")
 _PLAIN = frozenset({int, bool, float, str, type(None), frozenset, Func, Intrinsic, ModuleType})
 """The commonest of the types that `adopt` leaves as they are."""
 
@@ -51,7 +58,7 @@ def look_up(frame: Frame, name: str) -> Value:
     if name in code.co_freevars:
         cell = (function.__closure__ or ())[code.co_freevars.index(name)]
         if (held := _contents(cell)) is not MISSING:
-            if is_traced(held) and isinstance(held, float):
+            if is_traced(held) and isinstance(held, float | complex):
                 raise Fault(
                     "not-compile-time",
                     f"`{name}` is a number of a fused function, which is not known until the kernel runs.",
@@ -114,6 +121,8 @@ def adopt(ctx: Context, value: Any, name: str) -> Value:
         return value
     if isinstance(value, np.generic) and value.dtype.name in BY_NUMPY_NAME:
         dtype = BY_NUMPY_NAME[value.dtype.name]
+        if dtype.is_complex:
+            return as_complex(ctx, complex(value.item()), dtype)
         return Scalar(ctx.const(float(value) if dtype.is_float else int(value), dtype), dtype)
     if isinstance(value, list):
         value = ctx.captures.watch(id(value), partial(tuple, value))
@@ -141,8 +150,13 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
         return tiles.attribute(ctx, owner, name)
     if name == "dtype" and (is_number(owner) or isinstance(owner, Vector)):
         return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
-    if isinstance(owner, Scalar | Vector):
-        fix = "it has only `.dtype`. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
+    if name == "dtype" and is_complex(owner):
+        return any_type_of(owner)
+    if isinstance(owner, Scalar | Complex) and name in ("real", "imag", "conjugate"):
+        return _complex_attribute(ctx, owner, name)
+    if isinstance(owner, Scalar | Vector | Complex):
+        members = "`.dtype`" if isinstance(owner, Vector) else "`.dtype`, `.real`, `.imag` and `.conjugate()`"
+        fix = f"it has only {members}. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
     elif is_named(owner) and _is_member(owner, name) and not is_compile_time(owner):
         fix = "a kernel reads a named tuple's fields only. Work this out in a @lw.func, or before the launch."
     elif not hasattr(owner, name):
@@ -152,6 +166,15 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
     else:
         return adopt(ctx, ctx.captures.watch((id(owner), name), partial(getattr, owner, name)), name)
     raise Fault("unknown-attribute", f"There is no `.{name}` on {describe(owner)}.", fix)
+
+
+def _complex_attribute(ctx: Context, number: Scalar | Complex, name: str) -> Value:
+    """As in Python, a real number has these too."""
+    if name == "conjugate":
+        return Intrinsic(lambda ctx: apply(ctx, "conjugate", number) if is_complex(number) else number, name)
+    if isinstance(number, Complex):
+        return getattr(number, name)
+    return number if name == "real" else Scalar(ctx.const(0, ir_type(number.dtype)), number.dtype)
 
 
 def _instead_of(owner: Value, name: str) -> str:
@@ -174,27 +197,29 @@ def _is_member(named: Value, name: str) -> bool:
 def _cannot_change(owner: Value, name: str) -> bool:
     if isinstance(owner, ModuleType):
         return owner.__name__.partition(".")[0] in _CONSTANT_MODULES
-    return name in owner._fields if is_named(owner) else isinstance(owner, DType | int | float | str | tuple)
+    return name in owner._fields if is_named(owner) else isinstance(owner, DType | int | float | complex | str | tuple)
 
 
 def _array_attribute(ctx: Context, array: ArrayValue, name: str) -> Value:
     match name:
         case "dtype":
-            return array.buffer.dtype
+            return array.dtype
         case "ndim":
-            return 1 if array.flat else array.buffer.ndim
+            return 1 if array.flat else array.axes
         case "flat":
-            return ArrayValue(in_memory(array).buffer, flat=True)
+            return ArrayValue(in_memory(array).buffer, True, array.is_complex)
         case "shape":
             return shape_of(ctx, array)
         case "size" if isinstance(array, VirtualArray):
             return _extent(reduce(partial(ctx.op, "mul"), array.extents(ctx), ctx.const(1)))
         case "size":
-            return shape_of(ctx, ArrayValue(array.buffer, flat=True))[0]
+            return shape_of(ctx, ArrayValue(array.buffer, True, array.is_complex))[0]
     raise Fault(
         "unknown-attribute",
         f"There is no `.{name}` on {describe(array)}.",
-        "in a kernel an array has `.shape`, `.size`, `.ndim`, `.dtype` and `.flat`.",
+        f"take it of an element, as in `{element_of(array)}.{name}`."
+        if name in ("real", "imag", "conjugate")
+        else "in a kernel an array has `.shape`, `.size`, `.ndim`, `.dtype` and `.flat`.",
     )
 
 
@@ -206,9 +231,10 @@ def shape_of(ctx: Context, array: ArrayValue) -> tuple[Value, ...]:
     if isinstance(array, VirtualArray):
         return tuple(map(_extent, array.extents(ctx)))
     buffer = array.buffer
-    if buffer.space != "global" or buffer.ndim == 0:
-        return (buffer.size,) if array.flat else buffer.shape
-    extents = [ctx.extent(buffer, axis) for axis in range(buffer.ndim)]
+    if buffer.space != "global" or array.axes == 0:
+        shape = buffer.shape[: array.axes]
+        return (math.prod(shape),) if array.flat else shape
+    extents = [ctx.extent(buffer, axis) for axis in range(array.axes)]
     while array.flat and len(extents) > 1:
         extents[:2] = [ctx.op("mul", *extents[:2])]
     return tuple(Scalar(extent, extent.type) for extent in extents)

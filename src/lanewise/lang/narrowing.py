@@ -11,13 +11,15 @@ from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.intervals import Interval, Intervals, values_of
 from lanewise.lang.promotion import WEAK, storage_type
-from lanewise.lang.values import Scalar, Value, Vector, type_of, weak_int
+from lanewise.lang.values import Complex, Scalar, Value, Vector, any_type_of, is_complex, type_of, weak_int
 
 
 def scalars_in(value: Value) -> Iterator[Scalar]:
     """The run-time numbers in a value."""
     if isinstance(value, Scalar):
         yield value
+    elif isinstance(value, Complex):
+        yield from (value.real, value.imag)
     elif isinstance(value, Vector | tuple):
         for item in value.elements if isinstance(value, Vector) else value:
             yield from scalars_in(item)
@@ -40,6 +42,9 @@ def narrow(ctx: Context, result: Value, inputs: Sequence[Scalar], body: Block) -
         return tuple(narrow(ctx, item, inputs, body) for item in result)
     if isinstance(result, Vector):
         return Vector(narrow(ctx, result.elements, inputs, body))
+    if is_complex(result):
+        target = _target(any_type_of(result).part, [each.dtype for each in inputs])
+        return result if target is None else conversion.as_complex(ctx, result, target.paired)
     dtype = type_of(result)
     if dtype.kind == "b" or (isinstance(result, Scalar) and result.is_cast):
         return result

@@ -15,7 +15,19 @@ from lanewise.lang.context import Context
 from lanewise.lang.conversion import truth
 from lanewise.lang.function import Func, Intrinsic
 from lanewise.lang.sums import Total, add_to_total
-from lanewise.lang.values import Range, Scalar, Tile, Value, elements_of, is_compile_time, is_number, known_int, type_of
+from lanewise.lang.values import (
+    Complex,
+    Range,
+    Scalar,
+    Tile,
+    Value,
+    elements_of,
+    is_compile_time,
+    is_complex,
+    is_number,
+    known_int,
+    type_of,
+)
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Add: ("add", operator.add),
@@ -63,6 +75,8 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
         found = _contains(ctx, *operands)
         return found if isinstance(op, ast.In) else logical_not(ctx, found)
     if isinstance(op, ast.UAdd):
+        if is_complex(operands[0]):
+            return operands[0]
         return +operands[0] if isinstance(operands[0], int) else apply(ctx, "mul", operands[0], 1)
     if type(op) not in _OPERATORS:
         if any(isinstance(value, Tile) for value in operands):
@@ -129,11 +143,11 @@ def _least_bits(name: str, size: int, other: int) -> int:
 
 
 def logical_not(ctx: Context, value: Value) -> Value:
-    return apply(ctx, "logical_not", value) if isinstance(value, Scalar) else not truth(ctx, value)
+    return apply(ctx, "logical_not", value) if isinstance(value, Scalar | Complex) else not truth(ctx, value)
 
 
 def _is_same(left: Value, right: Value) -> bool:
-    if is_number(left) and is_number(right) and not is_compile_time((left, right)):
+    if all(is_number(each) or is_complex(each) for each in (left, right)) and not is_compile_time((left, right)):
         raise Fault("not-compile-time", "`is` cannot compare run-time numbers.", "use `==` or `!=`.")
     return left is right
 

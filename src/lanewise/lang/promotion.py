@@ -14,6 +14,9 @@ WEAK = (weak_int, weak_float)
 
 def storage_type(dtypes: Iterable[DType]) -> DType:
     """The common type before narrow types are widened: what an array of the results would hold."""
+    dtypes = list(dtypes)
+    if any(dtype.is_complex for dtype in dtypes):
+        return storage_type(dtype.part for dtype in dtypes).paired
     # Floats first and weak types last, so that the order of three operands makes no difference.
     return reduce(_common, sorted(dtypes, key=lambda dtype: (not dtype.is_float, dtype in WEAK)))
 

@@ -30,7 +30,6 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Set: ("A set", _USE_A_TUPLE),
     ast.SetComp: ("A set", _USE_A_TUPLE),
     ast.Yield: ("`yield`", "write the results to an array."),
-    ast.Constant: ("A complex number", "keep the real and imaginary parts in two variables."),
     ast.keyword: ("`**` in a call", "name each keyword argument."),
 }
 

@@ -8,13 +8,28 @@ from lanewise.ir import Block, Instr, walk
 from lanewise.ir.instructions import UPDATE_OPERATIONS
 from lanewise.ir.retry import retry_until_swapped
 from lanewise.lang.context import Context
-from lanewise.lang.conversion import assigned
-from lanewise.lang.indexing import emit_access
+from lanewise.lang.conversion import assigned, parts_of
+from lanewise.lang.indexing import emit_access, part_indices
 from lanewise.lang.operators import operate
-from lanewise.lang.values import ArrayValue, Scalar, Value
+from lanewise.lang.values import ArrayValue, Complex, Scalar, Value
 
 
 def update(ctx: Context, array: ArrayValue, indices: tuple[Instr, ...], op: ast.operator, value: Value) -> None:
+    if not array.is_complex:
+        return _update_number(ctx, array, indices, op, value)
+    places, dtype = part_indices(ctx, array, indices), array.buffer.dtype
+    if isinstance(op, ast.Add | ast.Sub):
+        for place, part in zip(places, parts_of(value), strict=True):
+            _update_number(ctx, array, place, op, part)
+        return None
+    # These mix the parts, which not every device can swap in one step. So they are a load and a store.
+    old = Complex(*(Scalar(emit_access(ctx, "load", array, *place, dtype=dtype), dtype) for place in places))
+    for place, part in zip(places, parts_of(operate(ctx, op, old, value)), strict=True):
+        emit_access(ctx, "store", array, *place, assigned(ctx, part, dtype))
+    return None
+
+
+def _update_number(ctx: Context, array: ArrayValue, indices: tuple[Instr, ...], op: ast.operator, value: Value) -> None:
     dtype = array.buffer.dtype
 
     def computed(old: Instr) -> Instr:

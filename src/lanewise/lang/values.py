@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from lanewise.ir import Buffer, DType, Instr
-from lanewise.ir.types import bool_, index, weak_float
+from lanewise.ir.types import bool_, index, weak_complex, weak_float
 from lanewise.lang.codes import Fault
 
 Value: TypeAlias = Any
@@ -39,6 +39,18 @@ class Scalar(RunTime):
     """It is a Python int argument, or a sum that started as a Python int."""
     stored_as: DType | None = None
     """The 8- or 16-bit type of the values that this i32 has the bits of, as `a ^ b` does."""
+
+
+@dataclass(eq=False, slots=True)
+class Complex(RunTime):
+    """Two floats of one type. Code that knows nothing of it refuses it, since it is no `is_number`."""
+
+    real: Scalar
+    imag: Scalar
+
+    @property
+    def dtype(self) -> DType:
+        return self.real.dtype.paired
 
 
 @dataclass(eq=False, slots=True)
@@ -73,6 +85,17 @@ def held_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 class ArrayValue(RunTime):
     buffer: Buffer
     flat: bool = False
+    is_complex: bool = False
+    """Then `buffer` holds floats, and has one more axis, for the two parts."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype.paired if self.is_complex else self.buffer.dtype
+
+    @property
+    def axes(self) -> int:
+        """As the kernel's source counts them, without `.flat`."""
+        return self.buffer.ndim - self.is_complex
 
 
 @dataclass(eq=False, slots=True)
@@ -107,6 +130,15 @@ def is_number(value: Value) -> bool:
     return isinstance(value, Scalar | int | float)
 
 
+def is_complex(value: Value) -> bool:
+    return isinstance(value, Complex | complex)
+
+
+def any_type_of(value: Value) -> DType:
+    """The type of a number that may be complex."""
+    return value.dtype if isinstance(value, Complex) else weak_complex if isinstance(value, complex) else type_of(value)
+
+
 def is_python_int(number: Value) -> bool:
     return type_of(number) is weak_int or (isinstance(number, Scalar) and number.is_python_int)
 
@@ -126,6 +158,9 @@ def type_of(value: Value) -> DType:
         return value.dtype
     if isinstance(value, int | float):
         return bool_ if isinstance(value, bool) else weak_int if isinstance(value, int) else weak_float
+    if is_complex(value):
+        fix = "use its `.real`, its `.imag` or its `abs`."
+        raise Fault("wrong-kind", f"A real number is needed here, but this is {describe(value)}.", fix)
     if isinstance(value, ArrayValue):
         fix = f"index it to get an element, as in `{element_of(value)}`."
     elif isinstance(value, Vector):
@@ -144,23 +179,23 @@ def type_of(value: Value) -> DType:
 
 def element_of(array: ArrayValue) -> str:
     """How to read one."""
-    name, axes = array.buffer.name, array.buffer.ndim
+    name, axes = array.buffer.name, array.axes
     return f"{name}.flat[i]" if array.flat or axes > 4 else f"{name}[{', '.join('ijkl'[:axes]) or '()'}]"
 
 
 def type_name(dtype: DType) -> str:
     """For a message. `float` alone would read as one of the types that an array can have."""
-    return f"Python {dtype}" if dtype in (weak_float, weak_int) else str(dtype)
+    return f"Python {dtype}" if dtype in (weak_float, weak_int, weak_complex) else str(dtype)
 
 
 def a_value_of(dtype: DType) -> str:
-    return f"a {type_name(dtype)}" if dtype in (weak_float, weak_int) else f"a value of type {dtype}"
+    return f"a {type_name(dtype)}" if dtype in (weak_float, weak_int, weak_complex) else f"a value of type {dtype}"
 
 
 def describe(value: Value) -> str:
     """A phrase for an error message."""
     match value:
-        case Scalar():
+        case Scalar() | Complex():
             return a_value_of(value.dtype)
         case Vector():
             return f"a vector of {len(value.elements)} {type_name(type_of(value.elements[0]))}"
@@ -176,7 +211,7 @@ def describe(value: Value) -> str:
             return "a range"
         case Text():
             return "a string"
-        case None | int() | float() | str():
+        case None | int() | float() | complex() | str():
             return f"`{value!r:.60}`"
         case DType():
             return f"the type {value}"
@@ -194,6 +229,8 @@ def known(value: Value, what: str) -> Value:
     """The Python value of something that must be known at compile time."""
     if isinstance(value, Scalar) and value.instr.op == "const":
         return value.instr.constant
+    if isinstance(value, Complex) and value.real.instr.op == value.imag.instr.op == "const":
+        return complex(value.real.instr.constant, value.imag.instr.constant)
     if isinstance(value, tuple):
         return tuple(known(element, what) for element in value)
     if isinstance(value, RunTime):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lanewise.ir.types import bool_
 from lanewise.lang.context import Context
-from lanewise.lang.conversion import each, operand, wrap
+from lanewise.lang.conversion import as_complex, each, operand, parts_of, wrap
 from lanewise.lang.function import intrinsic
 from lanewise.lang.indexing import position
-from lanewise.lang.values import Value, type_of
+from lanewise.lang.values import Complex, Value, any_type_of, is_complex, type_of
 
 
 @intrinsic
@@ -27,7 +29,13 @@ def barrier(ctx: Context) -> None:
     ctx.emit("barrier")
 
 
+def _by_parts(ctx: Context, value: Value, function: Callable[[Value], Value]) -> Complex:
+    return Complex(*map(function, parts_of(as_complex(ctx, value, any_type_of(value)))))
+
+
 def _combined(ctx: Context, name: str, value: Value) -> Value:
+    if is_complex(value) and name.endswith(("sum", "scan")):
+        return _by_parts(ctx, value, lambda part: _combined(ctx, name, part))
     return each(lambda v: wrap(ctx.collective(name, operand(ctx, v, type_of(v).widened))), value)
 
 
@@ -36,6 +44,8 @@ def _voted(ctx: Context, name: str, value: Value) -> Value:
 
 
 def _moved(ctx: Context, name: str, value: Value, *lane: Value) -> Value:
+    if is_complex(value):
+        return _by_parts(ctx, value, lambda part: _moved(ctx, name, part, *lane))
     dtype = type_of(value)
     moved = ctx.collective(name, operand(ctx, value, dtype.widened), *(position(ctx, each) for each in lane))
     return wrap(ctx.cast(moved, dtype) if dtype.is_narrow else moved, dtype)

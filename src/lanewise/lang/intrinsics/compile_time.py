@@ -6,7 +6,7 @@ from lanewise.ir import DType
 from lanewise.lang.context import Context
 from lanewise.lang.function import intrinsic
 from lanewise.lang.promotion import storage_type
-from lanewise.lang.values import ArrayValue, Tile, Unrolled, Value, Vector, elements_of, ir_type, type_of
+from lanewise.lang.values import ArrayValue, Tile, Unrolled, Value, Vector, any_type_of, elements_of, ir_type
 
 
 @intrinsic
@@ -46,5 +46,5 @@ def _element_type(value: Value) -> DType:
     if isinstance(value, Tile):
         return value.dtype
     if isinstance(value, ArrayValue):
-        return value.buffer.dtype
-    return type_of(value.elements[0] if isinstance(value, Vector) else value)
+        return value.dtype
+    return any_type_of(value.elements[0] if isinstance(value, Vector) else value)

@@ -50,6 +50,8 @@ def load(ctx: Context, x: Value, index: Value, width: Value = None, fill: Value 
     """
     if width is not None:
         width = require_width(known_int(width, "A vector's width"))
+        if require_array(x).is_complex:
+            raise Fault("wrong-kind", "A vector cannot hold complex numbers.", "load each element by itself.")
         if isinstance(x, VirtualArray) and fill is None:
             return Vector(tuple(Scalar(instr, x.buffer.dtype) for instr in x.read(ctx, locate(ctx, x, index), width)))
         index = _run_of_indices(ctx, x, index, width, fill is None)
@@ -131,12 +133,13 @@ def _allocate(ctx: Context, space: Space, dtype: Value, shape: Value, zeroed: Va
     zeroed = bool(known(zeroed, "`zeroed`"))
     assignment = re.fullmatch(r"\s*(\w+)\s*=\s*", ctx.site.source[: ctx.site.column])
     name = assignment[1] if assignment else space
-    buffer = Buffer(name, require_dtype(dtype), len(extents), "read_write", space, extents, zeroed, ctx.site)
+    extents += (2,) if require_dtype(dtype).is_complex else ()
+    buffer = Buffer(name, dtype.part, len(extents), "read_write", space, extents, zeroed, ctx.site)
     ctx.arrays.append(buffer)
     if zeroed and ctx.open_loops and 0 < buffer.size <= limits.SHARED_BYTES:
         buffer.zeroed = False
         _clear(ctx, buffer)
-    return ArrayValue(buffer)
+    return ArrayValue(buffer, is_complex=dtype.is_complex)
 
 
 def _clear(ctx: Context, buffer: Buffer) -> None:

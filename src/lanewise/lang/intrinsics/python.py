@@ -21,6 +21,7 @@ from lanewise.lang.operators import at_compile_time, operate
 from lanewise.lang.sums import Total
 from lanewise.lang.values import (
     ArrayValue,
+    Complex,
     Range,
     Scalar,
     Text,
@@ -93,7 +94,11 @@ def _quantifier(name: str, ctx: Context, values: Value, /) -> Value:
 
 
 def _bool(ctx: Context, value: Value = False, /) -> Value:
-    return conversion.cast(ctx, value, bool_) if isinstance(value, Scalar | Vector) else conversion.truth(ctx, value)
+    return (
+        conversion.cast(ctx, value, bool_)
+        if isinstance(value, Scalar | Vector | Complex)
+        else conversion.truth(ctx, value)
+    )
 
 
 def _pow(ctx: Context, base: Value, exponent: Value, modulus: Value = None, /) -> Value:
@@ -117,6 +122,8 @@ def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n") ->
         if isinstance(value, Scalar):
             printed.append(value.instr)
             texts.append("")
+        elif isinstance(value, Complex):
+            add_all((value.real, value.imag), "complex(", ", ", ")")
         elif isinstance(value, Tile):
             fix = "store it in an array with `lw.tile_store` and print that after the launch, or print `t.max()`."
             raise Fault("wrong-kind", f"A kernel cannot print {describe(value)}.", fix)
@@ -166,4 +173,8 @@ def python_function(callee: Any) -> Intrinsic | None:
         return None
     if callee in _STRUCTURAL:
         return Intrinsic(_STRUCTURAL[callee], callee.__name__)  # type: ignore[attr-defined]
+    if callee is complex or getattr(callee, "__module__", None) == "cmath":
+        from lanewise.lang.complex_numbers.python import complex_function  # Few kernels need it.
+
+        return complex_function(callee)
     return numeric_function(callee)

@@ -77,7 +77,8 @@ def _cast(ctx: Context, value: Value, dtype: Value) -> Value:
 
 
 def _bitcast(ctx: Context, value: Value, dtype: Value) -> Value:
-    target = require_dtype(dtype)
+    if (target := require_dtype(dtype)).is_complex:
+        raise Fault("wrong-kind", f"No bits can be read as {target}.", "make it from two floats, with `complex(a, b)`.")
 
     def convert(element: Value) -> Scalar:
         source = type_of(element)

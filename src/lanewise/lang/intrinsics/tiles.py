@@ -28,6 +28,8 @@ def _corner(ctx: Context, x: Value, corner: Value, shape: tuple[int, ...]) -> tu
     if not isinstance(x, ArrayValue) or x.flat:
         found = "`.flat` of one" if isinstance(x, ArrayValue) else describe(x)
         raise Fault("wrong-kind", f"A tile's place is in an array, but this is {found}.", "pass the array first.")
+    if x.is_complex:
+        raise Fault("wrong-kind", "A tile cannot hold complex numbers.", "pass the array's `.real` and `.imag` apart.")
     array, keys = in_memory(x).buffer, corner if isinstance(corner, tuple) else (corner,)
     if (leading := array.ndim - len(shape)) < 0:
         message = f"A tile of shape {shape} has more axes than `{array.name}`, which has {array.ndim}."

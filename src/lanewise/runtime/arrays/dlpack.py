@@ -8,7 +8,7 @@ from typing import Any
 from lanewise.backends.interface import HOST, Device, View
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
-from lanewise.ir.types import STORAGE_TYPES, DType, bf16, f8e4m3, f8e5m2
+from lanewise.ir.types import ARRAY_TYPES, DType, bf16, f8e4m3, f8e5m2
 
 DEFAULT_STREAM = 1
 """CUDA's legacy default stream. DLPack and the CUDA array interface both forbid calling it 0."""
@@ -54,10 +54,10 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 def _code(dtype: DType) -> int:
-    return {bf16: 4, f8e4m3: 10, f8e5m2: 12}.get(dtype) or {"i": 0, "u": 1, "f": 2, "b": 6}[dtype.kind]
+    return {bf16: 4, f8e4m3: 10, f8e5m2: 12}.get(dtype) or {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}[dtype.kind]
 
 
-_DTYPES = {(_code(dtype), dtype.bits, 1): dtype for dtype in STORAGE_TYPES}
+_DTYPES = {(_code(dtype), dtype.bits, 1): dtype for dtype in ARRAY_TYPES}
 
 
 def _contents(capsule: Any) -> tuple[_Tensor, int]:
@@ -105,7 +105,7 @@ def read(array: Any, name: str) -> View:
         raise ArgumentError(
             f"`{name}` has dtype {getattr(array, 'dtype', f'code {tensor.code} of {tensor.bits} bits')}, "
             "which kernels do not have.",
-            f"use one of {', '.join(dtype.name for dtype in STORAGE_TYPES)}.",
+            f"use one of {', '.join(dtype.name for dtype in ARRAY_TYPES)}.",
         )
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)

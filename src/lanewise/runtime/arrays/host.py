@@ -37,11 +37,17 @@ def view_of_numpy(array: NDArray[Any], name: str) -> View:
     dtype, flags, itemsize = _DTYPES.find(array.dtype, name), array.flags, array.itemsize
     owner: Any = array
     writable = flags.writeable
-    if not (flags.aligned and array.dtype.isnative):
+    if not (flags.aligned and array.dtype.isnative) or (dtype.is_complex and not _has_whole_elements(array)):
         owner, writable = Converted(array), False
         array = owner.copy
     strides = tuple([stride // itemsize for stride in array.strides])
     return View(array.ctypes.data, dtype, array.shape, strides, HOST, writable, owner)
+
+
+def _has_whole_elements(array: NDArray[Any]) -> bool:
+    """NumPy aligns a complex array only as its parts need, so a stride may be one and a half elements."""
+    steps = (stride for extent, stride in zip(array.shape, array.strides, strict=True) if extent > 1)
+    return not array.size or not any(each % array.itemsize for each in (array.ctypes.data, *steps))
 
 
 def host_empty(shape: Sequence[int], dtype: np.dtype[Any], zeroed: bool = False) -> NDArray[Any]:

@@ -123,7 +123,7 @@ class PyTorch(Library):
     precedence = 5
     has_versions = True
     quick_key = (
-        "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), is_zero_tensor({0}), "
+        "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_neg(), {0}.is_conj(), is_zero_tensor({0}), "
         "{0}.requires_grad and is_grad_enabled() or dual_level() >= 0 and has_tangent({0})"
     )
     quick_address = "{0}.data_ptr()"
@@ -165,9 +165,9 @@ class PyTorch(Library):
             refuse_attachments(array, name)
         device = Device("cuda", array.get_device()) if array.is_cuda else HOST
         dtype = self.dtypes.find(array.dtype, name)
-        # PyTorch puts off negating, and filling with zeros. Such a tensor is read through a copy.
+        # PyTorch puts off negating, conjugating and filling with zeros. Such a tensor is read through a copy.
         is_zero = self._internals.is_zero_tensor(array)
-        is_lazy = is_zero or array.is_neg()
+        is_lazy = is_zero or array.is_neg() or array.is_conj()
         if not is_zero:
             self._require_memory(array, name)
         if is_lazy:

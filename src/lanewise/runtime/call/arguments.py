@@ -14,7 +14,7 @@ from lanewise.backends import layout
 from lanewise.backends.interface import HOST, Argument, Backend, Device, View
 from lanewise.errors import ArgumentError
 from lanewise.ir import DType, numerics
-from lanewise.ir.types import BY_NUMPY_NAME, bool_, index, weak_float
+from lanewise.ir.types import BY_NUMPY_NAME, bool_, index, weak_complex, weak_float
 from lanewise.lang.launch_limits import Limit
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import NUMPY, library_of, refuse_items
@@ -190,10 +190,12 @@ def encode_scalar(name: str, value: Any, dtype: DType) -> int:
     if dtype is weak_float and type(value) is float:
         return int.from_bytes(_pack_float(value), "little")
     given = scalar_type(value)
-    if given is None or (given.is_float and not dtype.is_float):
+    if given is not None and dtype.is_complex:
+        return numerics.encode(complex(value) if given.is_inexact else int(value), dtype)
+    if given is None or given.is_complex or (given.is_float and not dtype.is_float):
         raise ArgumentError(
             f"`{name}` must be a scalar of type {dtype}, but is of type {type(value).__name__}.",
-            f"pass {'a number' if dtype.is_float else 'an integer'}.",
+            f"pass {'an integer' if not dtype.is_inexact else 'a real number' if given else 'a number'}.",
         )
     number = float(value) if given.is_float else int(value)
     if not dtype.is_float and not dtype.min <= number <= dtype.max:
@@ -216,4 +218,4 @@ def scalar_type(value: Any) -> DType | None:
         return _storage_type(value.dtype)
     if isinstance(value, int):
         return bool_ if isinstance(value, bool) else index
-    return weak_float if isinstance(value, float) else None
+    return weak_float if isinstance(value, float) else weak_complex if isinstance(value, complex) else None

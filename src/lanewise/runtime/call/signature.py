@@ -146,7 +146,7 @@ class Signature:
         if isinstance(pin, DType):
             return pin
         if (dtype := scalar_type(value)) is not None:
-            return dtype if dtype.is_float or convention is not Convention.FUSED else None
+            return dtype if dtype.is_inexact or convention is not Convention.FUSED else None
         if convention is Convention.FUSED or isinstance(value, Func | Intrinsic | DType | np.dtype | type | None):
             return None
         raise ArgumentError(
@@ -199,4 +199,4 @@ def declare(name: str, kind: Kind) -> Any:
 
 def _is_python_number(value: object) -> bool:
     """A stand-in gives the class of what it stands for."""
-    return value.__class__ in (bool, int, float)
+    return value.__class__ in (bool, int, float, complex)

@@ -27,6 +27,7 @@ from lanewise.runtime.call.dispatch import MISSED, DispatchCache
 from lanewise.runtime.call.function import execute
 from lanewise.runtime.call.signature import ArrayKind, Convention, Signature, declare
 from lanewise.runtime.collector import collector_paused
+from lanewise.runtime.kernels.complex_arguments import as_reals, complex_scalars
 from lanewise.runtime.kernels.lints import warn_of_implicit_f64
 from lanewise.runtime.kernels.specialization import Specialization
 from lanewise.runtime.plan.builder import Planned, types_of
@@ -103,9 +104,8 @@ class Kernel(Launchable, Portable, ABC):
             return
         call, specialization, invocations = self._prepare(values, grid, groups, workgroup_size, backend)
         arguments, chosen = call.arguments, call.backend
-        can_repeat = specialization.rules.check(
-            arguments.values, invocations, groups is not None, chosen.name == "debug"
-        )
+        reals = as_reals(arguments.values, specialization.complex_scalars)
+        can_repeat = specialization.rules.check(reals, invocations, groups is not None, chosen.name == "debug")
         staged = arguments.staged_for(chosen)
         types = types_of(staged)
         operands = [Scalar(k) if kind is None else Region(k, 0, kind) for k, kind in enumerate(types)]
@@ -211,6 +211,7 @@ class SourceKernel(Kernel):
             declared = {name: declare(name, kind) for name, kind in zip(self._signature.names, call.kinds, strict=True)}
             with collector_paused():
                 found = Specialization(*self._compile(declared, size), self._bounds, self._most_registers)
+            found.complex_scalars = complex_scalars(call.kinds)
             warn_of_implicit_f64(found.program)
             self._specializations[call.kinds, size] = found
         call.arguments.require(found.captures.limits)

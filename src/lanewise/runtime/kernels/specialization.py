@@ -16,6 +16,7 @@ from lanewise.ir.nodes import Bounds, has_tiles
 from lanewise.lang.captures import Captures
 from lanewise.locks import cached_property, new_lock
 from lanewise.runtime.collector import collector_paused
+from lanewise.runtime.kernels.complex_arguments import ComplexScalars, as_reals, split_words
 from lanewise.runtime.kernels.launch_rules import LaunchRules
 from lanewise.validate import check
 
@@ -26,8 +27,10 @@ class Launched(NamedTuple):
     executable: Repeatable
     values: Sequence[Argument]
     grid: Grid
+    complex_scalars: ComplexScalars = ()
 
     def write(self, script: Script, words: Sequence[str], stream: str) -> None:
+        words = split_words(words, self.complex_scalars)
         self.executable.write_launch(script, self.values, self.grid, words, stream)
 
 
@@ -39,6 +42,7 @@ class Specialization:
     ) -> None:
         self.program, self.validated = program, check(replace(program, bounds=bounds, most_registers=most_registers))
         self.captures = captures or Captures()
+        self.complex_scalars: ComplexScalars = ()
         self.cooperates = cooperates(program)
         self._has_updates = any(instr.op in UPDATES for instr in walk(program.body))
         self.has_user_atomics = bounds == "checked" and any(x.op in ATOMICS | UPDATES for x in walk(program.body))
@@ -74,10 +78,11 @@ class Specialization:
             return None
         for position in self._positions:
             values[position] = replace(cast(View, values[position]), owner=None)
-        return Launched(cast(Repeatable, executable), values, grid)
+        return Launched(cast(Repeatable, executable), values, grid, self.complex_scalars)
 
     def describe(self, values: Sequence[Argument], grid: Grid) -> tuple[list[Argument], Facts]:
         """The arguments as a launch takes them, and what it may be compiled for. No memory is read."""
+        values = as_reals(values, self.complex_scalars)
         regular, layouts, small = list(values), [], max(grid) < SMALL_LIMIT
         views: list[View] = [values[k] for k in self._positions]  # type: ignore[misc]
         for position, view in zip(self._positions, views, strict=True):
