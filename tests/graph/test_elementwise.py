@@ -123,7 +123,7 @@ def test_a_kernel_gets_the_same_bits(backend):
         ((np.ones(3), np.ones(4)), {}, r"`x` has shape \(3,\) and `y` has shape \(4,\)"),
         ((np.ones(3),), {}, "missing a required argument: 'y'"),
         ((np.ones(3), "1"), {}, "`y` is of type str"),
-        ((np.ones(3, complex), 1), {}, "`x` has dtype complex128"),
+        ((np.ones(3, "m8[s]"), 1), {}, "`x` has dtype timedelta64"),
         ((np.ma.ones(3), 1), {}, "masked"),
         ((np.ones((2, 3)), 1), {"out": np.zeros(3)}, r"`out` has shape \(3,\)"),
         ((np.ones(3), 1), {"out": np.zeros(3, np.float32)}, "`out` has dtype f32"),

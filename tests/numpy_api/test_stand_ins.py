@@ -40,6 +40,7 @@ class Asker:
         lambda v: hasattr(v, "shape"),
         lambda v: hasattr(v, "__len__"),
         lambda v: np.ndim(v) == 0,
+        lambda v: hasattr(v, "real"),
     ],
 )
 def test_a_question_has_the_plain_answer(question):

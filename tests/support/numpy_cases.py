@@ -53,6 +53,7 @@ TABLES = {
         np.isclose(a, b), np.isclose(a, a, equal_nan=True), np.isclose(a, 2, atol=1), np.allclose(a, b, 0.5, 9)
         np.array_equal(a, b), np.array_equal(a, a, equal_nan=True), np.array_equal(a, u)
         np.real(a), np.imag(a), a.real, a.imag, a.conj(), np.iscomplexobj(a), np.isrealobj(a)
+        np.angle(a), np.angle(a, deg=True), np.iscomplex(a), np.isreal(a)
     """,
     "making": """
         made(np.array, a), made(np.array, [u, v], np.float32), made(np.array, u, ndmin=3), made(np.asanyarray, a)
@@ -260,6 +261,8 @@ def arguments(dtype, kind="plain"):
 
     def array(*shape):
         x = rng.uniform(-3, 3, shape) if dtype.kind == "f" else rng.integers(-3 * (dtype.kind == "i"), 4, shape)
+        if dtype.kind == "c":
+            x = rng.uniform(-3, 3, shape) + 1j * rng.uniform(-3, 3, shape)
         if kind == "special":
             rare = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 2] if dtype.kind == "f" else [0, 1]
             x = np.where(rng.random(shape) < 0.4, rng.choice(rare, shape), x)

@@ -18,11 +18,12 @@ from lanewise.graph import primitives
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.primitives import views
 from lanewise.graph.trace.operands import lift, read
+from lanewise.graph.trace.operators import converted
 from lanewise.graph.trace.traced import Operators, Traced, sizes
 from lanewise.ir import DType
-from lanewise.ir.types import bool_, index, weak_float
+from lanewise.ir.types import bool_, index, weak_complex, weak_float
 from lanewise.locks import cached_property
-from lanewise.numpy_api import functions, index_arrays, layouts, operations, tensors
+from lanewise.numpy_api import complex_parts, functions, index_arrays, layouts, operations, tensors
 from lanewise.numpy_api.cells import Cell, Change
 from lanewise.numpy_api.derived import Derived, Flat
 from lanewise.numpy_api.layouts import Layout
@@ -30,7 +31,7 @@ from lanewise.numpy_api.spellings import USE_OURS, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
 from lanewise.runtime.call.trees import leaves, map_leaves
 
-_PYTHON_TYPES = {bool_: bool, index: int, weak_float: float}
+_PYTHON_TYPES = {bool_: bool, index: int, weak_float: float, weak_complex: complex}
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -52,6 +53,10 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _part(k: int) -> property:
+    return property(lambda x: complex_parts.part_of(x, k), lambda x, value: complex_parts.set_part(x, k, value))
+
+
 class Operand(StandIn, Operators):
     """Python's operators, and NumPy's functions."""
 
@@ -59,6 +64,13 @@ class Operand(StandIn, Operators):
 
     def _operate(self, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         return operations.operate(ufunc, operands)
+
+    real, imag = _part(0), _part(1)
+
+    def conjugate(self) -> Any:
+        return complex_parts.conjugate(self)
+
+    conj = conjugate
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -80,7 +92,7 @@ class Operand(StandIn, Operators):
         return operations.call(function, args, dict(kwargs))
 
     def __lanewise_cast__(self, dtype: DType) -> Any:
-        return operations.new(read(self).astype(dtype), [self], layouts.of_result, is_numpy=True)
+        return operations.new(converted(read(self), dtype), [self], layouts.of_result, is_numpy=True)
 
     def __lanewise_results__(self, values: Any, operands: Sequence[Any], out: Any) -> Any:
         if out is None:
@@ -133,7 +145,6 @@ class Numeric(Operand):
     dot, trace, diagonal, take = _method(np.dot), _method(np.trace), _method(np.diagonal), _method(np.take)
     cumsum, cumprod, argsort, repeat = _method(np.cumsum), _method(np.cumprod), _method(np.argsort), _method(np.repeat)
     searchsorted, nonzero, choose = _method(np.searchsorted), _method(np.nonzero), _method(np.choose)
-    real, imag = property(_method(np.real)), property(_method(np.imag))
     item = tolist = StandIn._unknown
 
     @property
@@ -159,12 +170,6 @@ class Numeric(Operand):
     @property
     def nbytes(self) -> int:
         return self.size * self.itemsize
-
-    def conjugate(self) -> Any:
-        is_real = self.dtype.kind in "biuf"
-        return self if is_real else operations.call(np.conjugate, (self,), {})
-
-    conj = conjugate
 
     @property
     def T(self) -> Any:
@@ -192,7 +197,7 @@ class Numeric(Operand):
             raise ArgumentError(f"A cast from {self.dtype} to {target} is not {casting!r}.", "leave `casting` out.")
         if target is self.dtype and not copy and order == "K":
             return self
-        return self._copy(self.__lanewise_read__().astype(target), order)
+        return self._copy(converted(self.__lanewise_read__(), target), order)
 
     def copy(self, order: str = "C") -> Any:
         return self._copy(self.__lanewise_read__(), order)

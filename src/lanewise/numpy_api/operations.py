@@ -29,6 +29,16 @@ from lanewise.runtime.call.trees import leaves, map_leaves
 
 Strides = Callable[[Shape, Sequence[Layout]], Shape | None]
 _CASTINGS = "same_kind", "unsafe"
+_ON_ANY_NUMBERS = {
+    np.logical_and,
+    np.logical_or,
+    np.logical_xor,
+    np.logical_not,
+    np.positive,
+    np.square,
+    np.float_power,
+}
+"""Their stand-ins take complex numbers too, as do those of the products."""
 _ON_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 
 
@@ -68,7 +78,9 @@ def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting
         given[0] = values.operand_of(given[0])
     if dtype is not None:
         given = _cast_for(ufunc, given, functions.as_numpy_means(dtype), casting)
-    if ufunc in operators.UFUNCS:
+    if ufunc in operators.UFUNCS or (
+        operators.any_complex(given) and not ufunc.signature and ufunc not in _ON_ANY_NUMBERS
+    ):
         return operators.compute(ufunc, *given)
     return functions.call(ufunc, given, {})
 
@@ -76,7 +88,7 @@ def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting
 def _cast_for(ufunc: np.ufunc, given: Sequence[Any], dtype: DType, casting: Any) -> list[Traced]:
     """The operands in the types from which the ufunc gives this one."""
     operands = list(map(values.operand_of, given))
-    kinds = [(float if x.dtype.is_float else int) if x.is_weak else x.dtype.numpy for x in operands]
+    kinds = [operators.PYTHON_TYPES[x.dtype.kind] if x.is_weak else x.dtype.numpy for x in operands]
     wanted = (*[None] * ufunc.nin, *[dtype.numpy] * ufunc.nout)
     try:
         loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=wanted, casting=casting)
@@ -88,7 +100,7 @@ def _cast_for(ufunc: np.ufunc, given: Sequence[Any], dtype: DType, casting: Any)
 
 
 def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
-    if all(type(each) in (handles.Number, int, float, bool) for each in operands):
+    if all(type(each) in (handles.Number, int, float, bool, complex) for each in operands):
         return _on_numbers(ufunc, operands)
     if any(type(each) is selections.Selection for each in operands):
         return NotImplemented  # Its reflected operator does it.
@@ -225,7 +237,7 @@ def _ufunc(ufunc: np.ufunc, args: Sequence[Any], out: Any, kwargs: dict[str, Any
             value = value if where is True else values.where(where, value, values.zeros(value, ()))
             return new(value, operands, layouts.of_product if ufunc.signature else layouts.of_ufunc, is_numpy=True)
         if kwargs.get("casting") == "unsafe" and isinstance(target, handles.TracedArray):
-            value = value.astype(target.dtype)
+            value = operators.converted(value, target.dtype)
         return store(value, target, f"`{ufunc.__name__}`", is_exact=False, where=where)
 
     return delivered(results, targets[0]) if ufunc.nout == 1 else tuple(map(delivered, results, targets))

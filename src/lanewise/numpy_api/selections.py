@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from lanewise import ops
+from lanewise.autodiff.marks import Markable
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.nodes import Node
@@ -303,6 +304,8 @@ def _mapped(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str,
 
 def only_where(x: Traced, mask: Traced) -> Traced:
     """The same where the mask holds. Elsewhere its last step is not taken, if that might raise or never end."""
+    if x.node.op == "complex":
+        return primitives.complexes.by_parts(lambda part: only_where(part, mask), x)
     maker = x.node.args[0] if x.node.op == "result" else x.node
     if maker.op != "apply" or (fragment := _only_where_true(maker.attr)) is None:
         return x
@@ -313,7 +316,13 @@ def only_where(x: Traced, mask: Traced) -> Traced:
 def _only_where_true(fragment: Fragment) -> Fragment | None:
     if not any(instr.op in ("check", "check_index", "loop", "for") for instr in walk(fragment.program.body)):
         return None
+    plain = _in_a_branch(fragment)
+    if not isinstance(fragment, Markable):
+        return plain
+    return Markable(plain.program, plain.results, lambda: _in_a_branch(fragment.with_marks()))
 
+
+def _in_a_branch(fragment: Fragment) -> Fragment:
     def body(out: Emitter, is_selected: Instr, *operands: Instr) -> list[Instr]:
         slots = [out.var(out.const(0, dtype)) for dtype in fragment.dtypes]
         with out.inside(out.control("if", is_selected).blocks[0]):

@@ -33,13 +33,24 @@ def _body(work: Workspace, indptr: WorkArray, indices: WorkArray, data: WorkArra
 def _times(rows: Rows, columns: Rows, x: Traced) -> Traced:
     """`columns` are the rows of the transpose, which gives the gradient."""
     shape, dtype = (rows[0].size - 1, *x.shape[1:]), products.result_type(rows[2].dtype, x.dtype)
-    if rows[2].size and math.prod(shape):
-        (result,) = primitives.call_routine("sparse product", _body, [*rows, x], [(shape, dtype)])
+
+    def real_product(data: Traced, dense: Traced) -> Traced:
+        return primitives.call_routine("sparse product", _body, [*rows[:2], data, dense], [(shape, dtype.part)])[0]
+
+    if rows[2].size and math.prod(shape) and dtype.is_complex:
+        result = primitives.complexes.by_products(real_product, rows[2], x, dtype.part)
+    elif rows[2].size and math.prod(shape):
+        result = real_product(rows[2], x)
     else:
         result = primitives.full(x.graph, shape, 0, dtype)
     adjoint = *columns[:2], values.conjugate(columns[2])
     conjugated = *rows[:2], values.conjugate(rows[2])
-    return primitives.with_derivative([result], [x], lambda gradient: (_times(adjoint, conjugated, gradient),))[0]
+
+    def backward(gradient: Traced) -> tuple[Traced]:
+        found = _times(adjoint, conjugated, gradient)
+        return (found if x.dtype.is_complex else found.real,)
+
+    return primitives.with_derivative([result], [x], backward)[0]
 
 
 def sparse_product(rows: Rows, columns: Rows, x: Traced, is_on_right: bool) -> Traced:

@@ -113,6 +113,6 @@ class StandIn(Handle):
         def __getattr__(self, name):
             # `hasattr` must not deny what the plain function's value has.
             is_lacking = not name.startswith("_") and hasattr(self._plain.type, name)
-            what = "number" if self._plain.type in (int, float, bool) else "array"
+            what = "number" if self._plain.type in (int, float, complex, bool) else "array"
             fix = "convert it with `lw.f32(x)` or the like." if what == "number" else spellings.of_attribute(name)
             raise (refusal if is_lacking else _NoAttribute)(f"A traced {what} has no `{name}`.", fix)

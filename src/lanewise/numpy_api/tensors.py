@@ -55,20 +55,26 @@ class Operand(NamedTuple):
 
     @property
     def category(self) -> int:
-        return 2 if self.dtype.is_float else int(self.dtype.is_integer)
+        return 3 if self.dtype.is_complex else 2 if self.dtype.is_float else int(self.dtype.is_integer)
 
 
 def check_promotion(torch: Any, ufunc: np.ufunc, operands: Sequence[Operand], found: DType) -> None:
     """For an arithmetic operator, of which NumPy's result has the type `found`."""
     default = as_dtype(torch.get_default_dtype())
     high, low = sorted(operands, key=lambda each: (each.rank, each.category), reverse=True)
-    if low.category > high.category:
+    if low.dtype.is_complex and high.dtype.is_float:
+        expected = high.dtype.paired
+    elif low.dtype.is_complex and not (high.dtype.is_complex or low.rank):
+        expected = default.paired
+    elif high.dtype.is_complex and low.rank == high.rank and low.dtype.is_inexact:
+        expected = found
+    elif low.category > high.category:
         expected = low.dtype if low.rank else default if low.dtype.is_float else i64
     elif (low.rank, low.category) == (high.rank, high.category) and low.dtype is not high.dtype:
         expected = found if high.dtype.is_float or ufunc is not np.divide else default
     else:
         expected = high.dtype
-    if ufunc is np.divide and not expected.is_float:
+    if ufunc is np.divide and not expected.is_inexact:
         expected = default
     if expected.concrete is not found.concrete:
         listed = " and ".join(f"{'a number of type ' * (not x.rank)}{x.dtype.concrete}" for x in operands)

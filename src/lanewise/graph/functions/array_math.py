@@ -28,7 +28,7 @@ def over_arrays(function: ScalarFunction) -> Elementwise:
 def call_on_numbers(function: ScalarFunction, args: Sequence[Any]) -> Any:
     """The result if all of `args` are Python numbers, of which some are traced. It stays one. Otherwise None."""
     traced, values = next(each for each in args if isinstance(each, Symbolic)), list(map(read, args))
-    are_numbers = all(x.is_weak if isinstance(x, Tracer) else type(x) in (int, float) for x in values)
+    are_numbers = all(x.is_weak if isinstance(x, Tracer) else type(x) in (int, float, complex) for x in values)
     if not (are_numbers and function.__name__ in OPERATIONS and function.__name__ != "select"):
         return None
     result = operators.of_numbers(function.__name__, [lift(read(traced).graph, x) for x in values])

@@ -210,7 +210,7 @@ class CustomVjp(Portable):
         given = gradient, saved, args, kwargs
         operands = flatten(given, Traced)
         template, paths = _blank(given, operands), list(operands)
-        types = {path: (x.shape, x.dtype.concrete) for path, x in flatten(args, Traced).items() if x.dtype.is_float}
+        types = {path: (x.shape, x.dtype.concrete) for path, x in flatten(args, Traced).items() if x.dtype.is_inexact}
 
         def backward(*values: Any) -> list[Any]:
             real = (numbers[path](x.item()) if path in numbers else x for path, x in zip(paths, values, strict=True))
@@ -253,7 +253,7 @@ class CustomVjp(Portable):
             return None
         gradient = np.asarray(gradient) if isinstance(gradient, np.generic) else gradient
         found = None if isinstance(gradient, tuple | list | dict) else _type_of(name, gradient)
-        if found is None or found[0] != due[0] or not found[1].is_float:
+        if found is None or found[0] != due[0] or not (found[1].is_float or found[1].kind == due[1].kind == "c"):
             raise ArgumentError(
                 f"`{name}` gave {_described(found) if found else 'several arrays'} as the gradient of {what}, "
                 f"which is {_described(due)}.",
@@ -269,7 +269,7 @@ def _refusing(x: Traced, what: str) -> Traced:
 def _in_full(gradient: Traced | None, result: Traced) -> Traced | None:
     if gradient is not None:
         return gradient.astype(result.dtype)
-    return primitives.full(result.graph, result.shape, 0, result.dtype) if result.dtype.is_float else None
+    return primitives.full(result.graph, result.shape, 0, result.dtype) if result.dtype.is_inexact else None
 
 
 def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any], saves: bool = False) -> CustomVjp:

@@ -132,7 +132,7 @@ class Elementwise(ArrayFunction, Func):
                 self._check({name: _described(name, kind, self.pins.get(name)) for name, kind in kinds.items()})
             plain, gives_tuple, captures = self._compile(kinds, graph.math)
             with_marks = functools.partial(self._compile_with_marks, kinds, graph.math)
-            markable = marks.Markable(plain.program, plain.results, with_marks)
+            markable = marks.Markable(plain.program, plain.results, with_marks, pairs=plain.pairs)
             compiled = self._compiled[key] = _Compiled(markable, gives_tuple, captures)
         graph.depend_on(compiled.captures)
         return compiled

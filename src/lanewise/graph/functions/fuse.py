@@ -11,11 +11,14 @@ from typing import Any
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.model.nodes import Graph
+from lanewise.graph.trace.operators import any_complex
 from lanewise.ir.nodes import MathMode
+from lanewise.ir.types import not_for_complex
 from lanewise.lang.function import pins_of
 from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.locks import cached_property
 from lanewise.runtime.call.signature import Convention
+from lanewise.runtime.call.trees import leaves
 
 
 class Fused(ArrayFunction, Portable):
@@ -28,6 +31,7 @@ class Fused(ArrayFunction, Portable):
         math: MathMode | None = None,
         region: str | None = None,
         convention: Convention = Convention.FUSED,
+        takes_complex: bool = True,
     ) -> None:
         try:
             parameters = parameters_of(function)
@@ -39,6 +43,7 @@ class Fused(ArrayFunction, Portable):
         functools.update_wrapper(self, function, updated=())
         self.__name__, self.__signature__ = getattr(function, "__name__", type(function).__name__), parameters
         self._function, self._math, self._region = function, math, region
+        self._takes_complex = takes_complex
         plain = inspect.unwrap(function)
         code = getattr(plain, "__code__", None)
         site = Site(code.co_filename, code.co_firstlineno, function=self.__name__) if code else Site()
@@ -59,12 +64,19 @@ class Fused(ArrayFunction, Portable):
         return f"<lanewise fused function {self.__name__}>"
 
     def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
+        if not self._takes_complex:
+            refuse_complex(self.__name__, values)
         with graph.inside(self._region, self._math):
             return self._invoke(self._function, values)
 
     def _invoke(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         bound = inspect.BoundArguments(self._bind.signature, dict(zip(self._bind.names, values, strict=True)))
         return function(*bound.args, **bound.kwargs)
+
+
+def refuse_complex(name: str, values: Sequence[Any]) -> None:
+    if any_complex(leaves(tuple(values))):
+        raise not_for_complex(f"`{name}`")
 
 
 def parameters_of(function: Callable[..., Any]) -> inspect.Signature:

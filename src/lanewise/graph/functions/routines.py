@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from lanewise import hooks
 from lanewise.backends.interface import Traits
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.functions.function import delivered
-from lanewise.graph.functions.fuse import Fused
+from lanewise.graph.functions.fuse import Fused, refuse_complex
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.trace.operands import lifted, read
+from lanewise.graph.trace.operators import any_complex
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import limits
 from lanewise.ir.types import f64, i64
 from lanewise.locks import cached_property
+from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.dispatch import MISSED
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.routines import Routine
@@ -25,19 +27,27 @@ from lanewise.runtime.call.signature import Symbolic
 from lanewise.runtime.call.trees import flatten, leaves, unflatten
 from lanewise.runtime.call.workspace import ShapeInference, WorkArray
 
+OnComplex = Literal["refuse", "take", "by parts"]
+
 
 class TraceableRoutine(Routine):
     """In a trace, shape inference runs it without memory. So one that reads its data back refuses there.
 
     `derivative(*gradients, *arguments)` gets a traced gradient, or None, for each result, and then a value for each
     parameter. It gives a gradient, or None, for each argument that is an array.
+
+    `on_complex` says whether it refuses complex arrays, takes them, or runs once for each part of its first argument.
     """
 
     def __init__(
-        self, body: Callable[..., Any], derivative: Callable[..., Any] | None = None, waits: bool = False
+        self,
+        body: Callable[..., Any],
+        derivative: Callable[..., Any] | None = None,
+        waits: bool = False,
+        on_complex: OnComplex = "refuse",
     ) -> None:
         super().__init__(body)
-        self._derivative = derivative
+        self._derivative, self._on_complex = derivative, on_complex
         self._is_operator = derivative is not None and not waits
 
     @cached_property
@@ -55,7 +65,18 @@ class TraceableRoutine(Routine):
             return delivered(traced, self._trace(graph, lifted(graph, self._signature, values)), values, out)
         return MISSED if self._derivative is None else hooks.record(self._fused, values, out, backend)
 
+    def _execute(self, call: Call) -> Any:
+        if self._on_complex == "by parts" and any_complex(call.values[:1]):
+            return apply(self._fused, call.values, call.backend_name, call.out)
+        if self._on_complex != "take":
+            refuse_complex(self.__name__, [*call.values, *map(call.arguments.view, call.arguments.arrays)])
+        return super()._execute(call)
+
     def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
+        if self._on_complex == "by parts" and isinstance(values[0], Traced) and values[0].dtype.is_complex:
+            return primitives.complexes.by_parts(lambda part: self._trace(graph, [part, *values[1:]]), values[0])
+        if self._on_complex != "take":
+            refuse_complex(self.__name__, values)
         places = [(k,) for k, value in enumerate(values) if isinstance(value, Traced)]
         operands = [values[k] for (k,) in places]
         returned = self._inferred(graph, values)

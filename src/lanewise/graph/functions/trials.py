@@ -53,7 +53,7 @@ def _evaluate(tracing: Tracing, name: str, x: Traced) -> None:
 
 def _zeros(tracing: Tracing, x: Traced) -> Any:
     if x.node.is_scalar:
-        return (0.0 if x.dtype.is_float else 0) if x.is_weak else x.dtype(0)
+        return x.dtype.concrete(0).item() if x.is_weak else x.dtype(0)
     library, device = tracing.arguments.library, tracing.arguments.device
     array = library.empty(x.shape, dense_strides(x.shape), x.dtype, device)
     fill_kernel(array, x.dtype(0), grid=x.size, backend=device.kind)

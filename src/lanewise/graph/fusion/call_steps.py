@@ -13,7 +13,7 @@ from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError
 from lanewise.graph.fusion.grouping import Group
 from lanewise.ir import DType, numerics
-from lanewise.ir.types import index, weak_float
+from lanewise.ir.types import index, weak_complex, weak_float
 from lanewise.runtime.arrays import geometry, library_of
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.arrays.own import placed
@@ -84,7 +84,7 @@ class _Invocation:
 
 def _number(bits: int, dtype: DType) -> Any:
     value = numerics.decode(bits, dtype)
-    return value if dtype in (index, weak_float) else dtype(value)
+    return value if dtype in (index, weak_float, weak_complex) else dtype(value)
 
 
 def _conformed(

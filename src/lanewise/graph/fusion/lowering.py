@@ -10,12 +10,14 @@ from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import reach
 from lanewise.errors import InternalError, Site
+from lanewise.graph.fusion.complex_storage import RealAccesses
 from lanewise.graph.fusion.demand import Read
 from lanewise.graph.fusion.families import NEAR, Family, families
 from lanewise.graph.fusion.nests import Nest
 from lanewise.graph.fusion.storage import Storage
 from lanewise.graph.model.index_maps import IndexMap, Term
 from lanewise.graph.model.nodes import Element, Node
+from lanewise.graph.primitives.complexes import part_on_host
 from lanewise.ir import DType
 from lanewise.ir.types import i32, index, u32
 from lanewise.templates.formula import (
@@ -36,8 +38,11 @@ _RANKS: dict[Hashable, int] = {OUTER: 0, CHUNK: 1, COLUMN: 3, INNER: 4}
 _COMPUTED_RANK = 2
 _COMPILED_IN = (2, 4)
 
-Emission = Generator[Element, int, Any]
-"""It asks for the step of each value that it needs. This stands in for recursion, which a long chain would exhaust."""
+Emission = Generator[Element, Any, Any]
+"""It asks for the step of each value that it needs, and gets a pair of steps for a complex one.
+
+This stands in for recursion, which a long chain would exhaust.
+"""
 
 
 class Footprint(NamedTuple):
@@ -72,9 +77,10 @@ class Lowering:
         self._uses, self._scalar_names = nest.demand().uses, scalar_names
         self._products, self._turns = nest.space.products, nest.turns
         self._is_cpu = traits.serial_workgroups
-        self._families = _families(nest, [use for use in self._uses.values() if isinstance(use, Read)])
+        self._as_reals = RealAccesses()
+        self._families = _families(nest, [use for use in self._uses.values() if isinstance(use, Read)], self._as_reals)
         self._steps: dict[Step, int] = {}
-        self._values: dict[Element, int] = {}
+        self._values: dict[Element, Any] = {}
         self._slots: dict[Hashable, tuple[Slot, Binding]] = {}
         self._turned: list[int] = []
         outer, columns, inner, chunk = nest.space.domain
@@ -85,10 +91,10 @@ class Lowering:
             node, want = target.node, Element(target.node, form)
             maker = node.args[0] if node.op == "result" else node
             if nest.space.across and maker.op == "partial":
-                write = self._run(self._write(target, form, Element(maker.args[0], nest.space.elements)))
+                [write] = self._run(self._write(target, form, Element(maker.args[0], nest.space.elements)))
                 across.append(Across(maker.attr.reducer, write))
             else:
-                writes.append(self._run(self._write(target, form, want)))
+                writes += self._run(self._write(target, form, want))
         # In the order of the call's arguments, so that a printed program reads naturally.
         keys = sorted(self._slots, key=lambda key: _place(self._slots[key][1]))
         numbers = {key: k for k, key in enumerate(keys)}
@@ -134,10 +140,10 @@ class Lowering:
         node, use = want.node, self._uses[want]
         if isinstance(use, Read):
             return (yield from self._read(use))
+        if node.is_scalar and node.type.is_complex:
+            return tuple(self._uniform(part_on_host(node, k)) for k in range(2))
         if node.is_scalar:
-            name = self._scalar_names[node.attr] if node.op == "argument" else "scalar"
-            self._slots[node] = Slot(name, node.type), node
-            return self._step("uniform", dtype=node.dtype, attr=node)
+            return self._uniform(node)
         if node.op == "product":
             return self._step("given", dtype=node.dtype, attr=self._products.index(node), node=node)
         if node.op == "iota":
@@ -147,11 +153,18 @@ class Lowering:
         args = []
         for operand in use:
             args.append((yield operand))
+        if node.op in ("complex", "part"):
+            return tuple(args) if node.op == "complex" else args[0][node.attr]
         if node.op == "reduce" and len(args) > len(node.args):
             count = len(node.args)
             return self._in_a_tree(node, [args[first : first + count] for first in range(0, len(args), count)])
         op, attr = ("reduce", node.attr.reducer) if node.op == "partial" else (node.op, node.attr)
         return self._step(op, *args, dtype=node.dtype, attr=attr, node=node)
+
+    def _uniform(self, node: Node) -> int:
+        name = self._scalar_names[node.attr] if node.op == "argument" else "scalar"
+        self._slots[node] = Slot(name, node.type), node
+        return self._step("uniform", dtype=node.dtype, attr=node)
 
     def _in_a_tree(self, reduction: Node, columns: list[list[int]]) -> int:
         """The tuple that two or more columns combine to."""
@@ -166,17 +179,22 @@ class Lowering:
         return self._step("apply", *operands, dtype=None, attr=combine, node=reduction)
 
     def _read(self, read: Read) -> Emission:
-        key, indices = yield from self._access(*read, written=False)
-        step = self._step("read", *indices, dtype=read.storage.node.dtype, attr=key)
-        if self._turns and _is_turned(read.form) and step not in self._turned:
-            self._turned.append(step)
-        return step
+        steps = []
+        for storage, form in self._as_reals(*read):
+            key, indices = yield from self._access(storage, form, written=False)
+            steps.append(step := self._step("read", *indices, dtype=storage.node.dtype, attr=key))
+            if self._turns and _is_turned(read.form) and step not in self._turned:
+                self._turned.append(step)
+        return tuple(steps) if len(steps) > 1 else step
 
     def _write(self, target: Storage, position: IndexMap, want: Element) -> Emission:
         value, form = (yield want), target.form(position)
         assert form is not None
-        key, indices = yield from self._access(target, form, written=True)
-        return Write(key, tuple(indices), value)
+        writes = []
+        for access, step in zip(self._as_reals(target, form), value if type(value) is tuple else [value], strict=True):
+            key, indices = yield from self._access(*access, written=True)
+            writes.append(Write(key, tuple(indices), step))
+        return writes
 
     def _access(self, storage: Storage, form: IndexMap, written: bool) -> Emission:
         terms, indices = _in_order(form), []
@@ -276,12 +294,14 @@ class Lowering:
         return self._step("uniform", attr=key)
 
 
-def _families(nest: Nest, reads: Sequence[Read]) -> dict[tuple[Storage, IndexMap, bool], Family]:
+def _families(
+    nest: Nest, reads: Sequence[Read], as_reals: RealAccesses
+) -> dict[tuple[Storage, IndexMap, bool], Family]:
     """A product's tiles are loaded and stored whole, so there each access is on its own."""
     writes = [(target, target.form(form) or form) for target, form in nest.roots]
     offsets: dict[Any, set[int]] = defaultdict(set)
     for accesses, written in ((reads, False), (writes, True)):
-        for storage, form in accesses:
+        for storage, form in (each for access in accesses for each in as_reals(*access)):
             offsets[storage, form.terms, written, form.offset if nest.space.products else None].add(form.offset)
     return {
         (storage, IndexMap(offset, terms), written): family

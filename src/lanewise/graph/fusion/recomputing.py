@@ -43,7 +43,13 @@ class Recomputing:
             return int(node.attr.cost) + given
         if node.op == "reduce" and is_short(node):
             return node.args[0].shape[1] * (given + int(node.attr.combine.cost))
-        return given if node.op in ("result", "view", "take", "join") else 0 if node.is_scalar else _LOAD
+        return (
+            given
+            if node.op in ("result", "view", "take", "join", "complex", "part")
+            else 0
+            if node.is_scalar
+            else _LOAD
+        )
 
     def length_of(self, reduction: Node) -> int:
         """Of its code once it is unrolled, on the scale of a kernel's budget, where a read counts for more."""

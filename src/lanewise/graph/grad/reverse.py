@@ -15,7 +15,8 @@ from lanewise.runtime.call.trees import leaves, map_leaves, pairs
 
 
 def is_float(value: Any) -> bool:
-    return isinstance(value, Traced) and value.dtype.is_float
+    """Or complex."""
+    return isinstance(value, Traced) and value.dtype.is_inexact
 
 
 def moving(variables: Collection[Node], results: Sequence[Node], least_size: int = 1) -> list[Node]:
@@ -27,7 +28,7 @@ def moving(variables: Collection[Node], results: Sequence[Node], least_size: int
 
     found: dict[Node, None] = {}
     for node in ancestors(results, parents):
-        can_move = node.dtype is None or (node.dtype.is_float and node.size >= least_size)
+        can_move = node.dtype is None or (node.dtype.is_inexact and node.size >= least_size)
         if can_move and (node in variables or any(each in found for each in parents(node))):
             found[node] = None
     return list(found)

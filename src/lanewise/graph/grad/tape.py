@@ -279,7 +279,7 @@ class Backward(ArrayFunction):
         operands, wrt = flatten(tuple(values), Traced), values[-1]
         template, paths = unflatten(tuple(values), operands, [None] * len(operands)), list(operands)
         args = tuple(arg if k in wrt else None for k, arg in enumerate(self._derivative.args))
-        wanted = {path: x for path, x in flatten(args, Traced).items() if x.dtype.is_float}
+        wanted = {path: x for path, x in flatten(args, Traced).items() if is_float(x)}
         backend = graph.tracing.call.backend_name
 
         def run(*given: Any) -> list[Any]:

@@ -30,6 +30,18 @@ def by_operation(operation: str, dtype: DType) -> Reducer:
 
 
 @functools.cache
+def complex_product(part: DType) -> Reducer:
+    """Of (real, imaginary) pairs."""
+
+    def combine(out: Emitter, a: Instr, b: Instr, c: Instr, d: Instr) -> tuple[Instr, Instr]:
+        # Without `fma`, both orders of the operands give the same bits.
+        ac, bd, ad, bc = (out.op("mul", *pair) for pair in ((a, c), (b, d), (a, d), (b, c)))
+        return out.op("sub", ac, bd), out.op("add", ad, bc)
+
+    return Reducer("prod", Fragment.build("prod", (part,) * 4, combine), (1.0, 0.0))
+
+
+@functools.cache
 def first_extreme(operation: str, dtype: DType, position: DType = i64) -> Reducer:
     """Of (value, position) pairs, the minimum or maximum with the least position. NaN beats every number."""
 

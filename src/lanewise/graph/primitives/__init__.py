@@ -4,7 +4,7 @@ Each file has, for its kinds, the function that makes a node and the `Kind` with
 gradient of one kind is made of others, so the files refer to each other as modules.
 """
 
-from lanewise.graph.primitives import views
+from lanewise.graph.primitives import complexes, views
 from lanewise.graph.primitives.calls import call_host, call_routine
 from lanewise.graph.primitives.gathers import take
 from lanewise.graph.primitives.leaves import iota, literal
@@ -21,6 +21,7 @@ __all__ = [
     "call_host",
     "call_routine",
     "combined",
+    "complexes",
     "constants",
     "dequantized",
     "detached",

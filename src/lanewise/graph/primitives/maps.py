@@ -12,7 +12,7 @@ from lanewise.autodiff import forward
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model.index_maps import Shape, Space, memory_order
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
-from lanewise.graph.primitives import leaves, tuples, views
+from lanewise.graph.primitives import complexes, leaves, tuples, views
 from lanewise.ir import DType, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_
@@ -31,16 +31,16 @@ def apply(fragment: Fragment, operands: Sequence[Traced], names: Sequence[str] |
     shape = views.broadcast_shape(
         [x.shape for x in operands], names or [param.name for param in fragment.program.params]
     )
-    inputs = tuple(views.broadcast_to(x, shape) for x in operands)
+    inputs = tuple(views.broadcast_to(x, shape) for x in complexes.as_reals(fragment, operands))
     layout = dense_strides(shape, memory_order(shape, [x.node.layout for x in inputs]))
     node = graph.node("apply", tuple(x.node for x in inputs), shape, None, fragment, layout)
-    return tuples.wrapped(graph, tuples.items(graph, node, fragment.dtypes))
+    return complexes.packed(fragment, tuples.wrapped(graph, tuples.items(graph, node, fragment.dtypes)))
 
 
 def constants(graph: Graph, fragment: Fragment) -> tuple[Traced, ...]:
     """The results of a function that has no operands."""
     node = graph.node("apply", (), (), None, fragment)
-    return tuples.wrapped(graph, tuples.items(graph, node, fragment.dtypes))
+    return complexes.packed(fragment, tuples.wrapped(graph, tuples.items(graph, node, fragment.dtypes)))
 
 
 def full(graph: Graph, shape: Shape, value: float, dtype: DType) -> Traced:
@@ -54,6 +54,8 @@ def _select(dtype: DType) -> Fragment:
 
 def selected(condition: Traced, x: Traced, y: Traced) -> Traced:
     """One of two arrays of one dtype, which it keeps."""
+    if x.dtype.is_complex:
+        return complexes.by_parts(functools.partial(selected, condition), x, y)
     return apply(_select(x.dtype), (condition, x, y), ("condition", "x", "y"))[0]
 
 
@@ -108,7 +110,7 @@ def on_bits(node: Node) -> Callable[..., int]:
     def compute(*operands: int) -> int:
         with np.errstate(all="ignore"):
             value = function(*map(numerics.decode, operands, dtypes))
-        return numerics.encode(float(value) if dtype.is_float else int(value), dtype)
+        return numerics.encode(value if dtype.is_complex else float(value) if dtype.is_float else int(value), dtype)
 
     # One with a derivative is arithmetic. Most calls repeat their numbers, and it takes as long as a launch.
     return compute if node.attr.fragment is None else functools.lru_cache(maxsize=16)(compute)

@@ -39,7 +39,7 @@ def variable(x: Traced) -> Traced:
 
 def tied(x: Traced, inputs: Sequence[Traced]) -> Traced:
     """The same values, as a function of `inputs` whose derivative is 0. What is computed from no elements is one."""
-    if not (x.dtype.is_float and any(each.dtype.is_float for each in inputs)):
+    if not (x.dtype.is_inexact and any(each.dtype.is_inexact for each in inputs)):
         return x
     return with_derivative([x], inputs, lambda _: [None] * len(inputs))[0]
 

@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model.index_maps import Shape, Space, Window, composed
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
-from lanewise.graph.primitives import maps, overrides, quantized, reductions, tuples, views
+from lanewise.graph.primitives import complexes, maps, overrides, quantized, reductions, tuples, views
 from lanewise.ir import DType, Emitter, Instr
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
@@ -57,6 +57,8 @@ def product(a: Traced, b: Traced, dtype: DType | None = None) -> Traced:
     """Of shapes (..., M, K) and (..., K, N), whose batch axes broadcast."""
     graph, batch = a.graph, np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape, dtype = (*batch, a.shape[-2], b.shape[-1]), dtype or result_type(a.dtype, b.dtype)
+    if dtype.is_complex or a.dtype.is_complex or b.dtype.is_complex:
+        return _by_real_products(a, b, dtype)
     if not (a.size and b.size):
         return overrides.tied(maps.full(graph, shape, 0, dtype), [a, b])
     if math.prod(b.shape[:-2]) == 1 and _has_even_rows(a.node):
@@ -64,6 +66,15 @@ def product(a: Traced, b: Traced, dtype: DType | None = None) -> Traced:
     args = tuple(views.broadcast_to(x, (*batch, *x.shape[-2:])).node for x in (a, b))
     node = graph.node("product", args, (*batch, a.shape[-2], b.shape[-1]), dtype, graph.math)
     return graph.wrap(graph, node).reshape(shape)
+
+
+def _by_real_products(a: Traced, b: Traced, dtype: DType) -> Traced:
+    part = result_type(result_type(a.dtype, b.dtype), dtype).part
+    if 1 in (a.shape[-2], b.shape[-1]):  # With a vector, memory is the limit, and a plain sum reads the matrix once.
+        left, right = (x.astype(part.paired if x.dtype.is_complex else part) for x in (a, b))
+        total = reductions.combined("add", left[..., None] * right[..., None, :, :], [-2 % (max(a.ndim, b.ndim) + 1)])
+        return total[..., 0, :].astype(dtype)
+    return complexes.by_products(product, a, b, part).astype(dtype)
 
 
 def _has_even_rows(node: Node) -> bool:

@@ -12,7 +12,7 @@ from lanewise.backends.layout import dense_strides
 from lanewise.graph.model import reducers
 from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Window, memory_order
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
-from lanewise.graph.primitives import maps, overrides, tuples, views
+from lanewise.graph.primitives import complexes, maps, overrides, tuples, views
 from lanewise.templates.formula import Reducer
 from lanewise.templates.schedule import LONGEST_SHORT, SHORTEST_RUN, chunk_length
 
@@ -53,6 +53,11 @@ def reduce(
 
 def combined(operation: str, x: Traced, axes: Sequence[int]) -> Traced:
     """`x` reduced by an operation of the table. The reduced axes stay, with size 1."""
+    if x.dtype.is_complex and operation == "add":
+        return complexes.by_parts(lambda part: combined(operation, part, axes), x)
+    if x.dtype.is_complex and operation == "mul":
+        result = complexes.joined(*reduce(reducers.complex_product(x.dtype.part), complexes.parts(x), axes, True))
+        return overrides.with_derivative([result], [x], lambda g: (g * _product_of_others(x, axes).conj(),))[0]
     return reduce(reducers.by_operation(operation, x.dtype), [x], axes, keepdims=True)[0]
 
 

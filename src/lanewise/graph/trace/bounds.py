@@ -59,5 +59,7 @@ def after(values: Traced, other: Traced) -> Traced:
 
     That makes sure that `checked` indices are tested: `take` has no use for an index into one slice, or equal ones.
     """
+    if values.dtype.is_complex:
+        return primitives.complexes.by_parts(lambda part: after(part, other), values)
     results = primitives.apply(_first(values.dtype, other.dtype), (values, other))
     return primitives.with_derivative(results, [values], lambda gradient: (after(gradient, other),))[0]

@@ -10,7 +10,7 @@ from lanewise.errors import ArgumentError
 from lanewise.graph.model.nodes import Graph, Node
 from lanewise.graph.primitives.leaves import literal
 from lanewise.ir import DType
-from lanewise.ir.types import index, weak_float
+from lanewise.ir.types import index, weak_complex, weak_float
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.arguments import as_array, scalar_type
 from lanewise.runtime.call.signature import Leaf, Signature, Symbolic
@@ -47,7 +47,7 @@ class Tracer(Symbolic):
     @property
     def is_weak(self) -> bool:
         """Whether it stands for a Python number, which takes the type of what it meets."""
-        return self.node.is_scalar and self.dtype in (index, weak_float)
+        return self.node.is_scalar and self.dtype in (index, weak_float, weak_complex)
 
 
 class Handle(Symbolic):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,13 +16,13 @@ from lanewise.errors import ArgumentError, argument_error_and
 from lanewise.graph import primitives
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.primitives import literal, on_host
-from lanewise.graph.trace.operands import Tracer, graph_of, lift
+from lanewise.graph.trace.operands import Tracer, graph_of, lift, read
 from lanewise.ir import OPERATIONS, DType, Parameter, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.numpy_promotion import NumPyPromotion
 from lanewise.ir.operations import COMPARISONS
-from lanewise.ir.types import BY_NAME, bool_, f32, index, weak_float
+from lanewise.ir.types import ALL_BY_NAME, bool_, f32, index, weak_float
 from lanewise.lang.arithmetic import NEGATIVE_POWER
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.intrinsics.scalar import operation
@@ -57,6 +60,7 @@ UFUNCS: dict[np.ufunc, str] = {
     np.invert: "bit_not",
 }
 """The operation of the table that each of NumPy's functions is."""
+PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 _ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "mul": "bit_and", "minimum": "bit_and"}
 _NoQuotient = argument_error_and(ZeroDivisionError)
 _CHEAPER_BY_A_CONSTANT = frozenset({"floor_div", "mod", "shl", "shr"})
@@ -80,10 +84,36 @@ def _fragment(
 def astype(x: Traced, dtype: DType) -> Traced:
     if x.dtype is dtype:
         return x
+    if x.dtype.is_complex or dtype.is_complex:
+        from lanewise.graph.trace import complex_operators  # It builds on this module, and few programs need it.
+
+        return complex_operators.astype(x, dtype)
     fragment = _fragment(None, (x.dtype,), (None,), dtype.concrete, "accurate")
     if x.node.is_scalar and (dtype.is_float or not x.dtype.is_float):
         return on_host(_same, [x], dtype, fragment)
     return primitives.apply(fragment, [x])[0]
+
+
+def converted(x: Traced, dtype: DType) -> Traced:
+    """A cast that the user's code asks for. Unlike `astype`, it drops an imaginary part, with NumPy's warning."""
+    if x.dtype.is_complex and dtype.kind not in "bc":
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        level = next((k for k, name in enumerate(modules, 1) if not name.startswith("lanewise.")), 1)
+        warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, level)
+        x = x.real
+    return x.astype(dtype)
+
+
+def any_complex(values: Iterable[Any]) -> bool:
+    """For traced arrays, real ones and numbers."""
+    return any(type(x) is complex or _has_complex_dtype(x) for x in values)
+
+
+def _has_complex_dtype(x: Any) -> bool:
+    if isinstance(x, list):
+        return any_complex(x)
+    dtype = getattr(x, "dtype", None)
+    return getattr(dtype, "kind", None) == "c" or getattr(dtype, "is_complex", False)
 
 
 def _same(number: Any) -> Any:
@@ -92,6 +122,10 @@ def _same(number: Any) -> Any:
 
 def compute(ufunc: np.ufunc, *values: Any) -> Traced:
     """One of `UFUNCS`. The values are traced arrays, real ones or numbers, and at least one is traced."""
+    if any_complex(map(read, values)):
+        from lanewise.graph.trace import complex_operators
+
+        return complex_operators.compute(ufunc, values)
     graph, name = graph_of(values), UFUNCS[ufunc]
     assert graph is not None
     operands = [value if type(value) in (int, float) else lift(graph, value) for value in values]
@@ -112,7 +146,7 @@ def compute(ufunc: np.ufunc, *values: Any) -> Traced:
 def loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
     """The types that NumPy converts the operands to, and then its result's."""
     kinds: Iterator[Any] = (
-        type(x) if not isinstance(x, Tracer) else (float if x.dtype.is_float else int) if x.is_weak else x.dtype.name
+        type(x) if not isinstance(x, Tracer) else PYTHON_TYPES[x.dtype.kind] if x.is_weak else x.dtype.name
         for x in operands
     )
     try:
@@ -126,8 +160,8 @@ def loop_types(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
 
 @functools.cache
 def _resolved(ufunc: np.ufunc, *kinds: type | str) -> tuple[DType, ...]:
-    promotion = NumPyPromotion(BY_NAME[each] for each in kinds if isinstance(each, str))
-    given = [each if isinstance(each, type) else promotion.to_numpy(BY_NAME[each]) for each in kinds]
+    promotion = NumPyPromotion(ALL_BY_NAME[each] for each in kinds if isinstance(each, str))
+    given = [each if isinstance(each, type) else promotion.to_numpy(ALL_BY_NAME[each]) for each in kinds]
     return tuple(map(promotion.from_numpy, ufunc.resolve_dtypes((*given, None))))
 
 
@@ -177,6 +211,10 @@ def of_numbers(name: str, operands: Sequence[Traced], is_strict: bool = False) -
 
     With `is_strict`, it raises where Python's operator would give no real number.
     """
+    if any_complex(operands):
+        from lanewise.graph.trace import complex_operators
+
+        return complex_operators.of_numbers(name, operands, is_strict)
     row = OPERATIONS[name]
     is_whole = index in row.domain.dtypes or name == "pow"
     dtype = index if is_whole and not any(x.dtype.is_float for x in operands) else weak_float
@@ -186,6 +224,12 @@ def of_numbers(name: str, operands: Sequence[Traced], is_strict: bool = False) -
     fragment = _fragment(name, tuple(x.dtype for x in operands), (None,) * len(operands), result.concrete, "accurate")
     evaluator = _strict_evaluator if is_strict and name in ("div", "floor_div", "mod", "pow") else _evaluator
     return on_host(evaluator(name, dtype), operands, result, fragment)
+
+
+def no_quotient() -> Exception:
+    return _NoQuotient(
+        "A Python number is divided by zero.", "test it before the call, or convert it with `lw.f64` first."
+    )
 
 
 def _whole_power(base: int, exponent: int) -> int:
@@ -208,9 +252,7 @@ def _strict_evaluator(name: str, dtype: DType) -> Callable[[Any, Any], Any]:
 
     def checked(a: Any, b: Any) -> Any:
         if (a == 0 and b < 0) if name == "pow" else b == 0:
-            raise _NoQuotient(
-                "A Python number is divided by zero.", "test it before the call, or convert it with `lw.f64` first."
-            )
+            raise no_quotient()
         if name == "pow" and a < 0 and b % 1 > 0:
             raise ArgumentError(f"{a} ** {b} is a complex number.", "pass a base that is not negative.")
         return evaluate(a, b)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
-from lanewise.graph.primitives import views
+from lanewise.graph.primitives import complexes, views
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import Tracer
 from lanewise.ir import DType
@@ -73,6 +73,19 @@ class Traced(Tracer, Operators):
         return operators.astype(self, dtype.concrete)
 
     __lanewise_cast__ = astype
+
+    @property
+    def real(self) -> Traced:
+        return complexes.part(self, 0) if self.dtype.is_complex else self
+
+    @property
+    def imag(self) -> Traced:
+        return (
+            complexes.part(self, 1) if self.dtype.is_complex else primitives.full(self.graph, self.shape, 0, self.dtype)
+        )
+
+    def conj(self) -> Traced:
+        return complexes.joined(self.real, -self.imag) if self.dtype.is_complex else self
 
     def sum(self) -> Traced:
         """Of all the elements, in their own type."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.primitives import views
@@ -168,5 +167,5 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Traced:
     column = values.with_axes(array_of(x), "vander", 1, 1)[:, None]
     column = column.astype(values.common_type([column, array_of(0)]))
     (count,) = values.shape_of(len(column) if N is None else N)
-    powers = ops.scan(values.multiply, values.where(values.counted(column, count) > 0, column, 1), 1, 1)
-    return powers if increasing else powers[:, ::-1]  # type: ignore[no-any-return]
+    powers = values.running_product(values.where(values.counted(column, count) > 0, column, 1), 1)
+    return powers if increasing else powers[:, ::-1]

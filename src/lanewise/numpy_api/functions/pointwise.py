@@ -22,7 +22,6 @@ from lanewise.numpy_api import operations
 from lanewise.numpy_api.functions import values
 from lanewise.numpy_api.functions.registry import Family, Form
 from lanewise.numpy_api.functions.values import array_of, is_exact, is_nan, operand_of, where
-from lanewise.numpy_api.spellings import Unsupported
 from lanewise.runtime.call.trees import map_leaves
 
 stands_for = Family("Element by element", Form.MAP)
@@ -60,6 +59,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 @stands_for(np.round, np.around)
 def _round(a: Any, decimals: Any = 0) -> Traced:
     x, digits = array_of(a), views.integer(decimals, "The number of decimals")
+    if x.dtype.is_complex:
+        return primitives.complexes.by_parts(lambda part: _round(part, digits), x)
     if x.dtype.is_integer and digits >= 0:
         return x
     if not digits:
@@ -108,8 +109,8 @@ def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, ne
         raise ArgumentError("`np.nan_to_num` is not traced with `copy=False`.", "write `x[...] = np.nan_to_num(x)`.")
     if is_exact(value):
         return value
-    if not value.dtype.is_float:
-        raise Unsupported(f"`np.nan_to_num` of {value.dtype} cannot be traced.", "call it on each part.")
+    if value.dtype.is_complex:
+        return primitives.complexes.by_parts(lambda part: _nan_to_num(part, copy, nan, posinf, neginf), value)
     layout, result = value.dtype.format, value
     largest = (2 - 2.0**-layout.fraction_bits) * 2.0**layout.bias
     for is_it, given, usual in (

@@ -166,7 +166,7 @@ def cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Traced:
 @stands_for(np.cumprod, form=Form.NEW)
 def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Traced:
     x, axis = values.flat_unless(in_dtype(array_of(a), dtype), axis)
-    return in_dtype(ops.scan(values.multiply, x.astype(ops.prod(x, ()).dtype), 1, axis), dtype)
+    return in_dtype(values.running_product(x.astype(ops.prod(x, ()).dtype), axis), dtype)
 
 
 stands_for(np.nancumsum, form=Form.NEW)(

@@ -18,6 +18,7 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 _FAMILIES = "making shapes joining picking writing ufuncs pointwise reductions statistics ordering products calculus"
+_FAMILIES += " complex_numbers"
 
 
 class Form(Flag):

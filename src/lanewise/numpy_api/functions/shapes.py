@@ -15,7 +15,6 @@ from lanewise.numpy_api import operations
 from lanewise.numpy_api.functions import values
 from lanewise.numpy_api.functions.registry import Family, Form, Function
 from lanewise.numpy_api.functions.values import array_of, with_axes
-from lanewise.numpy_api.spellings import Unsupported
 
 stands_for = Family("Shapes and views")
 
@@ -26,8 +25,6 @@ def _view(*functions: Any) -> Function:
 
 stands_for(np.shape)(lambda a: array_of(a).shape)
 stands_for(np.ndim)(lambda a: array_of(a).ndim)
-stands_for(np.iscomplexobj)(lambda x: array_of(x).dtype.numpy.kind == "c")
-stands_for(np.isrealobj)(lambda x: array_of(x).dtype.numpy.kind != "c")
 
 
 @stands_for(np.size)
@@ -171,21 +168,3 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
         return value
 
     return source._derived(windows)
-
-
-@stands_for(np.real, form=Form.HANDLES)
-def _real(val: Any) -> Any:
-    _require_real(val)
-    return operations.as_array(val) if isinstance(val, tuple | list) else val
-
-
-@stands_for(np.imag)
-def _imag(val: Any) -> Traced:
-    return values.assigned(_require_real(val), 0)
-
-
-def _require_real(val: Any) -> Traced:
-    x = array_of(val)
-    if not (values.is_exact(x) or x.dtype.is_float):
-        raise Unsupported(f"The parts of an array of {x.dtype} cannot be traced.", "pass real numbers.")
-    return x

@@ -136,12 +136,14 @@ def _cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any
 @stands_for(np.corrcoef)
 def _corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
     c = _cov(x, y, rowvar, dtype=dtype)
-    if not c.dtype.is_float:
-        raise Unsupported(f"`np.corrcoef` of {c.dtype} cannot be traced.", "divide `np.cov` by the deviations.")
     if not c.ndim:
         return c / c
-    deviation = compute(np.sqrt, c.reshape(-1)[:: len(c) + 1])
+    deviation = compute(np.sqrt, c.reshape(-1)[:: len(c) + 1].real)
     ratio = c / deviation[:, None] / deviation
+    return primitives.complexes.by_parts(_within_one, ratio) if ratio.dtype.is_complex else _within_one(ratio)
+
+
+def _within_one(ratio: Traced) -> Traced:
     clipped = compute(np.minimum, compute(np.maximum, ratio, -1), 1)
     return primitives.with_derivative([clipped], [ratio], lambda gradient: (gradient,))[0]  # Only rounding exceeds 1.
 

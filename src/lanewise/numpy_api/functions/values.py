@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise import lang as lw
+from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.index_maps import Shape
@@ -23,7 +24,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import current
 from lanewise.ir import DType, Emitter, Instr
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.types import BY_NAME, FLOAT8S, as_dtype, bool_
+from lanewise.ir.types import ALL_BY_NAME, FLOAT8S, as_dtype, bool_
 from lanewise.numpy_api.spellings import Unsupported
 
 
@@ -33,7 +34,7 @@ def as_numpy_means(dtype: Any) -> DType:
             f"The type {dtype!r} has 8 bytes in NumPy, and 8 bits in Lanewise.",
             f"pass `lw.{dtype[0]}64` or `lw.{dtype}`.",
         )
-    if isinstance(dtype, str) and dtype not in BY_NAME:
+    if isinstance(dtype, str) and dtype not in ALL_BY_NAME:
         with contextlib.suppress(TypeError):
             dtype = np.dtype(dtype)
     return as_dtype(dtype).concrete
@@ -94,7 +95,7 @@ def in_dtype(x: Traced, dtype: Any) -> Traced:
 
 
 def conjugate(x: Traced) -> Traced:
-    return x if is_exact(x) or x.dtype.is_float else operators.compute(np.conjugate, x)
+    return x.conj()
 
 
 def where(condition: Any, x: Any, y: Any) -> Traced:
@@ -187,7 +188,7 @@ def converted(value: Any, dtype: DType) -> Traced:
             raise ArgumentError(
                 f"An array of {dtype} cannot be given this value: {error}.", "assign numbers that its dtype holds."
             ) from None
-    return lift(graph_for([value]), value, "The assigned value").astype(dtype)
+    return operators.converted(lift(graph_for([value]), value, "The assigned value"), dtype)
 
 
 def assigned(target: Traced, value: Any) -> Traced:
@@ -223,9 +224,20 @@ def window_places(like: Traced, count: int, size: int) -> Traced:
 
 
 @lw.func
-def multiply(a: lw.Value, b: lw.Value) -> lw.Value:
-    """For `ops.scan`."""
+def _multiply(a: lw.Value, b: lw.Value) -> lw.Value:
     return a * b
+
+
+@lw.func
+def _multiply_pairs(a: lw.Value, b: lw.Value) -> lw.Value:
+    product = complex(*a) * complex(*b)
+    return product.real, product.imag
+
+
+def running_product(x: Traced, axis: int) -> Traced:
+    if x.dtype.is_complex:
+        return primitives.complexes.joined(*ops.scan(_multiply_pairs, (x.real, x.imag), (1, 0), axis))
+    return ops.scan(_multiply, x, 1, axis)  # type: ignore[no-any-return]
 
 
 def zeros(like: Traced, shape: Shape) -> Traced:

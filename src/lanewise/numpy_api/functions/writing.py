@@ -33,7 +33,7 @@ def _copy_to(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) 
         raise ArgumentError(f"`np.copyto` is not traced with `casting={casting!r}`.", "leave `casting` out.")
     old, value = read(_target(dst)), operand_of(src)
     if casting == "unsafe" or (
-        value.is_weak and (dst.dtype.is_float or (dst.dtype.is_integer and not value.dtype.is_float))
+        value.is_weak and dst.dtype is not bool_ and values.casts_within_kind(value.dtype, dst.dtype, is_tensor=True)
     ):
         value = values.assigned(old, map_leaves(read, src))
     operations.store(value, dst, "`copyto`", is_exact=False, where=where)

@@ -36,6 +36,10 @@ def look_up(op: str, name: str, x: Traced, indices: Traced, axis: int, fill: Any
 
 
 def _filler(op: str, fill: Any, x: Traced) -> Traced:
+    if x.dtype.is_complex:
+        return lift(
+            x.graph, fill if type(fill) is complex or isinstance(fill, np.number) else checks.number(op, "fill", fill)
+        ).astype(x.dtype)
     fill = checks.number(op, "fill", fill.item() if isinstance(fill, np.generic) else fill)
     if isinstance(fill, int) and x.dtype.is_float:
         fill = float(fill)
@@ -53,7 +57,7 @@ def _filler(op: str, fill: Any, x: Traced) -> Traced:
 def _fits(fill: Any, dtype: DType) -> bool:
     if not isinstance(fill, Traced):
         return isinstance(fill, int) and dtype.min <= fill <= dtype.max
-    return not fill.dtype.is_float and dtype.min <= fill.dtype.min and fill.dtype.max <= dtype.max
+    return not fill.dtype.is_inexact and dtype.min <= fill.dtype.min and fill.dtype.max <= dtype.max
 
 
 def take_in_numpy(x: Array, indices: Array, axis: int = 0, fill: Any = None) -> Array:

@@ -119,6 +119,7 @@ def _compact_inputs(rng: np.random.Generator) -> Iterator[Case]:
 
 @routine_op(
     "parallel",
+    on_complex="take",
     oracle=lambda x, mask: x[mask],
     inputs=_compact_inputs,
     cases=[

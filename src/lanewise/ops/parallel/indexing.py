@@ -49,6 +49,7 @@ def _gather_inputs(rng: np.random.Generator) -> Iterator[Case]:
 
 @fused_op(
     "parallel",
+    takes_complex=True,
     oracle=take_in_numpy,
     inputs=_gather_inputs,
     cases=[known([[1, 2], [3, 4]], np.array([1, 2, -1, 0]), [[2, 0, 0, 1], [4, 0, 0, 3]], axis=1, fill=0)],
@@ -106,6 +107,7 @@ def _scatter_inputs(rng: np.random.Generator) -> Iterator[Case]:
 
 @routine_op(
     "parallel",
+    on_complex="take",
     oracle=_add_in_numpy,
     tolerance=within(ROUNDING, _scatter_size),
     inputs=_scatter_inputs,
@@ -128,7 +130,7 @@ def scatter_add(
     indices = operands.integers(work, "indices", indices)
     work.update(target)
     wide, given = target.dtype.widened, scalar_type(values) or operands.array(work, "values", values).dtype
-    if target.dtype is bool_ or (given.is_float and not wide.is_float):
+    if target.dtype is bool_ or (given.is_inexact and wide.kind not in (given.kind, "c")):
         raise ArgumentError(
             f"scatter_add cannot add {given} to a target of {target.dtype}.",
             "pass a target of floats, or one of integers with values that are integers.",

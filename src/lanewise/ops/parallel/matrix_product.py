@@ -44,7 +44,7 @@ def _batch_shape(a: Any, b: Any) -> tuple[int, ...]:
 def _asked_type(dtype: Any, a: DType, b: DType) -> DType:
     usual = result_type(a, b)
     asked = usual if dtype is None else as_dtype(dtype).concrete
-    if (usual.is_float and not asked.is_float) or (asked is bool_ and usual is not bool_):
+    if (usual.is_inexact and asked.kind not in (usual.kind, "c")) or (asked is bool_ and usual is not bool_):
         raise ArgumentError(
             f"matmul cannot give {asked} for operands of {a} and {b}.", "leave out `dtype`, and convert the result."
         )
@@ -74,6 +74,7 @@ def _inputs(rng: np.random.Generator) -> Iterator[Case]:
 @fused_op(
     "parallel",
     Convention.ROUTINE,  # A list of arrays is one array, and a number is refused by its value.
+    takes_complex=True,
     oracle=_true_matmul,
     tolerance=within(1, _size_of_terms),
     inputs=_inputs,

@@ -61,6 +61,7 @@ def _cumsum_gradient(gradient: Traced, x: Traced, axis: Any) -> tuple[Traced]:
 @routine_op(
     "parallel",
     _cumsum_gradient,
+    on_complex="by parts",
     oracle=_running_sum,
     tolerance=within(_ADDITIONS, lambda dtype, x, axis=None: np.cumsum(abs(x), axis, np.float64)),
     inputs=_cumsum_inputs,

@@ -107,6 +107,7 @@ def _size(dtype: DType, x: Array, offsets: Array) -> Array:
     "parallel",
     _gradient,
     waits=True,
+    on_complex="by parts",
     oracle=_oracle,
     tolerance=within(ROUNDING, _size),
     inputs=_inputs,

@@ -20,7 +20,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType, Emitter, Instr
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
-from lanewise.ir.types import bool_
+from lanewise.ir.types import bool_, not_for_complex
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.function import Func
@@ -69,6 +69,8 @@ class _Combiner:
         operands = {name: declare(name, self._declared()) for name in ("left", "right")}
         arguments = {"fn": self._fn, **operands, "is_spread": self._is_spread()}
         body, gives_tuple, captures = compile_fragment(_combine, arguments, self._math)
+        if body.pairs:
+            raise not_for_complex(f"`{self._op}`")
         fits = gives_tuple == self._is_tuple and len(body.dtypes) == len(dtypes)
         if not fits or any(given.is_float and not due.is_float for given, due in zip(body.dtypes, dtypes, strict=True)):
             raise ArgumentError(

@@ -77,15 +77,16 @@ def _finished(result: Traced, axes: Sequence[int], keepdims: Any) -> Traced:
 
 def _for_totals(x: Traced) -> Traced:
     total = i64 if x.dtype.bits == 64 else x.graph.long
-    return x if x.dtype.is_float else x.astype(total.unsigned if x.dtype.kind == "u" else total)
+    return x if x.dtype.is_inexact else x.astype(total.unsigned if x.dtype.kind == "u" else total)
 
 
 def _for_moments(x: Traced) -> Traced:
-    return x if x.dtype.is_float else x.astype(x.graph.double)
+    return x if x.dtype.is_inexact else x.astype(x.graph.double)
 
 
 @fused_op(
     "reduce",
+    takes_complex=True,
     oracle=_oracle(lambda rows: rows.sum(-1) + 0),
     tolerance=within(SUM, _size(lambda dtype, rows: abs(rows).sum(-1))),
     inputs=reduction_inputs(_DTYPES),
@@ -116,6 +117,7 @@ def _factors(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> 
 
 @fused_op(
     "reduce",
+    takes_complex=True,
     oracle=_oracle(lambda rows: rows.prod(-1)),
     # In whatever order, every factor's rounding reaches the result.
     tolerance=within(ROUNDING, _size(lambda dtype, rows: abs(rows.prod(-1)) * rows.shape[-1])),
@@ -138,6 +140,7 @@ def prod(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
 
 @fused_op(
     "reduce",
+    takes_complex=True,
     oracle=_oracle(lambda rows: row_mean(rows.astype(np.float64))[..., 0] + 0),
     tolerance=within(SUM + 3 * ROUNDING, _size(lambda dtype, rows: row_mean(abs(rows))[..., 0])),
     inputs=reduction_inputs((*FLOATS, bool_, lw.i8, lw.u64)),
@@ -160,6 +163,8 @@ def mean(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
 
 
 def _variance(op: str, x: Traced, axes: Sequence[int], ddof: Any) -> Traced:
+    if x.dtype.is_complex:
+        return _variance(op, x.real, axes, ddof) + _variance(op, x.imag, axes, ddof)
     wide = widened(x)
     freedom = float(count(x, axes)) - checks.number(op, "ddof", ddof)
     freedom = lw.maximum(freedom, 0.0) if isinstance(freedom, Traced) else builtins.max(freedom, 0.0)
@@ -196,6 +201,7 @@ def _deviation_size(dtype: DType, rows: Array, ddof: float = 0) -> Array:
 
 @fused_op(
     "reduce",
+    takes_complex=True,
     oracle=_oracle(_true_variance),
     tolerance=within(_MOMENT, _size(_variance_size)),
     inputs=reduction_inputs(_MOSTLY_FLOATS, ddof=1),
@@ -210,11 +216,12 @@ def var(x: Traced, axis: Any = None, keepdims: bool = False, *, ddof: float = 0)
     """
     x, axes = _operand("var", x, axis)
     x = _for_moments(x)
-    return _finished(_variance("var", x, axes, ddof).astype(x.dtype), axes, keepdims)
+    return _finished(_variance("var", x, axes, ddof).astype(x.dtype.part), axes, keepdims)
 
 
 @fused_op(
     "reduce",
+    takes_complex=True,
     oracle=_oracle(lambda rows, ddof=0: np.sqrt(_true_variance(rows, ddof))),
     tolerance=within(_MOMENT, _size(_deviation_size)),
     inputs=reduction_inputs(_MOSTLY_FLOATS, ddof=1),
@@ -229,7 +236,7 @@ def std(x: Traced, axis: Any = None, keepdims: bool = False, *, ddof: float = 0)
     """
     x, axes = _operand("std", x, axis)
     x = _for_moments(x)
-    return _finished(root(_variance("std", x, axes, ddof)).astype(x.dtype), axes, keepdims)
+    return _finished(root(_variance("std", x, axes, ddof)).astype(x.dtype.part), axes, keepdims)
 
 
 def _greatest(rows: Array) -> Array:
@@ -328,6 +335,7 @@ def _with_few(rare: int) -> Inputs:
 
 @fused_op(
     "reduce",
+    takes_complex=True,
     oracle=_oracle(lambda rows: rows.any(-1)),
     inputs=_with_few(1),
     cases=[known([[0, -0.0], [0, nan], [1e-45, 0]], np.array([False, True, True]), axis=1), known([], np.array(False))],
@@ -344,6 +352,7 @@ def any(x: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
 
 @fused_op(
     "reduce",
+    takes_complex=True,
     oracle=_oracle(lambda rows: rows.all(-1)),
     inputs=_with_few(0),
     cases=[known([[1, -0.0], [-2, nan], [1e-45, 3]], np.array([False, True, True]), axis=1), known([], np.array(True))],
