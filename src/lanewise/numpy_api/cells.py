@@ -44,6 +44,15 @@ class Cell:
         return state  # type: ignore[no-any-return]
 
     @property
+    def owner(self) -> Cell:
+        """The cell whose memory it has."""
+        return self
+
+    @property
+    def is_spoiled(self) -> bool:
+        return self.owner.state is SPOILED
+
+    @property
     def is_apart(self) -> bool:
         """Whether it surely shares its memory with no other cell."""
         return not self.rivals
@@ -60,13 +69,29 @@ class Cell:
 
     def may_be(self, *others: Cell) -> None:
         """Say that the plain function's array may or may not share its memory with these, and so with their rivals."""
-        link(self, [each for other in others for each in (other, *other.rivals)])
+        link(self, [each for other in others for each in other.sharers()])
+
+    def sharers(self) -> set[Cell]:
+        """Those that may have its memory."""
+        return {self.owner, *self.owner.rivals}
 
     def spoil_rivals(self) -> None:
         if any(isinstance(each, InputCell) for each in self.rivals):
             raise _doubt_error()
         for each in self.rivals:
             each.change(SPOILED)
+
+
+class Lens(Cell):
+    """It has no memory of its own: it reads and writes that of another cell."""
+
+    def __init__(self, whole: Cell, strides: Shape | None) -> None:
+        super().__init__(None, strides)
+        self._whole, self.needs_gradient = whole, whole.needs_gradient
+
+    @property
+    def owner(self) -> Cell:
+        return self._whole.owner
 
 
 def link(cell: Cell, rivals: Iterable[Cell]) -> None:

@@ -11,19 +11,20 @@ from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Traced
 from lanewise.numpy_api import array as handles
 from lanewise.numpy_api import index_arrays
-from lanewise.numpy_api.cells import Cell, Change
+from lanewise.numpy_api.cells import Change, Lens
 from lanewise.numpy_api.functions import values
 from lanewise.runtime.call.trees import map_leaves
 
 
-class Derived(Cell):
-    """It has no memory of its own: it picks from an array's value, and writes to that array at `key`."""
+class Derived(Lens):
+    """It picks from an array's value, and writes to that array at `key`."""
 
     def __init__(
         self, source: handles.TracedArray, pick: Callable[[Traced], Traced], key: Any, now: Traced | None
     ) -> None:
+        super().__init__(source._cell, None)
         self._source, self._pick, self._key, whole = source, pick, key, read(source)
-        self._last, self.strides = (whole.node, pick(whole) if now is None else now), None
+        self._last = whole.node, pick(whole) if now is None else now
 
     def read(self) -> Traced:
         if (whole := read(self._source)).node is not self._last[0]:
@@ -31,7 +32,6 @@ class Derived(Cell):
         return self._last[1]
 
     def write(self, steps: Sequence[Step], change: Change, is_recorded: bool) -> None:
-        self._refuse_doubts()
         self._source[self._key] = change(self.read(), steps)
 
     @staticmethod

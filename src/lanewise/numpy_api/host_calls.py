@@ -14,9 +14,10 @@ from lanewise.graph import primitives
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import as_dtype
-from lanewise.numpy_api import layouts, operations
+from lanewise.numpy_api import layouts, operations, spellings
 from lanewise.numpy_api.control.numbers import is_traced
 from lanewise.numpy_api.control.scopes import Unknown, context
+from lanewise.numpy_api.functions import registry
 from lanewise.numpy_api.host_arrays import really, unwrapped
 from lanewise.numpy_api.spellings import refusal
 from lanewise.numpy_api.stand_ins import StandIn
@@ -35,7 +36,13 @@ def on_host(
 ) -> Any:
     """`error` says that it cannot be traced, and is raised where it cannot be called either."""
     name, control = _name_of(function), context()
-    error = error or ArgumentError(f"`{name}` cannot be traced.", "call it outside the fused function.")
+    error = error or spellings.missing(name.removeprefix("np."))
+    args, kwargs = registry.with_keywords(function, args, kwargs)
+    if (out := kwargs.pop("out", None)) is not None:
+        if "where" in kwargs or (type(out) is tuple and len(out) > 1):
+            raise refusal(error.message, error.fix)
+        result = read(on_host(function, args, kwargs, error))
+        return operations.store(result, out[0] if type(out) is tuple else out, f"`{name}`", is_exact=False)
     given = {path: x for path, x in flatten((args, kwargs), StandIn).items() if is_traced(x)}
     values = [read(x) for x in given.values()]
     if all(x.node.is_scalar for x in values) or function.__name__ in _DECIDED_BY_DATA:
@@ -45,10 +52,10 @@ def on_host(
         except Unknown:
             if function.__name__ in _DECIDED_BY_DATA:
                 raise refusal(error.message, error.fix) from None
-    if control.tracing.arguments.device != HOST:
+    arguments = control.tracing.arguments
+    # CuPy's arrays take NumPy's functions to CuPy's own, as they do in the plain function.
+    if arguments.device != HOST and not any(type(x).__module__ == "cupy" for _, x in arguments.arrays.values()):
         raise refusal(f"{error.message} NumPy itself can run it only on the host's arrays.", error.fix)
-    if "out" in kwargs:
-        raise refusal(error.message, error.fix)
     template = map_leaves(
         lambda x: np.array(unwrapped(x)) if isinstance(x, StandIn | np.ndarray) else x,
         unflatten((args, kwargs), given, [None] * len(given)),
@@ -73,7 +80,7 @@ def on_host(
         ) from failure
 
     def checked(*operands: Any) -> list[Any]:
-        results = list(map(np.asarray, leaves(call(*operands))))
+        results = [x if hasattr(x, "__dlpack__") else np.asarray(x) for x in leaves(call(*operands))]
         for result, (shape, dtype) in zip(results, types, strict=True):
             if result.shape != shape or not np.can_cast(result.dtype, dtype.numpy):
                 raise ArgumentError(
@@ -99,11 +106,15 @@ def _note_sharing(result: Any, sample: Any, operands: Sequence[Any]) -> None:
 
 
 def _name_of(function: Callable[..., Any]) -> str:
+    if isinstance(getattr(function, "__self__", None), np.ufunc):
+        return f"np.{registry.name_of(function)}"
     module = str(getattr(function, "__module__", None) or "numpy").split("._")[0]
     return f"{module.replace('numpy', 'np')}.{function.__name__}"
 
 
 def _read_only(array: Any, is_scalar: bool) -> Any:
+    if type(array).__module__ == "cupy":
+        return array
     view = np.asarray(array.detach() if hasattr(array, "detach") else array).view()
     view.flags.writeable = False
     return view[()] if is_scalar else view

@@ -88,7 +88,7 @@ def items_of(key: Any) -> tuple[Any, ...] | None:
 
 
 def _item(item: Any) -> Any:
-    if item is None or type(item) in (int, slice, Selection) or type(item := read(item)) is Traced:
+    if item is None or type(item) in (int, slice, Selection, views.Moving) or type(item := read(item)) is Traced:
         return item
     if isinstance(item, list | tuple | range | bool | np.bool_):
         if graph_of([item]):

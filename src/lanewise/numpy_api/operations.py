@@ -19,6 +19,7 @@ from lanewise.ir import DType
 from lanewise.ir.types import bool_, index
 from lanewise.numpy_api import array as handles
 from lanewise.numpy_api import functions, layouts, selections, tensors
+from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.functions import Form, registry, values
 from lanewise.numpy_api.layouts import Layout
 from lanewise.numpy_api.spellings import Unsupported, real_target_error, refusal
@@ -29,6 +30,16 @@ from lanewise.runtime.call.trees import leaves, map_leaves
 
 Strides = Callable[[Shape, Sequence[Layout]], Shape | None]
 _CASTINGS = "same_kind", "unsafe"
+_ON_ANY_NUMBERS = {
+    np.logical_and,
+    np.logical_or,
+    np.logical_xor,
+    np.logical_not,
+    np.positive,
+    np.square,
+    np.float_power,
+}
+"""Their stand-ins take complex numbers too, as do those of the products."""
 _ON_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 
 
@@ -68,7 +79,9 @@ def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting
         given[0] = values.operand_of(given[0])
     if dtype is not None:
         given = _cast_for(ufunc, given, functions.as_numpy_means(dtype), casting)
-    if ufunc in operators.UFUNCS:
+    if ufunc in operators.UFUNCS or (
+        operators.any_complex(given) and not ufunc.signature and ufunc not in _ON_ANY_NUMBERS
+    ):
         return operators.compute(ufunc, *given)
     return functions.call(ufunc, given, {})
 
@@ -76,7 +89,7 @@ def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting
 def _cast_for(ufunc: np.ufunc, given: Sequence[Any], dtype: DType, casting: Any) -> list[Traced]:
     """The operands in the types from which the ufunc gives this one."""
     operands = list(map(values.operand_of, given))
-    kinds = [(float if x.dtype.is_float else int) if x.is_weak else x.dtype.numpy for x in operands]
+    kinds = [operators.PYTHON_TYPES[x.dtype.kind] if x.is_weak else x.dtype.numpy for x in operands]
     wanted = (*[None] * ufunc.nin, *[dtype.numpy] * ufunc.nout)
     try:
         loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=wanted, casting=casting)
@@ -88,7 +101,7 @@ def _cast_for(ufunc: np.ufunc, given: Sequence[Any], dtype: DType, casting: Any)
 
 
 def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
-    if all(type(each) in (handles.Number, int, float, bool) for each in operands):
+    if all(type(each) in (handles.Number, int, float, bool, complex) for each in operands):
         return _on_numbers(ufunc, operands)
     if any(type(each) is selections.Selection for each in operands):
         return NotImplemented  # Its reflected operator does it.
@@ -156,9 +169,14 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     try:
         return _traced(function, args, dict(kwargs))
     except Unsupported as error:
-        if _writes_in_place(function):
+        if _writes_in_place(function) or selections.are_among((args, kwargs)):
             raise refusal(error.message, error.fix) from None
-        raise noted(error) from None
+        if not context().is_users:
+            raise noted(error) from None
+        lacking = error
+    from lanewise.numpy_api.host_calls import on_host  # It gives arrays that are made here.
+
+    return on_host(function, args, dict(kwargs), lacking)
 
 
 def _writes_in_place(function: Any) -> bool:
@@ -225,7 +243,7 @@ def _ufunc(ufunc: np.ufunc, args: Sequence[Any], out: Any, kwargs: dict[str, Any
             value = value if where is True else values.where(where, value, values.zeros(value, ()))
             return new(value, operands, layouts.of_product if ufunc.signature else layouts.of_ufunc, is_numpy=True)
         if kwargs.get("casting") == "unsafe" and isinstance(target, handles.TracedArray):
-            value = value.astype(target.dtype)
+            value = operators.converted(value, target.dtype)
         return store(value, target, f"`{ufunc.__name__}`", is_exact=False, where=where)
 
     return delivered(results, targets[0]) if ufunc.nout == 1 else tuple(map(delivered, results, targets))

@@ -134,6 +134,7 @@ class _Attempt:
         tracing, trace = self._tracing, self._tracing.trace
         with tracing.opened():
             function, *values = self._stand_ins()
+            context().is_users = True
             changes = Changes(self._reach, self._shadow, self._given)
             try:
                 with naming_misuse():

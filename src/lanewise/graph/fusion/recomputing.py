@@ -20,6 +20,7 @@ _SHARERS, _LONG_RUN = 16, 1024
 """The most neighbours that share one evaluation of a value. A GPU needs a long run of them for that."""
 _MOST, _LENGTH_OF_A_COST = 1 << 20, 3
 _PLAIN = ("apply", "result", "view")
+_FREE = frozenset({"result", "view", "moved", "take", "join", "complex", "part"})
 
 
 class Recomputing:
@@ -43,7 +44,7 @@ class Recomputing:
             return int(node.attr.cost) + given
         if node.op == "reduce" and is_short(node):
             return node.args[0].shape[1] * (given + int(node.attr.combine.cost))
-        return given if node.op in ("result", "view", "moved", "take", "join") else 0 if node.is_scalar else _LOAD
+        return given if node.op in _FREE else 0 if node.is_scalar else _LOAD
 
     def length_of(self, reduction: Node) -> int:
         """Of its code once it is unrolled, on the scale of a kernel's budget, where a read counts for more."""

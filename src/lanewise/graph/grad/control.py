@@ -84,7 +84,7 @@ class _Reversal:
         body = self._body = node.attr.bodies[0]
         *self._params, counter = body.params
         self._scalars = [k for k, param in enumerate(self._params) if param.is_scalar]
-        self._slots = [k for k, param in enumerate(self._params) if param.type.is_float]
+        self._slots = [k for k, param in enumerate(self._params) if param.type.is_inexact]
         self._free = [each for each in body.free if each in wanted]
         start, variables = len(graph.nodes), [*(self._params[k] for k in self._slots), *self._free]
         totals = [control.parameter(graph, _zeros(graph, each).node, False) for each in variables]

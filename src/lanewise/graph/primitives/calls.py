@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.model.nodes import Gradients, Graph, Kind, Node
-from lanewise.graph.primitives import overrides, tuples
+from lanewise.graph.primitives import complexes, overrides, tuples
 from lanewise.ir import DType
 from lanewise.ir.types import index
 
@@ -61,6 +61,8 @@ def call_for_effect(name: str, function: Callable[..., Any], previous: Traced, o
 
 def fetched(x: Traced) -> Traced:
     """An array of one element as a scalar, for which the host waits."""
+    if x.dtype.is_complex:
+        return complexes.by_parts(fetched, x)
     return x if x.node.is_scalar else _call(Fetching("a computed number", (((), x.dtype),)), [x.reshape(())])[0]
 
 

@@ -38,6 +38,16 @@ class OnHost(NamedTuple):
     """The same function, for its derivative. Without it, it has none."""
 
 
+PARTS = OnHost(operator.attrgetter("real"), None), OnHost(operator.attrgetter("imag"), None)
+_JOIN = OnHost(complex, None)
+_WORKED_OUT = "host", "complex", "part"
+
+
+def rule_of(node: Node) -> OnHost:
+    """Of a scalar that is worked out from others."""
+    return node.attr if node.op == "host" else _JOIN if node.op == "complex" else PARTS[node.attr]
+
+
 def on_host(function: Callable[..., Any], operands: Sequence[Traced], dtype: DType, same: Fragment | None) -> Traced:
     """A scalar that `function` works out from other scalars, which it gets as Python numbers."""
     graph, args = operands[0].graph, tuple(each.node for each in operands)
@@ -50,8 +60,8 @@ def operation_of(node: Node) -> str | None:
 
 
 def on_bits(node: Node) -> Callable[..., int]:
-    """The function of a `host` node, from the bits of its operands to its own."""
-    function, decoders, encode = node.attr.function, [_decoder(arg.type) for arg in node.args], _encoder(node.type)
+    """From the bits of a scalar's operands to its own."""
+    (function, fragment), decoders, encode = rule_of(node), [_decoder(arg.type) for arg in node.args], _encoder(node.type)
 
     def compute(*operands: int) -> int:
         with np.errstate(all="ignore"):
@@ -59,7 +69,7 @@ def on_bits(node: Node) -> Callable[..., int]:
 
     quick = _AS_IN_PYTHON.get(operation_of(node) or "")
     if quick is None or not {arg.type for arg in node.args} <= {index, weak_float}:
-        return compute if node.attr.fragment is None else functools.lru_cache(maxsize=16)(compute)
+        return compute if fragment is None else functools.lru_cache(maxsize=16)(compute)
 
     def compute_quickly(*operands: int) -> int:
         try:
@@ -88,23 +98,24 @@ def _encoder(dtype: DType) -> Callable[[Any], int]:
         return lambda value: int(value) & 0xFFFF_FFFF_FFFF_FFFF
     if dtype is bool_:
         return lambda value: 1 if value else 0
-    return lambda value: numerics.encode(float(value) if dtype.is_float else int(value), dtype)
+    convert = complex if dtype.is_complex else float if dtype.is_float else int
+    return lambda value: numerics.encode(convert(value), dtype)
 
 
 def sources_of(node: Node) -> list[Node]:
     """The values that a scalar is worked out from, but for literals."""
-    return [each for each in steps_to(node) if each.op not in ("host", "literal")]
+    return [each for each in steps_to(node) if each.op not in (*_WORKED_OUT, "literal")]
 
 
 def steps_to(node: Node) -> list[Node]:
-    return ancestors([node], lambda each: each.args if each.op == "host" else ())
+    return ancestors([node], lambda each: each.args if each.op in _WORKED_OUT else ())
 
 
 def evaluator(node: Node) -> Callable[[Mapping[Node, int]], int]:
     """From the bits of a scalar's sources to its own."""
     steps = steps_to(node)
     literals = {each: each.attr for each in steps if each.op == "literal"}
-    functions = [(each, on_bits(each)) for each in steps if each.op == "host"]
+    functions = [(each, on_bits(each)) for each in steps if each.op in _WORKED_OUT]
 
     def evaluate(sources: Mapping[Node, int]) -> int:
         bits = {**sources, **literals}

@@ -100,7 +100,7 @@ def _blocks(items: tuple[Any, ...]) -> list[tuple[list[Any], Traced]]:
     control, alike = context(), dict[Any, dict[Any, Traced]]()
     for path, item in flatten(items).items():
         if isinstance(item, TracedArray):
-            if item._cell.born < control.scopes[-1].born:
+            if item._cell.owner.born < control.scopes[-1].born:
                 raise Mismatch("it appends the same array again and again, and not a `.copy()`")
         elif not numbers.is_traced(item):
             if numbers.kind_of(item) is None and not isinstance(item, str | None):

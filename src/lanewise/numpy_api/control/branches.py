@@ -75,17 +75,16 @@ class Arm:
 
     def read(self, x: TracedArray) -> Traced | None:
         """An array's value at the end of this arm. None if it is spoiled."""
-        cell, steps = memory_of(x)
-        state = self.cells.get(cell, cell.state)
-        return None if state is SPOILED else views.viewed(cell.value_of(state), steps)
-
-
-def memory_of(x: TracedArray) -> tuple[Cell, tuple[views.Step, ...]]:
-    cell = x._cell
-    if cell.state is not SPOILED:
-        cell.read()  # A captured array joins the call only now.
-    span = getattr(cell, "span", None)
-    return (cell, x._steps) if span is None else (span[0], (span[1], *x._steps))
+        if not x._cell.is_spoiled:
+            x._cell.read()  # A captured array joins the call only now.
+        now = {cell: cell.state for cell in self.cells}
+        for cell, state in self.cells.items():
+            cell.state = state
+        try:
+            return None if x._cell.is_spoiled else x._value()
+        finally:
+            for cell, state in now.items():
+                cell.state = state
 
 
 class Fork:
@@ -311,7 +310,7 @@ class _Merge:
             strides = {x._layout.strides for x in given} if len(known) == len(given) else {None}
             cell = Cell(None, strides.pop() if len(strides) == 1 else None)
             made = handle(cell, given[0]._plain, given[0]._refusal or given[-1]._refusal)
-            self._made.append((cell, [None if x is None else x._cell for x in sides]))
+            self._made.append((cell, [None if x is None else x._cell.owner for x in sides]))
 
             def array(results: Sequence[Traced]) -> TracedArray:
                 cell.state = slot(results)
@@ -339,7 +338,7 @@ class _Merge:
 
     def finished(self, makers: Sequence[Maker], results: Sequence[Traced]) -> Arm:
         values = [each(results) for each in makers]
-        sharing = [[set() if x is None else {x, *x.rivals} for x in sides] for _, sides in self._made]
+        sharing = [[set() if x is None else x.sharers() for x in sides] for _, sides in self._made]
         for (cell, _), own in zip(self._made, sharing, strict=True):
             link(cell, [each for side in own for each in side if each.born < self._scope.born])
             link(

@@ -6,6 +6,7 @@ Nothing is patched, so no other code and no other thread sees any of this.
 
 from __future__ import annotations
 
+import cmath
 import functools
 import inspect
 import math
@@ -21,7 +22,7 @@ from lanewise.graph import primitives
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.tracing import current
 from lanewise.lang.source import Source
-from lanewise.numpy_api import host_arrays, host_calls, operations
+from lanewise.numpy_api import functions, host_arrays, host_calls, operations
 from lanewise.numpy_api.control import numbers, rewriting, text
 from lanewise.numpy_api.control.growing import Growing
 from lanewise.numpy_api.control.scopes import Jump, context
@@ -171,7 +172,7 @@ def _of_library(function: Any, package: str, /, *args: Any, **kwargs: Any) -> An
     ):
         return function(*args, **kwargs)
     if isinstance(function, type) and issubclass(function, np.generic):
-        return args[0].__lanewise_cast__(operations.functions.as_numpy_means(function))
+        return args[0].__lanewise_cast__(functions.as_numpy_means(function))
     if operations.supports(function):
         return operations.call(function, args, kwargs)
     if purity.is_pure(function) or all(
@@ -213,13 +214,14 @@ def _of_bytes(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 _OWN: dict[Any, Callable[..., Any]] = {
     **{
         each: _of_numbers
-        for each in (int, float, bool, round, *vars(math).values())
+        for each in (int, float, bool, round, *vars(math).values(), *vars(cmath).values())
         if isinstance(each, type | BuiltinFunctionType) and each.__name__[0] != "B"
     },
     **dict.fromkeys((min, max), numbers.extreme),
     **dict.fromkeys((sum, any, all), _reduced),
     **dict.fromkeys((str, repr, format), text.method),
     **dict.fromkeys((bytes, bytearray, memoryview), _of_bytes),
+    complex: numbers.complex_of,
     len: lambda _, items, /: items.length if type(items) is Growing else len(items),
     print: text.printing,
 }
@@ -249,5 +251,17 @@ class _Table:
         return kind.stand_in(primitives.on_host(tuple(items).__getitem__, [position], kind.dtype, None))
 
 
+class _Joiner:
+    """`np.r_` or `np.c_`."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getitem__(self, key: Any) -> Any:
+        return _of_library(self._real.__getitem__, "numpy", key)
+
+
 def _table(value: Any) -> Any:
+    if current.tracing is not None and (value is np.r_ or value is np.c_):
+        return _Joiner(value)
     return _Table(value) if type(value) in (list, tuple, np.ndarray) and current.tracing is not None else value

@@ -121,15 +121,16 @@ class Carried:
 
     def _holder(self, model: TracedArray, has_init: bool) -> Holder:
         if (key := (model._cell, model._steps, has_init)) not in self._holders:
-            is_spoiled = model._cell.state is SPOILED
+            is_spoiled = model._cell.is_spoiled
             init = primitives.literal(self._graph, 0, index) if is_spoiled else model._value()
             init = init if has_init else primitives.full(self._graph, init.shape, 0, init.dtype)
-            self._holders[key] = Holder(Slot(init), model, model._cell if has_init else None, is_spoiled)
+            self._holders[key] = Holder(Slot(init), model, model._cell.owner if has_init else None, is_spoiled)
         return self._holders[key]
 
     def _find_rivals(self, held_before: set[Cell]) -> None:
         holders = {each: each.original for each in self._holders.values() if each.original is not None}
-        old = {x: cell for x, cell in holders.items() if cell in held_before and not (x.model._steps or x.is_spoiled)}
+        wholes = {x: cell for x, cell in holders.items() if x.model._cell is cell and not x.model._steps}
+        old = {x: cell for x, cell in wholes.items() if cell in held_before and not x.is_spoiled}
         for each in old if len(old) > 1 and all(cell.is_apart for cell in old.values()) else ():
             each.rotates = True
         for each, cell in holders.items():
@@ -234,7 +235,7 @@ class Carried:
         if not issubclass(type(value), TracedArray):
             raise Mismatch(f"an array before a turn and {describe(value)} after it")
         holder.last = value._cell, value._steps
-        if value._cell.state is SPOILED or holder.is_spoiled:
+        if value._cell.is_spoiled or holder.is_spoiled:
             self.is_settled, holder.is_spoiled = self.is_settled and holder.is_spoiled, True
             return
         holder.slot.result, like = value._value(), holder.slot.init
@@ -261,9 +262,9 @@ class Carried:
             }:
                 self._carry(cell, state)
         for each in holders:
-            sharing = {each.last[0], *each.last[0].rivals}  # type: ignore[index]
+            sharing = each.last[0].sharers()  # type: ignore[index]
             old = {cell for cell in sharing if cell.born < born}
-            others = {other for other in holders if other.last[0] in sharing} - {each}  # type: ignore[index]
+            others = {other for other in holders if other.last[0].owner in sharing} - {each}  # type: ignore[index]
             if not (old <= each.old_rivals and others <= each.rivals):
                 each.old_rivals, each.rivals, self.is_settled = each.old_rivals | old, each.rivals | others, False
         self._sources = {each: entries[each.last[0]] for each in rotating if each.rotates}  # type: ignore[index]

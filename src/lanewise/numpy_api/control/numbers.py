@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.graph import primitives
-from lanewise.graph.primitives import calls, maps
+from lanewise.graph.primitives import calls, complexes, maps
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import lift, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import OPERATIONS, DType
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.types import bool_, index, weak_float
+from lanewise.ir.types import bool_, index, weak_complex, weak_float
 from lanewise.numpy_api.array import Number, Scalar
 from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.trees import flatten, map_leaves, unflatten
 
-_PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: index, float: weak_float}
+_PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: index, float: weak_float, complex: weak_complex}
 _RENAMED = {"fabs": "abs", "float": "", "round": ""}
 
 
@@ -51,7 +51,7 @@ class NumberKind(NamedTuple):
 def kind_of(value: Any) -> NumberKind | None:
     if type(value) in (Number, Scalar):
         return NumberKind(read(value).dtype, type(value) is Number, read(value).node.is_scalar)
-    is_python = type(value) in (*_PYTHON_TYPES, complex)
+    is_python = type(value) in _PYTHON_TYPES
     if (type(value) is int and not index.min <= value <= index.max) or not (
         is_python or issubclass(type(value), np.generic)
     ):
@@ -100,6 +100,8 @@ def selected(condition: Traced, first: Traced, second: Traced) -> Traced:
     """The host chooses between its own numbers, and a kernel between any others."""
     if first.node is second.node:
         return first
+    if first.dtype.is_complex:
+        return complexes.by_parts(functools.partial(selected, condition), first, second)
     if first.node.is_scalar and second.node.is_scalar:
         return primitives.on_host(
             _pick, [calls.fetched(condition), first, second], first.dtype, _selection(first.dtype)
@@ -124,7 +126,7 @@ def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return function(*positional, **keywords)
 
     operands = list(map(calls.fetched, values))
-    sample = _sample(call, [1.0 if x.dtype.is_float else 1 for x in operands])
+    sample = _sample(call, [1j if x.dtype.is_complex else 1.0 if x.dtype.is_float else 1 for x in operands])
     if isinstance(sample, tuple):
         picks = (lambda *numbers, k=k: call(*numbers)[k] for k in range(len(sample)))
         return tuple(
@@ -132,7 +134,7 @@ def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             for f, x in zip(picks, sample, strict=True)
         )
     dtype = _PYTHON_TYPES[type(sample)]
-    if function in (int, float, bool) and operands[0].dtype is dtype:
+    if function in _PYTHON_TYPES and len(args) == 1 and operands[0].dtype is dtype:
         return Number(operands[0])
     result = primitives.on_host(_checked(call) if dtype is index else call, operands, dtype, None)
     return Number(_with_derivative(function, result, args) if dtype.is_float else result)
@@ -177,3 +179,11 @@ def extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             kind = kind_of(best).joined(kind_of(other))  # type: ignore[union-attr, arg-type]
             best = kind.stand_in(selected(wins, kind.lifted(other), kind.lifted(best)))
     return best
+
+
+def complex_of(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    """Python's `complex`. Of two real numbers it has a gradient."""
+    if len(args) != 2 or not any(map(is_traced, args)) or not all(x and not x.dtype.is_complex for x in map(kind_of, args)):
+        return on_host(kind, *args, **kwargs)
+    parts = (operators.astype(calls.fetched(lift(context().graph, x)), weak_float) for x in args)
+    return Number(complexes.joined(*parts))

@@ -61,6 +61,8 @@ class Scope:
 class Context:
     def __init__(self, tracing: Tracing) -> None:
         self.tracing, self.graph = tracing, tracing.graph
+        self.is_users = False
+        """Whether the function is a user's, and not one operation on a `lw.Array`."""
         self.scopes: list[Scope] = []
         self.written: dict[Cell, int] = {}
         """When each cell was last changed."""

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from lanewise.errors import ArgumentError
 from lanewise.lang.captures import MISSING, fingerprint
 from lanewise.numpy_api.array import Number, Scalar, TracedArray
@@ -16,6 +18,7 @@ from lanewise.numpy_api.state import places, purity
 from lanewise.numpy_api.state.guard import Elements
 from lanewise.numpy_api.state.places import Place, Role
 from lanewise.numpy_api.state.reach import Reach
+from lanewise.runtime.arrays import library_of
 
 DEAD, LOST = object(), object()
 """In place of a value: one that nothing can read on this path, and one that a trace cannot follow."""
@@ -43,17 +46,18 @@ class Snapshot:
         }
         """The lists that only a variable holds: its position, and what `list_uses` says."""
         impure = [x.name for x in reach.having(Role.IMPURE) if not _is_deferred(x)]
-        arrays = [
-            x for x in reach.having(Role.ARRAY) if type(x.value).__name__ == "ndarray" and x.value.flags.writeable
-        ]
-        self.obstacle = (
-            reach.unknown or (impure and f"it can reach `{impure[0]}`, which is not known to be pure") or None
-        )
+        arrays = [x for x in reach.having(Role.ARRAY) if _can_be_written(x.value)]
+        unwatched = [x.name for x in arrays if not _can_be_watched(x.value)]
+        self.obstacle = reach.unknown
         if reach.halves:
             self.obstacle = "it calls a function of `lw.custom_vjp`"
+        elif impure and not reach.unknown:
+            self.obstacle = f"it can reach `{impure[0]}`, which is not known to be pure"
+        elif unwatched:
+            self.obstacle = f"it can reach `{unwatched[0]}`, which is a real array that it might write"
         elif sum(x.value.nbytes for x in arrays) > _MOST_COMPARED_BYTES:
             self.obstacle = f"it can reach `{arrays[0].name}`, which is a large real array"
-        self._arrays = [] if self.obstacle else [(x, Elements(x.value), x.value.copy()) for x in arrays]
+        self._arrays = [] if self.obstacle else [_Watch(x.name, x.value) for x in arrays]
 
     def read(self) -> list[Any]:
         values = [place.access.read(place.holder, place.key) for place in self.places]
@@ -78,10 +82,35 @@ class Snapshot:
 
     def restore_arrays(self, undo: bool = True) -> str | None:
         """Undo the writes to real arrays, and give the name of one."""
-        changed = [(place, copy) for place, elements, copy in self._arrays if not elements.are_in(place.value)]
-        for place, copy in changed if undo else ():
-            place.value[...] = copy
-        return changed[0][0].name if changed else None
+        changed = [each for each in self._arrays if each.has_changed()]
+        for each in changed if undo else ():
+            each.restore()
+        return changed[0].name if changed else None
+
+
+def _can_be_written(array: Any) -> bool:
+    return bool(array.flags.writeable) if isinstance(array, np.ndarray) else not getattr(library_of(array), "is_immutable", False)
+
+
+def _can_be_watched(array: Any) -> bool:
+    return isinstance(array, np.ndarray) or (hasattr(array, "is_inference") and not array.is_inference())
+
+
+class _Watch:
+    """A real NumPy array or tensor, as it is now."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        self.name, self._is_tensor = name, not isinstance(array, np.ndarray)
+        self._array = array.detach() if self._is_tensor else array
+        self._copy = self._array.clone() if self._is_tensor else array.copy()
+        self._mark = array._version if self._is_tensor else Elements(array)
+
+    def has_changed(self) -> bool:
+        return bool(self._array._version != self._mark if self._is_tensor else not self._mark.are_in(self._array))
+
+    def restore(self) -> None:
+        self._array[...] = self._copy
+        self._mark = self._array._version if self._is_tensor else self._mark
 
 
 def _can_change(place: Place) -> bool:
