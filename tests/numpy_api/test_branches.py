@@ -192,7 +192,7 @@ def shrinking(u):
         (another_shape, "`v` is read"),
         (a_draw, "not known to be pure"),
         (either_argument, "may share its memory"),
-        (a_size, "np.zeros"),
+        (a_size, "np.zeros.*decide its shape"),
         (shrinking, "`u`"),
     ],
 )
@@ -238,3 +238,19 @@ def test_a_missing_function_is_a_step_on_the_host():
 
     plan = assert_as_plain(solving, values(4, 4), values(4))
     assert is_rolled(plan) and "np.linalg.solve" in str(plan)
+
+
+def test_a_function_without_source_makes_arrays_too():
+    space = {"np": np, "math": math}
+    text = """
+def helper(x):
+    t = np.zeros((2, 3))
+    t[1] = x[:3]
+    return t
+def outer(x):
+    return helper(x) * math.sqrt(x.sum()), np.array([x[0], max(x[1], x[2])]), np.linalg.solve(np.eye(6) + x, x)
+"""
+    exec(text, space)
+    x = np.linspace(1, 2, 6)
+    for found, expected in zip(lw.fuse(space["outer"])(x), space["outer"](x), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-14)

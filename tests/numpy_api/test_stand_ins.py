@@ -49,10 +49,13 @@ def test_a_question_has_the_plain_answer(question):
 
 
 @pytest.mark.parametrize("question", [hash, lambda v: v in {0.5}, lambda v: round(v, 1), round])
-def test_a_question_that_has_no_answer_yet_is_refused(question):
-    for value in VALUES:
-        with pytest.raises(lw.ArgumentError):
-            lw.fuse(lambda x, v: x + bool(question(v)))(np.zeros(1), value)
+def test_python_may_ask_for_the_value_of_a_float_argument(question):
+    def function(x, v):
+        return x + question(v) % 7
+
+    fused = lw.fuse(function)
+    for value in (0.5, 2.75, 0.5):
+        assert_same(fused(np.zeros(1), value), function(np.zeros(1), value))
 
 
 def test_one_array_twice_is_one_object():
@@ -135,6 +138,7 @@ def test_what_both_read_alike_works_on_tensors():
     np.testing.assert_allclose(lw.fuse(function)(torch.from_numpy(x)), function(x), rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize(
     "use", [torch.tensor, torch.sin, lambda x: torch.tensor([x[0]]), torch.nn.Parameter, lambda x: torch.ones(2)[x]]
 )
@@ -153,7 +157,7 @@ def test_a_real_tensor_is_not_silently_left_unwritten():
         lw.fuse(function)(torch.ones(2))
 
 
-@pytest.mark.parametrize("attempt", [float, np.asarray, np.unique, bool, torch.sin])
+@pytest.mark.parametrize("attempt", [hash, np.unique, torch.sin])
 def test_a_refusal_that_the_function_catches_still_fails_the_call(attempt):
     def function(x):
         try:

@@ -459,7 +459,7 @@ def test_a_stored_view_shares_its_memory():
 
 def test_a_traced_value_in_a_stored_string_is_refused():
     log = []
-    with pytest.raises(lw.ArgumentError, match="a string"):
+    with pytest.raises(lw.ArgumentError, match="A string"):
         lw.fuse(lambda x: log.append(f"loss={x.sum()}"))(X)
     assert not log
 
@@ -468,9 +468,9 @@ def test_a_refused_write_to_a_captured_array_names_its_cause():
     state = types.SimpleNamespace(u=np.zeros(1), dx=np.ones(1))
 
     def function(x):
-        state.u += x * float(state.dx[0])
+        state.u += x * len({state.dx[0]})
 
-    with pytest.raises(lw.ArgumentError, match=r"are real, because .*Python needs the value"):
+    with pytest.raises(lw.ArgumentError, match=r"are real, because .*cannot be hashed"):
         lw.fuse(function)(X)
 
 

@@ -92,9 +92,7 @@ def test_the_target_keeps_its_dtype():
         ("n += x", "has dtype i64, but `add` gives f64"),
         ("x[0] += x", "does not broadcast"),
         ("np.broadcast_to(x[0], x.shape)[0] = 1", "broadcast view"),
-        ("t = np.zeros((2, 2))\nt += x", "real array"),
-        ("t = np.zeros((2, 2))\nt[0] = x[0]", "make it from a traced one"),
-        ("t = np.zeros((2, 2))\nt[0, 0] = x[0, 0]", "real array"),
+        ("t = np.random.default_rng(0).random(2)\nt += x[0]", "real array"),
         ("n[0] = 2**70", "cannot be given this value"),
         ("t = ops.relu(x.T)\nt.reshape(-1)[0] = 1\nreturn t", "a trace cannot tell"),
     ],
@@ -171,7 +169,7 @@ def test_an_empty_product():
 @pytest.mark.sample(0)
 def test_a_trace_past_the_limit_is_refused():
     with pytest.raises(lw.ArgumentError, match="passed the limit"):
-        lw.fuse(program("x", "for _ in range(300_000):\n    x = x * 0.5 + 1\nreturn x"))(np.ones(2))
+        lw.fuse(program("x", "for _ in [0] * 300_000:\n    x = x * 0.5 + 1\nreturn x"))(np.ones(2))
 
 
 def test_out_is_written_after_the_function_has_written_the_same_memory(backend):

@@ -87,8 +87,8 @@ class Operand(StandIn, Operators):
             raise refusal(
                 f"NumPy or another library needs the elements of {self!r} here, which are not known until the kernels "
                 "run.",
-                "call that outside the fused function. If you gave it to `np.array` or assigned it to an array that "
-                "the function made, define the function in a file or a notebook, where Python keeps its source.",
+                "call that outside the fused function. To assign to a part of an array, make that array with NumPy "
+                "inside the function, or pass it as an argument.",
             ) from None
         (made := np.array(value, dtype)).flags.writeable = bool(copy)  # A write to it would be lost.
         return made

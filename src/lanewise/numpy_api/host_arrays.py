@@ -1,6 +1,6 @@
 """The arrays that a fused function makes without a traced argument, as with `np.zeros(n)`.
 
-NumPy itself computes with them, until a traced value is written to one. From then on it is a traced array like any other.
+NumPy itself computes with them, until a traced value is written to one. From then on that is traced like any other.
 """
 
 from __future__ import annotations
@@ -96,7 +96,7 @@ class HostArray(TracedArray):
         return Layout(self._real.shape, tuple(step // self._real.itemsize for step in self._real.strides))
 
     @cached_property
-    def _steps(self) -> tuple[views.Step, ...]:  # type: ignore[override]
+    def _steps(self) -> tuple[views.Step, ...]:
         memory, (shape, strides) = self._cell.memory, self._layout
         offset = (self._real.ctypes.data - memory.ctypes.data) // memory.itemsize
         if (offset, shape, strides) == (0, memory.shape, self._cell.strides):
@@ -207,7 +207,7 @@ def really(
         raise
     for x in own if writes and not lends else ():
         x._cell.touch() if x is own[0] else None
-    others = [x for x in given if isinstance(x, np.ndarray) and type(x) is not HostArray]
+    others = [x for x in given if issubclass(type(x), np.ndarray)]
 
     def wrapped(value: Any) -> Any:
         if type(value) is not np.ndarray:

@@ -29,6 +29,7 @@ _DECIDED_BY_DATA = frozenset(
     "delete insert".split()
 )
 """The shapes of their results depend on the values of their arguments."""
+_SIZES = "take sizes from shapes and from integer arguments. Or make the longest array that you may need, and mask it."
 
 
 def on_host(
@@ -51,7 +52,8 @@ def on_host(
             return really(function, *unflatten((args, kwargs), given, known))
         except Unknown:
             if function.__name__ in _DECIDED_BY_DATA:
-                raise refusal(error.message, error.fix) from None
+                fix = _SIZES if error.fix == spellings.USE_OURS else error.fix
+                raise refusal(f"`{name}` cannot be traced here: computed values decide its shape.", fix) from None
     arguments = control.tracing.arguments
     # CuPy's arrays take NumPy's functions to CuPy's own, as they do in the plain function.
     if arguments.device != HOST and not any(type(x).__module__ == "cupy" for _, x in arguments.arrays.values()):
@@ -126,7 +128,7 @@ def _sample(like: Traced) -> Any:
     if not like.dtype.is_float and dtype.kind != "c":
         values = np.zeros(like.shape, dtype) + (like.dtype.kind != "b" and like.node.is_scalar)
     elif like.ndim > 1:
-        values = (np.eye(*like.shape[-2:]) * like.shape[-1] + np.full(like.shape, 0.5)).astype(dtype)
+        values = (np.eye(like.shape[-2], like.shape[-1]) * like.shape[-1] + np.full(like.shape, 0.5)).astype(dtype)
     else:
         values = np.linspace(0.25, 0.75, like.size).reshape(like.shape).astype(dtype)
     return values.item() if like.is_weak else values

@@ -142,5 +142,5 @@ REAL_TARGET = "A traced value cannot be written to a real array."
 def real_target_error() -> ArgumentError:
     return refusal(
         REAL_TARGET,
-        "pass that array as an argument. If the function makes it, make it from a traced one, with `np.zeros_like(x)`.",
+        "pass that array as an argument. If the function makes it, use `np.zeros`, or `np.zeros_like` of a traced one.",
     )

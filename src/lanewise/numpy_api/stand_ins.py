@@ -106,7 +106,7 @@ class StandIn(Handle):
         return round(self._known(), digits)
 
     def __trunc__(self) -> int:
-        return math.trunc(self._known())
+        return operator.index(math.trunc(self._known()))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._known().__reduce_ex__(protocol)

@@ -71,7 +71,7 @@ def _added(first: Traced, second: Traced) -> Traced:
             total, steps, part = widened(whole), sparse.node.attr, Traced(first.graph, sparse.node.args[1])
             if (value := views.viewed(total, steps) + widened(part)).dtype is total.dtype:
                 return primitives.update(total, steps, value)
-    return widened(first) + widened(second)  # type: ignore[no-any-return]
+    return widened(first) + widened(second)
 
 
 def _is_zero(node: Node) -> bool:

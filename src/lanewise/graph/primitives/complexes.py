@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
 
 
-
 def joined(real: Traced, imag: Traced) -> Traced:
     """The complex array with these parts, which are floats, and broadcast."""
     graph, dtype = real.graph, compute_type([real.dtype, imag.dtype])

@@ -163,7 +163,7 @@ def loop(
 
 
 class _Control(Kind, op="control"):
-    """A tuple: the slots of the `Control` in `attr`. For fusion it is a call, and updates of what it changes in place."""
+    """A tuple: the slots of the `Control` in `attr`. For fusion it is a call, and updates of what it changes."""
 
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
         from lanewise.graph.grad.control import gradients  # It differentiates the bodies, with all the other kinds.

@@ -50,7 +50,7 @@ class _Literal(Kind, op="literal"):
 
 
 def without_repeats(view: View) -> View:
-    """A host array, broadcast along the axes on which it does not change, as one of `np.zeros` or `np.meshgrid` may be."""
+    """A host array, broadcast along the axes on which it does not change, as with `np.zeros` or `np.meshgrid`."""
     if math.prod(view.shape) < _FEWEST_COMPARED or view.dtype.itemsize > 8:
         return view
     bits, strides = view.to_numpy().view(f"u{view.dtype.itemsize}"), list(view.strides)

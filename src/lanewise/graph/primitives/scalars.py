@@ -14,7 +14,7 @@ from lanewise.errors import argument_error_and
 from lanewise.graph.model.index_maps import IndexMap, Space
 from lanewise.graph.model.nodes import Element, Gradients, Kind, Node, ancestors
 from lanewise.graph.primitives import maps, overrides
-from lanewise.ir import DType, numerics
+from lanewise.ir import OPERATIONS, DType, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_, f64, index, weak_float
 
@@ -56,12 +56,18 @@ def on_host(function: Callable[..., Any], operands: Sequence[Traced], dtype: DTy
 
 def operation_of(node: Node) -> str | None:
     """The name of the table's operation that a scalar is the result of."""
-    return node.attr.fragment.name if node.op == "host" and node.attr.fragment else None
+    name = node.attr.fragment.name if node.op == "host" and node.attr.fragment else None
+    is_complex = name in OPERATIONS and len(OPERATIONS[name].operands) != len(node.args)
+    return None if is_complex else name
 
 
 def on_bits(node: Node) -> Callable[..., int]:
     """From the bits of a scalar's operands to its own."""
-    (function, fragment), decoders, encode = rule_of(node), [_decoder(arg.type) for arg in node.args], _encoder(node.type)
+    (function, fragment), decoders, encode = (
+        rule_of(node),
+        [_decoder(arg.type) for arg in node.args],
+        _encoder(node.type),
+    )
 
     def compute(*operands: int) -> int:
         with np.errstate(all="ignore"):
@@ -93,7 +99,7 @@ def _decoder(dtype: DType) -> Callable[[int], Any]:
 
 def _encoder(dtype: DType) -> Callable[[Any], int]:
     if dtype in (weak_float, f64):
-        return lambda value: _WORD.unpack(_FLOAT.pack(value))[0]  # type: ignore[no-any-return]
+        return lambda value: _WORD.unpack(_FLOAT.pack(value))[0]
     if dtype is index:
         return lambda value: int(value) & 0xFFFF_FFFF_FFFF_FFFF
     if dtype is bool_:

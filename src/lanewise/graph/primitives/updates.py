@@ -54,7 +54,7 @@ def _part_of(steps: Sequence[views.Step]) -> Part | None:
         if (window := composed((*counts, *shape), window, step.shape, step.window)) is None:
             return None
         if step.kind == "shift":
-            counts, window = [step.detail.count, *counts], Window(window.offset, (step.detail.stride, *window.strides))
+            counts, window = [step.detail.limit, *counts], Window(window.offset, (step.detail.stride, *window.strides))
     return Part(window, tuple(counts))
 
 

@@ -101,10 +101,10 @@ class Step(NamedTuple):
 
 
 class Shift(NamedTuple):
-    """A window moves along an axis by a scalar, which is known to be one of the first `count` natural numbers."""
+    """A window moves along an axis by a scalar, which is known to be a natural number below `limit`."""
 
     by: Node
-    count: int
+    limit: int
     stride: int
 
 

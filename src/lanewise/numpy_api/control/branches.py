@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lanewise.errors import ArgumentError, Error
 from lanewise.graph import primitives
-from lanewise.graph.primitives import calls, control, scalars, views
+from lanewise.graph.primitives import calls, control, scalars
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import index
 from lanewise.lang.captures import MISSING
@@ -303,9 +303,7 @@ class _Merge:
             values = [None if x is None else arm.read(x) for x, arm in zip(sides, self._arms, strict=True)]
             known = [x for x in values if x is not None]
             if len({(x.shape, x.dtype) for x in known}) > 1:
-                raise Mismatch(
-                    f"{known[0].dtype}{list(known[0].shape)} one way and {known[1].dtype}{list(known[1].shape)} the other"
-                )
+                raise Mismatch("{} one way and {} the other".format(*(f"{x.dtype}{list(x.shape)}" for x in known)))
             slot = self._slot(*values) if len(known) == len(given) else lambda _: SPOILED
             strides = {x._layout.strides for x in given} if len(known) == len(given) else {None}
             cell = Cell(None, strides.pop() if len(strides) == 1 else None)

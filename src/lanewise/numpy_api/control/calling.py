@@ -1,7 +1,7 @@
 """What a rewritten function calls in place of each callee.
 
-A user's function is rewritten in its turn. NumPy's gives arrays that can be traced, and Python's takes computed numbers.
-Nothing is patched, so no other code and no other thread sees any of this.
+A user's function is rewritten in its turn. NumPy's gives arrays that can be traced, and Python's takes computed
+numbers. Nothing is patched, so no other code and no other thread sees any of this.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.tracing import current
 from lanewise.lang.source import Source
 from lanewise.numpy_api import functions, host_arrays, host_calls, operations
-from lanewise.numpy_api.control import numbers, rewriting, text
+from lanewise.numpy_api.control import numbers, rewriting, sourceless, text
 from lanewise.numpy_api.control.growing import Growing
 from lanewise.numpy_api.control.scopes import Jump, context
 from lanewise.numpy_api.host_arrays import NOT_REAL, really, unwrapped
@@ -62,7 +62,7 @@ def has_source(function: FunctionType) -> bool:
 
 def _converted(function: FunctionType) -> Callable[..., Any]:
     if (code := _rewritten(function)) is None:
-        return function
+        return sourceless.converted(function, callee)
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)) | {
         rewriting.RUNTIME: _runtime()
     }
@@ -126,7 +126,7 @@ def callee(function: Any) -> Any:
         )
         return functools.partial(_constructed, function) if is_plain else function
     if not purity.is_library(kind.__module__) and _is_users(inspect.getattr_static(kind, "__call__", None)):
-        return MethodType(_converted(kind.__call__), function)
+        return MethodType(_converted(inspect.getattr_static(kind, "__call__")), function)
     owner = getattr(function, "__self__", None)
     if type(owner) is str and function.__name__ in ("format", "join"):
         return functools.partial(text.method, function) if function.__name__ == "format" else function
@@ -152,10 +152,9 @@ def _of_library(function: Any, package: str, /, *args: Any, **kwargs: Any) -> An
     if not issubclass(type(owner), StandIn):
         # What `np.empty` leaves in memory would be kept as a constant.
         plain = (
-            {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(function, function)
-            if is_numpys and callable(function) and type(function).__hash__
-            else function
+            np.zeros if function in (np.empty, np.ndarray) and len(args) < 3 and "buffer" not in kwargs else function
         )
+        plain = np.zeros_like if function is np.empty_like else plain
         if (result := really(plain, args, kwargs, lends=True, wraps=is_numpys)) is not NOT_REAL:
             return result
     kept = (

@@ -274,10 +274,11 @@ class Carried:
     def finish(self, results: Sequence[Traced], counter: Node, turns: int | Traced) -> list[Any]:
         """The places' values after the loop. What the counter alone decides is a plain number again."""
         values: dict[Slot, Any] = dict(zip(self.slots, results, strict=False))
-        for shape in _counters(self.shapes) if isinstance(turns, int) else ():
+        last = turns - 1 if isinstance(turns, int) else None
+        for shape in _counters(self.shapes):
             node = shape.slot.result.node if shape.slot.result is not None else None
-            if node is not None and node.is_scalar and set(scalars.sources_of(node)) <= {counter}:
-                value = numerics.decode(scalars.evaluator(node)({counter: turns - 1}), node.type)  # type: ignore[operator]
+            if last is not None and node and node.is_scalar and set(scalars.sources_of(node)) <= {counter}:
+                value = numerics.decode(scalars.evaluator(node)({counter: last}), node.type)
                 values[shape.slot] = value if shape.kind.is_python else node.type.numpy.type(value)
         made = self._made(values, is_last=True)
         return self._rotated(made, turns) if self._sources else made

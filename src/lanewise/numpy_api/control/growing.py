@@ -65,8 +65,8 @@ class Growing(Symbolic):
 
     def _refuse(self, *args: Any) -> NoReturn:
         raise refusal(
-            "A computed number decides how long a list is, so it can only be appended to, read at its end, and returned, "
-            "as it is or in `np.array`.",
+            "A computed number decides how long a list is, so it can only be appended to, read at its end, and "
+            "returned, as it is or in `np.array`.",
             "keep what you need of it in variables, or fill an array of the greatest length and count its items.",
         )
 

@@ -20,9 +20,8 @@ from lanewise.numpy_api.control.scopes import context
 
 
 def _is_host_integer(item: Any) -> bool:
-    if not isinstance(item, Handle) or hasattr(item, "_cell"):
-        return False
-    return bool(read(item).node.is_scalar and read(item).dtype.is_integer)
+    value = vars(item).get("_value") if isinstance(item, Handle) else None
+    return value is not None and bool(value.node.is_scalar and value.dtype.is_integer)
 
 
 def resolved(shape: Shape, key: Any) -> Any:
@@ -39,11 +38,13 @@ def resolved(shape: Shape, key: Any) -> Any:
         if _is_host_integer(item):
             items[k] = _index(operators.astype(read(item), index), shape[axis])
         elif type(item) is slice and any(isinstance(x, Handle) for x in (item.start, item.stop)):
-            items[k] = _slice(item, shape[axis]) or slice(
-                *(operator.index(x) if isinstance(x, Handle) else x for x in (item.start, item.stop, item.step))
-            )
+            items[k] = _slice(item, shape[axis]) or slice(*map(_known, (item.start, item.stop, item.step)))
         axis += spare if item is Ellipsis else item is not None
     return tuple(items) if type(key) is tuple else items[0]
+
+
+def _known(bound: Any) -> Any:
+    return None if bound is None else operator.index(bound)
 
 
 def _index(position: Traced, extent: int) -> Any:
@@ -101,7 +102,7 @@ def _whole(width: int, extent: int) -> Any:
         first, stop, _ = slice(start, start + width).indices(extent)
         if stop - first != width:
             raise ArgumentError(
-                f"The slice {start}:{start + width} is cut short by an axis of size {extent}, and its start is computed.",
+                f"The slice {start}:{start + width} has a computed start, and an axis of size {extent} cuts it short.",
                 "keep it inside the axis, as with `min(start, len(x) - length)`.",
             )
         return first

@@ -1,4 +1,4 @@
-"""`for` and `while`. A short loop is unrolled. Of a long one, a turn is traced for itself, and one more for the rest."""
+"""`for` and `while`. A short loop is unrolled. Of a long one, one turn is traced for itself and one for the rest."""
 
 from __future__ import annotations
 

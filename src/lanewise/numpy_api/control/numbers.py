@@ -183,7 +183,11 @@ def extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def complex_of(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     """Python's `complex`. Of two real numbers it has a gradient."""
-    if len(args) != 2 or not any(map(is_traced, args)) or not all(x and not x.dtype.is_complex for x in map(kind_of, args)):
+    if (
+        len(args) != 2
+        or not any(map(is_traced, args))
+        or not all(x and not x.dtype.is_complex for x in map(kind_of, args))
+    ):
         return on_host(kind, *args, **kwargs)
     parts = (operators.astype(calls.fetched(lift(context().graph, x)), weak_float) for x in args)
     return Number(complexes.joined(*parts))

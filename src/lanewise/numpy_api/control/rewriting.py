@@ -1,7 +1,7 @@
 """A user's function, with its loops, branches and calls handed to Lanewise. On plain values it does what it did.
 
-The statements stay in place, so variables keep their scopes. Each loop or branch gets a *probe*: a function that is never
-called, and mentions all that the statement does. Its closure leads to the variables, and its code to any other state.
+The statements stay in place, so variables keep their scopes. Each loop or branch gets a *probe*: a function that is
+never called, and mentions all that the statement does. Its closure leads to the variables, and its code to other state.
 """
 
 from __future__ import annotations
@@ -34,7 +34,9 @@ def rewritten(code: CodeType, tree: ast.FunctionDef) -> CodeType:
     variables = ", ".join(name for name in (RUNTIME, *code.co_freevars))
     text = f"class {owner}:\n def outer({variables}):\n  def __inner__({_parameters(code)}):\n   BODY"
     module = ast.fix_missing_locations(ast.Module(_filled(text, tree, BODY=body), []))
-    made = compile(module, code.co_filename, "exec", code.co_flags & __future__.annotations.compiler_flag, True)
+    made: CodeType = compile(
+        module, code.co_filename, "exec", code.co_flags & __future__.annotations.compiler_flag, True
+    )
     while made.co_name != "__inner__":
         made = next(each for each in made.co_consts if isinstance(each, CodeType))
     return made.replace(co_name=code.co_name, co_qualname=code.co_qualname)

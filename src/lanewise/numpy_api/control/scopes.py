@@ -127,11 +127,12 @@ class Context:
 
             self.tracing.trace.assumptions.append(Assumption(tuple(given[x] for x in sources), holds))
         elif loops:
-            if loops[1:] or loops[0].count is None or not _gives(evaluate, bits | {loops[0].counter: 1}, found):  # type: ignore[dict-item]
+            counter = next(each for each in sources if each is loops[0].counter)
+            if loops[1:] or loops[0].count is None or not _gives(evaluate, bits | {counter: 1}, found):
                 raise Unknown("Python needs the counter itself, as for a shape or a slice that changes with it.", "")
             for each in given.keys() & sources:
                 self._assumed(each)
-            loops[0].holds.append(lambda turn: _gives(evaluate, bits | {loops[0].counter: turn}, found))  # type: ignore[dict-item]
+            loops[0].holds.append(lambda turn: _gives(evaluate, bits | {counter: turn}, found))
         return found
 
     def span_of(self, node: Node) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""What a `for` loop can go through by a counter: a range, an array's rows, and `enumerate`, `zip` and `reversed` of those."""
+"""What a `for` loop can count through: a range, an array's rows, and `enumerate`, `zip` and `reversed` of those."""
 
 from __future__ import annotations
 

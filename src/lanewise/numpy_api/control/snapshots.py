@@ -89,7 +89,11 @@ class Snapshot:
 
 
 def _can_be_written(array: Any) -> bool:
-    return bool(array.flags.writeable) if isinstance(array, np.ndarray) else not getattr(library_of(array), "is_immutable", False)
+    return (
+        bool(array.flags.writeable)
+        if isinstance(array, np.ndarray)
+        else not getattr(library_of(array), "is_immutable", False)
+    )
 
 
 def _can_be_watched(array: Any) -> bool:
