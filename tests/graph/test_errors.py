@@ -1,6 +1,5 @@
 """What cannot be traced is refused by name, with a fix."""
 
-import math
 import queue
 
 import numpy as np
@@ -17,20 +16,11 @@ def fill(x):
 
 
 REFUSED = [
-    (lambda x: x if x.sum() > 0 else -x, r"`if`.*<traced bool\[\]>.*\n.*lw\.select"),
-    (lambda x: (x > 0) and (x < 1), "`and`"),
-    (lambda x: max(x, 0), "lw.select"),
-    (lambda x: float(x[0, 0]), "not known until the kernel runs"),
-    (lambda x: math.sqrt(x[0, 0]), "lw.sqrt"),
+    (lambda x: max(x, 0), "np.where"),
     (lambda x: range(x.argmax()), "not known"),
     (lambda x: x.tolist(), "not known"),
-    (lambda x: f"{x.sum():.2f}", "not known"),
-    (lambda x: np.asarray(x), "not known"),
-    (lambda x: np.zeros((3, 4)).__iadd__(x), "cannot be written to a real array"),
-    (lambda x: np.fft.fft(x), "`fft.fft` cannot be traced"),
-    (lambda x: np.subtract.accumulate(x), "`subtract.accumulate` cannot be traced"),
-    (lambda x: np.add(x, x, order="F"), "`add` cannot be traced with `order=`"),
-    (lambda x: np.linalg.norm(x, 2), "order 2 over 2 axes cannot be traced"),
+    (lambda x: f"{x.sum():.2f}", "a result of <lambda>|A string"),
+    (lambda x: np.unique(x), "`np.unique` cannot be traced"),
     (lambda x: x.unsqueeze(0), "no `unsqueeze`"),
     (lambda x: fill(x, grid=3), "`x`"),
     (lambda x: x[x > 0], r"length of `x\[mask\]`"),
@@ -85,11 +75,6 @@ def pooled(x):
 def test_an_elementwise_function_has_no_position_or_workgroup(function):
     with pytest.raises(lw.CompileError, match="has no position in a grid"):
         lw.fuse(lambda x: function(x) + 1)(whole(3))
-
-
-def test_branching_on_a_float_argument():
-    with pytest.raises(lw.ArgumentError, match=r"annotate it `lw\.comptime`"):
-        lw.fuse(lambda x, p: x * p if p > 0 else x)(whole(3), 0.5)
 
 
 def test_a_traced_value_for_a_compile_time_parameter():

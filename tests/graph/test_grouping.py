@@ -116,7 +116,7 @@ def test_a_chain_of_5000_operations():
 
 def test_a_long_chain_of_reductions():
     def chain(x):
-        for _ in range(60):
+        for _ in [0] * 60:
             x = x * 3 - x.max(axis=1, keepdims=True)
         return x
 
@@ -139,7 +139,7 @@ def test_many_passes_over_a_long_row():
 def test_math_functions_count_as_the_code_that_they_become():
     @lw.fuse
     def chain(x):
-        for _ in range(1000):
+        for _ in [0] * 1000:
             x = np.sin(x)
         return x
 

@@ -9,7 +9,7 @@ import pytest
 from support.repository import ROOT
 
 import lanewise as lw
-from lanewise.graph.fusion import planning
+from lanewise.graph.fusion import emission
 from lanewise.testing.fuzz import Recipe, arrays
 from lanewise.testing.fuzz.arrays.functions import define
 from lanewise.testing.fuzz.arrays.shadow import gradients_of
@@ -38,7 +38,7 @@ def test_they_have_no_races_or_stray_accesses():
 
 def test_a_fault_is_found_shrunk_and_replayed(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(planning, "avoid_hazards", lambda *args: None)
+        patch.setattr(emission, "avoid_hazards", lambda *args: None)
         finding = arrays.fuzzer(["schedules"]).search(500, 0, ["debug"]).finding
         assert finding is not None
         assert sum(any(step) for step in finding.recipe.steps) <= 4

@@ -7,7 +7,7 @@ from support.fusion import BF16, assert_as_numpy, assert_same, normal, whole
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.cuda import emit, nvrtc
-from lanewise.graph.fusion import planning
+from lanewise.graph.fusion import emission
 from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.runtime.kernels.specialization import Specialization
 from lanewise.templates.map import Map
@@ -102,8 +102,8 @@ def test_exact_answers(name, backend):
 @pytest.mark.parametrize("name", CASES)
 def test_the_case_reaches_its_schedule_and_is_clean(name, monkeypatch):
     function, shape, is_meant = CASES[name]
-    x, kernels, instantiate = whole(*shape), [], planning.instantiate
-    monkeypatch.setattr(planning, "instantiate", lambda *args: kernels.append(instantiate(*args)) or kernels[-1])
+    x, kernels, instantiate = whole(*shape), [], emission.instantiate
+    monkeypatch.setattr(emission, "instantiate", lambda *args: kernels.append(instantiate(*args)) or kernels[-1])
     assert_same(lw.fuse(function)(x, backend="debug"), function(x))
     schedules = [kernel.schedule for kernel in kernels]
     assert any(map(is_meant, schedules)), schedules

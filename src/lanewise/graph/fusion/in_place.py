@@ -21,6 +21,7 @@ from lanewise.graph.primitives import puts, views
 from lanewise.graph.primitives.calls import PythonCall, RoutineCall, callee_of
 
 _KEPT = "a write replaces what it is computed from"
+_WRITTEN, _CARRIED = "a part of it is written in place", "a loop or a branch changes it"
 
 
 class InPlace:
@@ -146,7 +147,7 @@ class InPlace:
             home.until = min(home.until, moment := len(grouping.groups))
             self._homes[update] = Storage(home.number, home.name, update, home.strides, home.offset, since=moment)
             grouping.stored[update] = [self._homes[update]]
-            grouping.reasons[self._homes[update]] = "a part of it is written in place"
+            grouping.reasons[self._homes[update]] = _WRITTEN if event is update else _CARRIED
         grouping.needed |= {*homes.values(), *parts, *scalars}
 
     def _home_for(self, update: Node) -> tuple[Storage, bool]:

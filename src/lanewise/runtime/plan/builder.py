@@ -103,15 +103,14 @@ class PlanBuilder:
         finally:
             self.steps = outer
 
+    def _finished(self, step: Step) -> Step:
+        operands = [x._replace(number=self.resolved(x.number)) if isinstance(x, Region) else x for x in step.operands]
+        if isinstance(step, Control):
+            step = step._replace(bodies=[list(map(self._finished, body)) for body in step.bodies])
+        return step._replace(operands=operands)  # type: ignore[arg-type]
+
     def finish(self, results: Any, written: Iterable[int]) -> Plan:
-        def renamed(each: Any) -> Any:
-            return each._replace(number=self.resolved(each.number)) if isinstance(each, Region) else each
-
-        def finished(steps: Sequence[Step]) -> list[Step]:
-            made = [step._replace(operands=list(map(renamed, step.operands))) for step in steps]
-            return [x._replace(bodies=list(map(finished, x.bodies))) if isinstance(x, Control) else x for x in made]
-
-        steps = finished(self.steps)
+        steps = list(map(self._finished, self.steps))
         returned = frozenset(each.number for each in flatten(results, Result).values())
         return Plan(
             types_of(self.arguments), self._constants, self.buffers, steps, results, sorted({*written}), returned
