@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from lanewise.backends.layout import dense_strides
 from lanewise.graph.fusion.grouping import Group
 from lanewise.graph.fusion.storage import Storage
 from lanewise.graph.model.nodes import Node
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from lanewise.graph.fusion.emission import Emission
 
 _OWN_MEMORY = "a loop exchanges this array with another, and so needs it in memory of its own"
+_TWIN = "a stencil in the loop reads one copy of this array, and writes the other"
 
 
 def can_swap(builder: PlanBuilder, *places: Storage) -> bool:
@@ -38,22 +40,37 @@ def add_control(outer: Emission, builder: PlanBuilder, group: Group) -> None:
     if control.kind == "branch":
         numbers = {k: each.number for k, each in targets.items() if k not in homes}
         builder.steps += [Move([0] * len(numbers), list(numbers.values()))] if numbers else []
-        bodies = [_body(outer, builder, body, bound, control.inits, homes, numbers) for body in control.bodies]
+        bodies = [_body(outer, builder, body, bound, control.inits, homes, numbers)[0] for body in control.bodies]
         builder.steps.append(Branch([head], bodies))
         return
     (body,), counter = control.bodies, builder.new_number()
     numbers = {k: targets[k].number if k in targets else builder.new_number() for k in callee.slots if k not in homes}
     builder.steps += [Move(firsts, list(numbers.values()))] if numbers else []  # type: ignore[arg-type]
-    lent = {k: home for k, home in homes.items() if control.moves(k) and not can_swap(builder, home)}
+    # Only the plan's own buffers can change places. Whether any has to is known once the body is planned.
+    lent = {k: x for k, x in homes.items() if not can_swap(builder, x) and (control.moves(k) or _is_plain(x))}
     for k, home in lent.items():
         homes[k] = outer.temporary(home.node)
-        outer.copy(home, homes[k], _OWN_MEMORY)
+        builder.declare(homes[k].number, homes[k].region.type)
     bound |= {body.params[k]: number for k, number in numbers.items()} | {body.params[-1]: counter}
-    steps = _body(outer, builder, body, bound, body.params, homes, numbers)
+    repeated = [k for k, home in homes.items() if can_swap(builder, home) and not control.moves(k)]
+    steps, twins = _body(outer, builder, body, bound, body.params, homes, numbers, repeated)
+    own = set(map(builder.resolved, pinned(steps)))
+    for k in [k for k, home in lent.items() if homes[k].number not in own and _is_plain(home)]:
+        builder.rename(homes[k].number, lent.pop(k).number)
+    for k, home in lent.items():
+        outer.copy(home, homes[k], _OWN_MEMORY)
+    for k, twin in twins.items():
+        source = replace(homes[k], whole=None, since=0, until=1)
+        outer.copy(source, replace(source, number=twin.number, name=twin.name), _TWIN)
     flags = [] if control.flag is None else [Scalar(numbers[control.flag])]
     builder.steps.append(Repeat([head, *flags], [steps], counter))
     for k, home in lent.items():
         outer.copy(homes[k], home, _OWN_MEMORY)
+
+
+def _is_plain(home: Storage) -> bool:
+    """Whether it lies in its memory as a new array would."""
+    return home.strides == dense_strides(home.node.shape) and not (home.offset or home.shifts)
 
 
 def _place(builder: PlanBuilder, given: Storage | Operand) -> Storage | int:
@@ -71,8 +88,12 @@ def _body(
     olds: Sequence[Node | None],
     homes: Mapping[int, Storage],
     numbers: Mapping[int, int],
-) -> list[Step]:
-    """`olds` has the node that each slot's home holds at the start. `numbers` are those of the scalar slots."""
+    repeated: Sequence[int] = (),
+) -> tuple[list[Step], dict[int, Storage]]:
+    """The steps, and the twins of those `repeated` slots that get one.
+
+    `olds` has the node that each slot's home holds at the start. `numbers` are those of the scalar slots.
+    """
     emission, known = outer.nested(), set(builder.buffers)
     graph = emission.graph
     for node, place in bound.items():
@@ -82,15 +103,16 @@ def _body(
     values = {k: graph[body.results[k]] for k in homes}
     places = _places(builder, inputs, values)
     writes = {inputs[place]: replace(inputs[place], node=values[k]) for k, place in places.items()}
+    staying = [inputs[k] for k in repeated if places[k] == k]
     with builder.nested() as steps:
-        scalars = emission.emit(writes, {}, [graph[body.results[k]] for k in numbers])
+        scalars = emission.emit(writes, {}, [graph[body.results[k]] for k in numbers], staying)
         for k in places:
             if (place := places[k]) != k:
                 steps.append(Swap([inputs[k].region, inputs[place].region]))
                 places.update({other: place for other in places if places[other] == k} | {k: k})
         steps += [Move(scalars, list(numbers.values()))] if numbers else []
     _share_temporaries(builder, steps, builder.buffers.keys() - known)
-    return steps
+    return steps, {k: emission.twins[x] for k, x in inputs.items() if x in emission.twins}
 
 
 def _places(builder: PlanBuilder, inputs: Mapping[int, Storage], values: Mapping[int, Node]) -> dict[int, int]:

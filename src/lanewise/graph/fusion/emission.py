@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.errors import Site
 from lanewise.graph.fusion import call_steps, control_steps
+from lanewise.graph.fusion.double_buffering import double_buffer
 from lanewise.graph.fusion.grouping import PRODUCT, Group, Grouping, copying
-from lanewise.graph.fusion.hazards import avoid_hazards
+from lanewise.graph.fusion.hazards import Memory, avoid_hazards
 from lanewise.graph.fusion.in_place import InPlace
 from lanewise.graph.fusion.legalization import ControlCall, Legalized
 from lanewise.graph.fusion.lowering import Binding, Footprint, Lowering
@@ -47,9 +48,13 @@ class Emission:
         return Emission(self._trace, self._builder, self._name, self._site)
 
     def emit(
-        self, writes: Mapping[Storage, Storage], results: Mapping[Storage, bool], scalars: Sequence[Node]
+        self,
+        writes: Mapping[Storage, Storage],
+        results: Mapping[Storage, bool],
+        scalars: Sequence[Node],
+        repeated: Sequence[Storage] = (),
     ) -> list[Operand]:
-        """The arguments are those of `InPlace.run`. It gives an operand for each of the scalars."""
+        """It gives an operand for each of the scalars. `repeated` may get twins, and the rest are for `InPlace.run`."""
         builder, graph, previous = self._builder, self.graph, None
         count = len(builder.arguments.values)
         grouping = self._grouping = Grouping(
@@ -58,6 +63,9 @@ class Emission:
         InPlace(graph.graph, grouping).run(writes, results, scalars)
         grouping.prune()
         outputs = [*writes.values(), *(each for each in results if not grouping.is_new(each))]
+        self.twins = double_buffer(grouping, repeated, Memory(grouping, (), builder.address_of), builder.traits)
+        for twin in self.twins.values():
+            builder.declare(twin.number, twin.region.type)
         avoid_hazards(grouping, [each for each in outputs if each in grouping.needed], builder.address_of)
         for group in grouping.groups:
             for storage in (*group.roots, *group.reads):

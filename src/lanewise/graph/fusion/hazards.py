@@ -21,7 +21,7 @@ _REASON = "it replaces what has yet to be read"
 
 def avoid_hazards(grouping: Grouping, outputs: Sequence[Storage], address_of: Callable[[int], int]) -> None:
     """`outputs` are those in the caller's memory that no update writes, in the order in which they must land."""
-    memory, groups, last = _Memory(grouping, outputs, address_of), list[Group](), dict[Storage, Group]()
+    memory, groups, last = Memory(grouping, outputs, address_of), list[Group](), dict[Storage, Group]()
     for k, group in enumerate(grouping.groups):
         groups.append(group)
         for target in list(group.roots):
@@ -48,7 +48,9 @@ def _detour(grouping: Grouping, target: Storage) -> Group:
     return replace(copying(target, final), is_detour=True)
 
 
-class _Memory:
+class Memory:
+    """Which of the groups' reads and writes may meet."""
+
     def __init__(self, grouping: Grouping, outputs: Sequence[Storage], address_of: Callable[[int], int]) -> None:
         self._grouping, self._address_of = grouping, address_of
         # Copies, because a detour moves a storage, and the write still lands here.
@@ -78,6 +80,14 @@ class _Memory:
                 if not is_same or not _reads_each_place_once(group, form, reads):
                     return False
         return True
+
+    def reads(self, group: Group, part: Storage) -> bool:
+        """Whether a group may read any of a part's elements."""
+        if group.call is not None or group.factors:
+            return any(self._overlap(part, each) for each in group.reads)
+        reads = (use for use in group.demand().uses.values() if isinstance(use, Read))
+        seen = (self._view(*use) for use in reads if self._may_share(part, use.storage))
+        return any(layout.may_overlap(self._whole(part), each) for each in seen)
 
     def _overlap(self, a: Storage, b: Storage) -> bool:
         return self._may_share(a, b) and layout.may_overlap(self._whole(a), self._whole(b))

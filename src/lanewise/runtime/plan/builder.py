@@ -85,7 +85,7 @@ class PlanBuilder:
         return self._addresses[number]
 
     def rename(self, old: int, new: int) -> None:
-        """Let the steps that fill one buffer fill another of the same size, which no step uses meanwhile."""
+        """Let the steps that fill one buffer fill another array of the same size, which no step uses meanwhile."""
         self._renamed[old] = new
         del self.buffers[old]
 
