@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -257,6 +258,8 @@ class Grouping:
             for space, form in () if target in group.roots else _places_in(group, target, uses, self._traits):
                 more = self._demand(target, space, form)
                 both = uses | more.uses
+                if space.is_map and _have_other_rows(uses, more.uses):
+                    continue
                 if not more.cuts and sum(cost(want.node) for want in both) + len(group.roots) <= 2 * budget:
                     group.space, group.roots[target], uses = space, form, both
                     break
@@ -323,6 +326,19 @@ def _placements(target: Storage, space: Space) -> Iterator[IndexMap]:
         written = None if form is None else target.form(form)
         if form is not None and written is not None and (not space.products or _is_plain(written, space.domain)):
             yield form
+
+
+def _have_other_rows(first: Mapping[Element, object], second: Mapping[Element, object]) -> bool:
+    """As the fields of a staggered grid have. Together, two such maps would divide to find each element."""
+
+    def units(uses: Mapping[Element, object]) -> set[int]:
+        return {x.unit for use in uses.values() if isinstance(use, Read) for x in use.form.terms if x.source == INNER}
+
+    def do_nest(found: set[int]) -> bool:
+        return all(outer % inner == 0 for inner, outer in itertools.pairwise(sorted(found)))
+
+    own, other = units(first), units(second)
+    return do_nest(own) and do_nest(other) and not do_nest(own | other)
 
 
 def _is_plain(written: IndexMap, domain: Domain) -> bool:

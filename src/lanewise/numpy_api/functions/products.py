@@ -32,7 +32,9 @@ stands_for = Family("Products and norms")
 def _matmul(x1: Any, x2: Any) -> Any:
     if hasattr(x1, "tocsr") or hasattr(x2, "tocsr"):
         raise sparse_error()
-    return ops.matmul(x1, x2)
+    are_vectors = all(type(x) is Traced and x.ndim == 1 and x.dtype.is_inexact for x in (x1, x2))
+    # As a sum, it shares a kernel with the steps before it.
+    return _dot(x1, x2) if are_vectors and x1.shape == x2.shape else ops.matmul(x1, x2)
 
 
 @stands_for(np.tensordot, np.linalg.tensordot, form=Form.ARRAY)
