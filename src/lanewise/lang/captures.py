@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
-from types import MethodType
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,27 @@ from lanewise.ir.types import DType
 from lanewise.lang.launch_limits import Limit
 
 MISSING = object()
+
+
+class _Identity(weakref.ref[Any]):
+    """Unlike a plain weak reference, it does not ask its object for a hash."""
+
+    def __init__(self, value: Any) -> None:
+        self._hash = id(value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, _Identity) and self() is other() and self() is not None)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def is_record(value: Any) -> bool:
+    """Whether all that it holds is in its attributes."""
+    return type(value) is SimpleNamespace or (dataclasses.is_dataclass(value) and not isinstance(value, type))
 
 
 def fingerprint(value: Any, _inside: tuple[int, ...] = ()) -> Any:
@@ -43,7 +65,7 @@ def fingerprint(value: Any, _inside: tuple[int, ...] = ()) -> Any:
     if isinstance(value, range):
         return kind, value.start, value.stop, value.step
     if not isinstance(value, Hashable):
-        return kind, id(value)
+        return _Identity(value) if is_record(value) and kind.__weakrefoffset__ else (kind, id(value))
     # The class's own `==`, such as a dataclass's, may overlook what a kernel reads from its attributes.
     return (kind, value, *((name, inner(item)) for name, item in _attributes(value).items()))
 

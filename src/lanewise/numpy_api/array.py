@@ -229,6 +229,10 @@ class Numeric(Operand):
         return self.__copy__()
 
     def __getitem__(self, key: Any) -> Any:
+        if indices.has_computed_length(self.shape, key) and isinstance(self, TracedArray):
+            from lanewise.numpy_api.control.growing import Cut  # It builds on this module.
+
+            return Cut(self, key)
         key = indices.resolved(self.shape, key)
         if (items := index_arrays.items_of(key)) is not None:
             return index_arrays.get(self, key, items)

@@ -78,8 +78,31 @@ class Cell:
     def spoil_rivals(self) -> None:
         if any(isinstance(each, InputCell) for each in self.rivals):
             raise _doubt_error()
+        self.require_unlisted()
         for each in self.rivals:
             each.change(SPOILED)
+
+    def require_unlisted(self) -> None:
+        if any(type(each) is Listing for each in self.rivals):
+            raise refusal(
+                "An array is written that a loop or a branch has appended to a list, where the change would show too.",
+                "append its `.copy()`.",
+            )
+
+
+class Listing(Cell):
+    """It stands for a list whose items the plan copies. As their rival, it keeps them from being written."""
+
+    def __init__(self) -> None:
+        super().__init__(None, None)
+        self.born = -1
+
+    def add(self, cell: Cell) -> None:
+        link(self, cell.sharers())
+
+    def withdraw(self) -> None:
+        for each in self.rivals:
+            each.rivals.discard(self)
 
 
 class Lens(Cell):

@@ -16,7 +16,7 @@ from lanewise.graph.trace.operands import graph_of, lift, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import noted
 from lanewise.ir import DType
-from lanewise.ir.types import bool_, index
+from lanewise.ir.types import bool_, index, weak_float
 from lanewise.numpy_api import array as handles
 from lanewise.numpy_api import functions, layouts, selections, tensors
 from lanewise.numpy_api.control.scopes import context
@@ -119,6 +119,8 @@ def _on_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> handles.Number:
     if are_bools and ufunc is np.invert:
         raise ArgumentError("`~` of a Python bool is -1 or -2, and not its opposite.", "write `b ^ True`.")
     numbers = [operators.astype(x, index) if x.dtype is bool_ else x for x in numbers]
+    if ufunc is np.power and numbers[1].dtype is index and context().may_be_negative(numbers[1].node):
+        numbers[0] = operators.astype(numbers[0], weak_float) if numbers[0].dtype is index else numbers[0]
     result = operators.of_numbers(operators.UFUNCS[ufunc], numbers, is_strict=True)
     return handles.Number(operators.astype(result, bool_) if are_bools and ufunc in _ON_BOOLS else result)
 

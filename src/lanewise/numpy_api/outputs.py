@@ -19,6 +19,7 @@ from lanewise.numpy_api.control.growing import Growing
 from lanewise.runtime.call.trees import CONTAINERS, pairs, rebuilt
 
 _LONGEST_APART = 10
+_PYTHON_NUMBERS = bool, int, float, complex
 
 
 class Outputs:
@@ -30,24 +31,24 @@ class Outputs:
 
     def results(self, tree: Any) -> Any:
         """A long list of alike values, as a loop leaves, is made as one array."""
-        if type(tree) is Growing:
+        if isinstance(tree, Growing):
             return replace(self._tracing.output(0), finish=tree.deliver)
         if not isinstance(tree, CONTAINERS):
             return self.result(tree)
-        if (
-            type(tree) is list
-            and len(tree) > _LONGEST_APART
-            and len(kinds := set(map(_kind_of, tree))) == 1
-            and all(kinds)
-        ):
-            return replace(self._tracing.output(joins.stack(list(map(read, tree)))), finish=list)
+        kinds = set(map(_kind_of, tree)) if type(tree) is list and len(tree) > _LONGEST_APART else set()
+        if len(kinds) == 1 and all(kinds):
+            stacked = joins.stack([x.astype(x.dtype) for x in map(read, tree)])
+            classes = [x.__class__ if x.__class__ in _PYTHON_NUMBERS else None for x in tree]
+            return replace(self._tracing.output(stacked), finish=functools.partial(_items, classes))
         return rebuilt(tree, [self.results(item) for _, item in pairs(tree)])
 
     def result(self, value: Any) -> Output | None:
         """It is a new array, unless it is an input that the function has written."""
         if value is None:
             return None
-        if type(value) is Number and read(value).node.is_late:
+        if value.__class__ in _PYTHON_NUMBERS and (
+            type(value) is Scalar or (type(value) is Number and read(value).node.is_late)
+        ):
             return replace(self._tracing.output(value), finish=functools.partial(_number, value.__class__))
         if not isinstance(value, TracedArray) or value._steps:
             return self._tracing.output(value, f"a result of {self._name}")
@@ -81,8 +82,14 @@ class Outputs:
 
 
 def _kind_of(value: Any) -> Any:
-    is_new = type(value) is Scalar or (isinstance(value, TracedArray) and not isinstance(value._cell, InputCell))
-    return is_new and (read(value).shape, read(value).dtype)
+    is_new = type(value) in (Scalar, Number) or (
+        isinstance(value, TracedArray) and not isinstance(value._cell, InputCell)
+    )
+    return is_new and (read(value).shape, read(value).dtype.concrete)
+
+
+def _items(classes: Sequence[type | None], stacked: Any) -> list[Any]:
+    return [x if kind is None else kind(x.item()) for kind, x in zip(classes, stacked, strict=True)]
 
 
 def _number(kind: type, array: Any) -> Any:

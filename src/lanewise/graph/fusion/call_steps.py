@@ -12,7 +12,8 @@ from lanewise.backends import layout
 from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError
 from lanewise.graph.fusion.grouping import Group
-from lanewise.ir import DType, numerics
+from lanewise.graph.primitives import scalars
+from lanewise.ir import DType
 from lanewise.ir.types import index, weak_complex, weak_float
 from lanewise.runtime.arrays import geometry, library_of
 from lanewise.runtime.arrays.library import Library
@@ -48,10 +49,10 @@ def record_routine(builder: PlanBuilder, group: Group, note: Note) -> None:
     work.run(into_targets)
 
 
-def host_call(group: Group, scalars: Sequence[Operand], note: Note) -> HostCall:
+def host_call(group: Group, given: Sequence[Operand], note: Note) -> HostCall:
     assert group.call is not None
     callee, args = group.call.attr, group.call.args
-    arrays, numbers = iter(group.reads), iter(scalars)
+    arrays, numbers = iter(group.reads), iter(given)
     operands = [next(numbers) if arg.is_scalar else next(arrays).region for arg in args]
     function = _Invocation(callee.function, tuple(arg.type if arg.is_scalar else None for arg in args))
     results = [each for each in group.roots if not each.node.is_scalar]
@@ -84,7 +85,7 @@ class _Invocation:
 
 
 def _number(bits: int, dtype: DType) -> Any:
-    value = numerics.decode(bits, dtype)
+    value = scalars.decode(bits, dtype)
     return value if dtype in (index, weak_float, weak_complex) else dtype(value)
 
 

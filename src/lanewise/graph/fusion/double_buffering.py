@@ -18,7 +18,9 @@ _LAUNCH_BYTES = {True: 16 << 10, False: 4 << 20}
 """A launch costs as much as a copy of so many bytes, on a CPU and on a GPU."""
 
 
-def double_buffer(grouping: Grouping, homes: Collection[Storage], memory: Memory, traits: Traits) -> dict[Storage, Storage]:
+def double_buffer(
+    grouping: Grouping, homes: Collection[Storage], memory: Memory, traits: Traits
+) -> dict[Storage, Storage]:
     """`homes` are whole buffers that a loop's body changes in place. It gives the twin of each that gets one."""
     twins: dict[Storage, Storage] = {}
     for home in homes:

@@ -6,7 +6,7 @@ import functools
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -28,8 +28,35 @@ _AS_IN_PYTHON: dict[str, Callable[..., Any]] = {
     "mod": operator.mod,
 }
 """A loop computes its counters and times at every turn, and NumPy would take ten times as long over these."""
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "abs": abs,
+    "minimum": min,
+    "maximum": max,
+}
 _FLOAT, _WORD = struct.Struct("d"), struct.Struct("Q")
 _TooLarge = argument_error_and(OverflowError)
+
+
+class _Wide:
+    """In place of the bits of a Python int that has more than 64. The host computes with it, and no kernel takes it."""
+
+    def __init__(self, value: int) -> None:
+        self.value = value
+
+    def _refuse(self, *others: Any) -> NoReturn:
+        raise _TooLarge(f"An integer of {self.value.bit_length()} bits does not fit an array.", "make it a float.")
+
+    __index__ = __int__ = __and__ = __rshift__ = __lt__ = __gt__ = _refuse
+
+
+def decode(bits: Any, dtype: DType) -> Any:
+    return _decoder(dtype)(bits)
 
 
 class OnHost(NamedTuple):
@@ -73,18 +100,16 @@ def on_bits(node: Node) -> Callable[..., int]:
         with np.errstate(all="ignore"):
             return encode(function(*map(operator.call, decoders, operands)))
 
-    quick = _AS_IN_PYTHON.get(operation_of(node) or "")
-    if quick is None or not {arg.type for arg in node.args} <= {index, weak_float}:
+    name, types = operation_of(node) or "", {arg.type for arg in node.args}
+    quick = _AS_IN_PYTHON.get(name) or (_ON_INTEGERS.get(name) if types == {index} else None)
+    if quick is None or not types <= {index, weak_float}:
         return compute if fragment is None else functools.lru_cache(maxsize=16)(compute)
 
     def compute_quickly(*operands: int) -> int:
         try:
-            value = quick(*map(operator.call, decoders, operands))
+            return encode(quick(*map(operator.call, decoders, operands)))
         except ZeroDivisionError:
             return compute(*operands)
-        if type(value) is int and not index.min <= value <= index.max:
-            raise _TooLarge(f"The integer {value} does not fit 64 bits.", "compute it as a float, or outside the call.")
-        return encode(value)
 
     return compute_quickly
 
@@ -93,15 +118,20 @@ def _decoder(dtype: DType) -> Callable[[int], Any]:
     if dtype in (weak_float, f64):
         return lambda bits: _FLOAT.unpack(_WORD.pack(bits))[0]
     if dtype is index:
-        return lambda bits: bits - (bits >> 63 << 64)
+        return lambda bits: bits.value if type(bits) is _Wide else bits - (bits >> 63 << 64)
     return lambda bits: numerics.decode(bits, dtype)
+
+
+def _encode_integer(value: Any) -> Any:
+    whole = int(value)
+    return whole & 0xFFFF_FFFF_FFFF_FFFF if -(1 << 63) <= whole < 1 << 63 else _Wide(whole)
 
 
 def _encoder(dtype: DType) -> Callable[[Any], int]:
     if dtype in (weak_float, f64):
         return lambda value: _WORD.unpack(_FLOAT.pack(value))[0]
     if dtype is index:
-        return lambda value: int(value) & 0xFFFF_FFFF_FFFF_FFFF
+        return _encode_integer
     if dtype is bool_:
         return lambda value: 1 if value else 0
     convert = complex if dtype.is_complex else float if dtype.is_float else int
@@ -127,7 +157,7 @@ def evaluator(node: Node) -> Callable[[Mapping[Node, int]], int]:
         bits = {**sources, **literals}
         for each, function in functions:
             bits[each] = function(*map(bits.__getitem__, each.args))
-        return int(bits[node])
+        return bits[node]  # type: ignore[no-any-return]
 
     return evaluate
 

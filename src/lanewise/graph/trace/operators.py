@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -177,14 +178,11 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
         is_exact = is_exponent or (is_integer and name in COMPARISONS and not cast.is_float)
         number = lift(graph, x)
         number = _as_compared(number, cast) if name in COMPARISONS and cast.is_float else number
-        return astype(number, graph.long if is_exact else cast.widened), None
+        return astype(number if is_exact else fitted(number, cast), graph.long if is_exact else cast.widened), None
     if not cast.is_float and not cast.min <= x <= cast.max:
         if name in COMPARISONS:
             return x, None
-        raise ArgumentError(
-            f"The integer {x} does not fit {cast}, the type that it must take here.",
-            "convert the array to a wider type with `.astype`.",
-        )
+        raise _does_not_fit(x, cast)
     if position == 1 and name in _CHEAPER_BY_A_CONSTANT and not cast.is_float:
         return x, None
     if (name, position, x) == ("div", 0, 1):  # A reciprocal takes half the instructions of a quotient.
@@ -193,6 +191,30 @@ def _prepared(graph: Graph, name: str, position: int, x: Any, cast: DType) -> tu
     if name in COMPARISONS and cast.is_float and cast is not cast.widened and not cast.format.saturates(x):
         x = numerics.decode(numerics.encode(float(x), cast), cast)
     return literal(graph, x, cast.widened), None
+
+
+def fitted(number: Traced, dtype: DType) -> Traced:
+    """As in NumPy, a Python int must fit the integer type that it takes."""
+    if number.dtype is not index or not dtype.is_integer or not number.node.is_scalar:
+        return number
+    return on_host(_fitter(dtype), [number], index, None)
+
+
+@functools.cache
+def _fitter(dtype: DType) -> Callable[[int], int]:
+    def fit(number: int) -> int:
+        if not dtype.min <= number <= dtype.max:
+            raise _does_not_fit(number, dtype)
+        return number
+
+    return fit
+
+
+def _does_not_fit(number: int, dtype: DType) -> Exception:
+    return argument_error_and(OverflowError)(
+        f"The integer {number} does not fit {dtype}, the type that it must take here.",
+        "convert the array to a wider type with `.astype`.",
+    )
 
 
 def _as_compared(number: Traced, dtype: DType) -> Traced:
@@ -226,6 +248,9 @@ def of_numbers(name: str, operands: Sequence[Traced], is_strict: bool = False) -
     return on_host(evaluator(name, dtype), operands, result, fragment)
 
 
+_INFINITIES = math.inf, -math.inf
+
+
 def no_quotient() -> Exception:
     return _NoQuotient(
         "A Python number is divided by zero.", "test it before the call, or convert it with `lw.f64` first."
@@ -235,7 +260,7 @@ def no_quotient() -> Exception:
 def _whole_power(base: int, exponent: int) -> int:
     if exponent < 0 and abs(base) != 1:
         raise ArgumentError(*NEGATIVE_POWER)
-    return pow(base, abs(exponent), 2**64)
+    return base ** abs(exponent)  # type: ignore[no-any-return]
 
 
 @functools.cache
@@ -255,6 +280,8 @@ def _strict_evaluator(name: str, dtype: DType) -> Callable[[Any, Any], Any]:
             raise no_quotient()
         if name == "pow" and a < 0 and b % 1 > 0:
             raise ArgumentError(f"{a} ** {b} is a complex number.", "pass a base that is not negative.")
-        return evaluate(a, b)
+        if (result := evaluate(a, b)) in _INFINITIES and name == "pow" and math.isfinite(a) and math.isfinite(b):
+            raise argument_error_and(OverflowError)(f"{a} ** {b} is too large.", "convert it with `lw.f64` to get inf.")
+        return result
 
     return checked

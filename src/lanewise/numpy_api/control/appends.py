@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,15 +11,15 @@ from lanewise.graph import primitives
 from lanewise.graph.primitives import control, joins, scalars, views
 from lanewise.graph.trace.operands import lift, read
 from lanewise.graph.trace.traced import Traced
-from lanewise.ir import numerics
 from lanewise.lang.captures import MISSING
 from lanewise.numpy_api.array import Scalar, TracedArray, array
+from lanewise.numpy_api.cells import Listing
 from lanewise.numpy_api.control import numbers
 from lanewise.numpy_api.control.growing import Growing
 from lanewise.numpy_api.control.scopes import context
-from lanewise.numpy_api.control.snapshots import Mismatch, Snapshot
+from lanewise.numpy_api.control.snapshots import Mismatch, Snapshot, containers_in, items_of
 from lanewise.numpy_api.state import places
-from lanewise.runtime.call.trees import flatten, item_at, unflatten
+from lanewise.runtime.call.trees import flatten, item_at, leaves, unflatten
 
 
 class Uncounted(Mismatch):
@@ -43,7 +44,8 @@ class Appends:
                 if type(now[variable]) is Growing:
                     before[variable], before[k] = now[variable], (MISSING,) * len(now[k])
         snapshot.write(now)
-        self._old = now
+        self._old, self._known, self.listing = now, snapshot.known, Listing()
+        context().listings.append(self.listing)
 
     def hidden(self, values: Sequence[Any]) -> list[Any]:
         """The places' values as the loop carries them."""
@@ -55,6 +57,16 @@ class Appends:
         if may_stop and self._new:
             raise Uncounted("it appends to a list, and may end early")
         self._blocks = {k: _blocks(items) for k, items in self._new.items()}
+        new = [item for items in self._new.values() for item in items]
+        if any(id(each) in self._known for each in containers_in(new)):
+            raise Mismatch("it appends the same list, dict or object again and again")
+        # The list gets copies. An array that has another name must then never be written, and nor must its copy.
+        named = [x for k, value in enumerate(self.hidden(values)) for x in _arrays([value])] + _arrays(new)
+        owners = Counter(x._cell.owner for x in named)
+        shared = [x._cell for x in _arrays(new) if owners[x._cell.owner] > 1 or x._cell.owner.rivals]
+        self._shared = {id(x) for x in _arrays(new) if x._cell in shared}
+        for cell in shared:
+            self.listing.add(cell)
         return self.hidden(values)
 
     def slots(self, counter: Traced, count: int) -> list[tuple[Traced, Traced, Traced]]:
@@ -82,7 +94,7 @@ class Appends:
                 if path not in columns and numbers.is_traced(item):
                     evaluate, dtype = scalars.evaluator(read(item).node), read(item).dtype
                     bits = (evaluate({self._counter.node: turn}) for turn in range(self._count))
-                    columns[path] = [item.__class__(numerics.decode(each, dtype)) for each in bits]
+                    columns[path] = [item.__class__(scalars.decode(each, dtype)) for each in bits]
             turns = (
                 unflatten(items, columns, [each[turn] for each in columns.values()]) for turn in range(self._count)
             )
@@ -90,9 +102,17 @@ class Appends:
         return found
 
     def _item(self, model: Any, value: Traced) -> Any:
-        return (
-            array(value, dense_strides(value.shape), model._plain) if isinstance(model, TracedArray) else Scalar(value)
-        )
+        if not isinstance(model, TracedArray):
+            return Scalar(value, model._plain)
+        made = array(value, dense_strides(value.shape), model._plain)
+        if id(model) in self._shared:
+            self.listing.add(made._cell)
+        return made
+
+
+def _arrays(items: Sequence[Any]) -> list[TracedArray]:
+    inner = [x for container in containers_in(items) for x in (items_of(container) or ((), ()))[1]]
+    return list({id(x): x for x in leaves([*items, *inner]) if issubclass(type(x), TracedArray)}.values())
 
 
 def _blocks(items: tuple[Any, ...]) -> list[tuple[list[Any], Traced]]:

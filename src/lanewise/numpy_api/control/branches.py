@@ -241,7 +241,9 @@ class _Merge:
                 for arm in alive:
                     if not any(x is growing for x in (arm.values[variable], *leaves(arm.values[-1]))):
                         control.effect = arm.effect
-                        arm.values[k] = growing.begin([self._as_in(arm, x) for x in arm.values[k]], depth)
+                        items = arm.values[k]
+                        arm.values[k] = growing.begin([self._as_in(arm, x) for x in items], depth)
+                        growing.keep(items)
                         arm.effect = control.token
                         control.graph.forget_since(self._scope.start)
                     arm.values = [_replaced(x, place.holder, growing) for x in arm.values]
@@ -259,6 +261,10 @@ class _Merge:
         given = [x for x in (a, b) if x is not DEAD and x is not MISSING]
         if not given:
             return lambda _: MISSING
+        if points := [x for x in given if issubclass(type(x), TracedArray) and x._plain.is_tensor and not x.ndim]:
+            # A tensor with no axes is what PyTorch has for a scalar.
+            a, b = (_as_point(x, points[0]) for x in (a, b))
+            given = [x for x in (a, b) if x is not DEAD and x is not MISSING]
         if all(issubclass(type(x), TracedArray) for x in given):
             return self._array(a, b)
         if all(kinds := list(map(numbers.kind_of, given))):
@@ -347,6 +353,12 @@ class _Merge:
         assert code is None or code.dtype is index
         cells = {cell: make(results) for cell, make in self._cells.items()}
         return Arm(values, cells, Exit(self._ways, code), results[self._effect])
+
+
+def _as_point(value: Any, like: TracedArray) -> Any:
+    if (kind := numbers.kind_of(value)) is None:
+        return value
+    return handle(Cell(kind.lifted(value).astype(like.dtype), ()), like._plain.derived)
 
 
 def _replaced(value: Any, old: Any, new: Any) -> Any:

@@ -77,7 +77,7 @@ def _converted(function: FunctionType) -> Callable[..., Any]:
 
 @functools.cache
 def _runtime() -> CellType:
-    from lanewise.numpy_api.control import frames, loops, sequences  # They call functions in their turn.
+    from lanewise.numpy_api.control import frames, loops, sequences, variables  # They call functions in their turn.
 
     return CellType(
         SimpleNamespace(
@@ -86,6 +86,8 @@ def _runtime() -> CellType:
             Loop=loops.Loop,
             Jump=Jump,
             choose=frames.choose,
+            identical=variables.identical,
+            require_bound=variables.require_bound,
             negated=numbers.negated,
             callee=callee,
             sequence_maker=sequences.maker,
@@ -220,6 +222,7 @@ _OWN: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((sum, any, all), _reduced),
     **dict.fromkeys((str, repr, format), text.method),
     **dict.fromkeys((bytes, bytearray, memoryview), _of_bytes),
+    map: lambda _, function, /, *items, **options: map(callee(function), *items, **options),
     complex: numbers.complex_of,
     len: lambda _, items, /: items.length if type(items) is Growing else len(items),
     print: text.printing,

@@ -15,7 +15,6 @@ from lanewise.graph import primitives
 from lanewise.graph.model.nodes import Node
 from lanewise.graph.primitives import control, maps, scalars, views
 from lanewise.graph.trace.traced import Traced
-from lanewise.ir import numerics
 from lanewise.ir.types import index
 from lanewise.lang.captures import MISSING
 from lanewise.numpy_api.array import TracedArray, handle
@@ -227,9 +226,7 @@ class Carried:
             raise Mismatch(f"a {shape.kind.dtype.concrete} number before a turn and {describe(value)} after it")
         if shape.slot.is_scalar and not kind.is_scalar:
             shape.slot.is_scalar = self.is_settled = False
-        shape.slot.result = result = kind.lifted(value)
-        if result.dtype is index and _multiplies(result.node, shape.slot.param.node):
-            raise Mismatch("an integer that may outgrow 64 bits")
+        shape.slot.result = kind.lifted(value)
 
     def _match_array(self, holder: Holder, value: Any) -> None:
         if not issubclass(type(value), TracedArray):
@@ -255,6 +252,7 @@ class Carried:
                 each.rotates = self.is_settled = False
             changed = {cell: state for cell, state in changed.items() if cell not in {x.original for x in rotating}}
         for cell, state in changed.items():
+            cell.require_unlisted()
             if cell in self.cells and (slot := self.cells[cell]) is not None and state is not SPOILED:
                 slot.result = state
             elif (cell not in self.cells or self.cells[cell] is not None) and cell not in {
@@ -278,7 +276,7 @@ class Carried:
         for shape in _counters(self.shapes):
             node = shape.slot.result.node if shape.slot.result is not None else None
             if last is not None and node and node.is_scalar and set(scalars.sources_of(node)) <= {counter}:
-                value = numerics.decode(scalars.evaluator(node)({counter: last}), node.type)
+                value = scalars.decode(scalars.evaluator(node)({counter: last}), node.type)
                 values[shape.slot] = value if shape.kind.is_python else node.type.numpy.type(value)
         made = self._made(values, is_last=True)
         return self._rotated(made, turns) if self._sources else made
@@ -323,11 +321,3 @@ def _arrays(value: Any) -> list[TracedArray]:
     if issubclass(type(value), TracedArray):
         return [value]
     return [x for item in value for x in _arrays(item)] if type(value) in (tuple, list) else []
-
-
-def _multiplies(result: Node, param: Node) -> bool:
-    """Whether an integer's next value is more than a sum with its last."""
-    terms = scalars.affine(result).terms
-    grows = ("mul", "pow", "shl")
-    products = (x for x in scalars.steps_to(result) if scalars.operation_of(x) in grows and x.type is index)
-    return abs(terms.get(param, 0)) > 1 or any(param in scalars.sources_of(x) for x in products)

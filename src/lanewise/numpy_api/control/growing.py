@@ -9,12 +9,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lanewise.graph.trace.tracing import copy_of
-from lanewise.numpy_api.control.snapshots import DEAD
+from lanewise.numpy_api.array import TracedArray
+from lanewise.numpy_api.cells import Listing
+from lanewise.numpy_api.control.scopes import context
+from lanewise.numpy_api.control.snapshots import DEAD, containers_in, items_of
 from lanewise.numpy_api.control.text import defer
 from lanewise.numpy_api.spellings import refusal
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.signature import Symbolic
-from lanewise.runtime.call.trees import map_leaves
+from lanewise.runtime.call.trees import leaves, map_leaves
 
 
 class _Items(threading.local):
@@ -40,13 +43,24 @@ class Growing(Symbolic):
     def begin(self, items: Sequence[Any], depth: int) -> tuple[Any, ...]:
         """It gives the state for these items."""
         defer("list", self._store.begin, tuple(items))
+        self.keep(items)
         return len(items), *[*[DEAD] * depth, *items][len(items) :]
 
     def append(self, item: Any) -> None:
         if self._finish is not None:
             self._refuse()
         defer("append", self._store.extend, (item,))
+        self.keep([item])
         self.state[:] = self.length + 1, *[*self.state[1:], item][1:]
+
+    def keep(self, items: Sequence[Any]) -> None:
+        """The real list gets copies, so the items must not change."""
+        control = context()
+        control.listings.append(listing := Listing())
+        for item in leaves(list(items)):
+            if issubclass(type(item), TracedArray):
+                listing.add(item._cell)
+        control.copies += [(each, items_of(each)) for each in containers_in(items)]
 
     @property
     def length(self) -> Any:
@@ -75,3 +89,25 @@ class Growing(Symbolic):
 
 def _on_host(item: Any) -> Any:
     return np.from_dlpack(item, device="cpu") if library_of(item) and not isinstance(item, np.ndarray) else item
+
+
+class Cut(Growing):
+    """A slice whose length is computed, such as `errors[:k]` after a `break`. It is taken once the call has run."""
+
+    def __init__(self, array: TracedArray, key: Any) -> None:
+        items = key if type(key) is tuple else (key,)
+        bounds = [(x.start, x.stop, x.step) if type(x) is slice else x for x in items]
+        super().__init__([0], None, lambda kept: kept[0][tuple(slice(*x) if type(x) is tuple else x for x in kept[1:])])
+        defer("slice", self._store.begin, (array, *bounds))
+        self.keep([array])
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise refusal(
+            "A computed number decides how long a slice is, so it can only be returned.",
+            "keep the whole array, and mask it, as in `np.where(np.arange(len(x)) < k, x, 0)`.",
+        )
+
+    __getattr__ = __len__ = __iter__ = __bool__ = __lanewise_read__ = append = __getitem__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __pow__ = __neg__ = __matmul__ = (
+        _refuse
+    )

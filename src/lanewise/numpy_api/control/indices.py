@@ -24,6 +24,19 @@ def _is_host_integer(item: Any) -> bool:
     return value is not None and bool(value.node.is_scalar and value.dtype.is_integer)
 
 
+def has_computed_length(shape: Shape, key: Any) -> bool:
+    """Outside loops, where the turns could be traced apart."""
+    items = key if type(key) is tuple else (key,)
+    slices = [x for x in items if type(x) is slice and any(map(_is_host_integer, (x.start, x.stop)))]
+    if not slices or not all(x is None or x is ... or type(x) in (int, slice) for x in items):
+        return False
+    control = context()
+    bounds = [read(end).node for x in slices for end in (x.start, x.stop) if _is_host_integer(end)]
+    is_computed = any("other" in control.kinds_of_sources(node) for node in bounds)
+    is_inside = any(scope.counter for scope in control.scopes)
+    return is_computed and not is_inside and not all(_slice(x, max(shape, default=0)) for x in slices)
+
+
 def resolved(shape: Shape, key: Any) -> Any:
     """The key with a `Moving` for each such index or slice, unless it has arrays too. A known array is made real."""
     items = [

@@ -32,6 +32,7 @@ _MOST_FUSED, _FUSED_TURNS, _FUSED_NODES = 64, 8, 200
 """Turns of a small elementwise body make one kernel: so many in all, or so many at a time."""
 _ELEMENTWISE = frozenset({"apply", "result", "view", "literal", "host", "constant", "custom"})
 _MOST_ATTEMPTS, _MOST_TRIALS, _LEAST_REAL_WORK = 3, 8, 2048
+_MOST_EXITS = 300
 _ENDLESS = 1 << 62
 Turns = Generator[Any, None, Any]
 
@@ -57,6 +58,7 @@ class Loop:
     def __init__(self, frame: Frame, site: Site, probe: Callable[[], Any], lists: Lists, items: Any) -> None:
         self._frame, self._where, self._context = frame, Where(site, [probe], lists), context()
         self._is_while, self._counted = items is None, counted(items)
+        self._is_endless = self._is_while or (self._counted is not None and self._counted.length is None)
         self._items = iter(items) if items is not None and self._counted is None else None
         self._depth = self._turn_depth = len(frame.forks)
         self._done = self._attempts = 0
@@ -107,7 +109,7 @@ class Loop:
     @property
     def _left(self) -> Any:
         """How many turns: an int, a `Number`, or None."""
-        return None if self._counted is None else self._counted.length - self._done
+        return None if self._counted is None or self._is_endless else self._counted.length - self._done
 
     def __iter__(self) -> Iterator[Any]:
         frame, seen = self._frame, None
@@ -134,7 +136,8 @@ class Loop:
     def _next(self) -> Any:
         if self._counted is None:
             return False if self._items is None else next(self._items)
-        left = self._left
+        if (left := self._left) is None:
+            return self._counted.item(self._done)
         if type(left) is not int and self._attempts >= _MOST_ATTEMPTS:
             self._counted = self._counted._replace(length=self._counted.length.__index__())
             left = self._left
@@ -166,7 +169,7 @@ class Loop:
 
     @property
     def _must_roll(self) -> bool:
-        return self._is_while and (self._frame.exit.code is not None or len(self._frame.forks) > self._depth)
+        return self._is_endless and (self._frame.exit.code is not None or len(self._frame.forks) > self._depth)
 
     def _observed(self) -> _Seen | None:
         control, site, left = self._context, self._where.site, self._left
@@ -191,6 +194,12 @@ class Loop:
             raise refusal(
                 f"The loop {self._where} ends on a computed number, so its turns must share a trace. But {self._why}.",
                 fix,
+            )
+        if self._items is not None and self._frame.exit.code is not None and self._done > _MOST_EXITS:
+            raise refusal(
+                f"The loop {self._where} may end on a computed number, and has gone through {_MOST_EXITS} items. Each "
+                "is traced for itself.",
+                "loop over a `range`, an array or `itertools.count()`, or use `while`.",
             )
         if is_unrolled and type(left) is int and self._done > _MOST_ATTEMPTS and nodes * left > 2 * MOST_NODES:
             raise noted(
@@ -247,6 +256,7 @@ class Loop:
                     .partition("\n")[0]
                     .rstrip(".")
                 )
+                appends.listing.withdraw()
                 control.tracing.refusal, self._is_sure = None, self._is_sure and not isinstance(error, Uncounted)
                 raise _GivenUp(said if isinstance(error, Mismatch) else f"a turn then fails ({said})") from None
             finally:
@@ -256,6 +266,7 @@ class Loop:
             if trial.is_settled:
                 self._done = trial.commit()
                 return
+        appends.listing.withdraw()
         raise _GivenUp("its turns keep changing other things")
 
 
@@ -300,7 +311,7 @@ class _Trial:
                 else Number(self._counter) + loop._done
             )
             yield from loop._turn(False if loop._counted is None else loop._counted.item(number))
-            if not frame.exit.may_go_on or (loop._is_while and frame.exit.code is None):
+            if not frame.exit.may_go_on or (loop._is_endless and frame.exit.code is None):
                 raise Mismatch("whether it ends depends on nothing that is traced")
         self._exit, self._last_effect = frame.exit, self._context.token
         for k, value in enumerate(self._appends.taken([*snapshot.read(), frame.value], self._exit.code is not None)):

@@ -136,7 +136,7 @@ def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     dtype = _PYTHON_TYPES[type(sample)]
     if function in _PYTHON_TYPES and len(args) == 1 and operands[0].dtype is dtype:
         return Number(operands[0])
-    result = primitives.on_host(_checked(call) if dtype is index else call, operands, dtype, None)
+    result = primitives.on_host(call, operands, dtype, None)
     return Number(_with_derivative(function, result, args) if dtype.is_float else result)
 
 
@@ -145,10 +145,6 @@ def _sample(call: Callable[..., Any], numbers: list[Any]) -> Any:
         return call(*numbers)
     except (ValueError, ArithmeticError):
         return 0.0
-
-
-def _checked(call: Callable[..., int]) -> Callable[..., int]:
-    return lambda *numbers: np.int64(call(*numbers)).item()
 
 
 def _with_derivative(function: Callable[..., Any], result: Traced, args: tuple[Any, ...]) -> Traced:

@@ -16,6 +16,7 @@ from types import CodeType
 from typing import Any
 
 from lanewise import parsing
+from lanewise.numpy_api.control.assignments import assigned_by, blocks_of, doubtful_reads
 from lanewise.numpy_api.control.lists import list_uses
 
 RUNTIME = "__lanewise__"
@@ -25,8 +26,9 @@ _FRAME, _SCOPES = "__frame__", (ast.FunctionDef, ast.AsyncFunctionDef, ast.Class
 def rewritten(code: CodeType, tree: ast.FunctionDef) -> CodeType:
     """The new code has one more free variable, `RUNTIME`."""
     is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
-    rewriter = _Rewriter(code, tree.body, has_statements=not is_generator)
-    body = rewriter.block(copy.deepcopy(tree.body))
+    statements = tree.body if is_generator else _with_flags(code, tree.body)
+    rewriter = _Rewriter(code, statements, has_statements=not is_generator)
+    body = rewriter.block(copy.deepcopy(statements))
     if rewriter.has_control:
         body = _filled(f"with {RUNTIME}.Frame() as {_FRAME}:\n BODY\nreturn {_FRAME}.value", tree, BODY=body)
     # A class of the same name mangles private names as the real one does.
@@ -40,6 +42,31 @@ def rewritten(code: CodeType, tree: ast.FunctionDef) -> CodeType:
     while made.co_name != "__inner__":
         made = next(each for each in made.co_consts if isinstance(each, CodeType))
     return made.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+
+
+def _with_flags(code: CodeType, body: list[ast.stmt]) -> list[ast.stmt]:
+    """A variable that a computed number may leave unassigned gets a flag, which is tested where it is read."""
+    body = copy.deepcopy(body)
+    parameters = {name.strip("*") for name in _parameters(code).split(", ")}
+    doubts = doubtful_reads(body, {*code.co_varnames, *code.co_cellvars} - parameters)
+    flags = {name: f"__has_{name}__" for names in doubts.values() for name in names}
+
+    def marks(names: Iterable[str], value: bool, place: ast.stmt) -> list[ast.stmt]:
+        return [x for name in sorted(flags.keys() & {*names}) for x in _filled(f"{flags[name]} = {value}", place)]
+
+    def flagged(statements: list[ast.stmt]) -> list[ast.stmt]:
+        found: list[ast.stmt] = []
+        for each in statements:
+            for block in blocks_of(each):
+                block[:] = flagged(block)
+            if isinstance(each, ast.For):
+                each.body[:0] = marks(assigned_by(each), True, each)
+            for name in sorted(doubts.get(each, ())):
+                found += _filled(f"{RUNTIME}.require_bound({flags[name]}, {name!r})", each)
+            found += [each, *marks(() if isinstance(each, ast.For) else assigned_by(each), True, each)]
+        return found
+
+    return [*marks(flags, False, body[0]), *flagged(body)] if flags else body
 
 
 def _parameters(code: CodeType) -> str:
@@ -94,6 +121,7 @@ def _mentions(nodes: Sequence[ast.AST], first_line: int = 0) -> str:
     found = [each for each in _walk(nodes) if getattr(each, "lineno", -1) >= first_line]
     inner = {id(each.value) for each in found if isinstance(each, ast.Attribute)}
     chains = {_chain(each) or "0" for each in found if id(each) not in inner}
+    chains = {each for each in chains if not each.startswith(RUNTIME)} | {"0"}
     chains |= {each.name for each in found if isinstance(each, ast.FunctionDef | ast.ClassDef)}
     attributes = [each for each in found if isinstance(each, ast.Attribute)]
     others = {f"(0).{x.attr}" + " = 0" * (not isinstance(x.ctx, ast.Load)) for x in attributes}
@@ -184,6 +212,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
+        if (_chain(node.func) or "").startswith(RUNTIME):
+            return node
         node.func = _expression(f"{RUNTIME}.callee(FUNCTION)", node, FUNCTION=node.func)
         return node
 
@@ -217,6 +247,10 @@ class _Rewriter(ast.NodeTransformer):
         return _expression(f"{RUNTIME}.negated(X)", node, X=node.operand) if isinstance(node.op, ast.Not) else node
 
     def visit_Compare(self, node: ast.Compare) -> Any:
+        is_identity = len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot)
+        if is_identity and not isinstance(node.comparators[0], ast.Constant):
+            text = f"{'not ' * isinstance(node.ops[0], ast.IsNot)}{RUNTIME}.identical(LEFT, RIGHT)"
+            return _expression(text, node, LEFT=self.visit(node.left), RIGHT=self.visit(node.comparators[0]))
         if len(node.ops) == 1 or not all(map(_can_wait, node.comparators)):
             return self.generic_visit(node)
         middle = ast.copy_location(ast.Name(f"__middle{next(self._numbers)}__", ast.Load()), node)

@@ -14,7 +14,6 @@ from lanewise.graph.model.nodes import Node, ancestors, escaped_error
 from lanewise.graph.primitives import scalars
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing, current
-from lanewise.ir import numerics
 from lanewise.ir.types import index
 from lanewise.runtime.plan.builder import Assumption
 
@@ -73,6 +72,8 @@ class Context:
         """The variables that a loop or a branch has left without a value: each one's cell, its name and the reason."""
         self.copies: list[tuple[Any, tuple[Any, ...]]] = []
         """The lists and dicts that stand for one of several, and so must keep these contents."""
+        self.listings: list[Cell] = []
+        """Their rivals hold them only weakly."""
         self.unrolled: set[Site] = set()
         self.idle: set[Site] = set()
         """The loops that have had nothing to trace."""
@@ -104,7 +105,7 @@ class Context:
     def value_of(self, x: Traced) -> Any:
         """Its Python number, or its NumPy array. The trace then serves only the calls and turns that have the same."""
         if x.node.is_scalar and "other" not in self.kinds_of_sources(x.node):
-            return numerics.decode(self._assumed(x.node), x.dtype)
+            return scalars.decode(self._assumed(x.node), x.dtype)
         needed = ancestors([x.node], lambda node: node.kind.operands(node))
         leaves, given = [node for node in needed if node.op in ("input", "argument")], self._given()
         if not given.keys() >= {*leaves} or any(getattr(node.attr, "is_effect", False) for node in needed):
@@ -134,6 +135,12 @@ class Context:
                 self._assumed(each)
             loops[0].holds.append(lambda turn: _gives(evaluate, bits | {counter: turn}, found))
         return found
+
+    def may_be_negative(self, node: Node) -> bool:
+        """Of an integer. Where the counters do not tell, its form does, as in `-n` or `1 - n`."""
+        if (span := self.span_of(node)) is not None:
+            return span[0] < 0
+        return all(factor < 0 for factor in scalars.affine(node).terms.values())
 
     def span_of(self, node: Node) -> tuple[int, int] | None:
         """The least and the greatest value of an integer, if the counters tell."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,11 +16,11 @@ from lanewise.numpy_api.control.scopes import context
 
 class Counted(NamedTuple):
     length: Any
-    """An int, or a `Number`, which may be negative."""
+    """An int, or a `Number`, which may be negative. None if there is no end."""
     item: Callable[[Any], Any]
 
     def items(self) -> Iterator[Any]:
-        return map(self.item, range(self.length))
+        return map(self.item, itertools.count() if self.length is None else range(self.length))
 
 
 def counted(items: Any) -> Counted | None:
@@ -34,11 +35,18 @@ def maker(function: Any) -> Any:
     """For the call in a loop's heading."""
     if function is range:
         return _range
+    if function is itertools.count:
+        return _count
     return (
         functools.partial(_wrapped, function)
         if function is enumerate or function is zip or function is reversed
         else callee(function)
     )
+
+
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    is_whole = type(start) is int and type(step) is int
+    return Counted(None, lambda k: start + k * step) if is_whole else itertools.count(start, step)
 
 
 def _range(*args: Any) -> Any:
@@ -64,7 +72,7 @@ def _wrapped(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function is enumerate and parts:
         start = args[1] if args[1:] else kwargs.get("start", 0)
         return Counted(parts[0].length, lambda k: (k + start, parts[0].item(k)))
-    if function is reversed and parts:
+    if function is reversed and parts and parts[0].length is not None:
         return Counted(parts[0].length, lambda k: parts[0].item(parts[0].length - 1 - k))
     lengths = [part.length for part in parts]
     if function is zip and parts and len(parts) == len(args) and all(type(n) is int for n in lengths):

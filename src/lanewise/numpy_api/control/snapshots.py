@@ -161,6 +161,17 @@ def items_of(value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
     return None
 
 
+def containers_in(items: Sequence[Any]) -> list[Any]:
+    """Those that can change, at any depth."""
+    found: dict[int, Any] = {}
+    pending = list(items)
+    while pending:
+        if id(item := pending.pop()) not in found and (parts := items_of(item)) is not None:
+            found[id(item)] = item
+            pending += parts[1]
+    return [each for each in found.values() if not isinstance(each, tuple)]
+
+
 def with_items(model: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:
     kind: Any = type(model)
     if issubclass(kind, tuple):
@@ -174,6 +185,8 @@ def with_items(model: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:
 def describe(value: Any) -> str:
     if issubclass(type(value), TracedArray | Scalar):
         return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, str | None):
+        return f"`{value!r:.40}`"
     found = items_of(value)
     return f"a {value.__class__.__name__}" + (f" of {len(found[0])}" if found else "")
 
@@ -181,6 +194,7 @@ def describe(value: Any) -> str:
 def refuse_changed_copies(control: Context) -> None:
     if not all(are_same(items_of(container), items) for container, items in control.copies):
         raise ArgumentError(
-            "A list, a dict or an object is changed, and a computed number has decided which one it is.",
+            "A list, a dict or an object is changed, and a computed number has decided which one it is, or that it "
+            "is in a list.",
             "make a new one, as with `[*items, item]`.",
         )

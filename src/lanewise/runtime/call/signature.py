@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, DType, Parameter
 from lanewise.ir.types import as_dtype
-from lanewise.lang.captures import fingerprint
+from lanewise.lang.captures import fingerprint, is_record
 from lanewise.lang.function import Func, Intrinsic, comptime
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.library import Library
@@ -92,7 +92,11 @@ class Signature:
         def kind(leaf: Leaf) -> Kind:
             name, _, value, role, was_list = leaf
             if role is None:
-                return Constant(value) if self.convention is Convention.ROUTINE else constant(name, value)
+                # A fused function watches a record's attributes.
+                is_free = self.convention is Convention.ROUTINE or (
+                    self.convention is Convention.FUSED and is_record(value)
+                )
+                return Constant(value) if is_free else constant(name, value)
             if isinstance(role, DType):
                 arguments.add_scalar(name, value, role)
                 return role
