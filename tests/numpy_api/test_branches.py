@@ -1,7 +1,10 @@
 """`if` and `while` on computed numbers, and the rest of Python on them."""
 
+import dataclasses
+import itertools
 import math
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -254,3 +257,86 @@ def outer(x):
     x = np.linspace(1, 2, 6)
     for found, expected in zip(lw.fuse(space["outer"])(x), space["outer"](x), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-14)
+
+
+def with_a_status(u, limit):
+    status, errors = "out of steps", np.zeros(30)
+    for k in range(30):
+        u = u * 0.8
+        errors[k] = u.max()
+        if errors[k] < limit:
+            status = "converged"
+            break
+    return errors[: k + 1], status, status == "converged", f"{status} after {k}"
+
+
+def or_nothing(u, limit):  # noqa: RET503
+    for _ in range(30):
+        u = u * 0.8
+        if u.max() < limit:
+            return u, "found"
+
+
+def endless(u, limit):  # noqa: RET503
+    for k in itertools.count(1):
+        u = u * 0.8
+        if u.max() < limit:
+            return k, 3**k % 1000
+
+
+@pytest.mark.parametrize("function", [with_a_status, or_nothing, endless])
+@pytest.mark.sample(3)
+def test_a_call_decides_what_is_returned(function, backend):
+    fused = lw.fuse(function)
+    for limit in (0.1, 1e-6, 5.0, 0.1):
+        assert_alike(fused(values(5), limit, backend=backend), function(values(5), limit))
+
+
+def test_a_variable_that_no_turn_assigns_raises():
+    def last_negative(u):
+        for k in range(len(u)):
+            if u[k] < 0:
+                found = k
+        return found
+
+    fused, u = lw.fuse(last_negative), values(30)
+    assert fused(np.where(np.arange(30) == 17, -u, u)) == 17
+    with pytest.raises(UnboundLocalError, match="found"):
+        fused(u)
+
+
+def written_in_a_loop(u):
+    frames = []
+    while u.max() > 0.1:
+        u *= 0.5
+        frames.append(u)
+    return frames
+
+
+def written_after_a_branch(u):
+    frames = []
+    if u[0] > 0:
+        frames.append(u)
+    u *= 2
+    return frames
+
+
+@pytest.mark.parametrize("function", [written_in_a_loop, written_after_a_branch])
+def test_an_array_in_a_list_of_computed_length_is_not_written(function):
+    with pytest.raises(lw.ArgumentError, match=r"append its `.copy"):
+        lw.fuse(function)(values(3))
+
+
+def test_a_dataclass_is_watched_like_any_object():
+    @dataclasses.dataclass
+    class Settings:
+        rate: float
+        weights: np.ndarray
+
+    fused, settings = lw.fuse(lambda u, p: u * p.rate + p.weights), Settings(2.0, np.zeros(2))
+    assert fused(np.ones(2), settings).tolist() == [2, 2]
+    settings.rate = 3.0
+    assert fused(np.ones(2), settings).tolist() == [3, 3]
+    for k in range(3):  # Each may have the last one's address.
+        assert fused(np.ones(2), Settings(3.0, np.full(2, k))).tolist() == [3 + k] * 2
+        assert fused(np.ones(2), types.SimpleNamespace(rate=k, weights=np.full(2, k))).tolist() == [2 * k] * 2

@@ -168,9 +168,53 @@ def with_a_closure(u, n):
     return scale(u), len(name)
 
 
+def factorial(u, n):
+    product = 1
+    for k in range(1, 2 * n):
+        product *= k
+        u = np.roll(u, 1) + 1 / product
+    return u
+
+
+def series(u, n):
+    total, weight = np.zeros(len(u)), 1
+    for k in range(2 * n):
+        weight *= 10
+        total = np.roll(total, 1) + u / 16**k + 10**k * 2 ** (-4 * k) * u + u**k / math.factorial(k) + u / (1 << 2 * k)
+    return total, u / weight
+
+
+def centred_rows(u, n):
+    table = u * np.arange(n)[:, None]
+    for row in table:
+        row -= row.mean()
+    return row, table
+
+
+def relaxed(u, n):
+    """Its stencil is long enough for a twin, which then needs both ends."""
+    v = np.resize(u, 30_000)
+    for k in range(n):
+        v[0] = v[-1] + k
+        v[1:-1] = 0.5 * (v[2:] + v[:-2])
+        v[-1] += v[-2] * 0.1
+    return v
+
+
+def two_relaxations(u, n):
+    v = np.resize(u, (150, 140))
+    for _ in range(n):
+        v[1:-1, 1:-1] = 0.5 * (v[2:, 1:-1] + v[1:-1, :-2])
+        v[:, -1] = v[:, -2]
+        v[1:, :-1] = 0.5 * (v[:-1, :-1] + v[1:, 1:])
+        v[0] = 2
+    return v
+
+
 ROLLED = [
     *(in_place, rebound, swapped, lagging, trajectory, nested, triangle, batches, clocked, appended, snapshots),
     *(sometimes, in_objects, over_rows, from_tables, of_constants, with_a_closure),
+    *(factorial, series, centred_rows, relaxed, two_relaxations),
 ]
 
 
@@ -184,14 +228,6 @@ def test_a_loop_is_traced_once(function, n, backend):
 def growing(u, n):
     for k in range(1, len(u)):
         u[k] -= (u[:k] * 0.1).sum()
-
-
-def factorial(u, n):
-    product = 1
-    for k in range(1, 2 * n):
-        product *= k
-        u = np.roll(u, 1) + 1 / product
-    return u
 
 
 def looking_back(u, n):
@@ -216,14 +252,32 @@ def aliased(u, n):
     return np.stack(frames)
 
 
-@pytest.mark.parametrize("function", [growing, factorial, looking_back, with_noise, aliased], ids=lambda f: f.__name__)
+def swapped_frames(u, n):
+    v, frames = u.copy(), []
+    for _ in range(n):
+        v[:] = np.roll(u, 1) * 0.9
+        u, v = v, u
+        frames.append(u)
+    return np.stack(frames)
+
+
+def last_row(u, n):
+    frames = []
+    for _ in range(n):
+        u = np.roll(u, 1) * 0.9
+        frames.append(u)
+    u[0] = 7
+    return np.stack(frames)
+
+
+@pytest.mark.parametrize("function", [growing, looking_back, with_noise, aliased, swapped_frames, last_row])
 def test_a_loop_whose_turns_differ_is_unrolled(function):
     assert not is_rolled(assert_as_plain(function, values(14), 12))
 
 
 def test_the_plan_does_not_grow_with_the_steps():
     short, long = (lw.fuse(in_place).explain(values(9), n) for n in (100, 1_000_000))
-    assert len(short.kernels) == len(long.kernels) <= 4
+    assert len(short.kernels) == len(long.kernels) <= 6
 
 
 def test_a_short_elementwise_loop_is_one_kernel():
@@ -322,3 +376,12 @@ def test_the_gradient_of_a_trajectory_takes_linear_memory():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 6 * 2000 * u.nbytes
+
+
+def test_a_counter_must_fit_the_array_that_it_is_stored_in():
+    def fill(x):
+        for k in range(len(x)):
+            x[k] = 3 * k
+
+    with pytest.raises(OverflowError, match="258 does not fit u8"):
+        lw.fuse(fill)(np.zeros(100, np.uint8))

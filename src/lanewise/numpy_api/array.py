@@ -230,7 +230,7 @@ class Numeric(Operand):
 
     def __getitem__(self, key: Any) -> Any:
         if indices.has_computed_length(self.shape, key) and isinstance(self, TracedArray):
-            from lanewise.numpy_api.control.growing import Cut  # It builds on this module.
+            from lanewise.numpy_api.control.late import Cut  # It builds on this module.
 
             return Cut(self, key)
         key = indices.resolved(self.shape, key)

@@ -40,6 +40,7 @@ class Cell:
 
     def value_of(self, state: Any) -> Traced:
         if state is SPOILED:
+            self.require_unlisted()
             raise _doubt_error()
         return state  # type: ignore[no-any-return]
 

@@ -17,6 +17,7 @@ from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
 from lanewise.numpy_api.array import array, number, stand_in
 from lanewise.numpy_api.control.calling import callee
+from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.recording import record
 from lanewise.numpy_api.spellings import real_target_error
 from lanewise.numpy_api.stand_ins import Plain, StandIn
@@ -51,7 +52,10 @@ class FusedFunction(Fused):
 
     def _run(self, graph: Graph, function: Callable[..., Any], values: Sequence[Any], region: str | None) -> Any:
         with graph.inside(region, self._math):
-            return self._invoke(callee(function), values)
+            function = callee(function)
+            if region is None:
+                context().outermost = getattr(function, "__code__", None)
+            return self._invoke(function, values)
 
     def _inlined(self) -> FusedFunction:
         """A copy that always joins the trace around it, since its function may capture that trace's arrays."""

@@ -15,7 +15,8 @@ from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.tracing import Tracing
 from lanewise.numpy_api.array import Number, Scalar, TracedArray
 from lanewise.numpy_api.cells import Cell, InputCell
-from lanewise.numpy_api.control.growing import Growing
+from lanewise.numpy_api.control.late import Late
+from lanewise.numpy_api.control.text import Text
 from lanewise.runtime.call.trees import CONTAINERS, pairs, rebuilt
 
 _LONGEST_APART = 10
@@ -31,8 +32,14 @@ class Outputs:
 
     def results(self, tree: Any) -> Any:
         """A long list of alike values, as a loop leaves, is made as one array."""
-        if isinstance(tree, Growing):
+        if isinstance(tree, Late):
+            tree.store.readers += 1
             return replace(self._tracing.output(0), finish=tree.deliver)
+        if isinstance(tree, Text):
+            (late := Late()).set([tree])
+            return replace(made := self.results(late), finish=functools.partial(made.finish))  # It needs no gradient.
+        if isinstance(tree, str):
+            return replace(self._tracing.output(0), finish=lambda _: tree)
         if not isinstance(tree, CONTAINERS):
             return self.result(tree)
         kinds = set(map(_kind_of, tree)) if type(tree) is list and len(tree) > _LONGEST_APART else set()
@@ -46,9 +53,8 @@ class Outputs:
         """It is a new array, unless it is an input that the function has written."""
         if value is None:
             return None
-        if value.__class__ in _PYTHON_NUMBERS and (
-            type(value) is Scalar or (type(value) is Number and read(value).node.is_late)
-        ):
+        is_computed = type(value) is Scalar or (type(value) is Number and read(value).node.is_late)
+        if is_computed and value.__class__ in _PYTHON_NUMBERS:
             return replace(self._tracing.output(value), finish=functools.partial(_number, value.__class__))
         if not isinstance(value, TracedArray) or value._steps:
             return self._tracing.output(value, f"a result of {self._name}")

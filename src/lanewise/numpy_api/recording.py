@@ -42,7 +42,27 @@ Run = Callable[[Graph, Callable[..., Any], Sequence[Any]], Any]
 _MOST_COMPARED_BYTES = 16 << 20
 
 
+class _MayNeedUnrolling(BaseException):
+    """A run that has been undone was refused after some turns of a loop had shared a trace."""
+
+
 def record(tracing: Tracing, function: Callable[..., Any], name: str, run: Run) -> Tracing:
+    """A loop that is compiled once hides some things, such as which array a variable ends up with."""
+
+    def unrolling(graph: Graph, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        context().unrolls_all = True
+        return run(graph, function, values)
+
+    try:
+        return _recorded(tracing, function, name, run)
+    except _MayNeedUnrolling as first:
+        try:
+            return _recorded(tracing.again(), function, name, unrolling)
+        except Error:
+            raise first.args[0] from None
+
+
+def _recorded(tracing: Tracing, function: Callable[..., Any], name: str, run: Run) -> Tracing:
     reach = _reach_of(tracing.call, name, function)
     halves = Reach((getattr(each, "__name__", "a half"), each) for each in reach.halves)
     arrays, impure = reach.having(Role.ARRAY), reach.having(Role.IMPURE)
@@ -142,7 +162,11 @@ class _Attempt:
                 if tracing.refusal is not None:
                     raise tracing.refusal
                 self._finish(name, result, changes)
-            except BaseException:
+            except BaseException as error:
+                is_undone = not (is_last and (self._elements or trace.retraced))
+                if isinstance(error, ArgumentError) and context().has_rolled and is_undone:
+                    changes.undo()
+                    raise _MayNeedUnrolling(error) from None
                 if is_last and not tracing.is_dry_run:
                     with contextlib.suppress(ArgumentError):
                         changes.collect()  # That takes the stand-ins out, and leaves what the plain function would.

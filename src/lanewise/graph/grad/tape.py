@@ -161,7 +161,9 @@ class _Taping:
         if each.same_as is not None:
             return self._input(each.same_as)
         if hasattr(each.finish, "__self__"):
-            raise ArgumentError("A list whose length is computed has no gradient.", "fill an array, and return that.")
+            raise ArgumentError(
+                "A result whose length or kind is computed has no gradient.", "return an array of a fixed shape."
+            )
         if each not in self._given:
             self._given[each] = len(self._outputs)
             self._outputs.append(replace(each, finish=None))

@@ -29,16 +29,11 @@ _AS_IN_PYTHON: dict[str, Callable[..., Any]] = {
 }
 """A loop computes its counters and times at every turn, and NumPy would take ten times as long over these."""
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
-    "shl": operator.lshift,
-    "shr": operator.rshift,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "not": operator.invert,
-    "abs": abs,
-    "minimum": min,
-    "maximum": max,
+    **{f"bit_{name.strip('_')}": getattr(operator, name) for name in ("and_", "or_", "xor")},
+    **dict(zip(("shl", "shr", "bit_not"), (operator.lshift, operator.rshift, operator.invert), strict=True)),
+    **dict(zip(("abs", "minimum", "maximum"), (abs, min, max), strict=True)),
 }
+"""NumPy would wrap these at 64 bits."""
 _FLOAT, _WORD = struct.Struct("d"), struct.Struct("Q")
 _TooLarge = argument_error_and(OverflowError)
 
@@ -118,8 +113,12 @@ def _decoder(dtype: DType) -> Callable[[int], Any]:
     if dtype in (weak_float, f64):
         return lambda bits: _FLOAT.unpack(_WORD.pack(bits))[0]
     if dtype is index:
-        return lambda bits: bits.value if type(bits) is _Wide else bits - (bits >> 63 << 64)
+        return _decode_integer
     return lambda bits: numerics.decode(bits, dtype)
+
+
+def _decode_integer(bits: Any) -> Any:
+    return bits.value if type(bits) is _Wide else bits - (bits >> 63 << 64)
 
 
 def _encode_integer(value: Any) -> Any:

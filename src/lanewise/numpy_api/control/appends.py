@@ -17,9 +17,9 @@ from lanewise.numpy_api.cells import Listing
 from lanewise.numpy_api.control import numbers
 from lanewise.numpy_api.control.growing import Growing
 from lanewise.numpy_api.control.scopes import context
-from lanewise.numpy_api.control.snapshots import Mismatch, Snapshot, containers_in, items_of
+from lanewise.numpy_api.control.snapshots import Mismatch, Snapshot, arrays_in, containers_in
 from lanewise.numpy_api.state import places
-from lanewise.runtime.call.trees import flatten, item_at, leaves, unflatten
+from lanewise.runtime.call.trees import flatten, item_at, unflatten
 
 
 class Uncounted(Mismatch):
@@ -61,10 +61,10 @@ class Appends:
         if any(id(each) in self._known for each in containers_in(new)):
             raise Mismatch("it appends the same list, dict or object again and again")
         # The list gets copies. An array that has another name must then never be written, and nor must its copy.
-        named = [x for k, value in enumerate(self.hidden(values)) for x in _arrays([value])] + _arrays(new)
+        named = [x for value in self.hidden(values) for x in arrays_in([value])] + arrays_in(new)
         owners = Counter(x._cell.owner for x in named)
-        shared = [x._cell for x in _arrays(new) if owners[x._cell.owner] > 1 or x._cell.owner.rivals]
-        self._shared = {id(x) for x in _arrays(new) if x._cell in shared}
+        shared = [x._cell for x in arrays_in(new) if owners[x._cell.owner] > 1 or x._cell.owner.rivals]
+        self._shared = {id(x) for x in arrays_in(new) if x._cell in shared}
         for cell in shared:
             self.listing.add(cell)
         return self.hidden(values)
@@ -108,11 +108,6 @@ class Appends:
         if id(model) in self._shared:
             self.listing.add(made._cell)
         return made
-
-
-def _arrays(items: Sequence[Any]) -> list[TracedArray]:
-    inner = [x for container in containers_in(items) for x in (items_of(container) or ((), ()))[1]]
-    return list({id(x): x for x in leaves([*items, *inner]) if issubclass(type(x), TracedArray)}.values())
 
 
 def _blocks(items: tuple[Any, ...]) -> list[tuple[list[Any], Traced]]:

@@ -14,11 +14,12 @@ from lanewise.ir.types import index
 from lanewise.lang.captures import MISSING
 from lanewise.numpy_api.array import TracedArray, handle
 from lanewise.numpy_api.cells import SPOILED, Cell, link
-from lanewise.numpy_api.control import numbers, text
+from lanewise.numpy_api.control import labels, numbers, text
 from lanewise.numpy_api.control.exits import GOES_ON, Exit, Way
 from lanewise.numpy_api.control.growing import Growing
+from lanewise.numpy_api.control.late import Late
 from lanewise.numpy_api.control.lists import Lists
-from lanewise.numpy_api.control.scopes import Scope, Site, context
+from lanewise.numpy_api.control.scopes import Scope, Site, context, supposing
 from lanewise.numpy_api.control.snapshots import (
     DEAD,
     LOST,
@@ -31,6 +32,7 @@ from lanewise.numpy_api.control.snapshots import (
 )
 from lanewise.numpy_api.spellings import refusal
 from lanewise.numpy_api.state import places
+from lanewise.runtime.call.signature import Symbolic
 from lanewise.runtime.call.trees import leaves
 
 Maker = Callable[[Sequence[Traced]], Any]
@@ -64,6 +66,8 @@ class Path:
     exit: Exit = GOES_ON
     value: Any = DEAD
     """What it returns."""
+    either: Late | None = None
+    """Where the value goes if it is the call's result, and its ways cannot be merged."""
 
 
 @dataclass
@@ -77,14 +81,8 @@ class Arm:
         """An array's value at the end of this arm. None if it is spoiled."""
         if not x._cell.is_spoiled:
             x._cell.read()  # A captured array joins the call only now.
-        now = {cell: cell.state for cell in self.cells}
-        for cell, state in self.cells.items():
-            cell.state = state
-        try:
+        with supposing(self.cells):
             return None if x._cell.is_spoiled else x._value()
-        finally:
-            for cell, state in now.items():
-                cell.state = state
 
 
 class Fork:
@@ -154,7 +152,7 @@ class Fork:
     def close(self) -> None:
         self._leave()
         self._context.scopes.pop()
-        merge = _Merge(self._snapshot, self._scope, (self._arms[True], self._arms[False]))
+        merge = _Merge(self._snapshot, self._scope, (self._arms[True], self._arms[False]), self._path.either)
         try:
             makers = merge.makers(is_strict=isinstance(self._strictness(), Undecided))
         except Mismatch as mismatch:
@@ -179,7 +177,8 @@ def is_users_error(error: BaseException | None) -> bool:
 
 
 class _Merge:
-    def __init__(self, snapshot: Snapshot, scope: Scope, arms: tuple[Arm, Arm]) -> None:
+    def __init__(self, snapshot: Snapshot, scope: Scope, arms: tuple[Arm, Arm], either: Late | None) -> None:
+        self._either = either
         self._snapshot, self._scope, self._arms, self._graph = snapshot, scope, arms, context().graph
         self._pairs: list[tuple[Traced, Traced]] = []
         self._arrays: dict[Any, Maker] = {}
@@ -208,6 +207,9 @@ class _Merge:
             try:
                 makers.append(self._merged(*pair))
             except Mismatch as mismatch:
+                if k == len(snapshot.places) and self._either is not None and not is_strict:
+                    makers.append(self._delivered(self._either))
+                    continue
                 if is_strict or k == len(snapshot.places):
                     raise Mismatch(f"it gives {mismatch}") from None
                 snapshot.lose(k, mismatch)
@@ -225,6 +227,18 @@ class _Merge:
         self._effect = len(self._pairs)
         self._slot(arms[0].effect, arms[1].effect)
         return makers
+
+    def _delivered(self, either: Late) -> Maker:
+        """Each arm hands its own result to the host."""
+        control = context()
+        for arm in self._arms:
+            if arm.values[-1] is not either and arm.values[-1] is not DEAD:
+                control.effect = arm.effect
+                with supposing(arm.cells):
+                    either.set([arm.values[-1]])
+                arm.effect = control.token
+                control.graph.forget_since(self._scope.start)
+        return lambda _: either
 
     def _grow(self) -> None:
         """A list that only one arm has appended to becomes one that the plan appends to."""
@@ -256,6 +270,8 @@ class _Merge:
     def _merged(self, a: Any, b: Any) -> Maker:
         if are_same(a, b):
             return lambda _: a
+        if self._either is not None and (a is self._either or b is self._either):
+            raise Mismatch("results of different kinds")
         if a is LOST or b is LOST:
             return lambda _: LOST
         given = [x for x in (a, b) if x is not DEAD and x is not MISSING]
@@ -267,8 +283,8 @@ class _Merge:
             given = [x for x in (a, b) if x is not DEAD and x is not MISSING]
         if all(issubclass(type(x), TracedArray) for x in given):
             return self._array(a, b)
-        if all(kinds := list(map(numbers.kind_of, given))):
-            if len(given) == 1 and not numbers.is_traced(given[0]):
+        if all(kinds := list(map(labels.kind_of, given))) and type(kinds[0]) is type(kinds[-1]):
+            if len(given) == 1 and not issubclass(type(given[0]), Symbolic):
                 return lambda _: given[0]
             kind = kinds[0].joined(kinds[-1])  # type: ignore[union-attr, arg-type]
             slot = self._slot(*(None if x is DEAD or x is MISSING else kind.lifted(x) for x in (a, b)))
@@ -290,7 +306,7 @@ class _Merge:
 
         def container(results: Sequence[Traced]) -> Any:
             made = with_items(given[0], keys, [each(results) for each in makers])
-            context().copies += [(made, items_of(made))] if any(is_old) else []  # type: ignore[list-item]
+            context().copies += [(made, items_of(made))] if any(is_old) else []
             return made
 
         return container

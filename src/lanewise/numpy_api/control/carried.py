@@ -19,10 +19,19 @@ from lanewise.ir.types import index
 from lanewise.lang.captures import MISSING
 from lanewise.numpy_api.array import TracedArray, handle
 from lanewise.numpy_api.cells import SPOILED, Cell, link
-from lanewise.numpy_api.control import numbers
+from lanewise.numpy_api.control import labels
 from lanewise.numpy_api.control.numbers import NumberKind
-from lanewise.numpy_api.control.scopes import context
-from lanewise.numpy_api.control.snapshots import DEAD, LOST, Mismatch, are_same, describe, items_of, with_items
+from lanewise.numpy_api.control.scopes import context, supposing
+from lanewise.numpy_api.control.snapshots import (
+    DEAD,
+    LOST,
+    Mismatch,
+    are_same,
+    arrays_in,
+    describe,
+    items_of,
+    with_items,
+)
 
 _ABSENT = (MISSING, DEAD, LOST)
 
@@ -89,7 +98,7 @@ class Carried:
         self.cells: dict[Cell, Slot | None] = {}
         """The older cells that the body writes. One that it spoils has no slot."""
         changed = (old for old, new in zip(before, after, strict=True) if not are_same(old, new))
-        self._find_rivals({x._cell for old in changed for x in _arrays(old) if not x._steps})
+        self._find_rivals({x._cell for old in changed for x in arrays_in([old]) if not x._steps})
         moving = {each.original for each in self._holders.values() if each.rotates}
         for cell in written:
             if cell.born < born and cell not in moving:
@@ -108,7 +117,7 @@ class Carried:
         if issubclass(type(model), TracedArray):
             is_lasting = is_absent(other) and model._cell.born < self._born
             return Fixed(now) if is_lasting else self._holder(model, has_init)
-        if (kind := numbers.kind_of(model)) is not None:
+        if (kind := labels.kind_of(model)) is not None:
             init = kind.lifted(now) if has_init else primitives.literal(self._graph, 0, kind.dtype)
             return Counter(Slot(init, kind.is_scalar), kind)
         if (found := items_of(model)) is None:
@@ -194,7 +203,8 @@ class Carried:
         if value is LOST or value is MISSING:
             raise Mismatch("no value after some turns")
         if isinstance(shape, Fixed):
-            wider, self.is_settled = self._shape(shape.value, value), False
+            with supposing({} if is_absent(shape.value) else context().scopes[-1].journal):  # As before the loop.
+                wider, self.is_settled = self._shape(shape.value, value), False
             if isinstance(wider, Fixed) and not is_absent(shape.value):
                 raise Mismatch(f"another value after each turn, {describe(value)}")
             self._find_rivals_of(wider)
@@ -221,8 +231,8 @@ class Carried:
             self._find_rivals_of(item)
 
     def _match_number(self, shape: Counter, value: Any) -> None:
-        kind = numbers.kind_of(value)
-        if kind is None or kind[:2] != shape.kind[:2]:
+        kind = labels.kind_of(value)
+        if kind is None or type(kind) is not type(shape.kind) or kind[:2] != shape.kind[:2]:
             raise Mismatch(f"a {shape.kind.dtype.concrete} number before a turn and {describe(value)} after it")
         if shape.slot.is_scalar and not kind.is_scalar:
             shape.slot.is_scalar = self.is_settled = False
@@ -277,7 +287,7 @@ class Carried:
             node = shape.slot.result.node if shape.slot.result is not None else None
             if last is not None and node and node.is_scalar and set(scalars.sources_of(node)) <= {counter}:
                 value = scalars.decode(scalars.evaluator(node)({counter: last}), node.type)
-                values[shape.slot] = value if shape.kind.is_python else node.type.numpy.type(value)
+                values[shape.slot] = shape.kind.plain(value)
         made = self._made(values, is_last=True)
         return self._rotated(made, turns) if self._sources else made
 
@@ -315,9 +325,3 @@ class Carried:
 def _counters(shapes: Sequence[Shape]) -> list[Counter]:
     inner = (_counters(x.items) if isinstance(x, Box) else [x] if isinstance(x, Counter) else [] for x in shapes)
     return list(itertools.chain(*inner))
-
-
-def _arrays(value: Any) -> list[TracedArray]:
-    if issubclass(type(value), TracedArray):
-        return [value]
-    return [x for item in value for x in _arrays(item)] if type(value) in (tuple, list) else []

@@ -5,6 +5,7 @@ Where one arm of a computed branch jumps away, the other stays open, and what fo
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.lang.captures import MISSING
 from lanewise.numpy_api.control.branches import Fork, Path, Where, is_users_error, lost_error
 from lanewise.numpy_api.control.exits import GOES_ON, Exit, Way
+from lanewise.numpy_api.control.late import Late
 from lanewise.numpy_api.control.lists import Lists
 from lanewise.numpy_api.control.numbers import truth
 from lanewise.numpy_api.control.scopes import Jump, Site, context
@@ -21,6 +23,8 @@ from lanewise.numpy_api.control.snapshots import DEAD
 class Frame(Path):
     def __init__(self) -> None:
         super().__init__()
+        if (control := context()).outermost is sys._getframe(1).f_code:
+            control.outermost, self.either = None, Late()
         self.forks: list[Fork] = []
         self.trials = 0
         """How many of its loops are being traced once for many turns."""

@@ -171,10 +171,15 @@ class Loop:
     def _must_roll(self) -> bool:
         return self._is_endless and (self._frame.exit.code is not None or len(self._frame.forks) > self._depth)
 
+    @property
+    def _is_unrolled(self) -> bool:
+        control = self._context
+        return self._attempts >= _MOST_ATTEMPTS or control.unrolls_all or self._where.site in control.unrolled
+
     def _observed(self) -> _Seen | None:
         control, site, left = self._context, self._where.site, self._left
         is_long = self._items is None and (type(left) is not int or left > MOST_UNROLLED)
-        is_hopeless = self._attempts >= _MOST_ATTEMPTS or site in control.unrolled or site in control.idle
+        is_hopeless = self._is_unrolled or site in control.idle
         if not (self._must_roll or isinstance(left, Number) or (is_long and not is_hopeless)):
             return None
         snapshot = self._where.snapshot()
@@ -186,7 +191,6 @@ class Loop:
         control, left = self._context, self._left
         if nodes:
             control.idle.discard(self._where.site)
-        is_unrolled = self._attempts >= _MOST_ATTEMPTS or self._where.site in control.unrolled
         if self._must_roll and self._attempts >= _MOST_ATTEMPTS:
             fix = (
                 "give every turn the same shapes and types, and keep random numbers and other effects outside the loop."
@@ -201,7 +205,7 @@ class Loop:
                 "is traced for itself.",
                 "loop over a `range`, an array or `itertools.count()`, or use `while`.",
             )
-        if is_unrolled and type(left) is int and self._done > _MOST_ATTEMPTS and nodes * left > 2 * MOST_NODES:
+        if self._is_unrolled and type(left) is int and self._done > _MOST_ATTEMPTS and nodes * left > 2 * MOST_NODES:
             raise noted(
                 too_long_error(
                     f" The turns of the loop {self._where} cannot share a trace, because {self._why or 'they differ'}."
@@ -231,7 +235,7 @@ class Loop:
             self._why, self._attempts = str(reason), self._attempts + 1
             control.unrolled.update([self._where.site] if self._attempts >= _MOST_ATTEMPTS else [])
             return False
-        self._attempts = 0
+        self._attempts, control.has_rolled = 0, control.has_rolled or not (is_open or control.unrolls_all)
         return True
 
     def _roll(self, seen: _Seen, together: int) -> Turns:
@@ -378,7 +382,8 @@ class _Trial:
             carried.finish(found, self._counter.node, turns), found[histories:effect]
         )
         self._snapshot.write(values)
-        frame.exit = Exit(ways, found[effect + 1]) if len(ways) > 1 else GOES_ON
+        ends = ways - {Way.GOES_ON} if loop._is_endless else ways
+        frame.exit = Exit(ends, found[effect + 1] if len(ends) > 1 else None)
         if self._last_effect.node is not self._effect.node:
             self._context.effect = found[effect]
         return _ENDLESS if self._count is None else loop._done + self._count * self._together

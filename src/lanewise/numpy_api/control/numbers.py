@@ -36,8 +36,12 @@ class NumberKind(NamedTuple):
     def lifted(self, value: Any) -> Traced:
         return operators.astype(lift(context().graph, value), self.dtype)
 
-    def stand_in(self, value: Traced) -> Number | Scalar:
+    def stand_in(self, value: Traced) -> Any:
         return (Number if self.is_python else Scalar)(value)
+
+    def plain(self, value: Any) -> Any:
+        """What the plain function has for this Python number."""
+        return value if self.is_python else self.dtype.numpy.type(value)
 
     def joined(self, other: NumberKind) -> NumberKind:
         """One that holds both, as their sum would."""

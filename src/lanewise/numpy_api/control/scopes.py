@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from lanewise.errors import ArgumentError
@@ -57,6 +59,19 @@ class Scope:
         return found
 
 
+@contextlib.contextmanager
+def supposing(states: Mapping[Cell, Any]) -> Iterator[None]:
+    """Meanwhile these cells have these states."""
+    now = {cell: cell.state for cell in states}
+    for cell, state in states.items():
+        cell.state = state
+    try:
+        yield
+    finally:
+        for cell, state in now.items():
+            cell.state = state
+
+
 class Context:
     def __init__(self, tracing: Tracing) -> None:
         self.tracing, self.graph = tracing, tracing.graph
@@ -70,10 +85,16 @@ class Context:
         """How many elements NumPy itself has computed."""
         self.lost: dict[int, tuple[Any, str, str]] = {}
         """The variables that a loop or a branch has left without a value: each one's cell, its name and the reason."""
-        self.copies: list[tuple[Any, tuple[Any, ...]]] = []
+        self.copies: list[tuple[Any, Any]] = []
         """The lists and dicts that stand for one of several, and so must keep these contents."""
+        self.outermost: CodeType | None = None
+        """The code of the fused function itself, until it starts."""
+        self.labels: dict[str, int] = {}
+        """The strings that loops and branches choose among, each with its number."""
         self.listings: list[Cell] = []
         """Their rivals hold them only weakly."""
+        self.unrolls_all = self.has_rolled = False
+        """Of the loops that need not share a trace."""
         self.unrolled: set[Site] = set()
         self.idle: set[Site] = set()
         """The loops that have had nothing to trace."""

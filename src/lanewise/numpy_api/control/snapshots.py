@@ -161,15 +161,23 @@ def items_of(value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
     return None
 
 
-def containers_in(items: Sequence[Any]) -> list[Any]:
-    """Those that can change, at any depth."""
-    found: dict[int, Any] = {}
-    pending = list(items)
+def _inside(items: Sequence[Any]) -> list[Any]:
+    """These values, and all that they hold, each once."""
+    found, pending = dict[int, Any](), list(items)
     while pending:
-        if id(item := pending.pop()) not in found and (parts := items_of(item)) is not None:
+        if id(item := pending.pop()) not in found:
             found[id(item)] = item
-            pending += parts[1]
-    return [each for each in found.values() if not isinstance(each, tuple)]
+            pending += (items_of(item) or ((), ()))[1]
+    return list(found.values())
+
+
+def containers_in(items: Sequence[Any]) -> list[Any]:
+    """Those that can change."""
+    return [x for x in _inside(items) if items_of(x) is not None and not issubclass(type(x), tuple)]
+
+
+def arrays_in(items: Sequence[Any]) -> list[TracedArray]:
+    return [x for x in _inside(items) if issubclass(type(x), TracedArray)]
 
 
 def with_items(model: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:

@@ -24,7 +24,7 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, 
 
 
 class Text(Symbolic):
-    """What a function of these values gives at run time. It can be printed, and be an exception's message."""
+    """What a function of these values gives at run time. It can be printed, returned, and be an exception's message."""
 
     def __init__(self, function: Callable[..., str], *args: Any) -> None:
         self.function, self.args = function, _frozen(args)
@@ -36,7 +36,9 @@ class Text(Symbolic):
         return Text(operator.add, other, self)
 
     def _refuse(self, *args: Any) -> NoReturn:
-        raise refusal("A string has a computed number in it, and so can only be printed or raised.", "keep the number.")
+        raise refusal(
+            "A string has a computed number in it, and so can only be printed, raised or returned.", "keep the number."
+        )
 
     __getattr__ = __hash__ = __eq__ = __bool__ = __len__ = __getitem__ = __str__ = __lanewise_read__ = _refuse
 
@@ -55,7 +57,7 @@ def _frozen(tree: Any) -> Any:
 
 
 def _is_computed(tree: Any) -> bool:
-    return any(type(x) is Text or is_traced(x) for x in leaves(tree))
+    return any(issubclass(type(x), Text) or is_traced(x) for x in leaves(tree))
 
 
 def text(function: Callable[..., str], *args: Any) -> Any:
@@ -93,7 +95,7 @@ def defer(name: str, function: Callable[..., Any], *args: Any) -> None:
     operands: list[Any] = []
 
     def maker(x: Any) -> Callable[[Sequence[Any]], Any]:
-        if type(x) is Text:
+        if issubclass(type(x), Text):
             inner, make = x.function, maker(x.args)
             return lambda values: inner(*make(values))
         if is_traced(x):

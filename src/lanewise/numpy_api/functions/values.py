@@ -188,7 +188,7 @@ def converted(value: Any, dtype: DType) -> Traced:
             raise ArgumentError(
                 f"An array of {dtype} cannot be given this value: {error}.", "assign numbers that its dtype holds."
             ) from None
-    return operators.converted(lift(graph_for([value]), value, "The assigned value"), dtype)
+    return operators.converted(operators.fitted(lift(graph_for([value]), value, "The assigned value"), dtype), dtype)
 
 
 def assigned(target: Traced, value: Any) -> Traced:
