@@ -72,3 +72,15 @@ def test_derived_math_functions(name, dtype, backend):
 def test_modf(part, backend):
     x = np.array([2.5, -2.5, -3, -0.25, math.inf, -math.inf], np.float32)
     assert formula(f"math.modf(x)[{part}]", "x")(x, backend=backend).tobytes() == np.modf(x)[part].tobytes()
+
+
+@lw.elementwise
+def odd_inverses(x):
+    return math.asinh(x) + 2 * math.atanh(x)
+
+
+def test_the_odd_inverse_functions_have_a_slope_at_zero():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([0.0, -0.0], requires_grad=True)
+    odd_inverses(x).sum().backward()
+    assert x.grad.tolist() == [3, 3]

@@ -64,9 +64,10 @@ def log10(x: Value, /) -> Value:
 
 @_form
 def asinh(x: Value, /) -> Value:
-    size = fabs(x)
+    side = math.copysign(1.0, x * 1.0)  # Not `abs`, whose slope at 0 is 0.
+    size = x * side
     small = math.log1p(_fma(size, size / (math.sqrt(_fma(size, size, 1.0)) + 1.0), size))
-    return math.copysign(_select(size > _HUGE, _log(size) + math.log(2), small), x)
+    return _select(size > _HUGE, _log(size) + math.log(2), small) * side
 
 
 @_form
@@ -78,8 +79,9 @@ def acosh(x: Value, /) -> Value:
 
 @_form
 def atanh(x: Value, /) -> Value:
-    size = fabs(x)
-    return math.copysign(math.log1p((size + size) / (1.0 - size)) * 0.5, x)
+    side = math.copysign(1.0, x * 1.0)
+    size = x * side
+    return math.log1p((size + size) / (1.0 - size)) * 0.5 * side
 
 
 @_form
