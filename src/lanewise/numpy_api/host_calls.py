@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,8 @@ from lanewise.numpy_api.functions import registry
 from lanewise.numpy_api.host_arrays import really, unwrapped
 from lanewise.numpy_api.spellings import refusal
 from lanewise.numpy_api.stand_ins import StandIn
-from lanewise.runtime.call.trees import flatten, leaves, map_leaves, unflatten
+from lanewise.numpy_api.state import purity
+from lanewise.runtime.call.trees import CONTAINERS, flatten, leaves, map_leaves, pairs, rebuilt, unflatten
 
 _DECIDED_BY_DATA = frozenset(
     "unique unique_all unique_counts unique_inverse unique_values nonzero flatnonzero argwhere where compress extract "
@@ -44,12 +46,15 @@ def on_host(
             raise refusal(error.message, error.fix)
         result = read(on_host(function, args, kwargs, error))
         return operations.store(result, out[0] if type(out) is tuple else out, f"`{name}`", is_exact=False)
+    # The plan may need the operands again.
+    kwargs |= {key: False for key in kwargs if key.startswith("overwrite_")}
+    args, kwargs = _opened((args, kwargs))
     given = {path: x for path, x in flatten((args, kwargs), StandIn).items() if is_traced(x)}
     values = [read(x) for x in given.values()]
     if all(x.node.is_scalar for x in values) or function.__name__ in _DECIDED_BY_DATA:
         try:
             known = [control.value_of(x) for x in values]
-            return really(function, *unflatten((args, kwargs), given, known))
+            return really(function, *_closed(unflatten((args, kwargs), given, known)))
         except Unknown:
             if function.__name__ in _DECIDED_BY_DATA:
                 fix = _SIZES if error.fix == spellings.USE_OURS else error.fix
@@ -59,7 +64,7 @@ def on_host(
     if arguments.device != HOST and not any(type(x).__module__ == "cupy" for _, x in arguments.arrays.values()):
         raise refusal(f"{error.message} NumPy itself can run it only on the host's arrays.", error.fix)
     template = map_leaves(
-        lambda x: np.array(unwrapped(x)) if isinstance(x, StandIn | np.ndarray) else x,
+        lambda x: _read_only(np.array(unwrapped(x)), False) if isinstance(x, StandIn | np.ndarray) else x,
         unflatten((args, kwargs), given, [None] * len(given)),
     )
     paths, are_scalars = list(given), [not hasattr(x, "_cell") for x in given.values()]
@@ -69,12 +74,15 @@ def on_host(
             x if isinstance(x, int | float | complex | np.generic) else _read_only(x, is_scalar)
             for x, is_scalar in zip(operands, are_scalars, strict=True)
         ]
-        positional, keywords = unflatten(template, paths, arrays)
+        positional, keywords = _closed(unflatten(template, paths, arrays))
         return function(*positional, **keywords)
 
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            sample = call(*map(_sample, values))
+            try:
+                sample = call(*map(_sample, values))
+            except Exception:  # Integers may be indices.
+                sample = call(*(_sample(x, has_zeros=True) for x in values))
         types = [(np.shape(x), as_dtype(np.asarray(x).dtype)) for x in leaves(sample)]
     except Exception as failure:
         raise refusal(
@@ -102,6 +110,37 @@ def on_host(
     return unflatten(sample, flatten(sample), made)
 
 
+class _Callback(NamedTuple):
+    """A user's function among the arguments. It runs after the trace, when its variables may have changed."""
+
+    function: Any
+    variables: tuple[Any, ...]
+
+
+def _opened(tree: Any, outer: tuple[Any, ...] = ()) -> Any:
+    """The variables that functions capture become leaves, so they are kept or traced as arguments are."""
+
+    def opened(x: Any) -> Any:
+        if type(x) is not FunctionType or not x.__closure__ or purity.is_library_code(x) or x in outer:
+            return x
+        try:
+            variables = tuple(cell.cell_contents for cell in x.__closure__)
+        except ValueError:  # One has no value yet.
+            return x
+        return _Callback(x, _opened(variables, (*outer, x)))
+
+    return map_leaves(opened, tree)
+
+
+def _closed(tree: Any) -> Any:
+    if type(tree) is not _Callback:
+        return rebuilt(tree, [_closed(item) for _, item in pairs(tree)]) if isinstance(tree, CONTAINERS) else tree
+    old, cells = tree.function, tuple(map(CellType, _closed(tree.variables)))
+    made = FunctionType(old.__code__, old.__globals__, old.__name__, old.__defaults__, cells)
+    made.__kwdefaults__ = old.__kwdefaults__
+    return made
+
+
 def _note_sharing(result: Any, sample: Any, operands: Sequence[Any]) -> None:
     if hasattr(result, "_cell") and any(isinstance(x, np.ndarray) and not x.flags.writeable for x in leaves(sample)):
         result._cell.may_be(*(x._cell for x in operands if hasattr(x, "_cell")))
@@ -122,13 +161,17 @@ def _read_only(array: Any, is_scalar: bool) -> Any:
     return view[()] if is_scalar else view
 
 
-def _sample(like: Traced) -> Any:
+def _sample(like: Traced, has_zeros: bool = False) -> Any:
     """Values that most functions accept: positive and rising, and for a matrix, symmetric and far from singular."""
     dtype = like.dtype.concrete.numpy
-    if not like.dtype.is_float and dtype.kind != "c":
-        values = np.zeros(like.shape, dtype) + (like.dtype.kind != "b" and like.node.is_scalar)
+    if has_zeros and not (like.dtype.is_inexact or like.node.is_scalar):
+        values = np.zeros(like.shape, dtype)
     elif like.ndim > 1:
-        values = (np.eye(like.shape[-2], like.shape[-1]) * like.shape[-1] + np.full(like.shape, 0.5)).astype(dtype)
+        weight = like.shape[-1] if like.dtype.is_inexact else 1
+        values = np.eye(like.shape[-2], like.shape[-1]) * weight + np.full(like.shape, 0.5)
+        values = (values >= 1 if dtype.kind == "b" else values).astype(dtype)
+    elif not like.dtype.is_inexact:
+        values = (np.arange(like.size) % 100 + (dtype.kind != "b")).reshape(like.shape).astype(dtype)
     else:
         values = np.linspace(0.25, 0.75, like.size).reshape(like.shape).astype(dtype)
     return values.item() if like.is_weak else values

@@ -32,7 +32,8 @@ _WHOLE_MODULES = {
     "jax.numpy": "load save savez fromfile set_printoptions get_printoptions",
     **dict.fromkeys("numpy.linalg numpy.fft numpy.lib.stride_tricks".split(), "test"),
     **{f"numpy.polynomial.{name}": "" for name in "polynomial legendre chebyshev hermite laguerre".split()},
-    **dict.fromkeys("scipy.special scipy.linalg scipy.signal.windows".split(), "test seterr geterr"),
+    **{f"scipy.{name}": "test seterr geterr" for name in "special linalg ndimage signal signal.windows".split()},
+    "scipy.fft": "test set_workers get_workers set_backend skip_backend set_global_backend register_backend",
     **dict.fromkeys(
         "math cmath operator itertools functools collections collections.abc dataclasses typing types enum abc numbers "
         "copy bisect heapq fractions statistics string re ml_dtypes".split(),
@@ -44,6 +45,8 @@ _PARTS_OF_MODULES = {
     "contextlib": "contextmanager nullcontext suppress ExitStack",
     "argparse": "Namespace",
     "jax": "Array",
+    "scipy.integrate": "trapezoid cumulative_trapezoid simpson cumulative_simpson romb",
+    "scipy.spatial.distance": "cdist pdist squareform",
     "torch": (
         "Tensor Size dtype device finfo iinfo is_tensor is_grad_enabled set_grad_enabled no_grad enable_grad "
         "inference_mode tensor as_tensor from_numpy arange linspace logspace zeros ones full empty eye zeros_like "
