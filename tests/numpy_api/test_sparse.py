@@ -56,12 +56,11 @@ def test_gradient():
 def test_any_format_of_scipy():
     sparse, (_, dense), x = pytest.importorskip("scipy.sparse"), matrix(), whole(5)
     assert_same(lw.csr(sparse.coo_array(dense)) @ x, dense @ x)
-    with pytest.raises(lw.ArgumentError, match=r"lw\.csr"):
-        lw.fuse(lambda a, x: a @ x)(sparse.csr_array(dense), x)
     captured = sparse.csr_array(dense)
     for plain in lambda x: captured @ x, lambda x: x @ captured.T:
-        with pytest.raises(lw.ArgumentError, match=r"lw\.csr"):
-            lw.fuse(plain)(x)
+        assert_same(lw.fuse(plain)(x), dense @ x)
+    assert lw.fuse(lambda a: sparse.issparse(a))(captured)
+    assert_same(np.asarray(captured @ lw.asarray(x)), dense @ x)
 
 
 @pytest.mark.gpu
@@ -83,3 +82,16 @@ def test_a_malformed_matrix_is_refused(change, message):
 def test_refusals(use):
     with pytest.raises(lw.ArgumentError):
         use(lw.csr(matrix()[0]))
+
+
+@pytest.mark.parametrize("form", ["csr_array", "coo_matrix"])
+def test_scipys_matrix_is_passed_or_captured_and_may_change(form):
+    a, x = getattr(pytest.importorskip("scipy.sparse"), form)(matrix()[1]), whole(5)
+    passed, captured = lw.fuse(lambda a, x: a.T @ a.dot(x)), lw.fuse(lambda x: a.T @ a.dot(x))
+    for scale in 1, 1, 2:
+        a.data *= scale
+        assert_same((passed(a, x), captured(x)), (a.T @ a.dot(x),) * 2)
+    assert passed.explain(a, x).kernels and "again" not in str(captured.explain(x))
+    for use in lambda a, x: a.sum() * x, lambda _, x: (2 * a) @ x:
+        with pytest.raises(lw.ArgumentError, match="sparse matrix"):
+            lw.fuse(use)(a, x)

@@ -35,6 +35,11 @@ class DType:
     bits: int
 
     @property
+    def char(self) -> str:
+        """NumPy's code, which SciPy asks for."""
+        return str(self.numpy.char)
+
+    @property
     def itemsize(self) -> int:
         return self.bits // 8
 

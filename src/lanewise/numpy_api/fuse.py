@@ -15,12 +15,14 @@ from lanewise.graph.trace.tracing import Tracing, current
 from lanewise.ir import DType
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
+from lanewise.numpy_api import sparse
 from lanewise.numpy_api.array import array, number, stand_in
 from lanewise.numpy_api.control.calling import callee
 from lanewise.numpy_api.recording import record
 from lanewise.numpy_api.spellings import real_target_error
 from lanewise.numpy_api.stand_ins import Plain, StandIn
 from lanewise.runtime.call.dispatch import DispatchCache
+from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.signature import Leaf, Signature, Symbolic
 from lanewise.runtime.call.trees import map_leaves, rebuilt
 from lanewise.runtime.plan.explanation import Explanation
@@ -59,7 +61,14 @@ class FusedFunction(Fused):
         vars(made).update(vars(self), _dispatch=DispatchCache(), _is_inline=True)
         return made
 
+    def explain(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Explanation:
+        """The kernels that this call would launch, and why there is each boundary between them. It writes nothing."""
+        named = {name: sparse.adopted(x) for name, x in kwargs.items()}
+        return super().explain(*sparse.adopted(args), out=out, backend=backend, **named)
+
     def _intercept(self, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
+        if (adopted := sparse.adopted(values)) is not values:
+            return apply(self, adopted, backend, out)
         if self._is_inline and current.tracing is not None:
             return self._join(stand_in(lift(current.tracing.graph, 0), ()), values, out)
         return super()._intercept(values, out, backend)

@@ -20,6 +20,7 @@ from lanewise.errors import ArgumentError, Error
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.trace.tracing import NotInAdvance, Tracing
 from lanewise.ir import DType
+from lanewise.numpy_api import sparse
 from lanewise.numpy_api.array import TracedArray, handle, number
 from lanewise.numpy_api.cells import InputCell, Inputs
 from lanewise.numpy_api.control.scopes import context
@@ -120,6 +121,10 @@ class _Attempt:
         self._shadow = Shadow(reach, substitutes, leading_to(reach, replaced)[0])
 
     def _substitute(self, place: Place) -> Any:
+        if place.role is Role.IMPURE and sparse.is_scipys(place.value):
+            entries = sparse.Entries(place.value)
+            self._tracing.trace.captures[id(entries)] = entries
+            return entries.converted
         if place.role is not Role.ARRAY:
             return Type if place.role is Role.TYPE else Tripwire(place.name)
         if id(place.value) not in self._handles:

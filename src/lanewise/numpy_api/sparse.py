@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
+import operator
+import sys
+import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lanewise import ops
 from lanewise.backends.interface import HOST
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, argument_error_and
 from lanewise.graph import primitives
 from lanewise.graph.functions.fuse import Fused
 from lanewise.graph.primitives import products, scatter
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import as_dtype, i32
+from lanewise.lang.captures import Captures
 from lanewise.numpy_api.functions import ordering, values
 from lanewise.ops.graphs.sparse import CSR_FIX, fields_of, multiply_into
 from lanewise.runtime.arrays.adoption import asarray
@@ -22,6 +27,11 @@ from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 Rows = tuple[Traced, Traced, Traced]
 """`indptr`, `indices` and `data`."""
+_LIMITS = (
+    "A sparse matrix has only `@`, `.T` and `.diagonal()` here.",
+    "do this to SciPy's matrix beforehand, outside any fused function, or to the product, as in `2 * (a @ x)`.",
+)
+_CONVERTED: dict[int, tuple[weakref.ref[Any], tuple[Any, ...], Csr]] = {}
 
 
 def _body(work: Workspace, indptr: WorkArray, indices: WorkArray, data: WorkArray, x: WorkArray) -> WorkArray:
@@ -84,6 +94,11 @@ class Csr(dict[str, Any]):
     __array_ufunc__ = None  # An array's `@` then gives way to this one's.
     ndim = 2
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """One that stands for SciPy's passes `issparse`, as that does."""
+        return getattr(sys.modules["scipy.sparse"], self["kind"]) if "kind" in self else Csr
+
     @property
     def shape(self) -> tuple[int, int]:
         return self["height"], self["width"]
@@ -97,7 +112,7 @@ class Csr(dict[str, Any]):
         return int(self["rows"][2].shape[0])
 
     def transpose(self) -> Csr:
-        return Csr(rows=self["columns"], columns=self["rows"], height=self["width"], width=self["height"])
+        return Csr(self, rows=self["columns"], columns=self["rows"], height=self["width"], width=self["height"])
 
     T = property(transpose)
 
@@ -113,13 +128,13 @@ class Csr(dict[str, Any]):
         return _DIAGONAL(self["rows"], self["width"], k)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ArgumentError(
-            "A `lw.csr` matrix has only `@`, `.T` and `.diagonal()`.",
-            "do this to the matrix before it is given to `lw.csr`, or to the product, as in `2 * (a @ x)`.",
-        )
+        raise ArgumentError(*_LIMITS)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise argument_error_and(AttributeError)(*_LIMITS)
 
     __missing__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse
-    __array__ = _refuse
+    __array__ = __setitem__ = __eq__ = __ne__ = __lt__ = __gt__ = __pow__ = __abs__ = copy = _refuse
 
     def __repr__(self) -> str:
         return f"<lw.csr of shape {self.shape}, with {self.nnz} entries of {as_dtype(self.dtype)}>"
@@ -158,6 +173,51 @@ def csr(a: Any, backend: str | None = None) -> Csr:
     is_symmetric = all(x.tobytes() == y.tobytes() for x, y in zip(rows, columns, strict=True))
     kept = tuple(map(placed, rows))
     return Csr(rows=kept, columns=kept if is_symmetric else tuple(map(placed, columns)), height=height, width=width)
+
+
+def is_scipys(value: Any) -> bool:
+    kind = type(value)
+    return (
+        hasattr(kind, "tocsr")
+        and getattr(sys.modules.get("scipy.sparse"), kind.__name__, None) is kind
+        and value.ndim == 2
+    )
+
+
+def of_scipy(matrix: Any) -> Csr:
+    """The same object for as long as the matrix has the same entries."""
+    rows, key, known = matrix.tocsr(), id(matrix), _CONVERTED
+    entries = rows.shape, rows.dtype, *(x.tobytes() for x in (rows.indptr, rows.indices, rows.data))
+    if (found := known.get(key)) is None or found[1] != entries:
+        made = Csr(csr(rows), kind=type(matrix).__name__)
+        found = known[key] = weakref.ref(matrix, lambda _: known.pop(key, None)), entries, made
+    return found[2]
+
+
+def adopted(value: Any) -> Any:
+    """An argument, with SciPy's matrices converted. A list or a dict must stay the caller's own object."""
+    if type(value) is not tuple:
+        return of_scipy(value) if is_scipys(value) else value
+    items = tuple(map(adopted, value))
+    return value if all(map(operator.is_, items, value)) else items
+
+
+class Entries(Captures):
+    """The test that a captured matrix of SciPy's is still the constant that a trace has made of it."""
+
+    def __init__(self, matrix: Any) -> None:
+        super().__init__()
+        self._matrix, self.converted = weakref.ref(matrix), of_scipy(matrix)
+
+    @property
+    def is_empty(self) -> bool:
+        return False
+
+    def test(self, bind: Callable[[Any], str]) -> str:
+        return f"{bind(self.unchanged)}()"
+
+    def unchanged(self) -> bool:
+        return (matrix := self._matrix()) is not None and of_scipy(matrix) is self.converted
 
 
 def _checked(arrays: list[Any], height: int, width: int) -> tuple[Any, Any, Any]:

@@ -99,6 +99,8 @@ def naming_misuse() -> Iterator[None]:
     try:
         yield
     except TypeError as error:
+        if isinstance(error, ArgumentError) and _is_from_scipy_sparse(error):
+            raise sparse_error() from error
         if isinstance(error, ArgumentError):
             raise
         if str(error) == "'int' object is not callable" and ".size(" in _last_line(error):
@@ -110,14 +112,18 @@ def naming_misuse() -> Iterator[None]:
             raise ArgumentError(f"Another library cannot take a traced array: {error}", USE_OURS) from error
         raise
     except AttributeError as error:
-        modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
-        if any(name.startswith("scipy.sparse") for name in modules):
+        if _is_from_scipy_sparse(error):
             raise sparse_error() from error
         raise
     except ValueError as error:
         if isinstance(error.__cause__, ArgumentError):  # NumPy hides it, where an element of a real array is assigned.
             raise real_target_error() from error.__cause__
         raise
+
+
+def _is_from_scipy_sparse(error: Exception) -> bool:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(name.startswith("scipy.sparse") for name in modules)
 
 
 def _last_line(error: Exception) -> str:
@@ -131,7 +137,7 @@ def refusal(message: str, fix: str) -> ArgumentError:
 
 def sparse_error() -> ArgumentError:
     return refusal(
-        "A sparse matrix of another library cannot be multiplied by a traced array.",
+        "This sparse matrix of another library cannot be multiplied by a traced array.",
         "make it `lw.csr(matrix)`, once, outside the fused function.",
     )
 
