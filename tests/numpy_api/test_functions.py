@@ -167,10 +167,9 @@ def test_what_is_missing_is_told_apart(function, args, kwargs, fix):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("a[m]", "length of `x.mask.`"),
-        ("len(a[m])", "length of `x.mask.`"),
-        ("a[m][0]", "length of `x.mask.`"),
-        ("np.cumsum(a[m]).sum()", "np.cumsum"),
+        ("a[m][1:]", "length of `x.mask.`"),
+        ("a[m][99]", "too few"),
+        ("np.cumprod(a[m]).sum()", "np.cumprod"),
         ("(a[m] + a[~m]).sum()", "different masks"),
         ("(a[m] + u).sum()", "does not select 6"),
         ("a[m & ~m].max()", "selects none"),

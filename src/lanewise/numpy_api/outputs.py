@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,8 @@ from lanewise.graph.trace.tracing import Tracing
 from lanewise.numpy_api.array import Number, Scalar, TracedArray
 from lanewise.numpy_api.cells import Cell, InputCell
 from lanewise.numpy_api.control.growing import Growing
+from lanewise.numpy_api.control.text import defer
+from lanewise.numpy_api.selections import Selection
 from lanewise.runtime.call.trees import CONTAINERS, pairs, rebuilt
 
 _LONGEST_APART = 10
@@ -46,6 +49,8 @@ class Outputs:
         """It is a new array, unless it is an input that the function has written."""
         if value is None:
             return None
+        if type(value) is Selection:
+            return self._selected(value)
         if value.__class__ in _PYTHON_NUMBERS and (
             type(value) is Scalar or (type(value) is Number and read(value).node.is_late)
         ):
@@ -56,6 +61,18 @@ class Outputs:
         if not isinstance(cell, InputCell):
             return self._wholes.setdefault(cell, made)
         return replace(made, same_as=cell.number) if cell.number in self._tracing.trace.written else made
+
+    def _selected(self, value: Selection) -> Output:
+        """It leaves at its greatest length, and the host cuts it to the one that the call has found."""
+        if self._tracing.arguments.outs or not self._tracing.is_real:
+            raise ArgumentError(
+                f"`{self._name}` returns `x[mask]`, whose length depends on the mask's values, where the shape must be "
+                "known before the call.",
+                "call it without `out=`, and outside any other compiler. Or return `np.where(mask, x, 0)`.",
+            )
+        found = threading.local()
+        defer("length", functools.partial(setattr, found, "length"), value.length)
+        return replace(self._tracing.output(value.packed()), finish=functools.partial(_cut, found, value._axis))
 
     def stored(self, values: Sequence[Any]) -> list[tuple[Output, Callable[[Any], Any]]]:
         """For each, an array of the plan, and what makes the stored value of that."""
@@ -79,6 +96,11 @@ class Outputs:
                 f"`{self._name}` stores a view of another array that cannot be made again.", "store its `.copy()`."
             )
         return whole, functools.partial(_view, value._steps)
+
+
+def _cut(found: threading.local, axis: int, array: Any) -> Any:
+    part = array[(*[slice(None)] * axis, slice(found.length))]
+    return part.clone() if hasattr(part, "clone") else part.copy()  # A view would hold all of the memory.
 
 
 def _kind_of(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,7 +14,7 @@ from lanewise.autodiff.marks import Markable
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.nodes import Node
-from lanewise.graph.primitives import leaves, views
+from lanewise.graph.primitives import leaves, scatter, views
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Operators, Traced
 from lanewise.ir import DType, Emitter, Instr
@@ -125,6 +126,7 @@ class Selection(StandIn, Operators):
     max, min, argmax, argmin = _method(np.max), _method(np.min), _method(np.argmax), _method(np.argmin)
     any, all, prod, clip = _method(np.any), _method(np.all), _method(np.prod), _method(np.clip)
     round, dot, conj, conjugate = _method(np.round), _method(np.dot), _method(np.conjugate), _method(np.conjugate)
+    cumsum = _method(np.cumsum)
     copy, __pos__, __matmul__ = _method(np.copy), _method(np.positive), _method(np.matmul)
     real, imag = property(_method(np.real)), property(_method(np.imag))
 
@@ -168,7 +170,45 @@ class Selection(StandIn, Operators):
         raise _needs_length("Python")
 
     __len__ = __iter__ = __array__ = _unknown_length
-    shape = size = property(_unknown_length)
+
+    @property
+    def length(self) -> Any:
+        """Of the selected axis, as a computed number."""
+        return _python(int, operations.new(ops.sum(self._mask.value), [], layouts.of_unknown, is_numpy=True))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        whole = self._full.shape
+        return *whole[: self._axis], self.length, *whole[len(whole) - self._mask.after :]
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    def _merged(self) -> tuple[Traced, Traced]:
+        """The full array and the mask, with one axis for all of the mask's."""
+        x, mask = self._harmless(), self._mask
+        return x.reshape(
+            (*x.shape[: self._axis], mask.value.size, *x.shape[x.ndim - mask.after :])
+        ), mask.value.reshape(-1)
+
+    def packed(self) -> Traced:
+        """The selected slices come first on the selected axis. What follows them means nothing."""
+        x, mask = self._merged()
+        if not x.size:
+            return x
+        turns = values.where(mask, ops.cumsum(mask) - 1, -1)
+        return values.slices_at(x, scatter.scatter_add(values.counted(x, mask.size), turns, 0, mask.shape), self._axis)
+
+    def _item(self, k: int) -> Any:
+        """Of a vector."""
+        x, mask = self._merged()
+        message, fix = f"The mask selects too few elements for the index {k}.", "test `np.count_nonzero(mask)` first."
+        if not mask.size:
+            raise ArgumentError(message, fix)
+        is_it = mask & (ops.cumsum(mask) - 1 == (k if k >= 0 else ops.sum(mask) + k))
+        item = values.required(values.slices_at(x, ops.argmax(is_it), 0), ops.any(is_it), message, fix)
+        return operations.new(item, [self._full], layouts.of_unknown, is_numpy=True)
 
     def astype(self, *args: Any, **kwargs: Any) -> Selection:
         return Selection(self._full.astype(*args, **kwargs), self._mask)
@@ -208,7 +248,9 @@ class Selection(StandIn, Operators):
             raise spellings.refusal("This index of `x[mask]` cannot be traced.", "index `x` first, and then mask it.")
         return items[:place], mask, items[place + 1 :]
 
-    def __getitem__(self, key: Any) -> Selection:
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is int and self.ndim == 1:  # With more axes, it would be a view.
+            return self._item(key)
         before, mask, after = self._split(key)
         full = self._full[(*before, *[slice(None)] * mask.ndim, *after, ...)]
         count = full.ndim - self._full[(*before, ...)].ndim + self._mask.after
@@ -243,6 +285,12 @@ def _held(value: Traced, like: Sequence[Any] = ()) -> Any:
     return operations.new(value, like, layouts.of_unknown, is_numpy=False)
 
 
+def _python(kind: type, scalar: Any) -> Any:
+    from lanewise.numpy_api.control import numbers  # It is built on the arrays.
+
+    return numbers.on_host(kind, scalar)
+
+
 def _among(tree: Any) -> list[Selection]:
     return [each for each in flatten(tree).values() if type(each) is Selection]
 
@@ -268,6 +316,10 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return _mapped(lambda x: operations.call(function, (*args[:k], x, *args[k + 1 :]), kwargs), [first], {})
     if function in (np.dot, np.matmul, np.vdot, np.inner) and len(args) == 2 and not kwargs:
         return _product(function, *args)
+    if function is np.allclose:
+        return _python(bool, np.isclose(*args, **kwargs).all())
+    if function in (np.sort, np.cumsum) and len(args) == first.ndim == 1 and not kwargs:
+        return _in_order(function, first)
     if function is np.take or name.endswith(".at"):
         return registry.call(function, args, kwargs)
     if entry and args and args[0] is first and "out" not in kwargs:
@@ -392,6 +444,16 @@ def _over_selected(
         order = primitives.iota(x.graph, tuple(n if k in axes else 1 for k, n in enumerate(x.shape)))
         return filled(ops.sum(where & (order < ops.argmax(is_best, axes, True)), axes))
     return reduce(function, x, axis=axes, where=where)
+
+
+def _in_order(function: Any, source: Selection) -> Selection:
+    x, mask = source._merged()
+    if function is np.cumsum:
+        totals = registry.call(np.cumsum, [values.where(mask, x, values.converted(0, x.dtype))], {})
+        return Selection(_held(totals.reshape(source._mask.value.shape), [source._full]), source._mask)
+    last = True if x.dtype is bool_ else x.dtype.max if values.is_exact(x) else math.nan
+    ordered = registry.call(np.sort, [values.where(mask, x, values.converted(last, x.dtype))], {})
+    return Selection(_held(ordered, [source._full]), Mask(values.counted(x, x.size) < ops.sum(mask), 0))
 
 
 def _product(function: Any, a: Any, b: Any) -> Any:

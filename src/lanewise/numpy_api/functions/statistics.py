@@ -173,6 +173,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0, *, where: Any = T
     skipped = None if where is True else ~reductions.mask_of(given, where)
     places = bounds.checked(places, count, "the result of `np.bincount`", advice, skipped).astype(given.graph.long)
     terms = _weights_for(given, weights)
+    terms = terms if given.size else None  # NumPy then gives integers.
     return _tally(
         reductions.kept(places, where, -1), None if terms is None else terms.astype(given.graph.double), count
     )
