@@ -43,7 +43,7 @@ REFUSED = [
     (lambda x: x + "one", "type str"),
     (lambda x: x + "1j", "type str"),
     (lambda x: x.astype(np.str_), "str"),
-    (lambda x: (x, b"label"), "a result of <lambda>.*bytes"),
+    (lambda x: (x, object()), "a result of <lambda>.*object"),
     (lambda x: ops.relu(x, out=x.astype(lw.f16)), "has dtype f16"),
     (lambda x: lw.exp(x, x), "call of `lw.exp` is wrong"),
     (lambda x: x + lw.global_id(), "global_id"),

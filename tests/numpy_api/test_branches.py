@@ -340,3 +340,11 @@ def test_a_dataclass_is_watched_like_any_object():
     for k in range(3):  # Each may have the last one's address.
         assert fused(np.ones(2), Settings(3.0, np.full(2, k))).tolist() == [3 + k] * 2
         assert fused(np.ones(2), types.SimpleNamespace(rate=k, weights=np.full(2, k))).tolist() == [2 * k] * 2
+
+
+def test_pythons_own_functions_of_arrays():
+    def function(x):
+        halved = np.vectorize(lambda v: v / 2 if v > 0 else v)(x[::2])
+        return max(x), min(x[1:]), math.prod(x[::2]), round(x[0], 1), len(x[x > 0]), halved, *map(np.array, (x, x[0]))
+
+    assert_as_plain(function, np.array([1.25, np.nan, 3], np.float32))

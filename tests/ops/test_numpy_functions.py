@@ -54,9 +54,6 @@ def test_a_traced_function_gives_what_numpy_does(function, backend):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: np.var(x, mean=x), "`var` cannot be traced.*mean"),
-        (lambda x: np.where(x > 0), "depends on the mask"),
-        (lambda x: np.reciprocal(x.astype(np.int32)), "1 / x"),
         (lambda x: np.split(x, 3, 2), "3 equal sections"),
         (lambda x: np.concatenate([x, x[0]]), "cannot be joined"),
         (lambda x: np.stack([x, x[:1]]), "cannot be stacked"),

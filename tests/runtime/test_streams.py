@@ -119,7 +119,7 @@ def test_the_cuda_array_interface(driver, add, add_into):
     add_into(result, interface(total[::-2], version=2), grid=8)
     assert total.tolist() == [0, 6] * 8
     refused = {"read-only": {"data": (total.ctypes.data, True)}, "mask": {"mask": total}, "stream": {"stream": 0}}
-    refused |= {"whole elements": {"strides": (6,)}, "swapped": {"typestr": ">f4"}, "dtype": {"typestr": "<c8"}}
+    refused |= {"whole elements": {"strides": (6,)}, "swapped": {"typestr": ">f4"}, "dtype": {"typestr": "<U1"}}
     for message, change in refused.items():
         with pytest.raises(lw.ArgumentError, match=message):
             add_into(result, interface(total, **change), grid=8)

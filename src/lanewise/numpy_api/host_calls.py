@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
@@ -68,12 +69,16 @@ def on_host(
         unflatten((args, kwargs), given, [None] * len(given)),
     )
     paths, are_scalars = list(given), [not hasattr(x, "_cell") for x in given.values()]
+    # As in most calls, the traced values are the first arguments, and the others cannot change.
+    is_flat = paths == [(0, k) for k in range(len(paths))] and purity.is_plain((*template[0], *template[1].values()))
 
     def call(*operands: Any) -> Any:
         arrays = [
             x if isinstance(x, int | float | complex | np.generic) else _read_only(x, is_scalar)
             for x, is_scalar in zip(operands, are_scalars, strict=True)
         ]
+        if is_flat:
+            return function(*arrays, *template[0][len(arrays) :], **template[1])
         positional, keywords = _closed(unflatten(template, paths, arrays))
         return function(*positional, **keywords)
 
@@ -90,9 +95,13 @@ def on_host(
         ) from failure
 
     def checked(*operands: Any) -> list[Any]:
-        results = [x if hasattr(x, "__dlpack__") else np.asarray(x) for x in leaves(call(*operands))]
+        made = call(*operands)
+        results = [
+            x if hasattr(x, "__dlpack__") else np.asarray(x)
+            for x in ([made] if type(made) is np.ndarray else leaves(made))
+        ]
         for result, (shape, dtype) in zip(results, types, strict=True):
-            if result.shape != shape or not np.can_cast(result.dtype, dtype.numpy):
+            if result.shape != shape or (result.dtype != dtype.numpy and not np.can_cast(result.dtype, dtype.numpy)):
                 raise ArgumentError(
                     f"`{name}` gave {result.dtype}{list(result.shape)}, where samples had given {dtype}{list(shape)}.",
                     "call it outside the fused function. If a result may be complex, pass complex arguments.",
@@ -108,6 +117,16 @@ def on_host(
     for each in made:
         _note_sharing(each, sample, operands)
     return unflatten(sample, flatten(sample), made)
+
+
+def vectorized(function: np.vectorize, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def vectorize(inner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        made = copy.copy(function)
+        vars(made).update(pyfunc=inner, _ufunc={})
+        return made(*args, **kwargs)
+
+    vectorize.__module__ = "numpy"
+    return on_host(vectorize, (function.pyfunc, *args), kwargs, None)
 
 
 class _Callback(NamedTuple):

@@ -19,8 +19,8 @@ from lanewise.ir import Program, limits
 from lanewise.validate import Validated
 
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_SHORT_JOB = 60_000
-"""In cycles. A shorter job is over before another thread could help."""
+_SHORT_JOB = 120_000
+"""In cycles. A shorter job gains less from other threads than it takes to wake them and move its data."""
 _SHORT_CHUNK = 10_000
 _CHUNKS_PER_THREAD = 32
 """Enough that uneven work, or a thread that starts late, leaves little to wait for at the end."""

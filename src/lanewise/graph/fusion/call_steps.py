@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends import layout
 from lanewise.backends.interface import HOST, Device, View
@@ -15,7 +17,7 @@ from lanewise.graph.fusion.grouping import Group
 from lanewise.graph.primitives import scalars
 from lanewise.ir import DType
 from lanewise.ir.types import index, weak_complex, weak_float
-from lanewise.runtime.arrays import geometry, library_of
+from lanewise.runtime.arrays import NUMPY, geometry, library_of
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.arrays.own import placed
 from lanewise.runtime.call.routines import are_alike, recorder
@@ -93,12 +95,22 @@ def _conformed(
     name: str, kinds: dict[int, ArrayType], given: tuple[Sequence[Any], list[Any]], library: Library, device: Device
 ) -> list[Any]:
     results, operands = given
+    if len(kinds) == 1 and library is NUMPY and _is_ready(first := results[min(kinds)], kinds[min(kinds)], operands):
+        return [first]
     taken = [_view_of(name, each) for each in operands]
     arrays = []
     for k, kind in kinds.items():
         arrays.append(_conformed_array(name, results[k], kind, library, device, taken))
         taken.append(library.view(arrays[-1], name))
     return arrays
+
+
+def _is_ready(array: Any, kind: ArrayType, operands: Sequence[Any]) -> bool:
+    """A quick test for the usual result: a new NumPy array. A loop may make the call thousands of times."""
+    if type(array) is not np.ndarray or array.dtype != kind.dtype.numpy or array.base is not None:
+        return False
+    is_apart = all(type(x) is np.ndarray and not np.may_share_memory(x, array) for x in operands)
+    return is_apart and array.flags.carray and not array.ctypes.data % ALIGNMENT
 
 
 def _view_of(name: str, array: Any) -> View:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -28,6 +29,7 @@ _AS_IN_PYTHON: dict[str, Callable[..., Any]] = {
     "mod": operator.mod,
 }
 """A loop computes its counters and times at every turn, and NumPy would take ten times as long over these."""
+_ON_FLOATS = {name: getattr(math, name) for name in "pow exp log sqrt sin cos tan tanh".split()}
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     **{f"bit_{name.strip('_')}": getattr(operator, name) for name in ("and_", "or_", "xor")},
     **dict(zip(("shl", "shr", "bit_not"), (operator.lshift, operator.rshift, operator.invert), strict=True)),
@@ -85,28 +87,33 @@ def operation_of(node: Node) -> str | None:
 
 def on_bits(node: Node) -> Callable[..., int]:
     """From the bits of a scalar's operands to its own."""
-    (function, fragment), decoders, encode = (
-        rule_of(node),
-        [_decoder(arg.type) for arg in node.args],
-        _encoder(node.type),
-    )
+    (function, fragment), encode = rule_of(node), _encoder(node.type)
+    decoders = [_decoder(arg.type) for arg in node.args]
 
     def compute(*operands: int) -> int:
         with np.errstate(all="ignore"):
             return encode(function(*map(operator.call, decoders, operands)))
 
-    name, types = operation_of(node) or "", {arg.type for arg in node.args}
-    quick = _AS_IN_PYTHON.get(name) or (_ON_INTEGERS.get(name) if types == {index} else None)
-    if quick is None or not types <= {index, weak_float}:
+    if (quick := _in_python(node)) is None:
         return compute if fragment is None else functools.lru_cache(maxsize=16)(compute)
+    first, last = decoders[0], decoders[-1]
 
-    def compute_quickly(*operands: int) -> int:
+    def compute_quickly(a: int, b: int | None = None) -> int:
         try:
-            return encode(quick(*map(operator.call, decoders, operands)))
-        except ZeroDivisionError:
-            return compute(*operands)
+            return encode(quick(first(a)) if b is None else quick(first(a), last(b)))
+        except (ArithmeticError, ValueError):  # The table says what comes of it.
+            return compute(a) if b is None else compute(a, b)
 
     return compute_quickly
+
+
+def _in_python(node: Node) -> Callable[..., Any] | None:
+    name, types = operation_of(node) or "", {arg.type for arg in node.args}
+    if not types <= {index, weak_float, f64} or len(node.args) > 2:
+        return None
+    if node.type in (weak_float, f64) and (found := float if name.startswith("astype") else _ON_FLOATS.get(name)):
+        return found
+    return _AS_IN_PYTHON.get(name) or (_ON_INTEGERS.get(name) if types == {index} else None)
 
 
 def _decoder(dtype: DType) -> Callable[[int], Any]:

@@ -27,6 +27,7 @@ from lanewise.numpy_api.control import numbers, rewriting, sourceless, text
 from lanewise.numpy_api.control.growing import Growing
 from lanewise.numpy_api.control.scopes import Jump, context
 from lanewise.numpy_api.host_arrays import NOT_REAL, really, unwrapped
+from lanewise.numpy_api.selections import Selection
 from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.numpy_api.state import purity
 from lanewise.numpy_api.state.places import Tripwire
@@ -159,6 +160,8 @@ def _of_library(function: Any, package: str, /, *args: Any, **kwargs: Any) -> An
         plain = np.zeros_like if function is np.empty_like else plain
         if (result := really(plain, args, kwargs, lends=True, wraps=is_numpys)) is not NOT_REAL:
             return result
+    if type(function) is np.vectorize and callable(function.pyfunc):
+        return host_calls.vectorized(function, args, kwargs)
     kept = (
         int(getattr(function, "__name__", "") in _WRITE_THEIR_FIRST)
         if package != "lanewise" or owner is not None
@@ -168,7 +171,7 @@ def _of_library(function: Any, package: str, /, *args: Any, **kwargs: Any) -> An
     kwargs = {name: x if name == "out" else map_leaves(unwrapped, x) for name, x in kwargs.items()}
     if (
         not is_numpys
-        or isinstance(owner or function, np.ufunc)
+        or isinstance(function if owner is None else owner, np.ufunc)
         or (isinstance(function, type) and function is not np.ndarray and not issubclass(function, np.generic))
     ):
         return function(*args, **kwargs)
@@ -224,7 +227,9 @@ _OWN: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((bytes, bytearray, memoryview), _of_bytes),
     map: lambda _, function, /, *items, **options: map(callee(function), *items, **options),
     complex: numbers.complex_of,
-    len: lambda _, items, /: items.length if type(items) is Growing else len(items),
+    len: lambda _, items, /: (
+        items.length if type(items) is Growing else items.shape[0] if type(items) is Selection else len(items)
+    ),
     print: text.printing,
 }
 

@@ -119,6 +119,10 @@ def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if not given:
         return function(*args, **kwargs)
     values = [read(x) for x in given.values()]
+    if function is round and type(args[0]) is Scalar and args[0].__class__ not in _PYTHON_TYPES and args[1:]:
+        return np.round(*args)
+    if function is math.prod and values[0].ndim == 1 and is_traced(args[0]):
+        return args[0].prod(dtype=args[0].dtype) * kwargs.get("start", 1)
     if any(x.ndim for x in values):
         if function in (math.fsum, math.prod, math.dist):
             return on_host(function, *map(list, args), **kwargs)
@@ -166,7 +170,10 @@ def _with_derivative(function: Callable[..., Any], result: Traced, args: tuple[A
 def extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Python's `min` or `max`."""
     if len(args) == 1 and not kwargs and is_traced(args[0]) and args[0].ndim == 1:
-        return getattr(args[0], function.__name__)()
+        x = args[0]
+        if not x.dtype.is_float or not len(x):
+            return getattr(x, function.__name__)()
+        return np.where(x[0] != x[0], x[0], getattr(np, f"nan{function.__name__}")(x))[()]  # Only a first NaN stays.
     items = list(args[0]) if len(args) == 1 else list(args)
     if kwargs or not any(map(is_traced, items)) or any(getattr(x, "ndim", 0) for x in items):
         return function(items, **kwargs)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +59,11 @@ class _Function:
     def __init__(self, real: Any, callee: Callee) -> None:
         vars(self).update(__wrapped__=real, _callee=callee)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """It may be given to an op, which compiles it."""
+        return type(self.__wrapped__)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._callee(self.__wrapped__)(*args, **kwargs)
 
@@ -75,9 +80,18 @@ class _Function:
         return hash(self.__wrapped__)
 
 
+class _Joiner(NamedTuple):
+    join: _Function
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.join(key)
+
+
 def _seen(value: Any, callee: Callee) -> Any:
     if current.tracing is None:
         return value
     if type(value) is ModuleType:
         return _Module(value, callee)
+    if value is np.r_ or value is np.c_:
+        return _Joiner(_Function(value.__getitem__, callee))
     return _Function(value, callee) if type(value) in _FUNCTIONS else value

@@ -26,7 +26,7 @@ from lanewise.lang.launch_limits import Limit
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.call.arguments import encode_scalar
 from lanewise.runtime.call.call import Call
-from lanewise.runtime.call.signature import ArrayKind, Constant, ContainerKind, Kind
+from lanewise.runtime.call.signature import ArrayKind, Constant, ContainerKind, Kind, Symbolic
 from lanewise.runtime.call.trees import pairs
 from lanewise.runtime.plan.builder import Planned
 
@@ -123,7 +123,8 @@ def _miss(values: Sequence[Any], settings: Any) -> Any:
 
 def _outline(values: Sequence[Any]) -> Hashable:
     """It only narrows the search. Each replay makes sure for itself."""
-    return tuple([_outline(each) if isinstance(each, tuple) else getattr(each, "shape", None) for each in values])
+    real = (each for each in values if not isinstance(each, Symbolic))
+    return tuple([_outline(each) if isinstance(each, tuple) else getattr(each, "shape", None) for each in real])
 
 
 class _Guard:
