@@ -14,14 +14,18 @@ from lanewise.graph.fusion.recomputing import Recomputing
 from lanewise.graph.fusion.storage import InMemory, Storage
 from lanewise.graph.model.index_maps import IndexMap, Space
 from lanewise.graph.model.nodes import Element, Node
+from lanewise.graph.primitives.reductions import is_short
 from lanewise.graph.primitives.tuples import OTHER_ROWS
+from lanewise.templates.formula import COLUMN
 
 MOST_FORMS = 16
 """An array that is wanted at more places than this, as in a stencil of stencils, is computed once and stored."""
 MAP_BUDGET, ROW_BUDGET = 20_000, 1_500
 """Roughly the most instructions of one kernel. One with reductions or products has a copy for each of many columns."""
 _READ_COST, _SCALAR_COST, _REDUCTION_COST, _EXPANSION_WEIGHT = 40, 4, 8, 8
-_LONGEST_IN_A_ROW = 24
+_LONGEST_IN_A_ROW, _LONGEST_PICKED = 24, 150
+_MOST_READS = 512
+"""Past so many, a kernel writes out no more short reductions. NVIDIA's compiler would take tens of seconds."""
 _READ = ("input", "update")
 
 
@@ -34,10 +38,20 @@ def budget_of(space: Space) -> int:
     return MAP_BUDGET if space.is_map else ROW_BUDGET
 
 
+def copies_in(space: Space) -> int:
+    """Of a formula's code. A short row is written out."""
+    return space.domain.columns if not space.products and is_short(space.domain[:3]) else 1
+
+
 def cost(node: Node) -> int:
     if node.op == "apply":
         return int(node.attr.size)
     return _READ_COST if node.op in _READ else _SCALAR_COST if node.is_scalar else 0
+
+
+def expansion(node: Node) -> int:
+    """What `cost` leaves out: a math function is one instruction until it is expanded."""
+    return _EXPANSION_WEIGHT * max(int(node.attr.cost - node.attr.size), 0) if node.op == "apply" else 0
 
 
 def epochs(nodes: Sequence[Node], budget: int) -> list[int]:
@@ -50,8 +64,7 @@ def epochs(nodes: Sequence[Node], budget: int) -> list[int]:
         depths.append(max((depths[arg.serial] for arg in node.args), default=0) + is_reduction)
         own = 0 if node.op in _READ or node.op == "argument" else cost(node)
         own += _READ_COST * sum(arg.op in _READ for arg in node.args) + _REDUCTION_COST * is_reduction
-        if node.op == "apply" and budget == MAP_BUDGET:  # A math function is one instruction until it is expanded.
-            own += _EXPANSION_WEIGHT * max(node.attr.cost - node.attr.size, 0)
+        own += expansion(node) if budget == MAP_BUDGET else 0
         # Each layer of reductions adds a pass over the row, which may compute all that came before it again.
         again = arithmetic if is_reduction and depths[-1] > deepest else 0
         if own and spent and spent + own + again > budget:
@@ -88,7 +101,7 @@ class Demand:
         self._queue: list[tuple[int, Node]] = []
         self._roots = dict.fromkeys(roots)
         self._latest = max((epoch[want.node.serial] for want in self._roots), default=0) if epoch else 0
-        self.spent = 0
+        self.spent = self._reads = 0
         for want in self._roots:
             self._want(want)
         # From the last node down, so that all of a node's uses are known before it is looked at.
@@ -109,7 +122,10 @@ class Demand:
     def _want(self, want: Element) -> None:
         if want.node not in self._forms:
             heapq.heappush(self._queue, (-want.node.serial, want.node))
-        self._forms.setdefault(want.node, {})[want.form] = None
+        forms = self._forms.setdefault(want.node, {})
+        if want.form not in forms and self._stored.of(want.node):
+            self._reads += copies_in(self._space) if any(x.source == COLUMN for x in want.form.terms) else 1
+        forms[want.form] = None
 
     def _meet(self, want: Element, reason: str | None) -> None:
         for storage in self._stored.of(want.node):
@@ -140,6 +156,9 @@ class Demand:
         return OTHER_ROWS if want not in self._roots and self.spent + size > budget_of(self._space) else None
 
     def _too_much(self, node: Node) -> str | None:
+        if node.op == "take" and self._recomputing and len(self._forms[node]) * copies_in(self._space) > MOST_FORMS:
+            is_long = self._recomputing.length_of(node.args[0]) > _LONGEST_PICKED and not self._stored.of(node.args[0])
+            return "the code that computes each element that it picks would be written out again" if is_long else None
         if self._epoch is None or node.op != "result":
             return None
         if node in self._residuals:
@@ -150,6 +169,7 @@ class Demand:
             return f"each of its elements is used in {len(forms)} places, and would be computed again for each"
         if self._recomputing and self._recomputing.is_dearer(node, forms, space):
             return "its elements are used in several places, and computing them again would cost more"
-        if self._epoch[node.serial] < self._latest:
+        is_full = node.args[0].op == "reduce" and self._reads > _MOST_READS
+        if self._epoch[node.serial] < self._latest or is_full:
             return "one kernel would be too long to compile quickly"
         return None

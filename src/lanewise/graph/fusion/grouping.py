@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import dense_strides
-from lanewise.graph.fusion.demand import MAP_BUDGET, ROW_BUDGET, Demand, Read, budget_of, cost, epochs
+from lanewise.graph.fusion.demand import (
+    MAP_BUDGET,
+    ROW_BUDGET,
+    Demand,
+    Read,
+    budget_of,
+    copies_in,
+    cost,
+    epochs,
+    expansion,
+)
 from lanewise.graph.fusion.recomputing import Recomputing
 from lanewise.graph.fusion.residuals import residuals
 from lanewise.graph.fusion.storage import InMemory, Storage, dense
@@ -260,7 +270,11 @@ class Grouping:
                 both = uses | more.uses
                 if space.is_map and _have_other_rows(uses, more.uses):
                     continue
-                if not more.cuts and sum(cost(want.node) for want in both) + len(group.roots) <= 2 * budget:
+                size = sum(cost(want.node) for want in both) + len(group.roots)
+                is_related = any(want.node.op == "apply" and want in uses for want in more.uses)
+                # Where joining only spares a launch, it must not cost seconds of compiling.
+                whole = sum(cost(x.node) + expansion(x.node) for x in both) * copies_in(space)
+                if not more.cuts and size <= 2 * budget and (is_related or whole <= 2 * MAP_BUDGET):
                     group.space, group.roots[target], uses = space, form, both
                     break
 

@@ -46,9 +46,9 @@ class Recomputing:
             return node.args[0].shape[1] * (given + int(node.attr.combine.cost))
         return given if node.op in _FREE else 0 if node.is_scalar else _LOAD
 
-    def length_of(self, reduction: Node) -> int:
-        """Of its code once it is unrolled, on the scale of a kernel's budget, where a read counts for more."""
-        return _LENGTH_OF_A_COST * self._costs[reduction]
+    def length_of(self, node: Node) -> int:
+        """Of an element's unrolled code, on the scale of a kernel's budget, where a read counts for more."""
+        return _LENGTH_OF_A_COST * self._costs[node]
 
     def is_dearer(self, node: Node, forms: Collection[IndexMap], space: Space) -> bool:
         """For a kernel over `space` that wants the node at each of these forms."""
