@@ -79,4 +79,6 @@ def atanh(z: Value) -> Value:
 
 @func
 def atan(z: Value) -> Value:
-    return over_i(atanh(times_i(z)))
+    found = over_i(atanh(times_i(z)))
+    # A GPU does not keep the sign of a NaN, which would decide that of a zero.
+    return complex(found.real, select(math.isnan(z.imag), abs(found.imag), found.imag))

@@ -277,8 +277,8 @@ class _Merge:
         given = [x for x in (a, b) if x is not DEAD and x is not MISSING]
         if not given:
             return lambda _: MISSING
-        if points := [x for x in given if issubclass(type(x), TracedArray) and x._plain.is_tensor and not x.ndim]:
-            # A tensor with no axes is what PyTorch has for a scalar.
+        if points := [x for x in given if issubclass(type(x), TracedArray) and not (x._plain.has_scalars or x.ndim)]:
+            # PyTorch and CuPy have an array with no axes where NumPy has a scalar.
             a, b = (_as_point(x, points[0]) for x in (a, b))
             given = [x for x in (a, b) if x is not DEAD and x is not MISSING]
         if all(issubclass(type(x), TracedArray) for x in given):
