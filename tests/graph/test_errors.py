@@ -22,7 +22,7 @@ REFUSED = [
     (lambda x: f"{x.sum():.2f}".strip(), "A string"),
     (lambda x: np.unique(x), "`np.unique` cannot be traced"),
     (lambda x: x.unsqueeze(0), "no `unsqueeze`"),
-    (lambda x: fill(x, grid=3), "`x`"),
+    (lambda x: fill.program(x), "`x`"),
     (lambda x: x[x > 0][1:], r"length of `x\[mask\]`"),
     (lambda x: x[[0.5, 1]], "cannot be indexed"),
     (lambda x: x[::0], "cannot be indexed"),

@@ -58,6 +58,13 @@ class Cell:
         """Whether it surely shares its memory with no other cell."""
         return not self.rivals
 
+    def prepare_write(self) -> None:
+        """After this, `place_of` tells which other cells have the same memory."""
+
+    def place_of(self, steps: tuple[Step, ...]) -> tuple[Cell, tuple[Step, ...]]:
+        """The cell that holds a view of this one, and the steps from there."""
+        return self, steps
+
     def change(self, state: Any) -> None:
         context().note_change(self)
         self.state = state
@@ -116,6 +123,9 @@ class Lens(Cell):
     @property
     def owner(self) -> Cell:
         return self._whole.owner
+
+    def prepare_write(self) -> None:
+        self._whole.prepare_write()
 
 
 def link(cell: Cell, rivals: Iterable[Cell]) -> None:
@@ -198,8 +208,14 @@ class InputCell(Cell):
         self.number  # noqa: B018 (It opens the cell.)
         return super().read() if self.span is None else viewed(self.span[0].read(), [self.span[1]])
 
-    def write(self, steps: Sequence[Step], change: Change, is_recorded: bool) -> None:
+    def prepare_write(self) -> None:
         self._inputs.prepare_write(self.number)
+
+    def place_of(self, steps: tuple[Step, ...]) -> tuple[Cell, tuple[Step, ...]]:
+        return (self, steps) if self.span is None else (self.span[0], (self.span[1], *steps))
+
+    def write(self, steps: Sequence[Step], change: Change, is_recorded: bool) -> None:
+        self.prepare_write()
         self._inputs.tracing.trace.recorded.update([self.number] if is_recorded else ())
         if self.span is None:
             super().write(steps, change, is_recorded)

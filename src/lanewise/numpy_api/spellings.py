@@ -143,10 +143,8 @@ def sparse_error() -> ArgumentError:
 
 
 REAL_TARGET = "A traced value cannot be written to a real array."
+REAL_TARGET_FIX = "pass that array as an argument. If the function makes it, use `np.zeros` or `np.zeros_like`."
 
 
 def real_target_error() -> ArgumentError:
-    return refusal(
-        REAL_TARGET,
-        "pass that array as an argument. If the function makes it, use `np.zeros`, or `np.zeros_like` of a traced one.",
-    )
+    return refusal(REAL_TARGET, REAL_TARGET_FIX)

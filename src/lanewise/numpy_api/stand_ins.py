@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -119,6 +120,11 @@ class StandIn(Handle):
 
     def __lanewise_read__(self) -> Traced:
         raise NotImplementedError
+
+    def __lanewise_launch__(self, kernel: Any, values: Sequence[Any], options: Mapping[str, Any]) -> None:
+        from lanewise.numpy_api.launching import launch  # It builds on this module.
+
+        launch(kernel, values, options)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:

@@ -13,6 +13,7 @@ from lanewise.errors import ArgumentError, Site
 from lanewise.graph import primitives
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.model.nodes import Graph
+from lanewise.graph.primitives import scalars
 from lanewise.graph.trace.operands import Tracer
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing
@@ -20,7 +21,6 @@ from lanewise.ir import DType, Program
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
-from lanewise.ir.types import index
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.context import Context
@@ -156,16 +156,9 @@ def _applied(graph: Graph, compiled: _Compiled, operands: list[Traced]) -> Any:
 
 
 def _require(limit: Limit, operands: list[Traced]) -> None:
-    scalars = [operands[k] for k in limit.positions]
-    if all(x.node.op == "literal" for x in scalars):
-        limit.require(*(x.node.attr for x in scalars))
-    elif all(x.node.is_scalar for x in scalars):
-
-        def checked(*numbers: int) -> int:
-            limit.require(*(number % 2**64 for number in numbers))
-            return numbers[0]
-
-        operands[limit.positions[0]] = primitives.on_host(checked, scalars, index, None)
+    given = [operands[k] for k in limit.positions]
+    if all(x.node.is_scalar for x in given):
+        operands[limit.positions[0]] = scalars.within(limit, given)
 
 
 def _kind(name: str, value: Any) -> Kind:

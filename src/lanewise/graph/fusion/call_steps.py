@@ -15,6 +15,7 @@ from lanewise.backends.interface import HOST, Device, View
 from lanewise.errors import ArgumentError
 from lanewise.graph.fusion.grouping import Group
 from lanewise.graph.primitives import scalars
+from lanewise.graph.primitives.launches import TOKEN
 from lanewise.ir import DType
 from lanewise.ir.types import index, weak_complex, weak_float
 from lanewise.runtime.arrays import NUMPY, geometry, library_of
@@ -26,7 +27,7 @@ from lanewise.runtime.call.workspace import WorkArray, Workspace
 from lanewise.runtime.kernels.copying import copy_kernel, fill_kernel
 from lanewise.runtime.plan.builder import PlanBuilder
 from lanewise.runtime.plan.run import Known
-from lanewise.runtime.plan.steps import ArrayType, HostCall, Note, Operand
+from lanewise.runtime.plan.steps import ArrayType, HostCall, Launch, Move, Note, Operand, Step
 from lanewise.runtime.plan.streams import is_in_step
 
 
@@ -49,6 +50,19 @@ def record_routine(builder: PlanBuilder, group: Group, note: Note) -> None:
                 work.copy(results[k], target)
 
     work.run(into_targets)
+
+
+def kernel_steps(group: Group, given: Sequence[Operand], note: Note) -> list[Step]:
+    assert group.call is not None
+    call, arrays, numbers = group.call.attr, iter(group.reads), iter(given)
+    targets = {each.node.attr: each for each in group.roots}
+    operands = [next(numbers) if arg.is_scalar else next(arrays).region for arg in group.call.args]
+    for k in call.written:
+        operands.insert(k, targets[k].region)
+    launch = Launch(
+        call.specialization, [operands[k] for k in call.slots], call.grid, note._replace(schedule="a kernel")
+    )
+    return [launch, Move([0], [targets[TOKEN].number])] if TOKEN in targets else [launch]
 
 
 def host_call(group: Group, given: Sequence[Operand], note: Note) -> HostCall:

@@ -19,6 +19,7 @@ from lanewise.graph.fusion.turning import with_turned_copies
 from lanewise.graph.model.nodes import Node, ancestors
 from lanewise.graph.model.trace import Trace
 from lanewise.graph.primitives.calls import Fetching, RoutineCall
+from lanewise.graph.primitives.launches import KernelCall
 from lanewise.graph.primitives.scalars import on_bits
 from lanewise.runtime.call.recorder import Recorder
 from lanewise.runtime.plan.builder import PlanBuilder
@@ -95,6 +96,9 @@ class Emission:
             call_steps.record_routine(builder, group, note)
         elif isinstance(callee, ControlCall):
             control_steps.add_control(self, builder, group)
+        elif isinstance(callee, KernelCall):
+            scalars = [self.scalar(arg) for arg in group.call.args if arg.is_scalar]
+            builder.steps += call_steps.kernel_steps(group, scalars, note)
         elif isinstance(callee, Fetching):
             builder.steps.append(Fetch([group.reads[0].region], next(iter(group.roots)).number))
         else:

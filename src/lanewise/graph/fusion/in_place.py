@@ -19,9 +19,11 @@ from lanewise.graph.model.index_maps import Window
 from lanewise.graph.model.nodes import Graph, Node
 from lanewise.graph.primitives import puts, views
 from lanewise.graph.primitives.calls import PythonCall, RoutineCall, callee_of
+from lanewise.graph.primitives.launches import KernelCall
 
+_IN_PLACE = ControlCall | KernelCall
 _KEPT = "a write replaces what it is computed from"
-_WRITTEN, _CARRIED = "a part of it is written in place", "a loop or a branch changes it"
+_WRITTEN, _CARRIED = "a part of it is written in place", "a loop, a branch or a kernel changes it"
 
 
 class InPlace:
@@ -32,9 +34,9 @@ class InPlace:
         for node in graph.nodes:
             if node.op == "update":
                 maker, value = node.args[1].args[:1], node.args[1]
-                is_its_own = isinstance(callee := callee_of(value), ControlCall) and callee.control.inits[value.attr]
+                is_its_own = isinstance(callee := callee_of(value), _IN_PLACE) and callee.changes(value.attr)
                 self._events.setdefault(maker[0] if is_its_own else node, []).append(node)
-            elif node.op == "call" and (isinstance(node.attr, ControlCall) or getattr(node.attr, "is_effect", False)):
+            elif node.op == "call" and (isinstance(node.attr, _IN_PLACE) or getattr(node.attr, "is_effect", False)):
                 self._events[node] = []
         self._users: dict[Node, list[Node]] = defaultdict(list)
         for node in graph.nodes:
@@ -120,7 +122,7 @@ class InPlace:
         return any(isinstance(user.attr, PythonCall) for user in self._users[node])
 
     def _write(self, event: Node, updates: Sequence[Node]) -> None:
-        """`event` is the one update, or the loop or branch that makes them all."""
+        """`event` is the one update, or the loop, branch or launch that makes them all."""
         grouping, homes, targets = self._grouping, dict[Node, Storage](), list[Storage]()
         for update in updates:
             home, is_new = self._home_for(update)

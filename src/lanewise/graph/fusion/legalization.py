@@ -38,6 +38,10 @@ class ControlCall:
     def is_effect(self) -> bool:
         return self.control.effect in self.slots
 
+    def changes(self, k: int) -> bool:
+        """Whether a result is made in the memory of its first value."""
+        return self.control.inits[k] is not None
+
 
 class Legalized:
     """One graph for fusion: that of a call, or of a body inside it."""

@@ -99,7 +99,9 @@ class Control:
         """Whether a slot's next value may lie in other memory than its last."""
         own = self.bodies[0].params[k] if self.kind == "loop" else self.inits[k]
         for chain in (_chain(body.results[k], body) for body in self.bodies):
-            if chain[-1] is not own or any(x.op == "result" and x.args[0].attr.moves(x.attr) for x in chain[:-1]):
+            if chain[-1] is not own or any(
+                x.args[0].op == "control" and x.op == "result" and x.args[0].attr.moves(x.attr) for x in chain[:-1]
+            ):
                 return True
         return False
 
@@ -111,6 +113,8 @@ def _chain(node: Node, body: Body) -> list[Node]:
         maker = node.args[0] if node.op == "result" else node
         if node.op in ("update", "put"):
             chain.append(node := node.args[0])
+        elif maker.op == "launch" and not node.is_scalar:
+            chain.append(node := maker.args[node.attr])
         elif maker.op == "control" and maker.attr.kind != "inline" and (init := maker.attr.inits[node.attr]):
             chain.append(node := init)
         else:

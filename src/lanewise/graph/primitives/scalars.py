@@ -21,6 +21,7 @@ from lanewise.ir.types import bool_, f64, index, weak_float
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
+    from lanewise.lang.launch_limits import Limit
 
 _AS_IN_PYTHON: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in "add sub mul neg lt le gt ge eq ne".split()},
@@ -76,6 +77,19 @@ def on_host(function: Callable[..., Any], operands: Sequence[Traced], dtype: DTy
     """A scalar that `function` works out from other scalars, which it gets as Python numbers."""
     graph, args = operands[0].graph, tuple(each.node for each in operands)
     return graph.wrap(graph, graph.node("host", args, (), dtype, OnHost(function, same), is_scalar=True))
+
+
+def within(limit: Limit, given: Sequence[Traced]) -> Traced:
+    """The first of the scalars that a kernel's limit is about. Working it out checks the limit."""
+    if all(x.node.op == "literal" for x in given):
+        limit.require(*(x.node.attr for x in given))
+        return given[0]
+
+    def checked(*numbers: int) -> int:
+        limit.require(*(number % 2**64 for number in numbers))
+        return numbers[0]
+
+    return on_host(checked, given, index, None)
 
 
 def operation_of(node: Node) -> str | None:

@@ -31,7 +31,9 @@ from lanewise.numpy_api.selections import Selection
 from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.numpy_api.state import purity
 from lanewise.numpy_api.state.places import Tripwire
-from lanewise.runtime.call.trees import map_leaves
+from lanewise.runtime.arrays import own
+from lanewise.runtime.call.trees import leaves, map_leaves
+from lanewise.runtime.kernels.kernel import Kernel
 
 _TAKE_STAND_INS = frozenset(
     "builtins itertools functools _functools operator _operator collections _collections dataclasses copy typing types "
@@ -39,6 +41,7 @@ _TAKE_STAND_INS = frozenset(
 )
 """The modules whose functions only hold or hand on their arguments."""
 _WRITE_THEIR_FIRST = frozenset("at copyto fill_diagonal put put_along_axis putmask place".split())
+_MAKERS = {each: each for each in (own.zeros, creation.ones, creation.full, creation.arange)} | {own.empty: own.zeros}
 _LONGEST_UNROLLED_SUM = 16
 _REWRITTEN: dict[int, tuple[weakref.ref[CodeType], CodeType | None]] = {}
 
@@ -119,6 +122,10 @@ def callee(function: Any) -> Any:
         return _converted(function)
     if kind is MethodType and _is_users(function.__func__):
         return MethodType(_converted(function.__func__), function.__self__)
+    if issubclass(kind, Kernel):
+        return function
+    if kind is FunctionType and function in _MAKERS:
+        return functools.partial(_made, _MAKERS[function])
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if kind in (type, BuiltinFunctionType) and function in _OWN:
@@ -140,6 +147,15 @@ def callee(function: Any) -> Any:
     if home.startswith("lanewise.numpy_api") and not issubclass(type(owner), StandIn) and kind.__name__ != "ArrayMath":
         return function
     return functools.partial(_of_library, function, home.partition(".")[0])
+
+
+def _made(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`lw.zeros` and its like give what NumPy's do here: an array that is on the call's device once it is traced."""
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    if any(map(numbers.is_traced, leaves(bound.arguments.get("fill_value")))):
+        return function(*args, **kwargs)
+    made = function(**bound.arguments | {"backend": "cpu"})
+    return host_arrays.new(made.numpy().copy())
 
 
 def _constructed(kind: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -82,6 +82,16 @@ class Leaf(NamedTuple):
     was_list: bool
 
 
+class IsTraced(ArgumentError):
+    """A kernel was given a value of a fused function. A launch catches this, and joins that function's trace."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        super().__init__(
+            f"`{name}` is a traced value, which only a plain launch takes.", "do this outside the function."
+        )
+        self.value = value
+
+
 class Signature:
     def __init__(self, names: Sequence[str], pins: Mapping[str, Any], convention: Convention) -> None:
         self.names, self.pins, self.convention = names, pins, convention
@@ -133,7 +143,9 @@ class Signature:
 
     def _role(self, name: str, value: Any, pin: Any) -> Library | DType | None:
         convention = self.convention
-        if isinstance(value, Symbolic) and convention is not Convention.KERNEL:
+        if isinstance(value, Symbolic) and convention is Convention.KERNEL:
+            raise IsTraced(name, value)
+        if isinstance(value, Symbolic):
             # A fused function gets an array there whether or not its caller is traced, and judges it itself.
             if pin is comptime and (convention is not Convention.FUSED or _is_python_number(value)):
                 raise ArgumentError(

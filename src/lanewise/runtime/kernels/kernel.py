@@ -25,7 +25,7 @@ from lanewise.runtime.call.binding import Binder
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.dispatch import MISSED, DispatchCache
 from lanewise.runtime.call.function import execute
-from lanewise.runtime.call.signature import ArrayKind, Convention, Signature, declare
+from lanewise.runtime.call.signature import ArrayKind, Convention, IsTraced, Signature, declare
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.kernels.complex_arguments import as_reals, complex_scalars
 from lanewise.runtime.kernels.lints import warn_of_implicit_f64
@@ -102,10 +102,19 @@ class Kernel(Launchable, Portable, ABC):
         settings: Any = grid, groups, workgroup_size, backend, type(grid), type(groups)
         if self._dispatch.call(values, settings) is not MISSED:
             return
-        call, specialization, invocations = self._prepare(values, grid, groups, workgroup_size, backend)
+        try:
+            call, specialization, invocations = self._prepare(values, grid, groups, workgroup_size, backend)
+        except IsTraced as found:
+            traced = found.value
+        else:
+            self._launch(call, specialization, invocations, settings)
+            return
+        traced.__lanewise_launch__(self, values, {"grid": grid, "groups": groups, "workgroup_size": workgroup_size})
+
+    def _launch(self, call: Call, specialization: Specialization, invocations: Grid, settings: Any) -> None:
         arguments, chosen = call.arguments, call.backend
         reals = as_reals(arguments.values, specialization.complex_scalars)
-        can_repeat = specialization.rules.check(reals, invocations, groups is not None, chosen.name == "debug")
+        can_repeat = specialization.rules.check(reals, invocations, settings[1] is not None, chosen.name == "debug")
         staged = arguments.staged_for(chosen)
         types = types_of(staged)
         operands = [Scalar(k) if kind is None else Region(k, 0, kind) for k, kind in enumerate(types)]

@@ -1,0 +1,79 @@
+"""The launch of a user's kernel. In the graph it gives the new values of the arrays that it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from lanewise.backends.interface import Grid
+from lanewise.graph.model.nodes import Gradients, Graph, Kind, Node
+from lanewise.graph.primitives import overrides, tuples, updates
+from lanewise.ir.types import index
+from lanewise.runtime.kernels.specialization import Specialization
+
+if TYPE_CHECKING:
+    from lanewise.graph.trace.traced import Traced
+
+TOKEN = -1
+"""The number of the result that orders a launch that prints among the other effects."""
+
+
+@dataclass(frozen=True, eq=False)
+class KernelCall:
+    """Its results are numbered as the operands that they replace."""
+
+    specialization: Specialization
+    grid: Grid
+    slots: tuple[int, ...]
+    """The operand for each of the launch's arguments. An array that is passed twice is one operand."""
+    written: tuple[int, ...]
+    is_effect: bool = False
+    """Then its last operand is the token of the effect before it."""
+
+    @property
+    def name(self) -> str:
+        return self.specialization.program.name
+
+    def changes(self, k: int) -> bool:
+        """Whether a result is made in its operand's memory."""
+        return k != TOKEN
+
+
+def launch(
+    specialization: Specialization,
+    grid: Grid,
+    operands: Sequence[Traced],
+    slots: Sequence[int] | None = None,
+    token: Traced | None = None,
+) -> dict[int, Traced]:
+    """The new value of each operand that is written, and with a `token` the next one. No two operands share memory."""
+    graph, slots = operands[0].graph, tuple(range(len(operands)) if slots is None else slots)
+    written = tuple(sorted({slots[k] for k in specialization.written if operands[slots[k]].size}))
+    call = KernelCall(specialization, grid, slots, written, token is not None)
+    args = tuple(x.node for x in (*operands, *[token] * call.is_effect) if x is not None)
+    results = _results(graph, graph.node("launch", args, (), None, call), call, args)
+    return dict(zip(results, tuples.wrapped(graph, list(results.values())), strict=True))
+
+
+def _results(graph: Graph, node: Node, call: KernelCall, operands: Sequence[Node]) -> dict[int, Node]:
+    found = {k: graph.node("result", (node,), operands[k].shape, operands[k].dtype, k) for k in call.written}
+    if call.is_effect:
+        found[TOKEN] = graph.node("result", (node,), (), index, TOKEN, is_scalar=True)
+    return found
+
+
+class _Launch(Kind, op="launch"):
+    """A tuple. For fusion it is a call of the operands that it only reads, and updates of the others."""
+
+    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
+        overrides.refuse(f"The kernel `{node.attr.name}`")
+
+    def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
+        call = replace(node.attr)  # A body may be planned twice, and its launches are then not one.
+        kept = tuple(x for k, x in enumerate(operands) if k not in call.written)
+        results = _results(graph, graph.node("call", kept, (), None, call), call, operands)
+        return {
+            k: updates.wholly(*tuples.wrapped(graph, [operands[k], x])) if call.changes(k) else x
+            for k, x in results.items()
+        }
