@@ -23,6 +23,7 @@ from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.tracing import current
 from lanewise.lang.source import Source
 from lanewise.numpy_api import functions, host_arrays, host_calls, operations
+from lanewise.numpy_api.at_once import creation
 from lanewise.numpy_api.control import numbers, rewriting, sourceless, text
 from lanewise.numpy_api.control.growing import Growing
 from lanewise.numpy_api.control.scopes import Jump, context
