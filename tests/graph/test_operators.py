@@ -9,7 +9,7 @@ import pytest
 from support.fusion import BF16, assert_as_numpy, assert_same, normal
 
 import lanewise as lw
-from lanewise.graph.trace.operators import UFUNCS
+from lanewise.ir.ufuncs import UFUNCS
 
 DTYPES = [np.dtype(each) for each in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()]
 EXACT = "add sub mul truediv floordiv mod lshift rshift and_ or_ xor lt le gt ge eq ne".split()

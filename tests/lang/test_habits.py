@@ -24,13 +24,6 @@ def error_of(body):
     ("body", "words"),
     [
         ("for k in range(2):\n    x[k] = ((1, 2), (3,))[k][0]", "`lw.unroll(range(n))`"),
-        ("np.log1p(s)", "`lw.log1p`"),
-        ("np.arctan2(s, s)", "`lw.atan2`"),
-        ("np.hypot(s, s)", "`math.hypot`"),
-        ("np.arcsinh(s)", "`math.asinh`"),
-        ("np.abs(s)", "`abs(v)`"),
-        ("np.clip(s, 0, 1)", "`lw.clamp("),
-        ("np.where(s > 0, s, 1)", "`lw.select("),
         ("np.empty(3, np.float32)", "`lw.local("),
         ("lw.zeros(3, lw.f32)", "`lw.local("),
         ("np.array([s, s])", "`lw.vector("),
@@ -54,7 +47,6 @@ def error_of(body):
         ("t = lw.shared(32, lw.f32)", "`lw.shared(lw.f32, 32)`"),
         ("t = lw.local((3, 3), np.int32)", "`lw.local(lw.i32, (3, 3))`"),
         ("t = [0.0] * 9\nt[0] = s", "`lw.local(lw.f32, 9)`"),
-        ("lw.atomic_max(x, 0, x[1])", "`lw.bitcast(v, lw.i32)`"),
     ],
 )
 def test_the_fix_in_a_kernel(body, words):
@@ -84,13 +76,3 @@ def test_a_name_that_the_package_lacks(name, words):
 def test_every_counterpart_exists():
     named = re.findall(r"\b(lw|ops)\.(\w+)", " ".join(_COUNTERPARTS.values()))
     assert named and all(hasattr({"lw": lw, "ops": ops}[owner], name) for owner, name in named)
-
-
-def test_the_suggested_atomic_maximum_of_floats(backend):
-    @lw.kernel
-    def greatest(x, bits):
-        lw.atomic_max(bits, 0, lw.bitcast(x[lw.global_id()], lw.i32))
-
-    x, most = np.random.default_rng(0).exponential(size=500).astype(np.float32), np.zeros(1, np.float32)
-    greatest(x, most.view(np.int32), grid=len(x), backend=backend)
-    assert most[0] == x.max()

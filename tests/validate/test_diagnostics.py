@@ -291,12 +291,11 @@ def array_axis(b):
 
 @case(
     "atomic-type",
-    "`x` holds f32, and `atomic_max` needs a 32- or 64-bit integer.",
-    "store each value, or each workgroup's `lw.group_max`, and call `ops.max` on those. Floats that are never negative "
-    "also order as their bits do: pass an i32 view of an f32 array, and the value as `lw.bitcast(v, lw.i32)`.",
+    "`x` holds f16, and `atomic_max` needs a 32- or 64-bit number.",
+    "use an array of another type, such as f32.",
 )
-def float_atomic_max(b):
-    b.atomic("max", b.buffer("x", lw.f32), b.global_id(), one(b, lw.f32))  # here
+def half_atomic_max(b):
+    b.atomic("max", b.buffer("x", lw.f16), b.global_id(), one(b, lw.f16))  # here
 
 
 @case(

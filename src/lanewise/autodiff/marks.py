@@ -7,18 +7,18 @@ Only differentiation sees a mark.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from lanewise.ir import Block, Instr, walk
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.instructions import PURE
-from lanewise.lang import conversion
-from lanewise.lang.context import MARKING, Context
-from lanewise.lang.values import Complex, Scalar, Value, Vector
+from lanewise.lang.context import MARKING
+from lanewise.lang.marks import MARK, marked
 
-MARK = "mark"
+__all__ = ["MARK", "Markable", "is_marking", "marked", "marking", "pruned"]
+
 is_marking = MARKING.get
 
 
@@ -34,27 +34,6 @@ def marking() -> Iterator[None]:
         yield
     finally:
         MARKING.reset(token)
-
-
-def marked(ctx: Context, value: Value, slopes: Sequence[tuple[Value, Value]], is_gated: bool = False) -> Value:
-    """`value`, with a slope for each of some operands. With `is_gated` a slope of 0 is a branch not taken."""
-    if isinstance(value, Complex):
-        assert not slopes, "a complex number can only be made a constant"
-        return Complex(marked(ctx, value.real, ()), marked(ctx, value.imag, ()))
-    if isinstance(value, Vector):
-
-        def lane(x: Value, k: int) -> Value:
-            return x.elements[k] if isinstance(x, Vector) else x
-
-        lanes = [[(lane(x, k), lane(slope, k)) for x, slope in slopes] for k in range(len(value.elements))]
-        return Vector(tuple(marked(ctx, *each, is_gated) for each in zip(value.elements, lanes, strict=True)))
-    if not isinstance(value, Scalar) or not value.dtype.is_float or value.instr.op == "const":
-        return value
-    args = [value.instr]
-    for x, slope in slopes:
-        if isinstance(x, Scalar) and x.dtype.is_float:
-            args += x.instr, conversion.operand(ctx, slope, value.instr.type.widened)
-    return replace(value, instr=ctx.emit(MARK, *args, dtype=value.instr.type, attr=is_gated))
 
 
 def pruned(fragment: Fragment, keeps_marks: bool) -> Fragment:

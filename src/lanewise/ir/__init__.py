@@ -35,7 +35,8 @@ A valid program has the scalar operations and these:
     store(*indices, value) [mode] {Buffer}
     atomic_add, _min, _max, _and, _or, _xor, _exchange(*indices, value) [mode] {Buffer}
     atomic_cas(*indices, expected, value) [mode] {Buffer}
-                                          the old value. Relaxed; not on local arrays
+                                          the old value. Relaxed; not on local arrays. Of floats, _min and _max keep
+                                          what `minimum` and `maximum` give
     update_add, _sub, _mul, _div, _floor_div, _mod(*indices, value) [mode] {Buffer}
     update_bit_and, _bit_or, _bit_xor, _shl, _shr(*indices, value) [mode] {Buffer}
                                           `array[indices] op= value`, as one step among this launch's
@@ -84,7 +85,7 @@ A valid program has the scalar operations and these:
         These are collectives too, and every value that they take is the same for the whole workgroup. Their loads
         and stores are ordered with all that the workgroup does, as if between barriers. A slot may hold a tile.
 
-    print(*values) [texts]                one more text than values. Only the interpreter prints
+    print(*values) [texts]                one more text than values, and then perhaps a Python format for each value
 
 `passes.lower` gives backends a smaller language. The validator refuses it, because it can touch any memory:
 
@@ -96,6 +97,8 @@ A valid program has the scalar operations and these:
                                           it takes any element type, and compares bits
     require(number, allowed, *values)     an error unless `allowed`, from the instruction that is `number`th,
                                           counting from 1, in a walk of the validated program
+    record(number, *words)                adds u64 values to the launch's log, for its `number`th print: the
+                                          invocation's three global ids, and the bits of what is printed
     fence [space]                         no access moves across it, as seen by all who share that space
     back_off(failures)                    a pause before another compare-and-swap, on a backend that has it
     stride [axis] {Buffer}                in elements

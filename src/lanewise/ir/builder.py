@@ -288,7 +288,7 @@ class Builder:
         self._here().emit("barrier")
 
     def print(self, *items: object, sep: str = " ", end: str = "\n") -> None:
-        """Print values and fixed text as Python does, once for each invocation. Only the interpreter prints."""
+        """Print values and fixed text as Python does, once for each invocation. WebGPU prints nothing."""
         sep, end = (_require(text, str, "pass `sep` and `end` as strings.") for text in (sep, end))
         texts, values = [""], []
         for position, item in enumerate(items):

@@ -16,7 +16,7 @@ from lanewise.lang.names import attribute, look_up, usable
 from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
-from lanewise.lang.values import Complex, Scalar, Text, Value, Vector, describe, elements_of, is_compile_time, known
+from lanewise.lang.values import Complex, Scalar, Text, Value, Vector, elements_of, is_compile_time, known
 
 Thunk = Callable[[], Value]
 
@@ -231,13 +231,11 @@ def _formatted(frame: Frame, node: ast.FormattedValue) -> Value:
     value = evaluate(frame, node.value)
     if node.format_spec is None and not is_compile_time(value):
         return value
-    if isinstance(value, Vector | Complex) or (isinstance(value, Scalar) and value.instr.op != "const"):
-        frame.at(node.value)
-        raise Fault(
-            "not-compile-time",
-            f"Only a compile-time value takes a format, and this is {describe(value)}.",
-            "leave out the `:` and what follows it. A run-time number prints with all its digits.",
-        )
     spec = known(evaluate(frame, node.format_spec), "A format") if node.format_spec else ""
+    if isinstance(value, Vector | Complex) or (isinstance(value, Scalar) and value.instr.op != "const"):
+        if node.conversion != -1:
+            frame.at(node.value)
+            raise Fault("bad-call", "A run-time number takes a conversion or a format, not both.", "leave out the `!`.")
+        return Text((value,), spec)
     value = known(value, "A value with a format")
     return at_compile_time(format, repr(value) if node.conversion == ord("r") else value, spec)

@@ -110,6 +110,8 @@ class Text(RunTime):
     """An f-string with run-time values in it."""
 
     pieces: tuple[Value, ...]
+    spec: str = ""
+    """The format of the numbers in it."""
 
 
 @dataclass(eq=False, slots=True)

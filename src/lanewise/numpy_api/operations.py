@@ -17,6 +17,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import noted
 from lanewise.ir import DType
 from lanewise.ir.types import bool_, index, weak_float
+from lanewise.ir.ufuncs import UFUNCS
 from lanewise.numpy_api import array as handles
 from lanewise.numpy_api import functions, layouts, selections, tensors
 from lanewise.numpy_api.control.scopes import context
@@ -79,9 +80,7 @@ def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting
         given[0] = values.operand_of(given[0])
     if dtype is not None:
         given = _cast_for(ufunc, given, functions.as_numpy_means(dtype), casting)
-    if ufunc in operators.UFUNCS or (
-        operators.any_complex(given) and not ufunc.signature and ufunc not in _ON_ANY_NUMBERS
-    ):
+    if ufunc in UFUNCS or (operators.any_complex(given) and not ufunc.signature and ufunc not in _ON_ANY_NUMBERS):
         return operators.compute(ufunc, *given)
     return functions.call(ufunc, given, {})
 
@@ -121,7 +120,7 @@ def _on_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> handles.Number:
     numbers = [operators.astype(x, index) if x.dtype is bool_ else x for x in numbers]
     if ufunc is np.power and numbers[1].dtype is index and context().may_be_negative(numbers[1].node):
         numbers[0] = operators.astype(numbers[0], weak_float) if numbers[0].dtype is index else numbers[0]
-    result = operators.of_numbers(operators.UFUNCS[ufunc], numbers, is_strict=True)
+    result = operators.of_numbers(UFUNCS[ufunc], numbers, is_strict=True)
     return handles.Number(operators.astype(result, bool_) if are_bools and ufunc in _ON_BOOLS else result)
 
 

@@ -13,6 +13,7 @@ from lanewise.ir.sizes import floor_power
 from lanewise.passes.coarsen import Coarsening
 from lanewise.passes.expectations import Expectations, count_accesses
 from lanewise.passes.offsets import Offsets
+from lanewise.passes.print_records import has_records
 
 _MAX_COST = 2000
 """The most machine instructions, roughly, of a body in lockstep. A greater one does not wait for memory."""
@@ -26,7 +27,7 @@ def choose_coarsening(program: Program, facts: Facts) -> Coarsening:
     """For a lowered program that does not cooperate."""
     instrs = list(walk(program.body))
     loops = [instr for instr in instrs if instr.op in LOOPS]
-    if program.arrays or any(count_accesses(loop.blocks[0]) for loop in loops):
+    if program.arrays or has_records(program) or any(count_accesses(loop.blocks[0]) for loop in loops):
         return Coarsening()
     lanes = across_run(program, facts, ALIGNMENT)
     shared = sum(_cost(instr) for instr in instrs if lanes.stride(instr) == 0 and instr.dtype and instr.dtype.is_float)

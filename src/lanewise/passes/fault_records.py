@@ -70,8 +70,11 @@ class _Recorder(Rewriter):
             if len(self._pending) == _MOST_PENDING:
                 self._flush()
             return None
-        if instr.blocks or instr.op in JUMPS:
+        if instr.blocks or instr.op in JUMPS or instr.op == "record":
             self._flush()
+        if instr.op == "record":  # After a failure, its values are not real.
+            with self.inside(self.control("if", self.op("logical_not", self._has_failed())).blocks[0]):
+                return self.copy(instr, args)
         return self._loop(instr, args) if instr.op in LOOPS else self.copy(instr, args)
 
     def _has_failed(self) -> Instr:

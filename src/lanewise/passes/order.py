@@ -16,9 +16,11 @@ from lanewise.passes.dump import dump
 from lanewise.passes.expansion import Native, expand
 from lanewise.passes.fast_math import apply_fast_math
 from lanewise.passes.fences import insert_fences
+from lanewise.passes.float_extremes import expand_float_extremes
 from lanewise.passes.memory import lower_accesses
 from lanewise.passes.narrow_comparisons import narrow_comparisons
 from lanewise.passes.positions import lower_positions
+from lanewise.passes.print_records import record_prints
 from lanewise.passes.simplification import simplify
 from lanewise.passes.tiles.ordering import order_accesses
 from lanewise.passes.updates import has_updates, lower_updates
@@ -41,22 +43,25 @@ def lower(
     compute in 32 bits whatever `value_ranges` bounds, and under `facts.small` every allowed access's offset.
     `stops` says that no invocation gets past a `require` that fails. `expand_tiles` gives tiles the backend's layout.
     """
-    program = checked(validated)
+    program = checked(validated, native)
     if has_tiles(program):
         assert expand_tiles is not None
         program = dump("after tiles", expand_tiles(order_accesses(program, facts)))
     return lower_scalars(program, facts, native, index_bits, stops)
 
 
-def checked(validated: Validated) -> Program:
+def checked(validated: Validated, native: Native) -> Program:
     """The first step of `lower`. Errors name instructions by their numbers here, so nothing may come before it."""
-    return dump("after checks", insert_checks(dump("before the passes", validated.program)))
+    program = insert_checks(dump("before the passes", validated.program))
+    # Without records, the prints go as dead code.
+    return dump("after checks", record_prints(program) if native(Instr("record")) else program)
 
 
 def lower_scalars(program: Program, facts: Facts, native: Native, index_bits: int = 64, stops: bool = False) -> Program:
     """The rest of `lower`, for a program that has explicit checks and no tiles."""
     if program.bounds == "checked" and native(Instr("fence")):  # The library's kernels need none.
         program = dump("after fences", insert_fences(program))
+    program = expand_float_extremes(program, native)
     if has_updates(program):
         # Simplified first, so that an index which is written twice is one value.
         program = dump("after updates", lower_updates(simplify(program, facts), facts, native))

@@ -16,6 +16,7 @@ from lanewise.ir.instructions import (
     in_stage,
 )
 from lanewise.ir.nodes import ACCESS_MODES
+from lanewise.ir.prints import formats_of, takes_format
 from lanewise.ir.tiles import TileType
 from lanewise.ir.types import bool_
 from lanewise.validate.codes import counted, fault
@@ -102,6 +103,14 @@ def _misbuilt(instr: Instr) -> str | None:
     return None if _attribute_fits(instr, row) else f"the attribute {instr.attr!r}"
 
 
+def _fits_values(instr: Instr) -> bool:
+    """Whether a `print` has the right number of texts, and formats that its values take."""
+    if len(instr.attr) not in (len(instr.args) + 1, 2 * len(instr.args) + 1):
+        return False
+    pairs = zip(instr.args, formats_of(instr), strict=True)
+    return all(takes_format(arg.dtype, spec) for arg, spec in pairs if isinstance(arg.dtype, DType))
+
+
 def _attribute_fits(instr: Instr, row: Instruction | None) -> bool:
     attr = instr.attr
     if row is None:
@@ -111,7 +120,7 @@ def _attribute_fits(instr: Instr, row: Instruction | None) -> bool:
             return type(attr) is int and 0 <= attr < (2 if instr.dtype is bool_ else 1 << instr.type.bits)
         case "texts" | "message":
             is_texts = isinstance(attr, tuple | list) and all(isinstance(text, str) for text in attr)
-            return is_texts and len(attr) == (len(instr.args) + 1 if row.attribute == "texts" else 2)
+            return is_texts and (_fits_values(instr) if row.attribute == "texts" else len(attr) == 2)
         case "axis":
             return True  # A bad axis is a user's mistake, with a code of its own.
         case "mode":

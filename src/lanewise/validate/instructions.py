@@ -295,13 +295,6 @@ class InstructionChecker:
             message = f"`{name}` holds {buffer.dtype}, and `{op}` needs {domain.description}."
             example = "f32" if buffer.dtype.is_float and domain is NUMBER else "i32"
             fix = f"use an array of another type, such as {example}."
-            if buffer.dtype.is_float and op in ("atomic_min", "atomic_max"):
-                extreme, bits = op.removeprefix("atomic_"), max(buffer.dtype.bits, 32)
-                fix = (
-                    f"store each value, or each workgroup's `lw.group_{extreme}`, and call `ops.{extreme}` on those. "
-                    f"Floats that are never negative also order as their bits do: pass an i{bits} view of an "
-                    f"f{bits} array, and the value as `lw.bitcast(v, lw.i{bits})`."
-                )
             self._report("atomic-type", instr, message, fix)
 
     def _access_operands(self, instr: Instr, buffer: Buffer, operands: Types) -> None:

@@ -136,8 +136,22 @@ class Atomic(Access):
         out, dtype, x, type = self.out, self.dtype, operands[-1], Type(self.element)
         if kind == "cas":
             return out.bitcast(self._swap(pointer, self._bits(operands[0]), self._bits(x)), type)
+        if dtype.is_float and kind in ("min", "max"):
+            return self._keep_extreme(kind, pointer, x)
         prefix = "f" if dtype.is_float else "u" if kind in ("min", "max") and not dtype.is_signed else ""
         return out.let(type, f"atomicrmw {'xchg' if kind == 'exchange' else prefix + kind} {pointer}, {x} monotonic")
+
+    def _keep_extreme(self, kind: str, pointer: Operand, x: Operand) -> Operand:
+        """Of floats. Most values change nothing, and then take no lock."""
+        out = self.out
+        again, end = out.fresh("again"), out.fresh("end")
+        out.begin(again)
+        old = self._update("load", pointer, [], NO)
+        seen, kept = self._bits(old), self._bits(spell(out, _COMBINE[kind], self.dtype, self.dtype, [old, x]))
+        out.require(out.compare("ne", kept, seen), end)
+        out.branch(out.compare("eq", self._swap(pointer, seen, kept), seen), end, again)
+        out.begin(end)
+        return old
 
     def _bits(self, x: Operand) -> Operand:
         """What a compare-and-swap compares."""

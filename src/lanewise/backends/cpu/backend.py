@@ -6,9 +6,11 @@ import ctypes
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from lanewise import cache, options
 from lanewise.analysis.facts import Facts
-from lanewise.backends import stored
+from lanewise.backends import print_log, stored
 from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cpu import jit, pool, status
 from lanewise.backends.cpu.signature import Signature
@@ -91,6 +93,25 @@ class CpuExecutable:
         return pool.share(self._address, block, units, chunk, threads, self._scratch_bytes)
 
 
+class PrintingExecutable(CpuExecutable):
+    """Each launch has a log of its own, which is shown however the launch ends."""
+
+    def __init__(self, program: Program, object_file: bytes, signature: Signature) -> None:
+        super().__init__(program, object_file, signature)
+        self._program = program
+
+    def _is_brief(self, units: int) -> bool:
+        return False
+
+    def _run(self, block: bytes, units: int) -> None:
+        log, end = np.empty(print_log.WORDS, np.uint64), 8 * self._signature.header_words
+        print_log.clear(log)
+        try:
+            super()._run(block[: end - 8] + log.ctypes.data.to_bytes(8, "little") + block[end:], units)
+        finally:
+            print_log.show(log, {0: self._program})
+
+
 class CpuBackend:
     name = "cpu"
     memory = "cpu"
@@ -121,4 +142,5 @@ class CpuBackend:
             return cache.Entry(tuple(signature), jit.compile_object(text, target))
 
         entry = stored.load_or_build(build, self.name, jit.identity(target), facts, stored.content(program.program))
-        return CpuExecutable(program.program, entry.data, Signature(*entry.details))
+        signature = Signature(*entry.details)
+        return (PrintingExecutable if signature.prints else CpuExecutable)(program.program, entry.data, signature)

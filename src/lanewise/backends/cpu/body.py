@@ -21,6 +21,7 @@ from lanewise.backends.cpu.inputs import KernelInputs, Variable
 from lanewise.backends.cpu.memory import Access
 from lanewise.backends.cpu.next_rows import rows_ahead
 from lanewise.backends.cpu.operate import both, operate
+from lanewise.backends.cpu.records import record
 from lanewise.backends.cpu.subgroups import subgroup_operation
 from lanewise.backends.cpu.values import Cell, Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import NO, YES, plain_name
@@ -114,6 +115,8 @@ class Body:
         elif op == "require":
             number, allowed, *values = (self.values[arg] for arg in instr.args)
             self.inputs.exits.require(allowed, mask, [number, *values])
+        elif op == "record":
+            record(simd, self.inputs.exits.print_log(), [self.values[arg] for arg in instr.args], mask)
         elif op == "set":
             self._assign(instr.slot, self.values[instr.value], mask)
         elif bundle := self._bundles.get(instr):

@@ -38,6 +38,7 @@ from lanewise.passes.float_indices import version_float_indices
 from lanewise.passes.induction import count_trips
 from lanewise.passes.lockstep_loops import keep_loops_in_step
 from lanewise.passes.order import clean_up
+from lanewise.passes.print_records import has_records
 from lanewise.passes.tiles.shared_products import expand_in_shared
 from lanewise.passes.unrolling import unroll_short_loops
 from lanewise.validate import Validated
@@ -93,7 +94,8 @@ def generate(validated: Validated, facts: Facts, target: Target) -> tuple[str, S
     polls = inputs.exits.polls or sweeps  # Even a short launch may have several strips.
     cycles, together = cycles and cycles * subgroups, STRIP if sweeps else 1
     words, threads = inputs.exits.header_words, _least_threads(program, body) if may_skip_locks(program, facts) else 2
-    return text, Signature(symbol, unit, inputs.scratch_bytes, cycles, words, polls, together, threads)
+    prints = has_records(program)
+    return text, Signature(symbol, unit, inputs.scratch_bytes, cycles, words, polls, together, threads, prints)
 
 
 def _lower(validated: Validated, facts: Facts, target: Target) -> Program:

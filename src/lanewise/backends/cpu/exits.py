@@ -18,6 +18,7 @@ from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.instructions import ACCESSES, ATOMICS, LOOPS
 from lanewise.ir.types import bool_
 from lanewise.passes.induction import ENDLESS
+from lanewise.passes.print_records import has_records
 
 BLOCK = Operand(PTR, "%block")
 BUDGET = 1 << 22
@@ -49,11 +50,14 @@ class Exits:
     def __init__(self, simd: Simd, program: Program, facts: Facts) -> None:
         self._simd, self._out, self._is_trusted = simd, simd.out, program.bounds != "checked"
         self._width = max((len(instr.args) - 1 for instr in walk(program.body) if instr.op == "require"), default=0)
-        self.header_words = Word.DETAILS + self._width
+        self.header_words = Word.DETAILS + self._width + has_records(program)
         self.polls = False
         self._budget = self._out.alloca(I64, "budget")
         self._out.store(I64.constant(BUDGET), self._budget)
         self.turnstile = Turnstile(simd.out, BLOCK, program, facts)
+
+    def print_log(self) -> Operand:
+        return self._out.load(PTR, word(self._out, BLOCK, self.header_words - 1))
 
     def require(self, allowed: Value, mask: Value, details: Sequence[Value]) -> None:
         """Go to `leave`, unless each lane of `mask` is allowed. `details` are noted for the first that is not."""

@@ -19,6 +19,7 @@ from lanewise.ir.instructions import ACCESSES, ATOMICS, LOOPS, READERS, WRITERS
 from lanewise.ir.types import bool_
 from lanewise.passes.expectations import Expectations
 from lanewise.passes.identities import OPPOSITES
+from lanewise.passes.print_records import has_records
 
 _MAX_LENGTH = 400
 """A longer body hides the cost of its tests, and takes too long to compile twice."""
@@ -38,6 +39,7 @@ class Interior:
         # Otherwise each would ask whether all lanes are active.
         reads_much = sum(instr.op == "read" and body.lanes.stride(instr.offset) == 1 for instr in instrs) > _FEW_READS
         self._pays = len(instrs) <= _MAX_LENGTH * (1 + reads_much) and not any(instr.op in LOOPS for instr in instrs)
+        self._pays &= not has_records(program)  # The copies may run an invocation more than once.
         if not self._pays:
             return
         # With an odd width nothing follows from where a run starts, so these strides hold along a whole row.

@@ -23,3 +23,5 @@ class Signature(NamedTuple):
     """How many neighbouring units run best in one call."""
     least_threads: int
     """Fewer than these, but for one alone, lose more to locks than they gain. At least 2."""
+    prints: bool
+    """Whether the header's last word must be the address of a `print_log`."""

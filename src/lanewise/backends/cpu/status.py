@@ -27,7 +27,7 @@ class Word(IntEnum):
     EXCEPTION = 4
     """The three parts of what a signal's handler raised."""
     DETAILS = 7
-    """The number of the `require` that failed, and its values."""
+    """The number of the `require` that failed, and its values. If the kernel prints, its log's address follows."""
 
 
 class State(IntEnum):

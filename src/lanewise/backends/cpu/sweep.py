@@ -21,6 +21,7 @@ from lanewise.backends.cpu.writer import I64, Operand
 from lanewise.ir import Buffer, Instr, Program, walk
 from lanewise.ir.instructions import ACCESSES, JUMPS, LOOPS, PURE
 from lanewise.ir.types import bool_, index
+from lanewise.passes.print_records import has_records
 
 STRIP = 8192
 """The most runs of lanes that go through the loop together. The hardware's prefetch needs long stretches."""
@@ -58,6 +59,7 @@ class Sweep:
             else:
                 self._own.append(instr)
         self.applies = bool(program.body) and self._is_stateless(program) and self._takes_turns(program, facts)
+        self.applies &= not has_records(program)  # An iteration may go to another invocation.
         self._program, self._is_disjoint = program, facts.disjoint
 
     def _is_stateless(self, program: Program) -> bool:

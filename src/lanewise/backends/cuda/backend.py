@@ -12,13 +12,14 @@ from lanewise.backends.cuda import nvrtc
 from lanewise.backends.cuda.driver import Driver, Gpu, checked
 from lanewise.backends.cuda.fault_record import FaultRecord
 from lanewise.backends.cuda.kernel_interface import LAUNCH_WORDS, REPORT_WORDS
-from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable
+from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable, PrintingExecutable
 from lanewise.backends.cuda.machine_code import machine_code
 from lanewise.backends.cuda.pool import CudaAllocation, Pool
 from lanewise.backends.cuda.stopwatch import CudaStopwatch, is_capturing
 from lanewise.backends.cuda.target import Target
 from lanewise.backends.interface import Device, Traits
 from lanewise.errors import ArgumentError, BackendError
+from lanewise.passes.print_records import prints_of
 from lanewise.validate import Validated
 
 
@@ -77,7 +78,10 @@ class CudaBackend:
             )
         source, cubin = machine_code(program, facts, gpu.architecture, _target(gpu))
         faults = self._records.get(gpu.ordinal) or self._records.setdefault(gpu.ordinal, FaultRecord(gpu))
-        return CudaExecutable(gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program, faults)
+        if prints := prints_of(program.program):
+            faults.open_log()
+        kind = PrintingExecutable if prints else CudaExecutable
+        return kind(gpu, gpu.load(cubin, source.entry, source.dynamic_bytes), source, program.program, faults)
 
     def _collect_error(self, device: Device, stream: int) -> None:
         if faults := self._records.get(device.ordinal):

@@ -45,7 +45,7 @@ class Source(NamedTuple):
 
 
 def generate(validated: Validated, facts: Facts, target: Target = HOPPER) -> Source:
-    program = checked(validated)
+    program = checked(validated, is_native)
     expanded = tiles.expand(program, facts, target) if has_tiles(program) else tiles.Expanded(program)
     program, coarsening = lower_scalars(expanded.consumer, facts, is_native), None
     if not cooperates(program):

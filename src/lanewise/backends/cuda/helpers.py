@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from lanewise.backends.print_log import CAPACITY, CLAIMED, DROPPED, FIRST
 from lanewise.ir.types import DType, f8e4m3, f8e5m2
 
 TYPEDEFS = """\
@@ -12,6 +13,7 @@ typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; type
 typedef float f32;        typedef double f64;         typedef u16 f16;      typedef u16 bf16;
 typedef u8 f8e4m3;        typedef u8 f8e5m2;"""
 
+FLOAT_BITS = {"f32": ("__float_as_uint", "__uint_as_float"), "f64": ("__double_as_longlong", "__longlong_as_double")}
 _SIGNED, _INTEGERS = "i32 i64", "i32 u32 i64 u64"
 _CONSTRAINTS = {"f16": "h", "i32": "r", "u32": "r", "i64": "l", "u64": "l", "f32": "f", "f64": "d"}
 _AMPERE, _ADA = 800, 890
@@ -45,6 +47,18 @@ def _extremum(name: str) -> list[str]:
         *(_ptx(f"lw_{name}_of_numbers", t, f"{name}.{t}", t, t) for t in ("f32", "f64")),
         _since(_AMPERE, f"f32 lw_{name}(f32 a, f32 b)", one_instruction, by_hand),
         f"f64 lw_{name}(f64 a, f64 b) {{ {by_hand} }}",
+    ]
+
+
+def _atomic_extremum(name: str) -> list[str]:
+    """The hardware's own, on the bits, would lose a NaN. Most values change nothing, and then take only a load."""
+    return [
+        f"{t} lw_atomic_{name}({t}* at, {t} x) {{\n"
+        f"    for (u{t[1:]} seen = *(volatile u{t[1:]}*)at;;) {{\n"
+        f"        const u{t[1:]} old = seen, kept = {to_bits}(lw_{name}({from_bits}(old), x));\n"
+        f"        if (kept == old || (seen = atomicCAS((u{t[1:]}*)at, old, kept)) == old) return {from_bits}(old);\n"
+        "    }\n}"
+        for t, (to_bits, from_bits) in FLOAT_BITS.items()
     ]
 
 
@@ -153,6 +167,8 @@ _DEFINITIONS = (
     "        u32 old = seen, sum = __float_as_uint(__uint_as_float(old) + x);\n"
     "        if (sum == old || (seen = atomicCAS((u32*)at, old, sum)) == old) return __uint_as_float(old);\n"
     "    }\n}",
+    *_atomic_extremum("min"),
+    *_atomic_extremum("max"),
     'u32 lw_lane() { u32 r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }',
     "void lw_back_off(u32 failures) {  // For a random time, whose limit doubles up to a millisecond.\n"
     "    __nanosleep(((u32)clock() + lw_lane()) * 0x9e3779b9u >> 27 - (failures < 15 ? failures : 15));\n}",
@@ -174,6 +190,12 @@ _DEFINITIONS = (
     "    }\n}",
     "bool lw_claim(u64* record, u64 kernel) {  // It is in the host's memory, where atomics are slow.\n"
     "    return lw_lane() == __ffs(__activemask()) - 1 && !*(volatile u64*)record && !atomicCAS(record, 0, kernel);\n}",
+    "u64* lw_room_in_log(u64* log, u64 words) {  // Null if there is none.\n"
+    f"    const u64 at = atomicAdd(log + {CLAIMED}, words);\n"
+    f"    if (at + words <= {CAPACITY}) return log + {FIRST} + at;\n"
+    f"    if (at <= {CAPACITY}) log[{FIRST} + at] = 0;\n"
+    f"    atomicAdd(log + {DROPPED}, 1ull);\n"
+    "    return nullptr;\n}",
 )
 _NAMES = [_NAME.findall(definition) for definition in _DEFINITIONS]
 

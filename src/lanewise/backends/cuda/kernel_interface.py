@@ -16,7 +16,9 @@ from lanewise.passes.coarsen import COARSE, Coarsening
 LAUNCH_WORDS = 4
 """A launch passes its first block on each axis and whether it is coarse, and then an `ArgumentBlock`."""
 REPORT_WORDS = 2
-"""Between the two, a kernel that can fail gets the address of its GPU's fault record, and its own number there."""
+"""Between the two, a kernel that can fail or print gets the address of its GPU's fault record and its own number."""
+LOG_WORD = 4095
+"""The last word of the fault record, which has the address of the GPU's `print_log`."""
 _STATIC_SHARED_BYTES = 48 * 1024
 _REGISTERS = 1 << 16
 """Of a multiprocessor."""
@@ -53,7 +55,7 @@ class KernelInterface:
         self._positions: dict[str, str] = {}
         self.axes = frozenset({0, *(instr.attr for instr in walk(program.body) if instr.op == "global_id")})
         """Where a thread finds its place. On the other axes the launch must be exact."""
-        self.reports = any(instr.op == "report" for instr in walk(program.body))
+        self.reports = any(instr.op in ("report", "record") for instr in walk(program.body))
         self.shared_bytes = sum(_padded_bytes(array) for array in program.arrays if array.space == "shared")
         self.dynamic_bytes = self.shared_bytes if self.shared_bytes > _STATIC_SHARED_BYTES or tiles else 0
         self._has_tiles = tiles is not None

@@ -129,4 +129,17 @@ class CudaExecutable:
             self._fail(status)
 
 
+class PrintingExecutable(CudaExecutable):
+    def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
+        with self._faults.printing(stream):
+            super().launch(arguments, grid, stream)
+
+    def write_launch(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], stream: str
+    ) -> None:
+        with script.block(f"with {script.bind(self._faults.printing)}({stream})"):
+            script.add(f"{script.bind(self._faults.collect)}({stream})")
+            super().write_launch(script, arguments, grid, words, stream)
+
+
 _PARAMETERS = _Parameters()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewise.backends.cuda.helpers import FLOAT_BITS
 from lanewise.backends.cuda.spellings import c_type
 from lanewise.ir import DType, Instr
 from lanewise.ir.nodes import only_reads
@@ -22,7 +23,6 @@ _VECTORS = {
     "f64": "double",
 }
 _ATOMICS = {"atomic_exchange": "atomicExch", "atomic_cas": "atomicCAS"}
-_FLOAT_BITS = {"f32": ("__float_as_uint", "__uint_as_float"), "f64": ("__double_as_longlong", "__longlong_as_double")}
 
 
 def guarded(allowed: str, value: str, other: str) -> str:
@@ -44,12 +44,12 @@ def atomic(instr: Instr, element: str, operands: Sequence[str]) -> str:
             return f"lw_add_part({start})"
         return f"{c_type(dtype)}(lw_cas_part({start}, {str(dtype is bool_).lower()}))"
     if instr.op == "atomic_cas" and dtype.is_float:
-        to_bits, from_bits = _FLOAT_BITS[dtype.name]
+        to_bits, from_bits = FLOAT_BITS[dtype.name]
         bits = ", ".join(f"{to_bits}({operand})" for operand in operands)
         return f"{from_bits}(atomicCAS(({dtype.unsigned}*)&{element}, {bits}))"
     name = _ATOMICS.get(instr.op) or "atomic" + instr.op.removeprefix("atomic_").title()
-    if dtype.name == "f32" and instr.ref.space == "global":
-        name = "lw_atomic_add"
+    if dtype.is_float and (instr.op != "atomic_add" or (dtype.name == "f32" and instr.ref.space == "global")):
+        name = f"lw_{instr.op}"
     if dtype.name == "i64" and instr.op not in ("atomic_min", "atomic_max"):
         return f"(i64){name}((u64*)&{element}, {', '.join(operands)})"
     return f"{name}(&{element}, {', '.join(operands)})"

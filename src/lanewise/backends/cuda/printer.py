@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from functools import cache
 
 from lanewise.backends.cuda import helpers, memory, spellings
-from lanewise.backends.cuda.kernel_interface import KernelInterface
+from lanewise.backends.cuda.kernel_interface import LOG_WORD, KernelInterface
 from lanewise.backends.cuda.spellings import c_type
+from lanewise.backends.print_log import KERNEL_SHIFT
 from lanewise.backends.text import comment, signposts
 from lanewise.errors import Site
 from lanewise.ir import Block, Instr, Program, walk
@@ -212,6 +213,12 @@ class _Printer:
                     f"    fault_record[{k}] = (i64){arg};\n" for k, arg in enumerate(map(self._operand, instr.args), 1)
                 )
                 self._emit(f"if (lw_claim(fault_record, kernel_number)) {{\n{stores}}}")
+            case "record":
+                number, *rest = map(self._operand, instr.args)
+                words = [f"kernel_number << {KERNEL_SHIFT} | {number}", *rest]
+                stores = "".join(f"    printed[{k}] = {word};\n" for k, word in enumerate(words))
+                room = f"lw_room_in_log((u64*)fault_record[{LOG_WORD}], {len(words)})"
+                self._emit(f"if (u64* printed = {room}) {{\n{stores}}}")
             case "read_run" | "write_run":
                 self._run(instr, args)
             case _:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.ir import OPERATIONS, Instr
 from lanewise.ir.instructions import UPDATES
-from lanewise.ir.numerics import Values, cast
+from lanewise.ir.numerics import Values, cast, maximum, minimum
 from lanewise.ir.types import bool_
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -54,6 +54,8 @@ def _updated(instr: Instr, found: Values, operands: Sequence[Values]) -> Values:
     if name == "cas":
         bits = f"u{found.itemsize}"
         return np.where(found.view(bits) == operands[0].view(bits), operands[1], found)
+    if name in ("min", "max") and dtype.is_float:
+        return (minimum if name == "min" else maximum)(found, operands[0])
     if family == "atomic":
         return operands[0] if name == "exchange" else np.asarray(_UFUNCS[instr.op](found, operands[0]))
     evaluate = OPERATIONS[name].evaluate
@@ -80,4 +82,10 @@ def _history(instr: Instr, first: Values, operands: Sequence[Values]) -> Values:
             steps.append(_updated(instr, steps[-1], [operand[turn : turn + 1] for operand in operands]))
         return np.concatenate(steps)
     values = np.concatenate([first, operands[0]])
-    return values if op == "atomic_exchange" else _UFUNCS[op].accumulate(values, dtype=first.dtype)
+    if op == "atomic_exchange":
+        return values
+    running = _UFUNCS[op].accumulate(values, dtype=first.dtype)
+    if op != "atomic_add" and dtype.is_float:  # NumPy leaves open which zero it keeps.
+        signs = (np.logical_or if op == "atomic_min" else np.logical_and).accumulate(np.signbit(values))
+        running = np.where(running == 0, np.where(signs, -0.0, 0.0).astype(first.dtype), running)
+    return running

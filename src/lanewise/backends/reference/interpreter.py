@@ -20,7 +20,7 @@ from lanewise.ir.evaluate import evaluate
 from lanewise.ir.instructions import ATOMICS, CHECKS, POSITIONS, SUBGROUP_OPS, TILE_OPS, UPDATES
 from lanewise.ir.nodes import index_count
 from lanewise.ir.numerics import Values
-from lanewise.ir.types import ML_DTYPES, f32
+from lanewise.ir.prints import printed
 
 _SCALAR_OPS = frozenset(OPERATIONS) | {"cast", "bitcast"}
 _GIVEN = frozenset({"const", "tile_get", "tile_index", "tile_yield"})
@@ -141,7 +141,7 @@ class Interpreter:
         elif op in CHECKS:
             _check(instr, [active.spread(operand) for operand in operands])
         elif op == "print":
-            _print(instr, [active.spread(operand) for operand in operands], active.count)
+            sys.stdout.write("".join(printed(instr, [active.spread(operand) for operand in operands], active.count)))
         else:
             raise InternalError(f"The interpreter met `{op}`, which should have been refused or expanded.")
         return None
@@ -207,13 +207,3 @@ def _check(instr: Instr, operands: list[Values]) -> None:
     holds = operands[0] if instr.op == "check" else (operands[0] >= 0) & (operands[0] < operands[1])
     if not holds.all():
         raise failed_check(instr, [int(operand[holds.argmin()]) for operand in operands])
-
-
-def _print(instr: Instr, operands: list[Values], count: int) -> None:
-    columns = [
-        numerics.cast(operand, arg.type, f32) if arg.dtype in ML_DTYPES else operand
-        for arg, operand in zip(instr.args, operands, strict=True)
-    ]
-    for lane in range(count):
-        shown = (str(column[lane]) + text for column, text in zip(columns, instr.attr[1:], strict=True))
-        sys.stdout.write(instr.attr[0] + "".join(shown))

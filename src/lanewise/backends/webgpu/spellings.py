@@ -15,6 +15,7 @@ from lanewise.backends.webgpu.target import Target
 from lanewise.ir import OPERATIONS, DType, Instr, numerics
 from lanewise.ir.instructions import ATOMICS, GROUP_OPS, SUBGROUP_OPS
 from lanewise.ir.types import bool_, f16, f32, f64, i32, i64, u32, u64
+from lanewise.passes.float_extremes import is_float_extreme
 from lanewise.passes.weak_types import in_32_bits
 
 _WORDS, _FLOATS = "i32 u32", "f32 f64"
@@ -96,8 +97,8 @@ def held_as(dtype: DType) -> DType:
 
 
 def is_native(instr: Instr, target: Target) -> bool:
-    if instr.op in ATOMICS or instr.op in ("back_off", "fence"):
-        return instr.op in ATOMICS and not instr.type.is_narrow
+    if instr.op in ATOMICS or instr.op in ("back_off", "fence", "record"):
+        return instr.op in ATOMICS and not instr.type.is_narrow and not is_float_extreme(instr)
     if instr.op == "cast":
         types = {instr.args[0].type, instr.type}
         is_narrow = any(each.is_float and each.is_narrow for each in types)

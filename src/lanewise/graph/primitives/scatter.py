@@ -20,8 +20,10 @@ def add_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.compti
 
 
 @library_kernel
-def _greatest_at(values: lw.Value, indices: lw.Value, total: lw.Value, axis: lw.comptime) -> None:
-    _combine_at(lw.atomic_max, values, indices, total, axis, 0)
+def _extreme_at(
+    values: lw.Value, indices: lw.Value, best: lw.Value, axis: lw.comptime, is_greatest: lw.comptime
+) -> None:
+    _combine_at(lw.atomic_max if is_greatest else lw.atomic_min, values, indices, best, axis, 0)
 
 
 @lw.func
@@ -70,28 +72,14 @@ def extremes(base: Traced, values: Traced, indices: Traced, axis: int, is_greate
     dtype = base.dtype.widened
     base, values = maps.widened(base), maps.widened(values)
 
-    def flipped(bits: Traced) -> Traced:
-        """Between a float's bits and an integer that orders as it does."""
-        return maps.selected(bits < 0, bits ^ dtype.signed.max, bits)
-
-    def key(x: Traced) -> Traced:
-        ordered = flipped(lw.bitcast(x, dtype.signed)) if dtype.is_float else x
-        ordered = ordered if is_greatest else ~ordered
-        return maps.selected(x != x, maps.full(x.graph, (), ordered.dtype.max, ordered.dtype), ordered)
-
     def body(work: Workspace, start: WorkArray, terms: WorkArray, places: WorkArray) -> WorkArray:
         work.copy(start, total := work.result(start.shape, start.dtype))
-        work.launch(_greatest_at, terms, places, total, axis, grid=terms.size)
+        work.launch(_extreme_at, terms, places, total, axis, is_greatest, grid=terms.size)
         return total
 
-    start = key(base)
-    (best,) = calls.call_routine(
-        "extremes at indices", body, [start, key(values), indices], [(base.shape, start.dtype)]
-    )
-    best = best if is_greatest else ~best
+    (result,) = calls.call_routine("extremes at indices", body, [base, values, indices], [(base.shape, dtype)])
     if not dtype.is_float:
-        return best
-    result = lw.bitcast(flipped(best), dtype)
+        return result
 
     def backward(gradient: Traced) -> tuple[Traced, Traced]:
         """Equal extremes share it."""

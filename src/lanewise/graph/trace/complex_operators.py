@@ -15,7 +15,7 @@ from lanewise.graph import primitives
 from lanewise.graph.primitives import complexes, literal
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import Tracer, graph_of, lift
-from lanewise.ir import DType, Parameter, numerics
+from lanewise.ir import DType, Parameter, numerics, ufuncs
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import bool_, not_for_complex, weak_complex, weak_float
@@ -26,10 +26,7 @@ from lanewise.lang.function import Intrinsic
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
 
-UFUNCS: dict[np.ufunc, str] = {ufunc: name for ufunc, name in operators.UFUNCS.items() if name in operations.FORMS} | {
-    **{getattr(np, name): name for name in ("conjugate", "reciprocal", "log10")},
-    **{getattr(np, f"arc{name}"): f"a{name}" for name in ("sinh", "cosh", "tanh")},
-}
+UFUNCS = {ufunc: name for ufunc, name in (ufuncs.UFUNCS | ufuncs.COMPLEX_UFUNCS).items() if name in operations.FORMS}
 """Those that take complex numbers, and the operation that each is."""
 _BY_NAME = {name: ufunc for ufunc, name in UFUNCS.items()} | {"powi": np.power}
 _apply = Intrinsic(operations.apply)

@@ -24,6 +24,7 @@ from lanewise.ir.nodes import MathMode
 from lanewise.ir.numpy_promotion import NumPyPromotion
 from lanewise.ir.operations import COMPARISONS
 from lanewise.ir.types import ALL_BY_NAME, bool_, f32, index, weak_float
+from lanewise.ir.ufuncs import ON_BOOLS, UFUNCS
 from lanewise.lang.arithmetic import NEGATIVE_POWER
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.intrinsics.scalar import operation
@@ -31,38 +32,7 @@ from lanewise.lang.intrinsics.scalar import operation
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
 
-_SAME_NAME = "add sqrt exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh floor ceil trunc sign copysign"
-UFUNCS: dict[np.ufunc, str] = {
-    **{getattr(np, name): name for name in f"{_SAME_NAME} minimum maximum isnan isinf isfinite".split()},
-    np.subtract: "sub",
-    np.multiply: "mul",
-    np.divide: "div",
-    np.floor_divide: "floor_div",
-    np.remainder: "mod",
-    np.negative: "neg",
-    np.absolute: "abs",
-    np.power: "pow",
-    np.rint: "round",
-    np.arcsin: "asin",
-    np.arccos: "acos",
-    np.arctan: "atan",
-    np.arctan2: "atan2",
-    np.equal: "eq",
-    np.not_equal: "ne",
-    np.less: "lt",
-    np.less_equal: "le",
-    np.greater: "gt",
-    np.greater_equal: "ge",
-    np.left_shift: "shl",
-    np.right_shift: "shr",
-    np.bitwise_and: "bit_and",
-    np.bitwise_or: "bit_or",
-    np.bitwise_xor: "bit_xor",
-    np.invert: "bit_not",
-}
-"""The operation of the table that each of NumPy's functions is."""
 PYTHON_TYPES = {"i": int, "f": float, "c": complex}
-_ON_BOOLS = {"add": "bit_or", "maximum": "bit_or", "mul": "bit_and", "minimum": "bit_and"}
 _NoQuotient = argument_error_and(ZeroDivisionError)
 _CHEAPER_BY_A_CONSTANT = frozenset({"floor_div", "mod", "shl", "shr"})
 
@@ -137,7 +107,7 @@ def compute(ufunc: np.ufunc, *values: Any) -> Traced:
         # NumPy makes these exact too.
         name, operands[1:], casts[1:] = ("sqrt", [], []) if exponent == 0.5 else (name, [int(exponent)], casts[1:])
     if all(cast is bool_ for cast in (*casts, result)):
-        name = _ON_BOOLS.get(name, name)
+        name = ON_BOOLS.get(name, name)
     prepared = [_prepared(graph, name, k, x, casts[k]) for k, x in enumerate(operands)]
     kinds = tuple(x if isinstance(x, int) else x.dtype for x, _ in prepared)
     fragment = _fragment(name, kinds, tuple(cast for _, cast in prepared), result, graph.math)

@@ -28,6 +28,8 @@ def atomic_add(ctx: Context, x: Value, index: Value, value: Value) -> Value:
 def atomic_min(ctx: Context, x: Value, index: Value, value: Value) -> Value:
     """Atomically keep the lesser of an element and a value, and return the old element.
 
+    Of floats it keeps what `lw.minimum` gives: a NaN wins, and -0 is less than +0.
+
     >>> @lw.kernel
     ... def lower(x, least):
     ...     lw.atomic_min(least, 0, x[lw.global_id()])
@@ -42,6 +44,8 @@ def atomic_min(ctx: Context, x: Value, index: Value, value: Value) -> Value:
 @intrinsic
 def atomic_max(ctx: Context, x: Value, index: Value, value: Value) -> Value:
     """Atomically keep the greater of an element and a value, and return the old element.
+
+    Of floats it keeps what `lw.maximum` gives: a NaN wins, and +0 is greater than -0.
 
     >>> @lw.kernel
     ... def lift(x, most):

@@ -37,7 +37,7 @@ _BUILDERS: dict[Any, Callable[..., Value]] = {
 _COMPILE_TIME_ONLY = {str, ord, sorted}
 
 
-def _by_element(ctx: Context, form: Func, *args: Value, **kwargs: Value) -> Value:
+def by_element(ctx: Context, form: Func | Intrinsic, *args: Value, **kwargs: Value) -> Value:
     """Call a function of numbers on vectors too. Of one that gives a pair, the result is a pair of vectors."""
 
     def call(*numbers: Value) -> Value:
@@ -79,7 +79,7 @@ def _call(function: Any, ctx: Context, /, *args: Value, **kwargs: Value) -> Valu
     if function is math.dist:  # Its vectors are points.
         return ctx.call(FORMS[function], *args, **kwargs)
     if function in FORMS:
-        return _by_element(ctx, FORMS[function], *args, **kwargs)
+        return by_element(ctx, FORMS[function], *args, **kwargs)
     return ctx.call(Intrinsic(_BUILDERS[function], function.__name__), *args, **kwargs)
 
 

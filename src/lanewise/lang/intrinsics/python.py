@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import Any
 
 from lanewise.ir import Instr
+from lanewise.ir.prints import takes_format
 from lanewise.ir.types import bool_, i32, index, u32
 from lanewise.lang import conversion
 from lanewise.lang.arithmetic import apply
@@ -16,6 +17,7 @@ from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic
 from lanewise.lang.intrinsics.numeric import numeric_function
+from lanewise.lang.intrinsics.ufuncs import numpy_function
 from lanewise.lang.names import shape_of
 from lanewise.lang.operators import at_compile_time, operate
 from lanewise.lang.sums import Total
@@ -31,8 +33,10 @@ from lanewise.lang.values import (
     describe,
     elements_of,
     is_compile_time,
+    is_number,
     known,
     known_int,
+    type_of,
 )
 
 
@@ -115,34 +119,40 @@ def _isinstance(ctx: Context, value: Value, kinds: Value, /) -> Value:
     return at_compile_time(isinstance, value if kinds is tuple else known(value, "What `isinstance` tests"), kinds)
 
 
-def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n") -> None:
-    texts, printed = [""], list[Instr]()
+def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n", flush: Value = False) -> None:
+    texts, printed, specs = [""], list[Instr](), list[str]()
 
-    def add(value: Value) -> None:
+    def add(value: Value, spec: str) -> None:
+        if spec and is_number(value) and not takes_format(type_of(value), spec):
+            fix = "use one of Python's formats for that type, such as `4d` for an integer or `.3f` for a float."
+            raise Fault("wrong-kind", f"`{spec}` is no format for {describe(value)}.", fix)
         if isinstance(value, Scalar):
+            specs.append(spec)
             printed.append(value.instr)
             texts.append("")
         elif isinstance(value, Complex):
-            add_all((value.real, value.imag), "complex(", ", ", ")")
+            add_all((value.real, value.imag), "complex(", ", ", ")", spec)
         elif isinstance(value, Tile):
             fix = "store it in an array with `lw.tile_store` and print that after the launch, or print `t.max()`."
             raise Fault("wrong-kind", f"A kernel cannot print {describe(value)}.", fix)
         elif isinstance(value, Text):
-            add_all(value.pieces, "", "", "")
+            add_all(value.pieces, "", "", "", value.spec)
         elif isinstance(value, Vector | tuple):
-            add_all(elements_of(value), "(", ", ", ")")
+            add_all(elements_of(value), "(", ", ", ")", spec)
+        elif spec:
+            texts[-1] += format(value, spec)
         else:
             texts[-1] += str(value) if is_compile_time(value) else describe(value)
 
-    def add_all(items: Sequence[Value], opening: str, between: str, closing: str) -> None:
+    def add_all(items: Sequence[Value], opening: str, between: str, closing: str, spec: str = "") -> None:
         texts[-1] += opening
         for k, item in enumerate(items):
             texts[-1] += between if k else ""
-            add(item)
+            add(item, spec)
         texts[-1] += closing
 
     add_all(values, "", str(known(sep, "`sep`")), str(known(end, "`end`")))
-    ctx.emit("print", *printed, attr=tuple(texts))
+    ctx.emit("print", *printed, attr=(*texts, *specs) if any(specs) else tuple(texts))
 
 
 _STRUCTURAL: dict[Any, Callable[..., Value]] = {
@@ -177,4 +187,4 @@ def python_function(callee: Any) -> Intrinsic | None:
         from lanewise.lang.complex_numbers.python import complex_function  # Few kernels need it.
 
         return complex_function(callee)
-    return numeric_function(callee)
+    return numeric_function(callee) or numpy_function(callee)

@@ -15,12 +15,12 @@ from lanewise.autodiff import marks
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.nodes import Graph
-from lanewise.graph.trace.operators import UFUNCS
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType, Emitter, Instr
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import bool_, not_for_complex
+from lanewise.ir.ufuncs import UFUNCS
 from lanewise.lang.captures import Captures
 from lanewise.lang.compiler import compile_fragment
 from lanewise.lang.function import Func

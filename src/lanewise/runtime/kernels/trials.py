@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from lanewise.backends import print_log
 from lanewise.backends.interface import Argument, Backend, Device, Grid, Stopwatch, View
 from lanewise.backends.script import Script
 from lanewise.errors import BackendError, Error
@@ -33,6 +34,7 @@ def device_for(backend: Backend, device: Device) -> Device:
     return device if backend.memory == device.kind else backends.owner_of(Device(backend.memory)).current_device()
 
 
+@print_log.silenced()
 def best_times(
     trials: Mapping[int, Trial], backend: Backend, stream: int, stopwatch: Stopwatch, failures: dict[int, Error]
 ) -> dict[int, float]:

@@ -255,7 +255,7 @@ class Memory:
                 self._update(rng, Random(alike), place)
                 continue
             if action == "atomic" and not dtype.is_narrow and not flat:
-                name = "add" if dtype.is_float else rng.choice((*COMMUTATIVE, "exchange", "cas", "cas"))
+                name = rng.choice(("add", "min", "max") if dtype.is_float else (*COMMUTATIVE, "exchange", "cas", "cas"))
                 operands = [v.pick(rng, dtype)]
                 if name == "cas":
                     operands.insert(0, accesses.load(rng, place) if rng.random() < 0.5 else v.pick(rng, dtype))

@@ -58,7 +58,7 @@ class Tallies:
     def _kind(self, own: Random) -> tuple[DType, str]:
         dtype = self._v.dialect.fit(own.choice((*ATOMIC_TYPES * 2, f32, f64, i8, u8, i16, u16, bool_)))
         if dtype.is_float or dtype is bool_:
-            return dtype, "add" if dtype.is_float else own.choice(("and", "or", "xor"))
+            return dtype, own.choice(("add", "add", "min", "max") if dtype.is_float else ("and", "or", "xor"))
         bitwise = COMMUTATIVE if dtype in ATOMIC_TYPES else ("and", "or", "xor")
         return dtype, own.choice(("add", "add", "add", "mul", *bitwise))
 
@@ -70,7 +70,8 @@ class Tallies:
     def _update(self, rng: Random, buffer: Buffer, operation: str, form: str, seed: int) -> None:
         v, dtype, accesses = self._v, buffer.dtype, self._memory.accesses
         # Floats add in any order to the same bits while the sums are small integers.
-        amount = v.cast(v.below(rng, 2), dtype) if dtype.is_float else v.pick(rng, dtype.widened)
+        is_float_sum = dtype.is_float and operation == "add"
+        amount = v.cast(v.below(rng, 2), dtype) if is_float_sum else v.pick(rng, dtype.widened)
         if operation == "mul":
             amount = v.op("bit_or", amount, 1)  # Even factors would soon leave only zeros.
         if dtype is bool_ and operation == "xor":
