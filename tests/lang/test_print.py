@@ -178,7 +178,7 @@ def test_past_the_limit(backend, printed):
 
 
 def test_tuning_prints_nothing(capsys):
-    @lw.autotune(workgroup_size=[32, 64])
+    @lw.autotune({"workgroup_size": [32, 64]})
     @lw.kernel
     def tuned(x):
         print(lw.global_id(), x[lw.global_id()])

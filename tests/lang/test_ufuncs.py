@@ -29,7 +29,7 @@ def calls_for(dtype):
 
 @pytest.mark.sample(1)
 @pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
-@pytest.mark.parametrize("dtype", map(np.dtype, ["f4", "i4", "f8", "i8", "f2"]), ids=str)
+@pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("f4", "i4", "f8", "i8", "f2")], ids=str)
 def test_every_ufunc(backend, dtype):
     if backend == "webgpu":
         pytest.skip("its special values and weak floats are its own")
