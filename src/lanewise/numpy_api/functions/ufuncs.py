@@ -50,7 +50,7 @@ def _of_elements(ufunc: np.ufunc, form: ufunc_forms.Formula, result: DType | Non
     return stand_in
 
 
-_RESULTS = {np.signbit: bool_, np.bitwise_count: u8}
+_RESULTS: dict[np.ufunc, DType] = {np.signbit: bool_, np.bitwise_count: u8}
 for _ufunc, _form in ufunc_forms.FORMS.items():
     stands_for(_ufunc)(_of_elements(_ufunc, _form, _RESULTS.get(_ufunc)))
 
