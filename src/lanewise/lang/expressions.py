@@ -16,7 +16,7 @@ from lanewise.lang.names import attribute, look_up, usable
 from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
-from lanewise.lang.values import Complex, Scalar, Text, Value, Vector, elements_of, is_compile_time, known
+from lanewise.lang.values import Scalar, Text, Value, elements_of, is_compile_time, known
 
 Thunk = Callable[[], Value]
 
@@ -232,7 +232,8 @@ def _formatted(frame: Frame, node: ast.FormattedValue) -> Value:
     if node.format_spec is None and not is_compile_time(value):
         return value
     spec = known(evaluate(frame, node.format_spec), "A format") if node.format_spec else ""
-    if isinstance(value, Vector | Complex) or (isinstance(value, Scalar) and value.instr.op != "const"):
+    is_known = is_compile_time(value) or (isinstance(value, Scalar) and value.instr.op == "const")
+    if not is_known and not isinstance(value, Text):
         if node.conversion != -1:
             frame.at(node.value)
             raise Fault("bad-call", "A run-time number takes a conversion or a format, not both.", "leave out the `!`.")

@@ -139,8 +139,8 @@ def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n", fl
             add_all(value.pieces, "", "", "", value.spec)
         elif isinstance(value, Vector | tuple):
             add_all(elements_of(value), "(", ", ", ")", spec)
-        elif spec:
-            texts[-1] += format(value, spec)
+        elif spec and is_compile_time(value):
+            texts[-1] += at_compile_time(format, value, spec)
         else:
             texts[-1] += str(value) if is_compile_time(value) else describe(value)
 
