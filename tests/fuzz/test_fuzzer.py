@@ -135,8 +135,9 @@ def test_programs_are_valid_and_cover_the_language():
         assert lw.validate(case.program) == []
         instructions += walk(case.program.body)
         features.update(case.features)
+    collectives = {name for name in COLLECTIVES if not name.startswith(("tile_", "inline"))}  # Tiles have their own.
     exact = {name for name, row in OPERATIONS.items() if not row.lowered and not row.inexact}
-    assert {instr.op for instr in instructions} >= exact | ATOMICS | COLLECTIVES | {"break", "continue", "load_or"}
+    assert {instr.op for instr in instructions} >= exact | ATOMICS | collectives | {"break", "continue", "load_or"}
     assert {instr.op for instr in instructions} >= UPDATES - {"update_cas"} | CHECKS
     assert {instr.ref.dtype for instr in instructions if instr.op in UPDATES} == set(STORAGE_TYPES)
     casts = [instr for instr in instructions if instr.op == "cast"]

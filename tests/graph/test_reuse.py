@@ -53,7 +53,7 @@ def test_new_floats_neither_trace_nor_compile(backend, traces, compiles):
     [
         (lambda x: x * x.shape[0] + x[0], [(8, 96), (40, 256), (3, 1600)]),
         (lambda x: x - x.max(axis=1, keepdims=True), [(2, 1000), (77, 1000), (5, 1016)]),
-        (lambda x: x.sum(axis=0), [(40, 64), (46, 160)]),
+        (lambda x: x.sum(axis=0), [(42, 64), (46, 160)]),
     ],
 )
 def test_new_sizes_reuse_compiled_code(function, shapes, backend, compiles):

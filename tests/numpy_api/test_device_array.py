@@ -188,9 +188,9 @@ def test_a_fused_function_may_capture_one_or_make_one(backend):
     def write(x):
         made = lw.ones(3, lw.f32, backend)
         made += x
+        return made
 
-    with pytest.raises(lw.ArgumentError, match="real array"):
-        lw.fuse(write)(table)
+    assert lw.fuse(write)(table).tolist() == [4, 5, 6]
 
 
 def test_it_is_a_good_python_object(backend):

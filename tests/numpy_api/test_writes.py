@@ -168,7 +168,7 @@ def test_an_empty_product():
 
 @pytest.mark.sample(0)
 def test_a_trace_past_the_limit_is_refused():
-    with pytest.raises(lw.ArgumentError, match="passed the limit"):
+    with pytest.raises(lw.ArgumentError, match="the limit of 80,000"):
         lw.fuse(program("x", "for _ in [0] * 300_000:\n    x = x * 0.5 + 1\nreturn x"))(np.ones(2))
 
 

@@ -81,7 +81,7 @@ TABLES = {
         np.concatenate([a, b], 1), np.concatenate(t), np.concatenate([a, u], None), np.stack([a, b], -1, dtype=float)
         np.hstack([u, 1]), np.vstack([a, u]), np.dstack([a, b]), np.column_stack([u, a.T])
         np.append(a, 1), np.append(a, b, 0), np.block([[a, b], [u, v]]), np.block([u, 1])
-        made(np.r_.__getitem__, (0, u, slice(1, 3))), made(np.c_.__getitem__, (u, v))
+        np.r_[0, u, 1:3], np.c_[u, v]
         np.roll(a, 2), np.roll(a, (1, -2), (0, 1)), np.roll(a, -k, 1)
         np.fft.fftshift(a[1:]), np.fft.ifftshift(a[1:], 0)
         np.tile(u, 2), np.tile(a, (2, 1, 3)), np.tile(a, 0), np.resize(a, (5, 7))

@@ -54,7 +54,8 @@ def choose(needs: Needs, form: Form, dtype: DType, traits: Traits, length: int) 
 
     def fits(rows: int, step: int) -> bool:
         registers = (needs.sums + needs.scores * step) / 2 * (dtype.widened.itemsize // 4)
-        most = 200 if rows <= (128 if traits.has_warpgroups else 64) else 130 if rows == 128 else 112
+        most = 200 if traits.has_warpgroups else 190  # Without them, operands pass through registers too.
+        most = most if rows <= (128 if traits.has_warpgroups else 64) else 130 if rows == 128 else 112
         staged = 0 if dtype.is_narrow else rows * step
         elements = rows * needs.operands + 2 * step * (form.dim + form.value_dim) + staged
         return registers <= most and elements * dtype.itemsize + _SPARE_BYTES <= traits.shared_bytes
