@@ -31,7 +31,7 @@ def test_fused_and_unfused_agree_with_numpy(backend):
 
 @pytest.mark.sample(0)
 def test_they_have_no_races_or_stray_accesses():
-    features = " ".join(assert_clean("schedules", 80, 0, "debug").mix)
+    features = " ".join(assert_clean("schedules", 80, 1, "debug").mix)
     for feature in ("a map", "held in registers", "streamed", "a chunk", "out is an input", "transposed out"):
         assert feature in features
 

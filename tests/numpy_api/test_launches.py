@@ -135,3 +135,23 @@ def test_a_kernels_global_is_watched():
     gain = 5.0
     fused(x)
     assert x[0] == 10
+
+
+def test_a_launch_in_a_branch_prints_in_its_turn(capsys):
+    @lw.kernel
+    def report(x):
+        print("largest", x[0])
+
+    @lw.fuse
+    def function(x, v):
+        for k in range(20):
+            drift(x, v, 0.0, grid=len(x))
+            x += 1
+            if x.max() > 19:
+                print("turn", k)
+                report(x, grid=1)
+
+    for start in (1.0, 0.0):
+        function(np.full(1, start), np.zeros(1))
+    lines = ["turn 18", "largest 20.0", "turn 19", "largest 21.0", "turn 19", "largest 20.0"]
+    assert capsys.readouterr().out.splitlines() == lines
