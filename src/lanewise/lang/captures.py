@@ -13,6 +13,7 @@ import numpy as np
 
 from lanewise.ir.types import DType
 from lanewise.lang.launch_limits import Limit
+from lanewise.lang.sizes import Sizes
 
 MISSING = object()
 
@@ -81,6 +82,7 @@ class Captures:
         self._others: dict[Hashable, tuple[Callable[[], Any], Any, Any]] = {}
         self.limits: list[Limit] = []
         """What it took for granted about the launch itself."""
+        self.sizes = Sizes()
 
     def name(self, namespace: dict[str, Any], name: str) -> Any:
         """Read a global, which may be `MISSING`."""

@@ -28,6 +28,7 @@ from lanewise.lang.intrinsics.python import python_function
 from lanewise.lang.joins import RESULT
 from lanewise.lang.names import adopt, usable
 from lanewise.lang.operators import at_compile_time
+from lanewise.lang.sizes import Sizes
 from lanewise.lang.statements import execute_all, return_
 from lanewise.lang.values import (
     ArrayValue,
@@ -210,16 +211,22 @@ def compile_kernel(
     arguments: dict[str, Argument],
     workgroup_size: tuple[int, int, int],
     shown_as: Func | None = None,
+    given: Sequence[Any] = (),
 ) -> tuple[Program, Captures]:
     """The program for these arguments, whose buffers and parameters become its own, in order.
 
-    A template's program takes its name and place from the user's function, `shown_as`.
+    A template's program takes its name and place from the user's function, `shown_as`. `given` has a launch's value
+    for each parameter. Views that act as values need the shapes.
     """
     shown_as = shown_as or function
     ctx = Compiler(workgroup_size, function.math or "accurate")
     site = ctx.site = shown_as.source.site(shown_as.source.tree, None, ())
+    ctx.captures.sizes = Sizes(ctx.params, given)
     with ctx.reporting():
         ctx.run(function, ctx.receive_all(arguments), is_kernel=True)
+        rest, ctx.block = ctx.block, []
+        ctx.captures.sizes.emit_checks(ctx)
+        ctx.block += rest
         body, _ = ctx.finish()
     _set_access_modes(ctx.params, body)
     return Program(shown_as.__name__, tuple(ctx.params), tuple(ctx.arrays), workgroup_size, body, site), ctx.captures

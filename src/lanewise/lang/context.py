@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from lanewise.ir import Block, DType, Emitter, Instr, limits
 from lanewise.ir.evaluate import fold
+from lanewise.ir.instructions import FENCES, WRITERS
 from lanewise.ir.nodes import MathMode
 from lanewise.lang.captures import Captures
 from lanewise.lang.codes import Fault
@@ -30,6 +31,8 @@ class Context(Emitter, ABC):
         self.unrolled_iterations = 0
         self.open_blocks = 0
         self.open_loops = 0
+        self.writes = 0
+        """How many instructions so far may have changed what a load gives."""
         self.in_elementwise = False
         self.growths: list[tuple[int, ...]] | None = None
         """The shapes that variables have grown to, in a try of a loop that lets them. Otherwise it is None."""
@@ -58,6 +61,7 @@ class Context(Emitter, ABC):
             bits = instr.attr
         elif not instr.args or instr.args[0].op != "const" or (bits := fold(instr)) is None:
             self.instructions += 1
+            self.writes += instr.op in WRITERS or instr.op in FENCES
             self.require_room(self.instructions)
             return super().append(instr)
         key = instr.dtype, bits

@@ -12,6 +12,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.promotion import WEAK, variable_type
 from lanewise.lang.values import (
     Complex,
+    Reference,
     Scalar,
     Tile,
     Value,
@@ -21,6 +22,8 @@ from lanewise.lang.values import (
     ir_type,
     is_compile_time,
     is_complex,
+    loaded,
+    shaped,
     type_of,
 )
 
@@ -139,8 +142,12 @@ def require(ctx: Context, condition: Value, message: str, fix: str) -> None:
 
 def vector(ctx: Context, elements: tuple[Value, ...]) -> Vector:
     require_width(len(elements))
-    dtype = variable_type(map(type_of, elements))
-    return Vector(tuple(v if type_of(v) is dtype else wrap(operand(ctx, v, dtype), dtype) for v in elements))
+    return Vector(in_one_type(ctx, elements))
+
+
+def in_one_type(ctx: Context, numbers: Sequence[Value]) -> tuple[Value, ...]:
+    dtype = variable_type(map(type_of, numbers))
+    return tuple(v if type_of(v) is dtype else wrap(operand(ctx, v, dtype), dtype) for v in numbers)
 
 
 def require_width(width: int) -> int:
@@ -189,17 +196,28 @@ def make_tile(ctx: Context, shape: tuple[int, ...], element: Callable[[], Value]
 
 
 def each(function: Callable[..., Value], *operands: Value) -> Value:
-    """Apply a function of numbers, element by element if an operand is a vector or a tile."""
+    """Apply a function of numbers, element by element if an operand is a vector, a matrix, a short view or a tile."""
+    if not any(isinstance(value, Tile | Vector | Reference) for value in operands):
+        return function(*operands)
     if any(isinstance(value, Tile) for value in operands):
         return on_elements(function, operands)
-    widths = [len(value.elements) for value in operands if isinstance(value, Vector)]
-    if not widths:
-        return function(*operands)
-    if min(widths) != max(widths):
-        raise Fault(
-            "vector-width",
-            f"Vectors of {min(widths)} and {max(widths)} elements cannot be combined.",
-            "give both the same width. A single number combines with any vector.",
-        )
-    columns = [value.elements if isinstance(value, Vector) else (value,) * widths[0] for value in operands]
-    return Vector(tuple(map(function, *columns)))
+    operands = tuple(map(loaded, operands))
+    shapes = [value.shape for value in operands if isinstance(value, Vector)]
+    shape = tuple(max(own[k] for own in shapes if len(own) >= -k) for k in range(-max(map(len, shapes)), 0))
+    return shaped([*map(function, *(broadcast(value, shape) for value in operands))], shape)
+
+
+def broadcast(value: Value, shape: tuple[int, ...]) -> Sequence[Value]:
+    """The elements of a number, a vector or a matrix that is stretched to `shape`, as in NumPy."""
+    rows, columns = (1, *shape)[-2:]
+    if not isinstance(value, Vector):
+        return (value,) * (rows * columns)
+    own_rows, own_columns = (1, *value.shape)[-2:]
+    if own_rows not in (1, rows) or own_columns not in (1, columns):
+        message = f"The shapes {value.shape} and {shape} cannot be combined."
+        if rows == own_rows == 1:
+            message = (
+                f"Vectors of {min(own_columns, columns)} and {max(own_columns, columns)} elements cannot be combined."
+            )
+        raise Fault("vector-width", message, "give both the same width. A single number combines with any vector.")
+    return [value.elements[i % own_rows * own_columns + j % own_columns] for i in range(rows) for j in range(columns)]

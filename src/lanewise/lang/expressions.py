@@ -12,6 +12,7 @@ from lanewise.lang.conversion import truth, wrap
 from lanewise.lang.frame import Frame
 from lanewise.lang.indexing import get_item
 from lanewise.lang.joins import RESULT, Variables
+from lanewise.lang.members import component
 from lanewise.lang.names import attribute, look_up, usable
 from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.sums import Total
@@ -43,7 +44,8 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.Attribute():
             owner = evaluate(frame, node.value)
             frame.at(node)
-            return attribute(ctx, owner, node.attr)
+            k = component(owner, node.attr)
+            return attribute(ctx, owner, node.attr) if k is None else get_item(ctx, owner, k)
         case ast.Subscript():
             owner, key = evaluate(frame, node.value), evaluate(frame, node.slice)
             frame.at(node)

@@ -1,23 +1,25 @@
-"""Subscripts: elements of arrays, vectors and tuples."""
+"""Subscripts: elements and views of arrays, and items of vectors, matrices and tuples."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import partial, reduce
+from dataclasses import replace
+from functools import partial
 
 from lanewise.ir import DType, Instr
 from lanewise.ir.instructions import LOADS
 from lanewise.ir.nodes import ACCESS_MODES
-from lanewise.ir.types import index
-from lanewise.lang import tiles
-from lanewise.lang.arithmetic import apply, pick
+from lanewise.lang import matrices, tiles
+from lanewise.lang.arithmetic import pick
+from lanewise.lang.chosen import Chosen
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
-from lanewise.lang.conversion import as_complex, assigned, on_elements, operand, parts_of, vector
+from lanewise.lang.conversion import as_complex, assigned, each, on_elements, parts_of
 from lanewise.lang.names import adopt, captured_array, is_traced
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.promotion import variable_type
+from lanewise.lang.slices import counts_from_end, position
 from lanewise.lang.values import (
     ArrayValue,
     Complex,
@@ -27,65 +29,39 @@ from lanewise.lang.values import (
     Value,
     Vector,
     any_type_of,
-    call_it,
     describe,
-    element_of,
     is_complex,
+    is_named,
     is_number,
     known,
-    type_of,
 )
+from lanewise.lang.views import View, extents_of, rank, view_at
 from lanewise.lang.virtual import VirtualArray, in_memory, splice
 
 
-def position(ctx: Context, value: Value) -> Instr:
-    if not is_number(value) or not type_of(value).is_integer:
-        shown = "a slice" if isinstance(value, slice) else describe(value)
-        raise Fault("bad-index", f"An index must be an integer, but this is {shown}.", _as_index(value))
-    return operand(ctx, value, index)
-
-
-def _as_index(value: Value) -> str:
-    if isinstance(value, ArrayValue):
-        return f"index with one of its elements, as in `{element_of(value)}`."
-    if isinstance(value, Tile):
-        return "a corner is made of numbers. Tiles of indices can only read, as in `x[rows[:, None], columns]`."
-    if isinstance(value, slice):
-        return "give one integer an axis, or take a block with `lw.tile_load(x, corner, shape)`."
-    if not is_number(value):
-        return call_it(value) or "give one integer an axis."
-    if type_of(value).is_float:
-        return "use `//` in place of `/`, or cast with `int(...)`."
-    return "test it with `if`, or cast it with `int(...)` to get 0 or 1."
-
-
-def locate(ctx: Context, array: ArrayValue, key: Value, from_end: bool = True) -> tuple[Instr, ...]:
+def positions(ctx: Context, array: ArrayValue, key: Value, from_end: bool = True) -> tuple[Instr, ...]:
     """The indices that a subscript stands for. With `from_end`, a negative constant counts from the end."""
-    buffer = array.buffer
-    keys = key if isinstance(key, tuple) else (key,)
-    axes = 1 if array.flat else array.axes
+    keys, axes, name = key if isinstance(key, tuple) else (key,), rank(array), array.buffer.name
     if len(keys) != axes:
         raise Fault(
             "bad-index",
-            f"`{buffer.name}` takes {axes} {'index' if axes == 1 else 'indices'}, but got {len(keys)}.",
-            f"give one index an axis, as in `x[i, j]`, or count through all axes with `{buffer.name}.flat[i]`."
+            f"{'This view of ' * isinstance(array, View)}`{name}` takes {axes} {'index' if axes == 1 else 'indices'}, "
+            f"but got {len(keys)}.",
+            f"give one index an axis, as in `x[i, j]`, or count through all axes with `{name}.flat[i]`."
             if axes
-            else f"an array with no axes has the index `()`, as in `{buffer.name}[()]`.",
+            else f"an array with no axes has the index `()`, as in `{name}[()]`.",
         )
-    indices = [position(ctx, each) for each in keys]
-    for axis, (each, where) in enumerate(zip(keys, indices, strict=True)):
-        if from_end and where.op == "const" and where.constant < 0 and type_of(each).is_signed:
-            indices[axis] = ctx.op("add", where, _length(ctx, array, axis))
+    indices = [position(ctx, part) for part in keys]
+    for axis, (part, where) in enumerate(zip(keys, indices, strict=True)):
+        if from_end and counts_from_end(part, where):
+            indices[axis] = ctx.op("add", where, extents_of(ctx, array)[axis])
     return tuple(indices)
 
 
-def _length(ctx: Context, array: ArrayValue, axis: int) -> Instr:
-    if isinstance(array, VirtualArray):
-        return array.extents(ctx)[axis]
-    buffer = array.buffer
-    axes = range(array.axes) if array.flat else (axis,)
-    extents = [ctx.extent(buffer, k) if buffer.space == "global" else ctx.const(buffer.shape[k]) for k in axes]
-    return reduce(partial(ctx.op, "mul"), extents) if extents else ctx.const(1)
+def locate(ctx: Context, array: ArrayValue, key: Value, from_end: bool = True) -> tuple[Instr, ...]:
+    """An element's indices in its buffer. Without `from_end`, it is no mistake for it to be outside."""
+    indices = positions(ctx, array, key, from_end)
+    return array.checked_place(indices, not from_end) if isinstance(array, View) else indices
 
 
 def emit_access(
@@ -97,11 +73,18 @@ def emit_access(
 def access(ctx: Context, op: str, array: ArrayValue, key: Value, *values: Value, skips: bool = False) -> Value:
     """Emit a load, a store or an atomic. Where going outside is intended, a negative index is outside."""
     keys = key if isinstance(key, tuple) else (key,)
-    if op in LOADS and any(isinstance(each, Tile) for each in keys):
+    if op in LOADS and any(isinstance(part, Tile) for part in keys):
         return on_elements(lambda *place: access(ctx, op, array, place, *values), keys)
     if op not in LOADS:
         tiles.refuse_write(*keys, *values, is_update=op != "store")
     indices = locate(ctx, array, key, from_end=op != "load_or" and not skips)
+    return access_at(ctx, op, array, indices, values, skips)
+
+
+def access_at(
+    ctx: Context, op: str, array: ArrayValue, indices: tuple[Instr, ...], values: Sequence[Value], skips: bool = False
+) -> Value:
+    """The same, at the buffer's own indices."""
     if array.is_complex:
         return _access_parts(ctx, op, array, indices, values, skips)
     return _access(ctx, op, array, indices, values, skips)
@@ -145,9 +128,11 @@ def _constant_key(key: Value) -> Value:
 
 
 def _is_table(items: Sequence[Value]) -> bool:
-    """Whether it has numbers, or plain tuples of one length whose columns are tables."""
-    if all(type(item) is tuple and item for item in items):
-        return len({len(item) for item in items}) == 1 and all(map(_is_table, zip(*items, strict=True)))
+    """Whether it has numbers, vectors or matrices of one shape, or tuples of one kind whose columns are tables."""
+    if all((type(item) is tuple or is_named(item)) and item for item in items):
+        return len({(type(item), len(item)) for item in items}) == 1 and all(map(_is_table, zip(*items, strict=True)))
+    if all(isinstance(item, Vector) for item in items):
+        return len({item.shape for item in items}) == 1
     return all(is_number(item) or is_complex(item) for item in items)
 
 
@@ -155,17 +140,26 @@ def _pick_row(ctx: Context, table: Sequence[Value], where: Instr) -> Value:
     if any(map(is_complex, table)):
         dtype = variable_type(map(any_type_of, table))
         return Complex(*_pick_row(ctx, [parts_of(as_complex(ctx, item, dtype)) for item in table], where))
-    if is_number(table[0]):
-        return pick(ctx, table, where)
-    return tuple(_pick_row(ctx, column, where) for column in zip(*table, strict=True))
+    if not isinstance(table[0], tuple):
+        return each(lambda *choices: pick(ctx, choices, where), *table)
+    row = tuple(_pick_row(ctx, column, where) for column in zip(*table, strict=True))
+    return type(table[0])._make(row) if is_named(table[0]) else row  # type: ignore[attr-defined]
 
 
 def get_item(ctx: Context, owner: Value, key: Value) -> Value:
     if isinstance(owner, ArrayValue):
-        return access(ctx, "load", owner, key)
+        if (view := view_at(ctx, owner, key)) is None:
+            return access(ctx, "load", owner, key)
+        return view if view.kept else access_at(ctx, "load", view, view.origin, [])
+    if isinstance(owner, Vector):
+        return matrices.get_item(ctx, owner, key)
+    if isinstance(owner, Chosen):
+        fresh = replace(owner, value=owner.read(), writes=ctx.writes, loops=ctx.open_loops)
+        part = matrices.get_item(ctx, fresh.value, key)
+        return fresh.part(key if isinstance(key, tuple) else (key,), part) if isinstance(part, Vector) else part
     if isinstance(owner, Tile):
         return tiles.get_item(ctx, owner, key)
-    items, key = owner.elements if isinstance(owner, Vector) else owner, _constant_key(key)
+    items, key = owner, _constant_key(key)
     if isinstance(items, RunTime) or is_number(items):
         raise Fault("wrong-kind", f"Cannot index {describe(owner)}.", "index an array, a vector or a tuple.")
     if is_traced(items):
@@ -176,18 +170,13 @@ def get_item(ctx: Context, owner: Value, key: Value) -> Value:
         key = slice(*known((key.start, key.stop, key.step), "A slice's bounds"))
     read = partial(at_compile_time, operator.getitem, items, known(key, f"An index into {describe(owner)}"))
     if isinstance(items, tuple | str | bytes | range):
-        return vector(ctx, read()) if isinstance(owner, Vector) and isinstance(key, slice) else read()
+        return read()
     read()
     return adopt(ctx, ctx.captures.watch((id(items), repr(key)), partial(operator.getitem, items, key)), "This")
 
 
-def with_element(ctx: Context, owner: Vector, key: Value, value: Value) -> Vector:
-    """A copy of a vector with one element replaced. The vector's type is promoted to hold it."""
-    elements, key = list(owner.elements), _constant_key(key)
-    where = Scalar(position(ctx, key), index)
-    if isinstance(key, int):
-        at_compile_time(operator.setitem, elements, key, value)
-    else:
-        ctx.require_index(where.instr, ctx.const(len(elements)), "a vector")
-        elements = [apply(ctx, "select", apply(ctx, "eq", where, k), value, old) for k, old in enumerate(elements)]
-    return vector(ctx, tuple(elements))
+def with_item(ctx: Context, owner: Vector | Chosen, key: Value, value: Value) -> Vector | Chosen:
+    """A copy with some of its own numbers replaced. No memory is written."""
+    if isinstance(owner, Chosen):
+        return replace(owner, value=matrices.with_item(ctx, owner.value, key, value))
+    return matrices.with_item(ctx, owner, key, value)

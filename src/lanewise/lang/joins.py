@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,6 +11,7 @@ from lanewise.ir import Block, DType, Instr
 from lanewise.ir.tiles import tile_type
 from lanewise.ir.types import i32, i64, index
 from lanewise.lang.captures import fingerprint
+from lanewise.lang.chosen import ChosenForm, ViewForm, reference_form
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import operand, parts_of
@@ -19,6 +21,7 @@ from lanewise.lang.tiles import common_shape, converted
 from lanewise.lang.values import (
     ArrayValue,
     Complex,
+    Reference,
     Scalar,
     Tile,
     Unusable,
@@ -33,6 +36,7 @@ from lanewise.lang.values import (
     is_named,
     is_number,
     is_python_int,
+    shaped,
     type_of,
 )
 
@@ -42,7 +46,7 @@ Variables = dict[str, Value]
 @dataclass(frozen=True)
 class VectorForm:
     element: DType | BitsForm
-    width: int
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,9 @@ class Fixed:
     value: Value
 
 
-Form: TypeAlias = "DType | BitsForm | VectorForm | TileForm | NamedForm | Fixed | tuple[Form, ...]"
+Form: TypeAlias = (
+    "DType | BitsForm | VectorForm | TileForm | NamedForm | ViewForm | ChosenForm | Fixed | tuple[Form, ...]"
+)
 """What slots a variable needs."""
 
 
@@ -91,6 +97,10 @@ def form_of(name: str, values: Sequence[Value], keep_constants: bool) -> Form:
 
 def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
     first = values[0]
+    if any(isinstance(value, Reference) for value in values):
+        if not keep_constants and all(value is first for value in values):
+            return Fixed(first)  # It was made before the loop, which only writes through it.
+        return reference_form(values, lambda plain: _common_form(plain, keep_constants))
     if keep_constants and all(_same_constant(first, value) for value in values):
         return Fixed(first)
     if any(map(is_complex, values)) and all(is_number(value) or is_complex(value) for value in values):
@@ -103,9 +113,9 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
         # A loop that starts from a literal does not say how wide it is.
         if dtype is i32 and (keep_constants or isinstance(numbers[0], Scalar)) and (narrow := narrow_type(numbers)):
             dtype = BitsForm(narrow)
-        widths = {len(value.elements) for value in values if isinstance(value, Vector)}
-        if len(widths) <= 1:
-            return VectorForm(dtype, *widths) if widths else dtype
+        shapes = {value.shape for value in values if isinstance(value, Vector)}
+        if len(shapes) <= 1:
+            return VectorForm(dtype, *shapes) if shapes else dtype
     elif all(is_number(value) or isinstance(value, Tile) for value in values):
         shape = common_shape([value for value in values if isinstance(value, Tile)])
         return TileForm(variable_type(v.dtype if isinstance(v, Tile) else type_of(v) for v in values), shape)
@@ -148,14 +158,16 @@ class Slots:
         elif isinstance(form, TileForm):
             held = tile_type(ir_type(form.element), held_shape(form.shape))
             self.slot = Instr("var", dtype=held, attr=name, site=ctx.site)
-        parts = (form.element,) * form.width if isinstance(form, VectorForm) else form
-        parts = parts.parts if isinstance(parts, NamedForm) else parts
+        parts = (form.element,) * math.prod(form.shape) if isinstance(form, VectorForm) else form
+        parts = parts.parts if isinstance(parts, NamedForm | ViewForm | ChosenForm) else parts
         self.parts = [Slots(ctx, part, name) for part in parts] if isinstance(parts, tuple) else []
 
     def _leaves(self, value: Value) -> Iterator[tuple[Slots, Value]]:
         """Each slot with its part of `value`. A single number fills them all."""
         if isinstance(self.form, DType | TileForm):
             yield self, value
+        if isinstance(self.form, ViewForm | ChosenForm):
+            value = self.form.split(self.ctx, value)
         elements = parts_of(value) if self.is_complex else value.elements if isinstance(value, Vector) else value
         for k, part in enumerate(self.parts):
             yield from part._leaves(elements[k] if isinstance(elements, tuple) else value)
@@ -190,7 +202,9 @@ class Slots:
             return Complex(*elements)
         if isinstance(self.form, NamedForm):
             return self.form.kind._make(elements)
-        return Vector(elements) if isinstance(self.form, VectorForm) else elements
+        if isinstance(self.form, ViewForm | ChosenForm):
+            return self.form.build(self.ctx, elements)
+        return shaped(elements, self.form.shape) if isinstance(self.form, VectorForm) else elements
 
 
 RESULT = "<result>"

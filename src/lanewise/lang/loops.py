@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from lanewise.ir import DType, Instr
 from lanewise.ir.types import i64, index, u64
 from lanewise.lang.arithmetic import apply
+from lanewise.lang.chosen import Chosen, holds_memory
 from lanewise.lang.codes import Fault
 from lanewise.lang.conversion import operand, require
 from lanewise.lang.exits import LoopTargets, Target
@@ -16,7 +17,18 @@ from lanewise.lang.frame import Action, Frame
 from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, keep_python_int, unset
 from lanewise.lang.promotion import compute_type
 from lanewise.lang.sums import is_only_added_to
-from lanewise.lang.values import ArrayValue, Range, Scalar, Value, describe, element_of, is_number, type_of, weak_int
+from lanewise.lang.values import (
+    ArrayValue,
+    Range,
+    Scalar,
+    Value,
+    Vector,
+    describe,
+    element_of,
+    is_number,
+    type_of,
+    weak_int,
+)
 
 
 def unrolled_loop(frame: Frame, iterations: Iterable[Action], otherwise: Action) -> None:
@@ -83,19 +95,23 @@ def _is_never_zero(step: Instr) -> bool:
     return all(map(_is_never_zero, step.args)) if step.op == "mul" else step.op == "group_count" or bool(step.constant)
 
 
-def _assigned_names(node: ast.For | ast.While) -> list[str]:
+def _assigned_names(node: ast.For | ast.While, before: Variables) -> list[str]:
     names = []
     clauses = [inner for inner in ast.walk(node) if isinstance(inner, ast.comprehension)]
     private = {name for clause in clauses for name in ast.walk(clause.target)}
     for part in (*node.body, *([node.target] if isinstance(node, ast.For) else [])):
         for inner in ast.walk(part):
             if (
-                isinstance(inner, ast.Name | ast.Subscript)
+                isinstance(inner, ast.Name | ast.Subscript | ast.Attribute)
                 and isinstance(inner.ctx, ast.Store)
                 and inner not in private
             ):
                 owner = inner.value if isinstance(inner, ast.Subscript) else inner  # `v[k] = s` rebinds a vector.
                 names += [owner.id] if isinstance(owner, ast.Name) else []
+                while isinstance(owner, ast.Subscript | ast.Attribute):  # So do `m[i][j] = s` and `v.x = s`.
+                    owner = owner.value
+                if isinstance(owner, ast.Name) and isinstance(before.get(owner.id), Vector | Chosen):
+                    names.append(owner.id)
     return list(dict.fromkeys(names))
 
 
@@ -110,10 +126,12 @@ class _Loop:
     ) -> None:
         self.frame, self.ctx, self.node, self.body, self.past_else = frame, frame.ctx, node, body, past_else
         self.site, self.before = frame.ctx.site, frame.variables
-        self.assigned = _assigned_names(node)
+        self.assigned = _assigned_names(node, self.before)
         self.totals: set[str] = set()
         # What an earlier try of an enclosing loop learned. Without it the tries would multiply with depth.
         self.seen: dict[str, list[Value]] = frame.loop_forms.setdefault((node, frame.unrolling), {})
+        for name in [name for name, values in self.seen.items() if holds_memory(tuple(values))]:
+            del self.seen[name]  # That try had local arrays and views of its own.
         self.counter = bounds and counter_type(bounds)
         self.bounds: tuple[Instr, ...] = ()
         if bounds and self.counter:

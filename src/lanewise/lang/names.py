@@ -15,9 +15,10 @@ import numpy as np
 from lanewise.errors import ArgumentError
 from lanewise.ir import Instr
 from lanewise.ir.types import BY_NUMPY_NAME, DType, as_dtype
-from lanewise.lang import tiles
+from lanewise.lang import members, tiles
 from lanewise.lang.arithmetic import apply
 from lanewise.lang.captures import MISSING
+from lanewise.lang.chosen import Chosen
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import as_complex
@@ -43,6 +44,7 @@ from lanewise.lang.values import (
     is_number,
     type_of,
 )
+from lanewise.lang.views import View, as_view
 from lanewise.lang.virtual import VirtualArray, in_memory
 
 _CONSTANT_MODULES = ("lanewise", "math", "cmath", "numpy")
@@ -144,19 +146,23 @@ def adopt(ctx: Context, value: Any, name: str) -> Value:
 
 
 def attribute(ctx: Context, owner: Value, name: str) -> Value:
+    if isinstance(owner, Vector | View | Chosen):
+        return members.attribute(ctx, owner, name)
     if isinstance(owner, ArrayValue):
         return _array_attribute(ctx, owner, name)
     if isinstance(owner, Tile):
         return tiles.attribute(ctx, owner, name)
-    if name == "dtype" and (is_number(owner) or isinstance(owner, Vector)):
-        return ir_type(type_of(owner.elements[0] if isinstance(owner, Vector) else owner))
+    if name == "dtype" and is_number(owner):
+        return ir_type(type_of(owner))
     if name == "dtype" and is_complex(owner):
         return any_type_of(owner)
     if isinstance(owner, Scalar | Complex) and name in ("real", "imag", "conjugate"):
         return _complex_attribute(ctx, owner, name)
-    if isinstance(owner, Scalar | Vector | Complex):
-        members = "`.dtype`" if isinstance(owner, Vector) else "`.dtype`, `.real`, `.imag` and `.conjugate()`"
-        fix = f"it has only {members}. Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
+    if isinstance(owner, Scalar | Complex):
+        fix = (
+            "it has only `.dtype`, `.real`, `.imag` and `.conjugate()`. "
+            "Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
+        )
     elif is_named(owner) and _is_member(owner, name) and not is_compile_time(owner):
         fix = "a kernel reads a named tuple's fields only. Work this out in a @lw.func, or before the launch."
     elif not hasattr(owner, name):
@@ -208,6 +214,8 @@ def _array_attribute(ctx: Context, array: ArrayValue, name: str) -> Value:
             return 1 if array.flat else array.axes
         case "flat":
             return ArrayValue(in_memory(array).buffer, True, array.is_complex)
+        case "T" if array.axes > 1:
+            return as_view(ctx, array).transposed()
         case "shape":
             return shape_of(ctx, array)
         case "size" if isinstance(array, VirtualArray):
@@ -228,6 +236,8 @@ def _extent(instr: Instr) -> Value:
 
 
 def shape_of(ctx: Context, array: ArrayValue) -> tuple[Value, ...]:
+    if isinstance(array, View):
+        return array.shape
     if isinstance(array, VirtualArray):
         return tuple(map(_extent, array.extents(ctx)))
     buffer = array.buffer

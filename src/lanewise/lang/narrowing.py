@@ -29,7 +29,7 @@ def widen(ctx: Context, value: Value) -> Value:
     if type(value) is tuple:
         return tuple(widen(ctx, item) for item in value)
     if isinstance(value, Vector):
-        return Vector(widen(ctx, value.elements))
+        return value.like(widen(ctx, value.elements))
     if isinstance(value, Scalar) and value.dtype.is_narrow and value.dtype.kind != "b":
         stored_as = None if value.dtype.is_float else value.dtype
         return Scalar(ctx.cast(value.instr, value.dtype.widened), value.dtype.widened, stored_as=stored_as)
@@ -41,7 +41,7 @@ def narrow(ctx: Context, result: Value, inputs: Sequence[Scalar], body: Block) -
     if isinstance(result, tuple):
         return tuple(narrow(ctx, item, inputs, body) for item in result)
     if isinstance(result, Vector):
-        return Vector(narrow(ctx, result.elements, inputs, body))
+        return result.like(narrow(ctx, result.elements, inputs, body))
     if is_complex(result):
         target = _target(any_type_of(result).part, [each.dtype for each in inputs])
         return result if target is None else conversion.as_complex(ctx, result, target.paired)

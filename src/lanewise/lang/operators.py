@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-from lanewise.lang import tiles
+from lanewise.lang import matrices, tiles
 from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
@@ -18,9 +18,11 @@ from lanewise.lang.sums import Total, add_to_total
 from lanewise.lang.values import (
     Complex,
     Range,
+    Reference,
     Scalar,
     Tile,
     Value,
+    Vector,
     elements_of,
     is_compile_time,
     is_complex,
@@ -81,8 +83,9 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
     if type(op) not in _OPERATORS:
         if any(isinstance(value, Tile) for value in operands):
             return tiles.product(ctx, *operands)
-        fix = "take tiles of arrays with `lw.tile_load`, or use `lw.dot(a, b)` on vectors."
-        raise Fault("unsupported-syntax", "In a kernel, `@` is for tiles.", fix)
+        return matrices.product(ctx, *operands)
+    if any(isinstance(value, Vector | Reference) for value in operands):
+        operands = tuple(matrices.as_small(ctx, value) for value in operands)
     name, function = _OPERATORS[type(op)]
     if all(isinstance(value, int | float) for value in operands):
         result = _on_constants(name, function, *operands)

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from lanewise.ir import DType
+from lanewise.lang.chosen import Chosen
 from lanewise.lang.codes import Fault
 from lanewise.lang.conversion import pinned
 from lanewise.lang.exits import Target
 from lanewise.lang.expressions import condition, destructure, evaluate
 from lanewise.lang.frame import Action, Frame
-from lanewise.lang.indexing import access, get_item, locate, with_element
+from lanewise.lang.indexing import get_item, locate, with_item
 from lanewise.lang.intrinsics.compile_time import unroll
+from lanewise.lang.iteration import items_of
 from lanewise.lang.joins import RESULT
 from lanewise.lang.loops import run_time_loop, unrolled_loop
+from lanewise.lang.matrices import as_small
+from lanewise.lang.members import COMPONENTS, component
 from lanewise.lang.operators import operate
 from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
 from lanewise.lang.tiles import refuse_write, require_same_shape
 from lanewise.lang.updates import update
-from lanewise.lang.values import ArrayValue, Range, Tile, Value, Vector, describe, elements_of, known
+from lanewise.lang.values import ArrayValue, Range, Tile, Value, Vector, describe, elements_of, known, type_of
+from lanewise.lang.view_writes import store, update_all, update_part
+from lanewise.lang.views import View, view_at
 
 
 def execute_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
@@ -85,18 +92,54 @@ def _assign(frame: Frame, whole: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
             pin = frame.pins.get(target.id)
             frame.variables[target.id] = pinned(frame.ctx, part, pin) if pin else part
-        elif isinstance(target, ast.Subscript):
-            _set_item(frame, target, evaluate(frame, target.value), evaluate(frame, target.slice), part)
+        elif (place := _place(frame, target)) is not None:
+            _set_item(frame, target, place, part)
         else:
             raise unsupported(target)
 
 
-def _set_item(frame: Frame, target: ast.Subscript, owner: Value, key: Value, value: Value) -> None:
+class _Place(NamedTuple):
+    """`owner[key]`. A vector or a matrix is a value, so `rebind` puts a changed copy where the owner came from."""
+
+    owner: Value
+    key: Value
+    rebind: Callable[[Value], None] | None
+
+
+def _place(frame: Frame, node: ast.expr) -> _Place | None:
+    """What a subscript, or `v.x` and its like, stands for."""
+    if not isinstance(node, ast.Subscript) and not (isinstance(node, ast.Attribute) and node.attr in COMPONENTS):
+        return None
+    rebind: Callable[[Value], None] | None
+    if isinstance(node.value, ast.Subscript) and (outer := _place(frame, node.value)):
+        frame.at(node.value)
+        owner, rebind = get_item(frame.ctx, outer.owner, outer.key), partial(_put_back, frame, node.value, outer)
+    else:
+        owner = evaluate(frame, node.value)
+        rebind = partial(_assign, frame, node.value) if isinstance(node.value, ast.Name | ast.Attribute) else None
+    if isinstance(node, ast.Subscript):
+        return _Place(owner, evaluate(frame, node.slice), rebind)
+    return None if (k := component(owner, node.attr)) is None else _Place(owner, k, rebind)
+
+
+def _put_back(frame: Frame, target: ast.expr, place: _Place, value: Value) -> None:
+    """Change the owner's own numbers. Any memory that it stands for has been written."""
+    if isinstance(place.owner, Chosen) and place.rebind:
+        place.rebind(with_item(frame.ctx, place.owner, place.key, value.value if isinstance(value, Chosen) else value))
+    else:
+        _set_item(frame, target, place, value)
+
+
+def _set_item(frame: Frame, target: ast.expr, place: _Place, value: Value) -> None:
     frame.at(target)
+    ctx, (owner, key, rebind) = frame.ctx, place
     if isinstance(owner, ArrayValue):
-        access(frame.ctx, "store", owner, key, value)
-    elif isinstance(owner, Vector) and isinstance(target.value, ast.Name):
-        _assign(frame, target.value, with_element(frame.ctx, owner, key, value))
+        store(ctx, owner, key, value)
+    elif isinstance(owner, Vector | Chosen) and rebind:
+        value = as_small(ctx, value)
+        if isinstance(owner, Chosen):
+            owner.through(lambda view: store(ctx, view, key, value))
+        rebind(with_item(ctx, owner, key, value))
     elif isinstance(owner, tuple):
         raise Fault(
             "wrong-kind",
@@ -114,26 +157,44 @@ def _set_item(frame: Frame, target: ast.Subscript, owner: Value, key: Value, val
 
 
 def _update(frame: Frame, node: ast.AugAssign) -> None:
-    def combined(old: Value) -> Value:
+    ctx, op = frame.ctx, node.op
+
+    def right_side() -> Value:
         right = evaluate(frame, node.value)
         frame.at(node)
-        new = operate(frame.ctx, node.op, old, right)
-        require_same_shape(frame.ctx, old.value if isinstance(old, Total) else old, new)
+        return right
+
+    def combined(old: Value, right: Value) -> Value:
+        new = operate(ctx, op, old, right)
+        require_same_shape(ctx, old.value if isinstance(old, Total) else old, new)
         return new
 
-    if isinstance(node.target, ast.Subscript):
-        owner, key = evaluate(frame, node.target.value), evaluate(frame, node.target.slice)
-        frame.at(node.target)
-        if isinstance(owner, ArrayValue) and owner.buffer.space != "local":
-            refuse_write(*key if isinstance(key, tuple) else (key,), is_update=True)
-            indices, right = locate(frame.ctx, owner, key), evaluate(frame, node.value)
-            frame.at(node)
-            refuse_write(right, is_update=True)
-            update(frame.ctx, owner, indices, node.op, right)
-        else:
-            _set_item(frame, node.target, owner, key, combined(get_item(frame.ctx, owner, key)))
-    else:
-        _assign(frame, node.target, combined(evaluate(frame, node.target)))
+    place = _place(frame, node.target)
+    frame.at(node.target)
+    if place is None:
+        old = evaluate(frame, node.target)
+        held = old.value if isinstance(old, Total) else old
+        if isinstance(held, View):
+            return update_all(held, op, right_side())
+        if isinstance(held, ArrayValue):
+            type_of(held)  # Refuses it, since the index was probably forgotten.
+        if not isinstance(held, Chosen):
+            return _assign(frame, node.target, combined(old, right_side()))
+        place = _Place(held, ..., partial(_assign, frame, node.target))
+    owner, key, _ = place
+    if isinstance(owner, Chosen):
+        right = as_small(ctx, right_side())
+        new = combined(get_item(ctx, owner.value, key), right)
+        owner.through(lambda view: update_part(ctx, view, key, op, right))
+        return _put_back(frame, node.target, place, new)
+    if isinstance(owner, ArrayValue) and (view := view_at(ctx, owner, key)) is not None:
+        return update_all(view, op, right_side())
+    if isinstance(owner, ArrayValue) and owner.buffer.space != "local":
+        refuse_write(*key if isinstance(key, tuple) else (key,), is_update=True)
+        indices, right = locate(ctx, owner, key), right_side()
+        refuse_write(right, is_update=True)
+        return update(ctx, owner, indices, op, right)
+    return _set_item(frame, node.target, place, combined(get_item(ctx, owner, key), right_side()))
 
 
 def _assert(frame: Frame, node: ast.Assert) -> None:
@@ -162,6 +223,13 @@ def _for(frame: Frame, node: ast.For) -> None:
     if isinstance(items, range | Range):
         bounds = Range(items.start, items.stop, items.step)
         run_time_loop(frame, node, bounds, iteration, otherwise if node.orelse else None)
+    elif (long := items_of(frame.ctx, items)) is not None:
+
+        def at(counter: Value) -> None:
+            frame.at(node.iter)
+            iteration(long.at(counter))
+
+        run_time_loop(frame, node, Range(0, long.count, 1), at, otherwise if node.orelse else None)
     else:
         unrolled_loop(frame, (partial(iteration, item) for item in frame.ctx.unrolled(elements_of(items))), otherwise)
 

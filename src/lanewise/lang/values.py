@@ -5,8 +5,8 @@ A compile-time value is the Python object itself. The classes here are the other
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from lanewise.ir import Buffer, DType, Instr
@@ -42,6 +42,13 @@ class Scalar(RunTime):
 
 
 @dataclass(eq=False, slots=True)
+class Length(Scalar):
+    """Of a view. Where a compile-time value is needed, the kernel is compiled for it if it is short."""
+
+    settle: Callable[[Instr], int | None] = field(kw_only=True)
+
+
+@dataclass(eq=False, slots=True)
 class Complex(RunTime):
     """Two floats of one type. Code that knows nothing of it refuses it, since it is no `is_number`."""
 
@@ -57,6 +64,50 @@ class Complex(RunTime):
 class Vector(RunTime):
     elements: tuple[Value, ...]
     """Numbers of one type."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.elements),)
+
+    def like(self, elements: Sequence[Value]) -> Vector:
+        """Other elements in the same shape."""
+        return shaped(elements, self.shape)
+
+
+@dataclass(eq=False, slots=True)
+class Matrix(Vector):
+    """Its elements are in row-major order."""
+
+    columns: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.elements) // self.columns, self.columns
+
+    @property
+    def rows(self) -> tuple[Vector, ...]:
+        return tuple(Vector(self.elements[k : k + self.columns]) for k in range(0, len(self.elements), self.columns))
+
+
+def shaped(elements: Sequence[Value], shape: Sequence[int]) -> Vector:
+    return Matrix(tuple(elements), shape[1]) if len(shape) == 2 else Vector(tuple(elements))
+
+
+class Reference(RunTime):
+    """The base of what stands for a part of an array, and is read each time that it is used as a value."""
+
+    __slots__ = ()
+
+    def read(self) -> Vector:
+        raise NotImplementedError
+
+    def items(self) -> Sequence[Value]:
+        """Along its first axis."""
+        raise NotImplementedError
+
+
+def loaded(value: Value) -> Value:
+    return value.read() if isinstance(value, Reference) else value
 
 
 @dataclass(eq=False, slots=True)
@@ -103,6 +154,14 @@ class Range(RunTime):
     start: Value
     stop: Value
     step: Value
+
+
+@dataclass(eq=False, slots=True)
+class Items(RunTime):
+    """What `enumerate` and `zip` give for views that a run-time loop goes through."""
+
+    count: Value
+    at: Callable[[Value], Value]
 
 
 @dataclass(eq=False, slots=True)
@@ -163,8 +222,11 @@ def type_of(value: Value) -> DType:
     if is_complex(value):
         fix = "use its `.real`, its `.imag` or its `abs`."
         raise Fault("wrong-kind", f"A real number is needed here, but this is {describe(value)}.", fix)
-    if isinstance(value, ArrayValue):
+    if isinstance(value, Reference):
+        fix = "give one index an axis to get an element, as in `x[i, j]`, or combine them with `sum`, `any` or `all`."
+    elif isinstance(value, ArrayValue):
         fix = f"index it to get an element, as in `{element_of(value)}`."
+        fix += f" If it is short, `{value.buffer.name}[:]` acts as a vector or a matrix." * (0 < value.axes <= 2)
     elif isinstance(value, Vector):
         fix = "take one element with `v[k]`, or combine them with `sum`, `any` or `all`."
     elif isinstance(value, Tile):
@@ -182,6 +244,8 @@ def type_of(value: Value) -> DType:
 def element_of(array: ArrayValue) -> str:
     """How to read one."""
     name, axes = array.buffer.name, array.axes
+    if isinstance(array, Reference):
+        return f"view[{', '.join('ijklmn'[:axes])}]"
     return f"{name}.flat[i]" if array.flat or axes > 4 else f"{name}[{', '.join('ijkl'[:axes]) or '()'}]"
 
 
@@ -199,6 +263,12 @@ def describe(value: Value) -> str:
     match value:
         case Scalar() | Complex():
             return a_value_of(value.dtype)
+        case Matrix():
+            return f"a {value.shape[0]} x {value.columns} matrix of {type_name(type_of(value.elements[0]))}"
+        case Reference():
+            return f"a view of `{value.buffer.name}`" if isinstance(value, ArrayValue) else "a view or a vector"
+        case Items():
+            return "the items of a long view"
         case Vector():
             return f"a vector of {len(value.elements)} {type_name(type_of(value.elements[0]))}"
         case Tile():
@@ -231,6 +301,8 @@ def known(value: Value, what: str) -> Value:
     """The Python value of something that must be known at compile time."""
     if isinstance(value, Scalar) and value.instr.op == "const":
         return value.instr.constant
+    if isinstance(value, Length) and (length := value.settle(value.instr)) is not None:
+        return length
     if isinstance(value, Complex) and value.real.instr.op == value.imag.instr.op == "const":
         return complex(value.real.instr.constant, value.imag.instr.constant)
     if isinstance(value, tuple):
@@ -257,7 +329,9 @@ def elements_of(value: Value) -> Sequence[Value]:
     if isinstance(value, Unrolled):
         value = value.value
     if isinstance(value, Vector):
-        return value.elements
+        return value.rows if isinstance(value, Matrix) else value.elements
+    if isinstance(value, Reference):
+        return value.items()
     if isinstance(value, tuple | range | str | bytes):
         return value
     if isinstance(value, Range):
@@ -268,6 +342,8 @@ def elements_of(value: Value) -> Sequence[Value]:
             raise Fault("compile-time-error", "The step of this range is 0.", "use another step.")
         return range(start, stop, step)
     fix = "loop over its indices: `for k in range(len(x))`." if isinstance(value, ArrayValue) else "use one of those."
+    if isinstance(value, Items):
+        fix = "go through them with a `for` statement."
     if isinstance(value, Tile):
         fix = "a tile has methods such as `t.sum()` and `t.max(axis=1)`, `t.shape` for its sizes, and `a @ b`."
     raise Fault("wrong-kind", f"A tuple, a vector or a range is needed here, but this is {describe(value)}.", fix)

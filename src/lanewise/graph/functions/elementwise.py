@@ -28,7 +28,7 @@ from lanewise.lang.conversion import on_elements
 from lanewise.lang.function import Func, comptime
 from lanewise.lang.launch_limits import Limit
 from lanewise.lang.narrowing import narrow, scalars_in, widen
-from lanewise.lang.values import Tile, Value
+from lanewise.lang.values import Tile, Value, loaded
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.signature import Constant, Convention, Kind, Symbolic, constant, container_kind, declare
 from lanewise.runtime.call.trees import flatten, leaves, map_leaves, unflatten
@@ -73,6 +73,7 @@ class Elementwise(ArrayFunction, Func):
             return on_elements(
                 lambda *each: self.invoke(ctx, dict(zip(names, each, strict=True))), [*arguments.values()]
             )
+        arguments = {name: loaded(value) for name, value in arguments.items()}
         if ctx.in_elementwise:  # Only the outermost function rounds.
             return self._run(ctx, {name: widen(ctx, value) for name, value in arguments.items()})
         ctx.in_elementwise, start = True, len(ctx.block)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from lanewise.lang.context import Context
 from lanewise.lang.function import intrinsic
-from lanewise.lang.indexing import access
 from lanewise.lang.intrinsics.memory import require_array
 from lanewise.lang.values import Value
+from lanewise.lang.view_writes import atomic
 
 
 @intrinsic
@@ -21,7 +21,7 @@ def atomic_add(ctx: Context, x: Value, index: Value, value: Value) -> Value:
     >>> counts
     array([1, 0, 3])
     """
-    return access(ctx, "atomic_add", require_array(x), index, value)
+    return atomic(ctx, "atomic_add", require_array(x), index, value)
 
 
 @intrinsic
@@ -38,7 +38,7 @@ def atomic_min(ctx: Context, x: Value, index: Value, value: Value) -> Value:
     >>> least
     array([4])
     """
-    return access(ctx, "atomic_min", require_array(x), index, value)
+    return atomic(ctx, "atomic_min", require_array(x), index, value)
 
 
 @intrinsic
@@ -55,7 +55,7 @@ def atomic_max(ctx: Context, x: Value, index: Value, value: Value) -> Value:
     >>> most
     array([7])
     """
-    return access(ctx, "atomic_max", require_array(x), index, value)
+    return atomic(ctx, "atomic_max", require_array(x), index, value)
 
 
 @intrinsic
@@ -70,7 +70,7 @@ def atomic_and(ctx: Context, x: Value, index: Value, value: Value) -> Value:
     >>> bin(bits[0])
     '0b1010'
     """
-    return access(ctx, "atomic_and", require_array(x), index, value)
+    return atomic(ctx, "atomic_and", require_array(x), index, value)
 
 
 @intrinsic
@@ -85,7 +85,7 @@ def atomic_or(ctx: Context, x: Value, index: Value, value: Value) -> Value:
     >>> bin(bits[0])
     '0b1011'
     """
-    return access(ctx, "atomic_or", require_array(x), index, value)
+    return atomic(ctx, "atomic_or", require_array(x), index, value)
 
 
 @intrinsic
@@ -100,7 +100,7 @@ def atomic_xor(ctx: Context, x: Value, index: Value, value: Value) -> Value:
     >>> bin(bits[0])
     '0b1010'
     """
-    return access(ctx, "atomic_xor", require_array(x), index, value)
+    return atomic(ctx, "atomic_xor", require_array(x), index, value)
 
 
 @intrinsic
@@ -115,7 +115,7 @@ def atomic_exchange(ctx: Context, x: Value, index: Value, value: Value) -> Value
     >>> cell, old
     (array([9]), array([5]))
     """
-    return access(ctx, "atomic_exchange", require_array(x), index, value)
+    return atomic(ctx, "atomic_exchange", require_array(x), index, value)
 
 
 @intrinsic
@@ -130,4 +130,4 @@ def atomic_cas(ctx: Context, x: Value, index: Value, expected: Value, value: Val
     >>> owners
     array([7, 3, 7])
     """
-    return access(ctx, "atomic_cas", require_array(x), index, expected, value)
+    return atomic(ctx, "atomic_cas", require_array(x), index, expected, value)

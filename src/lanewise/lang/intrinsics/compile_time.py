@@ -6,7 +6,7 @@ from lanewise.ir import DType
 from lanewise.lang.context import Context
 from lanewise.lang.function import intrinsic
 from lanewise.lang.promotion import storage_type
-from lanewise.lang.values import ArrayValue, Tile, Unrolled, Value, Vector, any_type_of, elements_of, ir_type
+from lanewise.lang.values import ArrayValue, Tile, Unrolled, Value, Vector, any_type_of, elements_of, ir_type, loaded
 
 
 @intrinsic
@@ -47,4 +47,5 @@ def _element_type(value: Value) -> DType:
         return value.dtype
     if isinstance(value, ArrayValue):
         return value.dtype
+    value = loaded(value)
     return any_type_of(value.elements[0] if isinstance(value, Vector) else value)

@@ -12,10 +12,23 @@ from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import assigned, each, require_width, wrap
 from lanewise.lang.function import intrinsic
-from lanewise.lang.indexing import access, locate, position
+from lanewise.lang.indexing import access, locate, positions
 from lanewise.lang.intrinsics.scalar import require_dtype
 from lanewise.lang.operators import operate
-from lanewise.lang.values import ArrayValue, Scalar, Tile, Value, Vector, describe, is_compile_time, known, known_int
+from lanewise.lang.slices import position
+from lanewise.lang.values import (
+    ArrayValue,
+    Matrix,
+    Scalar,
+    Tile,
+    Value,
+    Vector,
+    describe,
+    is_compile_time,
+    known,
+    known_int,
+    loaded,
+)
 from lanewise.lang.virtual import VirtualArray
 
 
@@ -31,7 +44,7 @@ def require_array(value: Value) -> ArrayValue:
 
 def _run_of_indices(ctx: Context, x: Value, index: Value, width: int, from_end: bool) -> Vector:
     """`index` and the ones after it along the last axis."""
-    *outer, first = map(wrap, locate(ctx, require_array(x), index, from_end) or (position(ctx, index),))
+    *outer, first = map(wrap, positions(ctx, require_array(x), index, from_end) or (position(ctx, index),))
     return Vector(tuple((*outer, operate(ctx, ast.Add(), first, k) if k else first) for k in range(width)))
 
 
@@ -76,6 +89,8 @@ def store(ctx: Context, x: Value, index: Value, value: Value, skip_outside: Valu
     skips = bool(known(skip_outside, "`skip_outside`"))
     if isinstance(index, Tile) or isinstance(value, Tile):
         raise Fault("wrong-kind", "`lw.store` takes no tile.", "write `lw.tile_store(array, corner, tile)`.")
+    if isinstance(value := loaded(value), Matrix):
+        raise Fault("wrong-kind", "`lw.store` takes no matrix.", "assign it to a view, as in `x[i] = m`.")
     if isinstance(value, Vector):
         if isinstance(x, VirtualArray) and not skips:
             x.write(ctx, locate(ctx, x, index), [assigned(ctx, element, x.buffer.dtype) for element in value.elements])

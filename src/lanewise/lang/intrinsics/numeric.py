@@ -47,7 +47,7 @@ def by_element(ctx: Context, form: Func | Intrinsic, *args: Value, **kwargs: Val
 
     result = conversion.each(call, *args)
     if isinstance(result, Vector) and isinstance(result.elements[0], tuple):
-        return tuple(map(Vector, zip(*result.elements, strict=True)))
+        return tuple(map(result.like, zip(*result.elements, strict=True)))
     return result
 
 

@@ -16,15 +16,20 @@ from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic
+from lanewise.lang.indexing import get_item
 from lanewise.lang.intrinsics.numeric import numeric_function
+from lanewise.lang.intrinsics.scalar import operation
 from lanewise.lang.intrinsics.ufuncs import numpy_function
+from lanewise.lang.iteration import items_of, long_items
 from lanewise.lang.names import shape_of
-from lanewise.lang.operators import at_compile_time, operate
+from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.sums import Total
 from lanewise.lang.values import (
     ArrayValue,
     Complex,
+    Items,
     Range,
+    Reference,
     Scalar,
     Text,
     Tile,
@@ -42,6 +47,12 @@ from lanewise.lang.values import (
 
 def _items(ctx: Context, value: Value) -> Sequence[Value]:
     return ctx.unrolled(elements_of(value))
+
+
+def _by_loop(ctx: Context, name: str, *args: Value) -> Value:
+    from lanewise.lang.intrinsics import long_views  # It is written in the language, with this module.
+
+    return ctx.call(getattr(long_views, name), *args)
 
 
 def _len(ctx: Context, value: Value, /) -> Value:
@@ -62,6 +73,8 @@ def _range(ctx: Context, first: Value, stop: Value = None, step: Value = 1, /) -
 
 
 def _reversed(ctx: Context, value: Value, /) -> Value:
+    if isinstance(value, ArrayValue):
+        return get_item(ctx, value, slice(None, None, -1))
     if not isinstance(value, Range):
         return elements_of(value)[::-1]
     step = known_int(value.step, "The step of a reversed range")
@@ -76,6 +89,8 @@ def _reversed(ctx: Context, value: Value, /) -> Value:
 
 
 def _extreme(name: str, ctx: Context, first: Value, /, *others: Value) -> Value:
+    if not others and isinstance(first, ArrayValue) and long_items(ctx, first):
+        return _by_loop(ctx, "extreme", first, operation(name))
     values = (first, *others) if others else _items(ctx, first)
     if all(isinstance(value, int) for value in values):
         return at_compile_time(min if name == "minimum" else max, values)
@@ -83,6 +98,8 @@ def _extreme(name: str, ctx: Context, first: Value, /, *others: Value) -> Value:
 
 
 def _sum(ctx: Context, values: Value, /, start: Value = None) -> Value:
+    if long_items(ctx, values):
+        return _by_loop(ctx, "total", values, 0 if start is None else start)
     terms = [*([] if start is None else [start]), *_items(ctx, values)] or [0]
     first = terms[0].elements[0] if isinstance(terms[0], Vector) else terms[0]
     if isinstance(first, Scalar) and first.dtype in (i32, u32) and start is None and not ctx.in_library:
@@ -93,6 +110,9 @@ def _sum(ctx: Context, values: Value, /, start: Value = None) -> Value:
 
 
 def _quantifier(name: str, ctx: Context, values: Value, /) -> Value:
+    if long_items(ctx, values):
+        found = _by_loop(ctx, "has", values, name == "bit_or")
+        return found if name == "bit_or" else logical_not(ctx, found)
     truths = [_bool(ctx, value) for value in _items(ctx, values)]
     return reduce(partial(apply, ctx, name), truths) if truths else name == "bit_and"
 
@@ -112,7 +132,20 @@ def _pow(ctx: Context, base: Value, exponent: Value, modulus: Value = None, /) -
 
 
 def _zip(ctx: Context, *columns: Value, strict: Value = False) -> Value:
+    if any(long_items(ctx, column) for column in columns):
+        each = [items_of(ctx, c) or Items(_len(ctx, c), partial(get_item, ctx, c)) for c in columns]
+        for other in each[1:] if known(strict, "`strict`") else ():
+            is_alike = apply(ctx, "eq", each[0].count, other.count)
+            conversion.require(ctx, is_alike, "The arguments of `zip` differ in length.", "give them one length.")
+        count = _extreme("minimum", ctx, tuple(items.count for items in each))
+        return Items(count, lambda k: tuple(items.at(k) for items in each))
     return at_compile_time(tuple, zip(*(_items(ctx, column) for column in columns), strict=known(strict, "`strict`")))
+
+
+def _enumerate(ctx: Context, values: Value, start: Value = 0) -> Value:
+    if items := long_items(ctx, values):
+        return Items(items.count, lambda k: (operate(ctx, ast.Add(), k, start), items.at(k)))
+    return tuple(enumerate(_items(ctx, values), known_int(start, "`start`")))
 
 
 def _isinstance(ctx: Context, value: Value, kinds: Value, /) -> Value:
@@ -137,7 +170,7 @@ def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n", fl
             raise Fault("wrong-kind", f"A kernel cannot print {describe(value)}.", fix)
         elif isinstance(value, Text):
             add_all(value.pieces, "", "", "", value.spec)
-        elif isinstance(value, Vector | tuple):
+        elif isinstance(value, Vector | Reference | tuple):
             add_all(elements_of(value), "(", ", ", ")", spec)
         elif spec and is_compile_time(value):
             texts[-1] += at_compile_time(format, value, spec)
@@ -161,7 +194,7 @@ _STRUCTURAL: dict[Any, Callable[..., Value]] = {
     reversed: _reversed,
     zip: _zip,
     isinstance: _isinstance,
-    enumerate: lambda ctx, values, start=0: tuple(enumerate(_items(ctx, values), known_int(start, "`start`"))),
+    enumerate: _enumerate,
     tuple: lambda ctx, values=(), /: tuple(_items(ctx, values)),
     list: lambda ctx, values=(), /: tuple(_items(ctx, values)),
     min: partial(_extreme, "minimum"),

@@ -12,9 +12,11 @@ from lanewise.lang.arithmetic import apply
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.function import intrinsic
-from lanewise.lang.indexing import locate, position
+from lanewise.lang.indexing import locate
 from lanewise.lang.intrinsics.scalar import require_dtype
+from lanewise.lang.slices import position
 from lanewise.lang.values import ArrayValue, Scalar, Tile, Value, describe, known_int, type_of
+from lanewise.lang.views import View
 from lanewise.lang.virtual import VirtualArray, in_memory
 
 
@@ -25,6 +27,14 @@ def _start(ctx: Context, key: Value) -> Instr:
 
 def _corner(ctx: Context, x: Value, corner: Value, shape: tuple[int, ...]) -> tuple[Instr, ...]:
     """The indices that pick a slice must be inside the array, as any others must."""
+    if isinstance(x, View):
+        sources = [axis.source for axis in x.kept if axis.is_whole]
+        if x.flat or x.is_raveled or sources != [*range(len(x.origin) - x.axes, len(x.origin))] or len(shape) > x.axes:
+            message = f"A tile's place is in whole last axes of an array, and {describe(x)} has others here."
+            raise Fault("wrong-kind", message, "pass the array itself, and add the slice's start to the corner.")
+        fixed = [Scalar(where, index) for where in x.origin[: -x.axes]]
+        corner = (*fixed, *(corner if isinstance(corner, tuple) else (corner,)))
+        x = ArrayValue(x.buffer, is_complex=x.is_complex)
     if not isinstance(x, ArrayValue) or x.flat:
         found = "`.flat` of one" if isinstance(x, ArrayValue) else describe(x)
         raise Fault("wrong-kind", f"A tile's place is in an array, but this is {found}.", "pass the array first.")

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial, reduce
-
-from lanewise.lang import conversion
-from lanewise.lang.arithmetic import apply
+from lanewise.lang import conversion, matrices, members
 from lanewise.lang.context import Context
 from lanewise.lang.function import intrinsic
-from lanewise.lang.values import Value, Vector, elements_of, known_int
+from lanewise.lang.values import Value, Vector, is_complex, is_number, known_int
 
 
 @intrinsic
@@ -23,6 +20,8 @@ def vector(ctx: Context, *elements: Value) -> Vector:
     >>> out
     array([2., 4., 6.])
     """
+    if len(elements) == 1 and not is_number(elements[0]) and not is_complex(elements[0]):
+        return matrices.require_small(ctx, elements[0], "The one argument of `lw.vector`", 1)
     return conversion.vector(ctx, elements)
 
 
@@ -52,4 +51,4 @@ def dot(ctx: Context, a: Value, b: Value) -> Value:
     >>> length(np.array([3.0, 5.0]), np.array([4.0, 12.0]))
     array([ 5., 13.])
     """
-    return reduce(partial(apply, ctx, "add"), elements_of(apply(ctx, "mul", a, b)))
+    return members.dot(ctx, a, b)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from lanewise import lang as lw
@@ -65,7 +65,7 @@ class _IndexedMap(SourceKernel):
 
         return (*bind_inputs.names, "out"), bind
 
-    def _compile(self, declared: dict[str, Any], size: Grid) -> tuple[Program, Captures]:
+    def _compile(self, declared: dict[str, Any], size: Grid, given: Sequence[Any]) -> tuple[Program, Captures]:
         *inputs, out = declared.values()
         arguments = {
             "function": self._function,
@@ -73,7 +73,7 @@ class _IndexedMap(SourceKernel):
             "out": out,
             "skip_outside": self._skip_outside,
         }
-        return compile_kernel(_store_mapped, arguments, size, self._function)
+        return compile_kernel(_store_mapped, arguments, size, self._function, given)
 
 
 @overload

@@ -29,7 +29,7 @@ from lanewise.runtime.call.signature import ArrayKind, Convention, IsTraced, Sig
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.kernels.complex_arguments import as_reals, complex_scalars
 from lanewise.runtime.kernels.lints import warn_of_implicit_f64
-from lanewise.runtime.kernels.specialization import Specialization
+from lanewise.runtime.kernels.specialization import Specialization, require_copies_apart
 from lanewise.runtime.plan.builder import Planned, types_of
 from lanewise.runtime.plan.steps import Launch, Plan, Region, Scalar
 
@@ -196,7 +196,7 @@ class SourceKernel(Kernel):
         self._function, self._workgroup_size = function, as_workgroup_size(workgroup_size)
         names, bind = self._make_binder()
         super().__init__(bind, names, function.pins)
-        self._specializations: dict[Any, Specialization] = {}
+        self._specializations: dict[Any, list[Specialization]] = {}
 
     @property
     def _twin(self) -> Callable[..., Any]:
@@ -210,19 +210,21 @@ class SourceKernel(Kernel):
         binder = Binder(self.__name__, self._function.signature, RESERVED)
         return binder.names, binder
 
-    def _compile(self, declared: dict[str, Any], size: Grid) -> tuple[Program, Captures]:
-        return compile_kernel(self._function, declared, size)
+    def _compile(self, declared: dict[str, Any], size: Grid, given: Sequence[Any]) -> tuple[Program, Captures]:
+        return compile_kernel(self._function, declared, size, given=given)
 
     def _specialize(self, call: Call, workgroup_size: Size | None) -> Specialization:
         size = self._workgroup_size if workgroup_size is None else as_workgroup_size(workgroup_size)
-        found = self._specializations.get((call.kinds, size))
+        given, alike = call.arguments.values, self._specializations.get((call.kinds, size), [])
+        found = next((each for each in alike if each.captures.sizes.hold_for(given)), None)
         if found is None or not found.captures.unchanged():
             declared = {name: declare(name, kind) for name, kind in zip(self._signature.names, call.kinds, strict=True)}
             with collector_paused():
-                found = Specialization(*self._compile(declared, size), self._bounds, self._most_registers)
+                found = Specialization(*self._compile(declared, size, given), self._bounds, self._most_registers)
             found.complex_scalars = complex_scalars(call.kinds)
             warn_of_implicit_f64(found.program)
-            self._specializations[call.kinds, size] = found
+            self._specializations[call.kinds, size] = [found, *(each for each in alike if each.captures.unchanged())]
+        require_copies_apart(found, call.arguments)
         call.arguments.require(found.captures.limits)
         return found
 

@@ -10,11 +10,13 @@ from lanewise.analysis.facts import SMALL_LIMIT, Facts
 from lanewise.backends import layout
 from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
 from lanewise.backends.script import Script
+from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Program, cooperates, walk
 from lanewise.ir.instructions import ATOMICS, UPDATES
 from lanewise.ir.nodes import Bounds, has_tiles
 from lanewise.lang.captures import Captures
 from lanewise.locks import cached_property, new_lock
+from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.kernels.complex_arguments import ComplexScalars, as_reals, split_words
 from lanewise.runtime.kernels.launch_rules import LaunchRules
@@ -129,3 +131,15 @@ class Specialization:
             for k in self._written
             for other, (low, high) in enumerate(spans)
         )
+
+
+def require_copies_apart(specialization: Specialization, arguments: Arguments) -> None:
+    """A loop that copies one long view to another cannot read the whole of it first, as NumPy would."""
+    for target, source, may_be_one in specialization.captures.sizes.copies:
+        a, b = (arguments.view(specialization.program.params.index(each)) for each in (target, source))
+        is_one = (a.address, a.dtype, a.strides) == (b.address, b.dtype, b.strides)
+        if not (is_one and may_be_one) and layout.may_overlap(a, b):
+            raise ArgumentError(
+                f"`{target.name}` and `{source.name}` share memory, and the kernel copies a long view between them.",
+                f"pass a copy of `{source.name}`, or write the loop in the order that you mean.",
+            )
