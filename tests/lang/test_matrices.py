@@ -37,6 +37,7 @@ PROGRAMS = {
             g[n - 1, :n, :n] = lw.inverse(a)
         f[0] = lw.inverse(m * 1e-20) * 1e-20 + lw.inverse(m * 1e20) * 1e20
     """,
+    "svd": "u, s, vh = lw.svd(m)\nf[0], x[0], x[1] = u @ vh, s, lw.svd(lw.diag((1, -3, 2)))[1]",
     "reading": """
         x[0], x[1], x[2] = m[i], m[:, j], (m[i, j], m[-1, i], m[j][0])
         x[3] = m.shape[0], len(m[:2]), m[:, ::2].size
@@ -144,7 +145,7 @@ def hard_matrices(n, dtype):
 @pytest.mark.parametrize("n", [3, 2])
 def test_svd(n, dtype, backend):
     if backend == "webgpu":
-        pytest.skip("WebGPU has no f64, and may flush subnormals.")
+        pytest.skip("WebGPU has no f64, and may flush subnormals. `test_on_each_backend` has ordinary matrices.")
     a, info = hard_matrices(n, dtype), np.finfo(dtype)
     u, s, vh = np.empty_like(a), np.empty_like(a[:, 0]), np.empty_like(a)
     decompose(a, u, s, vh, grid=len(a), backend=backend)

@@ -23,6 +23,7 @@ def row_of(x, i):
 
 @lw.func
 def unrolled_sum(v):
+    assert len(v) == 3
     return sum(v[k] for k in range(len(v)))
 """
 PROGRAMS = {
@@ -49,6 +50,9 @@ PROGRAMS = {
             row *= 2
         for v in reversed(z[j]):
             y[2] = y[2] / 2 + v
+        for k, v in enumerate(x[0, :2]):
+            x[0, k + 1] += v
+        y[4] = sum(a * b for a, b in zip(x[i], (1, 2, 3)))
         a, b, c = x[j]
         y[3] = a - b * c
     """,

@@ -18,6 +18,7 @@ _NUMPY = SimpleNamespace(
     unroll=lambda items: items,
     select=np.where,
     det=np.linalg.det,
+    svd=np.linalg.svd,
     inverse=np.linalg.inv,
     norm=np.linalg.norm,
     normalize=lambda v: v / np.linalg.norm(v),

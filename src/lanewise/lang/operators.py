@@ -14,9 +14,11 @@ from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import truth
 from lanewise.lang.function import Func, Intrinsic
+from lanewise.lang.sizes import SHORT
 from lanewise.lang.sums import Total, add_to_total
 from lanewise.lang.values import (
     Complex,
+    Length,
     Range,
     Reference,
     Scalar,
@@ -87,6 +89,9 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
     if any(isinstance(value, Vector | Reference) for value in operands):
         operands = tuple(matrices.as_small(ctx, value) for value in operands)
     name, function = _OPERATORS[type(op)]
+    if name in ("eq", "ne") and any(type(value) is int and 0 < value <= SHORT for value in operands):
+        # A helper that tests `len(v) == 2` compiles one arm for a view, as it does for a vector.
+        operands = tuple((isinstance(value, Length) and value.settle(value.instr)) or value for value in operands)
     if all(isinstance(value, int | float) for value in operands):
         result = _on_constants(name, function, *operands)
         return apply(ctx, name, *operands) if result is None else result

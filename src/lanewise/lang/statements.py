@@ -223,13 +223,16 @@ def _for(frame: Frame, node: ast.For) -> None:
     if isinstance(items, range | Range):
         bounds = Range(items.start, items.stop, items.step)
         run_time_loop(frame, node, bounds, iteration, otherwise if node.orelse else None)
-    elif (long := items_of(frame.ctx, items)) is not None:
+    elif (lazy := items_of(frame.ctx, items)) is not None:
 
         def at(counter: Value) -> None:
             frame.at(node.iter)
-            iteration(long.at(counter))
+            iteration(lazy.at(counter))
 
-        run_time_loop(frame, node, Range(0, long.count, 1), at, otherwise if node.orelse else None)
+        if lazy.unrolls:
+            unrolled_loop(frame, (partial(at, k) for k in range(lazy.count)), otherwise)
+        else:
+            run_time_loop(frame, node, Range(0, lazy.count, 1), at, otherwise if node.orelse else None)
     else:
         unrolled_loop(frame, (partial(iteration, item) for item in frame.ctx.unrolled(elements_of(items))), otherwise)
 

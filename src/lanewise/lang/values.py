@@ -158,10 +158,12 @@ class Range(RunTime):
 
 @dataclass(eq=False, slots=True)
 class Items(RunTime):
-    """What `enumerate` and `zip` give for views that a run-time loop goes through."""
+    """Of a view, or what `enumerate` and `zip` give for one. Each is read when a loop gets to it."""
 
     count: Value
     at: Callable[[Value], Value]
+    unrolls: bool
+    """Then `count` is a small Python int."""
 
 
 @dataclass(eq=False, slots=True)
@@ -268,7 +270,7 @@ def describe(value: Value) -> str:
         case Reference():
             return f"a view of `{value.buffer.name}`" if isinstance(value, ArrayValue) else "a view or a vector"
         case Items():
-            return "the items of a long view"
+            return "the items of a view"
         case Vector():
             return f"a vector of {len(value.elements)} {type_name(type_of(value.elements[0]))}"
         case Tile():
@@ -332,6 +334,8 @@ def elements_of(value: Value) -> Sequence[Value]:
         return value.rows if isinstance(value, Matrix) else value.elements
     if isinstance(value, Reference):
         return value.items()
+    if isinstance(value, Items) and value.unrolls:
+        return [*map(value.at, range(value.count))]
     if isinstance(value, tuple | range | str | bytes):
         return value
     if isinstance(value, Range):

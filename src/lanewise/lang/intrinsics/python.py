@@ -20,7 +20,7 @@ from lanewise.lang.indexing import get_item
 from lanewise.lang.intrinsics.numeric import numeric_function
 from lanewise.lang.intrinsics.scalar import operation
 from lanewise.lang.intrinsics.ufuncs import numpy_function
-from lanewise.lang.iteration import items_of, long_items
+from lanewise.lang.iteration import has_long_items, items_of
 from lanewise.lang.names import shape_of
 from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.sums import Total
@@ -89,7 +89,7 @@ def _reversed(ctx: Context, value: Value, /) -> Value:
 
 
 def _extreme(name: str, ctx: Context, first: Value, /, *others: Value) -> Value:
-    if not others and isinstance(first, ArrayValue) and long_items(ctx, first):
+    if not others and isinstance(first, ArrayValue) and has_long_items(first):
         return _by_loop(ctx, "extreme", first, operation(name))
     values = (first, *others) if others else _items(ctx, first)
     if all(isinstance(value, int) for value in values):
@@ -98,7 +98,7 @@ def _extreme(name: str, ctx: Context, first: Value, /, *others: Value) -> Value:
 
 
 def _sum(ctx: Context, values: Value, /, start: Value = None) -> Value:
-    if long_items(ctx, values):
+    if has_long_items(values):
         return _by_loop(ctx, "total", values, 0 if start is None else start)
     terms = [*([] if start is None else [start]), *_items(ctx, values)] or [0]
     first = terms[0].elements[0] if isinstance(terms[0], Vector) else terms[0]
@@ -110,7 +110,7 @@ def _sum(ctx: Context, values: Value, /, start: Value = None) -> Value:
 
 
 def _quantifier(name: str, ctx: Context, values: Value, /) -> Value:
-    if long_items(ctx, values):
+    if has_long_items(values):
         found = _by_loop(ctx, "has", values, name == "bit_or")
         return found if name == "bit_or" else logical_not(ctx, found)
     truths = [_bool(ctx, value) for value in _items(ctx, values)]
@@ -131,20 +131,26 @@ def _pow(ctx: Context, base: Value, exponent: Value, modulus: Value = None, /) -
     return at_compile_time(pow, *known((base, exponent, modulus), "An operand of `pow` with a modulus"))
 
 
+def _held_items(ctx: Context, value: Value) -> Items:
+    held = tuple(_items(ctx, value))
+    return Items(len(held), partial(get_item, ctx, held), True)
+
+
 def _zip(ctx: Context, *columns: Value, strict: Value = False) -> Value:
-    if any(long_items(ctx, column) for column in columns):
-        each = [items_of(ctx, c) or Items(_len(ctx, c), partial(get_item, ctx, c)) for c in columns]
+    lazy = [items_of(ctx, column, settles=True) for column in columns]
+    if any(lazy):
+        each = [items or _held_items(ctx, column) for items, column in zip(lazy, columns, strict=True)]
         for other in each[1:] if known(strict, "`strict`") else ():
             is_alike = apply(ctx, "eq", each[0].count, other.count)
             conversion.require(ctx, is_alike, "The arguments of `zip` differ in length.", "give them one length.")
-        count = _extreme("minimum", ctx, tuple(items.count for items in each))
-        return Items(count, lambda k: tuple(items.at(k) for items in each))
+        count = reduce(partial(apply, ctx, "minimum"), [items.count for items in each])
+        return Items(count, lambda k: tuple(items.at(k) for items in each), all(items.unrolls for items in each))
     return at_compile_time(tuple, zip(*(_items(ctx, column) for column in columns), strict=known(strict, "`strict`")))
 
 
 def _enumerate(ctx: Context, values: Value, start: Value = 0) -> Value:
-    if items := long_items(ctx, values):
-        return Items(items.count, lambda k: (operate(ctx, ast.Add(), k, start), items.at(k)))
+    if items := items_of(ctx, values, settles=True):
+        return Items(items.count, lambda k: (operate(ctx, ast.Add(), k, start), items.at(k)), items.unrolls)
     return tuple(enumerate(_items(ctx, values), known_int(start, "`start`")))
 
 
