@@ -42,7 +42,7 @@ FAULTS = [
     ("y = lw.global_id + 1", "wrong-kind", "lw.global_id + 1", "`global_id(...)`"),
     ("y = []\ny.append(n)", "unknown-attribute", "y.append", "`items += [v]`"),
     ("print(f'{x[0]!r:3}')", "bad-call", "x[0]", "leave out the `!`"),
-    ("y = x[1:]", "bad-index", "x[1:]", "a slice"),
+    ("y = x[1:, :]", "bad-index", "x[1:, :]", "too many indices"),
     ("y = lw.tile_zeros((8, 8), lw.f32)", "tile-shapes", "lw.tile_zeros((8, 8), lw.f32)", "use (16, 16)"),
     ("y = lw.splat(1, 17)", "vector-width", "lw.splat(1, 17)", "1 to 16"),
     ("y = lw.splat(1, 2) + lw.splat(1, 3)", "vector-width", "lw.splat(1, 2) + lw.splat(1, 3)", "2 and 3"),

@@ -137,7 +137,9 @@ def hard_matrices(n, dtype):
     graded = rng.normal(size=(200, n, n)) * rng.choice(levels, (200, 1, n))
     given = [left * values @ right, rng.normal(size=(200, n, n)), rng.integers(-1, 2, (200, n, n))]
     a = np.concatenate([*given, graded, graded.swapaxes(1, 2), [np.eye(n), -np.eye(n), np.zeros((n, n))]])
-    return np.concatenate([a, a * float(info.max / 16), a * float(info.tiny * 4), a * float(info.tiny) / 256]).astype(dtype)
+    return np.concatenate([a, a * float(info.max / 16), a * float(info.tiny * 4), a * float(info.tiny) / 256]).astype(
+        dtype
+    )
 
 
 @pytest.mark.sample(2)
@@ -169,7 +171,9 @@ def in_numpy(a):
 
 @pytest.mark.sample(2)
 @pytest.mark.parametrize("formula", ["u @ vh", "sum(s)", "u * s**2 @ vh"])
-@pytest.mark.parametrize(("n", "dtype", "tolerance"), [(2, np.float32, 2e-3), (3, np.float64, 1e-6), (3, np.float32, 2e-3)])
+@pytest.mark.parametrize(
+    ("n", "dtype", "tolerance"), [(2, np.float32, 2e-3), (3, np.float64, 1e-6), (3, np.float32, 2e-3)]
+)
 def test_the_gradient_of_svd_is_right_where_singular_values_repeat(n, dtype, tolerance, formula):
     rng = np.random.default_rng(0)
     weights, noise, turn = rng.uniform(-1, 1, (n, n)), rng.normal(size=(n, n)), np.linalg.qr(rng.normal(size=(n, n)))[0]

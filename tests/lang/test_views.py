@@ -37,10 +37,10 @@ PROGRAMS = {
     "long copies": "z[i] = z[j]\ny[1:] = y[:-1]\ny[:-2] += y[2:]\nz[1:, 1:] = z[:-1, :-1]\nz[0] = y\nz[2:] += y",
     "long copies backwards": "y[:0:-1] = y[-2::-1]\ny[j:] = y[:-j]\nz[0, i:] = z[0, j:j + 1]",
     "a run-time window": "x[0] = y[2 * i : 2 * i + 3] * 2\ny[j : j + 3] += x[1]\ny[i : i + 2] = y[j : j + 2]",
-    "a helper": "scale(x[i], 2)\nscale(z[:, j], 3)\nscale(y[::-2], 5)\ny[0] = unrolled_sum(x[j])\nscale(z.flat[i:j], 1)",
+    "a helper": "scale(x[i], 2)\nscale(z[:, j], 3)\nscale(y[::-2], 5)\ny[0] = unrolled_sum(x[j])",
     "a returned view": "v = row_of(x, j)\nv += 1\nrow_of(x, i)[1] = 50\nx[0, :2] = v + row_of(x, i)",
     "views of views": "v = z[1:4, ::-1][i]\nv[2:][0] = 99\ny[0] = v[-1] + len(v) + v[1:].shape[0] + z[1:].size",
-    "flat": "y[0] = z[1:, 2:5].flat[j + 1]\nf[i].flat[j] = 77",
+    "flat": "y[0] = z[1:, 2:5].flat[j + 1]\nf[i].flat[j] = 77\ny[1] = z.flat[i::5][j]",
     "loops": """
         for v in z[i, 1:]:
             y[0] += v
@@ -102,6 +102,8 @@ PROGRAMS = {
                 best = x[k]
         best *= -1
     """,
+    "swapping names": "a, b, c, d = x[0], x[1], z[0], z[1]\nfor k in range(j):\n    a, b, c, d = b, a, d, c\n"
+    "    a += 1\n    c[k] *= 2",
     "local and shared": """
         total = 0
         for n in range(j):
@@ -194,6 +196,16 @@ def test_fill_and_skip_go_by_the_view():
     body = "out[:] = lw.load(x[1, 1:3], -1, width=4, fill=-1)\nlw.store(x[0, 4:0:-2], 1, out[:], skip_outside=True)"
     both(body, ["x", "out"])[0](x, out, grid=1, backend="reference")
     assert (out.tolist(), x[0].tolist()) == ([-1, 7, 8, -1], [0, 1, -1, 3, 4, 5])
+
+
+def test_a_tile_is_taken_from_a_row():
+    @lw.kernel(workgroup_size=32)
+    def copy(x, i):
+        lw.tile_store(x[0], (1,), lw.tile_load(x[i], (0,), (16,)))
+
+    x = np.arange(6, dtype=np.int32).reshape(2, 3)
+    copy(x, 1, groups=1, backend="reference")
+    assert x.tolist() == [[0, 3, 4], [3, 4, 5]]
 
 
 def test_a_launch_in_a_fused_function_takes_views():

@@ -4,9 +4,9 @@ import textwrap
 from types import SimpleNamespace
 
 import numpy as np
+from support.sources import define
 
 import lanewise as lw
-from support.sources import define
 
 _NUMPY = SimpleNamespace(
     vector=lambda *items: np.array(items[0] if np.ndim(items[0]) else items),

@@ -33,6 +33,8 @@ class Layout(NamedTuple):
     of `ALIGNMENT` bytes. The array is then not empty, and no stride is negative, so a copy engine can move tiles."""
     whole_chunks: bool = False
     """For a program with tiles: the length of the last axis is a multiple of `ALIGNMENT` bytes."""
+    short_column: int | None = None
+    """The extent before a `short_row`, if it is as short and there is another axis, as for 3 x 3 matrices."""
 
 
 class Facts(NamedTuple):

@@ -99,6 +99,8 @@ def describe(view: View) -> tuple[View, Layout, bool]:
     huge = contiguous and size * itemsize >= HUGE_BYTES and view.device.kind == "cpu"
     short_row = shape[-1] if contiguous and len(shape) > 1 and 1 < shape[-1] <= SHORT_ROW else None
     layout = Layout(inner if inner in (0, 1) else None, contiguous, misalignment % ALIGNMENT == 0, huge, short_row)
+    if short_row and len(shape) > 2 and 1 < shape[-2] <= SHORT_ROW:
+        layout = layout._replace(short_column=shape[-2])
     return view, layout, max(size, farthest) < SMALL_LIMIT
 
 

@@ -21,7 +21,7 @@ CODES = {
     "compile-time-error": "Working out a compile-time value failed.",
     "failed-assertion": "A compile-time assertion is false.",
     "bad-index": "An index has the wrong type or the wrong number of axes.",
-    "vector-width": "A vector is too wide, or vectors of different widths meet.",
+    "vector-width": "A vector, a matrix or a view has a shape that does not fit its use.",
     "tile-shapes": "A tile is asked for in a shape that none can have, or tiles meet that do not fit each other.",
     "bad-unpacking": "The number of values differs from the number of targets.",
     "kernel-returns": "A kernel returns a value.",

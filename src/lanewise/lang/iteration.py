@@ -19,7 +19,9 @@ def items_of(ctx: Context, value: Value, settles: bool = False) -> Items | None:
     if isinstance(value, ArrayValue) and value.axes:
         view = as_view(ctx, value)
         unrolls = settles and not has_long_items(value)
-        return Items(known(view.shape[0], "A length") if unrolls else view.shape[0], partial(get_item, ctx, view), unrolls)
+        return Items(
+            known(view.shape[0], "A length") if unrolls else view.shape[0], partial(get_item, ctx, view), unrolls
+        )
     return value if isinstance(value, Items) else None
 
 

@@ -125,7 +125,7 @@ class View(ArrayValue, Reference):
 
     def checked_place(self, indices: Sequence[Instr], may_be_outside: bool) -> tuple[Instr, ...]:
         """The same for any element. With `may_be_outside`, one outside the view is outside the array too."""
-        ctx, tests = self.ctx, []
+        ctx, tests = self.ctx, list[Instr]()
         wholes = [False] if self.is_raveled else [axis.is_whole for axis in self.kept]
         for k, (where, length, is_whole) in enumerate(zip(indices, self.lengths, wholes, strict=True)):
             if may_be_outside and not is_whole:

@@ -47,6 +47,8 @@ class _Accesses(Rewriter):
     def extent(self, buffer: Buffer, axis: int) -> Instr:
         if buffer.space == "global" and axis == buffer.ndim - 1 and (row := self._layouts[buffer].short_row):
             return self.const(row)
+        if buffer.space == "global" and axis == buffer.ndim - 2 and (column := self._layouts[buffer].short_column):
+            return self.const(column)
         return super().extent(buffer, axis)
 
     def _at(self, buffer: Buffer, indices: Sequence[Instr]) -> tuple[Instr, Instr]:
@@ -78,6 +80,8 @@ class _Accesses(Rewriter):
             return self.const(inner)
         if axis == buffer.ndim - 2 and layout.short_row:
             return self.const(layout.short_row)
+        if axis == buffer.ndim - 3 and layout.short_row and layout.short_column:
+            return self.const(layout.short_row * layout.short_column)
         return self.emit("stride", dtype=index, attr=axis, ref=buffer)
 
     def _join(self, op: str, values: Sequence[Instr]) -> Instr | None:

@@ -8,7 +8,7 @@ from lanewise.ir.types import bool_
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import as_complex, each, operand, parts_of, wrap
 from lanewise.lang.function import intrinsic
-from lanewise.lang.indexing import position
+from lanewise.lang.slices import position
 from lanewise.lang.values import Complex, Value, any_type_of, is_complex, type_of
 
 

@@ -9,7 +9,7 @@ from lanewise.ir import Buffer, Instr
 from lanewise.ir.tiles import tile_type
 from lanewise.lang.context import Context
 from lanewise.lang.function import intrinsic
-from lanewise.lang.indexing import position
+from lanewise.lang.slices import position
 from lanewise.lang.values import Tile, Value
 from lanewise.runtime.plan.steps import Region
 from lanewise.templates.formula import COLUMN, INNER, Formula
