@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from lanewise.lang import conversion
 from lanewise.lang.context import Context
-from lanewise.lang.values import Complex, Scalar, Value, Vector
+from lanewise.lang.values import Complex, Scalar, Value, Vector, loaded
 
 MARK = "mark"
 
 
 def marked(ctx: Context, value: Value, slopes: Sequence[tuple[Value, Value]], is_gated: bool = False) -> Value:
     """`value`, with a slope for each of some operands. With `is_gated` a slope of 0 is a branch not taken."""
+    value = loaded(value)
     if isinstance(value, Complex):
         assert not slopes, "a complex number can only be made a constant"
         return Complex(marked(ctx, value.real, ()), marked(ctx, value.imag, ()))
@@ -23,7 +24,7 @@ def marked(ctx: Context, value: Value, slopes: Sequence[tuple[Value, Value]], is
             return x.elements[k] if isinstance(x, Vector) else x
 
         lanes = [[(lane(x, k), lane(slope, k)) for x, slope in slopes] for k in range(len(value.elements))]
-        return Vector(tuple(marked(ctx, *each, is_gated) for each in zip(value.elements, lanes, strict=True)))
+        return value.like(tuple(marked(ctx, *each, is_gated) for each in zip(value.elements, lanes, strict=True)))
     if not isinstance(value, Scalar) or not value.dtype.is_float or value.instr.op == "const":
         return value
     args = [value.instr]

@@ -11,7 +11,8 @@ from lanewise.ir.types import weak_float
 from lanewise.lang.context import MARKING, Context
 from lanewise.lang.function import Intrinsic, as_written
 from lanewise.lang.intrinsics.linear_algebra import require_square
-from lanewise.lang.values import Matrix, Scalar, Value, type_of
+from lanewise.lang.marks import marked
+from lanewise.lang.values import Matrix, Value, type_of
 
 _MOST_SWEEPS = 12
 """Three or four are usual."""
@@ -119,15 +120,7 @@ def _of_three(a: Value) -> Value:
     return lw.matrix(first, second, lw.select(least < 0, -third, third)), s, lw.matrix(v, w, x)
 
 
-def _build_mark(ctx: Context, value: Value, operands: Value, slopes: Value) -> Value:
-    """See `autodiff/marks.py`."""
-    if value.instr.op == "const":
-        return value
-    pairs = [each.instr for pair in zip(operands.elements, slopes.elements, strict=True) for each in pair]
-    return Scalar(ctx.emit("mark", value.instr, *pairs, dtype=value.dtype, attr=False), value.dtype)
-
-
-_mark = Intrinsic(_build_mark)
+_mark = Intrinsic(lambda ctx, value, xs, slopes: marked(ctx, value, [*zip(xs.elements, slopes.elements, strict=True)]))
 _is_differentiated = Intrinsic(lambda ctx: MARKING.get(), "is_differentiated")
 
 
