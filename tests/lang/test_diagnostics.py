@@ -20,6 +20,7 @@ FAULTS = [
     ("x[0] = x.sum", "unknown-attribute", "x.sum", "`.shape`"),
     ("x[0] = lw.expo(1)", "unknown-attribute", "lw.expo", "did you mean `exp`?"),
     ("x[0] = TABLE[0]", "captured-array", "TABLE", "pass it as an argument"),
+    ("BOX.v = n", "shared-struct", "BOX.v", "dataclasses.replace"),
     ("x[0] = plain(1)", "not-callable", "plain(1)", "decorate `plain` with @lw.func"),
     ("x[0] = np.empty(n)", "not-callable", "np.empty(n)", "`lw.local("),
     ("x[0] = lw.fma(1, 2)", "bad-call", "lw.fma(1, 2)", "fma(x, y, z)"),
@@ -58,7 +59,8 @@ FAULTS = [
     ("if n == 0:\n    pass\n" + "elif n == 1:\n    pass\n" * 100, "nesting-too-deep", "n == 1", "100 blocks"),
 ]
 AT_LAUNCH = {"implicit-f64", "racing-update", "grid-for-groups"}
-HELPERS = "TABLE = np.zeros(3)\ndef plain(v):\n    return v\n@lw.func\ndef endless(n):\n    return endless(n)\n"
+HELPERS = "TABLE = np.zeros(3000)\ndef plain(v):\n    return v\n@lw.func\ndef endless(n):\n    return endless(n)\n"
+HELPERS += "import dataclasses\nBOX = dataclasses.make_dataclass('Box', ['v'])(1)\n"
 
 
 def compile_error(source, *arguments, file=None):

@@ -109,10 +109,9 @@ def test_fields_in_an_elementwise_function_and_its_gradient(backend):
     ("body", "words"),
     [
         ("y = w.step.mass", "its fields are dt, gravity"),
-        ("y = w.fall", "fields only"),
-        ("y = w.LIMIT", "fields only"),
-        ("y = w.step._replace(dt=1)", "fields only"),
-        ("y = Step(1, 2)", "fields only"),
+        ("y = w.step._replace(mass=1)", "its fields are dt, gravity"),
+        ("w.step.dt = 1", "_replace"),
+        ("y = Step(1)", "missing a required argument: 'gravity'"),
         ("p = w.step\n    for _ in range(len(w.shape)):\n        y = p.dt\n        p = other", "every path"),
     ],
 )

@@ -14,7 +14,18 @@ from lanewise.lang.context import Context
 from lanewise.lang.conversion import each, operand, require, truth, wrap
 from lanewise.lang.narrow_bits import BIT_FUNCTIONS, as_factors, at_width, narrow_type
 from lanewise.lang.promotion import compute_type, storage_type, variable_type
-from lanewise.lang.values import Scalar, Value, a_value_of, ir_type, is_complex, type_name, type_of, weak_int
+from lanewise.lang.values import (
+    Compound,
+    Scalar,
+    Value,
+    a_value_of,
+    ir_type,
+    is_complex,
+    is_struct,
+    type_name,
+    type_of,
+    weak_int,
+)
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 NEGATIVE_POWER = (
@@ -28,6 +39,8 @@ _KEEP_THE_WIDTH = frozenset({"bit_and", "bit_or", "bit_xor", "bit_not", "shr", "
 
 def apply(ctx: Context, name: str, *operands: Value) -> Value:
     """Operation `name` of the table."""
+    if name == "select" and any(isinstance(each, tuple | Compound) or is_struct(each) for each in operands[1:]):
+        return ctx.choose(*operands)
     if any(map(is_complex, operands)):
         from lanewise.lang.complex_numbers import operations  # It is written in the language, with this module.
 

@@ -45,7 +45,7 @@ def fingerprint(value: Any, _inside: tuple[int, ...] = ()) -> Any:
     It does not keep alive an object that is equal only to itself.
     """
     kind: Any = type(value)
-    if kind in (int, bool, str, DType):
+    if kind in (int, bool, str, bytes, DType):
         return kind, value
     if kind.__eq__ is object.__eq__ and kind.__hash__ is not None:
         return weakref.ref(value) if kind.__weakrefoffset__ else (kind, value)
@@ -82,6 +82,8 @@ class Captures:
         self._others: dict[Hashable, tuple[Callable[[], Any], Any, Any]] = {}
         self.limits: list[Limit] = []
         """What it took for granted about the launch itself."""
+        self.arrays: dict[int, Any] = {}
+        """The NumPy arrays whose elements are constants of its code."""
         self.sizes = Sizes()
 
     def name(self, namespace: dict[str, Any], name: str) -> Any:

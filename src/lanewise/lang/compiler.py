@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import BuiltinMethodType, FunctionType
 from typing import Any
 
@@ -21,15 +20,21 @@ from lanewise.lang.captures import Captures
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.counterparts import counterpart, library_of_function
+from lanewise.lang.expressions import choose
 from lanewise.lang.frame import Frame
-from lanewise.lang.function import Func, Intrinsic, comptime
+from lanewise.lang.function import Func, Intrinsic, comptime, require_binding
 from lanewise.lang.implicit_casts import check_implicit_casts, without_identity_casts
 from lanewise.lang.intrinsics.python import python_function
 from lanewise.lang.joins import RESULT
 from lanewise.lang.names import adopt, usable
 from lanewise.lang.operators import at_compile_time
+from lanewise.lang.records import Columns, Records
 from lanewise.lang.sizes import Sizes
 from lanewise.lang.statements import execute_all, return_
+from lanewise.lang.structs.functions import struct_function
+from lanewise.lang.structs.members import Super
+from lanewise.lang.structs.objects import Struct, fields_in, new_origins
+from lanewise.lang.structs.overloads import overloaded
 from lanewise.lang.values import (
     ArrayValue,
     Complex,
@@ -43,9 +48,18 @@ from lanewise.lang.values import (
     known,
     type_of,
 )
+from lanewise.lang.views import as_view
 
 Argument = Any
-"""A `Buffer`, a `Parameter`, a tuple of arguments, or a compile-time value."""
+"""A `Buffer`, a `Parameter`, a compile-time value, or a tuple, an `Instance` or `Columns` of arguments."""
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A dataclass that is an argument."""
+
+    kind: type
+    fields: dict[str, Argument]
 
 
 class Compiler(Context):
@@ -66,7 +80,17 @@ class Compiler(Context):
             elements = tuple(self._receive(element, name) for element in argument)
             if not is_named(argument):
                 return elements
-            return argument if all(map(operator.is_, elements, argument)) else argument._make(elements)
+            return (
+                argument
+                if all(map(operator.is_, elements, argument))
+                else argument._make(map(self._as_field, elements))
+            )
+        if isinstance(argument, Instance | Columns):
+            fields = {field: self._receive(each, f"{name}.{field}") for field, each in argument.fields.items()}
+            if isinstance(argument, Columns):
+                return Records(self, name, Columns(argument.ndim, fields))
+            fields = {field: self._as_field(each) for field, each in fields.items()}
+            return Struct(self, argument.kind, fields, new_origins(argument.kind, is_outside=True))
         if not isinstance(argument, Buffer | Parameter):
             return adopt(self, argument, name)
         argument.site = self.site
@@ -77,6 +101,10 @@ class Compiler(Context):
             return ArrayValue(argument)
         instr = self.emit("param", dtype=argument.dtype, ref=argument)
         return Scalar(instr, argument.dtype, is_python_int=argument.dtype is index)
+
+    def _as_field(self, value: Value) -> Value:
+        """An array with one axis is a view of itself, so that a short one, such as a position, acts as a vector."""
+        return as_view(self, value) if type(value) is ArrayValue and value.axes == 1 and not value.is_complex else value
 
     def _receive_complex(self, argument: Buffer | Parameter) -> Value:
         part = argument.dtype.part
@@ -95,7 +123,11 @@ class Compiler(Context):
             if len(args) != 1 or kwargs:
                 raise Fault("bad-call", "A cast takes one value.", f"call it as `lw.{callee}(v)`.")
             return conversion.cast(self, args[0], callee)
-        intrinsic = callee if isinstance(callee, Intrinsic) else python_function(callee)
+        if callee is super:
+            return self._super(*args)
+        intrinsic = callee
+        if not isinstance(callee, Intrinsic):
+            intrinsic = struct_function(self, callee, args) or python_function(callee)
         if intrinsic is not None:
             try:
                 return intrinsic.build(self, *args, **kwargs)
@@ -103,17 +135,37 @@ class Compiler(Context):
                 # An option from another language, such as a mask, may be what the function does already.
                 is_foreign = intrinsic is callee and kwargs.keys() - intrinsic.__signature__.parameters
                 summary = (intrinsic.__doc__ or "").partition("\n")[0] if is_foreign else ""
-                _require_binding(intrinsic.__name__, intrinsic.__signature__, args, kwargs, summary)
+                require_binding(intrinsic.__name__, intrinsic.__signature__, args, kwargs, summary)
                 raise
         if isinstance(callee, BuiltinMethodType) and isinstance(callee.__self__, int | float | complex | str | tuple):
             return adopt(self, at_compile_time(callee, *known(args, "A method's argument"), **kwargs), "This")
         raise Fault("not-callable", f"A kernel cannot call {describe(callee)}.", _instead_of(callee))
 
+    def _super(self, *args: Value) -> Super:
+        frame = self.frames[-1]
+        function = frame.function.function
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        if not args and "__class__" in cells and function.__code__.co_argcount:
+            args = cells["__class__"].cell_contents, usable(frame.variables[function.__code__.co_varnames[0]])
+        if len(args) != 2:
+            raise Fault("bad-call", "`super()` works only in a struct's method.", "call the function by its name.")
+        return Super(*args)
+
+    @property
+    def variables(self) -> dict[Any, Value]:
+        return self.frames[-1].variables
+
+    def choose(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return choose(self.frames[-1], conversion.truth(self, condition), lambda: if_true, lambda: if_false)
+
+    def overloaded(self, name: str, *operands: Value) -> Value:
+        return overloaded(self, name, *operands)
+
     def _bind(self, function: Func, args: Sequence[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
         code, names = function.function.__code__, function.signature.parameters
         if len(args) == code.co_argcount == len(names) and not (kwargs or function.pins):
             return dict(zip(names, args, strict=True))  # The usual call, for which `bind` is slow.
-        given = _require_binding(function.__name__, function.signature, args, kwargs).arguments
+        given = require_binding(function.__name__, function.signature, args, kwargs).arguments
         arguments = {}
         for name, parameter in function.signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -135,7 +187,7 @@ class Compiler(Context):
         # A chain of calls shows the user's lines only.
         caller = self.frames[-1] if self.frames else None
         call = None if caller is None else caller.call if caller.function.is_library else site
-        frame = Frame(self, function, dict(arguments), call)
+        frame = Frame(self, function, arguments | fields_in(caller.variables if caller else {}), call)
         frame.is_kernel = is_kernel
         for name, pin in function.pins.items():
             if isinstance(pin, DType) and name in arguments and not isinstance(arguments[name], ArrayValue | tuple):
@@ -156,6 +208,8 @@ class Compiler(Context):
         self.block += exits.resolve(self, block) if frame.has_exits else block
         self.frames.pop()
         self.site, self.math = site, math
+        if caller is not None and frame.is_live:
+            caller.variables.update(fields_in(frame.variables))
         return usable(frame.variables[RESULT]) if frame.is_live else None
 
     @property
@@ -184,25 +238,14 @@ class Compiler(Context):
         return body, without_identity_casts(body, results)
 
 
-def _require_binding(
-    name: str, signature: inspect.Signature, args: Sequence[Value], kwargs: dict[str, Value], summary: str = ""
-) -> inspect.BoundArguments:
-    try:
-        return signature.bind(*args, **kwargs)
-    except TypeError as error:
-        parameters = ", ".join(str(each.replace(annotation=each.empty)) for each in signature.parameters.values())
-        fix = f"call it as `{name}({parameters})`. {summary}".rstrip()
-        raise Fault("bad-call", f"This call of `{name}` is wrong: {error}.", fix) from None
-
-
 def _instead_of(callee: Any) -> str:
     if library_of_function(callee):
         if fix := counterpart(getattr(callee, "__name__", "")):
             return fix
     elif isinstance(callee, FunctionType):
         return f"decorate `{callee.__name__}` with @lw.func."
-    if hasattr(callee, "_fields") or is_named(getattr(callee, "__self__", None)):
-        return "a kernel reads a named tuple's fields only. Make a plain tuple, or pass this one to a @lw.func."
+    if isinstance(callee, type) and callee.__module__ != "builtins" and not library_of_function(callee):
+        return f"make `{callee.__name__}` a dataclass or a named tuple."
     return "call a @lw.func, or one of Lanewise's own functions, such as `lw.exp`. Do other work before the launch."
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
-from lanewise.ir import Block, DType, Emitter, Instr, limits
+from lanewise.ir import Block, Buffer, DType, Emitter, Instr, limits
 from lanewise.ir.evaluate import fold
 from lanewise.ir.instructions import FENCES, WRITERS
 from lanewise.ir.nodes import MathMode
@@ -42,6 +42,35 @@ class Context(Emitter, ABC):
         """The sums and differences in i32 that are stored straight into a narrower type, and that type."""
         self.totals: set[Instr] = set()
         """The additions that are 64 bits wide because their variable started as a Python int."""
+        self.constructed: set[type] = set()
+        """The classes of the named tuples that it has made."""
+        self.outside: dict[int, Any] = {}
+        """The origins of the dataclass instances that it has captured, by their ids."""
+        self.tables: dict[Buffer, Callable[[Instr], Instr]] = {}
+        """The arrays that are constants, and in no program. Each has what emits the stand-in for an access."""
+        self._made: dict[Hashable, tuple[Any, Any]] = {}
+
+    @property
+    @abstractmethod
+    def variables(self) -> dict[Any, Value]:
+        """Those of the function being compiled, on the path being compiled."""
+
+    @abstractmethod
+    def choose(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        """One of two values of any kind, as a conditional expression gives it."""
+
+    @abstractmethod
+    def overloaded(self, name: str, *operands: Value) -> Value:
+        """The operator whose special method is `__name__`, where an operand is a struct.
+
+        It is `NotImplemented` where the usual meaning stands: a tuple's `+`, `*` and `in`, and `a + b` for `a += b`.
+        """
+
+    def made_once(self, make: Callable[[Any], Any], source: Any, purpose: Hashable = None) -> Any:
+        """`make(source)`, which is the same object each time."""
+        if (key := (purpose or make, id(source))) not in self._made:
+            self._made[key] = source, make(source)
+        return self._made[key][1]
 
     @property
     @abstractmethod
@@ -57,6 +86,8 @@ class Context(Emitter, ABC):
         """Compile the body of a `Func`, with its parameters bound."""
 
     def append(self, instr: Instr) -> Instr:
+        if self.tables and isinstance(instr.ref, Buffer) and instr.ref in self.tables:
+            return self.tables[instr.ref](instr)
         if instr.op == "const":
             bits = instr.attr
         elif not instr.args or instr.args[0].op != "const" or (bits := fold(instr)) is None:

@@ -22,6 +22,7 @@ from lanewise.lang.values import (
     ir_type,
     is_compile_time,
     is_complex,
+    is_struct,
     loaded,
     shaped,
     type_of,
@@ -122,6 +123,8 @@ def cast(ctx: Context, value: Value, dtype: DType) -> Value:
 
 def truth(ctx: Context, value: Value) -> Instr | bool:
     """Python's truth of a value: a bool where it is known at compile time."""
+    if is_struct(value) and (type(value) in ctx.constructed or not is_compile_time(value)):
+        return truth(ctx, ctx.overloaded("bool", value))
     if isinstance(value, tuple) or is_compile_time(value):
         return bool(ctx.captures.result(bool, value))
     if isinstance(value, Complex):

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from lanewise.ir import Instr
+from lanewise.lang.access import attribute, get_item
 from lanewise.lang.codes import Fault
 from lanewise.lang.conversion import truth, wrap
 from lanewise.lang.frame import Frame
-from lanewise.lang.indexing import get_item
 from lanewise.lang.joins import RESULT, Variables
-from lanewise.lang.members import component
-from lanewise.lang.names import attribute, look_up, usable
+from lanewise.lang.names import look_up, usable
 from lanewise.lang.operators import at_compile_time, logical_not, operate
+from lanewise.lang.structs.objects import fields_in
 from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
 from lanewise.lang.values import Scalar, Text, Value, elements_of, is_compile_time, known
@@ -44,8 +44,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.Attribute():
             owner = evaluate(frame, node.value)
             frame.at(node)
-            k = component(owner, node.attr)
-            return attribute(ctx, owner, node.attr) if k is None else get_item(ctx, owner, k)
+            return attribute(ctx, owner, node.attr)
         case ast.Subscript():
             owner, key = evaluate(frame, node.value), evaluate(frame, node.slice)
             frame.at(node)
@@ -63,7 +62,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
         case ast.IfExp():
             test = condition(frame, node.test)
             frame.at(node)
-            return _choose(frame, test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
+            return choose(frame, test, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
         case ast.Tuple() | ast.List():
             return _unpacked(frame, node.elts)
         case ast.Slice():
@@ -110,7 +109,7 @@ def _as_operand(frame: Frame, node: ast.expr, value: Value) -> Value:
     return Total(value) if node in frame.function._totals else value
 
 
-def _choose(frame: Frame, test: Instr | bool, if_true: Thunk, if_false: Thunk) -> Value:
+def choose(frame: Frame, test: Instr | bool, if_true: Thunk, if_false: Thunk) -> Value:
     def run(arm: Thunk) -> None:
         value = arm()  # It may replace `frame.variables`.
         frame.variables[RESULT] = value
@@ -124,7 +123,7 @@ def _short_circuit(frame: Frame, node: ast.BoolOp, value_of: Callable[[ast.expr]
     for operand in node.values[1:]:
         frame.at(node)
         arms: list[Thunk] = [lambda operand=operand: value_of(operand), lambda value=value: value]  # type: ignore[misc]
-        value = _choose(frame, truth(frame.ctx, value), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
+        value = choose(frame, truth(frame.ctx, value), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
     return value
 
 
@@ -134,7 +133,7 @@ def _compare(frame: Frame, node: ast.Compare, left: Value, link: int) -> Value:
     holds = operate(frame.ctx, node.ops[link], left, right)
     if link + 1 == len(node.ops):
         return holds
-    return _choose(frame, truth(frame.ctx, holds), lambda: _compare(frame, node, right, link + 1), lambda: False)
+    return choose(frame, truth(frame.ctx, holds), lambda: _compare(frame, node, right, link + 1), lambda: False)
 
 
 def _unpacked(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
@@ -194,7 +193,7 @@ def _evaluate_in(
 ) -> Value:
     outer, frame.variables = frame.variables, frame.variables | scope
     value = how(frame, node)
-    frame.variables = outer
+    frame.variables = outer | fields_in(frame.variables)
     frame.at(node)
     return value
 
@@ -204,7 +203,7 @@ def _quantify(frame: Frame, node: ast.GeneratorExp, decisive: bool) -> Value:
     found: Value = not decisive
     for scope in _scopes(frame, node.generators):
         arms: list[Thunk] = [lambda: decisive, partial(_evaluate_in, frame, scope, node.elt, _truth_of)]
-        found = _choose(frame, truth(frame.ctx, found), *(arms if decisive else arms[::-1]))
+        found = choose(frame, truth(frame.ctx, found), *(arms if decisive else arms[::-1]))
         if found is decisive:
             break
     return found

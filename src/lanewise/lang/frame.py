@@ -12,6 +12,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.exits import Target
 from lanewise.lang.function import Func
 from lanewise.lang.joins import Path, Variables, join
+from lanewise.lang.structs.objects import Snapshots
 
 Action = Callable[[], None]
 
@@ -48,6 +49,7 @@ class Frame:
     def scope(self, target: Target, body: Action) -> None:
         """Compile `body`, whose end is `target`."""
         ctx, before, site = self.ctx, dict(self.variables), self.ctx.site
+        snapshots = Snapshots(ctx)
         block: Block = []
         with ctx.inside(block):
             body()
@@ -61,14 +63,16 @@ class Frame:
             ctx.block += block
             return
         self.has_exits = self.is_live = True
-        self.variables = join(ctx, Instr("scope", ref=target, blocks=(block,), site=site), target.paths, before)
+        self.variables = join(
+            ctx, Instr("scope", ref=target, blocks=(block,), site=site), target.paths, before, snapshots
+        )
 
     def branch(self, condition: Instr | bool, if_true: Action, if_false: Action) -> None:
         if isinstance(condition, bool):
             return if_true() if condition else if_false()
         ctx, before, site = self.ctx, self.variables, self.ctx.site
         construct = Instr("if", (condition,), blocks=([], []), site=site)
-        paths = []
+        paths, snapshots = [], Snapshots(ctx)
         for block, arm in zip(construct.blocks, (if_true, if_false), strict=True):
             self.variables, self.is_live = dict(before), True
             with ctx.nested(block):
@@ -83,5 +87,5 @@ class Frame:
             paths[0].block.clear()
             self.variables = paths[0].variables
         else:
-            self.variables = join(ctx, construct, paths, before)
+            self.variables = join(ctx, construct, paths, before, snapshots)
         return None

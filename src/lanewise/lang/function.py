@@ -6,13 +6,14 @@ import ast
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from lanewise.errors import ArgumentError
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import ALL_BY_NAME, DType
+from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.lang.source import CARRIED, Source
@@ -106,11 +107,11 @@ class Func(Portable):
 
 def pins_of(function: Any) -> dict[str, DType | type[comptime]]:
     """The parameters whose annotation is a type or `comptime`. Other annotations mean nothing here."""
-    annotations = {name: _resolve(value, function.__globals__) for name, value in function.__annotations__.items()}
+    annotations = {name: resolved(value, function.__globals__) for name, value in function.__annotations__.items()}
     return {name: value for name, value in annotations.items() if value is comptime or isinstance(value, DType)}
 
 
-def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
+def resolved(annotation: Any, namespace: dict[str, Any]) -> Any:
     if not isinstance(annotation, str):
         return annotation
     first, *rest = annotation.split(".")
@@ -118,6 +119,17 @@ def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
         return functools.reduce(lambda owner, name: getattr(owner, name, None), rest, namespace[first])
     # Lanewise was imported inside a function, where a postponed annotation cannot see it.
     return {**ALL_BY_NAME, "comptime": comptime}.get(rest[-1]) if rest else None
+
+
+def require_binding(
+    name: str, signature: inspect.Signature, args: Sequence[Value], kwargs: dict[str, Value], summary: str = ""
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*args, **kwargs)
+    except TypeError as error:
+        parameters = ", ".join(str(each.replace(annotation=each.empty)) for each in signature.parameters.values())
+        fix = f"call it as `{name}({parameters})`. {summary}".rstrip()
+        raise Fault("bad-call", f"This call of `{name}` is wrong: {error}.", fix) from None
 
 
 def func(function: Callable[..., Any]) -> Func:

@@ -14,9 +14,10 @@ from lanewise.lang import matrices, tiles
 from lanewise.lang.arithmetic import pick
 from lanewise.lang.chosen import Chosen
 from lanewise.lang.codes import Fault
+from lanewise.lang.constant_arrays import captured_array
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import as_complex, assigned, each, on_elements, parts_of
-from lanewise.lang.names import adopt, captured_array, is_traced
+from lanewise.lang.names import adopt, is_traced
 from lanewise.lang.operators import at_compile_time
 from lanewise.lang.promotion import variable_type
 from lanewise.lang.slices import counts_from_end, position

@@ -8,6 +8,7 @@ from lanewise.lang.chosen import Chosen
 from lanewise.lang.context import Context
 from lanewise.lang.indexing import get_item
 from lanewise.lang.members import is_long
+from lanewise.lang.records import Records
 from lanewise.lang.values import ArrayValue, Items, Value, known
 from lanewise.lang.views import View, as_view
 
@@ -22,6 +23,8 @@ def items_of(ctx: Context, value: Value, settles: bool = False) -> Items | None:
         return Items(
             known(view.shape[0], "A length") if unrolls else view.shape[0], partial(get_item, ctx, view), unrolls
         )
+    if isinstance(value, Records) and value.axes:
+        return Items(value.length(), value.item, False)
     return value if isinstance(value, Items) else None
 
 

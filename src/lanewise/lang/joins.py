@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.conversion import operand, parts_of
 from lanewise.lang.narrow_bits import narrow_type
 from lanewise.lang.promotion import variable_type
+from lanewise.lang.structs.objects import Field, Origins, Snapshot, Snapshots, Struct, unset_field
 from lanewise.lang.tiles import common_shape, converted
 from lanewise.lang.values import (
     ArrayValue,
@@ -40,7 +41,8 @@ from lanewise.lang.values import (
     type_of,
 )
 
-Variables = dict[str, Value]
+Variables = dict[Any, Value]
+"""By their names. A field that has been set on a dataclass is under a `Field`."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,16 @@ class NamedForm:
 
 
 @dataclass(frozen=True)
+class StructForm:
+    """A dataclass of one class, or a record of one array, on every path."""
+
+    kind: Any
+    names: tuple[str, ...]
+    parts: tuple[Form, ...]
+    origins: Origins
+
+
+@dataclass(frozen=True)
 class Fixed:
     """The same on every path, and needing no slot."""
 
@@ -78,7 +90,8 @@ class Fixed:
 
 
 Form: TypeAlias = (
-    "DType | BitsForm | VectorForm | TileForm | NamedForm | ViewForm | ChosenForm | Fixed | tuple[Form, ...]"
+    "DType | BitsForm | VectorForm | TileForm | NamedForm | StructForm | ViewForm | ChosenForm | Fixed"
+    " | tuple[Form, ...]"
 )
 """What slots a variable needs."""
 
@@ -97,6 +110,8 @@ def form_of(name: str, values: Sequence[Value], keep_constants: bool) -> Form:
 
 def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
     first = values[0]
+    if all(isinstance(value, Snapshot) and value.kind == first.kind for value in values):
+        return _struct_form(values, keep_constants)
     if any(isinstance(value, Reference) for value in values):
         if not keep_constants and all(value is first for value in values):
             return Fixed(first)  # It was made before the loop, which only writes through it.
@@ -133,6 +148,17 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
     )
 
 
+def _struct_form(values: Sequence[Snapshot], keep_constants: bool) -> Form:
+    kind, source = values[0].kind, values[0].source
+    if source is not None and all(each.source is source or _same_constant(source, each.source) for each in values):
+        return Fixed(source)
+    names = tuple(dict.fromkeys(name for each in values for name in each.parts))
+    # A field that cannot be merged is a mistake only if it is read.
+    columns = ([each.parts[n] if n in each.parts else unset_field(kind, n) for each in values] for n in names)
+    parts = tuple(form_of(f"`.{n}`", column, keep_constants) for n, column in zip(names, columns, strict=True))
+    return StructForm(kind, names, parts, frozenset().union(*(each.origins for each in values)))
+
+
 def _same_constant(a: Value, b: Value) -> bool:
     if isinstance(a, ArrayValue) and isinstance(b, ArrayValue):
         return a.buffer is b.buffer and a.flat == b.flat
@@ -159,7 +185,7 @@ class Slots:
             held = tile_type(ir_type(form.element), held_shape(form.shape))
             self.slot = Instr("var", dtype=held, attr=name, site=ctx.site)
         parts = (form.element,) * math.prod(form.shape) if isinstance(form, VectorForm) else form
-        parts = parts.parts if isinstance(parts, NamedForm | ViewForm | ChosenForm) else parts
+        parts = parts.parts if isinstance(parts, NamedForm | StructForm | ViewForm | ChosenForm) else parts
         self.parts = [Slots(ctx, part, name) for part in parts] if isinstance(parts, tuple) else []
 
     def _leaves(self, value: Value) -> Iterator[tuple[Slots, Value]]:
@@ -169,6 +195,8 @@ class Slots:
         if isinstance(self.form, ViewForm | ChosenForm):
             value = self.form.split(self.ctx, value)
         elements = parts_of(value) if self.is_complex else value.elements if isinstance(value, Vector) else value
+        if isinstance(value, Snapshot) and isinstance(self.form, StructForm):
+            elements = tuple(map(value.parts.get, self.form.names))
         for k, part in enumerate(self.parts):
             yield from part._leaves(elements[k] if isinstance(elements, tuple) else value)
 
@@ -200,6 +228,9 @@ class Slots:
         elements = tuple(part.read() for part in self.parts)
         if self.is_complex:
             return Complex(*elements)
+        if isinstance(self.form, StructForm):
+            kind, fields = self.form.kind, dict(zip(self.form.names, elements, strict=True))
+            return Struct(self.ctx, kind, fields, self.form.origins, True) if isinstance(kind, type) else kind(elements)
         if isinstance(self.form, NamedForm):
             return self.form.kind._make(elements)
         if isinstance(self.form, ViewForm | ChosenForm):
@@ -229,20 +260,31 @@ class Path:
     variables: Variables
 
 
-def join(ctx: Context, construct: Instr, paths: Sequence[Path], visible: Mapping[str, Value]) -> Variables:
+def value_in(variables: Variables, name: Any) -> Value:
+    if type(name) is Field:
+        return name.value_in(variables)
+    return variables[name] if name in variables else unset(name)
+
+
+def slot_name(name: Any) -> str | None:
+    return name.name if type(name) is Field else None if name == RESULT else name
+
+
+def join(ctx: Context, construct: Instr, paths: Sequence[Path], visible: Variables, snapshots: Snapshots) -> Variables:
     """Emit `construct`, out of which `paths` lead, and return the variables after it.
 
     `visible` has the values that were made before the construct, and so need no slot to get out of it.
     """
     variables: Variables = {}
-    merged: dict[str, tuple[Slots, list[Value]]] = {}
-    for name in dict.fromkeys(name for path in paths for name in path.variables):
-        values = [path.variables[name] if name in path.variables else unset(name) for path in paths]
+    merged: dict[Any, tuple[Slots, list[Value]]] = {}
+    for name in filter(snapshots.is_older, dict.fromkeys(name for path in paths for name in path.variables)):
+        values = [value_in(path.variables, name) for path in paths]
         if name in visible and all(value is visible[name] for value in values):
             variables[name] = values[0]
             continue
+        values = [snapshots.take(value, path.variables, (name,)) for value, path in zip(values, paths, strict=True)]
         form = form_of("The result" if name == RESULT else f"`{name}`", values, keep_constants=True)
-        slots = Slots(ctx, form, None if name == RESULT else name)
+        slots = Slots(ctx, form, slot_name(name))
         slots.declare()
         merged[name] = slots, values
         for path, value in zip(paths, values, strict=True):
@@ -265,6 +307,10 @@ def _keep_casts(merged: Value, values: Sequence[Value]) -> None:
     if isinstance(merged, Scalar):
         computed = [value for value in values if isinstance(value, Scalar)]
         merged.is_cast = bool(computed) and all(value.is_cast for value in computed)
+    elif isinstance(merged, Struct) and merged.is_merged and any(each.source is not merged for each in values):
+        for name, field in merged.fields.items():
+            if not isinstance(field, Unusable):
+                _keep_casts(field, [each.parts[name] for each in values])
     elif isinstance(merged, tuple):
         for element, column in zip(merged, zip(*values, strict=True), strict=True):
             _keep_casts(element, column)

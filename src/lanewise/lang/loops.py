@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from lanewise.ir import DType, Instr
 from lanewise.ir.types import i64, index, u64
@@ -14,8 +15,9 @@ from lanewise.lang.codes import Fault
 from lanewise.lang.conversion import operand, require
 from lanewise.lang.exits import LoopTargets, Target
 from lanewise.lang.frame import Action, Frame
-from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, keep_python_int, unset
+from lanewise.lang.joins import Form, Path, Slots, Variables, form_of, join, keep_python_int, slot_name, unset, value_in
 from lanewise.lang.promotion import compute_type
+from lanewise.lang.structs.objects import LoopSnapshots, Snapshot, Snapshots, fields_in, loosened
 from lanewise.lang.sums import is_only_added_to
 from lanewise.lang.values import (
     ArrayValue,
@@ -25,6 +27,7 @@ from lanewise.lang.values import (
     Vector,
     describe,
     element_of,
+    is_named,
     is_number,
     type_of,
     weak_int,
@@ -115,6 +118,13 @@ def _assigned_names(node: ast.For | ast.While, before: Variables) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _is_of_its_try(value: Value) -> bool:
+    """Each try of a loop has local arrays, views and instances of its own."""
+    if isinstance(value, Snapshot):
+        return value.source is not None or _is_of_its_try(tuple(value.items()))
+    return any(map(_is_of_its_try, value)) if isinstance(value, tuple) else holds_memory(value)
+
+
 class _Loop:
     def __init__(
         self,
@@ -126,12 +136,14 @@ class _Loop:
     ) -> None:
         self.frame, self.ctx, self.node, self.body, self.past_else = frame, frame.ctx, node, body, past_else
         self.site, self.before = frame.ctx.site, frame.variables
-        self.assigned = _assigned_names(node, self.before)
+        self.assigned, self.snapshots = _assigned_names(node, self.before), LoopSnapshots(frame.ctx)
+        self.entry = frame.variables
+        """`before` has snapshots in place of the structs that the loop carries."""
         self.totals: set[str] = set()
         # What an earlier try of an enclosing loop learned. Without it the tries would multiply with depth.
-        self.seen: dict[str, list[Value]] = frame.loop_forms.setdefault((node, frame.unrolling), {})
-        for name in [name for name, values in self.seen.items() if holds_memory(tuple(values))]:
-            del self.seen[name]  # That try had local arrays and views of its own.
+        self.seen: dict[Any, list[Value]] = frame.loop_forms.setdefault((node, frame.unrolling), {})
+        for name in [name for name, values in self.seen.items() if _is_of_its_try(tuple(values))]:
+            del self.seen[name]
         self.counter = bounds and counter_type(bounds)
         self.bounds: tuple[Instr, ...] = ()
         if bounds and self.counter:
@@ -143,7 +155,8 @@ class _Loop:
     def compile(self) -> None:
         """Try the body with the types so far, until no variable that it carries needs a wider one."""
         frame, ctx = self.frame, self.ctx
-        carried = [name for name in self.assigned if name in self.before]
+        carried: list[Any] = []
+        self._carry(carried, [name for name in self.assigned if name in self.before])
         seen = self.seen
 
         def forms_so_far() -> dict[str, Form]:
@@ -160,9 +173,15 @@ class _Loop:
             ctx.growths = None if ctx.growths is None else []
             loop, slots, at_top = self._try(forms)
             paths = loop.ref.end.paths + loop.ref.next.paths
+            self._carry(carried, self._fields_set(paths, carried))
+            tops = self._take_snapshots(paths, self.entry | at_top, carried)
             for name in carried:
-                top, ends = at_top[name], [path.variables[name] for path in paths]
-                if (start := self._as_totals(loop, self.before[name], top, ends)) is not self.before[name]:
+                top, ends = tops[name], [path.variables[name] for path in paths]
+                if name not in forms:  # This try took the field for a constant, so its types say nothing.
+                    seen[name] = []
+                elif (merged := loosened(top, ends)) is not top:
+                    seen[name] = [merged]
+                elif (start := self._as_totals(loop, self.before[name], top, ends)) is not self.before[name]:
                     self.before = self.before | {name: start}
                     self.totals.add(name)
                     seen[name] = []
@@ -180,11 +199,46 @@ class _Loop:
             for target, count in zip(outward, marks[2], strict=True):
                 del target.paths[count:]
 
+    def _carry(self, carried: list[Any], names: list[Any]) -> None:
+        carried += names
+        starts = {name: self.snapshots.take(value_in(self.entry, name), self.entry, (name,)) for name in names}
+        self.before = self.before | starts
+
+    def _fields_set(self, paths: list[Path], known: list[Any]) -> list[Any]:
+        """The syntax does not show them, since a method or an alias may set one."""
+        written = (pair for path in paths for pair in fields_in(path.variables).items())
+        fields = dict.fromkeys(field for field, value in written if value is not self.entry.get(field))
+        return [field for field in fields if self.snapshots.is_older(field) and field not in known]
+
+    def _take_snapshots(self, paths: list[Path], at_top: Variables, carried: list[Any]) -> Variables:
+        """Of the variables at the end of each path, in place, and of the carried ones at the top."""
+        take = self.snapshots.take
+        self.snapshots.renamed = {}
+        for path in paths:
+            ends = path.variables
+            changed = [k for k in filter(self.snapshots.is_older, ends) if ends[k] is not self.entry.get(k)]
+            path.variables = ends | {name: take(value_in(ends, name), ends, (name,)) for name in (*carried, *changed)}
+        as_it_is = Snapshots(self.ctx, self.snapshots.since)  # The top keeps its origins, so that they only grow.
+        return {name: as_it_is.take(value_in(at_top, name), at_top, (name,)) for name in carried}
+
     def _as_totals(self, loop: Instr, start: Value, top: Value, ends: list[Value]) -> Value:
         """`start`, with each Python int in it that the loop only adds to as an i64. It is itself if there is none."""
-        if type(top) is tuple and all(type(each) is tuple and len(each) == len(top) for each in (start, *ends)):
+        if isinstance(top, Snapshot):
+            alike = (isinstance(each, Snapshot) and each.kind is top.kind for each in (start, *ends))
+            if top.source is not None or not all(alike) or any([*x.parts] != [*top.parts] for x in (start, *ends)):
+                return start
+            own, *others = (tuple(each.items()) for each in (start, top, *ends))
+            fields = self._as_totals(loop, own, others[0], others[1:])
+            return start if fields is own else start.with_items(fields)
+        if isinstance(top, tuple) and all(type(each) is type(top) and len(each) == len(top) for each in (start, *ends)):
             parts = [self._as_totals(loop, a, b, rest) for a, b, *rest in zip(start, top, *ends, strict=True)]
-            return start if all(map(operator.is_, parts, start)) else tuple(parts)
+            return (
+                start
+                if all(map(operator.is_, parts, start))
+                else start._make(parts)
+                if is_named(start)
+                else tuple(parts)
+            )
         return Scalar(operand(self.ctx, start, i64), i64) if is_only_added_to(self.ctx, loop, top, ends) else start
 
     def _try(self, forms: dict[str, Form]) -> tuple[Instr, dict[str, Slots], Variables]:
@@ -192,7 +246,7 @@ class _Loop:
         end, next_ = Target(), Target()
         loop = Instr("for" if self.bounds else "loop", self.bounds, ref=LoopTargets(end, next_), blocks=([],))
         ctx.site = loop.site = self.site
-        slots = {name: Slots(ctx, form, name) for name, form in forms.items()}
+        slots = {name: Slots(ctx, form, slot_name(name)) for name, form in forms.items()}
         frame.loops.append((self.past_else or end, next_))
         ctx.open_loops += 1
         with ctx.nested(loop.blocks[0]):
@@ -224,7 +278,7 @@ class _Loop:
             ctx.append(loop)
             frame.variables = {name: unset(name) for name in self.assigned} | self.before
         else:
-            frame.variables = join(ctx, loop, ends, self.before)
+            frame.variables = join(ctx, loop, ends, self.before, self.snapshots)
         for name, each in slots.items():
             frame.variables[name] = each.read()
             keep_python_int(frame.variables[name], [self.before[name], *self.seen[name]])

@@ -20,6 +20,7 @@ from lanewise.lang.arithmetic import apply
 from lanewise.lang.captures import MISSING
 from lanewise.lang.chosen import Chosen
 from lanewise.lang.codes import Fault
+from lanewise.lang.constant_arrays import capture
 from lanewise.lang.context import Context
 from lanewise.lang.conversion import as_complex
 from lanewise.lang.counterparts import counterpart
@@ -38,7 +39,6 @@ from lanewise.lang.values import (
     describe,
     element_of,
     ir_type,
-    is_compile_time,
     is_complex,
     is_named,
     is_number,
@@ -89,11 +89,6 @@ def is_traced(value: Any) -> bool:
     return hasattr(type(value), "__lanewise_read__")
 
 
-def captured_array(what: str) -> Fault:
-    fix = "pass it as an argument. A few constants can also be captured as a tuple."
-    return Fault("captured-array", f"{what} is an array from outside the kernel.", fix)
-
-
 def _is_assigned(frame: Frame, name: str) -> bool:
     """Whether a statement sets it. From Python 3.12, a comprehension's variables count among the locals too."""
     nodes = list(ast.walk(frame.function.source.tree))
@@ -140,8 +135,12 @@ def adopt(ctx: Context, value: Any, name: str) -> Value:
             return as_dtype(value)
         except ArgumentError as error:
             raise Fault("wrong-kind", error.message, error.fix) from None
+    if type(value) in (np.ndarray, np.recarray, np.void, np.record) and value.dtype.names:
+        from lanewise.lang.records import captured  # It is built on this module.
+
+        return captured(ctx, value, name)
     if hasattr(type(value), "__dlpack__"):
-        raise captured_array(f"`{name}`")
+        return capture(ctx, value, name)
     return value
 
 
@@ -163,8 +162,6 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
             "it has only `.dtype`, `.real`, `.imag` and `.conjugate()`. "
             "Math is written as functions, as in `lw.exp(v)`, and casts as `lw.f32(v)`."
         )
-    elif is_named(owner) and _is_member(owner, name) and not is_compile_time(owner):
-        fix = "a kernel reads a named tuple's fields only. Work this out in a @lw.func, or before the launch."
     elif not hasattr(owner, name):
         fix = _instead_of(owner, name)
     elif _cannot_change(owner, name):
@@ -193,11 +190,6 @@ def _instead_of(owner: Value, name: str) -> str:
     if isinstance(owner, ModuleType) and owner.__name__ == "lanewise" and (fix := counterpart(name)):
         return fix
     return _suggestion(name, dir(owner)) or "check the spelling."
-
-
-def _is_member(named: Value, name: str) -> bool:
-    """Whether it is the class's, and no field. The caller's own tuple may have another value, or compute one."""
-    return name not in named._fields and hasattr(type(named), name)
 
 
 def _cannot_change(owner: Value, name: str) -> bool:

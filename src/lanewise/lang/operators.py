@@ -29,6 +29,7 @@ from lanewise.lang.values import (
     is_compile_time,
     is_complex,
     is_number,
+    is_struct,
     known_int,
     type_of,
 )
@@ -55,6 +56,7 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Gt: ("gt", operator.gt),
     ast.GtE: ("ge", operator.ge),
 }
+_OTHER_METHODS: dict[type[ast.AST], str] = {ast.UAdd: "pos", ast.MatMult: "matmul", ast.Is: "is_", ast.IsNot: "is_"}
 _MOST_BITS = 2**20
 """Python would work for ever on a constant such as 3 ** (2**31 - 1)."""
 
@@ -70,9 +72,24 @@ def at_compile_time(function: Callable[..., Any], *args: Value, **kwargs: Value)
         ) from None
 
 
+def special_name(op: ast.AST) -> str:
+    """Of the operator's special method, without the underscores."""
+    return _OTHER_METHODS.get(type(op)) or _OPERATORS[type(op)][1].__name__.rstrip("_")
+
+
+def _on_structs(ctx: Context, op: ast.AST, operands: tuple[Value, ...]) -> Value:
+    if isinstance(op, ast.In | ast.NotIn):
+        found = ctx.overloaded("contains", *operands[::-1]) if is_struct(operands[1]) else NotImplemented
+    else:
+        found = ctx.overloaded(special_name(op), *operands)
+    return logical_not(ctx, found) if isinstance(op, ast.IsNot | ast.NotIn) and found is not NotImplemented else found
+
+
 def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
     if any(isinstance(value, Total) for value in operands):
         return add_to_total(ctx, partial(operate, ctx, op), operands)
+    if any(map(is_struct, operands)) and (result := _on_structs(ctx, op, operands)) is not NotImplemented:
+        return result
     if isinstance(op, ast.Is | ast.IsNot):
         return _is_same(*operands) == isinstance(op, ast.Is)
     if isinstance(op, ast.In | ast.NotIn):
@@ -112,6 +129,8 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
 
 def _equal(ctx: Context, left: Value, right: Value) -> Value:
     """`==` as Python applies it to tuples and to the items of a collection."""
+    if is_struct(left) or is_struct(right):
+        return ctx.overloaded("eq", left, right)
     if isinstance(left, tuple) and isinstance(right, tuple):
         if len(left) != len(right):
             return False

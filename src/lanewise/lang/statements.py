@@ -8,27 +8,45 @@ from functools import partial
 from typing import NamedTuple
 
 from lanewise.ir import DType
+from lanewise.lang.access import Member, get_item, resolved
 from lanewise.lang.chosen import Chosen
 from lanewise.lang.codes import Fault
 from lanewise.lang.conversion import pinned
 from lanewise.lang.exits import Target
 from lanewise.lang.expressions import condition, destructure, evaluate
 from lanewise.lang.frame import Action, Frame
-from lanewise.lang.indexing import get_item, locate, with_item
+from lanewise.lang.indexing import locate, with_item
 from lanewise.lang.intrinsics.compile_time import unroll
 from lanewise.lang.iteration import items_of
 from lanewise.lang.joins import RESULT
 from lanewise.lang.loops import run_time_loop, unrolled_loop
 from lanewise.lang.matrices import as_small
-from lanewise.lang.members import COMPONENTS, component
-from lanewise.lang.operators import operate
+from lanewise.lang.operators import operate, special_name
+from lanewise.lang.records import Records
+from lanewise.lang.structs.members import set_attribute
+from lanewise.lang.structs.objects import fields_in
+from lanewise.lang.structs.overloads import special
 from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
 from lanewise.lang.tiles import refuse_write, require_same_shape
 from lanewise.lang.updates import update
-from lanewise.lang.values import ArrayValue, Range, Tile, Value, Vector, describe, elements_of, known, type_of
+from lanewise.lang.values import (
+    ArrayValue,
+    Range,
+    Tile,
+    Value,
+    Vector,
+    describe,
+    elements_of,
+    is_struct,
+    known,
+    type_of,
+)
 from lanewise.lang.view_writes import store, update_all, update_part
 from lanewise.lang.views import View, view_at
+
+_YIELDED = "<yielded>"
+"""The variable in which a struct's `__iter__` gathers its items."""
 
 
 def execute_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
@@ -52,6 +70,9 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
                 frame.pins[node.target.id] = pin
             if node.value is not None:
                 _assign(frame, node.target, evaluate(frame, node.value))
+        case ast.Expr(value=ast.Yield(value=ast.expr() as item)) if _is_plain_iterator(frame, node):
+            value = evaluate(frame, item)
+            frame.variables[_YIELDED] = (*frame.variables.get(_YIELDED, ()), value)
         case ast.Expr():
             evaluate(frame, node.value)
         case ast.If():
@@ -75,6 +96,11 @@ def _execute(frame: Frame, node: ast.stmt) -> None:
             raise unsupported(node)
 
 
+def _is_plain_iterator(frame: Frame, node: ast.stmt) -> bool:
+    """Whether this is in the body of an `__iter__` itself, and not in a branch or a loop."""
+    return frame.function.__name__ == "__iter__" and node in frame.function.source.tree.body
+
+
 def return_(frame: Frame, value: Value) -> None:
     if frame.is_kernel and value is not None:
         raise Fault(
@@ -82,7 +108,8 @@ def return_(frame: Frame, value: Value) -> None:
             f"A kernel cannot return a value, but this returns {describe(value)}.",
             "store it in an array argument, or use @lw.elementwise for a function from arrays to arrays.",
         )
-    frame.variables = {RESULT: value}
+    value = frame.variables.get(_YIELDED, value)
+    frame.variables = {RESULT: value} | fields_in(frame.variables)
     frame.exit_to(frame.returns)
 
 
@@ -107,24 +134,24 @@ class _Place(NamedTuple):
 
 
 def _place(frame: Frame, node: ast.expr) -> _Place | None:
-    """What a subscript, or `v.x` and its like, stands for."""
-    if not isinstance(node, ast.Subscript) and not (isinstance(node, ast.Attribute) and node.attr in COMPONENTS):
+    """What a subscript or an attribute stands for."""
+    if not isinstance(node, ast.Subscript | ast.Attribute):
         return None
     rebind: Callable[[Value], None] | None
-    if isinstance(node.value, ast.Subscript) and (outer := _place(frame, node.value)):
+    if outer := _place(frame, node.value):
         frame.at(node.value)
         owner, rebind = get_item(frame.ctx, outer.owner, outer.key), partial(_put_back, frame, node.value, outer)
     else:
         owner = evaluate(frame, node.value)
-        rebind = partial(_assign, frame, node.value) if isinstance(node.value, ast.Name | ast.Attribute) else None
-    if isinstance(node, ast.Subscript):
-        return _Place(owner, evaluate(frame, node.slice), rebind)
-    return None if (k := component(owner, node.attr)) is None else _Place(owner, k, rebind)
+        rebind = partial(_assign, frame, node.value) if isinstance(node.value, ast.Name) else None
+    key = evaluate(frame, node.slice) if isinstance(node, ast.Subscript) else Member(node.attr)
+    frame.at(node)
+    return _Place(*resolved(owner, key), rebind)
 
 
 def _put_back(frame: Frame, target: ast.expr, place: _Place, value: Value) -> None:
     """Change the owner's own numbers. Any memory that it stands for has been written."""
-    if isinstance(place.owner, Chosen) and place.rebind:
+    if isinstance(place.owner, Chosen) and place.rebind and not isinstance(place.key, Member):
         place.rebind(with_item(frame.ctx, place.owner, place.key, value.value if isinstance(value, Chosen) else value))
     else:
         _set_item(frame, target, place, value)
@@ -133,7 +160,14 @@ def _put_back(frame: Frame, target: ast.expr, place: _Place, value: Value) -> No
 def _set_item(frame: Frame, target: ast.expr, place: _Place, value: Value) -> None:
     frame.at(target)
     ctx, (owner, key, rebind) = frame.ctx, place
-    if isinstance(owner, ArrayValue):
+    if isinstance(owner, Records) and not isinstance(key, Member):
+        for column, indices, part in owner.item(key).stores_of(value):
+            store(ctx, column, indices, part)
+    elif isinstance(key, Member):
+        set_attribute(ctx, owner, key.name, value)
+    elif special(ctx, "setitem", owner, key, value) is not NotImplemented:
+        pass
+    elif isinstance(owner, ArrayValue):
         store(ctx, owner, key, value)
     elif isinstance(owner, Vector | Chosen) and rebind:
         value = as_small(ctx, value)
@@ -165,22 +199,28 @@ def _update(frame: Frame, node: ast.AugAssign) -> None:
         return right
 
     def combined(old: Value, right: Value) -> Value:
+        held = old.value if isinstance(old, Total) else old
+        if is_struct(held) and (new := ctx.overloaded(f"i{special_name(op)}", held, right)) is not NotImplemented:
+            return new
         new = operate(ctx, op, old, right)
-        require_same_shape(ctx, old.value if isinstance(old, Total) else old, new)
+        require_same_shape(ctx, held, new)
         return new
 
     place = _place(frame, node.target)
     frame.at(node.target)
-    if place is None:
-        old = evaluate(frame, node.target)
+    if place is None or isinstance(place.key, Member):
+        old = evaluate(frame, node.target) if place is None else get_item(ctx, place.owner, place.key)
+        rebind = (
+            partial(_assign, frame, node.target) if place is None else partial(_set_item, frame, node.target, place)
+        )
         held = old.value if isinstance(old, Total) else old
         if isinstance(held, View):
             return update_all(held, op, right_side())
         if isinstance(held, ArrayValue):
             type_of(held)  # Refuses it, since the index was probably forgotten.
         if not isinstance(held, Chosen):
-            return _assign(frame, node.target, combined(old, right_side()))
-        place = _Place(held, ..., partial(_assign, frame, node.target))
+            return rebind(combined(old, right_side()))
+        place = _Place(held, ..., rebind)
     owner, key, _ = place
     if isinstance(owner, Chosen):
         right = as_small(ctx, right_side())
@@ -254,9 +294,12 @@ def _while(frame: Frame, node: ast.While) -> None:
         run_time_loop(frame, node, None, iteration, otherwise if node.orelse else None)
 
     def known_test() -> bool | None:
+        before, frame.variables = frame.variables, dict(frame.variables)
         with ctx.inside([]):
             holds = condition(frame, test)
-        return holds if isinstance(holds, bool) else None
+        is_pure = all(before.get(key) is value for key, value in fields_in(frame.variables).items())
+        frame.variables = before
+        return holds if isinstance(holds, bool) and is_pure else None
 
     def peeled() -> Iterator[Action]:
         while known_test():

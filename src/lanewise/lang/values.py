@@ -5,6 +5,7 @@ A compile-time value is the Python object itself. The classes here are the other
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -149,6 +150,22 @@ class ArrayValue(RunTime):
         return self.buffer.ndim - self.is_complex
 
 
+class Compound(RunTime):
+    """A dataclass that a kernel has made or been given, a structured array or a record."""
+
+    kind: Any
+
+    @abstractmethod
+    def described(self) -> str: ...
+
+    @abstractmethod
+    def items(self) -> Sequence[Value]:
+        """What unpacking it gives."""
+
+    def is_constant(self) -> bool:
+        return False
+
+
 @dataclass(eq=False, slots=True)
 class Range(RunTime):
     start: Value
@@ -209,6 +226,19 @@ def is_python_int(number: Value) -> bool:
 def is_named(value: Value) -> bool:
     """Whether it is a named tuple."""
     return isinstance(value, tuple) and hasattr(value, "_make")
+
+
+def is_struct_class(kind: Any) -> bool:
+    """Whether it is a user's dataclass or named tuple."""
+    if not isinstance(kind, type) or not hasattr(kind, "_make" if issubclass(kind, tuple) else "__dataclass_fields__"):
+        return False
+    return not kind.__module__.startswith("lanewise.")
+
+
+def is_struct(value: Value) -> bool:
+    if isinstance(value, RunTime):
+        return isinstance(value, Compound) and isinstance(value.kind, type)
+    return not isinstance(value, int | float) and is_struct_class(type(value))
 
 
 def is_compile_time(value: Value) -> bool:
@@ -283,6 +313,8 @@ def describe(value: Value) -> str:
             return f"a tuple of {len(value)}"
         case Range() | range():
             return "a range"
+        case Compound():
+            return value.described()
         case Text():
             return "a string"
         case None | int() | float() | complex() | str():
@@ -309,7 +341,7 @@ def known(value: Value, what: str) -> Value:
         return complex(value.real.instr.constant, value.imag.instr.constant)
     if isinstance(value, tuple):
         return tuple(known(element, what) for element in value)
-    if isinstance(value, RunTime):
+    if isinstance(value, RunTime) and not (isinstance(value, Compound) and value.is_constant()):
         raise Fault(
             "not-compile-time",
             f"{what} must be known at compile time, but this is {describe(value)} that is known only at run time.",
@@ -332,7 +364,7 @@ def elements_of(value: Value) -> Sequence[Value]:
         value = value.value
     if isinstance(value, Vector):
         return value.rows if isinstance(value, Matrix) else value.elements
-    if isinstance(value, Reference):
+    if isinstance(value, Reference | Compound):
         return value.items()
     if isinstance(value, Items) and value.unrolls:
         return [*map(value.at, range(value.count))]

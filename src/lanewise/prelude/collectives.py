@@ -6,6 +6,7 @@ import functools
 
 from lanewise import lang as lw
 from lanewise.lang.function import Func, as_written
+from lanewise.lang.structs.flat import flat, has_fields, on_flat, unflat
 
 LANES = lw.SUBGROUP_SIZE
 TREE_REGION = "lw.group_reduce"
@@ -108,7 +109,7 @@ def _combined(combine: lw.Value, left: lw.Value, right: lw.Value) -> lw.Value:
 def group_reduce(fn: lw.Value, value: lw.Value) -> lw.Value:
     """Combine the workgroup's values with an associative `fn(left, right)`. Every invocation gets the result.
 
-    `value` is a number or a tuple of two or more. Neighbours combine first, then neighbouring pairs, and so on.
+    `value` is a number, a struct or a tuple of two or more. Neighbours combine first, then their pairs, and so on.
 
     >>> @lw.func
     ... def times(left, right):
@@ -121,6 +122,8 @@ def group_reduce(fn: lw.Value, value: lw.Value) -> lw.Value:
     >>> x
     array([24, 24, 24, 24])
     """
+    if has_fields(value):
+        return unflat(group_reduce(on_flat(fn, value), flat(value)), value)
     values: lw.Value = value if isinstance(value, tuple) else (value,)
     results = (fn(value, value),) if len(values) == 1 else fn(value, value)
     values = [result.dtype(each) for result, each in zip(results, values, strict=True)]

@@ -145,5 +145,10 @@ class DTypeTable(dict[Any, DType]):
             try:
                 dtype = self[foreign] = as_dtype(foreign)
             except ArgumentError as error:
+                if getattr(foreign, "names", None):
+                    fix = f'pass its fields one by one, as in `{name}["{foreign.names[0]}"]`.'
+                    raise ArgumentError(
+                        f"`{name}` is a structured array, which only a @lw.kernel takes.", fix
+                    ) from None
                 raise ArgumentError(f"`{name}` has dtype {foreign}, which kernels do not have.", error.fix) from None
         return dtype

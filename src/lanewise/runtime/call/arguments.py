@@ -18,6 +18,7 @@ from lanewise.ir.types import BY_NUMPY_NAME, bool_, index, weak_complex, weak_fl
 from lanewise.lang.launch_limits import Limit
 from lanewise.runtime import backends, staging
 from lanewise.runtime.arrays import NUMPY, library_of, refuse_items
+from lanewise.runtime.arrays.fields import FIELD
 from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.arrays.own import OWN
@@ -51,6 +52,7 @@ class Arguments:
         self.limits: list[Limit] = []
         """Those that its scalars were found to keep, and that a replay must test again."""
         self._originals: Arguments | None = None
+        self._copies: dict[Any, View] = {}
 
     @property
     def caller(self) -> Arguments:
@@ -64,6 +66,10 @@ class Arguments:
 
     def add_array(self, name: str, array: Any, library: Library) -> View:
         view = library.view(array, name)
+        if library is FIELD and isinstance(view.owner, Converted):  # A field that is passed twice has one copy.
+            view = self._copies.setdefault(
+                (array.ctypes.data, array.dtype, array.shape, array.strides, view.writable), view
+            )
         if not self.arrays:
             self.device = view.device
         elif view.device != self.device:
@@ -108,8 +114,19 @@ class Arguments:
     def require_writable(self, number: int) -> None:
         if number in self.caller.lists:
             raise ArgumentError(f"`{self.names[number]}` is written, but it is a list.", "pass an array.")
-        if number not in self.outs:
-            _require_writable(self.caller.view(number), self.names[number])
+        if number in self.outs:
+            return
+        caller, name = self.caller, self.names[number]
+        view = caller.view(number)
+        is_copy = any(view is copy for copy in caller._copies.values())
+        _require_writable(view.owner.original if is_copy else view, name)
+        for other in caller.arrays if is_copy else ():
+            if caller.view(other) is not view and _share_memory(view, caller.view(other)):
+                raise _copy_would_hide(name, self.names[other], name)
+        for other, (library, _) in caller.arrays.items() if caller._copies and not is_copy else ():
+            if library is FIELD and isinstance(caller.view(other).owner, Converted):
+                if _share_memory(view, caller.view(other)):
+                    raise _copy_would_hide(name, self.names[other], self.names[other])
 
     def overlaps(self, numbers: Iterable[int]) -> tuple[Overlap, ...]:
         """Of these arrays with any others."""
@@ -161,6 +178,14 @@ def _require_writable(view: View, name: str) -> None:
             f"`{name}` is written, but its elements share memory, as a broadcast view's do.",
             "pass an array whose elements are separate, such as a copy.",
         )
+
+
+def _copy_would_hide(written: str, other: str, copied: str) -> ArgumentError:
+    return ArgumentError(
+        f"`{written}` is written and shares memory with `{other}`, but `{copied}` is unaligned or byte-swapped, "
+        "so the kernel gets a copy of it.",
+        "pass the whole array once, or make its dtype with `align=True`.",
+    )
 
 
 def _share_memory(first: View, second: View) -> bool:

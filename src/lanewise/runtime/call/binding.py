@@ -13,7 +13,11 @@ from lanewise.errors import ArgumentError
 class Binder:
     """Matches a call to a signature, quickly once it has seen a call of that form."""
 
-    def __init__(self, name: str, signature: inspect.Signature, reserved: tuple[str, ...]) -> None:
+    def __init__(
+        self, name: str, signature: inspect.Signature, reserved: tuple[str, ...], by_position: tuple[str, ...] = ()
+    ) -> None:
+        """The call takes these keywords for itself. A parameter may still have a name of `by_position`."""
+        self._by_position = [each for each in by_position if each in signature.parameters]
         self.name, self.signature = name, signature
         self.names = tuple(signature.parameters)
         parameters = signature.parameters.values()
@@ -22,6 +26,13 @@ class Binder:
                 raise ArgumentError(
                     f"`{name}` cannot have the parameter `{parameter}`.",
                     f"name each parameter, and leave these names to the call: {', '.join(reserved)}.",
+                )
+            if parameter.name in by_position and (
+                parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not parameter.empty
+            ):
+                raise ArgumentError(
+                    f"`{name}` cannot have the parameter `{parameter}`: `{parameter.name}=` belongs to the launch.",
+                    "pass it by position and give it no default, or rename it.",
                 )
         is_plain = all(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters)
         self.plain_count = len(self.names) if is_plain else -1
@@ -41,8 +52,11 @@ class Binder:
             bound = self.signature.bind(*range(count), **{name: count + k for k, name in enumerate(keywords)})
         except TypeError as error:
             listed = ", ".join(str(each.replace(annotation=each.empty)) for each in self.signature.parameters.values())
+            notes = "".join(
+                f" Pass `{each}` by position: `{each}=` belongs to the launch." for each in self._by_position
+            )
             raise ArgumentError(
-                f"This call of `{self.name}` is wrong: {error}.", f"call it as `{self.name}({listed})`."
+                f"This call of `{self.name}` is wrong: {error}.", f"call it as `{self.name}({listed})`.{notes}"
             ) from None
         parameters = self.signature.parameters.values()
         defaults = tuple(() if each.default is each.empty else each.default for each in parameters)

@@ -14,6 +14,8 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise import options
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.backends import layout
@@ -23,6 +25,8 @@ from lanewise.ir import DType
 from lanewise.ir.types import index, weak_float
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.launch_limits import Limit
+from lanewise.lang.records import Columns
+from lanewise.lang.values import is_struct
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.call.arguments import encode_scalar
 from lanewise.runtime.call.call import Call
@@ -124,7 +128,12 @@ def _miss(values: Sequence[Any], settings: Any) -> Any:
 def _outline(values: Sequence[Any]) -> Hashable:
     """It only narrows the search. Each replay makes sure for itself."""
     real = (each for each in values if not isinstance(each, Symbolic))
-    return tuple([_outline(each) if isinstance(each, tuple) else getattr(each, "shape", None) for each in real])
+    return tuple([_outline(each) if isinstance(each, tuple) else _shape(each) for each in real])
+
+
+def _shape(value: Any) -> Hashable:
+    shape = getattr(value, "shape", None)
+    return shape if isinstance(shape, tuple) and not is_struct(value) else None
 
 
 class _Guard:
@@ -148,10 +157,13 @@ class _Guard:
         names, values = [f"{v}_{k}" for k in range(len(kinds))], [item for _, item in pairs(container)]
         if isinstance(container, dict):
             self._tests.append(f"tuple({v}) == {self._script.bind(tuple(container))}")
-        self._script.add(f"[{', '.join(names)}] = {v}{'.values()' * isinstance(container, dict)}")
+        self._script.add(f"[{', '.join(names)}] = {self._items(v, container)}")
         self.require(*(f"type({n}) is {self._script.bind(type(x))}" for n, x in zip(names, values, strict=True)))
         for name, value, kind in zip(names, values, kinds, strict=True):
-            if isinstance(kind, tuple | ContainerKind):
+            if isinstance(kind, ContainerKind) and kind.type is Columns:
+                self._tests.append(f"{name}.dtype.names == {self._script.bind(kind.keys)}")
+                self.unpack(name, Columns.of(value), kind.items)
+            elif isinstance(kind, tuple | ContainerKind):
                 self.unpack(name, value, kind if isinstance(kind, tuple) else kind.items)
             elif isinstance(kind, ArrayKind):
                 self._read_array(name)
@@ -163,6 +175,19 @@ class _Guard:
                 self._tests.append(f"fingerprint({name}) == {self._script.bind(kind.fingerprint)}")
             elif value is not None:
                 self._tests.append(f"{name} == {self._script.bind(value)}")
+
+    def _items(self, v: str, container: Any) -> str:
+        script = self._script
+        if isinstance(container, tuple | list | dict):
+            return f"{v}{'.values()' * isinstance(container, dict)}"
+        if type(container) is Columns:  # A replay's kernel has not used the fields that kernels cannot.
+            plain = script.let(f"{script.bind(np.asarray)}({v})")
+            items = (script.bind(x) if isinstance(x, str) else f"{plain}[{k!r}]" for k, x in pairs(container))
+        else:
+            if hasattr(container, "__dict__"):
+                self._tests.append(f"len({v}.__dict__) == {len(vars(container))}")
+            items = (f"{v}.{k}" if k.isidentifier() else f"getattr({v}, {k!r})" for k, _ in pairs(container))
+        return f"[{', '.join(items)}]"
 
     def fetch(self, fetch: Callable[[], Any]) -> None:
         script, (_, array) = self._script, self._arguments.arrays[len(self.words)]

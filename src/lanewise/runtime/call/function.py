@@ -14,6 +14,7 @@ from lanewise.ir import DType
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.binding import Binder
 from lanewise.runtime.call.call import Call
+from lanewise.runtime.call.captured import apart_from_captured
 from lanewise.runtime.call.dispatch import MISSED, DispatchCache
 from lanewise.runtime.call.signature import Convention, Signature
 from lanewise.runtime.plan.builder import Planned
@@ -30,7 +31,7 @@ def execute(
     known: Known | None = None,
 ) -> Any:
     """Run a plan, and leave a replay for the next call like this one."""
-    plan = planned.plan
+    plan, planned = planned.plan, apart_from_captured(planned, staged.caller)
     result, launched = run(plan, staged, call.backend, known)
     if planned.is_reusable and (replay := replay_of(plan, launched, staged)):
         cache.learn(call, settings, replay, planned)

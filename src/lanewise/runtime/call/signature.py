@@ -13,8 +13,13 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, DType, Parameter
 from lanewise.ir.types import as_dtype
 from lanewise.lang.captures import fingerprint, is_record
+from lanewise.lang.compiler import Instance
 from lanewise.lang.function import Func, Intrinsic, comptime
-from lanewise.runtime.arrays import library_of
+from lanewise.lang.records import Columns
+from lanewise.lang.structs.objects import compile_time_fields
+from lanewise.lang.values import is_struct
+from lanewise.runtime.arrays import NUMPY, library_of
+from lanewise.runtime.arrays.fields import FIELD, is_structured
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.call.arguments import Arguments, as_array, scalar_type
 from lanewise.runtime.call.trees import Path, leaves, pairs
@@ -24,7 +29,7 @@ class Convention(Enum):
     """How a kind of function reads its arguments."""
 
     KERNEL = auto()
-    """Arrays, numbers and tuples of those are run-time values."""
+    """Arrays, numbers, and tuples and dataclasses of those are run-time values."""
     ELEMENTWISE = auto()
     """As a kernel, and a list is an array."""
     FUSED = auto()
@@ -62,15 +67,20 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class ContainerKind:
-    """A named tuple, a list or a dict."""
+    """A named tuple, a list, a dict, a dataclass, or the `Columns` of a structured array."""
 
     type: Any
     items: tuple[Kind, ...]
     keys: tuple[Any, ...] = ()
+    ndim: int = 0
 
 
 Kind: TypeAlias = "ArrayKind | DType | Constant | ContainerKind | tuple[Kind, ...]"
 """What the compiler is told about an argument. A `DType` stands for a scalar of that type."""
+
+
+_IN_STRUCT, _IN_RECORDS = object(), object()
+"""In place of a pin, for what is inside a dataclass or a structured array. It need be usable only if it is used."""
 
 
 class Leaf(NamedTuple):
@@ -100,12 +110,13 @@ class Signature:
         """Add the run-time values to `arguments`, and give the kind of each parameter's value."""
 
         def kind(leaf: Leaf) -> Kind:
-            name, _, value, role, was_list = leaf
+            name, path, value, role, was_list = leaf
             if role is None:
                 # A fused function watches a record's attributes.
                 is_free = self.convention is Convention.ROUTINE or (
                     self.convention is Convention.FUSED and is_record(value)
                 )
+                is_free = is_free or (self.convention is Convention.KERNEL and any(type(key) is str for key in path))
                 return Constant(value) if is_free else constant(name, value)
             if isinstance(role, DType):
                 arguments.add_scalar(name, value, role)
@@ -125,6 +136,12 @@ class Signature:
     def _walk(
         self, name: str, path: Path, value: Any, pin: Any, visit: Callable[[Leaf], Any], join: Callable[..., Any]
     ) -> Any:
+        if self.convention is Convention.KERNEL and pin is not comptime:
+            if is_structured(value) and (isinstance(value, np.void) or library_of(value) is NUMPY):
+                value = Columns.of(value)
+            if pins := _pins_of_fields(value):
+                items = [self._walk(f"{name}.{k}", (*path, k), x, pins(k), visit, join) for k, x in pairs(value)]
+                return join(value, items)
         if self._is_container(value, pin):
             return join(value, [self._walk(f"{name}[{k!r}]", (*path, k), x, pin, visit, join) for k, x in pairs(value)])
         if was_list := type(value) is list and self.convention is not Convention.KERNEL:
@@ -135,7 +152,8 @@ class Signature:
         if not isinstance(value, tuple | list | dict) or self.convention is Convention.ROUTINE:
             return False
         if self.convention is Convention.KERNEL:
-            return type(value) is tuple or (isinstance(value, tuple) and pin is not comptime)
+            is_list = type(value) is list and pin is _IN_STRUCT
+            return type(value) is tuple or is_list or (isinstance(value, tuple) and pin is not comptime)
         is_fused = self.convention is Convention.FUSED
         if type(value) is list:
             return is_fused and any(isinstance(item, Symbolic) or scalar_type(item) is None for item in leaves(value))
@@ -158,29 +176,43 @@ class Signature:
         if convention is Convention.KERNEL and isinstance(pin, DType):
             return pin
         if (library := library_of(value)) is not None or convention is Convention.ROUTINE:
-            return library
+            return FIELD if library is NUMPY and pin is _IN_RECORDS else library
         if isinstance(pin, DType):
             return pin
         if (dtype := scalar_type(value)) is not None:
             return dtype if dtype.is_inexact or convention is not Convention.FUSED else None
         if convention is Convention.FUSED or isinstance(value, Func | Intrinsic | DType | np.dtype | type | None):
             return None
+        if pin in (_IN_STRUCT, _IN_RECORDS):
+            return None
         raise ArgumentError(
             f"`{name}` is of type {type(value).__name__}, which is neither an array nor a number.",
-            "pass an array, a number, a (named) tuple of those or a @lw.func, or annotate the parameter `lw.comptime`.",
+            f"pass an array, a number, a (named) tuple{' or a dataclass' * (convention is Convention.KERNEL)} of those "
+            "or a @lw.func, or annotate the parameter `lw.comptime`.",
         )
+
+
+def _pins_of_fields(value: Any) -> Callable[[str], Any] | None:
+    """None unless it is a dataclass or a structured array."""
+    if type(value) is Columns:
+        return lambda name: _IN_RECORDS
+    if isinstance(value, tuple | Symbolic) or not is_struct(value) or library_of(value) is not None:
+        return None
+    fixed = compile_time_fields(type(value))
+    return lambda name: comptime if name in fixed else _IN_STRUCT
 
 
 def container_kind(container: Any, items: Sequence[Kind]) -> Kind:
     if isinstance(container, tuple) and not hasattr(type(container), "_make"):
         return tuple(items)
-    return ContainerKind(type(container), tuple(items), tuple(container) if isinstance(container, dict) else ())
+    keys = () if isinstance(container, tuple | list) else tuple(key for key, _ in pairs(container))
+    return ContainerKind(type(container), tuple(items), keys, container.ndim if type(container) is Columns else 0)
 
 
 def key_of(kind: Kind) -> Hashable:
     """Equal for equal kinds. Unlike a kind, it does not hold the compile-time values themselves."""
     if isinstance(kind, ContainerKind):
-        return kind.type, kind.keys, key_of(kind.items)
+        return kind.type, kind.keys, kind.ndim, key_of(kind.items)
     if isinstance(kind, tuple):
         return tuple(map(key_of, kind))
     return (Constant, kind.fingerprint) if isinstance(kind, Constant) else kind
@@ -208,8 +240,12 @@ def declare(name: str, kind: Kind) -> Any:
         return Parameter(name, kind)
     if isinstance(kind, Constant):
         return as_dtype(kind.value) if type(kind.value).__module__ == "torch" else kind.value
+    if isinstance(kind, ContainerKind) and issubclass(kind.type, tuple | list):
+        items = declare(name, kind.items)
+        return items if kind.type is list else kind.type._make(items)
     if isinstance(kind, ContainerKind):
-        return kind.type._make(declare(name, kind.items))
+        fields = {key: declare(f"{name}.{key}", item) for key, item in zip(kind.keys, kind.items, strict=True)}
+        return Columns(kind.ndim, fields) if kind.type is Columns else Instance(kind.type, fields)
     return tuple(declare(f"{name}[{k}]", item) for k, item in enumerate(kind))
 
 

@@ -1,10 +1,16 @@
-"""Nested tuples, named tuples, lists and dicts. Everything else in them is a leaf."""
+"""Nested tuples, named tuples, lists and dicts. Everything else in them is a leaf.
+
+A kernel also looks inside dataclasses and structured arrays, so `pairs` and `rebuilt` know those too.
+"""
 
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+from lanewise.lang.records import Columns
+from lanewise.lang.structs.objects import attributes_of
 
 Path = tuple[Any, ...]
 """The indices and keys that lead to an item."""
@@ -13,6 +19,8 @@ CONTAINERS = (tuple, list, dict)
 
 def pairs(container: Any) -> Iterable[tuple[Any, Any]]:
     """Each item, after its key or its index."""
+    if not isinstance(container, CONTAINERS):
+        return (container.fields if isinstance(container, Columns) else attributes_of(container)).items()
     return container.items() if isinstance(container, dict) else enumerate(container)
 
 
@@ -21,6 +29,14 @@ def rebuilt(container: Any, items: Sequence[Any]) -> Any:
     kind = type(container)
     if isinstance(container, tuple):
         return kind._make(items) if hasattr(kind, "_make") else tuple(items)
+    if not isinstance(container, CONTAINERS):
+        named = dict(zip(dict(pairs(container)), items, strict=True))
+        if kind is Columns:
+            return Columns(container.ndim, named)
+        made = object.__new__(kind)
+        for name, item in named.items():
+            object.__setattr__(made, name, item)
+        return made
     if kind in (dict, list):
         return list(items) if kind is list else dict(zip(container, items, strict=True))
     base: Any = next(each for each in (OrderedDict, defaultdict, dict, list) if isinstance(container, each))

@@ -49,7 +49,7 @@ class _IndexedMap(SourceKernel):
         if not signature.parameters:
             raise ArgumentError(f"`{self.__name__}` has no parameters.", "take the invocation's index first.")
         inputs = signature.replace(parameters=list(signature.parameters.values())[1:])
-        bind_inputs = Binder(self.__name__, inputs, (*RESERVED, "out"))
+        bind_inputs = Binder(self.__name__, inputs, ("out",), RESERVED)
 
         def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
             if "out" not in kwargs and args:

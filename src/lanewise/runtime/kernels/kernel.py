@@ -207,7 +207,7 @@ class SourceKernel(Kernel):
 
     def _make_binder(self) -> tuple[tuple[str, ...], Callable[..., tuple[Any, ...]]]:
         """The names of the launch's parameters, and what finds their values in a call."""
-        binder = Binder(self.__name__, self._function.signature, RESERVED)
+        binder = Binder(self.__name__, self._function.signature, (), RESERVED)
         return binder.names, binder
 
     def _compile(self, declared: dict[str, Any], size: Grid, given: Sequence[Any]) -> tuple[Program, Captures]:
