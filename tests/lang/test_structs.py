@@ -148,7 +148,8 @@ NAMES = {k: v for k, v in globals().items() if not k.startswith(("_", "@"))} | {
 # Bodies of `f(a, n)`, for a float and an integer from 0 to 3.
 PROGRAMS = {
     "named": "p = Vec(a) + Vec(y=n, x=1); x, y = (2 * -p)._replace(x=a)\nreturn x, y, abs(p), p.total, p * p, p.SIZE",
-    "classes": "p = sum((Vec.both(a), Vec.zero(), Vec._make((n, 1)))); return p[0], p.y, len(p), (Vec(1.0) * 3).x",
+    "classes": "p = sum((Vec.both(a), Vec.zero(), Vec._make((n, 1))))\n"
+    "return p[0], p.y, len(p), (Vec(1.0) * 3).x, p * Vec(1)",
     "compare": """
         p, s = Vec(a, n), Shape(a)
         named = p == (1, 1), p != Vec(0, 0), p < (1, 2), p >= Vec(2, 2)
@@ -413,6 +414,30 @@ def test_a_changed_method_or_captured_field_recompiles(monkeypatch):
     monkeypatch.setattr(Vec, "total", property(lambda self: self.x - self.y))
     apply(f, a, n, out, grid=1, backend="reference")
     assert out.tolist() == [[-1, 8]]
+
+
+def test_arithmetic_on_a_captured_dataclass_recompiles_only_for_a_change():
+    @dataclass
+    class Force:
+        v: float
+
+        def __mul__(self, k):
+            return Force(self.v * k)
+
+        @property
+        def opposite(self):
+            return self * -1
+
+    gravity, out = Force(3.0), np.zeros(1)
+
+    @lw.kernel
+    def k(out):
+        out[0] = (gravity * 4).v + gravity.opposite.v + (gravity * out[0]).v
+
+    assert k.program(out) is k.program(out)
+    gravity.v = 5.0
+    k(out, grid=1, backend="reference")
+    assert out[0] == 15
 
 
 def test_in_a_fused_function(backend):

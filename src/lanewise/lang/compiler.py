@@ -45,6 +45,7 @@ from lanewise.lang.values import (
     is_complex,
     is_named,
     is_number,
+    is_struct,
     known,
     type_of,
 )
@@ -83,7 +84,7 @@ class Compiler(Context):
             return (
                 argument
                 if all(map(operator.is_, elements, argument))
-                else argument._make(map(self._as_field, elements))
+                else argument._make(map(self._as_field, elements) if is_struct(argument) else elements)
             )
         if isinstance(argument, Instance | Columns):
             fields = {field: self._receive(each, f"{name}.{field}") for field, each in argument.fields.items()}

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import numbers
 from collections.abc import Callable
-from types import UnionType
+from types import BuiltinFunctionType, FunctionType, UnionType, WrapperDescriptorType
 from typing import Any
 
 from lanewise.ir.types import index
@@ -67,7 +67,7 @@ def struct_function(ctx: Context, callee: Any, args: tuple[Value, ...]) -> Intri
         return Intrinsic(lambda ctx, /, *args, **kwargs: making.construct(ctx, callee, args, kwargs), callee.__name__)
     if is_struct(callee):
         return _special(ctx, "call", callee, callee)
-    if type(callee).__hash__ is not object.__hash__ and not isinstance(callee, type(len)):
+    if not isinstance(callee, type | FunctionType | BuiltinFunctionType | WrapperDescriptorType):
         return None
     if callee in _BUILDERS:
         return Intrinsic(_BUILDERS[callee], callee.__name__)
@@ -95,10 +95,12 @@ def _special(ctx: Context, name: str, owner: Value, *first: Value) -> Intrinsic 
 def _is_instance(value: Value, kinds: Value) -> bool | None:
     """It answers what an operator's method asks: whether this is such a struct, or else a number."""
     each = kinds.__args__ if isinstance(kinds, UnionType) else kinds if type(kinds) is tuple else (kinds,)
-    if is_compile_time(value) or not all(isinstance(kind, type) for kind in each):
+    if not all(isinstance(kind, type) for kind in each):
         return None
     if is_struct(value):
         return issubclass(class_of(value), each)
+    if is_compile_time(value):
+        return None
     if isinstance(value, Scalar) and ({int, float} <= {*each} or {numbers.Number, numbers.Real} & {*each}):
         return True
     return False if all(map(is_struct_class, each)) else None

@@ -24,7 +24,7 @@ def construct(ctx: Context, kind: Any, args: tuple[Value, ...], kwargs: dict[str
     if issubclass(kind, tuple):
         ctx.constructed.add(kind)
         given, defaults = _bind(kind, kind.__new__, args, kwargs)
-        return kind._make(given[f] if f in given else adopt(ctx, defaults[f], f) for f in kind._fields)  # type: ignore[attr-defined]
+        return kind._make(given[f] if f in given else adopt(ctx, defaults[f], f) for f in kind._fields)
     made = Struct(ctx, kind, {}, new_origins(kind))
     made.is_new = True
     if is_generated(initializer := member(ctx, kind, "__init__")):

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any
+
+import numpy as np
 
 from lanewise.errors import Error
 from lanewise.lang import names
@@ -14,10 +17,19 @@ from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.function import Func, Intrinsic
 from lanewise.lang.names import adopt, usable
-from lanewise.lang.structs.objects import Field, Struct, from_outside, is_frozen
-from lanewise.lang.values import Compound, Value, describe, elements_of, is_compile_time, is_named, is_struct_class
+from lanewise.lang.structs.objects import Field, Struct, attributes_of, from_outside, is_frozen
+from lanewise.lang.values import (
+    Compound,
+    Value,
+    describe,
+    elements_of,
+    is_compile_time,
+    is_named,
+    is_struct,
+    is_struct_class,
+)
 
-_NOT_PYTHONS = (Error, TypeError)
+_NOT_PYTHONS = (Error, AttributeError, TypeError)
 """What Python raises where a method is kernel code: it calls `lw.sqrt`, or is a `@lw.func`."""
 
 
@@ -62,6 +74,21 @@ def is_pythons(ctx: Context, *values: Value) -> bool:
     return is_compile_time(values) and not any(type(each) in ctx.constructed for each in values)
 
 
+def by_python(ctx: Context, function: Callable[..., Any], *args: Any) -> Value:
+    """Python's result, which each launch works out again. A new object with the same contents is no change."""
+    result = function(*args)
+    ctx.captures.watch(object(), lambda: _contents(function(*args)))
+    return adopt(ctx, result, "This")
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return type(value), *map(_contents, value)
+    if type(value) is np.ndarray:
+        return value.dtype.str, value.shape, value.tobytes()
+    return (type(value), *map(_contents, attributes_of(value).items())) if is_struct(value) else value
+
+
 def attribute(ctx: Context, owner: Value, name: str) -> Value:
     """Of a struct, a struct's class or `super()`."""
     if isinstance(owner, Super):
@@ -94,6 +121,8 @@ def attribute(ctx: Context, owner: Value, name: str) -> Value:
     is_method = isinstance(found, staticmethod | classmethod | FunctionType | Func)
     if is_pythons(ctx, owner) and (not is_method or name in getattr(owner, "__dict__", ())):
         try:
+            if isinstance(found, property):
+                return by_python(ctx, getattr, owner, name)
             return names.attribute(ctx, owner, name)
         except _NOT_PYTHONS:
             if not isinstance(found, property):

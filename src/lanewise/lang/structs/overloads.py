@@ -13,10 +13,18 @@ from lanewise.lang.arithmetic import apply
 from lanewise.lang.captures import MISSING
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
-from lanewise.lang.names import adopt
 from lanewise.lang.operators import logical_not, operate
 from lanewise.lang.structs.making import field_values
-from lanewise.lang.structs.members import attribute, class_of, compiled, is_generated, is_pythons, is_written, member
+from lanewise.lang.structs.members import (
+    attribute,
+    by_python,
+    class_of,
+    compiled,
+    is_generated,
+    is_pythons,
+    is_written,
+    member,
+)
 from lanewise.lang.structs.objects import Struct
 from lanewise.lang.values import Scalar, Value, describe, elements_of, is_compile_time, is_named, is_struct
 
@@ -29,7 +37,7 @@ def overloaded(ctx: Context, name: str, *operands: Value) -> Value:
     is_in_place = name[0] == "i" and name != "invert"
     if is_pythons(ctx, *operands) and (function := getattr(operator, f"__{name}__", None)) and not is_in_place:
         try:
-            return adopt(ctx, ctx.captures.result(function, *operands), "This")
+            return by_python(ctx, function, *operands)
         except (Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             pass  # The method is kernel code, or its mistake is better shown at its own line.
     if name == "is_":

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from lanewise.lang.records import Columns
 from lanewise.lang.structs.objects import attributes_of
@@ -46,7 +46,7 @@ def rebuilt(container: Any, items: Sequence[Any]) -> Any:
     for key, item in () if base is list else zip(container, items, strict=True):
         base.__setitem__(made, key, item)
     if base is defaultdict:
-        made.default_factory = container.default_factory
+        made.default_factory = cast(Any, container).default_factory
     if kind.__dictoffset__:
         object.__setattr__(made, "__dict__", made if vars(container) is container else dict(vars(container)))
     return made
