@@ -252,3 +252,15 @@ def test_a_long_copy_between_overlapping_arguments_is_refused():
     assert x.tolist() == [0, *range(8)]
     with pytest.raises(lw.ArgumentError, match="share memory"):
         copy(x[1:], x[:-1], grid=1, backend="reference")
+
+
+def test_a_short_array_unpacks():
+    @lw.kernel
+    def product(pair, out):
+        first, second = pair
+        out[0] = first * second
+
+    product(np.array([2.0, 3.0]), out := np.zeros(1), grid=1, backend="reference")
+    assert out[0] == 6
+    with pytest.raises(lw.CompileError):
+        product(np.ones(3), out, grid=1, backend="reference")

@@ -155,3 +155,19 @@ def test_a_launch_in_a_branch_prints_in_its_turn(capsys):
         function(np.full(1, start), np.zeros(1))
     lines = ["turn 18", "largest 20.0", "turn 19", "largest 21.0", "turn 19", "largest 20.0"]
     assert capsys.readouterr().out.splitlines() == lines
+
+
+def test_a_turn_that_makes_a_new_array_is_one_kernel(backend):
+    def function(x, v):
+        for _ in range(21):
+            new = np.empty_like(x)
+            axpy(0.5, x[::-1], v, new, grid=len(x))
+            x = new
+        return x
+
+    x, v, fused = values(5), values(5, seed=1), lw.fuse(function)
+    expected = x
+    for _ in range(21):
+        expected = 0.5 * expected[::-1] + v
+    assert_alike([fused(x, v, backend=backend) for _ in range(2)], [expected] * 2)
+    assert len([kernel for kernel in fused.explain(x, v).kernels if kernel.within]) == 1

@@ -17,7 +17,8 @@ from lanewise.lang.operators import at_compile_time, logical_not, operate
 from lanewise.lang.structs.objects import fields_in
 from lanewise.lang.sums import Total
 from lanewise.lang.syntax import unsupported
-from lanewise.lang.values import Scalar, Text, Value, elements_of, is_compile_time, known
+from lanewise.lang.values import ArrayValue, Scalar, Text, Value, elements_of, is_compile_time, known
+from lanewise.lang.views import as_view
 
 Thunk = Callable[[], Value]
 
@@ -214,6 +215,7 @@ def destructure(frame: Frame, target: ast.expr, value: Value) -> list[tuple[ast.
     if not isinstance(target, ast.Tuple | ast.List):
         return [(target, value)]
     frame.at(target)
+    value = as_view(frame.ctx, value) if isinstance(value, ArrayValue) and value.axes else value
     targets, items = list(target.elts), list(frame.ctx.unrolled(elements_of(value)))
     for k, each in enumerate(targets):
         if isinstance(each, ast.Starred) and len(items) >= len(targets) - 1:

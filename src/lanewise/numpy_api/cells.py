@@ -29,6 +29,8 @@ class Cell:
 
     needs_gradient = False
     """Whether it is a captured tensor that does."""
+    is_unset = False
+    """Whether it comes from `np.empty`, and has never been written."""
 
     def __init__(self, state: Any, strides: Shape | None) -> None:
         self.state, self.strides, self.born = state, strides, clock()
@@ -67,7 +69,7 @@ class Cell:
 
     def change(self, state: Any) -> None:
         context().note_change(self)
-        self.state = state
+        self.state, self.is_unset = state, False
 
     def write(self, steps: Sequence[Step], change: Change, is_recorded: bool) -> None:
         """Unless it `is_recorded`, gradients pass as if the write had not been made, as under `torch.no_grad()`."""

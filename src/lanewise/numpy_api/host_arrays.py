@@ -59,7 +59,7 @@ class HostCell(Cell):
         return self._constant
 
     def touch(self) -> None:
-        self._constant, context().written[self] = None, clock()
+        self._constant, self.is_unset, context().written[self] = None, False, clock()
 
     def write(self, steps: Sequence[views.Step], change: Change, is_recorded: bool) -> None:
         if self.loans:
@@ -168,7 +168,7 @@ def _method(x: HostArray, name: str, /, *args: Any, **kwargs: Any) -> Any:
 def _lent(x: HostArray) -> NDArray[Any]:
     """Inside a loop or a branch, an older array cannot be changed unseen."""
     x._cell.loans.add(loan := _Loan(x._real, context().is_older(x._cell)))
-    x._cell._constant = None
+    x._cell._constant, x._cell.is_unset = None, False
     return np.asarray(loan).view(x._real.dtype)
 
 

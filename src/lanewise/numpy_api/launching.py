@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lanewise.backends import layout
-from lanewise.backends.interface import HOST, View
+from lanewise.backends.interface import HOST, Grid, View
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.index_maps import Window
 from lanewise.graph.primitives import calls, launches, scalars, updates, views
@@ -24,10 +24,12 @@ from lanewise.numpy_api.spellings import REAL_TARGET_FIX, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY
 from lanewise.runtime.arrays.own import OWN
 from lanewise.runtime.call.arguments import Arguments
+from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.signature import Convention, Leaf, Signature, Symbolic
 from lanewise.runtime.call.trees import rebuilt
 from lanewise.runtime.kernels.complex_arguments import as_reals
 from lanewise.runtime.kernels.kernel import Kernel
+from lanewise.runtime.kernels.specialization import Specialization
 
 Place = tuple[Cell, tuple[views.Step, ...]]
 _SAMPLES = {bool_: True, index: 1, weak_float: 1.0, weak_complex: 1j}
@@ -51,6 +53,7 @@ def _placeholder(value: Any, k: int) -> Any:
 
 def launch(kernel: Kernel, values: Sequence[Any], options: Mapping[str, Any]) -> None:
     control, given = context(), list[Any]()
+    slots: list[int] = []
 
     def real(leaf: Leaf) -> Any:
         is_traced = isinstance(leaf.value, Symbolic)
@@ -59,7 +62,8 @@ def launch(kernel: Kernel, values: Sequence[Any], options: Mapping[str, Any]) ->
         given.append(leaf.value)
         if is_traced and isinstance(leaf.role, DType) and issubclass(type(leaf.value), TracedArray):
             return leaf.role(1)
-        return _placeholder(leaf.value, len(given)) if is_traced or not isinstance(leaf.role, DType) else leaf.value
+        k = slots[len(given) - 1] if slots else len(given)
+        return _placeholder(leaf.value, k) if is_traced or not isinstance(leaf.role, DType) else leaf.value
 
     def joined(leaf: Leaf) -> Leaf:
         """A real array is a constant of the trace."""
@@ -67,13 +71,19 @@ def launch(kernel: Kernel, values: Sequence[Any], options: Mapping[str, Any]) ->
         return leaf._replace(value=_constant(leaf.value)) if is_real else leaf
 
     signature = _WithStandIns(kernel._signature.names, kernel._signature.pins, Convention.KERNEL)
-    reals = tuple(signature.walk(values, lambda leaf: real(joined(leaf)), rebuilt))
-    call, specialization, grid = kernel._prepare(reals, **options)
+
+    def prepared() -> tuple[Call, Specialization, Grid]:
+        given.clear()
+        return kernel._prepare(tuple(signature.walk(values, lambda leaf: real(joined(leaf)), rebuilt)), **options)
+
+    call, specialization, grid = prepared()
+    slots = _slots(given, call.arguments, specialization.written)
+    if len(set(slots)) < len(slots):  # It may matter to the kernel that two arrays are one.
+        call, specialization, grid = prepared()
     control.graph.depend_on(specialization.captures)
     if not any(isinstance(x, Symbolic) and not hasattr(x, "_cell") and read(x).dtype.is_integer for x in given):
         arguments = as_reals(call.arguments.values, specialization.complex_scalars)
         specialization.rules.check(arguments, grid, options["groups"] is not None)
-    slots = _slots(given, call.arguments, specialization.written)
     operands = _operands(call.arguments, given, specialization.program.params, specialization.captures.limits)
     if not all(grid):
         return
@@ -99,7 +109,8 @@ def _operands(
     graph, found = context().graph, list[Traced]()
     for k, value in enumerate(given):
         if k in arguments.arrays:
-            found.append(read(value))
+            is_unset = value._cell.is_unset and not context().is_older(value._cell)
+            found.append(views.unset(read(value)) if is_unset else read(value))
             continue
         x = calls.fetched(lift(graph, value))
         dtype = x.dtype if x.dtype.is_complex else params[k].dtype

@@ -37,8 +37,10 @@ class Interior:
         self._body, self._out, self._inputs, self._block = body, body.out, body.inputs, program.body
         self._width, instrs = body.simd.width, list(walk(program.body))
         # Otherwise each would ask whether all lanes are active.
-        reads_much = sum(instr.op == "read" and body.lanes.stride(instr.offset) == 1 for instr in instrs) > _FEW_READS
-        self._pays = len(instrs) <= _MAX_LENGTH * (1 + reads_much) and not any(instr.op in LOOPS for instr in instrs)
+        strides = [body.lanes.stride(instr.offset) for instr in instrs if instr.op == "read"]
+        reads_much, reads_points = (sum(each in wanted for each in strides) > _FEW_READS for wanted in ([1], [2, 3, 4]))
+        longest = _MAX_LENGTH * (1 + (reads_much or reads_points))
+        self._pays = len(instrs) <= longest and not any(instr.op in LOOPS for instr in instrs)
         self._pays &= not has_records(program)  # The copies may run an invocation more than once.
         if not self._pays:
             return

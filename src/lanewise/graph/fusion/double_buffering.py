@@ -1,18 +1,20 @@
-"""A stencil that a loop writes over its own input, as in `u[1:-1] = u[2:] + u[:-2]`.
+"""Sparing a loop its copies, by letting two buffers change places.
 
-Such a write would go to a temporary array and be copied back. Here it goes to a *twin* of the whole array, and the two
-change places. The twin starts as a copy, so it lacks only what the body's other writes have changed since.
+A stencil that is written over its own input, as in `u[1:-1] = u[2:] + u[:-2]`, goes to a *twin* of the whole array.
+The twin starts as a copy, so it lacks only what the body's other writes have changed since.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from lanewise.backends.interface import Traits
 from lanewise.graph.fusion.grouping import Group, Grouping, copying
 from lanewise.graph.fusion.hazards import Memory
 from lanewise.graph.fusion.storage import Storage
+from lanewise.graph.primitives.calls import PythonCall
+from lanewise.runtime.plan.builder import PlanBuilder
 
 _LAUNCH_BYTES = {True: 16 << 10, False: 4 << 20}
 """A launch costs as much as a copy of so many bytes, on a CPU and on a GPU."""
@@ -43,6 +45,31 @@ def double_buffer(
             copies = [copying(replace(x, since=0, until=1), _in(twin, x)) for x in stale]
             grouping.groups[at : at + 1] = [*copies, group, replace(copying(twin, home), is_detour=True)]
     return twins
+
+
+def with_exchanges(
+    groups: Sequence[Group], outputs: Collection[Storage], inputs: Iterable[Storage], builder: PlanBuilder
+) -> list[Group]:
+    """Where a body ends by copying a temporary array to a slot's buffer, the two change places instead."""
+    lasting, found = {each.number for each in inputs}, list[Group]()
+    seen = {
+        x.number
+        for group in groups
+        if group.call and isinstance(group.call.attr, PythonCall)
+        for x in (*group.reads, *group.roots)
+    }
+    last_reads = {x.number: k for k, group in enumerate(groups) for x in group.reads}
+    for k, group in enumerate(groups):
+        sources = [next((x for x in group.reads if x.node is target.node), None) for target in group.roots]
+        pairs = [(x, target) for x, target in zip(sources, group.roots, strict=True) if x and target in outputs]
+        numbers = {x.number for x, _ in pairs}
+        are_spare = numbers.isdisjoint(lasting | seen) and all(last_reads[each] == k for each in numbers)
+        are_alike = all(x.whole is None and x.region.type == builder.buffers.get(y.number) for x, y in pairs)
+        if group.call is None and len(numbers) == len(group.roots) and are_spare and are_alike:
+            found += [replace(copying(*pair), is_detour=True) for pair in pairs]
+        else:
+            found.append(group)
+    return found
 
 
 def _place_of(part: Storage) -> Hashable:

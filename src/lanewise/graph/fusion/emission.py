@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from lanewise.analysis.facts import ALIGNMENT
 from lanewise.errors import Site
 from lanewise.graph.fusion import call_steps, control_steps
-from lanewise.graph.fusion.double_buffering import double_buffer
+from lanewise.graph.fusion.double_buffering import double_buffer, with_exchanges
 from lanewise.graph.fusion.grouping import PRODUCT, Group, Grouping, copying
 from lanewise.graph.fusion.hazards import Memory, avoid_hazards
 from lanewise.graph.fusion.in_place import InPlace
@@ -68,9 +68,12 @@ class Emission:
         for twin in self.twins.values():
             builder.declare(twin.number, twin.region.type)
         avoid_hazards(grouping, [each for each in outputs if each in grouping.needed], builder.address_of)
+        grouping.groups = with_exchanges(grouping.groups, [*writes.values()], graph.inputs.values(), builder)
         for group in grouping.groups:
             for storage in (*group.roots, *group.reads):
-                if storage.whole is None and not self._is_number(storage):
+                while storage.whole is not None:
+                    storage = storage.whole
+                if not self._is_number(storage):
                     builder.declare(storage.number, storage.region.type)
             self._add(group, self._note(group, previous))
             previous = group

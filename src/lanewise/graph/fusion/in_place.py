@@ -126,7 +126,8 @@ class InPlace:
         grouping, homes, targets = self._grouping, dict[Node, Storage](), list[Storage]()
         for update in updates:
             home, is_new = self._home_for(update)
-            targets += [] if home in grouping.now.of(update.args[0]) else [home]
+            is_blank = is_new and event is not update and views.is_unset(update.args[0])
+            targets += [] if is_blank or home in grouping.now.of(update.args[0]) else [home]
             if event is update or not is_new:
                 grouping.store(targets)
                 if grouping.dense.get(update.args[0]) is home:

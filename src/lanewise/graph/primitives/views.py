@@ -88,6 +88,9 @@ def _compatible(first: Shape, second: Shape) -> bool:
     return all(a == b or 1 in (a, b) for a, b in zip(reversed(first), reversed(second), strict=False))
 
 
+_UNSET = object()
+
+
 class Step(NamedTuple):
     """How a view comes from the array before it. The window counts that array's elements in row-major order."""
 
@@ -131,6 +134,15 @@ def viewed(x: Traced, steps: Sequence[Step]) -> Traced:
         strides = _layout(node.shape, node.layout, step.shape, step.window)
         node = graph.node(op, args, step.shape, node.dtype, step, strides)
     return graph.wrap(graph, node) if steps else x
+
+
+def unset(x: Traced) -> Traced:
+    """The same, but for a kernel that writes it, whose elements need not be there first. So it is with `np.empty`."""
+    return _view(x, x.shape, Window(0, dense_strides(x.shape)), "reshape", _UNSET)
+
+
+def is_unset(node: Node) -> bool:
+    return node.op == "view" and node.attr.detail is _UNSET
 
 
 def shifted(x: Traced, axis: int, moving: Moving) -> Traced:
@@ -334,7 +346,7 @@ class _View(Kind, op="view"):
         return {0: Gradient(found, is_gated)}
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
-        step = Step("window", node.shape, node.attr.window)
+        step = Step("window", node.shape, node.attr.window, _UNSET if is_unset(node) else None)
         return graph.node("view", tuple(operands), node.shape, node.dtype, step, node.layout)
 
     def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:

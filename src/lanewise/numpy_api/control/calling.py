@@ -147,7 +147,14 @@ def callee(function: Any) -> Any:
         return function
     if home.startswith("lanewise.numpy_api") and not issubclass(type(owner), StandIn) and kind.__name__ != "ArrayMath":
         return function
-    return functools.partial(_of_library, function, home.partition(".")[0])
+    through = functools.partial(_of_library, function, home.partition(".")[0])
+    return functools.partial(_unset, through) if function is np.empty or function is np.empty_like else through
+
+
+def _unset(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if hasattr(made := make(*args, **kwargs), "_cell"):
+        made._cell.is_unset = True
+    return made
 
 
 def _made(function: Any, /, *args: Any, **kwargs: Any) -> Any:
