@@ -75,10 +75,14 @@ class _Dense:
     def read(self) -> list[Operand]:
         out, type, first, align = self._out, self._type, self._first, self._align
         name = f"llvm.masked.load.{type.suffix}.p0"
+        # LLVM takes a vector apart into scalars where it crosses blocks, unless its length is a power of two.
+        padded = [k % type.lanes for k in range(ceil_power(type.lanes))]
         whole = self._simd.choose(
             self._mask.holds,
-            lambda: out.load(type, first, align),
-            lambda: out.call(type, name, first, I32.constant(align), self._active(), type.constant(0)),
+            lambda: out.shuffle(out.load(type, first, align), padded),
+            lambda: out.shuffle(
+                out.call(type, name, first, I32.constant(align), self._active(), type.constant(0)), padded
+            ),
         )
         assert whole is not None
         count, side = self._count, self._side
@@ -117,13 +121,13 @@ class _Dense:
         return out.shuffle(_joined(out, padded), list(range(self._type.lanes)))
 
     def write(self, columns: Sequence[Operand]) -> None:
-        out, first, align, whole = self._out, self._first, self._align, self._interleaved(columns)
+        out, first, align = self._out, self._first, self._align
         name = f"llvm.masked.store.{self._type.suffix}.p0"
 
         def masked() -> None:
-            out.call(VOID, name, whole, first, I32.constant(align), self._active())
+            out.call(VOID, name, self._interleaved(columns), first, I32.constant(align), self._active())
 
-        self._simd.choose(self._mask.holds, lambda: out.store(whole, first, align), masked)
+        self._simd.choose(self._mask.holds, lambda: out.store(self._interleaved(columns), first, align), masked)
 
 
 class _Apart:
