@@ -1,1 +1,1 @@
-"""Derivatives of scalar IR: a rule for each operation, and the engine that applies them."""
+"""Derivatives of scalar IR: a rule for each operation, and the two engines that apply them."""

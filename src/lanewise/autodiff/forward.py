@@ -9,16 +9,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from lanewise.autodiff.marks import MARK, Markable, pruned
+from lanewise.autodiff.marks import MARK, Markable, pruned, slopes_of
 from lanewise.autodiff.rules import DERIVATIVES, STEPS, Gated, Term
 from lanewise.errors import ArgumentError
 from lanewise.ir import OPERATIONS, Block, Buffer, DType, Emitter, Instr, Parameter, Program, walk
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_, f32, f64, weak_float
 
+T = TypeVar("T")
 Place = Instr | Buffer
 """A value, a slot or a local array."""
 
@@ -58,7 +59,7 @@ def derivative(fragment: Fragment, wanted: tuple[int, ...], gradients: tuple[Inc
     return known[wanted, gradients]
 
 
-def _flows(instr: Instr) -> Iterator[tuple[Place, Place]]:
+def flows(instr: Instr) -> Iterator[tuple[Place, Place]]:
     """The (source, target) pairs that a slope passes along. Integers pass on the bits of a float, to be refused."""
     sources: Sequence[Place] = ()
     if instr.op in ("set", "store"):
@@ -75,7 +76,7 @@ def _flows(instr: Instr) -> Iterator[tuple[Place, Place]]:
         yield from ((source, instr) for source in sources)
 
 
-def _reached(starts: Iterable[Place], edges: Mapping[Place, list[Place]]) -> set[Place]:
+def reached(starts: Iterable[T], edges: Mapping[T, list[T]]) -> set[T]:
     found, pending = set(), list(starts)
     while pending:
         if (place := pending.pop()) not in found:
@@ -91,12 +92,12 @@ class _Differentiator:
         instrs = list(walk(source.program.body))
         later: dict[Place, list[Place]] = defaultdict(list)
         earlier: dict[Place, list[Place]] = defaultdict(list)
-        for before, after in (pair for instr in instrs for pair in _flows(instr)):
+        for before, after in (pair for instr in instrs for pair in flows(instr)):
             later[before].append(after)
             earlier[after].append(before)
-        useful = _reached((x for x, _ in self._results), earlier)
+        useful = reached((x for x, _ in self._results), earlier)
         self._moves = {
-            k: useful & _reached((x for x in instrs if x.ref is source.program.params[k]), later) for k in wanted
+            k: useful & reached((x for x in instrs if x.ref is source.program.params[k]), later) for k in wanted
         }
         """For each operand, the places that change with it and that the results change with."""
         self._values: dict[Instr, Instr] = {}
@@ -186,16 +187,13 @@ class _Differentiator:
         return None
 
     def _local_slopes(self, instr: Instr) -> Sequence[Any]:
-        terms = [Term(self._out, x) for x in (instr, *instr.args)]
-        if instr.op == MARK:
-            return [None, *(x for term in terms[3::2] for x in (Gated(term) if instr.attr else term, None))]
-        if instr.op not in DERIVATIVES:
+        if instr.op != MARK and instr.op not in DERIVATIVES:
             place = f" ({instr.site.file}, line {instr.site.line})" if instr.site.file else ""
             raise ArgumentError(
                 f"`{instr.op}` in `{self._source.name}`{place} has no derivative.",
                 "give it `lw.stop_gradient(x)`, or write the gradient with `lw.custom_vjp`.",
             )
-        return list(DERIVATIVES[instr.op](*terms))
+        return slopes_of(instr, [Term(self._out, x) for x in (instr, *instr.args)])
 
     def _chained(self, slope: _Factor, local: Any, dtype: DType) -> _Factor:
         if isinstance(local, int):

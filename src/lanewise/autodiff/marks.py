@@ -1,4 +1,4 @@
-"""Hand-written derivatives inside a function of scalars.
+"""Hand-written derivatives inside a function of scalars or a kernel.
 
 A function that is to be differentiated is compiled a second time, with one more kind of instruction:
 `mark(value, x, slope, y, slope, ...)` is `value`, and has those slopes whatever it was computed from.
@@ -7,10 +7,12 @@ Only differentiation sees a mark.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
+from lanewise.autodiff.rules import DERIVATIVES, Gated, Term
 from lanewise.ir import Block, Instr, walk
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.instructions import PURE
@@ -34,6 +36,13 @@ def marking() -> Iterator[None]:
         yield
     finally:
         MARKING.reset(token)
+
+
+def slopes_of(instr: Instr, terms: Sequence[Term]) -> list[Any]:
+    """For each operand of a mark or of an operation in `DERIVATIVES`. `terms` are its result and its operands."""
+    if instr.op == MARK:
+        return [None, *(x for term in terms[3::2] for x in (Gated(term) if instr.attr else term, None))]
+    return list(DERIVATIVES[instr.op](*terms))
 
 
 def pruned(fragment: Fragment, keeps_marks: bool) -> Fragment:

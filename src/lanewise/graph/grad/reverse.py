@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -40,10 +41,17 @@ def gradients_of(graph: Graph, variables: Sequence[Node], seeds: Sequence[tuple[
     order = moving(leaves_of_tape, [result for result, _ in seeds])
     pending: dict[Node, Gradients] = {node: {} for node in order}
 
+    def place_of(node: Node) -> tuple[Gradients, int]:
+        is_item = node.op == "result" and node not in leaves_of_tape
+        return (pending[node.args[0]], node.attr) if is_item else (pending[node], 0)
+
+    def take(nodes: Sequence[Node], position: int) -> Gradient | None:
+        known, k = place_of(nodes[position]) if nodes[position] in pending else ({}, 0)
+        return known.pop(k, None)
+
     def add(node: Node, gradient: Gradient) -> None:
         if node in pending:
-            is_item = node.op == "result" and node not in leaves_of_tape
-            known, k = (pending[node.args[0]], node.attr) if is_item else (pending[node], 0)
+            known, k = place_of(node)
             if (other := known.get(k)) is not None:
                 gradient = Gradient(_added(other.value, gradient.value), other.is_gated and gradient.is_gated)
             known[k] = gradient
@@ -56,7 +64,8 @@ def gradients_of(graph: Graph, variables: Sequence[Node], seeds: Sequence[tuple[
             if pending[node] and node not in leaves_of_tape:
                 graph.regions, inputs = node.regions, node.kind.inputs(node)
                 wanted = [k for k, each in enumerate(inputs) if each in pending]
-                found = node.kind.gradient(node, [Traced(graph, each) for each in inputs], pending[node], wanted)
+                values = [Traced(graph, each) for each in inputs]
+                found = node.kind.gradient_onto(node, values, pending[node], wanted, functools.partial(take, inputs))
                 for k, gradient in found.items():
                     add(inputs[k], gradient)
     finally:

@@ -237,11 +237,12 @@ def _dry_run(derivative: Derivative, seeded: Sequence[Node]) -> list[Node]:
 
 
 def _is_saved(node: Node) -> bool:
-    """Whether it is a product, or a call's result, as that comes or with its derivative."""
+    """Whether it is a product, or a call's or a kernel's result, as that comes or with its derivative."""
     if node.is_scalar:
         return False
     is_given_one = node.op == "result" and node.args[0].op == "custom"
-    return node.op == "product" or callee_of(node.kind.operands(node)[0] if is_given_one else node) is not None
+    made = node.kind.operands(node)[0] if is_given_one else node
+    return node.op == "product" or (made.op == "result" and made.args[0].op in ("call", "launch"))
 
 
 class Backward(ArrayFunction):

@@ -77,6 +77,7 @@ class Gradient(NamedTuple):
 
 Gradients = dict[int, Gradient]
 """By the number of a result, or of an input."""
+Taker = Callable[[int], Gradient | None]
 
 
 class Kind:
@@ -98,6 +99,12 @@ class Kind:
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
         """From the gradients of its results to those of the wanted inputs."""
         raise NotImplementedError
+
+    def gradient_onto(
+        self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int], take: Taker
+    ) -> Gradients:
+        """For a kind that adds in place. It may `take` the gradient that an input has so far, and then gives the sum."""
+        return self.gradient(node, inputs, given, wanted)
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
         """The same value in the graph that fusion reads: a node, or a tuple of them. `operands` are there already."""

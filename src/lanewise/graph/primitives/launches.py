@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from lanewise.backends.interface import Grid
-from lanewise.graph.model.nodes import Gradients, Graph, Kind, Node
-from lanewise.graph.primitives import overrides, tuples, updates
+from lanewise.graph.model.nodes import Gradients, Graph, Kind, Node, Taker
+from lanewise.graph.primitives import tuples, updates
 from lanewise.ir.types import index
 from lanewise.runtime.kernels.specialization import Specialization
 
@@ -30,6 +31,8 @@ class KernelCall:
     written: tuple[int, ...]
     is_effect: bool = False
     """Then its last operand is the token of the effect before it."""
+    twins: WeakKeyDictionary[Graph, tuple[Sequence[Node], dict[int, Node]]] | None = None
+    """Shared by the two nodes of a launch that prints: the effect's operands and results, in each graph that has it."""
 
     @property
     def name(self) -> str:
@@ -50,9 +53,14 @@ def launch(
     """The new value of each operand that is written, and with a `token` the next one. No two operands share memory."""
     graph, slots = operands[0].graph, tuple(range(len(operands)) if slots is None else slots)
     written = tuple(sorted({slots[k] for k in specialization.written if operands[slots[k]].size}))
-    call = KernelCall(specialization, grid, slots, written, token is not None)
-    args = tuple(x.node for x in (*operands, *[token] * call.is_effect) if x is not None)
-    results = _results(graph, graph.node("launch", args, (), None, call), call, args)
+    call, args = KernelCall(specialization, grid, slots, written), tuple(x.node for x in operands)
+    results: dict[int, Node] = {}
+    if token is not None:
+        # The values come from a node of their own, so that a backward pass can compute them again without printing.
+        call = replace(call, twins=WeakKeyDictionary())
+        effect = replace(call, is_effect=True)
+        results = _results(graph, graph.node("launch", (*args, token.node), (), None, effect), effect, args)
+    results |= _results(graph, graph.node("launch", args, (), None, call), call, args)
     return dict(zip(results, tuples.wrapped(graph, list(results.values())), strict=True))
 
 
@@ -66,14 +74,25 @@ def _results(graph: Graph, node: Node, call: KernelCall, operands: Sequence[Node
 class _Launch(Kind, op="launch"):
     """A tuple. For fusion it is a call of the operands that it only reads, and updates of the others."""
 
-    def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
-        overrides.refuse(f"The kernel `{node.attr.name}`")
+    def gradient_onto(
+        self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int], take: Taker
+    ) -> Gradients:
+        from lanewise.graph.grad.kernels import gradients  # Only a gradient needs the compiler's reverse mode.
+
+        return gradients(node.attr, inputs, given, wanted, take)
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:
-        call = replace(node.attr)  # A body may be planned twice, and its launches are then not one.
+        call = replace(node.attr, twins=None)  # A body may be planned twice, and its launches are then not one.
+        if (twins := node.attr.twins) is not None and not call.is_effect:
+            if graph in twins and list(twins[graph][0]) == list(operands):
+                return twins[graph][1]
+            call = replace(call, specialization=call.specialization.silent)
         kept = tuple(x for k, x in enumerate(operands) if k not in call.written)
         results = _results(graph, graph.node("call", kept, (), None, call), call, operands)
-        return {
+        found = {
             k: updates.wholly(*tuples.wrapped(graph, [operands[k], x])) if call.changes(k) else x
             for k, x in results.items()
         }
+        if twins is not None and call.is_effect:
+            twins[graph] = operands[:-1], found
+        return found

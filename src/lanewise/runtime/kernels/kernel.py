@@ -7,10 +7,11 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 from lanewise import hooks
-from lanewise.backends.interface import Grid
+from lanewise.backends.interface import Grid, View
 from lanewise.errors import ArgumentError
 from lanewise.hooks import is_compiling
 from lanewise.ir import Buffer, Program
@@ -218,9 +219,15 @@ class SourceKernel(Kernel):
         given, alike = call.arguments.values, self._specializations.get((call.kinds, size), [])
         found = next((each for each in alike if each.captures.sizes.hold_for(given)), None)
         if found is None or not found.captures.unchanged():
-            declared = {name: declare(name, kind) for name, kind in zip(self._signature.names, call.kinds, strict=True)}
+            kinds = dict(zip(self._signature.names, call.kinds, strict=True))
+            shapes = [replace(each, owner=None) if isinstance(each, View) else each for each in given]
+
+            def compiled() -> tuple[Program, Captures]:
+                return self._compile({name: declare(name, kind) for name, kind in kinds.items()}, size, shapes)
+
             with collector_paused():
-                found = Specialization(*self._compile(declared, size, given), self._bounds, self._most_registers)
+                found = Specialization(*compiled(), self._bounds, self._most_registers)
+            found.compile_again = lambda: compiled()[0]
             found.complex_scalars = complex_scalars(call.kinds)
             warn_of_implicit_f64(found.program)
             self._specializations[call.kinds, size] = [found, *(each for each in alike if each.captures.unchanged())]

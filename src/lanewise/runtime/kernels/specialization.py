@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -11,9 +11,10 @@ from lanewise.backends import layout
 from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
 from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
-from lanewise.ir import Buffer, Program, cooperates, walk
+from lanewise.ir import Buffer, Instr, Program, cooperates, walk
 from lanewise.ir.instructions import ATOMICS, UPDATES
 from lanewise.ir.nodes import Bounds, has_tiles
+from lanewise.ir.rewrite import Rewriter
 from lanewise.lang.captures import Captures
 from lanewise.locks import cached_property, new_lock
 from lanewise.runtime.call.arguments import Arguments
@@ -36,6 +37,11 @@ class Launched(NamedTuple):
         self.executable.write_launch(script, self.values, self.grid, words, stream)
 
 
+class _Silencing(Rewriter):
+    def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr | None:
+        return None if instr.op == "print" else self.copy(instr, args)
+
+
 class Specialization:
     """A program for one set of argument types. It is compiled anew for each backend and set of facts."""
 
@@ -45,6 +51,8 @@ class Specialization:
         self.program, self.validated = program, check(replace(program, bounds=bounds, most_registers=most_registers))
         self.captures = captures or Captures()
         self.complex_scalars: ComplexScalars = ()
+        self.compile_again: Callable[[], Program] | None = None
+        """For differentiation, which needs the marks that `program` was made without."""
         self.cooperates = cooperates(program)
         self._has_updates = any(instr.op in UPDATES for instr in walk(program.body))
         self.has_user_atomics = bounds == "checked" and any(x.op in ATOMICS | UPDATES for x in walk(program.body))
@@ -57,6 +65,13 @@ class Specialization:
     @cached_property
     def rules(self) -> LaunchRules:
         return LaunchRules(self.program)
+
+    @cached_property
+    def silent(self) -> Specialization:
+        """The same kernel without its prints."""
+        made = Specialization(_Silencing(self.program).run(), self.captures)
+        made.complex_scalars = self.complex_scalars
+        return made
 
     @property
     def written(self) -> list[int]:

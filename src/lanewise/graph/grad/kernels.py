@@ -1,0 +1,183 @@
+"""The gradient of a launch: a launch of the kernel's adjoint, which adds to the gradients that there are already."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from lanewise.autodiff import marks, reverse
+from lanewise.autodiff.reverse import Role, Sum
+from lanewise.backends.interface import Grid
+from lanewise.errors import ArgumentError
+from lanewise.graph import primitives
+from lanewise.graph.grad.kernel_tapes import TapedAdjoint
+from lanewise.graph.model.nodes import Gradient, Gradients, Taker
+from lanewise.graph.primitives import complexes, launches, overrides, views
+from lanewise.graph.trace.traced import Traced
+from lanewise.ir import Buffer, DType, Program, walk
+from lanewise.ir.types import f32, f64, index, u32
+from lanewise.runtime.kernels.specialization import Specialization
+
+_MOST_PARTIALS = 1 << 20
+"""For one sum. Beyond that, invocations that are far apart share a place."""
+
+Compiled = tuple[reverse.Adjoint, Specialization | TapedAdjoint]
+
+
+class _Derivatives:
+    """Of one program, with one way of passing an array twice."""
+
+    def __init__(self, program: Program, slots: Sequence[int]) -> None:
+        self.primal = reverse.prepared(program, slots)
+        self.has_doubles = any(instr.dtype is f64 for instr in walk(program.body))
+        self._known: dict[reverse.Request, Compiled | None] = {}
+
+    def compiled(self, request: reverse.Request) -> Compiled | None:
+        if request not in self._known:
+            adjoint = reverse.adjoint(self.primal, request)
+            self._known[request] = adjoint and (adjoint, self._runner(adjoint, request))
+        return self._known[request]
+
+    def _runner(self, adjoint: reverse.Adjoint, request: reverse.Request) -> Specialization | TapedAdjoint:
+        if adjoint.recorder is not None:
+            return TapedAdjoint(adjoint)
+
+        def with_marks() -> Program:
+            marked = reverse.adjoint(self.primal, request, keeps_marks=True)
+            if marked is None or marked.kernel.roles != adjoint.kernel.roles:
+                overrides.refuse(f"`{adjoint.kernel.program.name}`, the gradient of a kernel,")
+            return marked.kernel.program
+
+        made = Specialization(adjoint.kernel.program)
+        made.compile_again = with_marks
+        return made
+
+
+_KNOWN: WeakKeyDictionary[Specialization, dict[tuple[int, ...], _Derivatives]] = WeakKeyDictionary()
+
+
+def _derivatives(kernel: Specialization, slots: tuple[int, ...]) -> _Derivatives:
+    known = _KNOWN.setdefault(kernel, {})
+    if slots not in known:
+        if not kernel.captures.unchanged():
+            raise ArgumentError(
+                f"A value that `{kernel.program.name}` captures has changed since its launch.",
+                "pass that value as an argument of the kernel.",
+            )
+        with marks.marking():
+            program = kernel.program if kernel.compile_again is None else kernel.compile_again()
+        known[slots] = _Derivatives(program, slots)
+    return known[slots]
+
+
+def gradients(
+    call: launches.KernelCall,
+    inputs: Sequence[Traced],
+    given: Gradients,
+    wanted: Sequence[int],
+    take: Taker,
+) -> Gradients:
+    pairs = [call.slots[k] for k, _ in call.specialization.complex_scalars]
+    imaginary = {k: len(inputs) + n for n, k in enumerate(pairs)}
+    operands = [complexes.part(x, 0) if k in imaginary else x for k, x in enumerate(inputs)]
+    operands += [complexes.part(inputs[k], 1) for k in imaginary]
+    derivatives = _derivatives(call.specialization, (*call.slots, *imaginary.values()))
+    arrays = {k: operands[k] for param, k in derivatives.primal.operands.items() if isinstance(param, Buffer)}
+    shapes = {k: _real_shape(x) for k, x in arrays.items()}
+    bits = {k: x.node.attr for k, x in enumerate(operands) if x.node.op == "literal" and k not in arrays}
+    request = reverse.Request(
+        frozenset([*wanted, *(imaginary[k] for k in wanted if k in imaginary)]),
+        frozenset(given),
+        reverse.owned_arrays(derivatives.primal, reverse.Sizes(call.grid, shapes, bits)),
+        frozenset(k for k, x in arrays.items() if x.dtype.is_complex),
+        f64 if derivatives.has_doubles else f32,
+        math.prod(call.grid) > _MOST_PARTIALS,
+    )
+    if (compiled := derivatives.compiled(request)) is None:
+        return {}
+    found = _Launch(call.grid, operands, request, *compiled).run(lambda k: given.get(k) if k in call.written else take(k))
+    for k, other in imaginary.items():
+        if k in found or other in found:
+            found[k] = complexes.joined(*(found.pop(n) if n in found else _zeros(operands[k]) for n in (k, other)))
+    return {k: Gradient(value, True) for k, value in found.items()}
+
+
+def _real_shape(x: Traced) -> tuple[int, ...]:
+    return (*x.shape, 2) if x.dtype.is_complex else x.shape
+
+
+def _wide(x: Traced) -> DType:
+    return x.dtype.concrete.widened
+
+
+def _zeros(like: Traced) -> Traced:
+    return primitives.full(like.graph, like.shape, 0, _wide(like))
+
+
+class _Launch:
+    def __init__(
+        self,
+        grid: Grid,
+        operands: Sequence[Traced],
+        request: reverse.Request,
+        adjoint: reverse.Adjoint,
+        runner: Specialization | TapedAdjoint,
+    ) -> None:
+        self._grid, self._operands, self._request, self._adjoint, self._runner = grid, operands, request, adjoint, runner
+        self._graph = operands[0].graph
+        self._totals: dict[int, Traced] = {}
+
+    def run(self, so_far: Taker) -> dict[int, Traced]:
+        """`so_far` gives the gradient of an operand that the adjoint is to start from."""
+        adjoint, runner, totals = self._adjoint, self._runner, self._totals
+        roles = runner.roles if isinstance(runner, TapedAdjoint) else adjoint.kernel.roles
+        for k in sorted({*adjoint.moved, *(role.of for role in roles if role.kind == "gradient")}):
+            if Sum(k) not in adjoint.sums and (known := so_far(k)) is not None:
+                totals[k] = known.value.astype(_wide(self._operands[k]))
+        values = list(map(self._passed, roles))
+        if isinstance(runner, TapedAdjoint):
+            results = runner.traced(self._grid, values)
+        else:
+            results = launches.launch(runner, self._grid, values) if values else {}
+        for position, value in results.items():
+            if roles[position].kind == "gradient":
+                totals[roles[position].of] = value
+        if adjoint.sums:
+            self._add_sums(primitives.combined("add", results[roles.index(Role("partials"))], (1, 2, 3)))
+        return {k: value for k, value in totals.items() if k in adjoint.moved}
+
+    def _passed(self, role: Role) -> Traced:
+        graph, (kind, of) = self._graph, role
+        if kind == "value":
+            return self._operands[of]
+        if kind == "gradient":
+            return self._totals[of] if of in self._totals else _zeros(self._operands[of])
+        if kind in ("claims", "digests"):
+            return primitives.full(graph, _real_shape(self._operands[of]), 0, u32)
+        if kind == "partials":
+            return primitives.full(graph, (len(self._adjoint.sums), *_folded(self._grid)), 0, self._request.sum_type)
+        number = self._grid[of] if kind == "grid" else _real_shape(self._operands[of[0]])[of[1]]
+        return primitives.literal(graph, number, index)
+
+    def _add_sums(self, sums: Traced) -> None:
+        for row, (k, indices) in enumerate(self._adjoint.sums):
+            like, value = self._operands[k], sums.reshape(-1)[row]
+            if indices is None:
+                self._totals[k] = value
+                continue
+            total = self._totals[k] if k in self._totals else _zeros(like)
+            seen = total if len(indices) == total.ndim else total.reshape(-1)
+            if all(0 <= at < extent for at, extent in zip(indices, seen.shape, strict=True)):
+                element: Any = seen[indices]
+                steps = views.source_of(element.node, total.node)[1]
+                self._totals[k] = primitives.update(total, steps, element + value.astype(total.dtype))
+
+
+def _folded(grid: Grid) -> tuple[int, ...]:
+    room, extents = _MOST_PARTIALS, []
+    for count in grid:
+        extents.append(min(count, room))
+        room //= extents[-1]
+    return tuple(reversed(extents))
