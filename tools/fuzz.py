@@ -1,4 +1,7 @@
-"""Compare random kernels with the interpreter, or random array functions with NumPy. See docs/testing.md."""
+"""Compare random kernels with the interpreter, their gradients with differences, or random array functions with NumPy.
+
+See docs/testing.md.
+"""
 
 import argparse
 import itertools
@@ -14,7 +17,7 @@ from lanewise import options
 from lanewise.backends.cpu import jit
 from lanewise.runtime import backends
 from lanewise.testing import fuzz
-from lanewise.testing.fuzz import arrays, tiles
+from lanewise.testing.fuzz import arrays, gradients, tiles
 from lanewise.testing.fuzz.execution import DeviceLost
 from lanewise.testing.fuzz.workers import Batch, Workers
 
@@ -29,6 +32,7 @@ def parse_arguments():
     subjects = parser.add_mutually_exclusive_group()
     subjects.add_argument("--arrays", action="store_true", help="run fused functions of arrays, and not kernels")
     subjects.add_argument("--tiles", action="store_true", help="run kernels with tiles")
+    subjects.add_argument("--gradients", action="store_true", help="compare kernels' gradients with differences")
     parser.add_argument("--kinds", nargs="+", choices=arrays.KINDS, help="with --arrays, only these kinds of function")
     parser.add_argument("--backends", nargs="+", default=["cpu"], choices=[*backends.NAMES, *fuzz.STAND_INS])
     parser.add_argument(
@@ -48,13 +52,16 @@ def parse_arguments():
     arguments = parser.parse_args()
     if min(arguments.count, arguments.workers, arguments.patience) <= 0 or arguments.shrinks < 0:
         parser.error("--count, --workers and --patience must be positive, and --shrinks not negative")
-    if arguments.arrays and (unfit := set(arguments.backends) & set(fuzz.STAND_INS)):
-        parser.error(f"`--backends {min(unfit)}` works only without --arrays")
-    if not (arguments.arrays or arguments.tiles) and (unfit := set(arguments.backends) & set(INTERPRETERS)):
-        parser.error(f"`--backends {min(unfit)}` works only with --arrays or --tiles")
+    is_python = arguments.arrays or arguments.gradients
+    if is_python and (unfit := set(arguments.backends) & set(fuzz.STAND_INS)):
+        parser.error(f"`--backends {min(unfit)}` works only without --arrays or --gradients")
+    if arguments.gradients and "webgpu" in arguments.backends:
+        parser.error("--gradients needs f64, which the webgpu backend lacks")
+    if not (is_python or arguments.tiles) and (unfit := set(arguments.backends) & set(INTERPRETERS)):
+        parser.error(f"`--backends {min(unfit)}` works only with --arrays, --gradients or --tiles")
     if arguments.kinds and not arguments.arrays:
         parser.error("--kinds works only with --arrays")
-    kernels = tiles if arguments.tiles else fuzz
+    kernels = tiles if arguments.tiles else gradients if arguments.gradients else fuzz
     arguments.fuzzer = arrays.fuzzer(arguments.kinds or arrays.KINDS) if arguments.arrays else kernels
     arguments.environments = list(
         itertools.starmap(environment, itertools.product(arguments.processors, arguments.gpus))
@@ -136,7 +143,8 @@ def main():
     programs, mix, failures = run(arguments)
     for feature, count in sorted(mix.items()):
         print(f"{count:8,}  {feature}")
-    sizes, unit = list(programs.values()) or [0], "statements" if arguments.arrays else "instructions"
+    sizes = list(programs.values()) or [0]
+    unit = "statements" if arguments.arrays or arguments.gradients else "instructions"
     print(
         f"{len(programs):,} distinct programs on {', '.join(arguments.backends)} in {time.monotonic() - start:.0f} s, "
         f"of {statistics.median(sizes):.0f} {unit} at the median and {max(sizes)} at most: {failures} failed."

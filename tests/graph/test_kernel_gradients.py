@@ -132,7 +132,7 @@ def a_recurrence(x, y, c):
 
 def random_numbers(x, y, c):
     i = lw.global_id()
-    y[i] = x[i] * lw.sin(c * lw.random_uniform(7, i))
+    y[i] = x[i] * lw.sin(c * lw.f64(lw.random_uniform(7, i)))
 
 
 KERNELS = [
