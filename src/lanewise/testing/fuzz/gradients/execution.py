@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.testing.fuzz.arrays.functions import define
 from lanewise.testing.fuzz.gradients.generator import GROUP, PARAMETERS, Kernel
 
 ROUGH = "not compared: the differences do not agree with each other"
@@ -28,9 +28,17 @@ def disagreement(case: Kernel, backends: Sequence[str], seen: set[str] | None = 
     return None
 
 
+def _defined(source: str) -> Any:
+    """The compiler finds a function's text where a notebook would leave it."""
+    file, names = f"<random kernel {hash(source):x}>", dict[str, Any](lw=lw)
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), names)
+    return lw.kernel(names["kernel"], workgroup_size=GROUP)
+
+
 def _compare(case: Kernel, backend: str, seen: set[str]) -> str | None:
     rng, n, is_aliased = np.random.default_rng(case.seed), case.count, case.is_aliased
-    kernel = lw.kernel(define(f"import lanewise as lw\n{case.source}")["kernel"], workgroup_size=GROUP)
+    kernel = _defined(case.source)
     shapes = (n,), (n, 3), (2,), (n,), (n, 4), (3,), (n,), (), (n,)
     point: list[Any] = [rng.uniform(-1, 1, shape) if shape else rng.uniform(0.5, 1) for shape in shapes]
 
