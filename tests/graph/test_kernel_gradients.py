@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.graph.grad import control, kernel_tapes
 
 N = 5
 
 
 def draw(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).uniform(0.5, 1.5, shape)
+
+
+def f32(*values):
+    return np.array(values, np.float32)
 
 
 def launcher(kernel, **options):
@@ -181,3 +186,289 @@ def collectives(x, y):
 def test_invocations_that_cooperate(function, backend):
     kernel = lw.kernel(function, workgroup_size=64)
     assert_matches_differences(launcher(kernel, groups=2), [draw(128), draw(128, seed=1)], backend)
+
+
+def test_a_square_after_a_run_time_loop(backend):
+    @lw.kernel
+    def kernel(x, c, out):
+        s = 1.0
+        for k in range(len(x)):
+            s += x[k]
+        out[0] = s * s * c
+
+    (_, out), pullback = lw.vjp(launcher(kernel, grid=1), f32(1, 2), 3.0, f32(0), backend=backend)
+    dx, dc, dout = pullback((None, f32(1)))
+    assert (out.tolist(), dx.tolist(), dc, dout.tolist()) == ([48], [24, 24], 16, [0])
+
+
+def test_the_greatest_product_with_a_continue(backend):
+    @lw.kernel
+    def kernel(x, c, out):
+        i, best = lw.global_id(), -np.inf
+        for k in range(len(c)):
+            if c[k] == 0:
+                continue
+            best = max(best, c[k] * x[i])
+        out[i] = best
+
+    (*_, out), pullback = lw.vjp(launcher(kernel, grid=2), f32(1, -1), f32(2, 0, -3), f32(0, 0), backend=backend)
+    dx, dc, _ = pullback((None, None, f32(1, 1)))
+    assert (out.tolist(), dx.tolist(), dc.tolist()) == ([2, 3], [2, -3], [1, 0, -1])
+
+
+def test_every_invocation_adds_a_whole_array(backend):
+    @lw.kernel
+    def kernel(y, out):
+        for k in range(len(y)):
+            lw.atomic_add(out, k, y[k])
+
+    pullback = lw.vjp(launcher(kernel, grid=4), f32(1, 2, 3), f32(0, 0, 0), backend=backend)[1]
+    assert [x.tolist() for x in pullback((None, f32(1, 1, 1)))] == [[4, 4, 4], [1, 1, 1]]
+
+
+def exchanges(x, y, n):
+    for k in range(len(x)):
+        lw.atomic_exchange(y, k, x[k])
+
+
+def bits(x, y, n):
+    y[lw.global_id()] = lw.bitcast(lw.bitcast(x[lw.global_id()], lw.i64) + 1, lw.f64)
+
+
+def extremes(x, y, n):
+    lw.atomic_max(y, 0, x[lw.global_id()])
+
+
+def returned_values(x, y, n):
+    y[lw.global_id()] = lw.atomic_add(x, 0, 1)
+
+
+def counters(x, y, n):
+    y[lw.atomic_add(n, 0, 1)] = x[lw.global_id()]
+
+
+def collisions(x, y, n):
+    y[lw.global_id() // 2] = x[lw.global_id()]
+
+
+def powers(x, y, n):
+    y[0] **= x[lw.global_id()]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (exchanges, "`atomic_exchange`"),
+        (bits, "`bitcast`"),
+        (extremes, "`atomic_max`"),
+        (returned_values, "the value that `atomic_add` returns"),
+        (counters, "needs the value that `atomic_add` returns"),
+        (collisions, "store different values to one element of `y`"),
+        (powers, "an update of `y`"),
+    ],
+    ids=lambda each: getattr(each, "__name__", ""),
+)
+def test_what_is_refused(function, message):
+    args = draw(4), draw(4, seed=1), np.zeros(1, np.int64)
+    pullback = lw.vjp(launcher(lw.kernel(function), grid=4), *args, backend="reference")[1]
+    with pytest.raises(lw.ArgumentError, match=f"`{function.__name__}` has no derivative: .*{message}"):
+        pullback((None, np.ones(4), None))
+
+
+def test_what_no_gradient_flows_through_is_not_refused():
+    @lw.kernel
+    def kernel(x, y, most, count):
+        i = lw.global_id()
+        lw.atomic_max(most, 0, x[i])
+        count[1 + lw.atomic_add(count, 0, 1)] = i
+        y[i] = x[i] * lw.stop_gradient(x[i])
+
+    args = f32(1, 2), f32(0, 0), f32(0), np.zeros(3, np.int64)
+    pullback = lw.vjp(launcher(kernel, grid=2), *args, backend="reference")[1]
+    assert pullback((None, f32(1, 1), None, None))[0].tolist() == [1, 2]
+
+
+def test_many_invocations_multiply_one_element(backend):
+    @lw.kernel
+    def kernel(x, y):
+        i = lw.global_id()
+        y[i // 2] *= x[i]
+        y[0] /= 2
+
+    pullback = lw.vjp(launcher(kernel, grid=6), f32(8, 16, 0, 3, 0, 0), f32(2, 5, 7), backend=backend)[1]
+    assert [x.tolist() for x in pullback((None, f32(1, 1, 1)))] == [[0.5, 0.25, 15, 0, 0, 0], [2, 0, 0]]
+
+
+def test_a_branch_not_taken_gives_zero(backend):
+    @lw.kernel
+    def kernel(x, y):
+        i = lw.global_id()
+        root, ratio = lw.sqrt(x[i]), 1 / x[i] * lw.log(x[i])
+        if x[i] > 1:
+            y[i] = root
+        elif x[i] == 1:
+            y[i] = ratio
+
+    pullback = lw.vjp(launcher(kernel, grid=4), f32(-1, 0, 4, 1), f32(0, 0, 0, 0), backend=backend)[1]
+    assert pullback((None, f32(1, 1, 1, 1)))[0].tolist() == pytest.approx([0, 0, 0.25, 1])
+
+
+def test_narrow_floats_have_wide_gradients(backend):
+    @lw.kernel
+    def kernel(x, y):
+        y[lw.global_id()] = x[lw.global_id() // 4096]
+
+    x, ones = np.ones(1, np.float16), np.ones(4096, np.float16)
+    dx, _ = lw.vjp(launcher(kernel, grid=4096), x, ones, backend=backend)[1]((None, ones))
+    assert (dx.dtype, dx.tolist()) == (np.float16, [4096])
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_complex_numbers(length):
+    @lw.kernel
+    def kernel(z, w, c):
+        i = lw.global_id()
+        for k in range(w.shape[1] - 1):
+            w[i, k + 1] = w[i, k] * z[i] * c + lw.exp(z[0])
+            w[i, k + 1] *= z[i]
+
+    args = [draw(3) + 1j * draw(3, seed=1), draw(3, length + 1) * (1 + 2j), 0.5 - 0.25j]
+    assert_matches_differences(launcher(kernel, grid=3), args, "reference")
+
+
+def test_views_flat_indices_and_an_array_passed_twice():
+    @lw.kernel
+    def kernel(a, b, out, scale):
+        row, column = lw.global_id(1), lw.global_id(0)
+        out[row, column] *= a.flat[row * a.shape[1] + column] * b[row, column] * scale[()]
+        out[row, column] += b[row, column]
+
+    def function(a, b, s):
+        b, total = b.copy(), np.zeros(())
+        kernel(a.T, b[::-1], b[::-1], s[0, ...], grid=(3, 2))
+        lw.kernel(add_all)(b, total, grid=b.size)
+        return b, total + 0
+
+    assert_matches_differences(function, [draw(3, 2), draw(2, 3), draw(1)], "reference")
+
+
+def add_all(x, total):
+    total[()] += x.flat[lw.global_id()] ** 2
+
+
+def test_a_large_local_array_goes_on_a_tape():
+    @lw.kernel
+    def kernel(x):
+        a = lw.local(x.dtype, 2000)
+        a[0] = x[0]
+        for k in range(1, len(x)):
+            a[k] = lw.sin(a[k - 1]) * x[k]
+        x[0] = a[len(x) - 1]
+
+    assert_matches_differences(launcher(kernel, grid=1), [draw(4)], "cpu", directions=1)
+
+
+def test_tapes_serve_one_batch_at_a_time(monkeypatch):
+    monkeypatch.setattr(kernel_tapes, "_TAPE_BYTES", 64)
+
+    @lw.kernel
+    def products(x):
+        for k in range(1, x.shape[1]):
+            x[lw.global_id(), k] *= x[lw.global_id(), k - 1]
+
+    assert_matches_differences(launcher(products, grid=5), [draw(5, 6)], "reference")
+    args = [draw(128), draw(128, seed=1)]
+    assert_matches_differences(launcher(lw.kernel(a_stencil, workgroup_size=64), groups=2), args, "reference", 1)
+
+
+def test_a_long_loop_needs_no_more_memory():
+    @lw.kernel
+    def rotate(x, turns):
+        a, b = x[0], x[1]
+        for _ in range(turns):
+            a, b = a - 1e-5 * lw.sin(b), b + 1e-5 * a
+        x[0], x[1] = a, b
+
+    assert_matches_differences(launcher(rotate, grid=1), [draw(2), 100_000], "cpu", directions=1)
+
+
+@lw.kernel
+def pull(x, rest, force, stiffness: float):
+    i = lw.global_id()
+    tension = stiffness * lw.sin(x[i + 1] - x[i] - rest[i])
+    force[i] += tension
+    force[i + 1] -= tension
+
+
+@lw.kernel
+def move(x, v, force, dt):
+    i = lw.global_id()
+    v[i] += dt * force[i]
+    x[i] += dt * v[i]
+    force[i] = 0
+
+
+def simulate(x, rest, stiffness, steps=200):
+    x, v, force = x * 1, x * 0, x * 0
+    for _ in range(steps):
+        pull(x, rest, force, stiffness, grid=len(rest))
+        move(x, v, force, 0.01, grid=len(x))
+    return x, v
+
+
+@pytest.mark.parametrize("history", [1 << 30, 1 << 10])
+@pytest.mark.sample(1)
+def test_a_time_loop(history, monkeypatch):
+    monkeypatch.setattr(control, "_HISTORY_BYTES", history)
+    assert_matches_differences(lambda *args: simulate(*args), [draw(6), draw(5), 3.0], "cpu", directions=1)
+
+
+def test_an_adjoint_takes_only_what_it_reads():
+    pullback = lw.vjp(launcher(move, grid=4), draw(4), draw(4), draw(4), 0.1, backend="reference")[1]
+    kernels = pullback.explain((np.ones(4),) * 3, wrt=(0, 1, 2)).kernels
+    (adjoint,) = (each.program for each in kernels if each.program.name == "move_backward")
+    assert [param.name for param in adjoint.buffers if "gradient" not in param.name] == []
+    assert "atomicAdd" not in lw.emit(adjoint, "cuda")
+
+
+def test_a_kernel_prints_once(capsys):
+    @lw.kernel
+    def square(x):
+        print("step")
+        x[0] *= x[0]
+
+    def function(x, steps):
+        x = x + 0
+        square(x, grid=1)
+        for _ in range(steps):
+            square(x, grid=1)
+        return x
+
+    result, pullback = lw.vjp(function, np.ones(1), 20, backend="reference")
+    assert (result[0], pullback(np.ones(1))[0][0]) == (1, 2**21)
+    assert capsys.readouterr().out == "step\n" * 21
+
+
+def test_a_second_derivative():
+    @lw.kernel
+    def energy(x, out):
+        i, v = lw.global_id(), 1.0
+        for k in range(i + 1):
+            v *= x[i] * lw.stop_gradient(x[k])
+        out[0] += v
+
+    def force(x):
+        return lw.vjp(launcher(energy, grid=3), x, np.zeros(1))[1]((None, np.ones(1)))[0]
+
+    result, pullback = lw.vjp(force, np.array([2.0, 3.0, 5.0]), backend="reference")
+    assert (result.tolist(), pullback(np.ones(3))[0].tolist()) == ([2, 36, 2250], [0, 12, 900])
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("steps", [2, 30])
+def test_autograd(steps):
+    torch = pytest.importorskip("torch")
+    args = [torch.tensor(x, requires_grad=True) for x in (draw(3), draw(2), draw())]
+    fused = lw.fuse(lambda x, rest, stiffness: simulate(x, rest, stiffness, steps))
+    assert torch.autograd.gradcheck(fused, args)
+    assert steps > 2 or torch.autograd.gradgradcheck(fused, args)

@@ -8,16 +8,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from lanewise.autodiff import marks, reverse
-from lanewise.autodiff.reverse import Role, Sum
+from lanewise.autodiff.reverse import Role, Sum, products
 from lanewise.backends.interface import Grid
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.grad.kernel_tapes import TapedAdjoint
 from lanewise.graph.model.nodes import Gradient, Gradients, Taker
-from lanewise.graph.primitives import complexes, launches, overrides, views
+from lanewise.graph.primitives import complexes, launches, maps, overrides, views
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import Buffer, DType, Program, walk
-from lanewise.ir.types import f32, f64, index, u32
+from lanewise.ir.types import f32, f64, i32, index, u32
 from lanewise.runtime.kernels.specialization import Specialization
 
 _MOST_PARTIALS = 1 << 20
@@ -29,10 +29,19 @@ Compiled = tuple[reverse.Adjoint, Specialization | TapedAdjoint]
 class _Derivatives:
     """Of one program, with one way of passing an array twice."""
 
-    def __init__(self, program: Program, slots: Sequence[int]) -> None:
-        self.primal = reverse.prepared(program, slots)
-        self.has_doubles = any(instr.dtype is f64 for instr in walk(program.body))
+    def __init__(self, primal: reverse.Primal) -> None:
+        self.primal = primal
+        self.has_doubles = any(instr.dtype is f64 for instr in walk(primal.program.body))
+        self._as_sums: dict[tuple[Buffer, ...], tuple[Specialization, _Derivatives]] = {}
         self._known: dict[reverse.Request, Compiled | None] = {}
+
+    def as_sums(self, arrays: tuple[Buffer, ...]) -> tuple[Specialization, _Derivatives]:
+        """For arrays that several invocations multiply: what finds the products, and what is then differentiated."""
+        if arrays not in self._as_sums:
+            args = self.primal, arrays, len(self.primal.operands)
+            counting = Specialization(products.counting(*args).program)
+            self._as_sums[arrays] = counting, _Derivatives(products.as_sums(*args))
+        return self._as_sums[arrays]
 
     def compiled(self, request: reverse.Request) -> Compiled | None:
         if request not in self._known:
@@ -68,7 +77,7 @@ def _derivatives(kernel: Specialization, slots: tuple[int, ...]) -> _Derivatives
             )
         with marks.marking():
             program = kernel.program if kernel.compile_again is None else kernel.compile_again()
-        known[slots] = _Derivatives(program, slots)
+        known[slots] = _Derivatives(reverse.prepared(program, slots))
     return known[slots]
 
 
@@ -87,10 +96,17 @@ def gradients(
     arrays = {k: operands[k] for param, k in derivatives.primal.operands.items() if isinstance(param, Buffer)}
     shapes = {k: _real_shape(x) for k, x in arrays.items()}
     bits = {k: x.node.attr for k, x in enumerate(operands) if x.node.op == "literal" and k not in arrays}
+    owned, scales = reverse.owned_arrays(derivatives.primal, reverse.Sizes(call.grid, shapes, bits)), {}
+    numbers = derivatives.primal.operands
+    multiplied = (x for x in products.shared_products(derivatives.primal, owned) if numbers[x] in given)
+    if shared := {x: numbers[x] for x in multiplied}:
+        counting, derivatives = derivatives.as_sums(tuple(shared))
+        more, scales = _products(counting, call.grid, operands, list(numbers.values()), list(shared.values()))
+        operands += more
     request = reverse.Request(
         frozenset([*wanted, *(imaginary[k] for k in wanted if k in imaginary)]),
         frozenset(given),
-        reverse.owned_arrays(derivatives.primal, reverse.Sizes(call.grid, shapes, bits)),
+        owned,
         frozenset(k for k, x in arrays.items() if x.dtype.is_complex),
         f64 if derivatives.has_doubles else f32,
         math.prod(call.grid) > _MOST_PARTIALS,
@@ -98,10 +114,33 @@ def gradients(
     if (compiled := derivatives.compiled(request)) is None:
         return {}
     found = _Launch(call.grid, operands, request, *compiled).run(lambda k: given.get(k) if k in call.written else take(k))
+    found |= {k: found[k] * scale for k, scale in scales.items() if k in found}
     for k, other in imaginary.items():
         if k in found or other in found:
             found[k] = complexes.joined(*(found.pop(n) if n in found else _zeros(operands[k]) for n in (k, other)))
     return {k: Gradient(value, True) for k, value in found.items()}
+
+
+def _products(
+    counting: Specialization, grid: Grid, operands: Sequence[Traced], order: Sequence[int], multiplied: Sequence[int]
+) -> tuple[list[Traced], dict[int, Traced]]:
+    """The operands that `products.as_sums` adds, and what the launch multiplies each of those arrays by."""
+    graph, values = operands[0].graph, [operands[k] for k in order]
+    for x in (operands[k] for k in multiplied):
+        values += primitives.full(graph, x.shape, 1, _wide(x)), primitives.full(graph, x.shape, 0, i32)
+    results = launches.launch(counting, grid, values)
+    counted = iter([results.get(k, x) for k, x in enumerate(values)][len(order) :])
+    more, scales = list[Traced](), dict[int, Traced]()
+    for k, product, zeros in zip(multiplied, counted, counted, strict=True):
+        # Without its zeros, the product has the wrong derivative.
+        (product,) = overrides.with_derivative([product], operands, _refuse_second)
+        more += product * primitives.widened(operands[k]), zeros
+        scales[k] = maps.selected(zeros == 0, product, _zeros(product))
+    return more, scales
+
+
+def _refuse_second(*_: Any) -> None:
+    overrides.refuse("The gradient of a product that several invocations make")
 
 
 def _real_shape(x: Traced) -> tuple[int, ...]:
