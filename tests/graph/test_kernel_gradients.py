@@ -228,7 +228,7 @@ def test_every_invocation_adds_a_whole_array(backend):
 
 def exchanges(x, y, n):
     for k in range(len(x)):
-        lw.atomic_exchange(y, k, x[k])
+        y[k] = lw.bitcast(lw.atomic_exchange(n, 0, lw.bitcast(x[k], lw.i64)), lw.f64)
 
 
 def bits(x, y, n):
@@ -393,7 +393,7 @@ def test_a_long_loop_needs_no_more_memory():
 
 
 @lw.kernel
-def pull(x, rest, force, stiffness: float):
+def pull(x, rest, force, stiffness: lw.f64):
     i = lw.global_id()
     tension = stiffness * lw.sin(x[i + 1] - x[i] - rest[i])
     force[i] += tension

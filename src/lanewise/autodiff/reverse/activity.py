@@ -38,7 +38,8 @@ def active_places(program: Program, wanted: Iterable[Place], given: Iterable[Pla
             later[before].append(after)
             earlier[after].append(before)
     active = reached(wanted, later) & reached(given, earlier)
-    for instr in walk(program.body) if active else ():
+    # A bitcast is blamed last, since it may only serve an atomic.
+    for instr in sorted(walk(program.body), key=lambda each: each.op == "bitcast") if active else ():
         _require_derivative(program, instr, active)
     return active
 
