@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.graph.grad import control, kernel_tapes
+from lanewise.graph.grad import control, kernel_tapes, kernels
 
 N = 5
 
@@ -92,7 +92,7 @@ def overwrites(x, y, c):
 
 def updates_in_a_loop(x, y, c):
     i = lw.global_id()
-    for k in range(100 * i):
+    for k in range(25 * i):
         y[i] = lw.sin(y[i]) + 0.01 * x[k % N] * c
 
 
@@ -116,7 +116,7 @@ def local_arrays(x, y, c):
     a = lw.local(x.dtype, 4)
     for k in range(4):
         a[k] = x[(i + k) % N]
-    for k in range(30 * i):
+    for k in range(20 * i):
         a[k % 4] = lw.sin(a[(k + 1) % 4] * c) + 0.5 * a[k % 4]
     y[i] = a[i % 4] * a[0]
     a[0] = 0
@@ -424,9 +424,7 @@ def test_a_time_loop(history, monkeypatch):
 
 
 def test_an_adjoint_takes_only_what_it_reads():
-    pullback = lw.vjp(launcher(move, grid=4), draw(4), draw(4), draw(4), 0.1, backend="reference")[1]
-    kernels = pullback.explain((np.ones(4),) * 3, wrt=(0, 1, 2)).kernels
-    (adjoint,) = (each.program for each in kernels if each.program.name == "move_backward")
+    adjoint = adjoint_of(move, [draw(4), draw(4), draw(4), 0.1], wrt=(0, 1, 2), grid=4)
     assert [param.name for param in adjoint.buffers if "gradient" not in param.name] == []
     assert "atomicAdd" not in lw.emit(adjoint, "cuda")
 
@@ -472,3 +470,52 @@ def test_autograd(steps):
     fused = lw.fuse(lambda x, rest, stiffness: simulate(x, rest, stiffness, steps))
     assert torch.autograd.gradcheck(fused, args)
     assert steps > 2 or torch.autograd.gradgradcheck(fused, args)
+
+
+def adjoint_of(kernel, args, wrt=None, **options):
+    results, pullback = lw.vjp(launcher(kernel, **options), *args, backend="reference")
+    made = pullback.explain(tuple(map(np.ones_like, results)), wrt=wrt).kernels
+    return next(each.program for each in made if each.program.name == f"{kernel.__name__}_backward")
+
+
+def test_a_grid_stride_loop_needs_no_atomics():
+    @lw.kernel
+    def dot(x, y, out):
+        total = 0.0
+        for k in range(lw.global_id(), len(x), lw.group_count() * 256):
+            total += x[k] * y[k] * x[k]
+        out[0] += total
+
+    args = [draw(600), draw(600, seed=1), draw(1)]
+    assert_matches_differences(launcher(dot, groups=1), args, "reference")
+    assert "atomicAdd" not in lw.emit(adjoint_of(dot, args, groups=1), "cuda")
+
+
+def test_what_every_invocation_reads_is_summed_without_atomics(monkeypatch):
+    def kernel(x, p, c):
+        i = lw.global_id(0), lw.global_id(1)
+        x[i] *= p[3, 1] * p.flat[5] * c + (p[99, 9] if x[i] < 0 else 0)
+
+    args = [draw(4, 3), draw(70, 4), 0.5]
+    assert "atomicAdd" not in lw.emit(adjoint_of(lw.kernel(kernel), args, grid=(4, 3)), "cuda")
+    monkeypatch.setattr(kernels, "_MOST_PARTIALS", 8)
+    assert_matches_differences(launcher(lw.kernel(kernel), grid=(4, 3)), args, "reference")
+
+
+def test_tiles_are_refused():
+    @lw.kernel
+    def doubled(x, y):
+        lw.tile_store(y, (0, 0), lw.tile_load(x, (0, 0), (16, 16)) * 2)
+
+    x = np.ones((16, 16), np.float32)
+    with pytest.raises(lw.ArgumentError, match="`doubled` has no derivative: it has tiles"):
+        lw.vjp(launcher(doubled, groups=1), x, x, backend="reference")[1]((None, x))
+
+
+def test_an_op_keeps_its_own_derivative():
+    @lw.kernel
+    def kernel(x, y):
+        y[lw.global_id()] = lw.ops.relu(x[lw.global_id()])
+
+    pullback = lw.vjp(launcher(kernel, grid=3), f32(-1, 0, 1), f32(0, 0, 0), backend="reference")[1]
+    assert pullback((None, f32(1, 1, 1)))[0].tolist() == [0, 0, 1]

@@ -9,6 +9,7 @@ place, from the gradient after the launch to the one before it.
     accesses      which loads may see the launch's own writes, and which elements have one writer
     forwarding    those loads, answered from variables
     tapes         the rest of them, answered from a tape that another kernel records
+    hoisting      fewer loads of what is only read, and so fewer atomics
     products      elements that several invocations multiply
     sweep         the backward pass over a block, with `replay`, `loops`, `memory` and `collectives`
     interface     the parameters that a finished program is left with

@@ -5,6 +5,7 @@ The kernel is taken to have no races. So without a barrier, an invocation loads 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -70,8 +71,20 @@ class Accesses:
         if self.are_apart(first, second):
             return False
         # It takes a later turn of some loop, which has other elements if its counter is an index of both.
-        counters = [{*a.terms} - self.steady for a, b in self._pairs(first, second) if a == b]
-        return is_in_order or not all({loop} in counters for loop in common)
+        return is_in_order or not all(self._moves_with(loop, first, second) for loop in common)
+
+    def _moves_with(self, loop: Instr, first: Instr, second: Instr) -> bool:
+        return any(a == b and {*a.terms} - self.steady == {loop} for a, b in self._pairs(first, second))
+
+    def keeps_turns_apart(self, loop: Instr) -> bool:
+        """Whether no two turns meet at an element that either writes, unless both add to it."""
+        for array, writes in self.writes.items():
+            own, loads = ([x for x in each if loop in self.loops[x]] for each in (writes, self.loads[array]))
+            if loads or any(write.op not in ADDITIONS for write in own):
+                pairs = itertools.product(own, own + loads)
+                if not all(self._moves_with(loop, *pair) or self.are_apart(*pair) for pair in pairs):
+                    return False
+        return not self.has_barriers
 
     def _pairs(self, first: Instr, second: Instr) -> list[tuple[Linear, Linear]]:
         if index_count(first) != index_count(second):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lanewise.autodiff.reverse import tapes
 from lanewise.autodiff.reverse.activity import ADDITIONS, Place, active_places, refusal, spelling
 from lanewise.autodiff.reverse.forwarding import forwarded, without_products
+from lanewise.autodiff.reverse.hoisting import with_fewer_loads
 from lanewise.autodiff.reverse.interface import Finished, Interface
 from lanewise.autodiff.reverse.memory import Request, Sum
 from lanewise.autodiff.reverse.replay import LOST
@@ -40,6 +41,7 @@ def adjoint(primal: Primal, request: Request, keeps_marks: bool = False) -> Adjo
         return None
     _require_own_products(primal.program, active, request.owned)
     program, answered = forwarded(without_products(primal.program, active))
+    program = with_fewer_loads(program, activity(program))
     local, taped = {array for array in program.arrays if array.space == "local"}, set[Instr]()
     interface, by_groups = Interface(primal), cooperates(program)
     while True:

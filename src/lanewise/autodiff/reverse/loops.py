@@ -7,6 +7,7 @@ place. Until then a place goes to the turn half way, so n turns are run about 1 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -39,6 +40,25 @@ def counted(out: Replay, loop: Instr) -> Instr:
     copy.blocks[0][:0] = start
     out.block.append(copy)
     return out.get(turns)
+
+
+def only_adds(out: Replay, loop: Instr) -> bool:
+    """Whether it is a `for` that runs to its end, and carries nothing but sums that no turn looks at."""
+    if loop.op != "for" or len(turn_of(loop)) < len(loop.blocks[0]):
+        return False
+    changed, instrs = out.touched(loop).changed, list(walk([loop]))
+    uses = Counter(arg for instr in instrs for arg in instr.args)
+    pending = {instr for instr in instrs if instr.op == "get" and instr.slot in changed}
+    for block in (block for instr in instrs for block in instr.blocks):
+        for k, instr in enumerate(block):
+            if instr.op == "set" and instr.slot in changed:
+                olds = [x for x in instr.value.args if x in pending and x.slot is instr.slot and x in block]
+                if instr.value.op != "add" or len(olds) != 1 or uses[olds[0]] + uses[instr.value] != 2:
+                    return False
+                if any(x.op == "set" and x.slot is instr.slot for x in walk(block[block.index(olds[0]) : k])):
+                    return False
+                pending.remove(olds[0])
+    return not pending and not any(isinstance(place, Buffer) for place in changed)
 
 
 class LoopReversal:

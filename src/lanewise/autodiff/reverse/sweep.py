@@ -16,7 +16,7 @@ from lanewise.autodiff.reverse.accesses import Accesses
 from lanewise.autodiff.reverse.activity import ADDITIONS, Place, refusal
 from lanewise.autodiff.reverse.collectives import Collectives
 from lanewise.autodiff.reverse.interface import Interface
-from lanewise.autodiff.reverse.loops import LoopReversal, counted
+from lanewise.autodiff.reverse.loops import LoopReversal, counted, only_adds
 from lanewise.autodiff.reverse.memory import Memory, Request, Sum
 from lanewise.autodiff.reverse.replay import Replay, State
 from lanewise.autodiff.rules import DERIVATIVES, Gated, Term
@@ -62,13 +62,17 @@ class Sweep:
             for x in walk([control])
         )
 
+    def _has_any_order(self, loop: Instr) -> bool:
+        """Such a loop keeps its own order, from which the passes can tell whose an element is."""
+        return only_adds(self._out, loop) and self._accesses.keeps_turns_apart(loop)
+
     def _backwards(self, block: Block) -> None:
         out, states, counts = self._out, dict[Instr, State](), dict[Instr, Instr]()
         for position, instr in enumerate(block):
             out.site, out.math = instr.site, "accurate"
             if instr.blocks and self._has_work(instr):
                 states[instr] = out.snapshot(instr, block[position:])
-            if instr in states and instr.op in LOOPS:
+            if instr in states and instr.op in LOOPS and not self._has_any_order(instr):
                 counts[instr] = counted(out, instr)
             else:
                 out.visit([instr])
@@ -93,8 +97,8 @@ class Sweep:
         if count is not None:
             LoopReversal(out, control, state, count).run(self._backwards)
         else:
-            branch = out.control("if", out.values[control.condition])
-            for old, new in zip(control.blocks, branch.blocks, strict=True):
+            again = out.values[control] = out.control_like(control, tuple(out.values[x] for x in control.args))
+            for old, new in zip(control.blocks, again.blocks, strict=True):
                 with out.inside(new):
                     out.resume(state)
                     self._backwards(old)

@@ -76,13 +76,13 @@ class TapedAdjoint:
         count, first, end = math.prod(grid), Role("batch", 0), Role("batch", 1)
         changed = [role for role in self._recorder.written if role.kind == "value"]
         values |= {role: values[role].copy() for role in self._adjoint.written}
-        values |= {role: work.empty((1, 0), role.of) for role in self._tapes}
+        values |= {role: work.empty((1, 0), role.of.concrete) for role in self._tapes}
         values |= {first: 0, end: count, Role("longest"): work.zeros(1, u32)}
         self._recorder.launch(work, grid, values | {role: values[role].copy() for role in changed})
         length = max(int(work.read(values[Role("longest")])[0]), 1)
         units = _TAPE_BYTES // (length * self._unit * sum(role.of.itemsize for role in self._tapes))
         batch = min(max(units, 1) * self._unit, count)
-        values |= {role: work.empty((length, batch), role.of) for role in self._tapes}
+        values |= {role: work.empty((length, batch), role.of.concrete) for role in self._tapes}
         copies = {role: values[role].copy() for role in changed}
         for start in range(0, count, batch):
             values |= {first: start, end: start + batch}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +11,7 @@ from weakref import WeakKeyDictionary
 from lanewise.autodiff import marks, reverse
 from lanewise.autodiff.reverse import Role, Sum, products
 from lanewise.backends.interface import Grid
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.grad.kernel_tapes import TapedAdjoint
@@ -20,6 +22,7 @@ from lanewise.ir import Buffer, DType, Program, walk
 from lanewise.ir.types import f32, f64, i32, index, u32
 from lanewise.runtime.kernels.specialization import Specialization
 
+_FEW = 256
 _MOST_PARTIALS = 1 << 20
 """For one sum. Beyond that, invocations that are far apart share a place."""
 
@@ -209,9 +212,15 @@ class _Launch:
             total = self._totals[k] if k in self._totals else _zeros(like)
             seen = total if len(indices) == total.ndim else total.reshape(-1)
             if all(0 <= at < extent for at, extent in zip(indices, seen.shape, strict=True)):
-                element: Any = seen[indices]
-                steps = views.source_of(element.node, total.node)[1]
-                self._totals[k] = primitives.update(total, steps, element + value.astype(total.dtype))
+                self._totals[k] = _added_at(total, seen, indices, value.astype(total.dtype))
+
+
+def _added_at(total: Traced, seen: Traced, indices: tuple[int, ...], value: Traced) -> Traced:
+    """`seen` is the view of `total` that the indices are for. A few parameters are all updated by one kernel."""
+    if total.size > _FEW:
+        return primitives.update(total, views.source_of(seen[indices].node, total.node)[1], seen[indices] + value)
+    position = sum(map(operator.mul, indices, dense_strides(seen.shape)))
+    return maps.selected(primitives.iota(total.graph, total.shape) == position, total + value, total)
 
 
 def _folded(grid: Grid) -> tuple[int, ...]:
