@@ -497,7 +497,7 @@ def test_what_every_invocation_reads_is_summed_without_atomics(monkeypatch):
         x[i] *= p[3, 1] * p.flat[5] * c + (p[99, 9] if x[i] < 0 else 0)
 
     args = [draw(4, 3), draw(70, 4), 0.5]
-    assert "atomicAdd" not in lw.emit(adjoint_of(lw.kernel(kernel), args, grid=(4, 3)), "cuda")
+    assert "p_gradient" not in lw.dumps(adjoint_of(lw.kernel(kernel), args, grid=(4, 3)))
     monkeypatch.setattr(kernels, "_MOST_PARTIALS", 8)
     assert_matches_differences(launcher(lw.kernel(kernel), grid=(4, 3)), args, "reference")
 
