@@ -1,54 +1,15 @@
 """Gradients through kernels. The oracles are known answers, and central differences of the plain launch in f64."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
+from support.kernel_gradients import adjoint_of, assert_matches_differences, draw, f32, launcher
 
 import lanewise as lw
 from lanewise.graph.grad import control, kernel_tapes, kernels
 
 N = 5
-
-
-def draw(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).uniform(0.5, 1.5, shape)
-
-
-def f32(*values):
-    return np.array(values, np.float32)
-
-
-def launcher(kernel, **options):
-    """A function that gives every array after the launch, and changes none."""
-
-    def function(*args):
-        args = [x.copy() if hasattr(x, "shape") and x.shape else x for x in args]
-        kernel(*args, **options)
-        return tuple(x for x in args if hasattr(x, "shape") and x.shape)
-
-    return function
-
-
-def assert_matches_differences(function, args, backend, directions=2):
-    rng, step = np.random.default_rng(1), 1e-6
-
-    def noise(like):
-        values = rng.normal(size=np.shape(like))
-        return values + 1j * rng.normal(size=np.shape(like)) if np.iscomplexobj(like) else values
-
-    results, pullback = lw.vjp(function, *args, backend=backend)
-    seeds = tuple(noise(x) if x.dtype.kind in "fc" else None for x in results)
-    gradients = pullback(seeds)
-
-    def loss(k, change):
-        moved = args[k] + change
-        given = [*args[:k], moved if np.ndim(moved) else moved.item(), *args[k + 1 :]]
-        return sum(np.vdot(seed, x).real for seed, x in zip(seeds, function(*given), strict=True) if seed is not None)
-
-    for k, gradient in enumerate(gradients):
-        assert (gradient is None) == (np.asarray(args[k]).dtype.kind not in "fc")
-        for direction in (noise(args[k]) for _ in range(directions * (gradient is not None))):
-            expected = (loss(k, step * direction) - loss(k, -step * direction)) / (2 * step)
-            assert np.vdot(gradient, direction).real == pytest.approx(expected, rel=1e-5, abs=1e-6), f"argument {k}"
 
 
 def branches(x, y, c):
@@ -147,6 +108,7 @@ KERNELS = [
 
 
 @pytest.mark.parametrize("function", KERNELS, ids=lambda f: f.__name__)
+@pytest.mark.sample(3)
 def test_against_differences(function, backend):
     assert_matches_differences(launcher(lw.kernel(function), grid=N), [draw(N), draw(N, seed=1), 0.9], backend)
 
@@ -183,147 +145,14 @@ def collectives(x, y):
 
 
 @pytest.mark.parametrize("function", [a_tree, a_stencil, collectives], ids=lambda f: f.__name__)
+@pytest.mark.sample(1)
 def test_invocations_that_cooperate(function, backend):
     kernel = lw.kernel(function, workgroup_size=64)
     assert_matches_differences(launcher(kernel, groups=2), [draw(128), draw(128, seed=1)], backend)
 
 
-def test_a_square_after_a_run_time_loop(backend):
-    @lw.kernel
-    def kernel(x, c, out):
-        s = 1.0
-        for k in range(len(x)):
-            s += x[k]
-        out[0] = s * s * c
-
-    (_, out), pullback = lw.vjp(launcher(kernel, grid=1), f32(1, 2), 3.0, f32(0), backend=backend)
-    dx, dc, dout = pullback((None, f32(1)))
-    assert (out.tolist(), dx.tolist(), dc, dout.tolist()) == ([48], [24, 24], 16, [0])
-
-
-def test_the_greatest_product_with_a_continue(backend):
-    @lw.kernel
-    def kernel(x, c, out):
-        i, best = lw.global_id(), -np.inf
-        for k in range(len(c)):
-            if c[k] == 0:
-                continue
-            best = max(best, c[k] * x[i])
-        out[i] = best
-
-    (*_, out), pullback = lw.vjp(launcher(kernel, grid=2), f32(1, -1), f32(2, 0, -3), f32(0, 0), backend=backend)
-    dx, dc, _ = pullback((None, None, f32(1, 1)))
-    assert (out.tolist(), dx.tolist(), dc.tolist()) == ([2, 3], [2, -3], [1, 0, -1])
-
-
-def test_every_invocation_adds_a_whole_array(backend):
-    @lw.kernel
-    def kernel(y, out):
-        for k in range(len(y)):
-            lw.atomic_add(out, k, y[k])
-
-    pullback = lw.vjp(launcher(kernel, grid=4), f32(1, 2, 3), f32(0, 0, 0), backend=backend)[1]
-    assert [x.tolist() for x in pullback((None, f32(1, 1, 1)))] == [[4, 4, 4], [1, 1, 1]]
-
-
-def exchanges(x, y, n):
-    for k in range(len(x)):
-        y[k] = lw.bitcast(lw.atomic_exchange(n, 0, lw.bitcast(x[k], lw.i64)), lw.f64)
-
-
-def bits(x, y, n):
-    y[lw.global_id()] = lw.bitcast(lw.bitcast(x[lw.global_id()], lw.i64) + 1, lw.f64)
-
-
-def extremes(x, y, n):
-    lw.atomic_max(y, 0, x[lw.global_id()])
-
-
-def returned_values(x, y, n):
-    y[lw.global_id()] = lw.atomic_add(x, 0, 1)
-
-
-def counters(x, y, n):
-    y[lw.atomic_add(n, 0, 1)] = x[lw.global_id()]
-
-
-def collisions(x, y, n):
-    y[lw.global_id() // 2] = x[lw.global_id()]
-
-
-def powers(x, y, n):
-    y[0] **= x[lw.global_id()]
-
-
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (exchanges, "`atomic_exchange`"),
-        (bits, "`bitcast`"),
-        (extremes, "`atomic_max`"),
-        (returned_values, "the value that `atomic_add` returns"),
-        (counters, "needs the value that `atomic_add` returns"),
-        (collisions, "store different values to one element of `y`"),
-        (powers, "an update of `y`"),
-    ],
-    ids=lambda each: getattr(each, "__name__", ""),
-)
-def test_what_is_refused(function, message):
-    args = draw(4), draw(4, seed=1), np.zeros(1, np.int64)
-    pullback = lw.vjp(launcher(lw.kernel(function), grid=4), *args, backend="reference")[1]
-    with pytest.raises(lw.ArgumentError, match=f"`{function.__name__}` has no derivative: .*{message}"):
-        pullback((None, np.ones(4), None))
-
-
-def test_what_no_gradient_flows_through_is_not_refused():
-    @lw.kernel
-    def kernel(x, y, most, count):
-        i = lw.global_id()
-        lw.atomic_max(most, 0, x[i])
-        count[1 + lw.atomic_add(count, 0, 1)] = i
-        y[i] = x[i] * lw.stop_gradient(x[i])
-
-    args = f32(1, 2), f32(0, 0), f32(0), np.zeros(3, np.int64)
-    pullback = lw.vjp(launcher(kernel, grid=2), *args, backend="reference")[1]
-    assert pullback((None, f32(1, 1), None, None))[0].tolist() == [1, 2]
-
-
-def test_many_invocations_multiply_one_element(backend):
-    @lw.kernel
-    def kernel(x, y):
-        i = lw.global_id()
-        y[i // 2] *= x[i]
-        y[0] /= 2
-
-    pullback = lw.vjp(launcher(kernel, grid=6), f32(8, 16, 0, 3, 0, 0), f32(2, 5, 7), backend=backend)[1]
-    assert [x.tolist() for x in pullback((None, f32(1, 1, 1)))] == [[0.5, 0.25, 15, 0, 0, 0], [2, 0, 0]]
-
-
-def test_a_branch_not_taken_gives_zero(backend):
-    @lw.kernel
-    def kernel(x, y):
-        i = lw.global_id()
-        root, ratio = lw.sqrt(x[i]), 1 / x[i] * lw.log(x[i])
-        if x[i] > 1:
-            y[i] = root
-        elif x[i] == 1:
-            y[i] = ratio
-
-    pullback = lw.vjp(launcher(kernel, grid=4), f32(-1, 0, 4, 1), f32(0, 0, 0, 0), backend=backend)[1]
-    assert pullback((None, f32(1, 1, 1, 1)))[0].tolist() == pytest.approx([0, 0, 0.25, 1])
-
-
-def test_narrow_floats_have_wide_gradients(backend):
-    @lw.kernel
-    def kernel(x, y):
-        y[lw.global_id()] = x[lw.global_id() // 4096]
-
-    x, ones = np.ones(1, np.float16), np.ones(4096, np.float16)
-    dx, _ = lw.vjp(launcher(kernel, grid=4096), x, ones, backend=backend)[1]((None, ones))
-    assert (dx.dtype, dx.tolist()) == (np.float16, [4096])
-
-
 @pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.sample(1)
 def test_complex_numbers(length):
     @lw.kernel
     def kernel(z, w, c):
@@ -356,6 +185,7 @@ def add_all(x, total):
     total[()] += x.flat[lw.global_id()] ** 2
 
 
+@pytest.mark.sample(0)
 def test_a_large_local_array_goes_on_a_tape():
     @lw.kernel
     def kernel(x):
@@ -381,6 +211,7 @@ def test_tapes_serve_one_batch_at_a_time(monkeypatch):
     assert_matches_differences(launcher(lw.kernel(a_stencil, workgroup_size=64), groups=2), args, "reference", 1)
 
 
+@pytest.mark.sample(0)
 def test_a_long_loop_needs_no_more_memory():
     @lw.kernel
     def rotate(x, turns):
@@ -462,20 +293,42 @@ def test_a_second_derivative():
     assert (result.tolist(), pullback(np.ones(3))[0].tolist()) == ([2, 36, 2250], [0, 12, 900])
 
 
-@pytest.mark.sample(1)
-@pytest.mark.parametrize("steps", [2, 30])
-def test_autograd(steps):
+@pytest.mark.parametrize(("check", "steps"), [("gradcheck", 2), ("gradcheck", 200), ("gradgradcheck", 1)])
+@pytest.mark.sample(0)
+def test_autograd(check, steps):
     torch = pytest.importorskip("torch")
     args = [torch.tensor(x, requires_grad=True) for x in (draw(3), draw(2), draw())]
     fused = lw.fuse(lambda x, rest, stiffness: simulate(x, rest, stiffness, steps))
-    assert torch.autograd.gradcheck(fused, args)
-    assert steps > 2 or torch.autograd.gradgradcheck(fused, args)
+    assert getattr(torch.autograd, check)(fused, args)
 
 
-def adjoint_of(kernel, args, wrt=None, **options):
-    results, pullback = lw.vjp(launcher(kernel, **options), *args, backend="reference")
-    made = pullback.explain(tuple(map(np.ones_like, results)), wrt=wrt).kernels
-    return next(each.program for each in made if each.program.name == f"{kernel.__name__}_backward")
+def test_autograd_through_a_launch_that_writes_its_argument():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([2.0, 3.0], dtype=torch.float64, requires_grad=True)
+    total = torch.zeros((), dtype=torch.float64)
+    lw.fuse(lambda x, total: lw.kernel(add_all)(x, total, grid=2))(x, total, backend="reference")
+    total.backward()
+    assert (total.item(), x.grad.tolist()) == (13, [4, 6])
+
+
+class Spring(NamedTuple):
+    stiffness: float
+    rest: float
+
+    def force(self, length):
+        return self.stiffness * (length - self.rest)
+
+
+def test_structs_and_matrices():
+    @lw.kernel
+    def kernel(x, f, stiffness):
+        i = lw.global_id()
+        f[i] = (lw.eye(2, f.dtype) + lw.outer(x[i], x[i])) @ f[i]
+        x[i] += Spring(stiffness, lw.det(f[i])).force(lw.norm(x[i])) * x[i]
+
+    args = [draw(3, 2), draw(3, 2, 2), 0.5]
+    assert_matches_differences(launcher(kernel, grid=3), args, "reference")
+    assert adjoint_of(kernel, args, grid=3)  # With a tape, it would be a call from the plan.
 
 
 def test_a_grid_stride_loop_needs_no_atomics():

@@ -1,8 +1,8 @@
 """A loop's turns, from the last to the first.
 
 Many loops only add things up, and going back through a turn needs nothing from the turns before it. Otherwise the state
-that it needs is kept on a stack of checkpoints in local arrays. While the turns that are left fit the stack, each gets a
-place. Until then a place goes to the turn half way, so n turns are run about 1 + log2(n / places) / 2 times each.
+that it needs is kept on a stack of checkpoints in local arrays. While the turns that are left fit the stack, each gets
+a place. Until then a place goes to the turn half way, so each of n turns runs about 1 + log2(n / places) / 2 times.
 """
 
 from __future__ import annotations

@@ -77,7 +77,8 @@ class Memory:
         if array.space == "global" and None not in indices and not self._accesses.writes[array]:
             key = Sum(self._interface.operands[array], indices)
             if key.operand not in self._request.complexes and (key in self.sums or len(self.sums) < _MOST_SUMS):
-                return self.add_to_sum(key, gradient)
+                self.add_to_sum(key, gradient)
+                return
         target = self._gradient(array)
         if array.space == "local":
             self._access("store", load, target, out.op("add", self._access("load", load, target), gradient))
@@ -85,7 +86,7 @@ class Memory:
             self._access("update_add", load, target, gradient)
 
     def is_inside(self, access: Instr) -> Instr:
-        out, array, tests = self._out, access.ref, []
+        out, array, tests = self._out, access.ref, list[Instr]()
         extents = [out.const(n) for n in array.shape] or [out.extent(array, axis) for axis in range(array.ndim)]
         if is_flat(access):
             extents = [reduce(lambda a, b: out.op("mul", a, b), extents, out.const(1))]

@@ -1,7 +1,7 @@
 """Arrays whose elements several invocations multiply or divide, in an order that nobody knows.
 
-A factor's slope is the product of the others. So a first launch finds, for each element, the product of the factors that
-are not 0, and how many are. With those, each update is as good as an addition that has that slope.
+A factor's slope is the product of the others. So a first launch finds, for each element, the product of the factors
+that are not 0, and how many are. With those, each update is as good as an addition that has that slope.
 """
 
 from __future__ import annotations

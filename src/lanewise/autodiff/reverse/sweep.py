@@ -1,8 +1,8 @@
 """The backward pass over a block.
 
 The block first runs forwards, which leaves all its values in sight, and notes the state before each branch and loop.
-Then its instructions are taken from the last to the first. A branch or a loop starts again from its state, and is treated
-in the same way. Most of what runs forwards turns out not to be needed, and is dropped afterwards.
+Then its instructions are taken from the last to the first. A branch or a loop starts again from its state, and is
+treated in the same way. Most of what runs forwards turns out not to be needed, and is dropped afterwards.
 """
 
 from __future__ import annotations
@@ -93,7 +93,7 @@ class Sweep:
         used = dict.fromkeys(arg for instr in inner for arg in instr.args if arg not in inner)
         outer = [value for value in used if value in self._active and value not in self._totals]
         for value in outer:
-            self._totals[value] = out.var(self._pending.pop(value, None) or self._zero(value))
+            self._totals[value] = out.var(self._pending.pop(value) if value in self._pending else self._zero(value))
         if count is not None:
             LoopReversal(out, control, state, count).run(self._backwards)
         else:
@@ -173,4 +173,6 @@ class Sweep:
             is_void = out.op("bit_or", is_void, out.op("eq", factor, zero))
         value = out.op("select", is_void, zero, product)
         # A gradient that merely passes through 0 keeps its own derivative.
-        return out.emit(MARK, value, product, out.const(1, dtype), dtype=dtype, attr=False) if out.keeps_marks else value
+        return (
+            out.emit(MARK, value, product, out.const(1, dtype), dtype=dtype, attr=False) if out.keeps_marks else value
+        )

@@ -99,8 +99,8 @@ def gradients(
     arrays = {k: operands[k] for param, k in derivatives.primal.operands.items() if isinstance(param, Buffer)}
     shapes = {k: _real_shape(x) for k, x in arrays.items()}
     bits = {k: x.node.attr for k, x in enumerate(operands) if x.node.op == "literal" and k not in arrays}
-    owned, scales = reverse.owned_arrays(derivatives.primal, reverse.Sizes(call.grid, shapes, bits)), {}
-    numbers = derivatives.primal.operands
+    owned = reverse.owned_arrays(derivatives.primal, reverse.Sizes(call.grid, shapes, bits))
+    numbers, scales = derivatives.primal.operands, dict[int, Traced]()
     multiplied = (x for x in products.shared_products(derivatives.primal, owned) if numbers[x] in given)
     if shared := {x: numbers[x] for x in multiplied}:
         counting, derivatives = derivatives.as_sums(tuple(shared))
@@ -116,7 +116,9 @@ def gradients(
     )
     if (compiled := derivatives.compiled(request)) is None:
         return {}
-    found = _Launch(call.grid, operands, request, *compiled).run(lambda k: given.get(k) if k in call.written else take(k))
+    found = _Launch(call.grid, operands, request, *compiled).run(
+        lambda k: given.get(k) if k in call.written else take(k)
+    )
     found |= {k: found[k] * scale for k, scale in scales.items() if k in found}
     for k, other in imaginary.items():
         if k in found or other in found:
@@ -167,7 +169,13 @@ class _Launch:
         adjoint: reverse.Adjoint,
         runner: Specialization | TapedAdjoint,
     ) -> None:
-        self._grid, self._operands, self._request, self._adjoint, self._runner = grid, operands, request, adjoint, runner
+        self._grid, self._operands, self._request, self._adjoint, self._runner = (
+            grid,
+            operands,
+            request,
+            adjoint,
+            runner,
+        )
         self._graph = operands[0].graph
         self._totals: dict[int, Traced] = {}
 
@@ -218,7 +226,8 @@ class _Launch:
 def _added_at(total: Traced, seen: Traced, indices: tuple[int, ...], value: Traced) -> Traced:
     """`seen` is the view of `total` that the indices are for. A few parameters are all updated by one kernel."""
     if total.size > _FEW:
-        return primitives.update(total, views.source_of(seen[indices].node, total.node)[1], seen[indices] + value)
+        element = seen[indices]
+        return primitives.update(total, views.source_of(element.node, total.node)[1], element + value)
     position = sum(map(operator.mul, indices, dense_strides(seen.shape)))
     return maps.selected(primitives.iota(total.graph, total.shape) == position, total + value, total)
 

@@ -214,7 +214,7 @@ class _Taping:
             try:
                 gradients = _dry_run(derivative, seeded)
             except ArgumentError:  # The backward pass will say so, if it is asked for that gradient.
-                made = [node for node in given if callee_of(node) and node.args[0] in run and node.size]
+                made = [node for node in given if _is_called(node) and node.args[0] in run and node.size]
                 made += [node for node in given if node.op == "product" and node in run]
                 return list(dict.fromkeys([*parameters, *made]))
             needed = [
@@ -241,8 +241,11 @@ def _is_saved(node: Node) -> bool:
     if node.is_scalar:
         return False
     is_given_one = node.op == "result" and node.args[0].op == "custom"
-    made = node.kind.operands(node)[0] if is_given_one else node
-    return node.op == "product" or (made.op == "result" and made.args[0].op in ("call", "launch"))
+    return node.op == "product" or _is_called(node.kind.operands(node)[0] if is_given_one else node)
+
+
+def _is_called(node: Node) -> bool:
+    return node.op == "result" and node.args[0].op in ("call", "launch")
 
 
 class Backward(ArrayFunction):

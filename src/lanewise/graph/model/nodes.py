@@ -103,7 +103,7 @@ class Kind:
     def gradient_onto(
         self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int], take: Taker
     ) -> Gradients:
-        """For a kind that adds in place. It may `take` the gradient that an input has so far, and then gives the sum."""
+        """For a kind that adds in place. It may `take` the gradient that an input has so far, and gives the sum."""
         return self.gradient(node, inputs, given, wanted)
 
     def legalized(self, graph: Graph, node: Node, operands: Sequence[Any]) -> Any:

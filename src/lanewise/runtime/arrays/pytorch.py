@@ -153,7 +153,7 @@ class PyTorch(Library):
             raise ArgumentError(
                 f"`{name}` needs a gradient, which this call would lose.",
                 "detach it, or call under `torch.no_grad()`. For a gradient, pass it as an argument to a fused "
-                "function, or give a kernel one with `lw.custom_vjp`.",
+                "function, which may launch a kernel, or use `lw.custom_vjp`.",
             )
         refuse_tangent(self.torch, array, name)
         if array.layout is not self.torch.strided or array.is_nested or not (array.is_cuda or array.is_cpu):

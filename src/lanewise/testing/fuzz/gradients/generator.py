@@ -170,7 +170,7 @@ class _Writer:
             [
                 *[[f"for {k} in range({stop}):"]] * 3,
                 [f"for {k} in range({stop}, -1, -2):"],
-                [f"{k} = 0", f"while {k} < {stop}{'' if is_uniform else f' and u < 0.93'}:", f"    {k} += 1"],
+                [f"{k} = 0", f"while {k} < {stop}{'' if is_uniform else ' and u < 0.93'}:", f"    {k} += 1"],
             ]
         )
         outer, self._may_jump = self._may_jump, not is_uniform
