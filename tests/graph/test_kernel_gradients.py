@@ -83,6 +83,13 @@ def local_arrays(x, y, c):
     a[0] = 0
 
 
+def a_local_table(x, y, c):
+    i, table = lw.global_id(), lw.local(x.dtype, 2)
+    table[i % 2] = x[i]
+    for k in range(i + 2):
+        y[i] *= 1 + 0.1 * table[k % 2]
+
+
 def fills(x, y, c):
     i = lw.global_id()
     v = lw.load(x, i - 2, fill=c * c) * lw.load(x, i + 1, fill=0) * lw.load(x, 7, fill=2)
@@ -103,7 +110,7 @@ def random_numbers(x, y, c):
 
 KERNELS = [
     *(branches, nested_loops, overwrites, updates_in_a_loop, gathers_and_scatters, a_permutation, equal_stores),
-    *(local_arrays, fills, a_recurrence, random_numbers),
+    *(local_arrays, a_local_table, fills, a_recurrence, random_numbers),
 ]
 
 
@@ -137,6 +144,17 @@ def a_stencil(x, y):
     y[lw.global_id()] = v
 
 
+def a_product(x, y):
+    t, tile, total = lw.local_id(), lw.shared(x.dtype, 64), 0.0
+    for start in range(0, len(x), 64):
+        tile[t] = x[start + t]
+        lw.barrier()
+        for k in range(4):
+            total += tile[k] * tile[(t + k) % 64]
+        lw.barrier()
+    y[lw.global_id()] = total
+
+
 def collectives(x, y):
     i = lw.global_id()
     v = x[i] * lw.group_sum(x[i]) / 64 + lw.subgroup_shuffle(x[i] * y[i], i // 3) * lw.group_broadcast(y[i])
@@ -144,7 +162,7 @@ def collectives(x, y):
     y[i] = v
 
 
-@pytest.mark.parametrize("function", [a_tree, a_stencil, collectives], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("function", [a_tree, a_stencil, a_product, collectives], ids=lambda f: f.__name__)
 @pytest.mark.sample(1)
 def test_invocations_that_cooperate(function, backend):
     kernel = lw.kernel(function, workgroup_size=64)

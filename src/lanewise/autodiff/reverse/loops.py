@@ -72,15 +72,15 @@ class LoopReversal:
     def run(self, backwards: Callable[[Block], None]) -> None:
         """`backwards` emits the pass over a block, from the state at its start."""
         out, body = self._out, list[Instr]()
-        turns, known = self._range(out.const(0), self._count), len(out.arrays)
+        turns = self._range(out.const(0), self._count)
         with out.inside(turns.blocks[0]):
             turn = out.op("sub", out.op("sub", self._count, out.const(1)), turns)
         with out.inside(body):
             state = out.resume(self._entry | self._arrays)
             self._set_counter(turn)
             backwards(turn_of(self._loop))
-        own = {*walk(body), *out.arrays[known:], *self._arrays.values()}
-        effects = (x for x in walk(body) if is_effect(x) or _target(x) not in own)
+        own, gradients = set(walk(body)), set(out.gradients.values())
+        effects = (x for x in own if is_effect(x) or _target(x) in gradients or (x.op == "set" and x.slot not in own))
         if needed := self._needed(body, state, effects):
             self._restore_into(turns, turn, state, needed)
         turns.blocks[0].extend(body)

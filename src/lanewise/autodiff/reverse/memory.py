@@ -49,16 +49,15 @@ class Memory:
     ) -> None:
         self._out, self._interface, self._request, self._accesses = out, interface, request, accesses
         self._active, self._start = active, out.block
-        self._gradients: dict[Buffer, Buffer] = {}
         self.sums: dict[Sum, Instr] = {}
 
     def _gradient(self, array: Buffer) -> Buffer:
         if array.space == "global":
             return self._interface.beside("gradient", array, array.dtype.widened)
-        if array not in self._gradients:
+        if array not in self._out.gradients:
             name = f"{array.name}_gradient"
-            self._gradients[array] = self._out.declare(array, name=name, dtype=array.dtype.widened, zeroed=True)
-        return self._gradients[array]
+            self._out.gradients[array] = self._out.declare(array, name=name, dtype=array.dtype.widened, zeroed=True)
+        return self._out.gradients[array]
 
     def _access(self, op: str, like: Instr, array: Buffer, *values: Instr) -> Instr:
         """At the element of one of the kernel's accesses."""

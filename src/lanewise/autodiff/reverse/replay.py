@@ -36,6 +36,8 @@ class Replay(Rewriter):
         self.keeps_marks, self._is_lost, self.arrays = keeps_marks, lost, []
         # Zeroed, since copies are made of whole arrays.
         self.local = {array: self.declare(array, zeroed=True) for array in program.arrays if array in local}
+        self.gradients: dict[Buffer, Buffer] = {}
+        """Of the shared and local arrays."""
         self._touched: dict[Instr, Touched] = {}
 
     def declare(self, like: Buffer, **changes: Any) -> Buffer:

@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 
 from lanewise.backends.interface import Grid
 from lanewise.graph.model.nodes import Gradients, Graph, Kind, Node, Taker
-from lanewise.graph.primitives import tuples, updates
-from lanewise.ir.types import index
+from lanewise.graph.primitives import leaves, maps, tuples, updates
+from lanewise.ir import Buffer
+from lanewise.ir.types import bool_, index
 from lanewise.runtime.kernels.specialization import Specialization
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def launch(
     """The new value of each operand that is written, and with a `token` the next one. No two operands share memory."""
     graph, slots = operands[0].graph, tuple(range(len(operands)) if slots is None else slots)
     written = tuple(sorted({slots[k] for k in specialization.written if operands[slots[k]].size}))
+    read = {k for k, param in zip(slots, specialization.program.params, strict=False) if isinstance(param, Buffer)}
+    operands = [_in_memory(x) if k in read and k not in written else x for k, x in enumerate(operands)]
     call, args = KernelCall(specialization, grid, slots, written), tuple(x.node for x in operands)
     results: dict[int, Node] = {}
     if token is not None:
@@ -62,6 +65,11 @@ def launch(
         results = _results(graph, graph.node("launch", (*args, token.node), (), None, effect), effect, args)
     results |= _results(graph, graph.node("launch", args, (), None, call), call, args)
     return dict(zip(results, tuples.wrapped(graph, list(results.values())), strict=True))
+
+
+def _in_memory(x: Traced) -> Traced:
+    """An array with no axes may be a number that only the host has."""
+    return maps.selected(leaves.literal(x.graph, True, bool_), x, x) if x.node.is_scalar else x
 
 
 def _results(graph: Graph, node: Node, call: KernelCall, operands: Sequence[Node]) -> dict[int, Node]:

@@ -58,6 +58,7 @@ def build(recipe: Recipe, dialect: Dialect = WHOLE) -> Kernel:
     count = GROUP * rng.choice((1, 2)) if cooperates else rng.choice((1, 3, 7, 19, 37))
     writer = _Writer(count, cooperates)
     lines = ["i = lw.global_id()", "u, v, w = x[i], own[i], table[i, 0] * c", "a = lw.local(lw.f64, 4)"]
+    lines += ["a[0], a[1], a[2], a[3] = u, v, w, u * v"] * (rng.random() < 0.5)
     lines += ["t, tile = lw.local_id(), lw.shared(lw.f64, 32)"] * cooperates
     for step in (step for step in recipe.steps if step != NOTHING):
         writer.rng = Random(step)
@@ -93,6 +94,7 @@ class _Writer:
                 *_VARIABLES * 4,
                 *("x[i]", f"x[{self._index(n)}]", f"table[{self._index(n)}, {self._index(3)}]", "own[i]", "alias[i]"),
                 *(f"table.flat[{self._index(3 * n)}]", f"p[{rng.randrange(2)}]", "lw.f64(c)", f"a[{self._index(4)}]"),
+                f"a[{self._index(4)}]",
                 *(f"rows[i, {self._index(4)}]", f"rows[i, {rng.randrange(4)}]", "lw.f64(lw.random_uniform(3, i))"),
                 f"lw.load(x, {self._index(n + 4)} - 2, fill={rng.choice(_VARIABLES)})",
             ]
@@ -182,5 +184,7 @@ class _Writer:
 
     def _exchange(self, variable: str) -> list[str]:
         write = self.rng.choice(["tile[t] =", "tile[(3 * t + 1) % 32] =", f"tile[{self._index(32)}] += 0.1 *"])
-        read = f"{variable} = lw.sin({variable} * tile[{self._index(32)}] + tile[t])"
-        return [f"{write} {self._bounded()}", "lw.barrier()", read, "lw.barrier()"]
+        read = [f"{variable} = lw.sin({variable} * tile[{self._index(32)}] + tile[t])"]
+        if self.rng.random() < 0.5:
+            read = ["for j in range(3):", f"    {variable} += 0.2 * tile[j] * tile[(t + j) % 32]"]
+        return [f"{write} {self._bounded()}", "lw.barrier()", *read, "lw.barrier()"]
