@@ -128,7 +128,7 @@ class LoopReversal:
         else:
             self._keep_some(advance, running, turns, turn, places)
         with out.inside(turns.blocks[0]):
-            for slot in (x for x in needed if isinstance(x, Instr)):
+            for slot in (x for x in kept if isinstance(x, Instr)):
                 state[slot].args = (out.get(running[slot]),)
 
     def _keep_all(self, advance: Instr, running: State, turns: Instr, turn: Instr) -> None:
