@@ -201,7 +201,7 @@ class _Launch:
     def _passed(self, role: Role) -> Traced:
         graph, (kind, of) = self._graph, role
         if kind == "value":
-            return self._operands[of]
+            return self._operands[int(of)]
         if kind == "gradient":
             return self._totals[of] if of in self._totals else _zeros(self._operands[of])
         if kind in ("claims", "digests"):
