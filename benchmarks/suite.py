@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-PEER_PACKAGES = ("torch", "triton", "cupy", "jax", "numba", "scipy", "transformers", "hyperscan", "ahocorasick_rs")
+PEER_PACKAGES = ("torch", "triton", "cupy", "jax", "numba", "scipy", "transformers", "hyperscan", "ahocorasick_rs", "warp")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ BENCHMARKS = [
     Benchmark(FOLDER / "drawn_formulas.py", "cuda", "cuda/", takes_jobs=True),
     Benchmark(FOLDER / "programs.py", "cpu", "cpu/", needs=("scipy",)),
     Benchmark(FOLDER / "programs.py", "cuda", "cuda/", needs=("scipy", "cupy"), takes_jobs=True),
+    Benchmark(FOLDER / "simulations.py", "cpu", "cpu/", needs=("warp",)),
+    Benchmark(FOLDER / "simulations.py", "cuda", "cuda/", needs=("cupy",)),
     *_on_both("launches.py"),
     *_on_both("tracing.py"),
     *_on_both("parallel.py"),
