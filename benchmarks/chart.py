@@ -30,10 +30,12 @@ GROUPS = {
     "matmul": r"matmul ",
     "Search for 1,000 words": r"bytes cpu/find",
     "Checksums, decoders, lines": r"bytes cpu/",
-    "First call, empty cache": r"activations_cpu kernel/first_call|fusion_cpu first_call",
+    "First call, empty cache": r"activations_cpu kernel/first_call|fusion_cpu first_call|simulations \w+/first_",
     "New process to first result": r"launches cpu/new_process",
     "Host time of a kernel launch": r"launches cuda/kernel Triton",
     "Host time of a tiny call": r"launches ",
+    "Simulations": r"simulations \w+/forward",
+    "Simulations and their gradients": r"simulations \w+/gradient",
     "The webgpu backend": r"webgpu ",
 }
 # These have no peer that does the same job on the same device: they race a rate, a smaller size or the host.

@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-PEER_PACKAGES = ("torch", "triton", "cupy", "jax", "numba", "scipy", "transformers", "hyperscan", "ahocorasick_rs", "warp")
+PEER_PACKAGES = (
+    "torch",
+    "triton",
+    "cupy",
+    "jax",
+    "numba",
+    "scipy",
+    "transformers",
+    "hyperscan",
+    "ahocorasick_rs",
+    "warp",
+)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from support.repository import ROOT, load_example
 import lanewise as lw
 
 EXAMPLES = ROOT / "examples"
-HAVE_OWN_TESTS = {"llm", "out_of_core", "search", "torch_llama"}
+HAVE_OWN_TESTS = {"cloth", "llm", "material_points", "out_of_core", "ray_marcher", "search", "torch_llama"}
 NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - HAVE_OWN_TESTS)
 example = cache(load_example)
 
