@@ -76,7 +76,7 @@ def first_call(runner, device, name, size, has_gradient):
 
 
 def peak_bytes(runner, device, name, size, has_gradient):
-    """The most that one call adds to the process's or the GPU's memory, pools included, after a tiny one has compiled."""
+    """The most that one call adds to the memory in use, pools included, after a tiny one has compiled."""
     runner.prepare(*arguments(name, "tiny", has_gradient), is_repeated=False)()
     given = arguments(name, size, has_gradient)
     return (_host_peak if device == "cpu" else _gpu_peak)(lambda: runner.prepare(*given, is_repeated=False)())

@@ -59,7 +59,7 @@ def steady(device, name, has_gradient):
 
 
 def first_call(device, name, has_gradient):
-    """In a new process with empty caches, after the imports. There is no floor against NVRTC alone, which we call too."""
+    """In a new process with empty caches, after the imports. NVRTC alone, which we call too, sets no floor."""
     peer, results = peer_on(device), {}
     cases.side(MODULES[peer], device)  # Skips the race if the peer is missing.
 

@@ -1,6 +1,6 @@
 """A cube of jelly lands on its corner, by the material point method (MLS-MPM). It saves material_points.png.
 
-Lengths are in cells of the grid. Each particle has a position x, a velocity v, a velocity gradient C and a deformation F.
+Lengths are in grid cells. A particle has a position x, a velocity v, a velocity gradient C and a deformation F.
 """
 
 import numpy as np
