@@ -44,12 +44,12 @@ def misfit(material, x, v, seen):
 def main():
     import matplotlib.pyplot as plt
 
-    start, truth, guess = flat(16), np.float32([15000, 1]), np.float32([6000, 3])
+    start, truth, guess = flat(16), np.float32([12000, 3]), np.float32([5000, 1.5])
     seen, material, momentum = simulate(*start, truth)[0], guess.copy(), 0
-    for _ in range(100):
+    for _ in range(60):
         _, pullback = lw.vjp(misfit, material, *start, seen)
         momentum = 0.8 * momentum + material * pullback(1.0, wrt=0)[0]  # The gradient of the logarithms.
-        material *= np.exp(-10 * momentum)
+        material *= np.exp(-2 * momentum)
     print(f"Stiffness and drag: guessed {guess}, fitted {material}, true {truth}.")
 
     axes = plt.figure().add_subplot(projection="3d")

@@ -1,6 +1,7 @@
 """The simulations agree with plain NumPy in f64, and their gradients with its central differences."""
 
 import itertools
+import re
 from functools import cache
 
 import numpy as np
@@ -65,9 +66,18 @@ SIMULATIONS = {
 }
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", SIMULATIONS)
-def test_a_simulation_agrees_with_numpy(name, backend):
+def test_a_simulation_agrees_with_numpy(name):
+    check_in_f32(name, None)
+
+
+@pytest.mark.sample(0)
+@pytest.mark.parametrize("name", SIMULATIONS)
+def test_a_simulation_on_every_backend(name, backend):
+    check_in_f32(name, backend)
+
+
+def check_in_f32(name, backend):
     make, in_numpy, sizes = SIMULATIONS[name]
     inputs = [np.float32(each) for each in make(np.random.default_rng(0))]
     found = example(name).simulate(*inputs, **sizes, backend=backend)
@@ -75,6 +85,7 @@ def test_a_simulation_agrees_with_numpy(name, backend):
         assert_allclose(ours, expected, atol=1e-4 * abs(expected).max())
 
 
+@pytest.mark.sample(0)
 @pytest.mark.parametrize("name", SIMULATIONS)
 def test_a_simulation_and_its_gradient_in_f64(name):
     (make, in_numpy, sizes), rng = SIMULATIONS[name], np.random.default_rng(0)
@@ -120,6 +131,7 @@ def pixel_in_numpy(marcher, spheres, across, up):
     return haze * marcher.SKY + (1 - haze) * (0.25 + 0.75 * sun) * colour
 
 
+@pytest.mark.sample(1)
 def test_the_ray_marcher_agrees_with_numpy(backend):
     marcher, image = example("ray_marcher"), np.empty((6, 10, 3), np.float32)
     spheres = marcher.scene(4, np.random.default_rng(0))
@@ -137,3 +149,13 @@ def test_a_script_saves_its_picture(name, tmp_path, monkeypatch, capsys):
     example(name).main()
     plt.close("all")
     assert capsys.readouterr().out and plt.imread(f"{name}.png").std() > 0.05
+
+
+@pytest.mark.sample(0)
+def test_the_cloth_is_fitted(tmp_path, monkeypatch, capsys):
+    plt = pytest.importorskip("matplotlib.pyplot")
+    monkeypatch.chdir(tmp_path)
+    example("cloth").main()
+    plt.close("all")
+    _, fitted, truth = (np.float64(each.split()) for each in re.findall(r"\[(.+?)\]", capsys.readouterr().out))
+    assert_allclose(fitted, truth, rtol=0.01)
