@@ -50,7 +50,8 @@ def main():
         _, pullback = lw.vjp(misfit, material, *start, seen)
         momentum = 0.8 * momentum + material * pullback(1.0, wrt=0)[0]  # The gradient of the logarithms.
         material *= np.exp(-2 * momentum)
-    print(f"Stiffness and drag: guessed {guess}, fitted {material}, true {truth}.")
+    with np.printoptions(precision=2, suppress=True):
+        print(f"Stiffness and drag: guessed {guess}, fitted {material}, true {truth}.")
 
     axes = plt.figure().add_subplot(projection="3d")
     for label, each, colour in ("guessed", guess, "silver"), ("fitted", material, "tab:blue"):

@@ -50,8 +50,8 @@ def march(spheres, ray):
 @lw.kernel
 def draw(spheres, image):
     column, row = lw.global_id(0), lw.global_id(1)
-    height, width, _ = image.shape
-    ray = Ray(lw.vector(*EYE), lw.normalize(lw.f32(lw.vector(column - width / 2, height / 3 - row, height))))
+    height, width = lw.f32(image.shape[0]), lw.f32(image.shape[1])
+    ray = Ray(lw.vector(*EYE), lw.normalize(lw.vector(column - width / 2, height / 3 - row, height)))
     t, colour = march(spheres, ray), lw.vector(*SKY)
     if t < FAR:
         point = ray.at(t)
