@@ -10,7 +10,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import simulation_cases as cases
@@ -63,6 +63,7 @@ def first_call(device, name, has_gradient):
     peer, results = peer_on(device), {}
     cases.side(MODULES[peer], device)  # Skips the race if the peer is missing.
 
+    @cache  # The run that is checked is also the one that is timed.
     def run(side):
         seconds, results[side] = in_new_process("first_call", side, device, name, has_gradient, are_caches_empty=True)
         return seconds

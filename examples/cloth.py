@@ -53,11 +53,12 @@ def main():
     with np.printoptions(precision=2, suppress=True):
         print(f"Stiffness and drag: guessed {guess}, fitted {material}, true {truth}.")
 
-    axes = plt.figure().add_subplot(projection="3d")
+    axes = plt.figure().add_subplot(projection="3d", elev=15, azim=-35)
     for label, each, colour in ("guessed", guess, "silver"), ("fitted", material, "tab:blue"):
         axes.plot_wireframe(*simulate(*start, each)[0].T, color=colour, label=label)
     axes.scatter(*seen.T, color="tab:red", s=4, label="seen")
-    axes.legend()
+    axes.set_aspect("equal")
+    axes.legend(loc="upper left")
     plt.savefig("cloth.png")
 
 
