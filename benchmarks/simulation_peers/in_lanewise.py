@@ -2,7 +2,9 @@
 
 import importlib
 import runpy
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +12,25 @@ import lanewise as lw
 from lanewise.runtime import backends
 
 xp = np
+
+
+class Sphere(NamedTuple):
+    centre: object
+    radius: float
+    colour: object
+
+
+@dataclass
+class Spheres:
+    """The same bytes as the ray marcher's structured array, which cannot be on a GPU."""
+
+    rows: object
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, k):
+        return Sphere(self.rows[k, :3], self.rows[k, 3], self.rows[k, 4:7])
 
 
 def start(device):
@@ -28,6 +49,7 @@ def prepare(name, inputs, sizes, seeds=None, is_repeated=True):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
     if name == "ray_marcher":
         image = xp.empty((sizes["height"], sizes["width"], 3), np.float32)
+        inputs = inputs if xp is np else [Spheres(xp.asarray(inputs[0].view(np.float32).reshape(-1, 7)))]
     else:
         inputs, seeds = [xp.asarray(each) for each in inputs], tuple(xp.asarray(each) for each in seeds or ())
 
