@@ -57,7 +57,7 @@ def main():
     for label, each, colour in ("guessed", guess, "silver"), ("fitted", material, "tab:blue"):
         axes.plot_wireframe(*simulate(*start, each)[0].T, color=colour, label=label)
     axes.scatter(*seen.T, color="tab:red", s=4, label="seen")
-    axes.set_aspect("equal")
+    axes.set(aspect="equal", xticks=[0])
     axes.legend(loc="upper left")
     plt.savefig("cloth.png")
 
