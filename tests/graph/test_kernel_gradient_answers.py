@@ -160,3 +160,27 @@ def test_a_total_with_no_axes(scale):
 
     pullback = lw.vjp(function, np.array([1.0, 2.0]), backend="reference")[1]
     assert pullback(3.0)[0].tolist() == [6 * (scale or 1), 12 * (scale or 1)]
+
+
+def test_a_loop_that_hands_out_places_is_not_run_again():
+    @lw.kernel
+    def number(count, places):
+        places[lw.global_id()] = lw.atomic_add(count, 0, 1)
+
+    def shuffled(x):
+        for _ in range(12):
+            places = np.zeros(len(x), np.int64)
+            number(np.zeros(1, np.int64), places, grid=len(x))
+            x = x[places] * 2
+        return x
+
+    def until_large(x):
+        while x.max() < 10:
+            x = shuffled(x)
+        return x
+
+    x = np.arange(1.0, 5)
+    result, pullback = lw.vjp(shuffled, x, backend="reference")
+    assert pullback(result)[0].tolist() == (x * 4**12).tolist()  # Half a sum of squares, in whatever order.
+    with pytest.raises(lw.ArgumentError, match="`number` uses what an atomic returns"):
+        lw.vjp(until_large, x, backend="reference")

@@ -80,6 +80,8 @@ def launch(kernel: Kernel, values: Sequence[Any], options: Mapping[str, Any]) ->
     slots = _slots(given, call.arguments, specialization.written)
     if len(set(slots)) < len(slots):  # It may matter to the kernel that two arrays are one.
         call, specialization, grid = prepared()
+    if control.tracing.is_taped and control.scopes:
+        launches.require_repeatable(specialization)
     control.graph.depend_on(specialization.captures)
     if not any(isinstance(x, Symbolic) and not hasattr(x, "_cell") and read(x).dtype.is_integer for x in given):
         arguments = as_reals(call.arguments.values, specialization.complex_scalars)

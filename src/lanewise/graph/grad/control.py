@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from lanewise.graph import primitives
 from lanewise.graph.grad.reverse import gradients_of
 from lanewise.graph.model.nodes import Gradient, Gradients, Graph, Node
-from lanewise.graph.primitives import calls, control, views
+from lanewise.graph.primitives import calls, control, launches, views
 from lanewise.graph.primitives.control import Body, Control
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.traced import Traced
@@ -28,6 +28,8 @@ _SMALL_SHARE = 4
 
 def gradients(graph: Graph, node: Node, given: Gradients, wanted: Sequence[Node]) -> dict[Node, Gradient]:
     rule: Control = node.attr
+    for launch in (x for body in rule.bodies for x in body.nodes_for(body.results) if x.op == "launch"):
+        launches.require_repeatable(launch.attr.specialization)
     if rule.kind == "loop":
         found = _Reversal(graph, node, given, wanted).gradients()
     elif rule.kind == "branch":

@@ -111,6 +111,7 @@ class Taped(ArrayFunction):
         return self._function._graph()
 
     def _record(self, tracing: Tracing) -> Tracing:
+        tracing.is_taped = True
         tracing = self._function._record(tracing)
         if tracing.trace.spans:
             raise overlap_error()

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from lanewise.backends.interface import Grid
+from lanewise.errors import ArgumentError
 from lanewise.graph.model.nodes import Gradients, Graph, Kind, Node, Taker
 from lanewise.graph.primitives import leaves, maps, tuples, updates
-from lanewise.ir import Buffer
+from lanewise.ir import Buffer, walk
+from lanewise.ir.instructions import ATOMICS
 from lanewise.ir.types import bool_, index
 from lanewise.runtime.kernels.specialization import Specialization
 
@@ -70,6 +72,17 @@ def launch(
 def _in_memory(x: Traced) -> Traced:
     """An array with no axes may be a number that only the host has."""
     return maps.selected(leaves.literal(x.graph, True, bool_), x, x) if x.node.is_scalar else x
+
+
+def require_repeatable(specialization: Specialization) -> None:
+    """For a launch in a loop or a branch, which a backward pass runs again."""
+    instructions = list(walk(specialization.program.body))
+    if any(arg.op in ATOMICS for instr in instructions for arg in instr.args):
+        raise ArgumentError(
+            f"The kernel `{specialization.program.name}` uses what an atomic returns, so a second run may differ. The "
+            "gradient of a loop or a branch needs one.",
+            "launch it outside branches, and in a loop with a known number of turns, which is then unrolled.",
+        )
 
 
 def _results(graph: Graph, node: Node, call: KernelCall, operands: Sequence[Node]) -> dict[int, Node]:

@@ -62,6 +62,8 @@ class Tracing:
         self.constant_bytes = 0
         self.has_gradients = True
         """Whether PyTorch's were enabled when the function was called."""
+        self.is_taped = False
+        """Whether a backward pass may follow."""
         self.refusal: Exception | None = None
         """One that was raised to the function. If that goes on regardless, it has taken another branch."""
         self.calls_at_once = self.copies_results = False
@@ -72,7 +74,9 @@ class Tracing:
         """What `numpy_api/control/` knows of the function's loops and branches."""
 
     def again(self) -> Tracing:
-        return Tracing(self.call.again(), None, self.is_real, self.is_dry_run)
+        made = Tracing(self.call.again(), None, self.is_real, self.is_dry_run)
+        made.is_taped = self.is_taped
+        return made
 
     @contextmanager
     def opened(self) -> Iterator[None]:
