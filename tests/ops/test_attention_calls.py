@@ -69,9 +69,22 @@ def test_mistakes_in_a_fused_function(function, given, message):
         lw.fuse(function)(X, given)
 
 
-def test_a_score_that_captures_an_array_is_pointed_to_the_mask():
-    with pytest.raises(lw.CompileError, match=r"(?s)`X` is an array.*`mask=`"):
-        ops.attention(X, X, X, score=lambda s, b, h, i, j: s + X[b, h, i, j])
+def test_a_score_that_captures_a_large_array_is_pointed_to_the_mask():
+    bias = np.zeros((64, 64), np.float32)
+    with pytest.raises(lw.CompileError, match=r"(?s)`bias` is an array.*`mask=`"):
+        ops.attention(X, X, X, score=lambda s, b, h, i, j: s + bias[i, j])
+
+
+def test_a_score_reads_a_small_captured_array_as_it_is_at_each_call():
+    bias, v = np.zeros(3, np.float32), np.arange(3, dtype=np.float32)[:, None] + 0 * X
+
+    def score(score, batch, head, query, key):
+        return bias[key]
+
+    for weights in ([1, 1, 2], [6, 1, 1]):
+        bias[:] = np.log(weights)
+        expected = np.average([0, 1, 2], weights=weights)
+        np.testing.assert_allclose(ops.attention(X, X, v, score=score), expected, rtol=1e-6)
 
 
 def test_a_growing_cache_is_traced_once(monkeypatch):

@@ -18,8 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.ir import Program
-from lanewise.ir.prints import printed
-from lanewise.passes.print_records import prints_of
+from lanewise.ir.prints import printed, prints_of
 
 CLAIMED, DROPPED, FIRST = range(3)
 """The places of two counts, of words and of records, and of the first record."""

@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.ir import numerics
-from lanewise.ir.nodes import Instr
+from lanewise.ir.nodes import Instr, Program, walk
 from lanewise.ir.numerics import Values
 from lanewise.ir.types import ML_DTYPES, DType, bool_, f32
+
+
+def prints_of(program: Program) -> list[Instr]:
+    """A record names one by its place here, counting from 1."""
+    return [instr for instr in walk(program.body) if instr.op == "print"]
 
 
 def formats_of(instr: Instr) -> Sequence[str]:

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from lanewise.ir import Instr, Program, walk
+from lanewise.ir.prints import prints_of
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import u64
-
-
-def prints_of(program: Program) -> list[Instr]:
-    """A record names one by its place here, counting from 1."""
-    return [instr for instr in walk(program.body) if instr.op == "print"]
 
 
 def has_records(program: Program) -> bool:

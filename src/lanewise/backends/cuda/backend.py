@@ -19,7 +19,7 @@ from lanewise.backends.cuda.stopwatch import CudaStopwatch, is_capturing
 from lanewise.backends.cuda.target import Target
 from lanewise.backends.interface import Device, Traits
 from lanewise.errors import ArgumentError, BackendError
-from lanewise.passes.print_records import prints_of
+from lanewise.ir.prints import prints_of
 from lanewise.validate import Validated
 
 

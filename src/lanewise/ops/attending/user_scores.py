@@ -94,7 +94,7 @@ class ScoreFunction:
         except CompileError as error:
             if (first := error.diagnostics[0]).code != "captured-array":
                 raise
-            fix = "pass an array of biases to attention as `mask=`. A few constants can also be captured as a tuple."
+            fix = "pass an array of biases to attention as `mask=`. Only a small NumPy array can be captured."
             raise CompileError([replace(first, fix=fix)]) from None
         return fragment, captures
 
