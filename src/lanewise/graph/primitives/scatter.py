@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from lanewise import lang as lw
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.primitives import calls, gathers, maps, overrides
+from lanewise.ir.types import not_for_complex
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 from lanewise.runtime.kernels.kernel import library_kernel
 
@@ -69,7 +70,8 @@ def scatter_add(values: Traced, indices: Traced, axis: int, shape: Shape, zero: 
 
 def extremes(base: Traced, values: Traced, indices: Traced, axis: int, is_greatest: bool) -> Traced:
     """`base`, with the greatest or least of each element and the values at its index, in the wide type. NaN wins."""
-    dtype = base.dtype.widened
+    if (dtype := base.dtype.widened).is_complex:
+        raise not_for_complex("A maximum or a minimum")
     base, values = maps.widened(base), maps.widened(values)
 
     def body(work: Workspace, start: WorkArray, terms: WorkArray, places: WorkArray) -> WorkArray:
