@@ -82,7 +82,7 @@ class Operand(StandIn, Operators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         try:
-            value = context().value_of(read(self))
+            value = context().taken(read(self), "a library that cannot be traced")
         except Unknown:
             raise refusal(
                 f"NumPy or another library needs the elements of {self!r} here, which are not known until the kernels "
@@ -158,7 +158,7 @@ class Numeric(Operand):
         return on_host({"b": bool, "c": complex, "f": float}.get(self.dtype.kind, int), one)
 
     def tolist(self) -> Any:
-        return self._known().tolist() if self.ndim else self.item()
+        return self._known("`.tolist()`").tolist() if self.ndim else self.item()
 
     dot, trace, diagonal, take = _method(np.dot), _method(np.trace), _method(np.diagonal), _method(np.take)
     cumsum, cumprod, argsort, repeat = _method(np.cumsum), _method(np.cumprod), _method(np.argsort), _method(np.repeat)

@@ -118,11 +118,11 @@ class HostArray(TracedArray):
         return functools.partial(_method, self, name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        real = _lent(self) if self._host is not None else self._known()
+        real = _lent(self) if self._host is not None else self._known("a library that cannot be traced")
         return np.array(real, dtype, copy=copy)
 
-    def _known(self) -> Any:
-        return super()._known() if self._host is None else self._host
+    def _known(self, by: str | None = None) -> Any:
+        return super()._known(by) if self._host is None else self._host
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         writes = "out" in keywords or method == "at"

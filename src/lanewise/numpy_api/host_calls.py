@@ -54,7 +54,7 @@ def on_host(
     values = [read(x) for x in given.values()]
     if all(x.node.is_scalar for x in values) or function.__name__ in _DECIDED_BY_DATA:
         try:
-            known = [control.value_of(x) for x in values]
+            known = [control.taken(x, f"`{name}`") for x in values]
             return really(function, *_closed(unflatten((args, kwargs), given, known)))
         except Unknown:
             if function.__name__ in _DECIDED_BY_DATA:

@@ -58,7 +58,7 @@ def launch(kernel: Kernel, values: Sequence[Any], options: Mapping[str, Any]) ->
     def real(leaf: Leaf) -> Any:
         is_traced = isinstance(leaf.value, Symbolic)
         if leaf.role is None:
-            return leaf.value._known() if is_traced else leaf.value
+            return leaf.value._known(f"`{leaf.name}`, a compile-time argument") if is_traced else leaf.value
         given.append(leaf.value)
         if is_traced and isinstance(leaf.role, DType) and issubclass(type(leaf.value), TracedArray):
             return leaf.role(1)

@@ -73,10 +73,11 @@ class StandIn(Handle):
             "keep traced arrays in a list, or as the values of a dict.",
         )
 
-    def _known(self) -> Any:
-        """The plain function's value, if no array of the call decides it."""
+    def _known(self, by: str | None = None) -> Any:
+        """The plain function's value, if no array of the call decides it. `by` names what may compute with it."""
+        x = self.__lanewise_read__()
         try:
-            value = context().value_of(self.__lanewise_read__())
+            value = context().value_of(x) if by is None else context().taken(x, by)
         except Unknown as error:
             raise noted(error) from None
         return self._plain.type(value) if issubclass(self._plain.type, np.generic) else value
@@ -98,10 +99,10 @@ class StandIn(Handle):
         return int(self._known())
 
     def __float__(self) -> float:
-        return float(self._known())
+        return float(self._known("a call of `float` that cannot be traced"))
 
     def __complex__(self) -> complex:
-        return complex(self._known())
+        return complex(self._known("a call of `complex` that cannot be traced"))
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._known(), digits)
@@ -110,7 +111,7 @@ class StandIn(Handle):
         return operator.index(math.trunc(self._known()))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._known().__reduce_ex__(protocol)
+        return self._known("`pickle`").__reduce_ex__(protocol)
 
     def __format__(self, spec: str) -> str:
         return format(self._known(), spec) if spec or self._plain.type in (int, float, bool) else repr(self)

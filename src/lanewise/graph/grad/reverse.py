@@ -96,11 +96,13 @@ class Derivative:
 
     def __init__(self, graph: Graph, name: str, args: Sequence[Any], result: Any) -> None:
         self.graph, self._name, self.args, self.result = graph, name, args, result
+        self._taken = dict(graph.taken)
 
     def pull(self, gradient: Any, wrt: Sequence[int]) -> tuple[Any, ...]:
         args = tuple(arg if k in wrt else None for k, arg in enumerate(self.args))
         variables = [x.node for x in leaves(args) if is_float(x)]
         seeds = [(x.node, Gradient(seed)) for x, seed in self._seeds(self.result, gradient, "gradient")]
+        self._refuse_taken(variables)
         found = dict(zip(variables, gradients_of(self.graph, variables, seeds), strict=True))
 
         def final(x: Any) -> Traced | None:
@@ -110,6 +112,14 @@ class Derivative:
             return primitives.full(self.graph, x.shape, 0, dtype) if value is None else value.astype(dtype)
 
         return tuple(map_leaves(final, arg) if any(map(is_float, leaves(arg))) else None for arg in args)
+
+    def _refuse_taken(self, variables: Sequence[Node]) -> None:
+        for node in moving(set(variables), list(self._taken)):
+            if node in self._taken:
+                raise ArgumentError(
+                    f"A float argument of `{self._name}` reaches {self._taken[node]}, which has no derivative.",
+                    "give it `lw.stop_gradient(x)`, or leave that argument out of the pullback's `wrt`.",
+                )
 
     def _seeds(self, result: Any, given: Any, name: str) -> list[tuple[Traced, Traced]]:
         if given is None or not any(map(is_float, leaves(result))):

@@ -135,6 +135,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.checks: dict[Node, Node] = {}
         """The nodes that only test some indices, each with those indices."""
+        self.taken: dict[Node, str] = {}
+        """The floats whose values Python has taken out of the graph, each with what took it. No gradient comes back."""
         self.borrowed: list[Callable[[], Any]] = []
         """Weak references to the users' functions that its steps call."""
         self.is_open = True

@@ -138,6 +138,13 @@ class Context:
         value = evaluated(x, known)
         return value.item() if x.node.is_scalar else value
 
+    def taken(self, x: Traced, by: str) -> Any:
+        """`value_of`, for what may compute with it. A test, a count or a text would have no gradient anyway."""
+        value = self.value_of(x)
+        if x.dtype.is_inexact:
+            self.graph.taken.setdefault(x.node, by)
+        return value
+
     def _assumed(self, node: Node) -> int:
         sources, given, evaluate = scalars.sources_of(node), self._given(), scalars.evaluator(node)
         bits: dict[Node, Any] = {x: self.tracing.arguments.values[given[x]] if x in given else 0 for x in sources}
