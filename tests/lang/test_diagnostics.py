@@ -21,6 +21,7 @@ FAULTS = [
     ("x[0] = lw.expo(1)", "unknown-attribute", "lw.expo", "did you mean `exp`?"),
     ("x[0] = TABLE[0]", "captured-array", "TABLE", "pass it as an argument"),
     ("BOX.v = n", "shared-struct", "BOX.v", "dataclasses.replace"),
+    ("for v in lw.eye(2, lw.f32):\n    v *= 2", "lost-update", "v", "is a value"),
     ("x[0] = plain(1)", "not-callable", "plain(1)", "decorate `plain` with @lw.func"),
     ("x[0] = np.empty(n)", "not-callable", "np.empty(n)", "`lw.local("),
     ("x[0] = lw.fma(1, 2)", "bad-call", "lw.fma(1, 2)", "fma(x, y, z)"),

@@ -235,3 +235,12 @@ def test_equal_objects_that_compile_differently_recompile(read, first, second):
         cell["given"](cell["c"], outs[1], grid=1, backend="reference")
         assert (outs == is_float).all()
     assert cell["given"].program(copy.deepcopy(first), outs[0]) is cell["given"].program(first, outs[0])
+
+
+@pytest.mark.parametrize("items", ["np.ndindex(2, 3)", "np.ndindex((3, 2))", "itertools.product((0, 2), repeat=2)"])
+def test_a_loop_over_several_axes(items):
+    source = f"import itertools\ndef f(x):\n    for k, (i, j) in enumerate({items}):\n        x[i, j] = k + 1"
+    f, (got, want) = define(source)["f"], np.zeros((2, 3, 3))
+    lw.kernel(f)(got, grid=1, backend="reference")
+    f(want)
+    assert got.tolist() == want.tolist()

@@ -254,3 +254,29 @@ def test_a_captured_array_is_not_written_through_an_argument():
     k(np.ones(2), grid=1, backend="cpu")
     with pytest.raises(lw.ArgumentError, match="captures"):
         k(table, grid=1, backend="cpu")
+
+
+def test_a_record_is_printed(capsys):
+    k = define("@lw.kernel\ndef k(s):\n    print(s[1], s.shape)")["k"]
+    k(filled(LAYOUTS["aligned"](2)), grid=1, backend="cpu")
+    assert capsys.readouterr().out == "(1, 1.0, ..., (1.0, 2.0, 3.0), (0, 0.0)) (2,)\n"
+
+
+def test_a_fused_function_says_that_it_cannot_write_one():
+    k, s = define("@lw.kernel\ndef k(s, x):\n    s[0].mass = x[0]")["k"], LAYOUTS["aligned"](2)
+    with pytest.raises(lw.ArgumentError, match=r"`s\.mass`, a field of a structured array"):
+        lw.fuse(lambda x: k(s, x, grid=1))(np.ones(1, "f4"))
+
+
+def test_lists_and_tables_of_structs_take_run_time_indices(backend):
+    @lw.kernel
+    def k(cells, table, out):
+        i = lw.global_id()
+        out[i] = cells[i % 2].heat + table[i // 2][i % 2].id
+
+    out = np.zeros(4, "f4")
+    for heat in (10.0, 20.0):
+        cells = [Cell(heat, 1), Cell(-heat, 2)]
+        table = (tuple(cells), (Cell(0.0, 3), Cell(0.0, 4)))
+        k(cells, table, out, grid=4, backend=backend)
+        assert out.tolist() == [cells[i % 2].heat + table[i // 2][i % 2].id for i in range(4)]

@@ -9,7 +9,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.members import component
 from lanewise.lang.records import Records, is_copied_record
 from lanewise.lang.structs import functions, members
-from lanewise.lang.values import Value, is_struct, is_struct_class
+from lanewise.lang.values import Value, as_number, is_struct, is_struct_class
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def resolved(owner: Value, key: Value) -> tuple[Value, Value]:
 
 
 def get_item(ctx: Context, owner: Value, key: Value) -> Value:
-    if isinstance(key, Member):
+    if isinstance(key := as_number(key), Member):
         return attribute(ctx, owner, key.name)
     if isinstance(owner, Records):
         return owner.item(key)

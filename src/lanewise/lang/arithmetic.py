@@ -19,6 +19,7 @@ from lanewise.lang.values import (
     Scalar,
     Value,
     a_value_of,
+    as_number,
     ir_type,
     is_complex,
     is_struct,
@@ -41,7 +42,7 @@ def apply(ctx: Context, name: str, *operands: Value) -> Value:
     """Operation `name` of the table."""
     if name == "select" and any(isinstance(each, tuple | Compound) or is_struct(each) for each in operands[1:]):
         return ctx.choose(*operands)
-    if any(map(is_complex, operands)):
+    if any(map(is_complex, operands := tuple(map(as_number, operands)))):
         from lanewise.lang.complex_numbers import operations  # It is written in the language, with this module.
 
         return operations.apply(ctx, name, *operands)

@@ -10,6 +10,7 @@ CODES = {
     "unknown-attribute": "A value has no such attribute.",
     "captured-array": "A kernel writes an array that is not one of its arguments, or reads a large one.",
     "shared-struct": "A field is set on a dataclass that may have another name, or may be from outside the kernel.",
+    "lost-update": "An update changes only a copy of a vector or a matrix, which is never read.",
     "not-callable": "Something is called that a kernel cannot call.",
     "bad-call": "A call's arguments do not fit the function.",
     "wrong-kind": "A value is of the wrong kind, such as an array where a number belongs.",

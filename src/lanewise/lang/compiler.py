@@ -24,6 +24,7 @@ from lanewise.lang.expressions import choose
 from lanewise.lang.frame import Frame
 from lanewise.lang.function import Func, Intrinsic, comptime, require_binding
 from lanewise.lang.implicit_casts import check_implicit_casts, without_identity_casts
+from lanewise.lang.indexing import access
 from lanewise.lang.intrinsics.python import python_function
 from lanewise.lang.joins import RESULT
 from lanewise.lang.names import adopt, usable
@@ -39,7 +40,9 @@ from lanewise.lang.values import (
     ArrayValue,
     Complex,
     Scalar,
+    Single,
     Value,
+    as_number,
     describe,
     ir_type,
     is_complex,
@@ -99,9 +102,14 @@ class Compiler(Context):
             return self._receive_complex(argument)
         self.params.append(argument)
         if isinstance(argument, Buffer):
-            return ArrayValue(argument)
+            return self._as_array(ArrayValue(argument))
         instr = self.emit("param", dtype=argument.dtype, ref=argument)
         return Scalar(instr, argument.dtype, is_python_int=argument.dtype is index)
+
+    def _as_array(self, array: ArrayValue) -> ArrayValue:
+        if array.axes:
+            return array
+        return Single(array.buffer, is_complex=array.is_complex, read=lambda: access(self, "load", array, ()))
 
     def _as_field(self, value: Value) -> Value:
         """An array with one axis is a view of itself, so that a short one, such as a position, acts as a vector."""
@@ -111,7 +119,7 @@ class Compiler(Context):
         part = argument.dtype.part
         if isinstance(argument, Buffer):
             self.params.append(buffer := replace(argument, dtype=part, ndim=argument.ndim + 1))
-            return ArrayValue(buffer, is_complex=True)
+            return self._as_array(ArrayValue(buffer, is_complex=True))
         real, imag = replace(argument, dtype=part), replace(argument, name=f"{argument.name}.imag", dtype=part)
         self.params.append(real)
         self._imaginary_parts.append(imag)
@@ -123,12 +131,14 @@ class Compiler(Context):
         if isinstance(callee, DType):
             if len(args) != 1 or kwargs:
                 raise Fault("bad-call", "A cast takes one value.", f"call it as `lw.{callee}(v)`.")
-            return conversion.cast(self, args[0], callee)
+            return conversion.cast(self, as_number(args[0]), callee)
         if callee is super:
             return self._super(*args)
         intrinsic = callee
         if not isinstance(callee, Intrinsic):
-            intrinsic = struct_function(self, callee, args) or python_function(callee)
+            intrinsic = struct_function(self, callee, args)
+            if intrinsic is None and (intrinsic := python_function(callee)) and callee is not len:
+                args = tuple(map(as_number, args))
         if intrinsic is not None:
             try:
                 return intrinsic.build(self, *args, **kwargs)

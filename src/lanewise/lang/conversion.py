@@ -18,6 +18,7 @@ from lanewise.lang.values import (
     Value,
     Vector,
     a_value_of,
+    as_number,
     held_shape,
     ir_type,
     is_compile_time,
@@ -66,6 +67,7 @@ def as_complex(ctx: Context, value: Value, dtype: DType) -> Complex:
 
 
 def parts_of(value: Value) -> tuple[Value, Value]:
+    value = as_number(value)
     return (value.real, value.imag) if is_complex(value) else (value, 0.0)
 
 
@@ -86,6 +88,7 @@ def _as_asked(ctx: Context, instr: Instr, dtype: DType) -> Instr:
 
 def assigned(ctx: Context, value: Value, dtype: DType) -> Instr:
     """A number as a store converts it."""
+    value = as_number(value)
     if dtype.is_integer and type_of(value).is_float:
         raise Fault(
             "needs-cast",
@@ -123,6 +126,7 @@ def cast(ctx: Context, value: Value, dtype: DType) -> Value:
 
 def truth(ctx: Context, value: Value) -> Instr | bool:
     """Python's truth of a value: a bool where it is known at compile time."""
+    value = as_number(value)
     if is_struct(value) and (type(value) in ctx.constructed or not is_compile_time(value)):
         return truth(ctx, ctx.overloaded("bool", value))
     if isinstance(value, tuple) or is_compile_time(value):
@@ -149,6 +153,7 @@ def vector(ctx: Context, elements: tuple[Value, ...]) -> Vector:
 
 
 def in_one_type(ctx: Context, numbers: Sequence[Value]) -> tuple[Value, ...]:
+    numbers = [*map(as_number, numbers)]
     dtype = variable_type(map(type_of, numbers))
     return tuple(v if type_of(v) is dtype else wrap(operand(ctx, v, dtype), dtype) for v in numbers)
 
@@ -200,6 +205,7 @@ def make_tile(ctx: Context, shape: tuple[int, ...], element: Callable[[], Value]
 
 def each(function: Callable[..., Value], *operands: Value) -> Value:
     """Apply a function of numbers, element by element if an operand is a vector, a matrix, a short view or a tile."""
+    operands = tuple(map(as_number, operands))
     if not any(isinstance(value, Tile | Vector | Reference) for value in operands):
         return function(*operands)
     if any(isinstance(value, Tile) for value in operands):

@@ -55,7 +55,9 @@ _NAMES_BY_COUNTERPART = {
     "`lw.random_uniform(seed, counter)`": "random rand random_sample uniform default_rng",
     "`lw.random_normal(seed, counter)`": "randn normal standard_normal gauss",
     "`lw.random_bits(seed, counter) % n`": "randint integers randrange",
-    "`lw.local(dtype, shape)` in a kernel, which starts as zeros": "empty zeros ones full empty_like zeros_like",
+    "`lw.local(dtype, shape)` in a kernel, which starts as zeros, or `lw.splat(0.0, 3)` for a vector": (
+        "empty zeros ones full empty_like zeros_like"
+    ),
     "`lw.vector(a, b, ...)` or `lw.local(dtype, shape)` in a kernel, and `lw.asarray` outside": "array asarray tensor",
     "`lw.group_scan(v)` across a workgroup, or `ops.cumsum` on whole arrays": "cumsum",
     "`a @ b` on tiles in a kernel, or `ops.matmul` on whole arrays": "matmul",

@@ -15,6 +15,7 @@ from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import ALL_BY_NAME, DType
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
+from lanewise.lang.lost_updates import lost_updates_in
 from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.lang.source import CARRIED, Source
 from lanewise.lang.sums import totals_in
@@ -80,6 +81,10 @@ class Func(Portable):
     @cached_property
     def _totals(self) -> set[ast.AST]:
         return totals_in(self.source.tree)
+
+    @cached_property
+    def _lost_updates(self) -> set[ast.Name]:
+        return set() if self.is_library else lost_updates_in(self.source.tree)
 
     @cached_property
     def _twin(self) -> FunctionType:
@@ -164,10 +169,10 @@ class Intrinsic:
         return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise ArgumentError(
-            f"lw.{self.__name__} works only inside a kernel.",
-            "call it from a function decorated with @lw.kernel, or from a @lw.func that a kernel calls.",
-        )
+        fix = "call it from a function decorated with @lw.kernel, or from a @lw.func that a kernel calls."
+        if self.__name__ in ("vector", "matrix", "eye", "splat"):
+            fix += " Outside, make a small NumPy array: a kernel can capture it, and it acts as a vector or a matrix."
+        raise ArgumentError(f"lw.{self.__name__} works only inside a kernel.", fix)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _exported, (self.__name__,)

@@ -167,6 +167,12 @@ def get_item(ctx: Context, owner: Value, key: Value) -> Value:
         raise captured_array("This")
     if isinstance(key, Scalar) and isinstance(items, tuple | bytes) and _is_table(items):
         return _pick_row(ctx, items, position(ctx, key))
+    if isinstance(key, Scalar) and isinstance(items, tuple):
+        raise Fault(
+            "not-compile-time",
+            "Only a tuple of numbers, vectors, structs or tuples, all alike, takes an index that is known at run time.",
+            "pad its items to one length, stack arrays into one, or loop over `lw.unroll(range(n))`.",
+        )
     if isinstance(key, slice):
         key = slice(*known((key.start, key.stop, key.step), "A slice's bounds"))
     read = partial(at_compile_time, operator.getitem, items, known(key, f"An index into {describe(owner)}"))

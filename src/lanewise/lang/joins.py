@@ -24,11 +24,13 @@ from lanewise.lang.values import (
     Complex,
     Reference,
     Scalar,
+    Single,
     Tile,
     Unusable,
     Value,
     Vector,
     any_type_of,
+    as_number,
     describe,
     held_shape,
     ir_type,
@@ -112,6 +114,8 @@ def _common_form(values: Sequence[Value], keep_constants: bool) -> Form:
     first = values[0]
     if all(isinstance(value, Snapshot) and value.kind == first.kind for value in values):
         return _struct_form(values, keep_constants)
+    if any(is_number(value) or is_complex(value) for value in values):
+        values = [Scalar(Instr("var"), x.dtype) if type(x) is Single and not x.is_complex else x for x in values]
     if any(isinstance(value, Reference) for value in values):
         if not keep_constants and all(value is first for value in values):
             return Fixed(first)  # It was made before the loop, which only writes through it.
@@ -204,7 +208,7 @@ class Slots:
         if isinstance(self.form, TileForm):
             return converted(self.ctx, value, self.form.element, held_shape(self.form.shape))
         assert isinstance(self.form, DType)
-        return operand(self.ctx, value, self.form)
+        return operand(self.ctx, as_number(value), self.form)
 
     def declare(self, initial: Value = 0) -> None:
         for leaf, value in self._leaves(initial):
@@ -300,7 +304,7 @@ def join(ctx: Context, construct: Instr, paths: Sequence[Path], visible: Variabl
 
 def keep_python_int(merged: Value, values: Sequence[Value]) -> None:
     if isinstance(merged, Scalar) and merged.dtype in (index, i64):
-        merged.is_python_int = all(map(is_python_int, values))
+        merged.is_python_int = all(is_number(value) and is_python_int(value) for value in values)
 
 
 def _keep_casts(merged: Value, values: Sequence[Value]) -> None:

@@ -25,6 +25,8 @@ from lanewise.lang.values import (
     Tile,
     Value,
     Vector,
+    as_number,
+    describe,
     elements_of,
     is_compile_time,
     is_complex,
@@ -92,6 +94,7 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
         return result
     if isinstance(op, ast.Is | ast.IsNot):
         return _is_same(*operands) == isinstance(op, ast.Is)
+    operands = tuple(map(as_number, operands))
     if isinstance(op, ast.In | ast.NotIn):
         found = _contains(ctx, *operands)
         return found if isinstance(op, ast.In) else logical_not(ctx, found)
@@ -115,6 +118,9 @@ def operate(ctx: Context, op: ast.AST, *operands: Value) -> Value:
     if name not in ("eq", "ne") and any(isinstance(value, Func | Intrinsic) for value in operands):
         return apply(ctx, name, *operands)  # It says to call the function, where Python would name our class.
     tuples = [value for value in operands if isinstance(value, tuple)]
+    if tuples and any(is_number(value) and type_of(value).is_float for value in operands) and name not in ("eq", "ne"):
+        fix = "make a vector of it with `lw.vector(*t)`, or pass a short array and write `t[:]`."
+        raise Fault("wrong-kind", f"There is no arithmetic on a float and {describe(tuples[0])}.", fix)
     if tuples and name == "mul":
         count = known_int(operands[operands[0] is tuples[0]], "The number of copies of a tuple")
         ctx.require_room(len(tuples[0]) * count)

@@ -20,7 +20,7 @@ from lanewise.lang.function import Intrinsic
 from lanewise.lang.slices import position
 from lanewise.lang.structs import members
 from lanewise.lang.structs.objects import Joinable, Struct, new_origins
-from lanewise.lang.values import ArrayValue, Scalar, Value, describe, is_named, is_number, is_struct, loaded, type_of
+from lanewise.lang.values import ArrayValue, Scalar, Value, as_number, describe, is_named, is_number, is_struct, loaded, type_of
 from lanewise.lang.views import View
 
 
@@ -155,6 +155,7 @@ class Records(Joinable):
         return indexing.get_item(self.ctx, column, self.indices) if self.indices or not self.axes else column
 
     def _located(self, keys: tuple[Value, ...]) -> list[Value]:
+        keys = tuple(map(as_number, keys))
         if len(keys) > self.axes or not all(is_number(each) for each in keys):
             raise Fault(
                 "bad-index",

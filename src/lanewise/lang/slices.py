@@ -19,6 +19,7 @@ from lanewise.lang.values import (
     Tile,
     Value,
     Vector,
+    as_number,
     call_it,
     describe,
     element_of,
@@ -30,7 +31,7 @@ _DEEPEST = 8
 
 
 def position(ctx: Context, value: Value) -> Instr:
-    if not is_number(value) or not type_of(value).is_integer:
+    if not is_number(value := as_number(value)) or not type_of(value).is_integer:
         shown = "a slice" if isinstance(value, slice) else describe(value)
         raise Fault("bad-index", f"An index must be an integer, but this is {shown}.", _as_index(value))
     return operand(ctx, value, index)

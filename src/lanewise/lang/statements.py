@@ -20,6 +20,7 @@ from lanewise.lang.intrinsics.compile_time import unroll
 from lanewise.lang.iteration import items_of
 from lanewise.lang.joins import RESULT
 from lanewise.lang.loops import run_time_loop, unrolled_loop
+from lanewise.lang.lost_updates import lost_update
 from lanewise.lang.matrices import as_small
 from lanewise.lang.operators import operate, special_name
 from lanewise.lang.records import Records
@@ -117,6 +118,8 @@ def _assign(frame: Frame, whole: ast.expr, value: Value) -> None:
     for target, part in destructure(frame, whole, value):
         frame.at(target)
         if isinstance(target, ast.Name):
+            if isinstance(frame.variables.get(target.id), Vector) and target in frame.function._lost_updates:
+                raise lost_update(target.id)
             pin = frame.pins.get(target.id)
             frame.variables[target.id] = pinned(frame.ctx, part, pin) if pin else part
         elif (place := _place(frame, target)) is not None:

@@ -150,6 +150,17 @@ class ArrayValue(RunTime):
         return self.buffer.ndim - self.is_complex
 
 
+@dataclass(eq=False, slots=True)
+class Single(ArrayValue):
+    """An array with no axes. As in NumPy, it also acts as its element, which is read at each use."""
+
+    read: Callable[[], Value] = field(kw_only=True)
+
+
+def as_number(value: Value) -> Value:
+    return value.read() if type(value) is Single else value
+
+
 class Compound(RunTime):
     """A dataclass that a kernel has made or been given, a structured array or a record."""
 

@@ -22,6 +22,7 @@ from lanewise.numpy_api.cells import Cell
 from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.spellings import REAL_TARGET_FIX, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY
+from lanewise.runtime.arrays.fields import FIELD
 from lanewise.runtime.arrays.own import OWN
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.call import Call
@@ -68,7 +69,7 @@ def launch(kernel: Kernel, values: Sequence[Any], options: Mapping[str, Any]) ->
     def joined(leaf: Leaf) -> Leaf:
         """A real array is a constant of the trace."""
         is_real = leaf.role is not None and not isinstance(leaf.role, DType) and not isinstance(leaf.value, Symbolic)
-        return leaf._replace(value=_constant(leaf.value)) if is_real else leaf
+        return leaf._replace(value=_constant(leaf)) if is_real else leaf
 
     signature = _WithStandIns(kernel._signature.names, kernel._signature.pins, Convention.KERNEL)
 
@@ -100,8 +101,14 @@ def launch(kernel: Kernel, values: Sequence[Any], options: Mapping[str, Any]) ->
             given[kept[k]]._write(value)
 
 
-def _constant(real: Any) -> TracedArray:
-    return array(lift(context().graph, real), None, NDARRAY, ("it is a real array", REAL_TARGET_FIX))
+def _constant(leaf: Leaf) -> TracedArray:
+    read_only = "it is a real array", REAL_TARGET_FIX
+    if leaf.role is FIELD:
+        read_only = (
+            f"it is `{leaf.name}`, a field of a structured array, which a fused function can only read",
+            "pass the function a named tuple of the fields, or launch the kernel outside it.",
+        )
+    return array(lift(context().graph, leaf.value), None, NDARRAY, read_only)
 
 
 def _operands(

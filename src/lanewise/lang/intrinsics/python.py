@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 from typing import Any
+
+import numpy as np
 
 from lanewise.ir import Instr
 from lanewise.ir.prints import takes_format
@@ -35,6 +38,7 @@ from lanewise.lang.values import (
     Tile,
     Value,
     Vector,
+    as_number,
     describe,
     elements_of,
     is_compile_time,
@@ -154,6 +158,18 @@ def _enumerate(ctx: Context, values: Value, start: Value = 0) -> Value:
     return tuple(enumerate(_items(ctx, values), known_int(start, "`start`")))
 
 
+def _product(ctx: Context, *columns: Value, repeat: Value = 1) -> Value:
+    choices, times = [_items(ctx, column) for column in columns], known_int(repeat, "`repeat`")
+    ctx.require_room(times)
+    ctx.require_room(math.prod(map(len, choices * times)))
+    return tuple(at_compile_time(itertools.product, *choices, repeat=times))
+
+
+def _ndindex(ctx: Context, *shape: Value) -> Value:
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return _product(ctx, *(range(known_int(length, "A length of `np.ndindex`")) for length in lengths))
+
+
 def _isinstance(ctx: Context, value: Value, kinds: Value, /) -> Value:
     return at_compile_time(isinstance, value if kinds is tuple else known(value, "What `isinstance` tests"), kinds)
 
@@ -162,6 +178,7 @@ def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n", fl
     texts, printed, specs = [""], list[Instr](), list[str]()
 
     def add(value: Value, spec: str) -> None:
+        value = as_number(value)
         if spec and is_number(value) and not takes_format(type_of(value), spec):
             fix = "use one of Python's formats for that type, such as `4d` for an integer or `.3f` for a float."
             raise Fault("wrong-kind", f"`{spec}` is no format for {describe(value)}.", fix)
@@ -177,7 +194,7 @@ def _print(ctx: Context, *values: Value, sep: Value = " ", end: Value = "\n", fl
         elif isinstance(value, Text):
             add_all(value.pieces, "", "", "", value.spec)
         elif isinstance(value, Vector | Reference | tuple):
-            add_all(elements_of(value), "(", ", ", ")", spec)
+            add_all(elements_of(value), "(", ", ", ",)" if type(value) is tuple and len(value) == 1 else ")", spec)
         elif spec and is_compile_time(value):
             texts[-1] += at_compile_time(format, value, spec)
         else:
@@ -201,6 +218,8 @@ _STRUCTURAL: dict[Any, Callable[..., Value]] = {
     zip: _zip,
     isinstance: _isinstance,
     enumerate: _enumerate,
+    itertools.product: _product,
+    np.ndindex: _ndindex,
     tuple: lambda ctx, values=(), /: tuple(_items(ctx, values)),
     list: lambda ctx, values=(), /: tuple(_items(ctx, values)),
     min: partial(_extreme, "minimum"),

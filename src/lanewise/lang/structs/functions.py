@@ -108,7 +108,8 @@ def _is_instance(value: Value, kinds: Value) -> bool | None:
 
 def _holds_struct(value: Value) -> bool:
     items = value.pieces if isinstance(value, Text) else value if type(value) is tuple else ()
-    return (is_struct(value) and (is_named(value) or isinstance(value, RunTime))) or any(map(_holds_struct, items))
+    is_one = is_struct(value) and (is_named(value) or isinstance(value, RunTime))
+    return is_one or (isinstance(value, Records) and not value.axes) or any(map(_holds_struct, items))
 
 
 def _shown(ctx: Context, value: Value) -> Value:
@@ -117,6 +118,9 @@ def _shown(ctx: Context, value: Value) -> Value:
         return value
     if isinstance(value, Text):
         return Text(_shown(ctx, value.pieces))
+    if isinstance(value, Records):
+        columns = value.columns.fields.items()
+        return tuple("..." if isinstance(column, str) else _shown(ctx, value.item(name)) for name, column in columns)
     if not is_struct(value):
         return tuple(_shown(ctx, item) for item in value)
     kind = class_of(value)
@@ -125,14 +129,18 @@ def _shown(ctx: Context, value: Value) -> Value:
     return Text((f"{kind.__name__}(", *(piece for pair in pairs for piece in pair), ")"))
 
 
+def _has_struct(items: tuple[Value, ...]) -> bool:
+    return any(is_struct(each) or (isinstance(each, tuple) and _has_struct(each)) for each in items)
+
+
 def item(ctx: Context, owner: Value, key: Value) -> Value:
     """`owner[key]` for a struct with `__getitem__`, or for a tuple of structs. Otherwise `NotImplemented`."""
     if is_struct(owner) and not is_pythons(ctx, owner, key):
         if (result := special(ctx, "getitem", owner, key)) is not NotImplemented:
             return result
-    if not (isinstance(owner, tuple) and any(map(is_struct, owner))):
-        return NotImplemented
     if not isinstance(key, Scalar) or key.instr.op == "const":
+        return NotImplemented
+    if not (isinstance(owner, tuple) and _has_struct(owner)):
         return NotImplemented
     where = Scalar(position(ctx, key), index)
     ctx.require_index(where.instr, ctx.const(len(owner)), "a tuple")

@@ -153,7 +153,8 @@ class PyTorch(Library):
             raise ArgumentError(
                 f"`{name}` needs a gradient, which this call would lose.",
                 "detach it, or call under `torch.no_grad()`. For a gradient, pass it as an argument to a fused "
-                "function, which may launch a kernel, or use `lw.custom_vjp`.",
+                "function, which may launch a kernel, or use `lw.custom_vjp`. It may be in a named tuple, but not in a "
+                "dataclass.",
             )
         refuse_tangent(self.torch, array, name)
         if array.layout is not self.torch.strided or array.is_nested or not (array.is_cuda or array.is_cpu):

@@ -73,9 +73,11 @@ class Arguments:
         if not self.arrays:
             self.device = view.device
         elif view.device != self.device:
+            has_fields = FIELD in (library, *(each for each, _ in self.arrays.values()))
             raise ArgumentError(
                 f"`{self.names[min(self.arrays)]}` is on {self.device}, but `{name}` is on {view.device}.",
-                "move the arrays to one device.",
+                "move the arrays to one device."
+                + " A structured array stays on the host: move its fields, and pass them in a named tuple." * has_fields,
             )
         if library.precedence > self.library.precedence:
             self.library = library

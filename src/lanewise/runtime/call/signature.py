@@ -152,7 +152,7 @@ class Signature:
         if not isinstance(value, tuple | list | dict) or self.convention is Convention.ROUTINE:
             return False
         if self.convention is Convention.KERNEL:
-            is_list = type(value) is list and pin is _IN_STRUCT
+            is_list = type(value) is list and (pin is _IN_STRUCT or (pin is None and any(map(is_struct, value))))
             return type(value) is tuple or is_list or (isinstance(value, tuple) and pin is not comptime)
         is_fused = self.convention is Convention.FUSED
         if type(value) is list:
