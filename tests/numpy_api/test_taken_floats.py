@@ -19,13 +19,34 @@ def launched(x, s):
     return x
 
 
+FACTOR = 1.0
+
+
+@lw.kernel
+def scale_by_global(x):
+    x[lw.global_id()] *= FACTOR
+
+
+def captured(x, s):
+    global FACTOR
+    FACTOR, x = s, x.copy()
+    scale_by_global(x, grid=len(x))
+    return x
+
+
+def test_a_kernel_outlives_the_traced_number_that_it_captured():
+    fused = lw.fuse(captured)
+    assert [f(np.ones(1), s)[0] for f, s in ((fused, 2.0), (fused, 4.0), (captured, 5.0))] == [2, 4, 5]
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
         (launched, r"`factors\[0\]`, a compile-time argument"),
+        (captured, "a kernel that captures it"),
         (lambda x, s: x * np.arange(s, s + 2)[0], "np.arange"),
-        (lambda x, s: x * statistics.fmean([s, s]), "float"),
-        (eval("lambda x, s: x * float(s)"), "float"),
+        (lambda x, s: x * statistics.fmean([s, s]), "not traced"),
+        (eval("lambda x, s: x * float(s)"), "not traced"),
     ],
 )
 def test_only_its_own_gradient_is_refused(function, words):

@@ -89,6 +89,8 @@ class Captures:
     def name(self, namespace: dict[str, Any], name: str) -> Any:
         """Read a global, which may be `MISSING`."""
         value = namespace.get(name, MISSING)
+        if hasattr(type(value), "__lanewise_read__"):  # A traced number can give its fingerprint only during its trace.
+            return self.watch((id(namespace), name), partial(namespace.get, name, MISSING))
         self._names[id(namespace), name] = namespace, name, value
         return value
 

@@ -20,7 +20,18 @@ from lanewise.lang.function import Intrinsic
 from lanewise.lang.slices import position
 from lanewise.lang.structs import members
 from lanewise.lang.structs.objects import Joinable, Struct, new_origins
-from lanewise.lang.values import ArrayValue, Scalar, Value, as_number, describe, is_named, is_number, is_struct, loaded, type_of
+from lanewise.lang.values import (
+    ArrayValue,
+    Scalar,
+    Value,
+    as_number,
+    describe,
+    is_named,
+    is_number,
+    is_struct,
+    loaded,
+    type_of,
+)
 from lanewise.lang.views import View
 
 

@@ -30,7 +30,7 @@ from lanewise.numpy_api.control.scopes import Unknown, context
 from lanewise.numpy_api.derived import Derived, Flat
 from lanewise.numpy_api.layouts import Layout
 from lanewise.numpy_api.spellings import USE_OURS, refusal
-from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
+from lanewise.numpy_api.stand_ins import NDARRAY, UNTRACED, Plain, StandIn
 from lanewise.runtime.call.trees import leaves, map_leaves
 
 _PYTHON_TYPES = {bool_: bool, index: int, weak_float: float, weak_complex: complex}
@@ -82,7 +82,7 @@ class Operand(StandIn, Operators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         try:
-            value = context().taken(read(self), "a library that cannot be traced")
+            value = context().taken(read(self), UNTRACED)
         except Unknown:
             raise refusal(
                 f"NumPy or another library needs the elements of {self!r} here, which are not known until the kernels "

@@ -26,7 +26,7 @@ from lanewise.numpy_api.cells import Cell, Change
 from lanewise.numpy_api.control.scopes import clock, context
 from lanewise.numpy_api.layouts import Layout
 from lanewise.numpy_api.spellings import refusal
-from lanewise.numpy_api.stand_ins import NDARRAY
+from lanewise.numpy_api.stand_ins import NDARRAY, UNTRACED
 from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.call.signature import Symbolic
 from lanewise.runtime.call.trees import leaves, map_leaves
@@ -118,7 +118,7 @@ class HostArray(TracedArray):
         return functools.partial(_method, self, name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        real = _lent(self) if self._host is not None else self._known("a library that cannot be traced")
+        real = _lent(self) if self._host is not None else self._known(UNTRACED)
         return np.array(real, dtype, copy=copy)
 
     def _known(self, by: str | None = None) -> Any:

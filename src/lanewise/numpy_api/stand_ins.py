@@ -50,6 +50,7 @@ class Plain(NamedTuple):
 
 
 NDARRAY = Plain(np.ndarray)
+UNTRACED = "code that is not traced, such as another library or a kernel that captures it"
 
 
 class StandIn(Handle):
@@ -99,10 +100,10 @@ class StandIn(Handle):
         return int(self._known())
 
     def __float__(self) -> float:
-        return float(self._known("a call of `float` that cannot be traced"))
+        return float(self._known(UNTRACED))
 
     def __complex__(self) -> complex:
-        return complex(self._known("a call of `complex` that cannot be traced"))
+        return complex(self._known(UNTRACED))
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._known(), digits)

@@ -117,7 +117,7 @@ class Derivative:
         for node in moving(set(variables), list(self._taken)):
             if node in self._taken:
                 raise ArgumentError(
-                    f"A float argument of `{self._name}` reaches {self._taken[node]}, which has no derivative.",
+                    f"`{self._name}` has no derivative by a float argument, whose value goes to {self._taken[node]}.",
                     "give it `lw.stop_gradient(x)`, or leave that argument out of the pullback's `wrt`.",
                 )
 

@@ -77,7 +77,8 @@ class Arguments:
             raise ArgumentError(
                 f"`{self.names[min(self.arrays)]}` is on {self.device}, but `{name}` is on {view.device}.",
                 "move the arrays to one device."
-                + " A structured array stays on the host: move its fields, and pass them in a named tuple." * has_fields,
+                + " A structured array stays on the host: move its fields, and pass them in a named tuple."
+                * has_fields,
             )
         if library.precedence > self.library.precedence:
             self.library = library
