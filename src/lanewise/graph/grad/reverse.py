@@ -102,8 +102,8 @@ class Derivative:
         args = tuple(arg if k in wrt else None for k, arg in enumerate(self.args))
         variables = [x.node for x in leaves(args) if is_float(x)]
         seeds = [(x.node, Gradient(seed)) for x, seed in self._seeds(self.result, gradient, "gradient")]
-        self._refuse_taken(variables)
         found = dict(zip(variables, gradients_of(self.graph, variables, seeds), strict=True))
+        self._refuse_taken(variables)
 
         def final(x: Any) -> Traced | None:
             if not is_float(x):
