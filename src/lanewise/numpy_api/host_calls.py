@@ -54,8 +54,11 @@ def on_host(
     values = [read(x) for x in given.values()]
     if all(x.node.is_scalar for x in values) or function.__name__ in _DECIDED_BY_DATA:
         try:
-            known = [control.taken(x, f"`{name}`") for x in values]
-            return really(function, *_closed(unflatten((args, kwargs), given, known)))
+            known = [control.value_of(x) for x in values]
+            result = really(function, *_closed(unflatten((args, kwargs), given, known)))
+            for x in () if all(map(_is_discrete, leaves(result))) else values:
+                control.taken(x, f"`{name}`")
+            return result
         except Unknown:
             if function.__name__ in _DECIDED_BY_DATA:
                 fix = _SIZES if error.fix == spellings.USE_OURS else error.fix
@@ -163,6 +166,12 @@ def _closed(tree: Any) -> Any:
 def _note_sharing(result: Any, sample: Any, operands: Sequence[Any]) -> None:
     if hasattr(result, "_cell") and any(isinstance(x, np.ndarray) and not x.flags.writeable for x in leaves(sample)):
         result._cell.may_be(*(x._cell for x in operands if hasattr(x, "_cell")))
+
+
+def _is_discrete(x: Any) -> bool:
+    """Whether it could have no gradient, as the answer of `np.isscalar` has none."""
+    kind = getattr(getattr(x, "dtype", None), "kind", None)
+    return isinstance(x, int | str | np.dtype | None) or kind in ("b", "i", "u")
 
 
 def _name_of(function: Callable[..., Any]) -> str:
