@@ -148,7 +148,7 @@ class _Reversal:
             after, items = (
                 (self._advanced(now, first + k * span, length(k)), now) if deeper else self._turn(first + k, now)
             )
-            return [*after, *(_with_row(history, k, x) for history, x in zip(values[size:], items, strict=True))]
+            return [*after, *(control.with_row(history, k, x) for history, x in zip(values[size:], items, strict=True))]
 
         blank = [primitives.full(graph, (capacity, *each.shape), 0, each.type.concrete) for each in kept]
         histories = control.loop(parts, [*state, *blank], forward, self._scalars)[size:] if kept else []
@@ -167,11 +167,6 @@ class _Reversal:
 
 def _nbytes(nodes: Sequence[Node]) -> int:
     return sum(each.size * each.type.itemsize for each in nodes)
-
-
-def _with_row(history: Traced, k: Traced, value: Traced) -> Traced:
-    _, steps = views.source_of(history[views.Moving(k)].node, history.node)
-    return primitives.update(history, steps, value.astype(history.dtype))
 
 
 def _row(history: Traced, k: Traced, like: Node) -> Traced:

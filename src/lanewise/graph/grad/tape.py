@@ -216,7 +216,7 @@ class _Taping:
                 gradients = _dry_run(derivative, seeded)
             except ArgumentError:  # The backward pass will say so, if it is asked for that gradient.
                 made = [node for node in given if _is_called(node) and node.args[0] in run and node.size]
-                made += [node for node in given if node.op == "product" and node in run]
+                made += [node for node in given if (node.op == "product" or _is_of_calls(node)) and node in run]
                 return list(dict.fromkeys([*parameters, *made]))
             needed = [
                 node for node in Trace(trace.graph, replacements=checked).needed_for(gradients, given) if node in given
@@ -224,7 +224,7 @@ class _Taping:
             # A second derivative sends gradients to what was saved, where the first may have sent none.
             reached = set(moving(variables, seeded))
             others = [node for node in moving(variables, needed) if node in needed and node not in reached]
-            if not (others := [node for node in others if node not in variables and not callee_of(node)]):
+            if not (others := [x for x in others if not (x in variables or callee_of(x) or _is_of_calls(x))]):
                 return needed
             seeded += others
 
@@ -246,7 +246,12 @@ def _is_saved(node: Node) -> bool:
 
 
 def _is_called(node: Node) -> bool:
-    return node.op == "result" and node.args[0].op in ("call", "launch")
+    return node.op == "result" and (node.args[0].op in ("call", "launch") or _is_of_calls(node))
+
+
+def _is_of_calls(node: Node) -> bool:
+    """Whether it is the result of a call for each item of a batch."""
+    return node.op == "result" and node.args[0].op == "control" and node.args[0].attr.is_call
 
 
 class Backward(ArrayFunction):

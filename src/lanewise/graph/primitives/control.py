@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from lanewise.graph.model.nodes import Gradients, Graph, Kind, Node, ancestors
+from lanewise.graph.primitives import updates, views
 from lanewise.locks import cached_property
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ class Body:
     results: Sequence[Node]
     outer: Collection[Node] = ()
 
-    def _ends_at(self, node: Node) -> bool:
+    def ends_at(self, node: Node) -> bool:
         if node in self._params or node.op in ("input", "argument") or node in self.outer:
             return True
         # A view or a position costs nothing where it is used, and an array of its own anywhere else.
@@ -37,15 +38,15 @@ class Body:
     @cached_property
     def free(self) -> list[Node]:
         """The values from outside that it uses, or that its gradients flow to."""
-        found = ancestors(self.results, lambda node: () if self._ends_at(node) else node.args)
-        return [node for node in found if self._ends_at(node) and node not in self._params]
+        found = ancestors(self.results, lambda node: () if self.ends_at(node) else node.args)
+        return [node for node in found if self.ends_at(node) and node not in self._params]
 
     def nodes_for(self, roots: Iterable[Node]) -> list[Node]:
         """What it takes to compute these, from params and free values on."""
-        return ancestors(roots, lambda node: () if self._ends_at(node) else node.kind.operands(node))
+        return ancestors(roots, lambda node: () if self.ends_at(node) else node.kind.operands(node))
 
     def reads(self, k: int) -> list[Node]:
-        return [node for node in self.nodes_for([self.results[k]]) if self._ends_at(node)]
+        return [node for node in self.nodes_for([self.results[k]]) if self.ends_at(node)]
 
 
 def _is_positional(node: Node, depth: int = _DEEPEST_POSITIONAL) -> bool:
@@ -78,6 +79,8 @@ class Control:
     """The slot that counts the turns of a loop with a flag."""
     effect: int | None = None
     """The slot that the calls which print or raise are chained to."""
+    is_call: bool = False
+    """Whether it only makes a call for each item of a batch. A backward pass then saves its results, as a call's."""
     _needs: dict[int, Needs] = field(default_factory=dict)
 
     def needs(self, k: int) -> Needs:
@@ -164,6 +167,11 @@ def loop(
     body = Body(start, [x.node for x in (*params, counter)], [x.node for x in turn(counter, params)])
     graph.forget_since(start)
     return results_of(graph, Control("loop", count.node, [x.node for x in inits], [body]))
+
+
+def with_row(rows: Traced, k: Traced, value: Traced) -> Traced:
+    _, steps = views.source_of(rows[views.Moving(k)].node, rows.node)
+    return updates.update(rows, steps, value.astype(rows.dtype))
 
 
 class _Control(Kind, op="control"):
