@@ -73,6 +73,22 @@ def read_by_dynamo_as(stand_in: F) -> Callable[[F], F]:
     return decorate
 
 
+EXPORT_READER = "torch._export.serde.serialize"
+"""`torch.export.load` imports it, and `import torch` does not."""
+_modules = sys.modules
+
+
+def is_profiling() -> bool:
+    """Whether PyTorch's profiler is on. Every call asks, and torch may not be imported."""
+    return getattr(_modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False)
+
+
+def profiled(name: str) -> Any:
+    """A context that the profiler shows. Unlike `record_function`, it adds nothing to a graph that is being traced."""
+    torch = _modules["torch"]
+    return _find(torch, "_C._profiler._RecordFunctionFast", torch.profiler.record_function)(name)
+
+
 class TorchInternals:
     """What a call on tensors needs. The attributes are PyTorch's own functions where it has them, for replays."""
 
@@ -91,6 +107,18 @@ class TorchInternals:
         """The current stream of the GPU with this number."""
         self.count_dispatch_modes: Callable[[], int] = _find(torch, "_C._len_torch_dispatch_stack", lambda: 1)
         """0 only if there is none on this thread."""
+        self.has_transforms: Callable[[], bool] = _find(torch, "_C._are_functorch_transforms_active", bool)
+        """Whether torch.vmap or torch.func is at work. Without the name, their tensors are refused."""
+        self._fake: Any = _find(torch, "_subclasses.FakeTensor", ())
+
+    def is_hollow(self, tensor: Any) -> bool:
+        """Whether it is a meta or a fake tensor."""
+        return bool(tensor.is_meta or isinstance(tensor, self._fake))
+
+    def is_before_dispatch(self) -> bool:
+        """Whether a tracer is recording operators before autograd sees them, as torch.export's does."""
+        key = _find(self._torch, "_C.DispatchKey.PreDispatch")
+        return key is not None and bool(self._torch._C._dispatch_tls_is_dispatch_key_included(key))
 
     def is_traced(self) -> bool:
         """Whether PyTorch is recording its operators on this thread, or faking them."""
@@ -141,8 +169,18 @@ TORCH_COMPILE_NAMES = {
     "current_translator": "torch._dynamo.symbolic_convert:InstructionTranslator.current_tx",
     "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "check": "torch:_check",
+    "below_autograd": "torch:_C._AutoDispatchBelowAutograd",
+    "current_transform": "torch._functorch.pyfunctorch:retrieve_current_functorch_interpreter",
+    "disable_transforms": "torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack",
+    "unwrap_batched": "torch:_C._functorch._unwrap_batched",
+    "add_batch_dim": "torch:_C._functorch._add_batch_dim",
+    "unwrap_for_grad": "torch:_C._functorch._unwrap_for_grad",
+    "wrap_for_grad": "torch:_C._functorch._wrap_for_grad",
+    "unwrap_if_dead": "torch:_C._functorch.unwrap_if_dead",
+    "one_level": "torch._functorch.utils:enable_single_level_autograd_function",
+    "OneLevelFunction": "torch.autograd.function:_SingleLevelFunction",
 }
-"""What only a call under torch.compile needs. None has a public equal."""
+"""What only a call under torch.compile, another tracer or a transform needs. None has a public equal."""
 
 
 def for_torch_compile(name: str) -> Any:
@@ -154,7 +192,7 @@ def for_torch_compile(name: str) -> Any:
         found = None
     if found is None:
         raise BackendError(
-            f"Lanewise needs {module}.{path} under torch.compile, and this version of PyTorch does not have it.",
-            "upgrade Lanewise, or make this call in a function marked `@torch.compiler.disable`.",
+            f"Lanewise needs {module}.{path} here, and this version of PyTorch does not have it.",
+            "upgrade Lanewise, or make this call outside torch.compile, torch.export and torch.vmap.",
         )
     return found

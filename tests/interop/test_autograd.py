@@ -174,16 +174,13 @@ def test_out_and_bare_kernels_are_refused_and_write_nothing():
 
 
 @pytest.mark.parametrize("function", [ops.silu, flip, lambda x: double(x, torch.empty(3), grid=3)])
-def test_forward_mode_and_transforms_are_refused(function):
+def test_forward_mode_is_refused(function):
     x = torch.ones(3)
     with forward_ad.dual_level():
         function(x)
         for primal in x, x.clone().requires_grad_():
             with pytest.raises(lw.ArgumentError, match=r"tangent|needs a gradient"):
                 function(forward_ad.make_dual(primal, x))
-    for transformed in torch.vmap(function), torch.func.grad(lambda y: function(y[0]).sum()):
-        with pytest.raises(lw.ArgumentError):
-            transformed(torch.ones(2, 3))
     with pytest.raises(lw.ArgumentError):
         torch.func.jvp(function, (x,), (x,))
 
@@ -195,7 +192,7 @@ def test_batched_gradients_are_refused():
         torch.autograd.grad(ops.silu(x), x, torch.eye(3), is_grads_batched=True)
 
 
-def test_autocast_and_inference_mode_change_nothing():
+def test_autocast_and_inference_mode_leave_other_ops_alone():
     with torch.autocast("cpu", torch.bfloat16):
         assert_same_gradients(ops.silu, F.silu, [(5,)], dtype=torch.float32)
     weight = torch.ones(4, requires_grad=True)

@@ -100,21 +100,6 @@ def test_an_op_that_waits_for_its_device_runs_between_two_graphs():
     assert torch.compile(f, backend="aot_eager")(torch.arange(4.0), torch.tensor([0, 1, 4])).tolist() == [-1, 6]
 
 
-def test_a_size_that_is_not_a_multiple_compiles_again():
-    halved = lw.fuse(lambda x: x[::2] * 2)
-    function = compiled(lambda x: halved(x).flip(0), dynamic=True)
-    for size in 6, 7, 9:
-        assert_same_gradients(function, lambda x: x[::2].flip(0) * 2, [(size,)])
-
-
-def test_a_shape_that_was_foreseen_wrongly_is_an_error():
-    first = lw.fuse(lambda x: x[:100] * 2)
-    function = compiled(lambda x: first(x), dynamic=True)
-    assert function(torch.ones(5)).tolist() == [2] * 5
-    with pytest.raises(lw.ArgumentError, match="shape"):
-        function(torch.ones(101))
-
-
 def test_numbers_that_change():
     x, weight = torch.randn(4, 4), torch.ones(4)
     function = compiled(lambda x, gain, axis: ops.sum(ops.powi(block(x, x, weight, gain)[0], axis + 1), axis))

@@ -48,7 +48,7 @@ def test_a_result_too_large_for_memory_is_refused(extent, error):
 def test_tensors_without_readable_memory_are_refused():
     torch = pytest.importorskip("torch")
     with pytest.raises(lw.ArgumentError, match="vmap"):
-        torch.vmap(ops.relu)(torch.ones(2, 3))
+        torch.vmap(ops.crc32)(torch.ones(2, 3, dtype=torch.uint8))
     with pytest.raises(lw.ArgumentError, match="stack"):
         ops.relu([torch.ones(2, requires_grad=True)])
 

@@ -1,4 +1,7 @@
-"""PyTorch's autograd and compiler. This file fills in the hooks, and loads the rest only once torch is imported."""
+"""PyTorch's autograd, compiler, tracers and transforms.
+
+This file fills in the hooks, and loads the rest only once torch is imported.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +11,17 @@ import sys
 from typing import Any
 
 from lanewise import hooks
+from lanewise.private_apis import EXPORT_READER
 from lanewise.runtime.call.dispatch import MISSED
 
 
 @functools.cache
-def _autograd() -> Any:
-    return importlib.import_module("lanewise.interop.autograd")
+def _modes() -> Any:
+    return importlib.import_module("lanewise.interop.modes")
 
 
 def _record(function: Any, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
-    return MISSED if sys.modules.get("torch") is None else _autograd().record(function, values, out, backend)
+    return MISSED if sys.modules.get("torch") is None else _modes().record(function, values, out, backend)
 
 
 def _compile(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -27,4 +31,17 @@ def _compile(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return capture(function, args, kwargs)
 
 
+class _BeforeAnExportIsRead:
+    """`torch.export.load` needs the operators, though Lanewise may be imported before torch. It finds no module."""
+
+    @staticmethod
+    def find_spec(name: str, *_: Any) -> None:
+        if name == EXPORT_READER:
+            importlib.import_module("lanewise.interop.operators")
+
+
 hooks.record, hooks.compile = _record, _compile
+if EXPORT_READER in sys.modules:
+    _BeforeAnExportIsRead.find_spec(EXPORT_READER)
+else:
+    sys.meta_path.insert(0, _BeforeAnExportIsRead())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -12,17 +13,16 @@ from lanewise.graph.functions.custom import CustomVjp
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.grad.tape import Record, Taped
 from lanewise.hooks import is_compiling
-from lanewise.private_apis import torch_internals
 from lanewise.runtime.arrays import library_of
-from lanewise.runtime.arrays.pytorch import is_traced, refuse_tangent, traced_error
 from lanewise.runtime.call.dispatch import MISSED
-from lanewise.runtime.call.function import apply, signature_of
+from lanewise.runtime.call.function import apply, apply_by_name, signature_of
 from lanewise.runtime.call.signature import Convention
-from lanewise.runtime.call.trees import Path, flatten, item_at, leaves, unflatten
+from lanewise.runtime.call.trees import Path, flatten, item_at, unflatten
 
 Pull = Callable[[Sequence[Any], tuple[Any, ...]], Sequence[Any]]
 """From what a call has saved, and a gradient or None for each of its arrays, to the gradient of each wanted tensor."""
 _PLAIN = torch.Tensor, torch.nn.Parameter
+_AS_IT_IS = nullcontext()
 _CannotChange = argument_error_and(RuntimeError)
 
 
@@ -41,18 +41,26 @@ def refuse_lists(function: ArrayFunction, values: Sequence[Any], paths: Sequence
             )
 
 
-def record(function: ArrayFunction | CustomVjp, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
-    """The call's result, joined to the graph, or `MISSED` if no tensor needs a gradient."""
-    tensors = flatten(values, torch.Tensor)
-    if isinstance(function, CustomVjp):
-        _refuse_transforms(function, values, list(tensors.values()))
-    if not need_gradients([*tensors.values(), *(() if out is None else flatten(out, torch.Tensor).values())]):
-        return MISSED
-    if out is not None:
+def refuse_out(function: ArrayFunction | CustomVjp, tensors: Sequence[Any], out: Any) -> None:
+    if need_gradients([*tensors, *flatten(out, torch.Tensor).values()]):
         raise ArgumentError(
             f"`{function.__name__}` was given `out=` and a tensor that needs a gradient, which autograd cannot record.",
             "leave out `out=`, or call under `torch.no_grad()`.",
         )
+
+
+def record(
+    function: ArrayFunction | CustomVjp,
+    values: tuple[Any, ...],
+    tensors: dict[Path, Any],
+    out: Any,
+    backend: str | None,
+) -> Any:
+    """The call's result, joined to the graph, or `MISSED` if none of its `tensors` needs a gradient."""
+    if out is not None:
+        refuse_out(function, list(tensors.values()), out)
+    if not need_gradients(list(tensors.values())):
+        return MISSED
     function = function.fused if isinstance(function, CustomVjp) else function
     refuse_lists(function, values, list(tensors))
     wanted = {path: tensor for path, tensor in tensors.items() if tensor.requires_grad}
@@ -63,27 +71,39 @@ def record(function: ArrayFunction | CustomVjp, values: tuple[Any, ...], out: An
                 library.view(tensor, signature_of(function).names[path[0]])
     # Gradients stay enabled, so that a tensor that the function captures is refused if it needs one.
     arrays, made = apply(Taped.of(function, tuple(wanted)), detached(values, wanted), backend)
-    backward, wrt, functions = made.backward, tuple(range(len(wanted))), made.functions()
-
-    def pull(saved: Sequence[Any], gradients: tuple[Any, ...], _: Any = functions) -> Any:
-        return apply(backward, (*saved, gradients, wrt), backend)
-
-    inputs = [each.among(values) for each in made.inputs]
+    inputs, pull = [each.among(values) for each in made.inputs], pull_of(made, len(wanted), backend)
     return delivered(function, made, values, joined(function, made, inputs, arrays, made.saved, wanted, pull))
 
 
-def _refuse_transforms(function: CustomVjp, values: Any, tensors: Sequence[Any]) -> None:
-    """Its forward half may be written in torch, and a tracer or a transform would then use torch's derivative."""
-    name = f"an argument of {function.__name__}"
-    if is_traced(torch) if tensors else any(isinstance(each, torch.fx.Proxy) for each in leaves(values)):
-        raise traced_error(f"`{function.__name__}`")
-    for tensor in tensors:
-        refuse_tangent(torch, tensor, name)
-        if torch_internals(torch).is_transformed(tensor):
-            raise ArgumentError(
-                f"`{function.__name__}` is called under torch.vmap or torch.func, which would ignore its gradient.",
-                "give it a batch axis, and use `backward()`.",
-            )
+def pull_of(made: Record, count: int, backend: str | None) -> Pull:
+    backward, wrt, functions = made.backward, tuple(range(count)), made.functions()
+
+    def pull(saved: Sequence[Any], gradients: tuple[Any, ...], _: Any = functions) -> Any:
+        return apply_by_name(backward, (*saved, gradients, wrt), backend)
+
+    return pull
+
+
+def with_gradients_on(taped: ArrayFunction, values: tuple[Any, ...], backend: str | None, out: Any = None) -> Any:
+    """For a gradient that is recorded elsewhere. With them off, a trace would not notice the function's `no_grad`."""
+    if torch.is_grad_enabled():
+        return apply_by_name(taped, values, backend, out)
+    values = detached(values, {path: x for path, x in flatten(values, torch.Tensor).items() if x.requires_grad})
+    with torch.enable_grad():
+        return apply_by_name(taped, values, backend, out)
+
+
+def autocast_of(tensor: Any) -> Any:
+    """The dtype that autocast gives to products of this tensor, or None."""
+    kind = tensor.device.type
+    return torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else None
+
+
+def autocast_as(tensor: Any, dtype: Any) -> AbstractContextManager[Any]:
+    kind = "cuda" if tensor.is_cuda else "cpu"
+    if (torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None) == dtype:
+        return _AS_IT_IS
+    return torch.autocast(kind, dtype, enabled=dtype is not None)  # type: ignore[no-any-return]
 
 
 def detached(values: tuple[Any, ...], wanted: dict[Path, Any]) -> Any:
@@ -109,13 +129,14 @@ def joined(
     saved: int,
     wanted: dict[Path, Any],
     pull: Pull,
+    node: Any = None,
 ) -> Sequence[Any]:
     """`arrays`, which were computed from the detached `wanted`, as if they came from them.
 
     `pull` will get `inputs`, and then the last `saved` of the arrays.
     """
     call = _Call(function.__name__, inputs, arrays, saved, made.unmoved, pull)
-    return Lanewise.apply(call, *wanted.values()) if arrays else arrays
+    return (node or Lanewise).apply(call, *wanted.values()) if arrays else arrays
 
 
 def delivered(function: ArrayFunction, made: Record, values: Sequence[Any], arrays: Sequence[Any]) -> Any:
@@ -126,7 +147,7 @@ def delivered(function: ArrayFunction, made: Record, values: Sequence[Any], arra
         for target, value, is_recorded in sorted(
             targets, key=lambda x: not (x[2] and x[0].is_leaf and x[0].requires_grad)
         ):
-            with torch.set_grad_enabled(is_recorded and torch.is_grad_enabled()):
+            with _AS_IT_IS if is_recorded else torch.no_grad():
                 target.copy_(value)
     except RuntimeError as error:
         raise _CannotChange(

@@ -13,20 +13,19 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from lanewise.graph.functions.array_math import over_arrays
 from lanewise.graph.functions.custom import CustomVjp
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.functions.routines import TraceableRoutine, as_operator
-from lanewise.graph.trace.tracing import NotInAdvance
 from lanewise.interop import autograd
-from lanewise.interop.custom_op import emit
+from lanewise.interop.custom_op import compiling
 from lanewise.interop.holding import held, identity, taken
+from lanewise.interop.modes import are_alike, record
+from lanewise.interop.shapes import Retraced, is_exporting
 from lanewise.numpy_api.math import ArrayMath, positional
 from lanewise.private_apis import for_torch_compile
 from lanewise.runtime.arrays.meanings import overrides
-from lanewise.runtime.arrays.pytorch import traced_error
 from lanewise.runtime.call.function import apply, bind
 from lanewise.runtime.call.trees import flatten, leaves, map_leaves
 
@@ -66,7 +65,7 @@ def capture(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         return outside_graph(function, args, kwargs)
     if out is not None:
         targets = list(out) if isinstance(out, tuple) else [out]
-        if not _can_fill(targets, arrays, tensors):
+        if not are_alike(targets, arrays) or autograd.need_gradients(tensors + targets):
             return outside_graph(function, args, kwargs)  # Which says what is wrong, if anything is.
         arrays = [target.copy_(array) for target, array in zip(targets, arrays, strict=True)]
     return _assembled(structure, arrays)
@@ -81,14 +80,6 @@ def _is_operator(address: int) -> bool:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_own_rules(kind: type) -> bool:
     return kind is not for_torch_compile("FakeTensor") and overrides(kind, torch.nn.Parameter)
-
-
-def _can_fill(targets: list[Any], arrays: list[Any], tensors: list[Any]) -> bool:
-    if len(targets) != len(arrays) or not all(isinstance(each, torch.Tensor) for each in targets):
-        return False
-    pairs = zip(targets, arrays, strict=True)
-    are_alike = all(a.shape == b.shape and a.dtype == b.dtype and a.device == b.device for a, b in pairs)
-    return are_alike and not autograd.need_gradients(tensors + targets)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -140,7 +131,7 @@ def _object_at(address: int) -> Any:
 def _remember(function: int, template: Any) -> str:
     call = _object_at(function), _joined(*template)
     # No other process has this name, so no cache can skip the tracing of `_in_graph`.
-    is_export = for_torch_compile("current_translator")().export or getattr(torch.compiler, "is_exporting", bool)()
+    is_export = for_torch_compile("current_translator")().export or is_exporting()
     name = _NAMES.setdefault((identity(call), is_export), (_EXPORTED if is_export else "") + uuid.uuid4().hex)
     _CALLS[name] = held(call)
     return name
@@ -186,10 +177,6 @@ def _bound(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tupl
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _in_graph(name: str, *operands: Any) -> list[Any]:
     callee, template = taken(_CALLS[name])
-    # An exported graph would have no gradient, and names that mean something else in another process. It is refused
-    # when it is traced again after Dynamo, which would turn the error into one of its own.
-    if name.startswith(_EXPORTED) and get_proxy_mode() is not None:
-        raise traced_error(f"`{callee.__name__}`")
     rest = iter(operands)
     args, kwargs, backend = map_leaves(lambda each: next(rest) if each is _OPERAND else each, template)
     function, values = _bound(callee, args, kwargs)
@@ -200,8 +187,11 @@ def _in_graph(name: str, *operands: Any) -> list[Any]:
         return [each for each in leaves(apply(function, values, backend)) if each is not None]
     _STRUCTURES[name] = _EAGER  # Dynamo may catch an error, and go on without the graph.
     try:
-        result = emit(function, values, backend)
-    except NotInAdvance:
+        with compiling(not name.startswith(_EXPORTED)):
+            result = record(function, values, None, backend)
+    except Retraced:
+        if name.startswith(_EXPORTED):
+            raise
         return []
     arrays = [each for each in leaves(result) if each is not None]
     positions = iter(range(len(arrays)))

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.primitives import views
-from lanewise.graph.trace import operators
+from lanewise.graph.trace import autocast, operators
 from lanewise.graph.trace.operands import graph_of, lift, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import noted
@@ -104,6 +104,7 @@ def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         return _on_numbers(ufunc, operands)
     if any(type(each) is selections.Selection for each in operands):
         return NotImplemented  # Its reflected operator does it.
+    operands = autocast.operands(ufunc.__name__, operands)
     value = compute(ufunc, operands)
     check_promotion(ufunc, operands, value)
     return new(value, operands, layouts.of_ufunc, is_numpy=True)
@@ -194,6 +195,9 @@ def _traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if selections.are_among((args, kwargs)):
         return selections.call(function, args, kwargs)
     form, out = functions.entry_of(function).form, kwargs.pop("out", None)
+    if out is None and len(args) <= getattr(function, "nin", len(args)):
+        is_matmul = function is np.dot and sorted(getattr(x, "ndim", 0) for x in args) >= [1, 2]
+        args = autocast.operands("matmul" if is_matmul else registry.name_of(function), args)
     if isinstance(function, np.ufunc):
         return _ufunc(function, args, out, kwargs)
     operands = leaves((args, kwargs))

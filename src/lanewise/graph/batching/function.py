@@ -49,7 +49,8 @@ class Batched(ArrayFunction):
         )
         item.is_taped = tracing.is_taped
         tracing = self._function._record(item)
-        assert isinstance(call := tracing.call, _Item)
+        call = tracing.call
+        assert isinstance(call, _Item)
         tracing.call = call.whole()
         if tracing.trace.spans or any(tracing.overlapping(k) != [k] for k in tracing.trace.written):
             raise views.overlap_error()

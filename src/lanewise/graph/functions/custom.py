@@ -31,6 +31,7 @@ from lanewise.lang.function import Intrinsic, P
 from lanewise.lang.portable import Portable, Recipe
 from lanewise.lang.values import Value
 from lanewise.locks import cached_property
+from lanewise.private_apis import is_profiling, profiled
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.dispatch import MISSED
@@ -112,8 +113,9 @@ class CustomVjp(Portable):
             return delivered(traced, self._trace(read(traced).graph, args, kwargs), (args, kwargs), None)
         if current.tracing is not None:
             current.tracing.trace.retraced = f"it calls `{self.__name__}` on real arrays alone"
-        recorded = hooks.record(self, (args, kwargs), None, None)
-        return self._run_forward(args, kwargs)[0] if recorded is MISSED else recorded
+        with profiled(self.__name__) if is_profiling() else contextlib.nullcontext():
+            recorded = hooks.record(self, (args, kwargs), None, None)
+            return self._run_forward(args, kwargs)[0] if recorded is MISSED else recorded
 
     def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         given = self._forward(*args, **kwargs)

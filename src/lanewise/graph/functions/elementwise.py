@@ -112,7 +112,7 @@ class Elementwise(ArrayFunction, Func):
 
     def _record(self, tracing: Tracing) -> Tracing:
         with tracing.opened():
-            values = tracing.values()
+            values = self._autocast(tracing.values())
             compiled = self._compiled_for(tracing.graph, values)
             tracing.trace.limits = compiled.captures.limits  # The dispatch cache tests these faster than a plan could.
             tracing.finish(_applied(tracing.graph, compiled, _operands(values)), self.__name__)

@@ -12,6 +12,7 @@ from lanewise.analysis.facts import ALIGNMENT
 from lanewise.errors import ArgumentError, Site
 from lanewise.graph.fusion.planning import plan
 from lanewise.graph.model.nodes import Graph
+from lanewise.graph.trace import autocast
 from lanewise.graph.trace.operands import Handle, lifted, read
 from lanewise.graph.trace.tracing import Tracing
 from lanewise.locks import new_lock
@@ -52,8 +53,12 @@ class ArrayFunction(Function):
     def _record(self, tracing: Tracing) -> Tracing:
         """Trace a whole call. The tracing that it returns is this one, unless it has had to start again."""
         with tracing.opened():
-            tracing.finish(self._trace(tracing.graph, tracing.values()), self.__name__)
+            tracing.finish(self._trace(tracing.graph, self._autocast(tracing.values())), self.__name__)
         return tracing
+
+    def _autocast(self, values: Sequence[Any]) -> Sequence[Any]:
+        """For a call that the user makes. Only the library's own functions have rules."""
+        return autocast.operands(self.__name__, values) if str(self.__module__).startswith("lanewise.") else values
 
     def _graph(self) -> Graph | None:
         """The graph that its traces are added to, if they share one."""
@@ -66,8 +71,11 @@ class ArrayFunction(Function):
 
     def _join(self, traced: Symbolic, values: tuple[Any, ...], out: Any) -> Any:
         """Become part of the trace that `traced` is in."""
-        graph = read(traced).graph
-        return delivered(traced, self._trace(graph, lifted(graph, self._signature, values)), values, out)
+        graph, given = (
+            read(traced).graph,
+            self._autocast(values) if isinstance(traced, Handle) and out is None else values,
+        )
+        return delivered(traced, self._trace(graph, lifted(graph, self._signature, given)), values, out)
 
     def _execute(self, call: Call) -> Any:
         call, entry, known = self._traced(call, is_dry_run=False)

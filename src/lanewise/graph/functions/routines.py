@@ -13,7 +13,8 @@ from lanewise.graph import primitives
 from lanewise.graph.functions.function import delivered
 from lanewise.graph.functions.fuse import Fused, refuse_complex
 from lanewise.graph.model.nodes import Graph
-from lanewise.graph.trace.operands import lifted, read
+from lanewise.graph.trace import autocast
+from lanewise.graph.trace.operands import Handle, lifted, read
 from lanewise.graph.trace.operators import any_complex
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import limits
@@ -62,11 +63,13 @@ class TraceableRoutine(Routine):
     def _intercept(self, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
         for traced in flatten((values, out), Symbolic).values():
             graph = read(traced).graph
-            return delivered(traced, self._trace(graph, lifted(graph, self._signature, values)), values, out)
+            given = autocast.operands(self.__name__, values) if isinstance(traced, Handle) and out is None else values
+            return delivered(traced, self._trace(graph, lifted(graph, self._signature, given)), values, out)
         return MISSED if self._derivative is None else hooks.record(self._fused, values, out, backend)
 
     def _execute(self, call: Call) -> Any:
-        if self._on_complex == "by parts" and any_complex(call.values[:1]):
+        is_by_parts = self._on_complex == "by parts" and any_complex(call.values[:1])
+        if is_by_parts or autocast.is_converted(self.__name__, call.arguments):
             return apply(self._fused, call.values, call.backend_name, call.out)
         if self._on_complex != "take":
             refuse_complex(self.__name__, [*call.values, *map(call.arguments.view, call.arguments.arrays)])

@@ -66,6 +66,7 @@ class Record:
     write_back: WriteBack | None
 
     borrowed: Sequence[Callable[[], Any]]
+    is_retraced: bool
 
     def functions(self) -> list[Any]:
         """Those that the backward pass calls. Whoever may run it must keep them alive."""
@@ -115,6 +116,7 @@ class Taped(ArrayFunction):
         tracing = self._function._record(tracing)
         if tracing.trace.spans:
             raise overlap_error()
+        tracing.autocast = None
         with tracing.opened():
             _Taping(tracing, self.__name__, self._wanted).finish()
         return tracing
@@ -151,7 +153,18 @@ class _Taping:
         inputs, borrowed = list(map(self._input, kept)), trace.graph.borrowed
         if trace.retraced:  # Then the function may have made them, and nothing else has them.
             borrowed = [functools.partial(tuple, [each()]) for each in borrowed]
-        record = Record(backward, inputs, len(saved), results, stored, writes, unmoved, trace.write_back, borrowed)
+        record = Record(
+            backward,
+            inputs,
+            len(saved),
+            results,
+            stored,
+            writes,
+            unmoved,
+            trace.write_back,
+            borrowed,
+            bool(trace.retraced),
+        )
         trace.results, trace.stored, trace.write_back = (tuple(self._outputs), record), [], None
         trace.writes = {k: node for k, node in trace.writes.items() if k not in left}
         trace.written.difference_update(left)

@@ -15,6 +15,7 @@ from lanewise.graph.model.index_maps import Shape, Window, memory_order
 from lanewise.graph.model.nodes import Graph, Node
 from lanewise.graph.model.trace import Output, Span, Trace
 from lanewise.graph.primitives import leaves, views
+from lanewise.graph.trace.autocast import Setting
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
@@ -64,6 +65,8 @@ class Tracing:
         """Whether PyTorch's were enabled when the function was called."""
         self.is_taped = False
         """Whether a backward pass may follow."""
+        self.autocast = Setting.of(call.arguments) if graph is None else None
+        """None where it has no say, as in a backward pass."""
         self.refusal: Exception | None = None
         """One that was raised to the function. If that goes on regardless, it has taken another branch."""
         self.calls_at_once = self.copies_results = False

@@ -15,6 +15,7 @@ import numpy as np
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph.primitives import views
+from lanewise.graph.trace import autocast
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Traced
 from lanewise.numpy_api import array as handles
@@ -174,6 +175,8 @@ def _parsed(arguments: Sequence[Any]) -> tuple[Sequence[Any], list[tuple[Hashabl
 @stands_for(np.einsum, form=Form.HANDLES)
 def _einsum(*arguments: Any, dtype: Any = None, optimize: Any = False) -> Any:
     operands, labels, output = _parsed(arguments)
+    if any(count > 1 and label not in output for label, count in Counter(x for own in labels for x in {*own}).items()):
+        operands = autocast.operands("matmul", operands)
 
     def result(*arrays: Any) -> Traced:
         terms = [Term(values.in_dtype(array_of(x), dtype), own) for x, own in zip(arrays, labels, strict=True)]

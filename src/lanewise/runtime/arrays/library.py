@@ -101,6 +101,10 @@ class Library(ABC):
         script.add(f"return {expression.format('array')}")
         return script.function("array")
 
+    def autocast_reader(self, device: Device) -> Callable[[], DType | None] | None:
+        """If the library has autocast, a function that gives the type of products under it, or None if it is off."""
+        return None
+
     def stream_getter(self, device: Device) -> Callable[[], int]:
         """`stream`, for calling many times."""
         return functools.partial(self.stream, device)

@@ -31,16 +31,11 @@ def library_for(torch: Any, kind: type) -> Library | None:
     return _Proxy() if issubclass(kind, getattr(sys.modules.get("torch.fx"), "Proxy", ())) else None
 
 
-def is_traced(torch: Any) -> bool:
-    """Whether PyTorch is recording its operators on this thread, or faking them. It cannot see a launch."""
-    return torch_internals(torch).is_traced()
-
-
 def traced_error(what: str) -> ArgumentError:
     return ArgumentError(
-        f"{what} is being traced by torch.export, torch.jit.trace, torch.fx or a fake mode, which cannot record "
-        "a call of Lanewise.",
-        "use torch.compile, or make this call outside the traced function.",
+        f"{what} is being traced by PyTorch, which cannot record this call.",
+        "use torch.compile or torch.export, and not torch.jit.trace or torch.fx.symbolic_trace. Launch a kernel inside "
+        "a fused function. Or make this call outside the traced function.",
     )
 
 
@@ -86,7 +81,7 @@ class _Subclass(Unusable):
         self.torch = torch
 
     def view(self, array: Any, name: str) -> NoReturn:
-        if is_traced(self.torch):
+        if torch_internals(self.torch).is_traced():
             raise traced_error(f"`{name}`")
         kind = type(array)
         if hasattr(kind, "to_local"):
@@ -143,7 +138,8 @@ class PyTorch(Library):
         except (RuntimeError, ValueError) as error:
             raise ArgumentError(
                 f"The memory of `{name}` cannot be read: {error}",
-                "pass a tensor that holds its own data, outside torch.vmap and other transforms.",
+                "pass a tensor that holds its own data. Under torch.vmap and torch.func, pass it as an "
+                "argument to a fused function, which may launch a kernel.",
             ) from None
 
     def _view(self, array: Any, name: str) -> View:
@@ -222,10 +218,13 @@ class PyTorch(Library):
 
     def quick_test(self, script: Script, arrays: Mapping[str, Any]) -> str:
         traced = f"{script.bind(self._internals.is_traced)}()"
-        if alike := self._guard(script, arrays):  # It notices every tracer but those that are dispatch modes.
+        if alike := self._guard(script, arrays):  # It notices transforms, autocast, and tracers but for dispatch modes.
             tests = [alike, f"not ({script.bind(self._internals.count_dispatch_modes)}() and {traced})"]
         else:
-            tests = [f"not {traced}", super().quick_test(script, arrays)]
+            tests = [f"not {traced}", f"not {script.bind(self._internals.has_transforms)}()"]
+            kind = next(iter(arrays.values())).device.type
+            is_cast = functools.partial(self.torch.is_autocast_enabled, kind)
+            tests += [f"{script.bind(is_cast)}() is {is_cast()}", super().quick_test(script, arrays)]
         for name, tensor in arrays.items():
             start = f"{name}.storage_offset() * {tensor.element_size()}"
             tests.append(f"{name}.untyped_storage().nbytes() - {start} >= {script.bind(_bytes_needed(tensor))}")
@@ -244,6 +243,15 @@ class PyTorch(Library):
         if any(tensor.requires_grad for tensor in arrays.values()):
             tests.append(f"is_grad_enabled() is {self.torch.is_grad_enabled()}")
         return " and ".join(tests)
+
+    def autocast_reader(self, device: Device) -> Callable[[], DType | None]:
+        is_enabled, dtype, kind, ours = (
+            self.torch.is_autocast_enabled,
+            self.torch.get_autocast_dtype,
+            device.kind,
+            self.dtypes,
+        )
+        return lambda: ours.find(dtype(kind), "autocast") if is_enabled(kind) else None
 
     def stream_getter(self, device: Device) -> Callable[[], int]:
         return functools.partial(self._internals.raw_stream, device.ordinal)

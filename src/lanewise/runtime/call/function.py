@@ -11,6 +11,7 @@ from lanewise import hooks
 from lanewise.errors import ArgumentError
 from lanewise.hooks import is_compiling
 from lanewise.ir import DType
+from lanewise.private_apis import is_profiling, profiled
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.binding import Binder
 from lanewise.runtime.call.call import Call
@@ -51,6 +52,8 @@ class Function(ABC):
         if is_compiling():
             return hooks.compile(self, args, {**kwargs, "out": out, "backend": backend})
         values = self._bind(args, kwargs) if kwargs or len(args) != self._bind.plain_count else args
+        if is_profiling():
+            return apply_by_name(self, values, backend, out)
         # This is `apply`, without the cost of calling it.
         result = self._dispatch.call(values if out is None else (*values, out), backend)
         return self._full_call(values, out, backend) if result is MISSED else result
@@ -76,6 +79,14 @@ def apply(function: Function, values: tuple[Any, ...], backend: str | None = Non
     """Call a function with a value for each parameter."""
     result = function._dispatch.call(values if out is None else (*values, out), backend)
     return function._full_call(values, out, backend) if result is MISSED else result
+
+
+def apply_by_name(function: Function, values: tuple[Any, ...], backend: str | None = None, out: Any = None) -> Any:
+    """The same, as a call that PyTorch's profiler shows."""
+    if not is_profiling():
+        return apply(function, values, backend, out)
+    with profiled(function.__name__):
+        return apply(function, values, backend, out)
 
 
 def signature_of(function: Function) -> Signature:
