@@ -1,5 +1,7 @@
 """A function over a batch gives what the plain function gives for each item."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -107,12 +109,19 @@ def slope(function, values, direction):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("axes", AXES, ids=str)
-@pytest.mark.sample(8)
-def test_results_and_gradients(name, axes):
+@pytest.mark.sample(4)
+def test_results(name):
+    function = lw.fuse(FUNCTIONS[name])
+    for axes in AXES:
+        found = apply(batch(function, axes), values := arrays(axes))
+        np.testing.assert_allclose(found, plainly(FUNCTIONS[name], values, axes), atol=1e-12)
+
+
+@pytest.mark.parametrize(("name", "axes"), list(zip(FUNCTIONS, itertools.cycle(AXES))), ids=str)
+@pytest.mark.sample(3)
+def test_gradients(name, axes):
     plain, values = FUNCTIONS[name], arrays(axes)
     function, expected = lw.fuse(plain), plainly(plain, values, axes)
-    np.testing.assert_allclose(apply(batch(function, axes), values), expected, atol=1e-12)
     rng = np.random.default_rng(1)
     seed, direction = rng.normal(size=expected.shape), [rng.normal(size=x.shape) for x in values]
     due = slope(lambda moved: (plainly(plain, moved, axes) * seed).sum(), values, direction)

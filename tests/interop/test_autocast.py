@@ -19,7 +19,7 @@ def mlp(x, w, v):
 
 
 def torchs_mlp(x, w, v):
-    return (x @ w).relu() @ v
+    return torch.maximum(x @ w, x.new_zeros(())) @ v
 
 
 def fused(function, theirs=None):
@@ -27,22 +27,22 @@ def fused(function, theirs=None):
 
 
 def heads(attend):
-    return lambda x: attend(*[x[None, None]] * 3)
+    return lambda x: attend(*[x.view(1, 1, 8, 8)] * 3)
 
 
 FUNCTIONS = {
     "matmul": (lambda x: ops.matmul(x, x), lambda x: x @ x),
     "@": fused(lambda x: x @ x + x),
-    "vectors": fused(lambda x: x[0] @ x[1]),
+    "vectors": fused(lambda x: x.reshape(-1) @ x.reshape(-1)),
     "dot": fused(lambda x: np.dot(x, x), lambda x: torch.mm(x, x)),
-    "dot of vectors": fused(lambda x: np.dot(x[0], x[1]), lambda x: torch.dot(x[0], x[1])),
+    "dot of vectors": fused(lambda x: np.dot(x[0], x[1]), lambda x: torch.dot(x.view(-1), x.view(-1))),
     "tensordot": fused(lambda x: np.tensordot(x, x, 1), lambda x: torch.tensordot(x, x, 1)),
     "einsum": fused(lambda x: np.einsum("ij,kj", x, x), lambda x: torch.einsum("ij,kj", x, x)),
     "einsum with no sum": fused(lambda x: np.einsum("ij,ij->ij", x, x), lambda x: torch.einsum("ij,ij->ij", x, x)),
     "attention": (heads(ops.attention), heads(F.scaled_dot_product_attention)),
     "softmax": (ops.softmax, lambda x: x.softmax(-1)),
     "fused softmax": fused(lambda x: ops.softmax(x @ x), lambda x: (x @ x).softmax(-1)),
-    "layer_norm": (lambda x: ops.layer_norm(x, x[0], x[1]), lambda x: F.layer_norm(x, (8,), x[0], x[1])),
+    "layer_norm": (lambda x: ops.layer_norm(x, x.new_ones(8), x.new_ones(8)), lambda x: F.layer_norm(x, (8,))),
     "silu": (ops.silu, F.silu),
     "softplus": (ops.softplus, F.softplus),
     "exp": (lw.exp, torch.exp),
@@ -58,11 +58,14 @@ FUNCTIONS = {
 @contextlib.contextmanager
 def autocast(device):
     """`torch.autocast` turns itself off on a machine that has no GPU."""
+    dtype = torch.get_autocast_dtype(device)
     torch.set_autocast_enabled(device, True)
+    torch.set_autocast_dtype(device, torch.bfloat16)
     try:
         yield
     finally:
         torch.set_autocast_enabled(device, False)
+        torch.set_autocast_dtype(device, dtype)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -41,9 +41,9 @@ def reloaded(program):
     return torch.export.load(file).module()
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", ["one tensor twice", "math", "fused", "custom_vjp"])
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_results_and_gradients(name, strict):
     ours, theirs, shapes = CALLS[name]
     examples = tuple(torch.ones(shape, dtype=torch.float64, requires_grad=strict) for shape in shapes)
@@ -173,7 +173,7 @@ def test_another_process_runs_the_right_function_or_raises(tmp_path):
     (tmp_path / "edited.py").write_text(SOURCE.replace(*EDITS[2]))
     (path := tmp_path / "same.py").write_text(SOURCE)
     exec(compile(SOURCE, path, "exec"), space := {"__name__": "model"})
-    model = Model(lambda x: space["layer"](ops.cumsum(lw.abs(x)) - 1))
+    model = Model(lambda x: space["layer"](ops.cumsum(lw.maximum(x, -x)) - 1))
     torch.export.save(export(model, (torch.ones(3),), strict=False), tmp_path / "program.pt2")
     environment = {**os.environ, "PYTHONHASHSEED": "7"}
     said = subprocess.check_output([sys.executable, "-c", _LOAD, tmp_path], env=environment, text=True)

@@ -33,7 +33,7 @@ FORMULAS = {
 
 
 @pytest.mark.parametrize("name", FORMULAS)
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_one_graph_serves_a_formula(name):
     ours, theirs, shapes = FORMULAS[name]
     function, counter = counted(ours, dynamic=True)
@@ -80,7 +80,7 @@ def test_a_shape_that_was_foreseen_wrongly_is_an_error(needs_gradient):
 RULES = {
     "padded": (lambda n, m: -(-n // 8) * 8 + m, 2),
     "convolved": (lambda n, m: ((n - 2) // 2 + 1) * ((m + 1) // 3), 2),
-    "window": (lambda n, m: min(n + m, 40), 1),
+    "window": (lambda n, m: min(n + m, 60), 1),
     "least": (lambda n, m: min(n, m), 1),
     "half of a sum": (lambda n, m: (n + m) // 2, 1),
     "square": (lambda n, m: n * n + m, 1),

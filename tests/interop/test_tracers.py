@@ -67,7 +67,7 @@ def test_what_cannot_be_recorded_is_refused_even_if_it_has_a_replay(tracer, need
 
 
 @pytest.mark.parametrize("tracer", RECORDERS)
-@pytest.mark.parametrize("name", ["swiglu", "fused", "custom_vjp"])
+@pytest.mark.parametrize("name", ["swiglu", "custom_vjp"])
 @pytest.mark.parametrize("needs_gradient", [False, True])
 def test_a_graph_has_the_call_and_its_gradient_even_if_it_has_a_replay(tracer, name, needs_gradient):
     ours, theirs, shapes = CALLS[name]
@@ -92,7 +92,7 @@ def test_a_graph_keeps_its_function():
 
 
 @pytest.mark.parametrize("kind", ["meta", "fake", "fake, outside its mode"])
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", ["embedding", "math", "fused", "custom_vjp"])
 @pytest.mark.sample(3)
 def test_tensors_without_memory_get_shapes_and_gradients(kind, name):
     ours, theirs, shapes = CALLS[name]

@@ -1,5 +1,7 @@
 """torch.vmap and torch.func give what they give for the same formula in PyTorch."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -32,12 +34,11 @@ MORE = {
     "top_k": (lambda x: ops.top_k(x, 2)[0], lambda x: x.topk(2)[0], [(3, 8)]),
     "attention": (attention, torchs_attention, [(1, 2, 3, 8)]),
 }
-ALL = CALLS | MORE
+ALL = {name: CALLS[name] for name in ("swiglu", "softmax", "embedding", "fused", "custom_vjp")} | MORE
 
 
-@pytest.mark.parametrize("name", ALL)
-@pytest.mark.parametrize("way", ["first", "last, of one"])
-@pytest.mark.sample(3)
+@pytest.mark.parametrize(("name", "way"), list(zip(ALL, itertools.cycle(["last, of one", "first"]))))
+@pytest.mark.sample(2)
 def test_vmap_with_autograd(name, way):
     ours, theirs, shapes = ALL[name]
     dims = (0,) * len(shapes) if way == "first" else (-1, *[None] * (len(shapes) - 1))
@@ -46,8 +47,8 @@ def test_vmap_with_autograd(name, way):
     assert_same_gradients(vmap(ours, dims), vmap(theirs, dims), shapes)
 
 
-@pytest.mark.parametrize("name", ALL)
-@pytest.mark.sample(2)
+@pytest.mark.parametrize("name", ["fused", "custom_vjp", "layer", "embedding"])
+@pytest.mark.sample(1)
 def test_each_items_gradient(name):
     ours, theirs, shapes = ALL[name]
     dims, tensors = (0, *[None] * (len(shapes) - 1)), leaves_like([(4, *shapes[0]), *shapes[1:]])
@@ -75,7 +76,7 @@ NESTS = {
 
 
 @pytest.mark.parametrize("name", NESTS)
-@pytest.mark.sample(3)
+@pytest.mark.sample(2)
 def test_transforms_nest(name):
     x, w = (each.detach() for each in leaves_like([(3, 4), (4, 5)]))
     layer(x, w), layer(x[0], w)

@@ -301,13 +301,14 @@ def with_gradient(name: str, tensors: Sequence[Any], numbers: Sequence[Any], siz
     if not autograd.need_gradients(tensors):
         with for_torch_compile("below_autograd")():
             return FUNCTION(name, tensors, numbers, sizes)
-    if is_exporting():
-        return list(_Exported.apply((name, numbers, sizes), *tensors))
+    # Taping could fix an export's sizes, and a backward pass knows its forward call only if that was real.
+    if is_exporting() or (isinstance(_CALLS[name][0], _Backward) and any(map(_INTERNALS.is_hollow, tensors))):
+        return list(_Untaped.apply((name, numbers, sizes), *tensors))
     return called(name, tensors, numbers, sizes)
 
 
-class _Exported(torch.autograd.Function):  # type: ignore[misc]
-    """While a program is exported, it only tells which results need gradients. Taping could fix the program's sizes."""
+class _Untaped(torch.autograd.Function):  # type: ignore[misc]
+    """While a graph is made, it only tells which results need gradients."""
 
     @staticmethod
     def forward(ctx: Any, call: Any, *tensors: Any) -> tuple[Any, ...]:
@@ -317,6 +318,6 @@ class _Exported(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> NoReturn:
         raise ArgumentError(
-            f"The backward pass of `{ctx.call[0].partition(' ')[0]}` cannot be a part of an exported program.",
-            "export the forward pass, and call `backward()` on what the program gives.",
+            f"The gradient of `{ctx.call[0].partition(' ')[0]}` cannot be taken during this export or on these tensors.",
+            "trace the forward pass, and call `backward()` on what the program gives for real tensors.",
         )

@@ -68,7 +68,8 @@ def _batched(interpreter: Any, function: ArrayFunction, values: tuple[Any, ...],
 def _random_state(tensor: Any) -> list[Any]:
     if torch_internals(torch).is_traced() or torch_internals(torch).is_hollow(tensor):
         return []
-    on_gpu = [torch.cuda.default_generators[tensor.device.index]] if tensor.is_cuda else []
+    can_be_read = tensor.is_cuda and not torch.cuda.is_current_stream_capturing()
+    on_gpu = [torch.cuda.default_generators[tensor.device.index]] if can_be_read else []
     with _private("disable_transforms")():
         return [each.get_state() for each in (torch.default_generator, *on_gpu)]
 

@@ -290,6 +290,12 @@ class Backward(ArrayFunction):
 
     def _record(self, tracing: Tracing) -> Tracing:
         trace, args = tracing.trace, self._derivative.args
+        for k, node in enumerate(self._given):
+            if not node.is_scalar and (shape := tracing.arguments.view(k).shape) != node.shape:
+                raise ArgumentError(
+                    f"`{self.__name__}` was given an array of shape {shape}, where its forward call had {node.shape}.",
+                    "trace the program again, with arrays like these.",
+                )
         with tracing.opened():
             *_, gradient, wrt = tracing.values(self._given)
             found = self._derivative.pull(gradient, wrt)
