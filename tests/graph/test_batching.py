@@ -109,7 +109,7 @@ def slope(function, values, direction):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.sample(4)
+@pytest.mark.sample(2)
 def test_results(name):
     function = lw.fuse(FUNCTIONS[name])
     for axes in AXES:
@@ -118,7 +118,7 @@ def test_results(name):
 
 
 @pytest.mark.parametrize(("name", "axes"), list(zip(FUNCTIONS, itertools.cycle(AXES))), ids=str)
-@pytest.mark.sample(3)
+@pytest.mark.sample(2)
 def test_gradients(name, axes):
     plain, values = FUNCTIONS[name], arrays(axes)
     function, expected = lw.fuse(plain), plainly(plain, values, axes)
@@ -138,6 +138,7 @@ def test_gradients(name, axes):
 
 
 @pytest.mark.parametrize("name", FUSING)
+@pytest.mark.sample(2)
 def test_a_batch_takes_no_more_kernels(name):
     function, values = lw.fuse(FUSING[name]), arrays((0, 0))
     kernels = batch(function, (0, 0)).explain(*values).kernels
@@ -154,7 +155,7 @@ def test_batches_nest(name):
 
 @pytest.mark.parametrize("size", [0, 1])
 @pytest.mark.parametrize("name", ["maps", "reductions", "product", "updated", "sort", "branched", "custom"])
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 def test_small_batches(name, size):
     plain, (x, y) = FUNCTIONS[name], arrays((0, None))
     found = apply(batch(lw.fuse(plain), (0, None)), (x[:size], y))

@@ -92,7 +92,7 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_results_and_gradients(way, device):
     tensors, function = whole_numbers(device), WAYS[way]()
     with torch.autocast(device, torch.bfloat16):

@@ -54,6 +54,7 @@ def test_a_growing_cache(window, graphs):
     assert counter.frame_count == graphs
 
 
+@pytest.mark.sample(0)
 def test_an_integer_that_decides_a_size():
     function, counter = counted(lambda x, used: x[:used] * 2)
     x = torch.arange(40.0)

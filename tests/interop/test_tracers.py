@@ -69,6 +69,7 @@ def test_what_cannot_be_recorded_is_refused_even_if_it_has_a_replay(tracer, need
 @pytest.mark.parametrize("tracer", RECORDERS)
 @pytest.mark.parametrize("name", ["swiglu", "custom_vjp"])
 @pytest.mark.parametrize("needs_gradient", [False, True])
+@pytest.mark.sample(2)
 def test_a_graph_has_the_call_and_its_gradient_even_if_it_has_a_replay(tracer, name, needs_gradient):
     ours, theirs, shapes = CALLS[name]
     examples = [torch.ones(shape, dtype=torch.float64, requires_grad=needs_gradient) for shape in shapes]
@@ -77,6 +78,7 @@ def test_a_graph_has_the_call_and_its_gradient_even_if_it_has_a_replay(tracer, n
 
 
 @pytest.mark.parametrize("tracer", RECORDERS)
+@pytest.mark.sample(1)
 def test_a_graph_of_a_backward_pass(tracer):
     def slope(function):
         return lambda x: torch.autograd.grad(function(x).square().sum(), x, create_graph=True)[0]

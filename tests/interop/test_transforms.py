@@ -48,7 +48,7 @@ def test_vmap_with_autograd(name, way):
 
 
 @pytest.mark.parametrize("name", ["fused", "custom_vjp", "layer", "embedding"])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_each_items_gradient(name):
     ours, theirs, shapes = ALL[name]
     dims, tensors = (0, *[None] * (len(shapes) - 1)), leaves_like([(4, *shapes[0]), *shapes[1:]])
@@ -76,7 +76,7 @@ NESTS = {
 
 
 @pytest.mark.parametrize("name", NESTS)
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_transforms_nest(name):
     x, w = (each.detach() for each in leaves_like([(3, 4), (4, 5)]))
     layer(x, w), layer(x[0], w)

@@ -318,6 +318,6 @@ class _Untaped(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> NoReturn:
         raise ArgumentError(
-            f"The gradient of `{ctx.call[0].partition(' ')[0]}` cannot be taken during this export or on these tensors.",
+            f"The gradient of `{ctx.call[0].partition(' ')[0]}` cannot be taken while this graph is made.",
             "trace the forward pass, and call `backward()` on what the program gives for real tensors.",
         )

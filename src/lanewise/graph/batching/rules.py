@@ -43,7 +43,7 @@ def _apply(batch: Batcher, node: Node) -> Any:
 
 def _complex(batch: Batcher, node: Node) -> Any:
     make = primitives.complexes.joined if node.op == "complex" else lambda z: primitives.complexes.part(z, node.attr)
-    return make(*map(batch.spread, node.args))  # type: ignore[operator]
+    return make(*map(batch.spread, node.args))
 
 
 def _padded(x: Traced, rank: int) -> Traced:
@@ -113,7 +113,7 @@ def _update(batch: Batcher, node: Node) -> Any:
 def _put(batch: Batcher, node: Node) -> Any:
     (base, values, places), (steps, axis), graph = node.args, node.attr, batch.graph
     if batch.own(places) is not None:
-        return batch.looped(node.args, [node], lambda rows: [primitives.put(rows[0], steps, *rows[1:], axis)])[0]  # type: ignore[call-arg]
+        return batch.looped(node.args, [node], lambda x: [primitives.put(x[0], steps, x[1], x[2], axis)])[0]
     steps = _steps(batch.size, node.shape, steps)
     return primitives.put(batch.spread(base), steps, batch.spread(values), Traced(graph, places), axis + 1)
 
@@ -156,7 +156,7 @@ def _call(batch: Batcher, node: Node) -> Any:
 
     def results(operands: Sequence[Node]) -> list[Node]:
         maker = graph.node(node.op, tuple(operands), (), None, callee)
-        return [graph.node("result", (maker,), *kind, k) for k, kind in kinds.items()]
+        return [graph.node("result", (maker,), shape, dtype, k) for k, (shape, dtype) in kinds.items()]
 
     def turn(rows: Sequence[Traced]) -> Sequence[Traced]:
         return tuples.wrapped(graph, results([x.node for x in rows]))
