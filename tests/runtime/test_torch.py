@@ -47,9 +47,9 @@ def test_a_gradient_is_never_lost_silently():
 
 
 def test_tensors_without_plain_memory_are_refused():
-    for x in (torch.ones(3, device="meta"), torch.ones(3).to_sparse()):
-        with pytest.raises(lw.ArgumentError, match="not a plain CPU or CUDA tensor"):
-            plus(x, 1)
+    with pytest.raises(lw.ArgumentError, match="not a plain CPU or CUDA tensor"):
+        plus(torch.ones(3).to_sparse(), 1)
+    assert plus(torch.ones(3, device="meta"), 1).is_meta
 
 
 @pytest.mark.gpu
