@@ -158,6 +158,7 @@ from lanewise.validate import validate
 if TYPE_CHECKING:
     from lanewise.graph.functions.custom import custom_vjp, stop_gradient
     from lanewise.graph.functions.elementwise import elementwise
+    from lanewise.interop.explaining import explain
     from lanewise.ir.text import dumps, loads
     from lanewise.numpy_api.at_once.creation import arange, empty_like, full, full_like, ones, ones_like, zeros_like
     from lanewise.numpy_api.fuse import fuse
@@ -182,6 +183,7 @@ lazy.export(
     {
         "graph.functions.custom": "custom_vjp stop_gradient",
         "graph.functions.elementwise": "elementwise",
+        "interop.explaining": "explain",
         "numpy_api.at_once.creation": "arange empty_like full full_like ones ones_like zeros_like",
         "numpy_api.fuse": "fuse",
         "numpy_api.sparse": "csr",
@@ -273,6 +275,7 @@ __all__ = [
     "erfc",
     "exp",
     "exp2",
+    "explain",
     "expm1",
     "eye",
     "f8e4m3",

@@ -137,6 +137,10 @@ torch_internals = functools.cache(TorchInternals)
 
 TORCH_COMPILE_NAMES = {
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
+    "min_cut_partition": "functorch.compile:min_cut_rematerialization_partition",
+    "get_decompositions": "torch._decomp:get_decompositions",
+    "OperatorBase": "torch._ops:OperatorBase",
     "is_fake": "torch._subclasses.fake_tensor:is_fake",
     "current_translator": "torch._dynamo.symbolic_convert:InstructionTranslator.current_tx",
     "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",

@@ -20,7 +20,7 @@ from lanewise.ops.attending.scores import LONGEST, Form, Inputs
 from lanewise.ops.catalog.definition import fused_op
 from lanewise.ops.common import checks
 
-_WIDEST, _PADDING = 256, 32
+WIDEST, _PADDING = 256, 32
 
 
 @fused_op("nn", oracle=oracle.true_attention, tolerance=oracle.TOLERANCE, inputs=oracle.inputs, cases=oracle.CASES)
@@ -49,26 +49,39 @@ def attention(
     >>> ops.attention(q, q, v, causal=True).ravel()
     array([2., 4.])
     """
+    x, form = prepared(q, k, v, causal, scale, mask, window, kv_lengths, score)
+    if x.q.size and x.v.size:
+        return attended(x, form)
+    moving = [x.q, x.k, x.v, *[x.mask] * (x.mask is not None and x.mask.dtype.is_float)]
+    zeros = primitives.full(x.q.graph, (*x.q.shape[:3], x.v.shape[3]), 0, x.q.dtype)
+    return primitives.with_derivative([zeros], moving, lambda _: [None] * len(moving))[0]
+
+
+def prepared(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: Any,
+    scale: Any,
+    mask: Any,
+    window: Any = None,
+    lengths: Any = None,
+    score: Any = None,
+) -> tuple[Inputs, Form]:
     q, k, v = _operands(q, k, v)
     (batch, heads, queries, dim), (*_, keys, value_dim), graph = q.shape, v.shape, q.graph
     causal, scale = views.flag(causal, "`causal`"), _scale(scale, dim)
     mask, window = _mask(mask, (batch, heads, queries, keys), q), _window(window, causal, keys)
-    if kv_lengths is not None:
-        kv_lengths = checks.integers("attention", "kv_lengths", kv_lengths)
-        checks.shaped(
-            "attention", "kv_lengths", kv_lengths, (batch,), f"there is one length for each of {batch} batches"
-        )
+    if lengths is not None:
+        lengths = checks.integers("attention", "kv_lengths", lengths)
+        checks.shaped("attention", "kv_lengths", lengths, (batch,), f"there is one length for each of {batch} batches")
     if score is not None:
         score, captures = user_scores.compiled(score, q.dtype, graph.math)
         graph.depend_on(captures)
-    if not (q.size and v.size):
-        moving = [q, k, v, *[mask] * (mask is not None and mask.dtype.is_float)]
-        zeros = primitives.full(graph, (batch, heads, queries, value_dim), 0, q.dtype)
-        return primitives.with_derivative([zeros], moving, lambda _: [None] * len(moving))[0]
     scales_late = score is None and (mask is None or mask.dtype is bool_) and 1e-30 < scale < 1e30
     dim, value_dim = (each + -each % _PADDING for each in (dim, value_dim))
     form = Form(causal, score, scales_late, mask is not None and mask.shape[2] > 1, dim, value_dim, graph.math)
-    return attended(Inputs(q, k, v, mask, kv_lengths, q.dtype.widened(scale), window), form)
+    return Inputs(q, k, v, mask, lengths, q.dtype.widened(scale), window), form
 
 
 def _operands(*given: Any) -> list[Traced]:
@@ -88,9 +101,9 @@ def _operands(*given: Any) -> list[Traced]:
             "give `q` a multiple of the heads of `k`. If your axes are (batch, length, heads, dim), pass "
             "`x.swapaxes(1, 2)`.",
         )
-    if not 0 < q.shape[3] <= _WIDEST or v.shape[3] > _WIDEST:
+    if not 0 < q.shape[3] <= WIDEST or v.shape[3] > WIDEST:
         raise ArgumentError(
-            f"{shapes}, but a head's dim must be from 1 to {_WIDEST}.",
+            f"{shapes}, but a head's dim must be from 1 to {WIDEST}.",
             "use more heads of fewer elements, or write `ops.softmax(q @ k.mT * scale) @ v`.",
         )
     if max(q.shape[2], k.shape[2]) > LONGEST:

@@ -27,27 +27,46 @@ Result = tuple[Shape, DType, Sequence[int]]
 
 def attended(x: Inputs, form: Form) -> Traced:
     """For checked, traced inputs, none of which is empty. The mask is one that broadcasts."""
+    out, statistics = forward_pass(x, form)
+    moving = [x.q, x.k, x.v, *[x.mask] * (x.mask is not None and x.mask.dtype.is_float)]
+
+    def gradients(gradient: Traced) -> list[Traced]:
+        gradient = gradient.astype(out.dtype)
+        found = backward_pass(x, form, gradient, out, statistics, len(moving) > 3)
+        return [primitives.with_derivative([each], [*moving, gradient], _refuse_second)[0] for each in found]
+
+    return primitives.with_derivative([out], moving, gradients)[0]
+
+
+def statistics_rows(x: Inputs) -> int:
+    queries: int = x.q.shape[2]
+    return queries + -queries % _ROW_ALIGNMENT
+
+
+def forward_pass(x: Inputs, form: Form) -> list[Traced]:
+    """The result, and the statistics that `forward.forward` describes."""
     (batch, heads, queries, _), wide = x.q.shape, x.q.dtype.widened
-    rows = (batch, heads, queries + -queries % _ROW_ALIGNMENT)
 
     def run(work: Workspace, x: Inputs, out: WorkArray, statistics: WorkArray) -> None:
         way = decoding.decode if queries <= decoding.MOST_QUERIES else forward.forward
         way(work, x, form, out, statistics[..., :queries, None])
 
-    results = [_like(x.q, (*x.q.shape[:3], x.v.shape[3])), ((2, *rows), wide, range(4))]
-    out, statistics = _call("attention", run, x, [], results)
-    moving = [x.q, x.k, x.v, *[x.mask] * (x.mask is not None and x.mask.dtype.is_float)]
+    results = [_like(x.q, (*x.q.shape[:3], x.v.shape[3])), ((2, batch, heads, statistics_rows(x)), wide, range(4))]
+    return _call("attention", run, x, [], results)
 
-    def gradients(gradient: Traced) -> list[Traced]:
-        def find_means(work: Workspace, _: None, gradient: WorkArray, out: WorkArray, means: WorkArray) -> None:
-            backward.find_means(work, form, gradient, out, means[..., :queries])
 
-        gradient = gradient.astype(out.dtype)
-        (means,) = _call("attention_backward", find_means, None, [gradient, out], [(rows, wide, range(3))])
-        found = _gradients(x, form._replace(is_backward=True), Saved(gradient, statistics, means), len(moving) > 3)
-        return [primitives.with_derivative([each], [*moving, gradient], _refuse_second)[0] for each in found]
+def backward_pass(
+    x: Inputs, form: Form, gradient: Traced, out: Traced, statistics: Traced, with_mask: bool
+) -> list[Traced]:
+    """The gradients of `q`, `k` and `v`, and perhaps of the mask."""
+    queries = out.shape[2]
 
-    return primitives.with_derivative([out], moving, gradients)[0]
+    def find_means(work: Workspace, _: None, gradient: WorkArray, out: WorkArray, means: WorkArray) -> None:
+        backward.find_means(work, form, gradient, out, means[..., :queries])
+
+    rows = statistics.shape[1:], statistics.dtype, range(3)
+    (means,) = _call("attention_backward", find_means, None, [gradient, out], [rows])
+    return _gradients(x, form._replace(is_backward=True), Saved(gradient, statistics, means), with_mask)
 
 
 def _refuse_second(_: Traced) -> NoReturn:

@@ -1,0 +1,1 @@
+"""`torch.compile(backend="lanewise")`: from graphs of ATen operators to array functions."""

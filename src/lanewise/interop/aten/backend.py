@@ -1,0 +1,38 @@
+"""The function that `torch.compile` finds under the name "lanewise"."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import fx
+
+from lanewise.errors import ArgumentError
+from lanewise.interop.aten import decompositions, explanation
+from lanewise.interop.aten.partition import partitioned
+from lanewise.interop.aten.preparation import prepare
+from lanewise.private_apis import for_torch_compile
+
+
+def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = None, options: Any = None) -> Any:
+    """AOTAutograd makes the graph pure, and gives it a backward graph if it needs one."""
+    if options:
+        raise ArgumentError(f"The lanewise backend takes no options, and was given {options}.", "leave them out.")
+    return for_torch_compile("aot_autograd")(
+        fw_compiler=compiled,
+        decompositions=decompositions.table(),
+        partition_fn=for_torch_compile("min_cut_partition"),
+    )(module, inputs)
+
+
+def compiled(module: fx.GraphModule, inputs: Sequence[Any] = ()) -> Callable[[list[Any]], Any]:
+    prepare(module.graph)
+    made = fx.GraphModule(module, partitioned(module.graph))
+    forward = made.forward
+
+    def run(arguments: list[Any]) -> Any:
+        watching = explanation.WATCHING.get()
+        return forward(arguments) if watching is None else explanation.Watcher(made, watching).run(arguments)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
