@@ -235,3 +235,14 @@ def test_integers_that_give_floats_do_not_wrap(dtype, value, depth, result):
 def test_bytes_that_give_floats_are_added_exactly_while_i32_holds_the_sum():
     a = np.full((2, 33_025), 255, np.uint8)
     assert_same(ops.matmul(a, a.T, dtype=np.float32), np.matmul(a, a.T, dtype="i8").astype("f4"))
+
+
+def test_heads_that_lie_side_by_side_are_merged_without_a_copy():
+    rng = np.random.default_rng(0)
+    heads, w = rng.normal(size=(2, 10, 3, 8)).swapaxes(1, 2), rng.normal(size=(24, 16))
+
+    def project(heads, w):
+        return heads.swapaxes(1, 2).reshape(20, 24) @ w
+
+    np.testing.assert_allclose(lw.fuse(project)(heads, w), project(heads, w), rtol=1e-12, atol=1e-12)
+    assert len(lw.fuse(project).explain(heads, w).kernels) == 1

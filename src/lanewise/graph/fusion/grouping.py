@@ -160,7 +160,7 @@ class Grouping:
         source, steps = views.source_of(node, self._nearest_stored(node))
         window = views.window_of(steps) if steps else Window(0, dense_strides(node.shape))
         for storage in () if source.is_scalar else self.now.of(source):
-            if view := storage.view(node, window):
+            if view := storage.viewed(node, steps):
                 return view
         is_worth_storing = not source.is_scalar and (source.size <= node.size or _maker_of(source))
         if window and is_worth_storing and (view := self.in_memory(source, reason).view(node, window)):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model.index_maps import IndexMap, Shape, Term, Window, composed
 from lanewise.graph.model.nodes import Element, Node
+from lanewise.graph.primitives.views import Step, window_of
 from lanewise.runtime.plan.steps import ArrayType, Region
 from lanewise.templates.formula import INNER
 
@@ -32,7 +33,7 @@ class Storage:
     until: int = sys.maxsize
     """It holds the node before the groups with these positions run, from `since` up to but not including `until`."""
     window: Window | None = None
-    """Which elements of `whole` it has."""
+    """Which elements of `whole` it has, if a window can say."""
     shifts: tuple[Term, ...] = ()
     """How far scalars move it within `whole`. Only a kernel of a formula can write such a part, and none reads it."""
 
@@ -50,6 +51,18 @@ class Storage:
         """For a node that is this window of the one that it holds, unless strides cannot express that."""
         placed = window and composed(node.shape, window, self.node.shape, Window(self.offset, self.strides))
         return placed and Storage(self.number, self.name, node, placed.strides, placed.offset, self, window=window)
+
+    def viewed(self, node: Node, steps: Sequence[Step]) -> Storage | None:
+        """The same for a chain of views. A reshape of a transpose has no window, but may have strides in this memory."""
+        found = self.view(node, window_of(steps) if steps else Window(0, dense_strides(node.shape)))
+        if found or self.node.op != "input":  # What is computed may yet be moved, and its views with it.
+            return found
+        shape, placed = self.node.shape, Window(self.offset, self.strides)
+        for step in steps:
+            if (moved := composed(step.shape, step.window, shape, placed)) is None:
+                return None
+            shape, placed = step.shape, moved
+        return Storage(self.number, self.name, node, placed.strides, placed.offset, self)
 
     def part(self, update: Node) -> Storage | None:
         """Where an update's value goes, if this holds its array."""

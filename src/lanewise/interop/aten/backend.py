@@ -10,7 +10,7 @@ from torch import fx
 from lanewise.errors import ArgumentError
 from lanewise.interop.aten import decompositions, explanation
 from lanewise.interop.aten.partition import partitioned
-from lanewise.interop.aten.preparation import prepare
+from lanewise.interop.aten.rewrites import prepare, simplify
 from lanewise.private_apis import for_torch_compile
 
 
@@ -21,8 +21,13 @@ def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = N
     return for_torch_compile("aot_autograd")(
         fw_compiler=compiled,
         decompositions=decompositions.table(),
-        partition_fn=for_torch_compile("min_cut_partition"),
+        partition_fn=_in_two_passes,
     )(module, inputs)
+
+
+def _in_two_passes(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    simplify(joint.graph)
+    return for_torch_compile("min_cut_partition")(joint, *args, **kwargs)
 
 
 def compiled(module: fx.GraphModule, inputs: Sequence[Any] = ()) -> Callable[[list[Any]], Any]:

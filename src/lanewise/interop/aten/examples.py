@@ -26,7 +26,7 @@ def example(node: fx.Node) -> Any:
 
 
 def results_of(node: fx.Node) -> Sequence[Any]:
-    """Those that a rule gives. `preparation.py` has dealt with the rest of an attention's."""
+    """Those that a rule gives. `attention_rewrites.py` has dealt with the rest of an attention's."""
     found = example(node)
     return [found] if not isinstance(found, tuple | list) else found[:2] if node.target in attention.FORWARD else found
 

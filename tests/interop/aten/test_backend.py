@@ -1,0 +1,173 @@
+"""What `torch.compile(backend="lanewise")` keeps of PyTorch's behaviour, beside the values."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import lanewise as lw
+from lanewise import ops
+from lanewise.backends.cpu import jit
+from lanewise.interop.aten.table import RULES
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(autouse=True)
+def anew():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="lanewise", fullgraph=True, **options)
+
+
+def network():
+    return torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 8))
+
+
+def gradients(loss, model):
+    return torch.autograd.grad(loss, list(model.parameters()))
+
+
+def test_it_needs_no_import():
+    code = "import torch; print(torch.compile(lambda x: x * 2 + 1, backend='lanewise')(torch.ones(1)).item())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3.0\n"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_strides_aliases_and_mutations(device):
+    def function(x, cache):
+        cache[1:3].add_(x[0, :2, 0, 0])
+        y = x * 2
+        return y, y[1].mT, x[:, 1], x.clone(), x.transpose(0, 2) + 1, x.sum(1, keepdim=True), cache
+
+    x = torch.randn(2, 3, 4, 5, device=device).contiguous(memory_format=torch.channels_last)
+    caches = torch.zeros(2, 4, device=device).unbind()
+    found, expected = compiled(function)(x, caches[0]), function(x, caches[1])
+    torch.testing.assert_close(found, expected, check_stride=True)
+    assert found[-1] is caches[0]
+    storages = [each.untyped_storage().data_ptr() for each in (x, *found[:4])]
+    assert storages[1] == storages[2] != storages[0] == storages[3] != storages[4]
+
+
+def test_what_has_no_rule_stays_with_pytorch_and_is_listed():
+    def function(x):
+        y = torch.linalg.inv(x + 4 * torch.eye(3))
+        return torch.fft.fft(y.relu()).abs() * 2, F.dropout(x, 0.5)
+
+    x = torch.randn(3, 3)
+    found = torch.manual_seed(1) and compiled(function)(x)
+    torch.testing.assert_close(found, torch.manual_seed(1) and function(x))
+    explanation = lw.explain(function, x)
+    assert len(explanation.kernels) == 3
+    assert "1 x aten.linalg_inv_ex.default: Lanewise has no rule for it" in repr(explanation)
+    assert ("aten.abs.default", "a tensor is of torch.complex64") in explanation.left
+
+
+def test_a_part_that_cannot_be_planned_stays_with_pytorch(monkeypatch):
+    def refuse(*_):
+        raise lw.ArgumentError("Not today.", "wait.")
+
+    monkeypatch.setitem(RULES, erfc := torch.ops.aten.erfc.default, RULES[erfc]._replace(function=refuse))
+    x = torch.randn(2, 3)
+
+    def function(x):
+        return x.erfc().sum(1, dtype=torch.float64)
+
+    with pytest.warns(lw.PerformanceWarning, match="Not today"):
+        torch.testing.assert_close(compiled(function)(x), function(x))
+    assert ("aten.erfc.default", "Not today.") in lw.explain(function, x).left
+
+
+def test_explain_changes_nothing():
+    model, x = torch.nn.Sequential(torch.nn.Dropout(inplace=True), torch.nn.BatchNorm1d(4)), torch.randn(5, 4)
+    before = copy.deepcopy([model.state_dict(), x, torch.get_rng_state()])
+    assert lw.explain(model, x).kernels
+    torch.testing.assert_close([model.state_dict(), x, torch.get_rng_state()], before, rtol=0, atol=0)
+    with pytest.raises(lw.ArgumentError, match="neither a PyTorch model"):
+        lw.explain(x)
+
+
+def test_new_sizes_and_numbers_compile_nothing(cache_folder, monkeypatch):
+    def function(x, cache, position, gain):
+        cache = torch.cat([cache, x * gain], 1)
+        return (cache + position + torch.arange(position, position + cache.shape[1])[:, None]).softmax(-1)
+
+    count, compile_object, call = [], jit.compile_object, compiled(function, dynamic=True)
+    monkeypatch.setattr(jit, "compile_object", lambda *args: count.append(1) or compile_object(*args))
+    for k, (batch, length) in enumerate([(9, 100), (10, 101), (17, 157), (12, 300)]):
+        args = torch.randn(batch, 1, 64), torch.randn(batch, length, 64), 11 + k, 0.3 + k
+        with torch.compiler.set_stance("fail_on_recompile" if k else "default"):
+            torch.testing.assert_close(call(*args), function(*args))
+        assert bool(count) == (k == 0)
+        count.clear()
+    assert call(torch.ones(0, 1, 64), torch.ones(0, 3, 64), 2, 1.0).shape == (0, 4, 64)
+
+
+def test_sizes_that_depend_on_the_data():
+    def function(x):
+        return (x[x > 0] * 2).sum() + x.max().item()
+
+    x = torch.randn(20)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+
+
+def test_errors_of_the_data_are_raised():
+    with pytest.raises(IndexError, match="embedding's table"):
+        compiled(F.embedding)(torch.tensor([0, 3]), torch.ones(3, 2))
+    with pytest.raises(IndexError, match="-4"):
+        compiled(lambda x, i: x[i])(torch.ones(3), torch.tensor([-4]))
+    with pytest.raises(lw.Error, match="divided by zero"):
+        compiled(torch.floor_divide)(torch.tensor([1, 2]), torch.tensor([1, 0]))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_autocast_and_checkpointing(device):
+    model, x = network().to(device), torch.randn(4, 8, device=device)
+
+    def loss(x):
+        with torch.autocast(device, torch.bfloat16):
+            y = checkpoint(model, x, use_reentrant=False)
+            return y, F.mse_loss(y, x)
+
+    found, expected = compiled(loss)(x), loss(x)
+    torch.testing.assert_close(found, expected, rtol=2e-2, atol=1e-2)
+    torch.testing.assert_close(gradients(found[1], model), gradients(expected[1], model), rtol=2e-2, atol=1e-2)
+
+
+def test_distributed_data_parallel(tmp_path):
+    """Each of its two buckets gets a graph."""
+    model, x = torch.nn.Sequential(torch.nn.Linear(520, 520), torch.nn.Linear(520, 520)), torch.randn(4, 520) / 9
+    expected = gradients(model(x).square().sum(), model)
+    torch.distributed.init_process_group("gloo", init_method=(tmp_path / "store").as_uri(), rank=0, world_size=1)
+    try:
+        wrapped = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
+        torch.compile(wrapped, backend="lanewise")(x).square().sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    torch.testing.assert_close(tuple(each.grad for each in model.parameters()), expected)
+
+
+def test_a_function_of_lanewise_in_the_model():
+    x = torch.randn(4, 8, requires_grad=True)
+    found, expected = compiled(lambda x: ops.softmax(x * 2)[:, 0].sum())(x), (x * 2).softmax(-1)[:, 0].sum()
+    torch.testing.assert_close((found, torch.autograd.grad(found, x)), (expected, torch.autograd.grad(expected, x)))
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_captures_a_step():
+    model, x = network().cuda(), torch.randn(4, 8, device="cuda")
+    call, graph = compiled(model), torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        call(x)
+        with torch.cuda.graph(graph):
+            found = call(x)
+        x.normal_()
+        graph.replay()
+        torch.testing.assert_close(found, model(x))

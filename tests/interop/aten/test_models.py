@@ -1,0 +1,34 @@
+"""Whole models under the torch.compile backend, against eager mode."""
+
+import copy
+
+import pytest
+import torch
+from model_shapes import NAMES, batch_for, model_of
+
+import lanewise as lw
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(autouse=True)
+def anew(monkeypatch):
+    torch.compiler.reset()
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sample(1)
+def test_outputs_gradients_and_buffers(name, device):
+    model = model_of(name, is_toy=True).to(device).train()
+    twin, batch = copy.deepcopy(model), batch_for(name, model, 3, 12)
+    expected, found = twin(**batch)[0], torch.compile(model, backend="lanewise", fullgraph=True)(**batch)[0]
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5, check_stride=True)
+    weights = torch.randn_like(expected)
+    found.backward(weights)
+    expected.backward(weights)
+    gradients = [{key: x.grad for key, x in each.named_parameters()} for each in (model, twin)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(dict(model.named_buffers()), dict(twin.named_buffers()))
+    assert {name for name, _ in lw.explain(model, **batch).left} <= {"aten.convolution.default"}
