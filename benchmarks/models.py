@@ -1,7 +1,7 @@
 """Inference of six models under `torch.compile(backend="lanewise")`, against eager mode and the default backend.
 
-The models have their published shapes and random weights: bf16 on a GPU, and f32 on the CPU. A call is timed on the host
-until the device is idle. The time to a first result is taken in a new process, with empty caches.
+The models have their published shapes and random weights: bf16 on a GPU, and f32 on the CPU. A call is timed on the
+host until the device is idle. The time to a first result is taken in a new process, with empty caches.
 """
 
 import functools

@@ -111,6 +111,7 @@ def moving(x):
         x.roll(1, 2),
     ]
     results += [F.pad(x, (1, 2, -1, 1), value=1), x.slice_scatter(x[..., :2], 2, 1, None, 2), x.tril()]
+    results.append(torch.cat([x.repeat(1, 1, 4), x.flip(0).repeat(1, 1, 4)], -1))
     return [*results, x.select_scatter(x[:, 0], 1, 2), aten.copy(x, x[0].float()), torch.stack([x, x], 1)]
 
 

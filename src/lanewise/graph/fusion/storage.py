@@ -53,7 +53,7 @@ class Storage:
         return placed and Storage(self.number, self.name, node, placed.strides, placed.offset, self, window=window)
 
     def viewed(self, node: Node, steps: Sequence[Step]) -> Storage | None:
-        """The same for a chain of views. A reshape of a transpose has no window, but may have strides in this memory."""
+        """The same for a chain of views. A reshape of a transpose has no window, but may have strides here."""
         found = self.view(node, window_of(steps) if steps else Window(0, dense_strides(node.shape)))
         if found or self.node.op != "input":  # What is computed may yet be moved, and its views with it.
             return found

@@ -70,7 +70,7 @@ class _Partition:
         return list(stored), list(free)
 
     def _add(self, node: fx.Node) -> None:
-        """A product reads memory anyway, so a cut before one is free. After a reduction, it falls alike in each layer."""
+        """A cut before a product is free, as that reads memory. After a reduction, it falls alike in each layer."""
         work, device = RULES[node.target].work, results_of(node)[0].device
         follows_reduction = any(self._open.get(each) for each in self._sources(node)[0])
         is_boundary = work in (Work.PRODUCT, Work.ATTENTION) and (follows_reduction or len(self._open) > _LONG)

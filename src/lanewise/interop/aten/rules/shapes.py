@@ -16,6 +16,8 @@ from lanewise.interop.aten.table import Wanted, Work, rule
 from lanewise.numpy_api.functions.joining import tile
 from lanewise.numpy_api.functions.values import along
 
+_HALVES = range(16, 129)
+
 
 def axes_of(x: Traced, dims: int | Sequence[int]) -> tuple[int, ...]:
     """PyTorch lets a tensor without axes be given 0 or -1."""
@@ -24,6 +26,16 @@ def axes_of(x: Traced, dims: int | Sequence[int]) -> tuple[int, ...]:
 
 def _with_size(x: Traced, axis: int, size: int) -> tuple[int, ...]:
     return (*x.shape[:axis], size, *x.shape[axis + 1 :])
+
+
+def _joined(parts: Sequence[Traced], axis: int) -> Traced:
+    """Two halves of a short row, as in a rotary embedding, get an axis of their own. Each is then a plain vector."""
+    first, *others = [x for x in parts if x.size] or parts
+    is_halves = [x.shape for x in others] == [first.shape] and axis == first.ndim - 1
+    if not (is_halves and first.shape[axis] in _HALVES):
+        return joins.concatenate(parts, axis)
+    is_first = leaves.positions_in(first.graph, (2, 1), 0) == 0
+    return selected(is_first, first[..., None, :], others[0][..., None, :]).reshape(*first.shape[:-1], -1)
 
 
 rule("alias detach prims.view_of", Work.NONE)(lambda _, x: x)
@@ -65,7 +77,7 @@ def _flip(wanted: Wanted, x: Traced, dims: Sequence[int]) -> Traced:
 
 @rule("cat")
 def _cat(wanted: Wanted, parts: Sequence[Traced], dim: int) -> Traced:
-    return joins.concatenate([converted(wanted.graph, x, wanted.dtype) for x in parts], dim % parts[0].ndim)
+    return _joined([converted(wanted.graph, x, wanted.dtype) for x in parts], dim % parts[0].ndim)
 
 
 @rule("constant_pad_nd")
@@ -73,7 +85,7 @@ def padded(wanted: Wanted, x: Traced, widths: Sequence[int], value: Any) -> Trac
     """`widths` has two for each axis, from the last one back. A negative one cuts."""
     for axis, before, after in zip(range(x.ndim - 1, -1, -1), widths[::2], widths[1::2], strict=False):
         first, last = (full(wanted, _with_size(x, axis, max(n, 0)), value) for n in (before, after))
-        x = joins.concatenate([first, x, last], axis) if max(before, after) > 0 else x
+        x = _joined([first, x, last], axis) if max(before, after) > 0 else x
         x = along(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
     return x
 
@@ -85,7 +97,7 @@ def _slice_scatter(wanted: Wanted, base: Traced, part: Traced, dim: int, start: 
         return base
     part = views.broadcast_to(converted(wanted.graph, part, base.dtype), _with_size(base, axis, len(places)))
     if step == 1:
-        return joins.concatenate([along(base, axis, 0, places.start), part, along(base, axis, places.stop, None)], axis)
+        return _joined([along(base, axis, 0, places.start), part, along(base, axis, places.stop, None)], axis)
     offsets = leaves.positions(base, axis) - places.start
     is_met = (offsets >= 0) & (offsets <= places[-1] - places.start) & (offsets % step == 0)
     return selected(is_met, primitives.take(part, offsets // step, axis), base)
