@@ -69,6 +69,7 @@ BENCHMARKS = [
     *_on_both("sequence_ops.py"),
     *_on_both("quantized_and_grouped.py"),
     *_on_both("generation.py", needs=("transformers",)),
+    *_on_both("models.py", needs=("transformers",)),
     Benchmark(FOLDER / "llama.py", "cuda", needs=("transformers",)),
     Benchmark(FOLDER / "webgpu.py", "webgpu"),
     Benchmark(FOLDER / "compile_time.py", "cpu"),

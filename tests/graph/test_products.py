@@ -246,3 +246,16 @@ def test_heads_that_lie_side_by_side_are_merged_without_a_copy():
 
     np.testing.assert_allclose(lw.fuse(project)(heads, w), project(heads, w), rtol=1e-12, atol=1e-12)
     assert len(lw.fuse(project).explain(heads, w).kernels) == 1
+
+
+def test_one_copy_serves_a_matrix_and_its_transpose():
+    rng = np.random.default_rng(0)
+    heads, w = rng.normal(size=(2, 3, 10, 8)), rng.normal(size=(24, 20))
+
+    def both(heads, w):
+        merged = (heads * 2).swapaxes(1, 2).reshape(20, 24)
+        return merged @ w, merged.T @ w.T
+
+    for found, expected in zip(lw.fuse(both)(heads, w), both(heads, w), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-12)
+    assert len(lw.fuse(both).explain(heads, w).kernels) == 3

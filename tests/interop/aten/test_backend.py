@@ -56,6 +56,21 @@ def test_strides_aliases_and_mutations(device):
     assert storages[1] == storages[2] != storages[0] == storages[3] != storages[4]
 
 
+def test_a_cache_is_written_in_place():
+    def step(cache, position, x):
+        cache.index_copy_(0, position, x * 2)
+        return cache.sum(0)
+
+    def with_snapshot(cache, position, x):
+        return cache * 1, step(cache, position, x), cache.clone()
+
+    for function in step, with_snapshot:
+        args = torch.randn(6, 4), torch.tensor([2]), torch.randn(1, 4)
+        twins = copy.deepcopy(args)
+        torch.testing.assert_close((compiled(function)(*args), args), (function(*twins), twins))
+    assert [name for name, _ in lw.explain(step, *args).left] == ["aten.index_copy_.default"]
+
+
 def test_what_has_no_rule_stays_with_pytorch_and_is_listed():
     def function(x):
         y = torch.linalg.inv(x + 4 * torch.eye(3))

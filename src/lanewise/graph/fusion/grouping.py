@@ -87,6 +87,8 @@ class Grouping:
         self._temporaries = 0
         self._waits: dict[Storage, list[Storage]] = {}
         """The targets that no group has yet, each with those that it needs first."""
+        self._promised: dict[Node, Storage] = {}
+        """The new arrays that are being filled anyway, in whatever layout."""
         self._kinds: dict[Storage, int] = {}
         self._operands: dict[Node, list[Storage]] = {}
         self._made_whole: set[Storage] = set()
@@ -101,6 +103,7 @@ class Grouping:
 
     def store(self, targets: Sequence[Storage]) -> None:
         """Add the groups that fill these, unless earlier ones have."""
+        self._promised = {each.node: each for each in targets if self.is_new(each) and each.whole is None}
         self._discover(targets)
         while self._waits:
             self._add_group()
@@ -162,10 +165,17 @@ class Grouping:
         for storage in () if source.is_scalar else self.now.of(source):
             if view := storage.viewed(node, steps):
                 return view
+        if source in self._promised and not _maker_of(source) and (view := self._promised[source].view(node, window)):
+            return view
         is_worth_storing = not source.is_scalar and (source.size <= node.size or _maker_of(source))
         if window and is_worth_storing and (view := self.in_memory(source, reason).view(node, window)):
             return view
-        return self.in_memory(node, reason)
+        # A copy is needed. One from before the last transposes serves `y` and `y.T` alike.
+        whole, steps = node, []
+        while whole.op == "view" and whole.args[0].size == node.size and views.window_of([whole.attr, *steps]):
+            whole, steps = whole.args[0], [whole.attr, *steps]
+        view = self.in_memory(whole, reason).view(node, views.window_of(steps)) if steps and not window else None
+        return view or self.in_memory(node, reason)
 
     def _nearest_stored(self, node: Node) -> Node:
         """On the way from a view to its source, which a write may have replaced since."""

@@ -22,13 +22,18 @@ _CONVERSIONS = overloads("where.self scalar_tensor expand constant_pad_nd slice.
 _REPEAT = [overloads(names) for names in ("view _unsafe_view", "clone", "expand", "unsqueeze")]
 
 
+def _ours(graph: fx.Graph) -> list[fx.Node]:
+    found = [node for node in graph.nodes if node.target in RULES and RULES[node.target].work is Work.ATTENTION]
+    return [node for node in found if why_left(node) is None]
+
+
 def simplify_masks(graph: fx.Graph) -> None:
     """A model that is being traced spells out its causal mask, and a kernel would then visit every hidden block."""
     shared, is_causal = dict[Hashable, fx.Node](), dict[fx.Node, bool]()
-    for node in [each for each in graph.nodes if each.target in RULES and RULES[each.target].work is Work.ATTENTION]:
+    for node in _ours(graph):
         arguments = arguments_of(node)
         name = "attn_mask" if "attn_mask" in arguments else "attn_bias"
-        if arguments.get(name) is None or why_left(node):
+        if arguments.get(name) is None:
             continue
         mask = shared.setdefault(_recipe(arguments[name]), arguments[name])
         if mask not in is_causal:
@@ -38,8 +43,6 @@ def simplify_masks(graph: fx.Graph) -> None:
             _set(node, "is_causal", True)
         else:
             _set(node, name, mask)
-    if shared:
-        graph.eliminate_dead_code()
 
 
 def _recipe(node: fx.Node) -> str:
@@ -85,12 +88,35 @@ def _set(node: fx.Node, name: str, value: Any) -> None:
         node.update_kwarg(name, value)
 
 
-def simplify_forward_passes(graph: fx.Graph) -> None:
-    for node in [each for each in graph.nodes if each.target in attention.FORWARD and why_left(each) is None]:
-        _replace_extras(graph, node)
-        keys, values = map(_before_repeating, node.args[1:3])
-        if keys and values and str(example(keys).shape[1]) == str(example(values).shape[1]):
-            node.args = node.args[0], keys, values, *node.args[3:]
+def share_heads(graph: fx.Graph) -> None:
+    """A model repeats its keys' heads for kernels that cannot group them, and then adds up their gradients."""
+    for node in _ours(graph):
+        arguments, is_forward = arguments_of(node), node.target in attention.FORWARD
+        keys, values = (_before_repeating(arguments[name]) for name in ("key", "value"))
+        if not (keys and values and str(example(keys).shape[1]) == str(example(values).shape[1])):
+            continue
+        totals = {} if is_forward else {x: _total_of(x, keys) for x in node.users if x.args[1] in (1, 2) and x.users}
+        if None in totals.values():
+            continue
+        _set(node, "key", keys)
+        _set(node, "value", values)
+        results = list(example(node))
+        for item, total in totals.items():
+            assert total is not None
+            item.meta["val"] = results[item.args[1]] = example(total).squeeze(2)
+            total.target, total.args, total.kwargs = aten.unsqueeze.default, (item, 2), {}
+        node.meta["val"] = tuple(results)
+
+
+def _total_of(gradient: fx.Node, heads: fx.Node) -> fx.Node | None:
+    """The sum over the repeats of these heads, if that is a gradient's only use."""
+    node = gradient
+    while len(node.users) == 1 and (node := next(iter(node.users))).target in _REPEAT[0]:
+        pass
+    if node.target is not aten.sum.dim_IntList or node.args[1:] != ([2], True) or node.kwargs:
+        return None
+    sizes = [example(node).shape[k] for k in (0, 1, 3)] if example(node).ndim == 5 else None
+    return node if str(sizes) == str([*example(heads).shape[:3]]) else None
 
 
 def _before_repeating(node: fx.Node) -> fx.Node | None:
@@ -106,10 +132,11 @@ def _before_repeating(node: fx.Node) -> fx.Node | None:
     return chain[-1] if is_repeat and [merged[0], *merged[2:]] == others else None
 
 
-def _replace_extras(graph: fx.Graph, node: fx.Node) -> None:
-    """Besides its two real results, it gives its backward pass two lengths, and seeds that only dropout would read."""
-    for item in [user for user in node.users if user.args[1] >= 2]:
-        made, value = None, example(item)
+def replace_extras(graph: fx.Graph) -> None:
+    """Beside its two real results, a forward pass gives two lengths, and seeds that only dropout would read."""
+    forward = [node for node in _ours(graph) if node.target in attention.FORWARD]
+    for item in [user for node in forward for user in node.users if user.args[1] >= 2]:
+        node, made, value = item.args[0], None, example(item)
         with graph.inserting_before(node):
             if isinstance(value, torch.Tensor):
                 made = graph.call_function(

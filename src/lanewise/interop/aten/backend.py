@@ -22,6 +22,7 @@ def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = N
         fw_compiler=compiled,
         decompositions=decompositions.table(),
         partition_fn=_in_two_passes,
+        keep_inference_input_mutations=True,
     )(module, inputs)
 
 

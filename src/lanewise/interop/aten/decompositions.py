@@ -36,7 +36,7 @@ _NAMES = """
 
     split unsafe_split unsafe_split_with_sizes unbind stack roll select_scatter select_backward slice_backward
     pixel_shuffle pixel_unshuffle alias_copy expand_copy permute_copy squeeze_copy t_copy transpose_copy unsqueeze_copy
-    view_copy
+    view_copy detach
 """
 
 

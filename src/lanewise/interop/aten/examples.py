@@ -52,6 +52,12 @@ def _hint(size: Any) -> Any:
     return size if isinstance(size, int) else size.node.hint
 
 
+def bytes_of(node: fx.Node) -> float:
+    """Infinite unless it is one tensor."""
+    value = example(node)
+    return math.prod(map(_hint, value.shape)) * value.itemsize if isinstance(value, torch.Tensor) else math.inf
+
+
 def layout_of(tensor: Any) -> Layout | None:
     """None unless it is dense."""
     sizes, strides = [*map(_hint, tensor.shape)], [*map(_hint, tensor.stride())]

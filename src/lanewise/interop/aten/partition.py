@@ -5,13 +5,14 @@ A segment's results are never views. PyTorch makes those from what is stored, so
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
 import torch
 from torch import fx
 
-from lanewise.interop.aten.examples import example, results_of, why_left
+from lanewise.interop.aten.examples import bytes_of, example, results_of, why_left
 from lanewise.interop.aten.segments import segment_of
 from lanewise.interop.aten.table import RULES, Work
 from lanewise.private_apis import for_torch_compile
@@ -35,6 +36,7 @@ class _Partition:
         self._left = {node: why_left(node) for node in graph.nodes if node.op == "call_function"}
         self._open: dict[fx.Node, bool] = {}
         """The nodes of the segment so far, each with whether it follows from a reduction there."""
+        self._done: set[fx.Node] = set()
         self._device = None
         self._anchors: dict[Any, fx.Node] = {}
         arguments = self.made.placeholder("arguments")
@@ -42,7 +44,7 @@ class _Partition:
             self._copies[node] = self.made.call_function(operator.getitem, (arguments, k))
         self.made.call_method("clear", (arguments,))
         for node in graph.nodes:
-            if node in self._copies or node in self._open or self._is_free(node):
+            if node in self._copies or node in self._open or node in self._done or self._is_free(node):
                 continue
             if self._is_ours(node):
                 self._add(node)
@@ -77,6 +79,8 @@ class _Partition:
         if is_boundary or device != self._device or len(self._open) > _LONGEST:
             self._close()
             follows_reduction = False
+            if node in self._done:
+                return
         items = node.users if isinstance(example(node), tuple | list) else ()
         self._open |= dict.fromkeys([node, *items], follows_reduction or work in (Work.REDUCTION, Work.ATTENTION))
         self._device = device
@@ -97,17 +101,31 @@ class _Partition:
             self._copies[node] = self.made.node_copy(node, self._copies.__getitem__)
             self._copies[node].meta = {}
 
-    def _is_used_outside(self, node: fx.Node) -> bool:
-        pending = list(node.users)
+    def _readers(self, node: fx.Node) -> set[fx.Node]:
+        """Those that are not in the segment."""
+        found, pending = set(), list(node.users)
         while pending:
             if self._is_free(user := pending.pop()):
                 pending += user.users
             elif user not in self._open:
-                return True
-        return False
+                found.add(user)
+        return found
+
+    def _take_later_maps(self) -> None:
+        """A later map that is a value's only reader joins the segment, which spares storing that value."""
+        pending = list(self._open)
+        while pending:
+            if len(readers := self._readers(node := pending.pop())) != 1 or not self._is_ours(user := readers.pop()):
+                continue
+            is_ready = all(each in self._open or each in self._copies for each in self._sources(user)[0])
+            if is_ready and RULES[user.target].work is Work.MAP and bytes_of(user) <= bytes_of(node) < math.inf:
+                self._open[user] = False
+                pending.append(user)
 
     def _close(self) -> None:
-        if outputs := [node for node in self._open if self._is_used_outside(node)]:
+        self._take_later_maps()
+        self._done.update(self._open)
+        if outputs := [node for node in self._open if self._readers(node)]:
             nodes = {*self._open, *(each for node in self._open for each in self._sources(node)[1])}
             segment, inputs = segment_of(sorted(nodes, key=self._order.__getitem__), outputs)
             given = tuple(self._anchor() if each is None else self._copies[each] for each in inputs)

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import operator
+
 import torch
 from torch import fx
 
 from lanewise.interop.aten import attention_rewrites
 from lanewise.interop.aten.examples import example
+from lanewise.interop.aten.table import overloads
 
 aten = torch.ops.aten
+_IN_PLACE = dict(
+    zip(
+        overloads("index_put index_copy index_add scatter_add"),
+        overloads("index_put_ index_copy_ index_add_ scatter_add_"),
+        strict=True,
+    )
+)
 
 
 def simplify(graph: fx.Graph) -> None:
@@ -18,12 +28,16 @@ def simplify(graph: fx.Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.cat.default):
         _drop_empty_parts(node)
     attention_rewrites.simplify_masks(graph)
+    attention_rewrites.share_heads(graph)
+    graph.eliminate_dead_code()
 
 
 def prepare(graph: fx.Graph) -> None:
     """For one pass."""
     simplify(graph)
-    attention_rewrites.simplify_forward_passes(graph)
+    attention_rewrites.replace_extras(graph)
+    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        _write_in_place(node)
 
 
 def _drop_empty_parts(node: fx.Node) -> None:
@@ -31,3 +45,21 @@ def _drop_empty_parts(node: fx.Node) -> None:
     kept = [each for each in node.args[0] if not any(type(n) is int and n == 0 for n in example(each).shape)]
     if any(example(each).dtype is example(node).dtype for each in kept):
         node.update_arg(0, kept)
+
+
+def _write_in_place(copy: fx.Node) -> None:
+    """A write to a few elements of an input, such as a cache, comes as a whole new tensor that is copied back."""
+    target, value = copy.args[:2]
+    if value.target not in _IN_PLACE or value.args[0] is not target or {*target.users} != {value, copy}:
+        return
+    others: list[fx.Node] = []
+    fx.map_arg((value.args[1:], value.kwargs), others.append)
+    if target not in others and not copy.users and not _may_be_returned(value):
+        value.target = _IN_PLACE[value.target]
+        copy.graph.erase_node(copy)
+
+
+def _may_be_returned(node: fx.Node) -> bool:
+    """It, or a view of it."""
+    views = [user for user in node.users if user.target is operator.getitem or getattr(user.target, "is_view", False)]
+    return any(user.op == "output" for user in node.users) or any(map(_may_be_returned, views))
