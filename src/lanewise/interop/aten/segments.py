@@ -103,7 +103,7 @@ class Segment(ArrayFunction):
         return tracing
 
     def _trace(self, graph: Graph, values: Sequence[Any]) -> list[Traced]:
-        known = [*values, *[None] * (self._description.input_count - len(values))]
+        known: list[Any] = [*values, *[None] * (self._description.input_count - len(values))]
         for target, args, dtypes, ndims in self._description.steps:
             assert dtypes[0] is not None
             found = RULES[target].function(Wanted(graph, dtypes[0], ndims), *_filled([*args.values()], known))

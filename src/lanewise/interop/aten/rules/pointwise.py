@@ -83,8 +83,8 @@ for _names, _function in _ARITHMETIC.items():
     rule(_names)(_in_result_type(_function))
 for _name in "eq ne lt le gt ge".split():
     rule(_both(_name))(_in_common_type(getattr(operator, _name)))
-for _name, _function in {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}.items():
-    rule(f"logical_{_name}")(_of_truths(_function))
+for _name, _operator in {"and": "and_", "or": "or_", "xor": "xor", "not": "invert"}.items():
+    rule(f"logical_{_name}")(_of_truths(getattr(operator, _operator)))
 
 rule("isnan")(lambda _, x: x != x)
 rule("isinf")(lambda _, x: lw.isinf(x) if x.dtype.is_float else x != x)

@@ -40,17 +40,18 @@ def _of_all(function: Function, wanted: Wanted, x: Traced, *_: Any) -> Any:
     return _in_result_type(function, wanted, x, None, False)
 
 
-for _function, _with_dims in (ops.sum, "sum.dim_IntList"), (ops.mean, "mean.dim"), (ops.prod, "prod.dim_int"):
-    rule(_with_dims, Work.REDUCTION)(functools.partial(_in_result_type, _function))
-    rule(_function.__name__, Work.REDUCTION)(functools.partial(_of_all, _function))
-for _names, _function in {
+for _name, _with_dims in {"sum": "dim_IntList", "mean": "dim", "prod": "dim_int"}.items():
+    rule(f"{_name}.{_with_dims}", Work.REDUCTION)(functools.partial(_in_result_type, getattr(ops, _name)))
+    rule(_name, Work.REDUCTION)(functools.partial(_of_all, getattr(ops, _name)))
+_EXTREMES: dict[str, Function] = {
     "amax max": ops.max,
     "amin min": ops.min,
     "argmax": ops.argmax,
     "argmin": ops.argmin,
     "max.dim": lambda *args: (ops.max(*args), ops.argmax(*args)),
     "min.dim": lambda *args: (ops.min(*args), ops.argmin(*args)),
-}.items():
+}
+for _names, _function in _EXTREMES.items():
     rule(_names, Work.REDUCTION)(functools.partial(_reduced, _function))
 
 

@@ -19,7 +19,7 @@ from lanewise.numpy_api.functions.values import along
 _HALVES = range(16, 129)
 
 
-def axes_of(x: Traced, dims: int | Sequence[int]) -> tuple[int, ...]:
+def axes_of(x: Traced, dims: int | Sequence[int] | None) -> tuple[int, ...]:
     """PyTorch lets a tensor without axes be given 0 or -1."""
     return views.axes_of(dims, x.ndim) if x.ndim else ()
 
