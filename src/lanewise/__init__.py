@@ -6,6 +6,7 @@ What `__all__` lists here and in `lanewise.ops` is public. Every other name and 
 from typing import TYPE_CHECKING
 
 from lanewise import cache as _cache  # noqa: F401 (It stamps the compiler's source before that is read.)
+from lanewise import export as _export  # noqa: F401
 from lanewise import interop as _interop  # noqa: F401 (It fills in the runtime's hooks.)
 from lanewise import lazy, ops
 from lanewise.errors import (
@@ -159,6 +160,7 @@ if TYPE_CHECKING:
     from lanewise.graph.functions.custom import custom_vjp, stop_gradient
     from lanewise.graph.functions.elementwise import elementwise
     from lanewise.interop.explaining import explain
+    from lanewise.interop.c import export
     from lanewise.ir.text import dumps, loads
     from lanewise.numpy_api.at_once.creation import arange, empty_like, full, full_like, ones, ones_like, zeros_like
     from lanewise.numpy_api.fuse import fuse
@@ -178,6 +180,7 @@ if TYPE_CHECKING:
 
 globals().update(_math.FUNCTIONS)  # The same functions to a kernel, and these take arrays too.
 
+globals().pop("export", None)  # The function has that name. Only a package's first import would take it.
 lazy.export(
     globals(),
     {
@@ -188,6 +191,7 @@ lazy.export(
         "numpy_api.fuse": "fuse",
         "numpy_api.sparse": "csr",
         "numpy_api.vjp": "vjp",
+        "interop.c": "export",
         "ir.text": "dumps loads",
         "ops.catalog.entries": "Case OpEntry Tolerance",
         "ops.catalog.inputs": "ElementwiseInputs",
@@ -277,6 +281,7 @@ __all__ = [
     "exp2",
     "explain",
     "expm1",
+    "export",
     "eye",
     "f8e4m3",
     "f8e5m2",

@@ -11,6 +11,10 @@ record: Callable[[Any, tuple[Any, ...], Any, str | None], Any]
 """`record(function, values, out, backend)` makes a call whose arrays need gradients, or else gives `MISSED`."""
 compile: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """`compile(function, args, kwargs)` stands in for a call while `is_compiling()`."""
+transform: Callable[[Any, tuple[Any, ...], Any, str | None], Any]
+"""`transform(function, values, out, backend)` makes a call on JAX's tracers."""
+transform_custom: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+"""`transform_custom(function, args, kwargs)` does so for a `lw.custom_vjp`."""
 
 
 def _yes() -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from lanewise.cli import cache, conform, demo, devices, ops, programs, run
+from lanewise.cli import cache, conform, demo, devices, export, ops, programs, run
 from lanewise.errors import CompileError, Error, SanitizerError
 
 FAULTS_SHOWN = 100
@@ -28,6 +28,7 @@ for command in (
     conform.conform,
     programs.check,
     programs.emit,
+    export.export,
     run.run,
 ):
     app.command()(command)

@@ -40,7 +40,12 @@ class _BeforeAnExportIsRead:
             importlib.import_module("lanewise.interop.operators")
 
 
+def _for_jax(module: str, *args: Any) -> Any:
+    return importlib.import_module(f"lanewise.interop.jax.{module}").call(*args)
+
+
 hooks.record, hooks.compile = _record, _compile
+hooks.transform, hooks.transform_custom = (functools.partial(_for_jax, each) for each in ("calls", "custom"))
 if EXPORT_READER in sys.modules:
     _BeforeAnExportIsRead.find_spec(EXPORT_READER)
 else:

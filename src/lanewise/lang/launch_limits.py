@@ -26,16 +26,16 @@ class Limit:
     def __init__(
         self, steps: Sequence[Instr], params: Sequence[Buffer | Parameter], allowed: Interval, dtype: DType, site: Site
     ) -> None:
-        self.value, self.allowed, self._steps, self._dtype, self._site = steps[-1], allowed, steps, dtype, site
-        self._inputs = [step for step in steps if step.ref is not None]
-        self.positions = [params.index(step.ref) for step in self._inputs]
+        self.value, self.allowed, self.steps, self._dtype, self._site = steps[-1], allowed, steps, dtype, site
+        self.inputs = [step for step in steps if step.ref is not None]
+        self.positions = [params.index(step.ref) for step in self.inputs]
         """Of the parameters that it is computed from."""
         self.is_of_scalars = any(step.op == "param" for step in steps)
         self._number = functools.lru_cache(maxsize=64)(self._evaluate)
 
     def _evaluate(self, *words: int) -> int:
-        known = {step: Instr("const", (), step.dtype, word) for step, word in zip(self._inputs, words, strict=True)}
-        for step in self._steps:
+        known = {step: Instr("const", (), step.dtype, word) for step, word in zip(self.inputs, words, strict=True)}
+        for step in self.steps:
             args = tuple(known[arg] for arg in step.args)
             if step.op == "powi":
                 known[step] = Instr("const", (), step.dtype, pow(args[0].attr, args[1].attr, 2**64))
@@ -49,9 +49,14 @@ class Limit:
 
     def require(self, *words: int) -> None:
         if not self.holds(*words):
-            names = " and ".join(dict.fromkeys(f"`{step.ref.name}`" for step in self._inputs))
+            names = " and ".join(dict.fromkeys(f"`{step.ref.name}`" for step in self.inputs))
             what = names if self.value.op == "param" else f"An integer computed from {names}"
             self._refuse(what, self._number(*words))
+
+    def __call__(self, *numbers: int) -> int:
+        """`require`, as a step that gives the first of the scalars."""
+        self.require(*(number % 2**64 for number in numbers))
+        return numbers[0]
 
     def require_of_arguments(self, values: Sequence[Any]) -> None:
         """`values` has the bits of each scalar parameter, and a view for each array."""

@@ -48,7 +48,7 @@ class Outputs:
         if len(kinds) == 1 and all(kinds):
             stacked = joins.stack([x.astype(x.dtype) for x in map(read, tree)])
             classes = [x.__class__ if x.__class__ in _PYTHON_NUMBERS else None for x in tree]
-            return replace(self._tracing.output(stacked), finish=functools.partial(_items, classes))
+            return replace(self._tracing.output(stacked), finish=functools.partial(as_items, classes))
         return rebuilt(tree, [self.results(item) for _, item in pairs(tree)])
 
     def result(self, value: Any) -> Output | None:
@@ -59,7 +59,7 @@ class Outputs:
             return self._selected(value)
         is_computed = type(value) is Scalar or (type(value) is Number and read(value).node.is_late)
         if is_computed and value.__class__ in _PYTHON_NUMBERS:
-            return replace(self._tracing.output(value), finish=functools.partial(_number, value.__class__))
+            return replace(self._tracing.output(value), finish=functools.partial(as_number, value.__class__))
         if not isinstance(value, TracedArray) or value._steps:
             return self._tracing.output(value, f"a result of {self._name}")
         cell, made = value._cell, self._tracing.output(value)
@@ -88,7 +88,7 @@ class Outputs:
 
     def _stored(self, value: Any) -> tuple[Output, Callable[[Any], Any]]:
         if not isinstance(value, TracedArray):
-            return self._tracing.output(value), functools.partial(_number, value.__class__)
+            return self._tracing.output(value), functools.partial(as_number, value.__class__)
         cell = value._cell
         if isinstance(cell, InputCell):
             whole = replace(self._tracing.output(cell.read()), same_as=cell.number)
@@ -115,11 +115,11 @@ def _kind_of(value: Any) -> Any:
     return is_new and (read(value).shape, read(value).dtype.concrete)
 
 
-def _items(classes: Sequence[type | None], stacked: Any) -> list[Any]:
+def as_items(classes: Sequence[type | None], stacked: Any) -> list[Any]:
     return [x if kind is None else kind(x.item()) for kind, x in zip(classes, stacked, strict=True)]
 
 
-def _number(kind: type, array: Any) -> Any:
+def as_number(kind: type, array: Any) -> Any:
     return kind(array.item())
 
 

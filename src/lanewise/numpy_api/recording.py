@@ -86,7 +86,7 @@ def _recorded(tracing: Tracing, function: Callable[..., Any], name: str, run: Ru
     elements = _elements(arrays)
     tracing.trace.retraced, tracing.calls_at_once = reason or (obstacle if elements is None else None), bool(shared)
     if tracing.trace.retraced and not tracing.is_real:
-        raise NotInAdvance
+        raise NotInAdvance(reason=tracing.trace.retraced)
     try:
         return _Attempt(tracing, reach, halves, [], elements or {}).run(name, run, is_last=True)
     except Error as error:
@@ -190,7 +190,7 @@ class _Attempt:
             parts = (part for x in roots for part in ((x.__func__, x.__self__) if type(x) is MethodType else (x,)))
             tracing.owners = list(filter(is_held_weakly, parts))
         elif not tracing.is_real:
-            raise NotInAdvance
+            raise NotInAdvance(reason=trace.retraced)
         return tracing
 
     def _stand_ins(self) -> list[Any]:

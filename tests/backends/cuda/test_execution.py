@@ -19,7 +19,7 @@ def check(case, facts, monkeypatch):
     backend = cuda.open()
     device, expected = backend.current_device(), case.expected()
     for threshold in (0, 2**40):  # Grids of any size are then coarse, or none is.
-        monkeypatch.setattr(geometry, "_THREADS_TO_FILL_A_UNIT", threshold)
+        monkeypatch.setattr(geometry, "THREADS_TO_FILL_A_UNIT", threshold)
         memories = case.memories()
         copies = [backend.allocate(memory.nbytes, device, 0) for memory in memories]
         for copy, memory in zip(copies, memories, strict=True):

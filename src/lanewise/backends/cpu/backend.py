@@ -15,6 +15,7 @@ from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cpu import jit, pool, status
 from lanewise.backends.cpu.signature import Signature
 from lanewise.backends.cpu.stopwatch import CpuStopwatch
+from lanewise.backends.cpu.target import Target
 from lanewise.backends.interface import Argument, Device, Grid, Traits
 from lanewise.backends.script import Script
 from lanewise.ir import Program, limits
@@ -24,24 +25,28 @@ _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int6
 _SHORT_JOB = 120_000
 """In cycles. A shorter job gains less from other threads than it takes to wake them and move its data."""
 _SHORT_CHUNK = 10_000
-_CHUNKS_PER_THREAD = 32
+CHUNKS_PER_THREAD = 32
 """Enough that uneven work, or a thread that starts late, leaves little to wait for at the end."""
+
+
+def sharing_limits(signature: Signature) -> tuple[int, int]:
+    """The most units that one thread keeps to itself, and the fewest that another takes."""
+    # With loops of unknown length, even two units may be worth sharing. Offering them costs little.
+    cost = signature.cost or _SHORT_JOB
+    return max(_SHORT_JOB // cost, 1), max(_SHORT_CHUNK // cost, 1)
 
 
 class CpuExecutable:
     def __init__(self, program: Program, object_file: bytes, signature: Signature) -> None:
         self._library = jit.Library(object_file)
-        self._address = self._library.address(signature.symbol)
-        self._kernel = _Kernel(self._address)
+        self.address = self._library.address(signature.symbol)
+        self._kernel = _Kernel(self.address)
         # Without declared parameters ctypes converts nothing, which saves a third of a short launch.
-        self._brief_kernel = ctypes.CFUNCTYPE(None)(self._address)
-        self._block, self._signature = ArgumentBlock(program), signature
+        self._brief_kernel = ctypes.CFUNCTYPE(None)(self.address)
+        self._block, self.signature = ArgumentBlock(program), signature
         self._fail = functools.partial(status.raise_for, program, signature.header_words)
         self._unit, self._scratch_bytes = signature.unit, signature.scratch_bytes
-        # With loops of unknown length, even two units may be worth sharing. Offering them costs little.
-        cost = signature.cost or _SHORT_JOB
-        self._short_job = max(_SHORT_JOB // cost, 1)
-        self._short_chunk = max(_SHORT_CHUNK // cost, 1)
+        self._short_job, self._short_chunk = sharing_limits(signature)
 
     def launch(self, arguments: Sequence[Argument], grid: Grid, stream: int) -> None:
         units = self._units(grid)
@@ -63,8 +68,8 @@ class CpuExecutable:
 
     def _header(self, units: int) -> bytes:
         """A short launch never polls, and so need not load the pool's code."""
-        polls = self._signature.polls or units > self._short_job
-        return status.header(self._signature.header_words, pool.poll_address() if polls else 0)
+        polls = self.signature.polls or units > self._short_job
+        return status.header(self.signature.header_words, pool.poll_address() if polls else 0)
 
     def _is_brief(self, units: int) -> bool:
         """Whether a launch is one call of the kernel, with no threads and no scratch memory."""
@@ -86,11 +91,11 @@ class CpuExecutable:
             self._fail(block)
 
     def _share(self, block: bytes, units: int) -> bool:
-        if (threads := min(options.threads(), units // self._short_chunk)) < self._signature.least_threads:
+        if (threads := min(options.threads(), units // self._short_chunk)) < self.signature.least_threads:
             return False
-        chunk = max(units // (threads * _CHUNKS_PER_THREAD), self._short_chunk)
-        chunk = max(chunk, min(self._signature.together, -(-units // threads)))
-        return pool.share(self._address, block, units, chunk, threads, self._scratch_bytes)
+        chunk = max(units // (threads * CHUNKS_PER_THREAD), self._short_chunk)
+        chunk = max(chunk, min(self.signature.together, -(-units // threads)))
+        return pool.share(self.address, block, units, chunk, threads, self._scratch_bytes)
 
 
 class PrintingExecutable(CpuExecutable):
@@ -104,12 +109,22 @@ class PrintingExecutable(CpuExecutable):
         return False
 
     def _run(self, block: bytes, units: int) -> None:
-        log, end = np.empty(print_log.WORDS, np.uint64), 8 * self._signature.header_words
+        log, end = np.empty(print_log.WORDS, np.uint64), 8 * self.signature.header_words
         print_log.clear(log)
         try:
             super()._run(block[: end - 8] + log.ctypes.data.to_bytes(8, "little") + block[end:], units)
         finally:
             print_log.show(log, {0: self._program})
+
+
+def traits_for(target: Target) -> Traits:
+    return Traits(
+        serial_workgroups=True,
+        vector_bytes=0,
+        units=options.threads(),
+        shared_bytes=limits.SHARED_BYTES,
+        register_bytes=target.register_bytes,
+    )
 
 
 class CpuBackend:
@@ -121,13 +136,7 @@ class CpuBackend:
         return [f"{target.cpu} ({target.architecture}), {options.threads()} threads, {target.width} lanes"]
 
     def traits(self, device: Device) -> Traits:
-        return Traits(
-            serial_workgroups=True,
-            vector_bytes=0,
-            units=options.threads(),
-            shared_bytes=limits.SHARED_BYTES,
-            register_bytes=jit.current_target().register_bytes,
-        )
+        return traits_for(jit.current_target())
 
     def stopwatch(self, device: Device, stream: int) -> CpuStopwatch:
         return CpuStopwatch()

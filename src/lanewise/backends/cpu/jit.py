@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -94,15 +95,16 @@ def _features(target: Target) -> str:
     return ",".join(switches)
 
 
-def _machine(target: Target, level: int = 2) -> Any:
+def _machine(target: Target, level: int = 2, is_linkable: bool = False) -> Any:
     llvm, host = _llvm(), _host()[0]
     triple = llvm.get_process_triple()
     if target.architecture != host.architecture:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         triple = f"{target.architecture}-unknown-linux-gnu"
-    # The default, large code model: the loader may put code and constants more than 2 GiB apart.
-    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, _features(target), opt=level, jit=True)
+    # Otherwise the default, large code model: the loader may put code and constants more than 2 GiB apart.
+    model = {"reloc": "pic", "codemodel": "small"} if is_linkable else {"jit": True}
+    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, _features(target), opt=level, **model)
 
 
 _compiler = cache(_machine)
@@ -110,20 +112,38 @@ _compiler = cache(_machine)
 
 def compile_object(text: str, target: Target) -> bytes:
     """Optimise a module and give its object file."""
-    is_huge = text.count(":\n") > _MOST_OPTIMISED_BLOCKS
     with _lock:
-        llvm, machine = _llvm(), _compiler(target, 0 if is_huge else 2)
+        llvm, machine = _llvm(), _compiler(target, 0 if _is_huge(text) else 2)
         # A context keeps every constant that it has seen, so each module gets its own.
-        with llvm.create_context() as context:
-            try:
-                module = llvm.parse_assembly(text, context)
-                module.verify()
-            except RuntimeError as error:
-                raise InternalError(f"LLVM refused the generated code: {error}") from None
-            with module:
-                module.triple, module.data_layout = machine.triple, str(machine.target_data)
-                _optimise(module, machine, is_huge)
-                return bytes(machine.emit_object(module))
+        with llvm.create_context() as context, _optimised(text, context, machine) as module:
+            return bytes(machine.emit_object(module))
+
+
+def linkable_object(text: str, others: Mapping[str, str], target: Target) -> bytes:
+    """An object file for a C linker. Each of the `others` is a module with one function, which only `text` calls."""
+    with _lock:
+        llvm, machine = _llvm(), _compiler(target, 2, True)
+        llvm.initialize_native_asmparser()
+        with llvm.create_context() as context, _optimised(text, context, machine) as module:
+            for name, other in others.items():
+                module.link_in(_optimised(other, context, machine))
+                module.get_function(name).linkage = "internal"
+            return bytes(machine.emit_object(module))
+
+
+def _is_huge(text: str) -> bool:
+    return text.count(":\n") > _MOST_OPTIMISED_BLOCKS
+
+
+def _optimised(text: str, context: Any, machine: Any) -> Any:
+    try:
+        module = _llvm().parse_assembly(text, context)
+        module.verify()
+    except RuntimeError as error:
+        raise InternalError(f"LLVM refused the generated code: {error}") from None
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    _optimise(module, machine, _is_huge(text))
+    return module
 
 
 def _optimise(module: Any, machine: Any, is_huge: bool) -> None:
@@ -145,9 +165,12 @@ def _optimise(module: Any, machine: Any, is_huge: bool) -> None:
 class Library:
     """A loaded object file. Its code is freed with this object."""
 
-    def __init__(self, object_file: bytes) -> None:
+    def __init__(self, object_file: bytes, symbols: Mapping[str, int] | None = None) -> None:
+        """`symbols` has the addresses of those that it needs, and that are not in the process's libraries."""
         with _lock:
             llvm = _llvm()
+            for name, address in (symbols or {}).items():
+                llvm.add_symbol(name, address)
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(_host()[0]))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
             self._engine.finalize_object()

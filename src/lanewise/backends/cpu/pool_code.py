@@ -76,11 +76,11 @@ _JOB = (
 
 
 def pool_module(target: Target) -> str:
-    out = _PoolWriter(target)
+    out = PoolWriter(target)
     return "\n".join([_GLOBALS, out.poll(), out.dispatch(), out.work(), Writer.EPILOGUE])
 
 
-class _PoolWriter(Writer):
+class PoolWriter(Writer):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self._target = target

@@ -19,6 +19,7 @@ from lanewise.backends.cuda.stopwatch import CudaStopwatch, is_capturing
 from lanewise.backends.cuda.target import Target
 from lanewise.backends.interface import Device, Traits
 from lanewise.errors import ArgumentError, BackendError
+from lanewise.ir import Program
 from lanewise.ir.prints import prints_of
 from lanewise.validate import Validated
 
@@ -46,6 +47,19 @@ def _target(gpu: Gpu) -> Target:
     return target._replace(shared_bytes=min(target.shared_bytes, gpu.shared_bytes))
 
 
+def require_few_parameters(program: Program) -> None:
+    if (words := LAUNCH_WORDS + REPORT_WORDS + ArgumentBlock(program).words) > MAX_WORDS:
+        raise BackendError(
+            f"{program.name} has {words:,} scalars, addresses, extents and strides. CUDA takes {MAX_WORDS:,}.",
+            "pass fewer arrays, or arrays with fewer axes.",
+        )
+
+
+def traits_for(units: int, target: Target) -> Traits:
+    """Of a GPU that need not be here."""
+    return _traits(units, target)
+
+
 class CudaBackend:
     name = "cuda"
     memory = "cuda"
@@ -69,13 +83,14 @@ class CudaBackend:
         gpu = self._driver.gpu(device.ordinal)
         return _traits(gpu.units, _target(gpu))
 
+    def compiles_for(self, device: Device) -> tuple[int, Target, int]:
+        """The GPU's architecture, the target whose code it is given, and its number of multiprocessors."""
+        gpu = self._driver.gpu(device.ordinal)
+        return gpu.architecture, _target(gpu), gpu.units
+
     def compile(self, program: Validated, facts: Facts, device: Device) -> CudaExecutable:
-        gpu, name = self._driver.gpu(device.ordinal), program.program.name
-        if (words := LAUNCH_WORDS + REPORT_WORDS + ArgumentBlock(program.program).words) > MAX_WORDS:
-            raise BackendError(
-                f"{name} has {words:,} scalars, addresses, extents and strides. CUDA takes {MAX_WORDS:,}.",
-                "pass fewer arrays, or arrays with fewer axes.",
-            )
+        gpu = self._driver.gpu(device.ordinal)
+        require_few_parameters(program.program)
         source, cubin = machine_code(program, facts, gpu.architecture, _target(gpu))
         faults = self._records.get(gpu.ordinal) or self._records.setdefault(gpu.ordinal, FaultRecord(gpu))
         if prints := prints_of(program.program):

@@ -13,8 +13,8 @@ from lanewise.passes.coarsen import Coarsening
 BLOCK_THREADS = 256
 """The most threads in a block of a program that does not cooperate."""
 MAX_BLOCKS = (2**31 - 1, 65535, 65535)
-_MAX_BLOCK_DEPTH = 64
-_THREADS_TO_FILL_A_UNIT = 512
+MAX_BLOCK_DEPTH = 64
+THREADS_TO_FILL_A_UNIT = 512
 
 
 class Geometry(NamedTuple):
@@ -41,7 +41,7 @@ def of_invocations(grid: Grid, coarsening: Coarsening, units: int, axes: Contain
     # A run that crosses the end of a row takes the slow path, so short rows must be whole runs.
     coarse = (
         coarsening.lanes > 1
-        and total >= units * _THREADS_TO_FILL_A_UNIT * coarsening.lanes
+        and total >= units * THREADS_TO_FILL_A_UNIT * coarsening.lanes
         and (columns % coarsening.span == 0 or columns >= 4 * coarsening.span)
     )
     if coarse:
@@ -51,7 +51,7 @@ def of_invocations(grid: Grid, coarsening: Coarsening, units: int, axes: Contain
         threads //= 2
     width = _side(columns, threads, rows * layers)
     height = _side(rows, threads // width, layers) if 1 in axes else 1
-    depth = min(layers, threads // (width * height), _MAX_BLOCK_DEPTH) if 2 in axes else 1
+    depth = min(layers, threads // (width * height), MAX_BLOCK_DEPTH) if 2 in axes else 1
     blocks = (_rounded_up(columns, width), _rounded_up(rows, height), _rounded_up(layers, depth))
     return Geometry(blocks, (width, height, depth), coarse)
 

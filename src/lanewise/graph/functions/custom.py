@@ -25,6 +25,7 @@ from lanewise.graph.primitives.overrides import refuse
 from lanewise.graph.trace.operands import Handle, lift, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing, copy_of, current
+from lanewise.ir.types import as_dtype
 from lanewise.lang.captures import fingerprint
 from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic, P
@@ -33,6 +34,7 @@ from lanewise.lang.values import Value
 from lanewise.locks import cached_property
 from lanewise.private_apis import is_profiling, profiled
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.arrays.jax import is_tracer
 from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.dispatch import MISSED
 from lanewise.runtime.call.signature import Symbolic
@@ -60,6 +62,8 @@ def _name_of(function: Any) -> str:
 
 
 def _type_of(name: str, result: Any) -> ResultType:
+    if is_tracer(result):
+        return result.shape, as_dtype(result.dtype)
     if (library := library_of(result)) is None:
         raise ArgumentError(
             f"`{name}` gave a {type(result).__name__}, which is not an array.",
@@ -113,12 +117,16 @@ class CustomVjp(Portable):
             return delivered(traced, self._trace(read(traced).graph, args, kwargs), (args, kwargs), None)
         if current.tracing is not None:
             current.tracing.trace.retraced = f"it calls `{self.__name__}` on real arrays alone"
+        if any(map(is_tracer, leaves((args, kwargs)))):
+            return hooks.transform_custom(self, args, kwargs)
         with profiled(self.__name__) if is_profiling() else contextlib.nullcontext():
             recorded = hooks.record(self, (args, kwargs), None, None)
             return self._run_forward(args, kwargs)[0] if recorded is MISSED else recorded
 
     def _run_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        given = self._forward(*args, **kwargs)
+        return self._paired(self._forward(*args, **kwargs))
+
+    def _paired(self, given: Any) -> tuple[Any, Any]:
         if not self._saves:
             return given, None
         if not isinstance(given, tuple | list) or len(given) != 2:
@@ -131,11 +139,15 @@ class CustomVjp(Portable):
         """For closures. A cached trace must not keep the halves alive, since they may be a model's methods."""
         return cast(CustomVjp, weakref.proxy(self))
 
-    def _trace(self, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if kwargs:
             with contextlib.suppress(TypeError, ValueError):  # The trial reports a wrong call.
                 bound = inspect.signature(self._forward).bind(*args, **kwargs)
                 args, kwargs = bound.args, bound.kwargs
+        return args, kwargs
+
+    def _trace(self, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = self._in_order(args, kwargs)
         call = map_leaves(lambda x: lift(graph, x) if isinstance(x, Symbolic) or library_of(x) else x, (args, kwargs))
         graph.tracing.known[self] = None
         graph.borrowed.append(weakref.ref(self))
@@ -306,6 +318,8 @@ def _detached(x: Any) -> Any:
             if isinstance(x, Handle)
             else primitives.detached(read(x))
         )
+    if is_tracer(x):
+        return sys.modules["jax"].lax.stop_gradient(x)
     return x.detach() if hasattr(x, "detach") else x
 
 

@@ -92,14 +92,14 @@ class ArrayFunction(Function):
         planned = self._planned(entry, call, call.arguments.staged_for(call.backend))
         return explain(self.__name__, call.backend.name, planned.plan, entry.trace.retraced)
 
-    def _traced(self, call: Call, is_dry_run: bool) -> tuple[Call, _Entry, Known | None]:
+    def _traced(self, call: Call, is_dry_run: bool, kind: type[Tracing] = Tracing) -> tuple[Call, _Entry, Known | None]:
         """The call, to which the arrays that the function captures have been added, and its trace."""
         key, count = (call.key(), call.backend.name), len(call.arguments.values)
         for entry in self._entries.get(key, ()):
             if entry.serves(call.arguments):
                 return call, entry, None
             call = call if len(call.arguments.values) == count else call.again()
-        tracing = self._record(Tracing(call, self._graph(), is_dry_run=is_dry_run))
+        tracing = self._record(kind(call, self._graph(), is_dry_run=is_dry_run))
         entry = _Entry(tracing)
         if tracing.trace.retraced is None:
             entry.alarms = [weakref.ref(owner, lambda _: self._forget(key)) for owner in tracing.owners]

@@ -20,7 +20,7 @@ from lanewise.graph.model.nodes import Node, ancestors
 from lanewise.graph.model.trace import Trace
 from lanewise.graph.primitives.calls import Fetching, RoutineCall
 from lanewise.graph.primitives.launches import KernelCall
-from lanewise.graph.primitives.scalars import on_bits
+from lanewise.graph.primitives.scalars import as_step
 from lanewise.runtime.call.recorder import Recorder
 from lanewise.runtime.plan.builder import PlanBuilder
 from lanewise.runtime.plan.steps import ArrayType, Compute, Fetch, Launch, Move, Note, Operand, Region, Scalar, Swap
@@ -177,7 +177,7 @@ class Emission:
             if each.op == "host" and each not in self._computed:
                 operands = [Scalar(self._computed[x]) if x.op == "host" else self.scalar(x) for x in each.args]
                 self._computed[each] = number = self._builder.new_number()
-                (self._builder.steps if each.is_late else self._early).append(Compute(on_bits(each), operands, number))
+                (self._builder.steps if each.is_late else self._early).append(as_step(each, operands, number))
         return Scalar(self._computed[node])
 
     def _placement(self, binding: Binding) -> Placement | None:

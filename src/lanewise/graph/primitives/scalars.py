@@ -18,6 +18,7 @@ from lanewise.graph.primitives import maps, overrides
 from lanewise.ir import OPERATIONS, DType, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_, f64, index, weak_float
+from lanewise.runtime.plan.steps import Compute, Meaning, Operand
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
@@ -84,12 +85,7 @@ def within(limit: Limit, given: Sequence[Traced]) -> Traced:
     if all(x.node.op == "literal" for x in given):
         limit.require(*(x.node.attr for x in given))
         return given[0]
-
-    def checked(*numbers: int) -> int:
-        limit.require(*(number % 2**64 for number in numbers))
-        return numbers[0]
-
-    return on_host(checked, given, index, None)
+    return on_host(limit, given, index, None)
 
 
 def operation_of(node: Node) -> str | None:
@@ -97,6 +93,12 @@ def operation_of(node: Node) -> str | None:
     name = node.attr.fragment.name if node.op == "host" and node.attr.fragment else None
     is_complex = name in OPERATIONS and len(OPERATIONS[name].operands) != len(node.args)
     return None if is_complex else name
+
+
+def as_step(node: Node, operands: Sequence[Operand], result: int) -> Compute:
+    function, fragment = rule_of(node)
+    meaning = Meaning(function, operation_of(node), fragment, [arg.type for arg in node.args], node.type)
+    return Compute(on_bits(node), operands, result, meaning)
 
 
 def on_bits(node: Node) -> Callable[..., int]:

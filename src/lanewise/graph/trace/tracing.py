@@ -43,6 +43,10 @@ current = _Current()
 class NotInAdvance(Exception):
     """The function is traced at every call, or captures the tensor that this names. It needs a real call."""
 
+    def __init__(self, *name: str, reason: str | None = None) -> None:
+        super().__init__(*name)
+        self.reason = reason
+
 
 class Tracing:
     """It has the live arguments, which the graph and the trace do not. Without `is_real`, those have no memory.
@@ -71,13 +75,15 @@ class Tracing:
         """One that was raised to the function. If that goes on regardless, it has taken another branch."""
         self.calls_at_once = self.copies_results = False
         """For the forward halves of `lw.custom_vjp`: those that share state with the function, or that keep arrays."""
+        self.takes_captured_tensors = False
+        """Whether its caller will read the tensors that the function captures, though the arguments have no memory."""
         self.owners: list[Any] = []
         """The trace is of no more use once one of these is gone."""
         self.control: Any = None
         """What `numpy_api/control/` knows of the function's loops and branches."""
 
     def again(self) -> Tracing:
-        made = Tracing(self.call.again(), None, self.is_real, self.is_dry_run)
+        made = type(self)(self.call.again(), None, self.is_real, self.is_dry_run)
         made.is_taped = self.is_taped
         return made
 
@@ -128,7 +134,7 @@ class Tracing:
         """An array that the function reaches by itself, and its number. Each call reads what `fetch` gives then."""
         library = library_of(array := fetch())
         assert library is not None
-        if library.has_versions and not self.is_real and type(fetch) is not _Snapshot:
+        if library.has_versions and not (self.is_real or self.takes_captured_tensors or type(fetch) is _Snapshot):
             raise NotInAdvance(name)
         self.refuse_overlap(self.arguments.add_array(name, array, library), f"`{name}`")
         self.trace.sources.append(Source(name, fetch))

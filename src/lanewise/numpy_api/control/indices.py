@@ -112,7 +112,7 @@ def _slice(item: slice, extent: int) -> views.Moving | None:
 @functools.lru_cache(maxsize=256)
 def _whole(width: int, extent: int) -> Any:
     def whole(start: int) -> int:
-        first, stop, _ = slice(start, start + width).indices(extent)
+        first, stop = (max(x + extent, 0) if x < 0 else min(x, extent) for x in (start, start + width))
         if stop - first != width:
             raise ArgumentError(
                 f"The slice {start}:{start + width} has a computed start, and an axis of size {extent} cuts it short.",

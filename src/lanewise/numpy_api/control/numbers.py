@@ -22,6 +22,7 @@ from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.trees import flatten, map_leaves, unflatten
+from lanewise.runtime.plan.steps import Applied
 
 _PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: index, float: weak_float, complex: weak_complex}
 _RENAMED = {"fabs": "abs", "float": "", "round": ""}
@@ -128,15 +129,11 @@ def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             return on_host(function, *map(list, args), **kwargs)
         return function(*map_leaves(lambda x: np.zeros(x.shape) if is_traced(x) else x, args))  # It raises.
     template, paths = unflatten((args, kwargs), given, [None] * len(given)), list(given)
-
-    def call(*numbers: Any) -> Any:
-        positional, keywords = unflatten(template, paths, numbers)
-        return function(*positional, **keywords)
-
+    call = Applied(function, functools.partial(unflatten, template, paths))
     operands = list(map(calls.fetched, values))
     sample = _sample(call, [1j if x.dtype.is_complex else 1.0 if x.dtype.is_float else 1 for x in operands])
     if isinstance(sample, tuple):
-        picks = (lambda *numbers, k=k: call(*numbers)[k] for k in range(len(sample)))
+        picks = (Applied(function, call.arrange, k) for k in range(len(sample)))
         return tuple(
             Number(primitives.on_host(f, operands, _PYTHON_TYPES[type(x)], None))
             for f, x in zip(picks, sample, strict=True)

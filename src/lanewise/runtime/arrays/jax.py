@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -12,6 +13,14 @@ from lanewise.ir import DType
 from lanewise.ir.types import i32, u32
 from lanewise.runtime.arrays.foreign import Exporter
 from lanewise.runtime.arrays.own import OWN, OwnArray
+
+
+class IsTracer(ArgumentError):
+    """A function of arrays catches this, and joins JAX's trace."""
+
+
+def is_tracer(value: Any) -> bool:
+    return isinstance(value, getattr(getattr(sys.modules.get("jax"), "core", None), "Tracer", ()))
 
 
 class Jax(Exporter):
@@ -25,9 +34,9 @@ class Jax(Exporter):
 
     def _view(self, array: Any, name: str) -> View:
         if isinstance(array, self.jax.core.Tracer):
-            raise ArgumentError(
+            raise IsTracer(
                 f"`{name}` is being traced by jax.jit, jax.grad or jax.vmap, so it has no memory.",
-                "make this call outside the transformed function, or through `jax.pure_callback`.",
+                "pass it to a @lw.fuse function. A kernel can be launched there, to write a `.copy()` or a new array.",
             )
         if (count := len(array.sharding.device_set)) > 1:
             raise ArgumentError(

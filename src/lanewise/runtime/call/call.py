@@ -14,9 +14,11 @@ from lanewise.runtime.call.signature import ArrayKind, Kind, Signature, key_of
 class Call:
     """`values` has one for each parameter. The run-time ones are numbered in order, and then come those of `out`."""
 
+    arguments_type = Arguments
+
     def __init__(self, signature: Signature, values: tuple[Any, ...], out: Any = None, backend: str | None = None):
         self.signature, self.values, self.out, self.backend_name = signature, values, out, backend
-        self.arguments = Arguments()
+        self.arguments = self.arguments_type()
         self.kinds = signature.classify(values, self.arguments)
         self._count = len(self.arguments.values)
         if out is not None:
@@ -28,7 +30,7 @@ class Call:
 
     def again(self) -> Call:
         """The same call, without the arrays that have been added since."""
-        return Call(self.signature, self.values, self.out, self.backend_name)
+        return type(self)(self.signature, self.values, self.out, self.backend_name)
 
     def key(self) -> Hashable:
         """Equal for calls in which a function that looks at no element sees the same."""

@@ -12,6 +12,7 @@ from lanewise.errors import ArgumentError
 from lanewise.hooks import is_compiling
 from lanewise.ir import DType
 from lanewise.private_apis import is_profiling, profiled
+from lanewise.runtime.arrays.jax import IsTracer
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.binding import Binder
 from lanewise.runtime.call.call import Call
@@ -59,8 +60,13 @@ class Function(ABC):
         return self._full_call(values, out, backend) if result is MISSED else result
 
     def _full_call(self, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
-        result = self._intercept(values, out, backend)
-        return self._execute(Call(self._signature, values, out, backend)) if result is MISSED else result
+        if (result := self._intercept(values, out, backend)) is not MISSED:
+            return result
+        try:
+            return self._execute(Call(self._signature, values, out, backend))
+        except IsTracer:  # It may be one that the function captures, so looking at the arguments would not do.
+            pass
+        return hooks.transform(self, values, out, backend)
 
     def _intercept(self, values: tuple[Any, ...], out: Any, backend: str | None) -> Any:
         """The result of a call that joins a trace or a framework's graph. Otherwise `MISSED`."""

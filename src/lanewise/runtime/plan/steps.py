@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from lanewise.backends.interface import Device, Grid, View
 from lanewise.ir import DType
+from lanewise.ir.fragment import Fragment
 from lanewise.locks import cached_property
 from lanewise.runtime.kernels.specialization import Specialization
 
@@ -64,12 +65,39 @@ class Launch(NamedTuple):
     note: Note = Note()
 
 
+class Meaning(NamedTuple):
+    """What a `Compute` does, on Python's numbers and not on their bits. Native code is written from this."""
+
+    function: Callable[..., Any]
+    operation: str | None
+    """The name of the table's operation, if it is one."""
+    fragment: Fragment | None
+    operands: Sequence[DType]
+    result: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Applied:
+    """A call of one of Python's own functions, or one item of what that gives."""
+
+    function: Callable[..., Any]
+    arrange: Callable[[Sequence[Any]], Any]
+    """From the run-time numbers to the positional and the keyword arguments."""
+    item: int | None = None
+
+    def __call__(self, *numbers: Any) -> Any:
+        args, kwargs = self.arrange(numbers)
+        result = self.function(*args, **kwargs)
+        return result if self.item is None else result[self.item]
+
+
 class Compute(NamedTuple):
     """A scalar that the host works out, from bits to bits."""
 
     function: Callable[..., int]
     operands: Sequence[Operand]
     result: int
+    meaning: Meaning
 
 
 class HostCall(NamedTuple):

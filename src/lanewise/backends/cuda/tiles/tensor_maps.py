@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from lanewise.errors import InternalError
 
@@ -14,6 +14,17 @@ _TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 """CUDA's unsigned integer type of each size. The engine only moves bits."""
 _SWIZZLES = {16: 0, 32: 1, 64: 2, 128: 3}
 _FETCHES_128_BYTES, _FETCHES_256_BYTES, _SECTOR = 2, 3, 32
+
+
+class Arguments(NamedTuple):
+    """Those of cuTensorMapEncodeTiled that vary, but for the address."""
+
+    data_type: int
+    extents: list[Any]
+    pitches: list[Any]
+    box: list[int]
+    swizzle: int
+    promotion: Any
 
 
 class TensorMap(NamedTuple):
@@ -26,27 +37,39 @@ class TensorMap(NamedTuple):
     lines: int
     """Of a box."""
 
-    def encode(self, call: Callable[..., int], address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
-        """`call` is the driver's cuTensorMapEncodeTiled."""
+    def arguments(self, shape: Sequence[Any], strides: Sequence[Any], choose: Callable[..., Any]) -> Arguments:
+        """The sizes may be values of native code, between which `choose(condition, first, second)` picks."""
         axes = list(zip(shape, strides, strict=True))[::-1]
         if self.is_turned:
             axes[:2] = axes[1::-1]
-        rank, memory = len(axes), ctypes.create_string_buffer(BYTES + _ALIGNMENT)
+        return Arguments(
+            _TYPES[self.itemsize],
+            [extent for extent, _ in axes],
+            [choose(extent > 1, stride * self.itemsize, 16) for extent, stride in axes[1:]],
+            [self.length, self.lines, *[1] * (len(axes) - 2)],
+            _SWIZZLES[self.length * self.itemsize] if self.lines > 1 else 0,
+            # A line that starts inside a sector often lies across two such blocks.
+            choose(axes[1][1] * self.itemsize % _SECTOR, _FETCHES_128_BYTES, _FETCHES_256_BYTES),
+        )
+
+    def encode(self, call: Callable[..., int], address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
+        """`call` is the driver's cuTensorMapEncodeTiled."""
+        about = self.arguments(shape, strides, lambda condition, first, second: first if condition else second)
+        rank, memory = len(shape), ctypes.create_string_buffer(BYTES + _ALIGNMENT)
         start = -ctypes.addressof(memory) % _ALIGNMENT
         longs, words = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
         status = call(
             ctypes.byref(memory, start),
-            _TYPES[self.itemsize],
+            about.data_type,
             rank,
             ctypes.c_void_p(address),
-            longs(*(extent for extent, _ in axes)),
-            longs(*(stride * self.itemsize if extent > 1 else 16 for extent, stride in axes[1:])),
-            words(self.length, self.lines, *[1] * (rank - 2)),
+            longs(*about.extents),
+            longs(*about.pitches),
+            words(*about.box),
             words(*[1] * rank),
             0,
-            _SWIZZLES[self.length * self.itemsize] if self.lines > 1 else 0,
-            # A line that starts inside a sector often lies across two such blocks.
-            _FETCHES_128_BYTES if axes[1][1] * self.itemsize % _SECTOR else _FETCHES_256_BYTES,
+            about.swizzle,
+            about.promotion,
             0,
         )
         if status:

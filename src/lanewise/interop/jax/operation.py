@@ -1,0 +1,70 @@
+"""JAX's primitive for a traced function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+from lanewise.interop.jax import lowering
+from lanewise.interop.jax.lowering import Operation
+
+_primitive = Primitive("lanewise")
+_primitive.multiple_results = True
+
+
+def bind(operation: Operation, bits: tuple[Any, ...], operands: Sequence[Any]) -> list[Any]:
+    """`bits` has those of each scalar that is no operand."""
+    varying = _varying(map(jax.typeof, operands))
+    if varying:  # Under `shard_map`, the operands must all vary over the same axes.
+        missing = [tuple(varying - _varying([jax.typeof(x)])) for x in operands]
+        operands = [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(operands, missing, strict=True)]
+    return list(_primitive.bind(*operands, operation=operation, bits=bits))
+
+
+def _varying(types: Any) -> frozenset[Any]:
+    """Releases of JAX keep these axes in one of two places."""
+    return frozenset().union(*(x.mat.varying if hasattr(x, "mat") else getattr(x, "vma", ()) for x in types))
+
+
+@functools.partial(jax.jit, static_argnames=("operation", "bits"))
+def _compiled(*operands: Any, operation: Operation, bits: tuple[Any, ...]) -> list[Any]:
+    return bind(operation, bits, operands)
+
+
+def _at_once(*operands: Any, **parameters: Any) -> Any:
+    with jax.disable_jit(False):
+        return _compiled(*operands, **parameters)
+
+
+def _results(*operands: Any, operation: Operation, bits: tuple[Any, ...]) -> list[Any]:
+    if not _varying(operands):
+        return [jax.core.ShapedArray(x.shape, x.dtype) for x in operation.results]
+    like = operands[0].sharding
+    return [
+        operands[0].update(shape=x.shape, dtype=x.dtype, weak_type=False, sharding=like.update(spec=jax.P()))
+        for x in operation.results
+    ]
+
+
+def _batched(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Operation, bits: Any) -> Any:
+    mapped = {k: jnp.moveaxis(operands[k], axis, 0) for k, axis in enumerate(axes) if axis is not None}
+
+    def one(items: dict[int, Any]) -> list[Any]:
+        return bind(operation, bits, [items.get(k, x) for k, x in enumerate(operands)])
+
+    results = jax.lax.map(one, mapped)
+    return results, [0] * len(results)
+
+
+_primitive.def_impl(_at_once)
+_primitive.def_abstract_eval(_results)
+batching.primitive_batchers[_primitive] = _batched
+for _platform in ("cpu", "cuda", None):
+    _lower = mlir.lower_fun(functools.partial(lowering.lower, _platform), multiple_results=True)
+    mlir.register_lowering(_primitive, _lower, _platform)
