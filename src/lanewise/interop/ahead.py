@@ -127,7 +127,7 @@ class Ahead:
         """Its results are a tuple, with a dense array for each of `outputs`."""
         dense = {x: replace(x, strides=dense_strides(x.node.shape), finish=None) for x in self.outputs.values()}
         trace = replace(self.trace, results=tuple(dense[x] for x in self.outputs.values()))
-        made = plan(trace, self.arguments, cast(Backend, _Target(traits)), self.name, self._site, False).plan
+        made = plan(trace, self.arguments, cast(Backend, _Target(traits, "cpu")), self.name, self._site, False).plan
         tests = [
             Compute(x, list(map(Scalar, x.positions)), -1, Meaning(x, None, None, [index] * len(x.positions), index))
             for x in self.trace.limits

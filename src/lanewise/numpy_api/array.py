@@ -383,9 +383,9 @@ class TracedArray(Numeric):
             view._refusal = "it is a broadcast view, whose elements share memory", "write to a `.copy()` of it."
         return view
 
-    def _write(self, value: Traced) -> None:
+    def _write(self, value: Traced, is_by_kernel: bool = False) -> None:
         value.graph.require_open()
-        self._change(lambda old, steps: primitives.update(old, steps, value))
+        self._change(lambda old, steps: primitives.update(old, steps, value), is_by_kernel)
 
     def _write_part(self, whole: Traced, view: Traced, value: Traced) -> None:
         """Through a view of its value `whole`, even one that strides cannot express."""
@@ -397,9 +397,12 @@ class TracedArray(Numeric):
         refusal = ("NumPy makes such a view read-only", "write to a `.copy()` of it.") if key is None else None
         return handle(Derived(self, pick, key, now), self._plain.derived, self._refusal or refusal)
 
-    def _change(self, change: Change) -> None:
-        if self._plain.library.is_immutable:
-            self._refusal = "it is a JAX array, which never changes", "compute a new one, with `lw.select` for a part."
+    def _change(self, change: Change, is_by_kernel: bool = False) -> None:
+        # A kernel has no other way to give a JAX array, so it may fill a whole one that the function has made.
+        is_own = is_by_kernel and not self._steps and not isinstance(self._cell, InputCell)
+        if self._plain.library.is_immutable and not is_own:
+            fix = "give the kernel a `.copy()`." if is_by_kernel else "compute a new one, with `lw.select` for a part."
+            raise ArgumentError(f"{self!r} cannot be written, because it is a JAX array, which never changes.", fix)
         if self._refusal is not None:
             raise ArgumentError(f"{self!r} cannot be written, because {self._refusal[0]}.", self._refusal[1])
         self._cell.write(self._steps, change, not self._is_unrecorded())

@@ -98,7 +98,7 @@ def launch(kernel: Kernel, values: Sequence[Any], options: Mapping[str, Any]) ->
         if k == launches.TOKEN:
             control.effect = value
         else:
-            given[kept[k]]._write(value)
+            given[kept[k]]._write(value, is_by_kernel=True)
 
 
 def _constant(leaf: Leaf) -> TracedArray:

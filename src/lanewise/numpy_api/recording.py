@@ -34,6 +34,7 @@ from lanewise.numpy_api.state.places import Place, Role, Tripped, Tripwire
 from lanewise.numpy_api.state.reach import Reach
 from lanewise.numpy_api.state.shadow import Shadow, Type, leading_to
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.arrays.jax import IsTracer
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.signature import Leaf
 from lanewise.runtime.call.trees import CONTAINERS, Path, item_at, pairs, rebuilt
@@ -76,7 +77,7 @@ def _recorded(tracing: Tracing, function: Callable[..., Any], name: str, run: Ru
             return _Attempt(tracing, reach, halves, [*arrays, *impure]).run(name, run, is_last=False)
         except Tripped as tripped:
             reason = f"it uses `{tripped}`, which is not known to be pure"
-        except NotInAdvance:
+        except (NotInAdvance, IsTracer):
             raise
         except Exception as error:
             said = str(error).partition("\n")[0].rstrip(".")

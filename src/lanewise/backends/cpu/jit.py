@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
@@ -136,14 +137,16 @@ def _is_huge(text: str) -> bool:
 
 
 def _optimised(text: str, context: Any, machine: Any) -> Any:
-    try:
-        module = _llvm().parse_assembly(text, context)
-        module.verify()
-    except RuntimeError as error:
-        raise InternalError(f"LLVM refused the generated code: {error}") from None
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    _optimise(module, machine, _is_huge(text))
-    return module
+    with contextlib.ExitStack() as on_failure:  # A module must not outlive its context.
+        try:
+            module = on_failure.enter_context(_llvm().parse_assembly(text, context))
+            module.verify()
+        except RuntimeError as error:
+            raise InternalError(f"LLVM refused the generated code: {error}") from None
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        _optimise(module, machine, _is_huge(text))
+        on_failure.pop_all()
+        return module
 
 
 def _optimise(module: Any, machine: Any, is_huge: bool) -> None:

@@ -20,11 +20,16 @@ _primitive.multiple_results = True
 
 def bind(operation: Operation, bits: tuple[Any, ...], operands: Sequence[Any]) -> list[Any]:
     """`bits` has those of each scalar that is no operand."""
-    varying = _varying(map(jax.typeof, operands))
-    if varying:  # Under `shard_map`, the operands must all vary over the same axes.
-        missing = [tuple(varying - _varying([jax.typeof(x)])) for x in operands]
-        operands = [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(operands, missing, strict=True)]
     return list(_primitive.bind(*operands, operation=operation, bits=bits))
+
+
+def varying_alike(operands: Sequence[Any]) -> Sequence[Any]:
+    """Under `shard_map`, an operation's operands must all vary over the same axes."""
+    if not (varying := _varying(map(jax.typeof, operands))):
+        return operands
+    vary = functools.partial(jax.lax.pcast, to="varying") if hasattr(jax.lax, "pcast") else jax.lax.pvary
+    missing = [tuple(varying - _varying([jax.typeof(x)])) for x in operands]
+    return [vary(x, axes) if axes else x for x, axes in zip(operands, missing, strict=True)]
 
 
 def _varying(types: Any) -> frozenset[Any]:
