@@ -110,3 +110,19 @@ def test_the_processor_is_checked(tmp_path, level):
         assert status == exports.OK and np.array_equal(found, x // 2)
     else:
         assert status == exports.UNSUPPORTED and not found.any()
+
+
+@pytest.mark.gpu
+def test_a_call_can_be_captured_in_a_cuda_graph(tmp_path):
+    made = lw.export(lambda x: np.cumsum(x + 1) * 2, np.zeros(N), path=tmp_path / "f", backend="cuda")
+    main = f"""int main(void) {{
+        static double zeros[{N}];
+        void *stream = start_gpu(), *x = placed(zeros, sizeof zeros, 0), *y = placed(zeros, sizeof zeros, 0), *graph, *ready;
+        CU("cuStreamBeginCapture_v2", stream, 0);
+        REQUIRE(f(x, y, stream) == LANEWISE_OK);
+        CU("cuStreamEndCapture", stream, &graph);
+        CU("cuGraphInstantiateWithFlags", &ready, graph, 0ull);
+        for (int turn = 0; turn < 2; turn++) CU("cuGraphLaunch", ready, stream);
+        REQUIRE(((double *)fetched(y, sizeof zeros))[{N - 1}] == {2 * N});
+    }}"""
+    run(build(tmp_path, main, made))

@@ -156,8 +156,10 @@ class Code(Writer):
         return self.address_of(self.module.data(np.array([wrap(x, 64) for x in words], "<i8").tobytes()))
 
     def room(self, words: int) -> Word:
-        """On the stack, at a multiple of 64 bytes."""
-        return self.word(self.alloca(Type(f"[{max(words, 1)} x i64]"), "room"))
+        """On the stack, at a multiple of 64 bytes. Any block of the function may use it."""
+        place = self.alloca(Type(f"[{max(words, 1)} x i64]"), "room")
+        self._entry.append(f"  {place.name}.address = ptrtoint {place} to i64")
+        return Word(self, Operand(I64, f"{place.name}.address"))
 
     def get(self, address: Value, k: Value = 0, size: int = 8) -> Word:
         """The unsigned number of `size` bytes that is `k` of those past an address."""

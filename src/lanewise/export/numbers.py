@@ -237,9 +237,10 @@ class Arithmetic:
         if name in ("degrees", "radians"):
             return self.operate("mul", args[0], function(1.0))
         if name == "log" and len(args) == 2:
-            result = self.operate("div", *(self.call(function, x) for x in args))
-        else:
-            result = self.number(self.of_reals("abs" if name == "fabs" else name, *map(self.real, args)))
+            top, bottom = (self.call(function, x) for x in args)
+            self.fail_if(self.code.negate(self.truth(bottom)))
+            return self.operate("div", top, bottom)
+        result = self.number(self.of_reals("abs" if name == "fabs" else name, *map(self.real, args)))
         if result.is_real:
             self.require_in_domain(result, *args)
         return result

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -14,11 +15,13 @@ from lanewise.backends.interface import HOST, Backend, Device, Traits, View
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.export.statuses import NeedsPython
+from lanewise.graph import primitives
+from lanewise.graph.batching.batcher import Batcher
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.functions.fuse import Fused
 from lanewise.graph.functions.routines import TraceableRoutine
 from lanewise.graph.fusion.planning import plan
-from lanewise.graph.model.nodes import Graph
+from lanewise.graph.model.nodes import Graph, Node
 from lanewise.graph.model.trace import Output, Trace
 from lanewise.graph.trace.tracing import NotInAdvance, Tracing
 from lanewise.ir import DType
@@ -113,6 +116,26 @@ class Ahead:
 
     def forget(self) -> None:
         self.given, self.fixed = {}, {}
+
+    def batched(self, size: int, numbers: Collection[int]) -> Ahead:
+        """With one more axis, at the front of these arrays and of every result. The function does not run again."""
+        made, call = copy.copy(self), CallAhead(Signature((), {}, Convention.FUSED), ())
+        made.arguments = call.arguments = arguments = copy.copy(self.arguments)
+        arguments.values = list(arguments.values)
+        tracing, own = _Tracing(call, self.trace.graph), self.trace
+        made.trace = tracing.trace = replace(own, parameters=dict(own.parameters), results=None)
+        given: dict[Node, Any] = dict.fromkeys(own.parameters.values())
+        with tracing.opened():
+            for k in numbers:
+                shape = size, *arguments.view(k).shape
+                arguments.values[k] = replace(arguments.view(k), shape=shape, strides=dense_strides(shape))
+                given[own.parameters[k]] = whole = primitives.leaves.parameter(own.graph, arguments.view(k))
+                made.trace.parameters[k] = whole.node
+            batch, nodes = Batcher(own.graph, size, given, dict(own.replacements)), [x.node for x in self.outputs.values()]
+            found, made.trace.effect = batch.results(nodes, own.effect)
+            arrays = [batch.array(node) if x is None else x for node, x in zip(nodes, found, strict=True)]
+            made.outputs = dict(zip(self.outputs, map(tracing.output, arrays), strict=True))
+        return made
 
     def __hash__(self) -> int:
         return hash(self.trace)

@@ -24,7 +24,7 @@ from lanewise.ir import DType
 from lanewise.ir.types import bool_, index, weak_complex, weak_float
 from lanewise.locks import cached_property
 from lanewise.numpy_api import complex_parts, functions, index_arrays, layouts, operations, tensors
-from lanewise.numpy_api.cells import Cell, Change
+from lanewise.numpy_api.cells import Cell, Change, InputCell
 from lanewise.numpy_api.control import indices
 from lanewise.numpy_api.control.scopes import Unknown, context
 from lanewise.numpy_api.derived import Derived, Flat

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,11 +13,14 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from lanewise.graph.model.trace import Trace
+from lanewise.interop.ahead import Ahead
 from lanewise.interop.jax import lowering
 from lanewise.interop.jax.lowering import Operation
 
 _primitive = Primitive("lanewise")
 _primitive.multiple_results = True
+_batches: weakref.WeakKeyDictionary[Trace, dict[Any, Ahead]] = weakref.WeakKeyDictionary()
 
 
 def bind(operation: Operation, bits: tuple[Any, ...], operands: Sequence[Any]) -> list[Any]:
@@ -59,6 +64,12 @@ def _results(*operands: Any, operation: Operation, bits: tuple[Any, ...]) -> lis
 
 def _batched(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Operation, bits: Any) -> Any:
     mapped = {k: jnp.moveaxis(operands[k], axis, 0) for k, axis in enumerate(axes) if axis is not None}
+    numbers, size = tuple(operation.operands[k] for k in mapped), len(next(iter(mapped.values())))
+    if not dict(operation.fetched).keys() & numbers:  # The host has only one value of a number at a time.
+        known = _batches.setdefault(operation.ahead.trace, {})
+        batch = known.get((size, numbers)) or known.setdefault((size, numbers), operation.ahead.batched(size, numbers))
+        results = bind(replace(operation, ahead=batch), bits, [mapped.get(k, x) for k, x in enumerate(operands)])
+        return results, [0] * len(results)
 
     def one(items: dict[int, Any]) -> list[Any]:
         return bind(operation, bits, [items.get(k, x) for k, x in enumerate(operands)])
