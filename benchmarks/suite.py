@@ -60,6 +60,7 @@ BENCHMARKS = [
     Benchmark(FOLDER / "simulations.py", "cpu", "cpu/", needs=("warp",)),
     Benchmark(FOLDER / "simulations.py", "cuda", "cuda/", needs=("cupy",)),
     *_on_both("launches.py"),
+    *_on_both("native.py", needs=("jax",)),
     *_on_both("tracing.py"),
     *_on_both("parallel.py"),
     *_on_both("sorting.py"),

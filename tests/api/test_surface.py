@@ -185,10 +185,10 @@ def test_dir_and_a_star_import_show_only_the_exports(package):
         assert sorted(name for name in names if not name.startswith("__")) == sorted(package.__all__)
 
 
-def test_only_two_exports_share_a_name_with_a_module():
-    """Importing a module binds its name in its package. These two are loaded with `lanewise`, before the functions."""
+def test_only_three_exports_share_a_name_with_a_module():
+    """Importing a module binds its name in its package. These three are loaded with `lanewise`, before the functions."""
     modules = {package: {each.name for each in pkgutil.iter_modules(package.__path__)} for package in (lw, ops)}
-    assert modules[lw] & set(lw.__all__) == {"backends", "validate", "ops"}
+    assert modules[lw] & set(lw.__all__) == {"backends", "export", "validate", "ops"}
     assert modules[ops] & set(ops.__all__) == set()
 
 

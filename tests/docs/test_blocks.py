@@ -6,9 +6,11 @@ import io
 import linecache
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -108,6 +110,12 @@ def check(page, markdown):
                     assert run_command(line) == shown, where
             case "lwir":
                 assert lw.validate(lw.loads(block.text)) == [], where
+            case "c":
+                if not shutil.which("gcc"):
+                    pytest.skip("needs gcc")
+                Path("main.c").write_text(block.text)
+                subprocess.run(["gcc", "main.c", *Path().glob("*.o"), "-lm", "-pthread", "-o", "main"], check=True)
+                printed = subprocess.check_output(["./main"], text=True)
             case "cuda":
                 pass  # It has a test of its own, which skips where there is no NVRTC.
             case language:

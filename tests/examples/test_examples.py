@@ -11,6 +11,7 @@ import lanewise as lw
 
 EXAMPLES = ROOT / "examples"
 HAVE_OWN_TESTS = {"cloth", "llm", "material_points", "out_of_core", "ray_marcher", "search", "torch_llama"}
+HAVE_OWN_TESTS |= {"export_to_c"}
 NAMES = sorted({path.stem for path in EXAMPLES.glob("*.py")} - HAVE_OWN_TESTS)
 example = cache(load_example)
 

@@ -1,6 +1,7 @@
 """The host code of exports for CUDA, against a mock of the driver. It must launch what the runtime in Python would."""
 
 import ctypes
+import re
 import struct
 import subprocess
 from contextlib import nullcontext
@@ -15,6 +16,7 @@ from support.exports import build, needs_gcc, run
 
 import lanewise as lw
 from lanewise import ops
+from lanewise.backends.cpu import jit
 from lanewise.backends.cuda import nvrtc
 from lanewise.backends.cuda.backend import traits_for
 from lanewise.backends.cuda.launch import CudaExecutable
@@ -23,8 +25,10 @@ from lanewise.backends.cuda.target import HOPPER
 from lanewise.backends.interface import Device, View
 from lanewise.backends.layout import dense_strides
 from lanewise.export import arena, cuda_driver
+from lanewise.export.xla import Handler
 from lanewise.interop import c
 from lanewise.interop.ahead import Ahead
+from lanewise.runtime import backends
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.plan.steps import Compute, Launch, Region
 
@@ -217,3 +221,55 @@ def test_a_loop_that_reads_the_device(tmp_path, mock):
     lines = mock.calls(made, f"P 256, P {STREAM}", f"P 256, P {CAPTURING}", reads=3)
     assert statuses(lines) == [exports.OK, exports.CAPTURING] and len(only("download", lines)) == 4
     assert len(only("allocate", lines)) == len(only("free", lines))
+
+
+XLA_CALL = """
+#include "xla/ffi/api/c_api.h"
+XLA_FFI_Handler handle;
+int64_t no_words(void) { return 0; }
+extern int64_t (*explain)(void);
+XLA_FFI_Error *get_stream(XLA_FFI_Stream_Get_Args *args) {
+    REQUIRE(args->struct_size == XLA_FFI_Stream_Get_Args_STRUCT_SIZE && args->ctx == (void *)77);
+    args->stream = (void *)0x5001;
+    return NULL;
+}
+XLA_FFI_Error *create_error(XLA_FFI_Error_Create_Args *args) {
+    REQUIRE(args->struct_size == XLA_FFI_Error_Create_Args_STRUCT_SIZE);
+    REQUIRE(args->errc == XLA_FFI_Error_Code_OUT_OF_RANGE);
+    return (XLA_FFI_Error *)args->message;
+}
+int main(void) {
+    XLA_FFI_Api api = {.XLA_FFI_Stream_Get = get_stream, .XLA_FFI_Error_Create = create_error};
+    XLA_FFI_Buffer buffers[4];
+    void *all[4];
+    for (uint64_t k = 0; k < 4; k++) buffers[k].data = (void *)((k + 1) << 30), all[k] = buffers + k;
+    XLA_FFI_Array scalars = {XLA_FFI_DataType_U64, 1, (uint64_t[]){0}};
+    XLA_FFI_CallFrame frame = {.api = &api, .ctx = (void *)77, .args.args = all, .rets.rets = all + 2};
+    frame.attrs.attrs = (void *[]){&scalars};
+    explain = no_words;
+    char *message = (char *)handle(&frame);
+    printf("error %s\\n", message ? message : "");
+}
+"""
+
+
+def test_xlas_call_on_a_gpu(tmp_path, mock, monkeypatch):
+    """The call frame is built from XLA's own header."""
+    jax, texts = pytest.importorskip("jax"), []
+    gpu = SimpleNamespace(current_device=lambda: GPU, traits=lambda _: traits_for(132, HOPPER), memory="cpu")
+    gpu.compiles_for = lambda _: (90, HOPPER, 132)
+    monkeypatch.setitem(backends._opened, "cuda", gpu)
+    monkeypatch.setattr(Handler, "load", lambda self: texts.append(self._text) or 1)
+    monkeypatch.setattr(jax.ffi, "register_ffi_target", lambda *_: None)
+    traced = jax.jit(lw.fuse(lambda x, k: np.cumsum(x)[k])).trace(np.zeros(99, np.float32), np.zeros(5, np.int32))
+    assert re.search(
+        r"custom_call @lanewise_.*-> \(tensor<5xf32>, tensor<\d+xui8>\)",
+        traced.lower(lowering_platforms=("cuda",)).as_text(),
+    )
+    (tmp_path / "handler.o").write_bytes(jit.linkable_object(texts[0], {}, jit.current_target()))
+    program = build(tmp_path, XLA_CALL, flags=[tmp_path / "handler.o", f"-I{jax.ffi.include_dir()}"])
+    lines = run(program, LD_LIBRARY_PATH=str(mock.folder), MOCK_WORDS="14 14 14 14").decode().splitlines()
+    launches = only("launch", lines := [line.split() for line in lines])
+    assert {each[1] for each in launches} == {str(STREAM)} and only("error", lines) == [[]]
+    assert str(1 << 30) in launches[0] and not only("allocate", lines)
+    assert b"outside" in run(program, LD_LIBRARY_PATH=str(mock.folder), MOCK_FAULT="1")

@@ -58,6 +58,13 @@ def rows(x):
     return out
 
 
+def last_positive(x, floor=0.25):
+    for t in range(len(x)):
+        if x[t] > floor:
+            found = x[t] * 2
+    return found
+
+
 def many(x, y):
     x += 1
     doubled = y * 2
@@ -94,6 +101,7 @@ CASES = {
     "swaps": (leapfrog, [floats(100), floats(100)]),
     "while and if": (until_small, [floats(50)]),
     "rows": (rows, [floats(40, 9)]),
+    "a default": (last_positive, [floats(40)]),
     "writes and trees": (many, [floats(5), floats(3, 4)]),
     "a long list": (listed, [floats(3)]),
     "complex": (rotate, [floats(9, 2).view(np.complex64), 0.3, 2 - 1j]),
@@ -166,6 +174,7 @@ FAILURES = {
     "index": (lambda x, k: x[k], [X, np.array([0, 1, 4, 2])], [Y], exports.OUT_OF_BOUNDS),
     "position": (at, [X, 4], [np.zeros(())], exports.OUT_OF_BOUNDS),
     "raise": (guarded, [X - 1], [Y], exports.RAISED),
+    "unassigned": (last_positive, [np.zeros(40)], [np.zeros(())], exports.RAISED),
     "division": (lambda x, a: x * (1 / a), [X, 0.0], [Y], exports.ARITHMETIC),
     "domain": (lambda x, a: x * math.log(a), [X, -1.0], [Y], exports.ARITHMETIC),
     "probability": (lambda x, p: ops.dropout(x, p, 1), [X, 1.5], [Y], exports.INVALID),
@@ -177,7 +186,7 @@ FAILURES = {
 @pytest.mark.parametrize("name", FAILURES)
 def test_what_python_raises_is_a_status(tmp_path, device, name):
     function, args, results, status = FAILURES[name]
-    with pytest.raises((lw.Error, ValueError)):
+    with pytest.raises((lw.Error, ValueError, NameError)):
         lw.fuse(function)(*args)
     made = lw.export(function, *args, path=tmp_path / "f", backend=device)
     assert call(made, *args, *results, gpu=device == "cuda")[0] == status

@@ -21,7 +21,7 @@ ON_REALS = {
     "floor": lambda a, b: a // b,
     "remainder": lambda a, b: a % b,
     "power": lambda a, b: a**b,
-    "choice": lambda a, b: max(a, b) if a < 2 and not b == 1 else min(a, b),  # noqa: SIM201
+    "choice": lambda a, b: max(a, b) if a < 2 and not b == 1 else min(a, b),
     "logarithm": lambda a, b: math.log(a, b),
     "functions": lambda a, b: math.exp(a) + math.atan2(a, b) + math.sqrt(b) + math.radians(a),
     "rounding": lambda a, b: float(round(min(a, 1e9)) + math.floor(min(b, 1e9))),

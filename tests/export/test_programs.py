@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import exports
 from support.exports import build, needs_gcc, run
+from support.repository import load_example
 
 import lanewise as lw
 from lanewise.backends.cpu import jit
@@ -112,12 +113,18 @@ def test_the_processor_is_checked(tmp_path, level):
         assert status == exports.UNSUPPORTED and not found.any()
 
 
+def test_the_example(capsys):
+    load_example("export_to_c").main()
+    assert "same bits" in capsys.readouterr().out
+
+
 @pytest.mark.gpu
 def test_a_call_can_be_captured_in_a_cuda_graph(tmp_path):
     made = lw.export(lambda x: np.cumsum(x + 1) * 2, np.zeros(N), path=tmp_path / "f", backend="cuda")
     main = f"""int main(void) {{
         static double zeros[{N}];
-        void *stream = start_gpu(), *x = placed(zeros, sizeof zeros, 0), *y = placed(zeros, sizeof zeros, 0), *graph, *ready;
+        void *stream = start_gpu(), *x = placed(zeros, sizeof zeros, 0), *y = placed(zeros, sizeof zeros, 0);
+        void *graph, *ready;
         CU("cuStreamBeginCapture_v2", stream, 0);
         REQUIRE(f(x, y, stream) == LANEWISE_OK);
         CU("cuStreamEndCapture", stream, &graph);

@@ -1,5 +1,8 @@
 """Under jax.jit, jax.grad and jax.vmap, against the same formulas in JAX."""
 
+import dataclasses
+import functools
+
 import numpy as np
 import pytest
 
@@ -123,7 +126,7 @@ def test_a_kernel_writes_a_copy(draw):
     batch = jnp.arange(6.0).reshape(2, 3)
     assert jax.vmap(added, (1, None))(batch, total).tolist() == [[103], [105], [107]]
     assert jax.grad(lambda x: added(x, total)[0] * 3)(x).tolist() == [3, 3]
-    with pytest.raises(lw.ArgumentError, match="lw.fuse"):
+    with pytest.raises(lw.ArgumentError, match=r"lw\.fuse"):
         jax.jit(lambda x, total: add_into(x, total, grid=2))(x, total)
 
 
@@ -154,6 +157,35 @@ def test_a_custom_vjp(draw, forward, is_inside):
     assert is_inside or forward is in_python or is_native(f, x[0])
 
 
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["w", "b"], meta_fields=[])
+@dataclasses.dataclass(frozen=True, eq=False)
+class Linear:
+    w: object
+    b: object
+
+    def plain(self, x):
+        return x @ self.w + self.b
+
+    fused = lw.fuse(plain)
+
+
+def test_a_model_that_is_a_tree(draw):
+    model, x = Linear(draw(3, 2), draw(2)), draw(5, 3)
+
+    def gradient(name):
+        step = jax.checkpoint(lambda model, x: getattr(model, name)(x))
+        return jax.grad(jax.jit(lambda model: (jax.vmap(step, (None, 0))(model, x) ** 2).sum()))(model)
+
+    assert_close(gradient("fused"), gradient("plain"))
+
+
+def test_a_size_from_a_float(draw):
+    first, x = lw.fuse(lambda x, share: x[: int(share * len(x))] * share), draw(8)
+    assert_close(jax.jit(jax.grad(lambda x: first(x, 0.5).sum()))(x), (jnp.arange(8) < 4) * jnp.float32(0.5))
+    with pytest.raises(lw.ArgumentError):
+        jax.jit(first)(x, jnp.float32(0.5))
+
+
 def test_a_second_derivative(draw):
     x, w = draw(3, 4), draw(4, 2)
 
@@ -177,12 +209,20 @@ def test_64_bits(draw):
         jax.jit(lw.fuse(lambda x: x.sum()))(jnp.full(2, 2_000_000_000)).block_until_ready()
 
 
+@lw.fuse
+def positive(k):
+    if k[1] < 0:
+        raise ValueError("negative")
+    return k[1]
+
+
 @pytest.mark.sample(2)
 @pytest.mark.parametrize(
     ("function", "bad", "message"),
     [
         (lambda x, k: ops.gather(x, k), [0, 7], r"BoundsError.*7"),
         (lambda x, k: lw.fuse(lambda x, k: x[int(k[1])])(x, k), [0, 9], r"BoundsError.*9"),
+        (lambda x, k: x * positive(k), [0, -1], "ValueError: negative"),
         (lambda x, k: ops.segment_sum(x, k), [3, 1], "segment_sum"),
     ],
 )

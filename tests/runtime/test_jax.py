@@ -85,7 +85,7 @@ def test_gradients_and_hand_written_steps_see_jax_arrays(jax, put):
 def test_an_array_without_memory_is_refused(jax):
     for transform in (jax.jit, jax.vmap):
         with pytest.raises(lw.ArgumentError, match="being traced"):
-            transform(lambda x: ops.relu(x))(jax.numpy.ones(3))
+            transform(lw.asarray)(jax.numpy.ones(3))
     (x := jax.numpy.ones(3)).delete()
     with pytest.raises(lw.ArgumentError, match="deleted"):
         ops.relu(x)

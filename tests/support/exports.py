@@ -20,7 +20,9 @@ HERE = Path(__file__).parent
 def build(folder, source, *exports, compiler="gcc", flags=()):
     """A program from C text, which may use the headers of these exports, and `support.h`."""
     main, program = folder / ("main.c" if compiler == "gcc" else "main.cpp"), folder / "program"
-    main.write_text("".join(f'#include "{each}"\n' for each in (HERE / "support.h", *(x.header for x in exports))) + source)
+    main.write_text(
+        "".join(f'#include "{each}"\n' for each in (HERE / "support.h", *(x.header for x in exports))) + source
+    )
     command = [compiler, "-Wall", "-Wextra", "-Werror", main, *(x.object for x in exports), "-lm", "-pthread", *flags]
     done = subprocess.run([*command, "-o", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -12,7 +12,7 @@ ALIGNMENT = 256
 def lay_out(plan: Plan, elsewhere: Container[int], lasting: Collection[int]) -> tuple[dict[int, int], int]:
     """The offset of each buffer that is not `elsewhere`, and the block's size. The `lasting` ones share no memory."""
     offsets, live, total = dict[int, int](), dict[int, tuple[int, int]](), 0
-    for fresh, spent in [(list(lasting), []), *plan.lifetimes, (list(plan.buffers), [])]:
+    for fresh, spent in [(list(lasting), []), *plan.lifetimes, (sorted(plan.returned & plan.buffers.keys()), [])]:
         for number in (each for each in fresh if each not in offsets and each not in elsewhere):
             start, size = 0, -(-plan.buffers[number].nbytes // ALIGNMENT) * ALIGNMENT
             for low, high in sorted(live.values()):

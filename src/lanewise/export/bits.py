@@ -17,6 +17,10 @@ class Bits(NamedTuple):
     high: Value = 0
     """Only a complex number of 128 bits has any."""
 
+    @classmethod
+    def of(cls, bits: int) -> Bits:
+        return cls(bits % 2**64, bits >> 64)
+
     def parts(self, bits: int) -> tuple[Value, Value]:
         """Of a complex number whose parts have this width."""
         return self if bits == 64 else (self.low & (1 << bits) - 1, self.low >> bits)

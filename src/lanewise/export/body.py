@@ -16,6 +16,8 @@ from lanewise.export.machine import MOST_READ_BYTES, Machine, Placed
 from lanewise.export.ports import Ports, Role
 from lanewise.export.statuses import NeedsPython, Status
 from lanewise.runtime.plan.steps import (
+    IS_ASSIGNED,
+    RAISE,
     Branch,
     Check,
     Compute,
@@ -58,7 +60,7 @@ class Body:
         self._plan, self._interface, self._machine = plan, interface, machine
         steps = list(walk(plan.steps))
         for name in (each.note.operations[0] for each in steps if isinstance(each, HostCall)):
-            if name != "raise":
+            if name not in (RAISE, IS_ASSIGNED):
                 raise NeedsPython(f"it calls `{name}`", "move that out of the function, or write it as a kernel.")
         self._launches = {id(each): self._compiled(each) for each in steps if isinstance(each, Launch)}
         self._constants = {number: machine.embed(data) for number, data in interface.embedded.items()}
@@ -123,9 +125,17 @@ class Body:
 
     def _bits(self, operand: Operand) -> Bits:
         if isinstance(operand, int):
-            return Bits(operand % _WORD, operand // _WORD)
+            return Bits.of(operand)
         low, high = self._scalars[operand.number]
         return Bits(low.value, high.value)
+
+    def _number(self, operand: Operand) -> Value:
+        """The bits of a scalar, or of an array's one element. Any true bool is 1."""
+        if not isinstance(operand, Region):
+            return self._bits(operand).low
+        dtype = operand.type.dtype
+        bits = self._code.get(self._machine.read(self._start(operand), dtype.itemsize), 0, dtype.itemsize)
+        return bits != 0 if dtype.kind == "b" else bits
 
     def _set(self, number: int, bits: Bits) -> None:
         low, high = self._scalars[number]
@@ -141,9 +151,7 @@ class Body:
                     explain = functools.partial(_call, function)
                     self._set(result, scalars.compute(code, meaning, list(map(self._bits, operands)), explain))
                 case Fetch((region,), result):
-                    dtype = region.type.dtype
-                    bits = code.get(self._machine.read(self._start(region), dtype.itemsize), 0, dtype.itemsize)
-                    self._set(result, Bits(bits != 0 if dtype.kind == "b" else bits))
+                    self._set(result, Bits(self._number(region)))
                 case Check():
                     self._check(step)
                 case HostCall():
@@ -187,7 +195,9 @@ class Body:
         def explain(addresses: Sequence[int]) -> None:
             if self._machine.device == HOST:
                 step.fail(*(x.at(address, HOST) for x, address in zip(others, addresses, strict=True)))
-            raise ArgumentError(f"`{step.name}` refused its arguments.", "call it on the same arrays by itself for more.")
+            raise ArgumentError(
+                f"`{step.name}` refused its arguments.", "call it on the same arrays by itself for more."
+            )
 
         with code.each(size, MOST_READ_BYTES) as first:
             count = code.least(size - first, MOST_READ_BYTES)
@@ -200,7 +210,9 @@ class Body:
         """The error can be made again if its arguments are numbers."""
         are_numbers = all(isinstance(x, Scalar | int) for x in step.operands)
         words: list[Word | int] = [word for x in step.operands if are_numbers for word in self._bits(x)]
-        self._code.fail_if(1, Status.RAISED, functools.partial(_call, step.function) if are_numbers else None, words)
+        raises = 1 if step.note.operations[0] == RAISE else self._number(step.operands[-1]) == 0
+        explain = functools.partial(_call, step.function) if are_numbers else None
+        self._code.fail_if(raises, Status.RAISED, explain, words)
 
 
 def _pair(code: Code) -> tuple[Variable, Variable]:

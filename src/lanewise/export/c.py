@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lanewise.backends.cpu import jit
 from lanewise.backends.cpu.target import Target
 from lanewise.backends.cpu.writer import I32, I64, PTR, Type
-from lanewise.backends.interface import Argument, View
+from lanewise.backends.interface import Argument
 from lanewise.export import header
 from lanewise.export.bits import Bits, float_type
 from lanewise.export.body import Body, Interface
@@ -27,6 +27,15 @@ class Files(NamedTuple):
     header: str
 
 
+class Input(NamedTuple):
+    """One of a call's run-time values."""
+
+    name: str
+    type: ArrayType | DType
+    fixed: int | None = None
+    """The bits of a scalar that is no parameter of the C function."""
+
+
 class Function:
     """One export. `target` is the host's, and runs the kernels too unless there is a `gpu`."""
 
@@ -36,15 +45,13 @@ class Function:
         self._machine = LinkedCpu(self._module, target) if gpu is None else Cuda(self._module, gpu)
         self._code, self._parameters = Code(self._module), list[header.Parameter]()
 
-    def of_plan(
-        self, plan: Plan, interface: Interface, inputs: Sequence[tuple[str, ArrayType | DType]], results: Sequence[str]
-    ) -> Files:
-        """`inputs` has the name and the type of each of the call's own values, and `results` has names."""
+    def of_plan(self, plan: Plan, interface: Interface, inputs: Sequence[Input], results: Sequence[str]) -> Files:
+        """`results` has their names."""
         body, addresses, numbers = Body(plan, interface, self._machine), list[Value](), dict[int, Bits]()
-        for k, (name, kind) in enumerate(inputs):
+        for k, (name, kind, fixed) in enumerate(inputs):
             if isinstance(kind, DType):
-                numbers[k] = self._scalar(name, kind)
-            else:
+                numbers[k] = self._scalar(name, kind) if fixed is None else Bits.of(fixed)
+            elif k in interface.arrays:
                 role = "read and written" if k in plan.written else "read"
                 addresses.append(self._array(name, kind.dtype, str(list(kind.shape)), role))
         for name, (_, _, kind) in zip(results, interface.results, strict=True):
@@ -57,20 +64,19 @@ class Function:
         self,
         specialization: Specialization,
         examples: Sequence[Argument],
-        inputs: Sequence[tuple[str, ArrayType | DType]],
+        inputs: Sequence[Input],
         counts_groups: bool,
         is_private: bool,
     ) -> Files:
         code, body = self._code, KernelBody(specialization, examples, self._machine, is_private)
         given, imaginary = list[tuple[Value, Sequence[Value]] | Value](), list[Value]()
-        for k, ((name, kind), example) in enumerate(zip(inputs, examples, strict=True)):
+        for k, (name, kind, fixed) in enumerate(inputs):
             if isinstance(kind, DType):
-                bits = self._scalar(name, kind)
+                bits = self._scalar(name, kind) if fixed is None else Bits.of(fixed)
                 real, *rest = bits.parts(kind.part.bits) if kind.is_complex else bits[:1]
                 given.append(real)
                 imaginary += rest
                 continue
-            assert isinstance(example, View)
             role = "read and written" if k in specialization.written else "read"
             address = self._array(name, kind.dtype, f" with {len(kind.shape)} ax{'ei'[len(kind.shape) == 1]}s", role)
             own = self._parameters[-1].name

@@ -197,7 +197,9 @@ class Code(Writer):
     def invoke(self, callee: Value | str, *args: Value | Operand, result: Type = I64) -> Word:
         """A function at an address, or one of this module by its symbol."""
         operands = tuple(each if isinstance(each, Operand) else self.operand(each) for each in args)
-        return self._result(self._call(result, callee if isinstance(callee, str) else self.pointer(callee).name, operands))
+        return self._result(
+            self._call(result, callee if isinstance(callee, str) else self.pointer(callee).name, operands)
+        )
 
     def _result(self, given: Operand) -> Word:
         return self.word(I32.constant(0) if given.type == VOID else given)

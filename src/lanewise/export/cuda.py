@@ -130,7 +130,8 @@ class Cuda(Machine):
 
     def _load(self, usual_bytes: int, failed: str) -> None:
         code, state = self._code, self._state.value
-        call, ask = (functools.partial(each, otherwise=failed) for each in (self._driver.call, self._driver.ask))
+        call = functools.partial(self._driver.call, otherwise=failed)
+        ask = functools.partial(self._driver.ask, otherwise=failed)
         for k, (source, cubin) in enumerate(self._kernels):
             module = ask("cuModuleLoadData", code.address_of(self.module.data(cubin)))
             code.put(state, _Own.SIZE + k, function := ask("cuModuleGetFunction", module, code.string(source.entry)))
@@ -140,7 +141,9 @@ class Cuda(Machine):
             stream = ask("cuStreamCreate", _NON_BLOCKING)
             for k, contents in enumerate(self._constants, _Own.SIZE + len(self._kernels)):
                 code.put(state, k, address := ask("cuMemAlloc_v2", max(len(contents), 1)))
-                call("cuMemcpyHtoDAsync_v2", address, code.address_of(self.module.data(contents)), len(contents), stream)
+                call(
+                    "cuMemcpyHtoDAsync_v2", address, code.address_of(self.module.data(contents)), len(contents), stream
+                )
             call("cuStreamSynchronize", stream)
             call("cuStreamDestroy_v2", stream)
         if usual_bytes:
@@ -207,8 +210,8 @@ class Cuda(Machine):
     def launch(self, number: int, arguments: Sequence[Placed | Value], grid: Sequence[Value]) -> None:
         code, source = self._code, self._kernels[number][0]
         shape = geometry(code, source, self.programs[number].workgroup_size, grid, self._gpu.units)
-        reporting = [code.get(self._record.value, _ON_DEVICE), number + 1] if source.reports else []
-        words = [0, 0, 0, shape.coarse, *reporting, *block_words(arguments, grid)]
+        reporting: list[Value] = [code.get(self._record.value, _ON_DEVICE), number + 1] if source.reports else []
+        words: list[Value] = [0, 0, 0, shape.coarse, *reporting, *block_words(arguments, grid)]
         block, pointers = self._rooms((len(words) + _MAP_WORDS * len(source.tensor_maps)).bit_length())
         code.fill(block, words)
         with code.each(len(words) + 1) as k:  # The driver copies from each as many bytes as its parameter has.

@@ -81,10 +81,10 @@ def header(name: str, parameters: Sequence[Parameter], notes: Sequence[str]) -> 
     listed = ", ".join(declared) if len(", ".join(declared)) < 90 else "\n    " + ",\n    ".join(declared)
     lines = [
         "/* Written by Lanewise. Export the function again to change it. */",
-        f"#ifndef LANEWISE_EXPORT_{name}_H",
-        f"#define LANEWISE_EXPORT_{name}_H",
+        f"#ifndef LW_EXPORT_{name}_H",
+        f"#define LW_EXPORT_{name}_H",
         "\n#include <stdbool.h>\n#include <stdint.h>\n",
-        "#ifndef LANEWISE_STATUSES_1\n#define LANEWISE_STATUSES_1",
+        "#ifndef LW_STATUSES_1\n#define LW_STATUSES_1",
         *(f"#define LANEWISE_{status.name} {status.value} /* {text} */" for status, text in MESSAGES.items()),
         "\nstatic inline const char *lanewise_message(int lanewise_status) {\n    switch (lanewise_status) {",
         *(f'    case LANEWISE_{status.name}: return "{text}";' for status, text in MESSAGES.items()),

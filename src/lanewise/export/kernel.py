@@ -45,7 +45,9 @@ class KernelBody:
         layouts = [each._replace(copy_axis=-1 if each.whole_chunks else None, huge=False) for each in own.layouts]
         usual = [Layout(1, True, True, copy_axis=-1, whole_chunks=True) if self._has_tiles else Layout(1, True, True)]
         # An example's rows may be of any length, but a row of 3 is more likely a point.
-        usual = [each if each.short_row or not x.ndim else usual[0] for each, x in zip(layouts, program.buffers, strict=True)]
+        usual = [
+            each if each.short_row or not x.ndim else usual[0] for each, x in zip(layouts, program.buffers, strict=True)
+        ]
         loose = (Layout(1, True),) * count
         variants = [own._replace(layouts=tuple(each), small=True) for each in (usual, layouts, loose)]
         if machine.device == HOST and not self._has_tiles:
@@ -63,11 +65,9 @@ class KernelBody:
         machine.enter(code, stream, 0)
         self._bytes: dict[Buffer, Value] = {}
         self._sizes: dict[Buffer, Value] = {}
-        arguments = [
-            self._placed(param, *each) if isinstance(param, Buffer) and isinstance(each, tuple) else each
-            for param, each in zip(program.params, given, strict=True)
-        ]
-        self._arrays = {x: each for x, each in zip(program.params, arguments, strict=True) if isinstance(x, Buffer)}
+        buffers = iter(program.buffers)
+        arguments = [self._placed(next(buffers), *each) if isinstance(each, tuple) else each for each in given]
+        self._arrays = dict(zip(program.buffers, (x for x in arguments if isinstance(x, Placed)), strict=True))
         self._product(grid)
         for limit in self._specialization.captures.limits:
             self._require(limit, arguments, grid)

@@ -69,7 +69,7 @@ class Handler:
         ).value
         if isinstance(self._machine, LoadedCpu):
             addresses = self._machine.addresses
-            (ctypes.c_int64 * len(addresses)).from_address(library.address("kernels"))[:] = addresses
+            (ctypes.c_int64 * len(addresses)).from_address(library.address("kernels"))[:] = [*addresses]
         address, self._text = library.address("handle"), ""
         library.keep_forever()
         return address

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,8 +32,10 @@ from lanewise.numpy_api import sparse
 from lanewise.numpy_api.fuse import Method, fuse
 from lanewise.numpy_api.outputs import as_items, as_number
 from lanewise.runtime import backends
+from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.function import bind
 from lanewise.runtime.call.signature import Leaf
+from lanewise.runtime.call.trees import leaves
 from lanewise.runtime.kernels.complex_arguments import as_reals
 from lanewise.runtime.kernels.kernel import Kernel, kernel
 from lanewise.runtime.kernels.tuning import Autotuned
@@ -159,6 +161,13 @@ def _gpu(name: str | None) -> Gpu:
     return Gpu(architecture, Target.of(architecture), _USUAL_UNITS.get(architecture, _USUAL_UNITS[86]))
 
 
+def _defaulted(bind: Callable[..., tuple[Any, ...]], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> set[int]:
+    """The parameters that the example leaves out. The C function has only those that it gives."""
+    mark = object()
+    values = bind((mark,) * len(args), dict.fromkeys(kwargs, mark))
+    return {k for k, value in enumerate(values) if not any(each is mark for each in leaves(value))}
+
+
 def _notes(name: str, fixed: Mapping[str, Any]) -> list[str]:
     numbers = [f"{k}={x!r:.60}" for k, x in fixed.items() if isinstance(x, int | float | str | None)]
     return [f"`{name}`" + (f", with {', '.join(numbers)}." if numbers else ".")]
@@ -171,15 +180,26 @@ def _function(
         raise ArgumentError("An export takes no `out`.", "leave it out. The C function has a pointer for each result.")
     ahead = Ahead(function, sparse.adopted(bind(function, args, kwargs)))
     arguments, count, plan = ahead.arguments, len(ahead.paths), ahead.plan(traits)
-    for k in (k for k in plan.written if k >= count):
+    defaulted = _defaulted(function._bind, args, kwargs)
+    passed = {k for k, path in enumerate(ahead.paths) if path[0] not in defaulted}
+    for k in (k for k in plan.written if k not in passed):
         raise NeedsPython(f"it writes `{arguments.names[k]}`, which it captures", "pass that array as an argument.")
-    captured = {k: library.view(x, arguments.names[k]) for k, (library, x) in ahead.given.items() if k >= count}
+    captured = {k: library.view(x, arguments.names[k]) for k, (library, x) in ahead.given.items() if k not in passed}
     embedded = {k: on_host(view).tobytes() for k, view in (captured | dict(plan.constants)).items()}
     results = dict(_results(ahead, ahead.regions(plan)))
-    interface = Interface(ahead.sizes([k for k in ahead.given if k < count]), [*results.values()], embedded, is_private)
-    inputs = [(arguments.names[k], ahead.scalars.get(k) or plan.inputs[k]) for k in range(count)]
+    interface = Interface(
+        ahead.sizes([k for k in ahead.given if k in passed]), [*results.values()], embedded, is_private
+    )
+    inputs = [_input(arguments, k, ahead.scalars.get(k), k in passed) for k in range(count)]
     files: c.Files = write(_notes(ahead.name, ahead.fixed)).of_plan(plan, interface, inputs, list(results))
     return files
+
+
+def _input(arguments: Arguments, number: int, role: Any, is_passed: bool) -> c.Input:
+    name, value = arguments.names[number], arguments.values[number]
+    return (
+        c.Input(name, type_of(value)) if isinstance(value, View) else c.Input(name, role, None if is_passed else value)
+    )
 
 
 def _results(ahead: Ahead, regions: list[Region]) -> Iterator[tuple[str, Region]]:
@@ -199,14 +219,14 @@ def _results(ahead: Ahead, regions: list[Region]) -> Iterator[tuple[str, Region]
 def _kernel(function: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], write: Any, is_private: bool) -> c.Files:
     grid, groups, size = (kwargs.pop(name, None) for name in ("grid", "groups", "workgroup_size"))
     call = CallAhead(function._signature, function._bind(args, kwargs))
-    specialization, values, leaves = function._specialize(call, size), call.arguments.values, list[Leaf]()
+    specialization, values, found = function._specialize(call, size), call.arguments.values, list[Leaf]()
     if grid is not None or groups is not None:
         example = function._grid(specialization, call.arguments, grid, groups)
         specialization.rules.check(as_reals(values, specialization.complex_scalars), example, groups is not None)
-    call.signature.walk(call.values, leaves.append, lambda *_: None)
-    given = zip((leaf for leaf in leaves if leaf.role is not None), values, strict=True)
-    inputs = [(leaf.name, type_of(x) if isinstance(x, View) else leaf.role) for leaf, x in given]
-    notes = _notes(function.__name__, {leaf.name: leaf.value for leaf in leaves if leaf.role is None})
+    call.signature.walk(call.values, found.append, lambda *_: None)
+    given, defaulted = (leaf for leaf in found if leaf.role is not None), _defaulted(function._bind, args, kwargs)
+    inputs = [_input(call.arguments, k, leaf.role, leaf.path[0] not in defaulted) for k, leaf in enumerate(given)]
+    notes = _notes(function.__name__, {leaf.name: leaf.value for leaf in found if leaf.role is None})
     files: c.Files = write(notes).of_kernel(specialization, values, inputs, groups is not None, is_private)
     return files
 
@@ -227,4 +247,6 @@ def _save(files: Mapping[Path, bytes]) -> None:
             with contextlib.suppress(OSError, ValueError):
                 draft.unlink()
         reason = getattr(error, "strerror", error)
-        raise ArgumentError(f"{path} cannot be written: {reason}.", "pass a `path` in a folder that you can write.") from None
+        raise ArgumentError(
+            f"{path} cannot be written: {reason}.", "pass a `path` in a folder that you can write."
+        ) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,12 +20,13 @@ from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.grad.tape import Input, Record, Taped
 from lanewise.interop.ahead import Ahead, as_array_function, on_host
 from lanewise.interop.jax import operation
-from lanewise.interop.jax.narrowing import CAPTURED, Narrowed
+from lanewise.interop.jax.lowering import Operation
+from lanewise.interop.jax.narrowing import CAPTURED, Narrowed, captured_paths
 from lanewise.interop.jax.values import Held, blank, carried, held, is_wide
 from lanewise.ir.types import bool_, index
 from lanewise.numpy_api.outputs import as_items, as_number
 from lanewise.runtime.call.signature import Signature
-from lanewise.runtime.call.trees import Path, flatten, item_at, unflatten
+from lanewise.runtime.call.trees import Path, flatten, item_at, leaves, unflatten
 
 _SAMPLES = {"b": True, "i": 1, "u": 1, "f": 1.0}
 
@@ -63,18 +65,22 @@ class _WithNumbers(Signature):
     """The `numbers` are known only at run time, even if they are integers."""
 
     numbers: Sequence[str] = ()
+    fixes_floats = False
+    """Whether the other floats are compile-time values."""
 
     def _role(self, name: str, value: Any, pin: Any) -> Any:
         role = super()._role(name, value, pin)
+        if self.fixes_floats and type(value) is float and pin is None and name not in self.numbers:
+            return None
         is_integer = role is None and pin is None and name in self.numbers and type(value) in (int, bool)
         return (index if type(value) is int else bool_) if is_integer else role
 
 
 class _Call:
-    """`values` have a `Held` for each JAX array. `captured` has what to take for some captured arrays, by name."""
+    """`values` have a `Held` for each JAX array. `captured` has what to take for some captured arrays, by path."""
 
     def __init__(
-        self, function: ArrayFunction, values: tuple[Any, ...], captured: Mapping[str, Any], backend: str | None
+        self, function: ArrayFunction, values: tuple[Any, ...], captured: Mapping[Path, Any], backend: str | None
     ) -> None:
         self._function, self._backend, self._template = function, backend, blank(values)
         given: dict[Path, Held] = flatten(values, Held)
@@ -82,7 +88,7 @@ class _Call:
         self.ahead = ahead = self._traced()
         for path in (each for each in given if each not in ahead.paths):
             raise ArgumentError(
-                f"`{function._signature.names[path[0]]}` of `{ahead.name}` is a compile-time argument, but JAX traces it.",
+                f"JAX traces `{function._signature.names[path[0]]}`, a compile-time argument of `{ahead.name}`.",
                 "name it in `static_argnums`, or close over it.",
             )
         for k in ahead.trace.written:
@@ -90,11 +96,11 @@ class _Call:
                 f"`{ahead.name}` writes `{ahead.arguments.names[k]}`, which it cannot under a transform of JAX.",
                 "write a copy, and return that.",
             )
-        self._paths = [*ahead.paths, *((CAPTURED, each.name) for each in ahead.trace.sources)]
+        self._paths = [*ahead.paths, *captured_paths(ahead.trace)]
         self._operands: dict[int, Any] = {}
         for k, path in enumerate(self._paths):
-            if path in given or (path[0] == CAPTURED and path[1] in captured):
-                self._operands[k] = given[path].value if path in given else captured[path[1]]
+            if path in given or path in captured:
+                self._operands[k] = given[path].value if path in given else captured[path]
             elif k in ahead.given and isinstance(ahead.given[k][1], jax.Array):
                 self._operands[k] = ahead.given[k][1]
             elif k in ahead.given:
@@ -103,7 +109,7 @@ class _Call:
         ahead.forget()
         fetched = tuple((k, self._numbers[path]) for k, path in enumerate(self._paths) if path in self._numbers)
         bits = tuple(ahead.arguments.values[k] for k in ahead.scalars if k not in self._operands)
-        self._bind = functools.partial(operation.bind, operation.Operation(ahead, fetched, backend), bits)
+        self._bind = functools.partial(operation.bind, Operation(ahead, fetched, backend), bits)
         self._places = list(self._operands)
 
     def _traced(self) -> Ahead:
@@ -113,6 +119,10 @@ class _Call:
         signature.numbers = [own.names[first] + "".join(f"[{key!r}]" for key in rest) for first, *rest in numbers]
         try:
             with jax.ensure_compile_time_eval():  # A half of a `lw.custom_vjp` is tried on real arrays.
+                # A size may come from a float that JAX does not trace, so those are tried as constants too.
+                with contextlib.suppress(*[ArgumentError] * (float in map(type, leaves(self._template)))):
+                    return Ahead(self._function, values, signature)
+                signature.fixes_floats = True
                 return Ahead(self._function, values, signature)
         except NeedsPython as error:
             message = f"`{self._function.__name__}` cannot be traced by JAX, because {error.reason}."
@@ -140,8 +150,10 @@ class _Call:
             )
         found = flatten(self._template, Held)
         values = unflatten(self._template, found, [replace(x, value=by_path[k].value) for k, x in found.items()])
-        captured = {path[1]: x.value for path, x in by_path.items() if path[0] == CAPTURED}
-        wanted = tuple(path for path, x in by_path.items() if x.perturbed and jnp.issubdtype(x.value.dtype, jnp.inexact))
+        captured = {path: x.value for path, x in by_path.items() if path[0] == CAPTURED}
+        wanted = tuple(
+            path for path, x in by_path.items() if x.perturbed and jnp.issubdtype(x.value.dtype, jnp.inexact)
+        )
         taped = _Call(Taped.of(self._function, wanted), values, captured, self._backend)
         record: Record = taped.ahead.trace.results[1]
         arrays = taped.run()
@@ -153,12 +165,12 @@ class _Call:
         pull = _Pull(record, blank(needed), positions, len(arrays), list(targets.values()), self._backend)
         return [arrays[k] for k in positions], Partial(pull, *(x.value for x in flatten(needed, Held).values()))
 
-    def _input(self, which: Input, values: tuple[Any, ...], captured: Mapping[str, Any]) -> Any:
+    def _input(self, which: Input, values: tuple[Any, ...], captured: Mapping[Path, Any]) -> Any:
         if which.fetch is None:
             return which.among(values)
-        k, source = next((k, x) for k, x in enumerate(self.ahead.trace.sources) if x.fetch is which.fetch)
-        view = self.ahead.arguments.view(len(self.ahead.paths) + k)
-        return Held(view.shape, view.dtype, captured[source.name])
+        sources = enumerate(self.ahead.trace.sources, len(self.ahead.paths))
+        view = self.ahead.arguments.view(number := next(k for k, x in sources if x.fetch is which.fetch))
+        return Held(view.shape, view.dtype, captured[self._paths[number]])
 
 
 class _Pull:
@@ -174,7 +186,9 @@ class _Pull:
         """JAX's gradient of a complex number is the conjugate of ours."""
         *arrays, seeds = given
         found, gradients = flatten(self._needed, Held), list[Any]([None] * self._count)
-        needed = unflatten(self._needed, found, [replace(x, value=y) for x, y in zip(found.values(), arrays, strict=True)])
+        needed = unflatten(
+            self._needed, found, [replace(x, value=y) for x, y in zip(found.values(), arrays, strict=True)]
+        )
         for k, seed in zip(self._positions, seeds, strict=True):
             if not isinstance(seed, SymbolicZero) and jnp.issubdtype(seed.dtype, jnp.inexact):
                 gradients[k] = jnp.conj(seed) if gradients[k] is None else gradients[k] + jnp.conj(seed)

@@ -94,7 +94,11 @@ def _traced(half: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any
     warnings.warn(f"JAX returns to Python at each call of `{name}`: {reason}", PerformanceWarning, stacklevel=2)
 
     def arrays_of(tree: Any) -> dict[Path, Any]:
-        found = {k: np.asarray(x) for k, x in flatten(tree).items() if library_of(x) or isinstance(x, np.number | float | int)}
+        found = {
+            k: np.asarray(x)
+            for k, x in flatten(tree).items()
+            if library_of(x) or isinstance(x, np.number | float | int)
+        }
         return {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for k, x in found.items()}
 
     kinds = {path: jax.ShapeDtypeStruct(x.shape, x.dtype) for path, x in arrays_of(example).items()}

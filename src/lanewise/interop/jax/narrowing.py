@@ -9,7 +9,7 @@ from typing import Any
 from lanewise.graph import primitives
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.model.nodes import Graph
-from lanewise.graph.model.trace import Output
+from lanewise.graph.model.trace import Output, Trace
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing
 from lanewise.interop.jax.values import NARROWED, is_wide
@@ -17,10 +17,15 @@ from lanewise.ir import DType, Instr
 from lanewise.ir.emitter import Emitter
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import f64
-from lanewise.runtime.call.trees import map_leaves
+from lanewise.runtime.call.trees import Path, map_leaves
 
 CAPTURED = "captured"
-"""With a captured array's name, this makes its path, by which a gradient can be asked for."""
+
+
+def captured_paths(trace: Trace) -> list[Path]:
+    """A path for each array that the function captures, by which its gradient can be asked for. Names may repeat."""
+    names = [each.name for each in trace.sources]
+    return [(CAPTURED, name, names[:k].count(name)) for k, name in enumerate(names)]
 
 
 class Narrowed(ArrayFunction):
@@ -39,9 +44,7 @@ class Narrowed(ArrayFunction):
 
     def _record(self, tracing: Tracing) -> Tracing:
         tracing = self._function._record(tracing)
-        for number in tracing.arguments.arrays:
-            if source := tracing.source(number):
-                tracing.paths[number] = CAPTURED, source.name
+        tracing.paths.update(enumerate(captured_paths(tracing.trace), len(tracing.paths)))
 
         def narrowed(each: Any) -> Any:
             if not isinstance(each, Output) or not is_wide(wide := each.node.type.concrete):
@@ -60,7 +63,9 @@ def _checked(wide: DType) -> Fragment:
     def body(out: Emitter, x: Instr) -> Instr:
         narrow = out.cast(x, NARROWED[wide])
         message = f"A result does not fit {NARROWED[wide]}, to which JAX narrows it."
-        out.require(out.op("eq", out.cast(narrow, wide), x), message, 'call `jax.config.update("jax_enable_x64", True)`.')
+        out.require(
+            out.op("eq", out.cast(narrow, wide), x), message, 'call `jax.config.update("jax_enable_x64", True)`.'
+        )
         return narrow
 
     return Fragment.build(f"astype({NARROWED[wide]})", (wide,), body)

@@ -53,7 +53,7 @@ def abstract(shape: Sequence[int], dtype: DType) -> jax.ShapeDtypeStruct:
 
 def carried(host: NDArray[Any], dtype: DType) -> NDArray[Any]:
     kind = abstract(host.shape, dtype)
-    return np.ascontiguousarray(host).reshape(-1).view(kind.dtype).reshape(kind.shape)
+    return np.reshape(np.ascontiguousarray(host).reshape(-1).view(kind.dtype), kind.shape)
 
 
 def held(values: Any) -> Any:

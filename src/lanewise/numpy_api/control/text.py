@@ -19,6 +19,7 @@ from lanewise.numpy_api.spellings import refusal
 from lanewise.numpy_api.state.places import Tripwire
 from lanewise.runtime.call.signature import Symbolic
 from lanewise.runtime.call.trees import flatten, leaves, map_leaves, unflatten
+from lanewise.runtime.plan.steps import RAISE
 
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
@@ -132,4 +133,4 @@ def raising(error: Exception) -> None:
         vars(made).update(attributes)
         raise made
 
-    defer("raise", fail, error.args)
+    defer(RAISE, fail, error.args)

@@ -7,12 +7,13 @@ from typing import Any
 from lanewise.numpy_api.array import TracedArray
 from lanewise.numpy_api.control import numbers, text
 from lanewise.numpy_api.spellings import refusal
+from lanewise.runtime.plan.steps import IS_ASSIGNED
 
 
 def require_bound(is_bound: Any, name: str) -> None:
     """Where that is known while tracing, Python raises for itself."""
     if numbers.is_traced(is_bound):
-        text.defer("a test that a variable is assigned", _fail_unless, is_bound, name)
+        text.defer(IS_ASSIGNED, _fail_unless, is_bound, name)
 
 
 def _fail_unless(is_bound: bool, name: str) -> None:

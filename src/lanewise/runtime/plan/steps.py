@@ -111,6 +111,10 @@ class HostCall(NamedTuple):
     note: Note
 
 
+RAISE, IS_ASSIGNED = "raise", "a test that a variable is assigned"
+"""The names of the host calls that only raise: always, and if their last operand is false."""
+
+
 class Check(NamedTuple):
     """Waits for its first operand, which is dense. Unless that is all zeros, `fail` raises, given views of the rest."""
 
