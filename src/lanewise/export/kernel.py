@@ -38,19 +38,16 @@ class KernelBody:
         self, specialization: Specialization, examples: Sequence[Argument], machine: Machine, is_private: bool
     ) -> None:
         self._specialization, self._machine, program = specialization, machine, specialization.program
-        self._has_tiles, count = has_tiles(program), len(program.buffers)
-        axes = Facts.typical(program).grid_axes
-        x, y, z = (2 if axis in axes else 1 for axis in range(3))
+        typical = Facts.typical(program)
+        x, y, z = (2 if axis in typical.grid_axes else 1 for axis in range(3))
         own = specialization.describe(examples, (x, y, z))[1]
         layouts = [each._replace(copy_axis=-1 if each.whole_chunks else None, huge=False) for each in own.layouts]
-        usual = [Layout(1, True, True, copy_axis=-1, whole_chunks=True) if self._has_tiles else Layout(1, True, True)]
-        # An example's rows may be of any length, but a row of 3 is more likely a point.
-        usual = [
-            each if each.short_row or not x.ndim else usual[0] for each, x in zip(layouts, program.buffers, strict=True)
-        ]
-        loose = (Layout(1, True),) * count
+        # Later calls are likely to be aligned, whatever the example is. But a row of 3 is likely to stay a point.
+        kinds = zip(layouts, typical.layouts, program.buffers, strict=True)
+        usual = [each if each.short_row or not buffer.ndim else other for each, other, buffer in kinds]
+        loose = (Layout(1, True),) * len(layouts)
         variants = [own._replace(layouts=tuple(each), small=True) for each in (usual, layouts, loose)]
-        if machine.device == HOST and not self._has_tiles:
+        if machine.device == HOST and not has_tiles(program):
             streamed = [each._replace(huge=x.access == "write") for each, x in zip(usual, program.buffers, strict=True)]
             variants.insert(0, variants[0]._replace(layouts=tuple(streamed)))
         is_private = is_private and machine.device == HOST and specialization.has_user_atomics
