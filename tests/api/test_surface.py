@@ -186,7 +186,7 @@ def test_dir_and_a_star_import_show_only_the_exports(package):
 
 
 def test_only_three_exports_share_a_name_with_a_module():
-    """Importing a module binds its name in its package. These three are loaded with `lanewise`, before the functions."""
+    """Importing a module binds its name in its package. These are loaded with `lanewise`, before the functions."""
     modules = {package: {each.name for each in pkgutil.iter_modules(package.__path__)} for package in (lw, ops)}
     assert modules[lw] & set(lw.__all__) == {"backends", "export", "validate", "ops"}
     assert modules[ops] & set(ops.__all__) == set()

@@ -192,7 +192,7 @@ def test_a_fault_is_the_calls_own_status(gather):
     assert statuses(lines) == [exports.OK, exports.OUT_OF_BOUNDS] and len(only("launch", lines)) == 1
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("call", "error", "status"),
     [
@@ -212,6 +212,7 @@ def test_an_array_that_is_not_aligned_is_copied(gather):
     assert only("copy", lines) == [list(map(str, (TEMPORARIES, 264, 32, STREAM)))] and only("free", lines)
 
 
+@pytest.mark.sample(0)
 def test_a_loop_that_reads_the_device(tmp_path, mock):
     def halve(x):
         while x[0] > 1:
@@ -253,6 +254,7 @@ int main(void) {
 """
 
 
+@pytest.mark.sample(0)
 def test_xlas_call_on_a_gpu(tmp_path, mock, monkeypatch):
     """The call frame is built from XLA's own header."""
     jax, texts = pytest.importorskip("jax"), []

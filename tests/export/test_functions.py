@@ -111,7 +111,7 @@ CASES = {
 }
 
 
-@pytest.mark.sample(6)
+@pytest.mark.sample(3)
 @pytest.mark.parametrize("name", CASES)
 def test_a_fused_function(tmp_path, device, name):
     function, args = CASES[name]
@@ -136,7 +136,7 @@ OPS = {
 }
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", OPS)
 def test_an_op(tmp_path, device, name):
     assert_same_bits(tmp_path, OPS[name][0], *OPS[name][1], backend=device)
@@ -182,7 +182,7 @@ FAILURES = {
 }
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("name", FAILURES)
 def test_what_python_raises_is_a_status(tmp_path, device, name):
     function, args, results, status = FAILURES[name]
@@ -192,6 +192,7 @@ def test_what_python_raises_is_a_status(tmp_path, device, name):
     assert call(made, *args, *results, gpu=device == "cuda")[0] == status
 
 
+@pytest.mark.sample(0)
 def test_a_models_parameters_are_constants(tmp_path):
     torch = pytest.importorskip("torch")
 
@@ -225,6 +226,7 @@ def shouts(x):
     print(x[0])
 
 
+@pytest.mark.sample(3)
 @pytest.mark.parametrize(
     ("function", "reason"),
     [

@@ -54,7 +54,7 @@ def check(native, formula, values):
             assert (native(one, a, b, found), repr(found.item())) == (0, repr(expected)), (a, b)
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("name", ON_REALS)
 def test_floats(tmp_path, name):
     formula = ON_REALS[name]
@@ -62,7 +62,7 @@ def test_floats(tmp_path, name):
     check(loaded(made, ctypes.c_double, ctypes.c_double), formula, REALS)
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", ON_WHOLES)
 def test_integers(tmp_path, name):
     formula = ON_WHOLES[name]

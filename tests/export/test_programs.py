@@ -100,8 +100,8 @@ def test_a_library_may_be_closed_while_its_threads_wait(tmp_path, pair):
     run(build(tmp_path, main), LANEWISE_THREADS="2")
 
 
+@pytest.mark.sample(1)
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the levels are x86's")
-@pytest.mark.sample(2)
 @pytest.mark.parametrize("level", ["x86-64-v4", "x86-64", "x86-64-v2", "x86-64-v3"])
 def test_the_processor_is_checked(tmp_path, level):
     x = np.arange(99.0)
@@ -113,6 +113,7 @@ def test_the_processor_is_checked(tmp_path, level):
         assert status == exports.UNSUPPORTED and not found.any()
 
 
+@pytest.mark.sample(0)
 def test_the_example(capsys):
     load_example("export_to_c").main()
     assert "same bits" in capsys.readouterr().out

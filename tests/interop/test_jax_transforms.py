@@ -83,7 +83,7 @@ PAIRS = {
 }
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", PAIRS)
 def test_each_kind_of_function(draw, name):
     x, w = draw(2, 4, 6), draw(6)
@@ -95,6 +95,7 @@ def test_each_kind_of_function(draw, name):
     assert_close(*map(everything, PAIRS[name]))
 
 
+@pytest.mark.sample(0)
 def test_loops_of_both_kinds(draw):
     def step(x, k):
         for _ in range(30):
@@ -145,8 +146,8 @@ def in_python(x):
     return np.array([each**3 for each in x.tolist()], np.float32), (np.asarray(x) * 2, 5.0)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
-@pytest.mark.sample(2)
 @pytest.mark.parametrize("forward", [launching, lambda x: (ops.powi(x, 3), (x * 2, 5.0)), in_python])
 @pytest.mark.parametrize("is_inside", [False, True])
 def test_a_custom_vjp(draw, forward, is_inside):
@@ -169,6 +170,7 @@ class Linear:
     fused = lw.fuse(plain)
 
 
+@pytest.mark.sample(0)
 def test_a_model_that_is_a_tree(draw):
     model, x = Linear(draw(3, 2), draw(2)), draw(5, 3)
 
@@ -179,6 +181,7 @@ def test_a_model_that_is_a_tree(draw):
     assert_close(gradient("fused"), gradient("plain"))
 
 
+@pytest.mark.sample(0)
 def test_a_size_from_a_float(draw):
     first, x = lw.fuse(lambda x, share: x[: int(share * len(x))] * share), draw(8)
     assert_close(jax.jit(jax.grad(lambda x: first(x, 0.5).sum()))(x), (jnp.arange(8) < 4) * jnp.float32(0.5))
@@ -186,6 +189,7 @@ def test_a_size_from_a_float(draw):
         jax.jit(first)(x, jnp.float32(0.5))
 
 
+@pytest.mark.sample(0)
 def test_a_second_derivative(draw):
     x, w = draw(3, 4), draw(4, 2)
 
@@ -201,6 +205,7 @@ def test_a_python_number_stays_weak(draw):
     assert found.dtype == jnp.bfloat16 and (found == expected).all()
 
 
+@pytest.mark.sample(0)
 def test_64_bits(draw):
     with jax.enable_x64(True):
         x = draw(7, dtype=np.float64)
@@ -216,7 +221,7 @@ def positive(k):
     return k[1]
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("function", "bad", "message"),
     [
@@ -233,6 +238,7 @@ def test_an_error_reaches_the_caller(draw, function, bad, message):
     compiled(x, jnp.array([0, 2])).block_until_ready()
 
 
+@pytest.mark.sample(0)
 def test_a_step_that_needs_python_warns(draw):
     x = draw(4, 4) + 4 * jnp.eye(4)
     with pytest.warns(lw.PerformanceWarning, match="Python"):

@@ -147,7 +147,8 @@ class Cuda(Machine):
             call("cuStreamSynchronize", stream)
             call("cuStreamDestroy_v2", stream)
         if usual_bytes:
-            properties = [_PINNED, _LOCATION_DEVICE | ask("cuCtxGetDevice") << 32, *[0] * (_POOL_PROPERTY_WORDS - 2)]
+            location = _LOCATION_DEVICE | ask("cuCtxGetDevice") << 32
+            properties: list[Value] = [_PINNED, location, *[0] * (_POOL_PROPERTY_WORDS - 2)]
             code.put(state, _Own.POOL, pool := ask("cuMemPoolCreate", code.record(properties)))
             call("cuMemPoolSetAttribute", pool, _RELEASE_THRESHOLD, code.record([2 * usual_bytes + _KEPT_BYTES]))
         if self._reports:

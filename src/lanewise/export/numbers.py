@@ -66,8 +66,10 @@ class Arithmetic:
     """`fail_if` is for where Python raises or needs more than 64 bits. `decide` answers a test that Python makes."""
 
     def __init__(self, code: Code, fail_if: Callable[[Value], None], decide: Callable[[Operand], bool]) -> None:
-        self.code, self.decide = code, decide
-        self.fail_if = lambda flag: fail_if(code.word(flag))
+        self.code, self.decide, self._fail_if = code, decide, fail_if
+
+    def fail_if(self, flag: Operand) -> None:
+        self._fail_if(self.code.word(flag))
 
     def number(self, operand: Operand) -> Number:
         widened = {I1: "zext", I64: "sext"}.get(operand.type)
@@ -103,7 +105,7 @@ class Arithmetic:
     def whole(self, x: Any, rounding: str | None = None) -> Number:
         """As `int`."""
         if not (x := self.lifted(x)).is_real:
-            return x  # type: ignore[no-any-return]
+            return x
         code, value = self.code, x.operand if rounding is None else self.of_reals(rounding, x.operand)
         self.fail_if(code.compare("uge", code.intrinsic("fabs", value), 2.0**63))
         return self.number(code.convert("fptosi", value, "i64"))

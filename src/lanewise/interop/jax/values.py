@@ -59,16 +59,15 @@ def carried(host: NDArray[Any], dtype: DType) -> NDArray[Any]:
 def held(values: Any) -> Any:
     """With a `Held` for each JAX array.
 
-    A weakly typed scalar is what JAX makes of a Python number. It stays an array where that gives the same dtypes,
-    since a GPU must be waited for to read a number.
+    A weakly typed scalar is what JAX makes of a Python number. A float stays an array only if there is no other.
     """
     arrays = flatten(values, jax.Array)
-    strong = {getattr(x, "dtype", None) for x in leaves(values) if library_of(x) and not _is_weak(x)}
+    has_arrays = any(library_of(x) and not _is_weak(x) for x in leaves(values))
 
     def one(x: Any) -> Held:
         if not isinstance(x.dtype, np.dtype):
             raise ArgumentError(f"An argument has dtype {x.dtype}.", "pass `jax.random.key_data(key)` for a key.")
-        is_number = _is_weak(x) and (x.dtype.kind != "f" or bool(strong - {x.dtype}))
+        is_number = _is_weak(x) and (x.dtype.kind != "f" or has_arrays)
         return Held(x.shape, as_dtype(x.dtype), x, is_number and x.dtype.kind != "c")
 
     return unflatten(values, arrays, map(one, arrays.values()))
