@@ -159,8 +159,8 @@ from lanewise.validate import validate
 if TYPE_CHECKING:
     from lanewise.graph.functions.custom import custom_vjp, stop_gradient
     from lanewise.graph.functions.elementwise import elementwise
-    from lanewise.interop.explaining import explain
     from lanewise.interop.c import export
+    from lanewise.interop.explaining import explain
     from lanewise.ir.text import dumps, loads
     from lanewise.numpy_api.at_once.creation import arange, empty_like, full, full_like, ones, ones_like, zeros_like
     from lanewise.numpy_api.fuse import fuse
