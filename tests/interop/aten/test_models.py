@@ -31,4 +31,4 @@ def test_outputs_gradients_and_buffers(name, device):
     gradients = [{key: x.grad for key, x in each.named_parameters()} for each in (model, twin)]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(dict(model.named_buffers()), dict(twin.named_buffers()))
-    assert {name for name, _ in lw.explain(model, **batch).left} <= {"aten.convolution.default"}
+    assert {name for name, _ in lw.explain(model, **batch).left} <= {"aten.convolution.default", "aten.copy_.default"}

@@ -38,7 +38,7 @@ def _joined(parts: Sequence[Traced], axis: int) -> Traced:
     return selected(is_first, first[..., None, :], others[0][..., None, :]).reshape(*first.shape[:-1], -1)
 
 
-rule("alias detach prims.view_of", Work.NONE)(lambda _, x: x)
+rule("alias prims.view_of", Work.NONE)(lambda _, x: x)
 rule("view _unsafe_view", Work.NONE)(lambda _, x, shape: x.reshape(shape))
 rule("permute", Work.NONE)(lambda _, x, dims: views.transpose(x, dims))
 rule("t", Work.NONE)(lambda _, x: x.T)
