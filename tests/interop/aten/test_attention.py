@@ -2,12 +2,10 @@
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import lanewise as lw
-from lanewise.interop.aten import examples, partition, rewrites
 
 GPU_KERNELS = SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION
 KERNELS = [("cpu", SDPBackend.FLASH_ATTENTION), *(pytest.param("cuda", x, marks=pytest.mark.gpu) for x in GPU_KERNELS)]
@@ -67,23 +65,29 @@ def test_the_totals_are_those_of_pytorchs_kernel():
         torch.testing.assert_close(tuple(found), tuple(kernel(*qkv, is_causal=True)))
 
 
-@pytest.mark.parametrize("name", ["flash", "efficient", "cudnn"])
-def test_a_gpus_kernel_is_traced_to_the_shapes_that_pytorch_expects(name):
-    """A fake tensor on the CPU gets the same shapes."""
+@pytest.mark.parametrize(
+    ("name", "mask"),
+    [("flash", None), *((name, mask) for name in ("efficient", "cudnn") for mask in ("causal", "any"))],
+)
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.sample(1)
+def test_the_rules_for_a_gpus_kernels(name, mask, is_dynamic):
+    """PyTorch traces these on the CPU too, and only running them would need a GPU."""
+    torch.compiler.reset()
     kernel = getattr(torch.ops.aten, f"_scaled_dot_product_{name}_attention")
 
-    def attend(q):
-        return kernel(q, q, q, *(() if name == "flash" else (None, True)))[:2]
+    def attend(function, q, k, bias):
+        k = k[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2)
+        bias = torch.full(bias.shape, -torch.inf).triu(1) if mask == "causal" else bias
+        return function(q, k, k * 2, bias.to(q.dtype).expand(*q.shape[:2], -1, -1) if mask else None)
 
-    q = torch.randn(2, 4, 21, 16, dtype=torch.float16)
-    graph = make_fx(attend, tracing_mode="fake")(q).graph
-    rewrites.prepare(graph)
-    (node,) = graph.find_nodes(op="call_function", target=kernel.default)
-    (segment,) = [each.meta["segment"] for each in partition.partitioned(graph).nodes if "segment" in each.meta]
-    out, totals = segment.run(q)
-    assert [x.shape for x in (out, totals)] == [x.shape for x in examples.results_of(node)]
-    scores = q.double() @ q.double().mT / 4
-    torch.testing.assert_close(totals.flatten(2)[..., :21].double(), scores.logsumexp(-1), rtol=1e-3, atol=1e-3)
+    def by_kernel(q, k, v, bias):
+        return (kernel(q, k, v, bias, True) if mask else kernel(q, k, v))[0]
+
+    args = torch.randn(3, 4, 21, 16).requires_grad_(), torch.randn(3, 2, 21, 16).requires_grad_(), torch.randn(21, 21)
+    found = torch.compile(attend, backend="lanewise", fullgraph=True, dynamic=is_dynamic)(by_kernel, *args)
+    results = [(out, *torch.autograd.grad(out.sin().sum(), args[:2])) for out in (found, attend(sdpa, *args))]
+    torch.testing.assert_close(*results, rtol=2e-5, atol=2e-5)
 
 
 @pytest.mark.parametrize("diagonal", [0, 1])
