@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from typing import Any
 
@@ -9,6 +10,8 @@ from lanewise.errors import ArgumentError
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.numpy_api.fuse import Method
 from lanewise.runtime.call.trees import map_leaves
+
+_SERIALS = itertools.count()
 
 
 def explain(model: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -40,9 +43,19 @@ def explain(model: Any, /, *args: Any, **kwargs: Any) -> Any:
     token = explanation.WATCHING.set(found := explanation.ModelExplanation())
     try:
         with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
-            torch.compile(model, backend=backend.lanewise)(*args, **kwargs)
+            torch.compile(_new_caller(model), backend=backend.lanewise)(*args, **kwargs)
     finally:
         explanation.WATCHING.reset(token)
         for buffer, before in buffers:
             buffer.data.copy_(before)
     return found
+
+
+def _new_caller(model: Any) -> Any:
+    """PyTorch counts compilations and remembers failures by code, and these must not count against the model's."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return model(*args, **kwargs)
+
+    call.__code__ = call.__code__.replace(co_name=f"explained_{next(_SERIALS)}")
+    return call

@@ -109,6 +109,35 @@ def test_explain_changes_nothing():
         lw.explain(x)
 
 
+def test_explain_leaves_later_compilations_alone():
+    assert "made no graph" in repr(lw.explain(torch.nn.LSTM(3, 3), torch.ones(2, 3)))
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for shape in (3,), (2, 3):
+            assert len(lw.explain(torch.nn.Sequential(torch.nn.ReLU()), torch.ones(shape)).kernels) == 1
+
+
+def test_a_comparison_follows_the_default_dtype():
+    x = torch.tensor([2**24 + 1])
+    assert compiled(lambda x: x == 16777216.0)(x).item()
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert not compiled(lambda x: x == 16777216.0)(x).item()
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_assignments_to_slices_and_a_product_that_is_left_out():
+    def function(x):
+        y = x * 2
+        y[:, :2] = 1
+        y[:, 3] = x[:, 0]
+        return y, torch.addmm(x, x * torch.nan, x, alpha=0)
+
+    x = torch.randn(4, 4)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+    assert [name for name, _ in lw.explain(function, x).left] == ["aten.addmm.default"]
+
+
 def test_new_sizes_and_numbers_compile_nothing(cache_folder, monkeypatch):
     def function(x, cache, position, gain):
         cache = torch.cat([cache, x * gain], 1)

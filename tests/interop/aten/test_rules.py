@@ -71,6 +71,7 @@ def binary(a, b):
 def of_floats(a, b):
     results = [f(a, b) for f in _methods("atan2 hypot pow sub rsub clamp_min clamp_max")] + [prims.mul(b, b)]
     results += [torch.add(a, b, alpha=2), a.clamp(b, b.flip(0)), aten.sub.Scalar(a, 2), b == 1e-3]
+    results += [torch.full_like(b, -0.1) + 0.1, torch.full_like(b, 100) ** 2.1]  # These show how a number is rounded.
     return [*results, a.copysign(b[:-1]), a.copysign(-1)]
 
 

@@ -36,7 +36,8 @@ _NAMES = """
 
     split unsafe_split unsafe_split_with_sizes unbind stack roll select_scatter select_backward slice_backward
     pixel_shuffle pixel_unshuffle alias_copy expand_copy permute_copy squeeze_copy t_copy transpose_copy unsqueeze_copy
-    view_copy detach
+    view_copy detach reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
+    replication_pad3d take diag_embed
 """
 
 

@@ -75,7 +75,8 @@ def layout_of(tensor: Any) -> Layout | None:
 def why_left(node: fx.Node) -> str | None:
     """Why PyTorch must run this call, if it must."""
     if (rule := RULES.get(node.target)) is None:
-        return "Lanewise has no rule for it"
+        is_write = hasattr(node.target, "_schema") and node.target._schema.is_mutable
+        return "it writes to an input or a buffer" if is_write else "Lanewise has no rule for it"
     if node.target is operator.getitem:
         return why_left(node.args[0]) if node.args[0].op == "call_function" else "it is part of an argument"
     results = [each for each in results_of(node) if each is not None]
@@ -92,8 +93,16 @@ def why_left(node: fx.Node) -> str | None:
     if any(0 in map(_hint, each.shape) for each in (results[0], *given) if isinstance(each, torch.Tensor)):
         return "a tensor is empty"
     if rule.work is not Work.NONE and any(layout_of(each) is None for each in _sized(results)):
-        return "its result is not dense"
+        if not (node.target is torch.ops.aten.copy.default and _is_hidden(node)):
+            return "its result has gaps in memory"
     return rule.refusal and rule.refusal(example(node), *fx.map_arg([*arguments_of(node).values()], example))
+
+
+def _is_hidden(node: fx.Node) -> bool:
+    """Whether only rules read it, so that its strides do not matter. So it is with the value of `x[:, :2] = v`."""
+    return all(
+        not why_left(user) and (RULES[user.target].work is not Work.NONE or _is_hidden(user)) for user in node.users
+    )
 
 
 def _sized(results: Sequence[Any]) -> list[Any]:

@@ -22,6 +22,8 @@ class ModelExplanation:
     """With more than one, some Python runs between them. What that does is not listed."""
 
     def __repr__(self) -> str:
+        if not self.graphs:
+            return "torch.compile made no graph, so PyTorch runs it all. TORCH_LOGS=graph_breaks shows why."
         counts = {"graph": self.graphs, "kernel": len(self.kernels), "operator": self.left.total()}
         graphs, kernels, operators = (f"{n} {noun}{'s' * (n != 1)}" for noun, n in counts.items())
         lines = [f"{count:5} x {name}: {reason}" for (name, reason), count in self.left.most_common()]

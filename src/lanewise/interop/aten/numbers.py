@@ -50,8 +50,10 @@ def for_computing(graph: Graph, value: Any, dtype: DType) -> Traced:
     return converted(graph, converted(graph, value, dtype) if is_array else value, computing_type(dtype))
 
 
-def common_type(first: Any, second: Any) -> DType:
-    return _result_type(_category(first), _category(second))
+def common_type(first: Any, second: Any, default_float: DType) -> DType:
+    categories = _category(first), _category(second)
+    floats = [kind for kind, _ in categories if kind is float or getattr(kind, "is_float", False)]
+    return default_float if {*floats} == {float} else _result_type(*categories)
 
 
 def _category(value: Any) -> tuple[Any, int]:

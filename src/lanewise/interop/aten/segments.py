@@ -21,7 +21,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing
 from lanewise.interop.aten.examples import Layout, arguments_of, example, layout_of, operands_of, results_of
 from lanewise.interop.aten.numbers import DTYPES, converted
-from lanewise.interop.aten.table import RULES, Wanted
+from lanewise.interop.aten.table import RULES, Setting, Wanted
 from lanewise.ir import DType
 from lanewise.ir.types import bool_, f64, i64
 from lanewise.lang.function import comptime
@@ -49,6 +49,7 @@ class Step(NamedTuple):
 class Description(NamedTuple):
     """It holds no size that an argument could give, so a model's layers are mostly equal ones."""
 
+    setting: Setting
     pins: tuple[Any, ...]
     """For each input that the rules need. After those come the ones that only PyTorch would."""
     input_count: int
@@ -106,7 +107,8 @@ class Segment(ArrayFunction):
         known: list[Any] = [*values, *[None] * (self._description.input_count - len(values))]
         for target, args, dtypes, ndims in self._description.steps:
             assert dtypes[0] is not None
-            found = RULES[target].function(Wanted(graph, dtypes[0], ndims), *_filled([*args.values()], known))
+            wanted = Wanted(graph, self._description.setting, dtypes[0], ndims)
+            found = RULES[target].function(wanted, *_filled([*args.values()], known))
             if isinstance(found, Traced):
                 known.append(converted(graph, found, dtypes[0]))
             else:
@@ -129,6 +131,10 @@ def _filled(value: Any, known: Sequence[Any]) -> Any:
     if isinstance(value, list | tuple):
         return [_filled(each, known) for each in value]
     return known[value.number] if isinstance(value, Slot) else value
+
+
+def _row_major(ndim: int) -> Layout:
+    return tuple(tuple(range(axis + 1, ndim)) for axis in range(ndim))
 
 
 def _strides(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
@@ -160,8 +166,9 @@ def segment_of(nodes: Sequence[fx.Node], outputs: Sequence[fx.Node]) -> tuple[Se
         )
         for node in nodes
     ]
-    stored = [(slots[node].number, layout_of(example(node)) or (1,) * example(node).ndim) for node in outputs]
-    description = Description(tuple(pins), len(inputs), tuple(steps), tuple(stored))
+    stored = [(slots[node].number, layout_of(example(node)) or _row_major(example(node).ndim)) for node in outputs]
+    setting = Setting(example(outputs[0]).is_cpu, DTYPES[torch.get_default_dtype()])
+    description = Description(setting, tuple(pins), len(inputs), tuple(steps), tuple(stored))
     # As text, 0, 0.0, -0.0 and False differ.
     return _SEGMENTS.setdefault(repr(description), Segment(description)), inputs
 

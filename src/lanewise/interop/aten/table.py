@@ -27,10 +27,18 @@ class Work(Enum):
     ATTENTION = auto()
 
 
+class Setting(NamedTuple):
+    """What else decides the meaning of PyTorch's operators."""
+
+    is_cpu: bool
+    default_float: DType
+
+
 class Wanted(NamedTuple):
     """A rule's first argument. The others are the operator's, in the order of its schema and with its defaults."""
 
     graph: Graph
+    setting: Setting
     dtype: DType
     """Of the first result. Each result is converted to PyTorch's type for it afterwards."""
     ndims: tuple[int, ...]

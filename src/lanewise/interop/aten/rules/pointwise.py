@@ -35,7 +35,16 @@ def _in_result_type(function: Function) -> Function:
 
 
 def _in_common_type(function: Function) -> Function:
-    return lambda wanted, a, b: function(*(converted(wanted.graph, x, common_type(a, b)) for x in (a, b)))
+    def compare(wanted: Wanted, a: Any, b: Any) -> Any:
+        dtype = common_type(a, b, wanted.setting.default_float)
+        return function(converted(wanted.graph, a, dtype), converted(wanted.graph, b, dtype))
+
+    return compare
+
+
+def _rounded(wanted: Wanted, x: Any) -> Traced:
+    """An operand that is rounded to the result's type even if it is a lone number."""
+    return for_computing(wanted.graph, converted(wanted.graph, x, wanted.dtype), wanted.dtype)
 
 
 def _of_truths(function: Function) -> Function:
@@ -92,7 +101,10 @@ rule("gelu")(lambda _, x, approximate: ops.gelu(x, approximate))
 
 
 def _with_scaled(function: Function, wanted: Wanted, a: Any, b: Any, alpha: Any) -> Any:
-    a, b, factor = (for_computing(wanted.graph, x, wanted.dtype) for x in (a, b, alpha))
+    a, b, factor = (
+        _rounded(wanted, x) if wanted.setting.is_cpu else for_computing(wanted.graph, x, wanted.dtype)
+        for x in (a, b, alpha)
+    )
     return function(a, b if not isinstance(alpha, Traced) and alpha == 1 else b * factor)
 
 
@@ -105,7 +117,7 @@ _fmod = _of(np.fmod)
 
 def _dividing(function: Function, wanted: Wanted, a: Any, b: Any) -> Any:
     """For the operators that jump, where the rounding of an operand shows."""
-    x, y = (for_computing(wanted.graph, converted(wanted.graph, each, wanted.dtype), wanted.dtype) for each in (a, b))
+    x, y = _rounded(wanted, a), _rounded(wanted, b)
     if not wanted.dtype.is_float and (isinstance(b, Traced) or b == 0):
         y = required(y, y != 0, "An integer is divided by zero.", "replace the zeros first, or convert to floats.")
     return function(x, y)
@@ -138,13 +150,13 @@ def _is_integer_power(result: Any, base: Any, exponent: Any) -> str | None:
 
 @rule("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", refusal=_is_integer_power)
 def _power(wanted: Wanted, base: Any, exponent: Any) -> Any:
-    x = for_computing(wanted.graph, base, wanted.dtype)
+    x = _rounded(wanted, base)
     if not isinstance(exponent, Traced):
         if exponent in (0.5, -0.5):
             return lw.sqrt(x) if exponent > 0 else lw.rsqrt(x)
         if not x.dtype.is_float or exponent in range(-2, 5):
             return x ** int(exponent)
-    return x ** for_computing(wanted.graph, exponent, wanted.dtype)
+    return x ** _rounded(wanted, exponent)
 
 
 @rule("clamp clamp.Tensor")

@@ -23,7 +23,11 @@ def _product(wanted: Wanted, a: Traced, b: Traced) -> Traced:
     return primitives.product(a, b, wanted.dtype)
 
 
-@rule("addmm baddbmm", Work.PRODUCT, _may_use_tf32)
+def _may_skip_product(result: Any, bias: Any, a: Any, b: Any, beta: Any, alpha: Any) -> str | None:
+    return _may_use_tf32(result) if isinstance(alpha, int | float) and alpha else "its alpha may be 0"
+
+
+@rule("addmm baddbmm", Work.PRODUCT, _may_skip_product)
 def _with_bias(wanted: Wanted, bias: Traced, a: Traced, b: Traced, beta: Any, alpha: Any) -> Traced:
     def scaled(x: Traced, factor: Any) -> Traced:
         is_one = not isinstance(factor, Traced) and factor == 1
