@@ -52,3 +52,9 @@ def test_ir_text(export):
 def test_bad_usage(export, words):
     code, error = export(words)
     assert code == 2 and "Fix" in error and not list(Path().glob("*.[oh]"))
+
+
+def test_a_negative_number_and_an_array_that_memory_could_not_hold(export):
+    assert export("model.py:shifted f32[1000000,1000000] -1.5 -o huge") == (0, "")
+    assert "f32[1000000, 1000000]" in Path("huge.h").read_text()
+    assert export("relu f32[2] --proc x86-64")[0] == 2

@@ -261,3 +261,14 @@ def test_a_path_that_cannot_be_written_leaves_nothing(tmp_path):
     with pytest.raises(lw.ArgumentError, match="cannot be written"):
         lw.export(ops.relu, X, path=tmp_path / "f")
     assert [each.name for each in tmp_path.iterdir()] == ["f.h"]
+
+
+def test_a_function_of_numpy(tmp_path):
+    x, y = floats(5), floats(5)
+    status, (*_, found) = call(lw.export(np.maximum, x, y, path=tmp_path), x, y, np.zeros_like(x))
+    assert (status, found.tolist()) == (0, np.maximum(x, y).tolist())
+
+
+def test_the_header_names_what_is_fixed(tmp_path):
+    made = lw.export(lambda x, n, act: act(x) * n, floats(3), np.int8(3), np.tanh, path=tmp_path)
+    assert "n=np.int8(3), act=<tanh>" in made.header.read_text()

@@ -178,3 +178,12 @@ def test_another_process_runs_the_right_function_or_raises(tmp_path):
     environment = {**os.environ, "PYTHONHASHSEED": "7"}
     said = subprocess.check_output([sys.executable, "-c", _LOAD, tmp_path], env=environment, text=True)
     assert said.splitlines() == ["has no `layer`", "has none with ", "[39.0, 40.0, 59.0] [-20.0, 0.0, 20.0]"]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.sample(1)
+def test_a_float_that_comes_from_a_size(strict):
+    scaled = lw.fuse(lambda x, count, scale: x[1:] * scale + count)
+    model, sizes = Model(lambda x: scaled(x, x.shape[0], 1 / x.shape[0])), (({0: torch.export.Dim("n", min=3)},),)
+    program = torch.export.export(model, (torch.ones(5).double(),), dynamic_shapes=sizes, strict=strict)
+    assert_same_gradients(reloaded(program), lambda x: x[1:] / 8 + 9, [(8,)])

@@ -275,3 +275,34 @@ def test_shard_map():
     mesh, x = jax.sharding.Mesh(jax.devices("cpu")[:1], "a"), jnp.arange(4.0, device=jax.devices("cpu")[0])
     mapped = jax.shard_map(bump, mesh=mesh, in_specs=(jax.P("a"), jax.P()), out_specs=jax.P("a"))
     assert jax.jit(jax.grad(lambda y: mapped(x, y).sum()))(x[:1] + 2).tolist() == [6]
+
+
+@pytest.mark.parametrize("kind", ["fused", "custom_vjp"])
+@pytest.mark.sample(1)
+def test_a_result_that_a_batch_shares(draw, kind):
+    def pair(x, w):
+        return x * w, w * w
+
+    def backward(gradient, x, w):
+        return gradient[0] * w, gradient[0] * x + 2 * gradient[1] * w
+
+    def total(function, x, w):
+        return sum((y * y).sum() for y in jax.vmap(jax.vmap(function, (0, None)), (1, None))(x, w))
+
+    ours, x, w = lw.fuse(pair) if kind == "fused" else lw.custom_vjp(pair, backward), draw(2, 3, 4), draw(4)
+    assert_close(*(jax.jit(jax.grad(functools.partial(total, each), (0, 1)))(x, w) for each in (ours, pair)))
+
+
+def test_what_to_do_about_a_traced_axis_or_a_call_of_jax():
+    with pytest.raises(lw.ArgumentError, match="static_argnums"):
+        jax.jit(lw.fuse(lambda x, axis: x.sum(axis=axis)))(jnp.ones(3), 0)
+    with pytest.raises(lw.ArgumentError, match="use NumPy's function"):
+        jax.jit(lambda x, w: lw.fuse(lambda x: x * jnp.exp(w))(x))(jnp.ones(3), jnp.ones(3))
+
+
+@pytest.mark.skipif(not hasattr(jax, "shard_map"), reason="needs a newer JAX")
+@pytest.mark.parametrize("function", [lw.fuse(lambda x: x * x), lw.custom_vjp(lambda x: x * x, lambda g, x: 2 * g * x)])
+@pytest.mark.sample(1)
+def test_shard_map_without_jit(function):
+    mesh, x = jax.sharding.Mesh(jax.devices("cpu")[:1], ("a",)), np.arange(4, dtype=np.float32)
+    assert jax.shard_map(function, mesh=mesh, in_specs=jax.P("a"), out_specs=jax.P("a"))(x).tolist() == [0, 1, 4, 9]

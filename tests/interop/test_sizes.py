@@ -74,7 +74,7 @@ def test_a_size_that_stops_growing_compiles_again():
 def test_a_shape_that_was_foreseen_wrongly_is_an_error(needs_gradient):
     function, _ = counted(lambda x: x[1:] * 2 if len(x) == 77 else x * 2, dynamic=True)
     assert function(torch.ones(5, requires_grad=needs_gradient)).tolist() == [3] * 5
-    with pytest.raises(lw.ArgumentError, match="shape"):
+    with pytest.raises(lw.ArgumentError, match="(?s)shape.*dynamic=False"):
         function(torch.ones(77, requires_grad=needs_gradient))
 
 
@@ -102,3 +102,11 @@ def test_a_formula_is_right_wherever_its_guards_hold(name):
             ranges[k] = range(value + (2 - value if each.least is None else each.least), value + (each.most or 50) + 1)
         assert len(formulas.variables) == count
         assert all(formulas.size(0, (n, m)) == rule(n, m) for n in ranges[0] for m in ranges[1])
+
+
+def test_sizes_stay_dynamic_under_vmap():
+    counter, fused = CompileCounterWithBackend("aot_eager"), lw.fuse(lambda x: x[1:] * x.sum())
+    function = torch.compile(lambda x: torch.vmap(fused)(x), backend=counter, fullgraph=True, dynamic=True)
+    for shape in (4, 7), (5, 9):
+        assert_same_gradients(function, lambda x: x[:, 1:] * x.sum(1, keepdim=True), [shape])
+    assert counter.frame_count == 1

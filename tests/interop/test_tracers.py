@@ -167,3 +167,14 @@ def test_modes_that_only_watch_are_no_obstacle():
     with FlopCounterMode(display=False):
         assert ops.relu(x).tolist() == ops.relu(x).tolist() == [0, 2]
         assert make_fx(lambda x: ops.relu(x))(x)(-x).tolist() == [1, 0]
+
+
+def test_a_symbolic_float_is_not_frozen():
+    scaled = lw.fuse(lambda x, scale: x * x * scale)
+
+    def step(x):
+        y = scaled(x, x.shape[0] ** -0.5)
+        return y, *torch.autograd.grad(y.sum(), x)
+
+    graph, x = make_fx(step, tracing_mode="symbolic")(torch.ones(5, requires_grad=True)), torch.arange(16.0)
+    torch.testing.assert_close(graph(x), (x * x / 4, x / 2))

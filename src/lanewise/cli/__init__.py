@@ -31,7 +31,8 @@ for command in (
     export.export,
     run.run,
 ):
-    app.command()(command)
+    # An example such as -1.5 is no option.
+    app.command(context_settings={"ignore_unknown_options": command is export.export})(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

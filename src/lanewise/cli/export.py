@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
+from numpy.lib.stride_tricks import as_strided
 
 import lanewise as lw
 from lanewise.cli.programs import read_program
@@ -46,6 +47,8 @@ def export(
     found, args, kwargs = _found(function), list[Any](), dict[str, Any]()
     for word in arguments or ():
         name, _, text = word.partition("=")
+        if re.match("--|-[a-zA-Z]", word):
+            raise ArgumentError(f"There is no option {name}.", "use --path, --backend or --processor.")
         if not (name.isidentifier() and text):
             args.append(_example(word))
         elif name in kwargs or name in ("path", "backend", "processor"):
@@ -91,8 +94,10 @@ def _example(text: str) -> Any:
         dtype = ALL_BY_NAME[typed[1]].concrete
         if typed[3] is not None:
             return dtype(ast.literal_eval(typed[3]))
-        return np.zeros([int(each) for each in typed[2].split(",") if each.strip()], dtype.numpy)
+        shape = [int(each) for each in typed[2].split(",") if each.strip()]
+        # Its elements are never touched, and this machine need not have room for them.
+        return as_strided(np.zeros(1, dtype.numpy), shape, [0] * len(shape))
     except OSError as error:
         raise ArgumentError(f"{text} cannot be read: {error.strerror}.", _EXAMPLES) from None
-    except (KeyError, ValueError, TypeError, SyntaxError, EOFError, MemoryError):
+    except (KeyError, ValueError, TypeError, SyntaxError, EOFError, OverflowError, MemoryError):
         raise ArgumentError(f"{text!r} is not an example of an argument.", _EXAMPLES) from None

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lanewise import options
 from lanewise.backends.cpu import backend as cpu
 from lanewise.backends.cpu import jit
@@ -27,7 +29,7 @@ from lanewise.export.statuses import NeedsPython
 from lanewise.graph.functions.custom import CustomVjp
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.interop.ahead import Ahead, CallAhead, as_array_function, on_host
-from lanewise.ir import Program
+from lanewise.ir import DType, Program
 from lanewise.numpy_api import sparse
 from lanewise.numpy_api.fuse import Method, fuse
 from lanewise.numpy_api.outputs import as_items, as_number
@@ -118,7 +120,16 @@ def _as_exportable(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any
         raise ArgumentError(
             f"A {type(function).__name__} cannot be exported.", "pass a kernel, or a function of arrays, first."
         )
-    return fuse(function), args
+    try:
+        return fuse(function), args
+    except ArgumentError:  # It has a parameter such as `out`, as NumPy's own functions do.
+        pass
+
+    def call(*x: Any) -> Any:
+        return function(*x)
+
+    call.__name__ = getattr(function, "__name__", type(function).__name__)
+    return fuse(call), args
 
 
 def _without_gradients() -> Any:
@@ -169,8 +180,14 @@ def _defaulted(bind: Callable[..., tuple[Any, ...]], args: tuple[Any, ...], kwar
 
 
 def _notes(name: str, fixed: Mapping[str, Any]) -> list[str]:
-    numbers = [f"{k}={x!r:.60}" for k, x in fixed.items() if isinstance(x, int | float | str | None)]
-    return [f"`{name}`" + (f", with {', '.join(numbers)}." if numbers else ".")]
+    """Each compile-time value is named, since a reader may look for it among the parameters."""
+
+    def shown(value: Any) -> str:
+        is_plain = isinstance(value, int | float | str | np.generic | DType | None)
+        return f"{value!r:.60}" if is_plain else f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+    values = ", ".join(f"{key}={shown(value)}" for key, value in fixed.items())
+    return [f"`{name}`" + (f", with {values}. These are fixed, with any arrays that they hold." if values else ".")]
 
 
 def _function(

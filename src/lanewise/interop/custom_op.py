@@ -27,7 +27,7 @@ from lanewise.interop.operators import CALL, FUNCTION
 from lanewise.interop.shapes import Result, example, is_exporting, like, results_of
 from lanewise.private_apis import for_torch_compile, torch_internals
 from lanewise.runtime.arrays.pytorch import refuse_tangent
-from lanewise.runtime.call.function import apply_by_name, signature_of
+from lanewise.runtime.call.function import WrongOut, apply_by_name, signature_of
 from lanewise.runtime.call.signature import Convention
 from lanewise.runtime.call.trees import Path, flatten, unflatten
 
@@ -184,7 +184,7 @@ def _sizes(arrays: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _with_symbols_settled(function: ArrayFunction, values: Any) -> tuple[Any, dict[Path, Any], dict[Path, Any]]:
-    """The values, the symbols that are left in them, and those of these that the function takes at compile time."""
+    """The values, the symbols that are left in them with the floats first, and the integers that may decide a shape."""
     signature = signature_of(function)
 
     def is_run_time(path: Path) -> bool:
@@ -192,6 +192,8 @@ def _with_symbols_settled(function: ArrayFunction, values: Any) -> tuple[Any, di
         return signature.convention is Convention.ELEMENTWISE if pin is None else hasattr(pin, "is_float")
 
     def settled(symbol: Any) -> Any:
+        if isinstance(symbol, torch.SymFloat) and not _tracer.is_compile:  # No other tracer can trace again.
+            return float(symbol) if symbol.node.expr.is_number else symbol
         # The operator's integers have 64 bits and a sign, which a seed may not fit.
         fits = isinstance(symbol, torch.SymInt) and not symbol.node.expr.is_number
         fits = fits and (abs(example(symbol)) < 2**62 if is_exporting() else symbol < 2**63)
@@ -199,8 +201,8 @@ def _with_symbols_settled(function: ArrayFunction, values: Any) -> tuple[Any, di
 
     symbols = flatten(values, _SYMBOLS)
     values = unflatten(values, symbols, map(settled, symbols.values()))
-    symbols = flatten(values, _SYMBOLS)
-    return values, symbols, {path: x for path, x in symbols.items() if not is_run_time(path)}
+    floats, integers = flatten(values, torch.SymFloat), flatten(values, torch.SymInt)
+    return values, floats | integers, {path: x for path, x in integers.items() if not is_run_time(path)}
 
 
 def emit(function: ArrayFunction, values: tuple[Any, ...], backend: str | None) -> Any:
@@ -264,10 +266,12 @@ def _name_of(title: str, key: Hashable, call: Any, results: Sequence[Result]) ->
 def _emitted(
     operator: Any, name: str, tensors: Sequence[Any], numbers: Sequence[Any], results: Sequence[Result]
 ) -> Any:
-    return operator(name, tensors, numbers, [size for result in results for size in result.shape])
+    count = sum(isinstance(each, torch.SymFloat) for each in numbers)
+    sizes = [size for result in results for size in result.shape]
+    return operator(name, tensors, numbers[count:], sizes, *[numbers[:count]] * bool(count))
 
 
-def allocate(name: str, tensors: Sequence[Any], numbers: Sequence[int], sizes: Sequence[int]) -> list[Any]:
+def allocate(name: str, tensors: Sequence[Any], numbers: Any, sizes: Sequence[int], floats: Any = None) -> list[Any]:
     rest, device = iter(sizes), tensors[0].device
     return [
         torch.empty_permuted([next(rest) for _ in order], order, dtype=dtype, device=device)
@@ -276,35 +280,42 @@ def allocate(name: str, tensors: Sequence[Any], numbers: Sequence[int], sizes: S
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def run(name: str, tensors: Sequence[Any], numbers: Sequence[int], sizes: Sequence[int]) -> list[Any]:
+def run(name: str, tensors: Sequence[Any], numbers: Any, sizes: Sequence[int], floats: Any = None) -> list[Any]:
     results = allocate(name, tensors, numbers, sizes)
-    _CALLS[name][0].run(tensors, numbers, results)
+    try:
+        _CALLS[name][0].run(tensors, floats + numbers if floats else numbers, results)
+    except WrongOut as error:
+        raise _unforeseen(name, error.due) from None
     return results
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def called(name: str, tensors: Sequence[Any], numbers: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
+def called(name: str, tensors: Sequence[Any], numbers: Any, sizes: Sequence[Any], floats: Any = None) -> list[Any]:
     call, layouts = _CALLS[name]
-    arrays: list[Any] = call.called(tensors, numbers)
+    arrays: list[Any] = call.called(tensors, floats + numbers if floats else numbers)
     if _sizes(arrays) != tuple(sizes) or [each.dtype for each in arrays] != [dtype for dtype, _ in layouts]:
-        found = ", ".join(f"{each.dtype}{list(each.shape)}" for each in arrays)
-        raise ArgumentError(
-            f"`{name.partition(' ')[0]}` gives {found}, where the graph counts on another shape or dtype.",
-            "trace or export the program again, with tensors like these.",
-        )
+        raise _unforeseen(name, [(each.dtype, each.shape) for each in arrays])
     return arrays
 
 
-def with_gradient(name: str, tensors: Sequence[Any], numbers: Sequence[Any], sizes: Sequence[Any]) -> Any:
+def _unforeseen(name: str, results: Sequence[tuple[Any, Sequence[int]]]) -> ArgumentError:
+    found = ", ".join(f"{dtype}{list(shape)}" for dtype, shape in results)
+    return ArgumentError(
+        f"`{name.partition(' ')[0]}` gives {found}, where the graph counts on another shape or dtype.",
+        "give torch.compile `dynamic=False`. Or trace or export the program again, with tensors like these.",
+    )
+
+
+def with_gradient(name: str, tensors: Sequence[Any], numbers: Any, sizes: Sequence[Any], floats: Any = None) -> Any:
     for tensor in tensors:
         refuse_tangent(torch, tensor, f"an argument of {name.partition(' ')[0]}")
     if not autograd.need_gradients(tensors):
         with for_torch_compile("below_autograd")():
-            return FUNCTION(name, tensors, numbers, sizes)
+            return FUNCTION(name, tensors, numbers, sizes, floats)
     # Taping could fix an export's sizes, and a backward pass knows its forward call only if that was real.
     if is_exporting() or (isinstance(_CALLS[name][0], _Backward) and any(map(_INTERNALS.is_hollow, tensors))):
-        return list(_Untaped.apply((name, numbers, sizes), *tensors))
-    return called(name, tensors, numbers, sizes)
+        return list(_Untaped.apply((name, numbers, sizes, floats), *tensors))
+    return called(name, tensors, numbers, sizes, floats)
 
 
 class _Untaped(torch.autograd.Function):  # type: ignore[misc]
@@ -312,8 +323,8 @@ class _Untaped(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, call: Any, *tensors: Any) -> tuple[Any, ...]:
-        name, numbers, sizes = ctx.call = call
-        return tuple(FUNCTION(name, tensors, numbers, sizes))
+        name, *rest = ctx.call = call
+        return tuple(FUNCTION(name, tensors, *rest))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> NoReturn:

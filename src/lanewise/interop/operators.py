@@ -24,10 +24,12 @@ def _later(name: str) -> Callable[..., Any]:
     return lambda *args: find()(*args)
 
 
+_PARAMETERS = "str name, Tensor[] tensors, SymInt[] numbers, SymInt[] sizes, Scalar[]? floats=None"
+"""A call's numbers are the `floats` and then the `numbers`."""
 # `torch.library.custom_op` would add more to each call than the launch takes.
 _LIBRARY = torch.library.Library("lanewise", "DEF")
 for _name in "call", "function":
-    _LIBRARY.define(f"{_name}(str name, Tensor[] tensors, SymInt[] numbers, SymInt[] sizes) -> Tensor[]")
+    _LIBRARY.define(f"{_name}({_PARAMETERS}) -> Tensor[]")
     _LIBRARY.impl(_name, _later("run"), "CompositeExplicitAutograd")
     torch.library.register_fake(f"lanewise::{_name}", _later("allocate"), lib=_LIBRARY)
 _LIBRARY.impl("function", _later("with_gradient"), "Autograd")

@@ -120,7 +120,7 @@ def _refusal(name: str, error: NotInAdvance) -> ArgumentError:
 
 def _probe_of(tracing: Tracing, numbers: Sequence[int]) -> Probe:
     (outputs, made), graph = tracing.trace.results, tracing.graph
-    form = made.results, made.saved, tuple((x.node.type, len(x.node.shape)) for x in outputs)
+    form = made.outline(), tuple((x.node.type, len(x.node.shape)) for x in outputs)
     # The forward half of a `lw.custom_vjp` is tried on real zeros.
     cost = len(graph.nodes), tracing.constant_bytes, tuple(numbers) if graph.borrowed else None
     return Probe(form, [size for x in outputs for size in x.node.shape], cost)

@@ -72,6 +72,14 @@ class Record:
         """Those that the backward pass calls. Whoever may run it must keep them alive."""
         return [each() for each in self.borrowed]
 
+    def outline(self) -> Any:
+        """All that `deliver` and the writes rely on. A record in the result that has gradients equals only itself."""
+
+        def outlined(each: Any) -> Any:
+            return each.outline() if isinstance(each, Record) and not each.backward.is_by_any else each
+
+        return map_leaves(outlined, self.results), self.saved, [(x.path, *rest) for x, *rest in self.writes]
+
     def needs(self, values: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
         """What the backward pass takes before the gradients."""
         return [*(each.among(values) for each in self.inputs), *arrays[len(arrays) - self.saved :]]
@@ -284,6 +292,11 @@ class Backward(ArrayFunction):
         parameters = [inspect.Parameter(f"v{k}", inspect.Parameter.POSITIONAL_ONLY) for k in range(len(labels))]
         self._prepare(inspect.Signature(parameters), {}, Convention.FUSED)
         self._signature = Signature(labels, pins, Convention.FUSED)
+
+    @property
+    def is_by_any(self) -> bool:
+        """Whether the forward call wanted a gradient."""
+        return bool(self._derivative.args)
 
     def _graph(self) -> Graph:
         return self._derivative.graph

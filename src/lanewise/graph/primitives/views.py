@@ -31,6 +31,11 @@ def integer(value: Any, what: str) -> int:
             return operator.index(value)
     except TypeError:
         pass
+    if getattr(getattr(value, "dtype", None), "is_integer", False) is True and not value.ndim:
+        raise ArgumentError(
+            f"{what} is {value!r}, which is not an integer that is known while tracing.",
+            "pass a Python int. Under jax.jit, name it in `static_argnums`.",
+        )
     raise ArgumentError(
         f"{what} is {value!r}, which is not an integer.",
         "pass a Python int, and several as a tuple: an argument that is a list is taken for an array."

@@ -21,6 +21,7 @@ from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.runtime import backends
 from lanewise.runtime.arrays import NUMPY, library_of
+from lanewise.runtime.arrays.jax import is_tracer
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.signature import Leaf
@@ -143,6 +144,11 @@ class Tracing:
     def constant(self, array: Any, library: Library) -> Traced:
         """A real array's elements as they are now."""
         name = f"captured array {len(self.trace.sources) + 1}"
+        if is_tracer(array) and not self.is_real:
+            raise ArgumentError(
+                "A fused function computes with JAX on an array that it captures, and that JAX is tracing.",
+                "use NumPy's function there, as in `np.exp(w)`, or compute that array outside.",
+            )
         view = library.view(array, name)
         self.refuse_overlap(view, "an array that it captures")
         is_plain = view.device == HOST and library.precedence <= NUMPY.precedence

@@ -13,6 +13,8 @@ from jax.tree_util import Partial
 
 from lanewise.errors import ArgumentError, PerformanceWarning
 from lanewise.graph.functions.custom import CustomVjp
+from lanewise.interop.jax.operation import applied
+from lanewise.interop.jax.tying import batched_with
 from lanewise.ir.types import as_dtype
 from lanewise.numpy_api.fuse import fuse
 from lanewise.runtime.arrays import library_of
@@ -34,7 +36,7 @@ def call(function: CustomVjp, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     def halves(*given: Any) -> tuple[Any, Any]:
         found = _traced(function._forward, *joined(given))
         result, saved = function._paired(found)
-        return map_leaves(lambda x: x if x is None else jnp.asarray(x), result), saved
+        return map_leaves(lambda x: x if x is None else batched_with(jnp.asarray(x), given), result), saved
 
     def forward(*primals: Any) -> tuple[Any, Any]:
         for path in (path for path, x in zip(paths, primals, strict=True) if path[0] and x.perturbed):
@@ -61,7 +63,7 @@ def call(function: CustomVjp, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
     differentiable = jax.custom_vjp(lambda *given: halves(*given)[0])
     differentiable.defvjp(forward, lambda pull, gradient: pull(gradient), symbolic_zeros=True)
-    return differentiable(*operands.values())
+    return applied(differentiable, list(operands.values()))
 
 
 def _seed(gradient: Any) -> Any:

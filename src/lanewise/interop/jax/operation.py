@@ -28,6 +28,16 @@ def bind(operation: Operation, bits: tuple[Any, ...], operands: Sequence[Any]) -
     return list(_primitive.bind(*operands, operation=operation, bits=bits))
 
 
+def applied(differentiable: Any, operands: Sequence[Any]) -> Any:
+    """Call a `jax.custom_vjp` that takes symbolic zeros. Outside `jax.jit`, `shard_map` has no rule for one."""
+    try:
+        return differentiable(*operands)
+    except NotImplementedError as error:
+        if "shard_map" not in str(error):
+            raise
+    return jax.jit(differentiable)(*operands)
+
+
 def varying_alike(operands: Sequence[Any]) -> Sequence[Any]:
     """Under `shard_map`, an operation's operands must all vary over the same axes."""
     if not (varying := _varying(map(jax.typeof, operands))):
@@ -63,6 +73,7 @@ def _results(*operands: Any, operation: Operation, bits: tuple[Any, ...]) -> lis
 
 
 def _batched(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Operation, bits: Any) -> Any:
+    """Every result gets the batch's axis, even one that all items share. `tying` says why."""
     mapped = {k: jnp.moveaxis(operands[k], axis, 0) for k, axis in enumerate(axes) if axis is not None}
     numbers, size = tuple(operation.operands[k] for k in mapped), len(next(iter(mapped.values())))
     if not dict(operation.fetched).keys() & numbers:  # The host has only one value of a number at a time.

@@ -153,6 +153,11 @@ class PyTorch(Library):
                 "dataclass.",
             )
         refuse_tangent(self.torch, array, name)
+        if array.is_meta:
+            raise ArgumentError(
+                f"`{name}` is a meta tensor, which has no memory for this call to read or write.",
+                "pass a real tensor. A kernel can take a meta one if it is launched in a @lw.fuse function.",
+            )
         if array.layout is not self.torch.strided or array.is_nested or not (array.is_cuda or array.is_cpu):
             raise ArgumentError(
                 f"`{name}` is not a plain CPU or CUDA tensor: its layout is {array.layout}, on {array.device}.",

@@ -99,21 +99,31 @@ def signature_of(function: Function) -> Signature:
     return function._signature
 
 
+class WrongOut(ArgumentError):
+    """`due` has the dtype and the shape of each result."""
+
+    due: Sequence[tuple[DType, tuple[int, ...]]] = ()
+
+    def expecting(self, due: Sequence[tuple[DType, tuple[int, ...]]]) -> WrongOut:
+        self.due = due
+        return self
+
+
 def check_outs(name: str, arguments: Arguments, results: Sequence[tuple[DType, tuple[int, ...]]]) -> None:
     """`results` has the dtype and the shape of each array that the function gives."""
     if len(arguments.outs) != len(results):
         count = len(arguments.outs)
-        raise ArgumentError(
+        raise WrongOut(
             f"`out` has {count} array{'s' * (count != 1)}, but `{name}` gives {len(results)}.",
             "pass an array for each result, in a tuple if there are several.",
-        )
+        ).expecting(results)
     for out, (dtype, shape) in zip(map(arguments.view, arguments.outs), results, strict=True):
         if out.dtype is not dtype:
-            raise ArgumentError(
+            raise WrongOut(
                 f"`out` has dtype {out.dtype}, but `{name}` gives {dtype} for these arguments.",
                 f"pass an `out` of dtype {dtype}.",
-            )
+            ).expecting(results)
         if out.shape != shape:
-            raise ArgumentError(
+            raise WrongOut(
                 f"`out` has shape {out.shape}, but the result has shape {shape}.", "pass an `out` of that shape."
-            )
+            ).expecting(results)
