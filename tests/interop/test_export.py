@@ -187,3 +187,17 @@ def test_a_float_that_comes_from_a_size(strict):
     model, sizes = Model(lambda x: scaled(x, x.shape[0], 1 / x.shape[0])), (({0: torch.export.Dim("n", min=3)},),)
     program = torch.export.export(model, (torch.ones(5).double(),), dynamic_shapes=sizes, strict=strict)
     assert_same_gradients(reloaded(program), lambda x: x[1:] / 8 + 9, [(8,)])
+
+
+def test_functions_that_differ_in_what_a_library_object_holds():
+    class Gain(float):
+        pass
+
+    def using(thing):
+        return lw.fuse(lambda x: thing(x))
+
+    things = [np.add.reduce, np.maximum.reduce, {"a": 1}.get, {"a": 2}.get, Gain(2), Gain(3), (2.0).__mul__]
+    things += [(3.0).__mul__, np.vectorize(lambda x: x + 1), np.vectorize(lambda x: x + 2)]
+    assert len({digest_of(using(each)) for each in things}) == len(things)
+    total, most, x = using(np.add.reduce), using(np.maximum.reduce), torch.arange(4.0)
+    assert torch.export.export(Model(lambda x: total(x) - most(x)), (x,)).module()(x) == 6 - 3 + 1

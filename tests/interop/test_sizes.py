@@ -74,7 +74,7 @@ def test_a_size_that_stops_growing_compiles_again():
 def test_a_shape_that_was_foreseen_wrongly_is_an_error(needs_gradient):
     function, _ = counted(lambda x: x[1:] * 2 if len(x) == 77 else x * 2, dynamic=True)
     assert function(torch.ones(5, requires_grad=needs_gradient)).tolist() == [3] * 5
-    with pytest.raises(lw.ArgumentError, match="(?s)shape.*dynamic=False"):
+    with pytest.raises(lw.ArgumentError, match=r"(?s)shape.*dynamic=False"):
         function(torch.ones(77, requires_grad=needs_gradient))
 
 

@@ -10,7 +10,7 @@ import hashlib
 import sys
 from collections import deque
 from collections.abc import Mapping
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from lanewise.numpy_api.state.mentions import mentions_of
 from lanewise.numpy_api.state.reach import LAYER_DICTS, PARTS
 
 _OF_CODE = "code", "names", "varnames", "freevars", "argcount", "posonlyargcount", "kwonlyargcount", "exceptiontable"
+_PLAIN_BASES: tuple[Any, ...] = int, float, complex, str, bytes
 
 
 def digest_of(value: Any) -> str:
@@ -96,15 +97,17 @@ class _Walk:
         kind = type(value)
         if purity.is_library_class(kind) and not purity.is_known_base(kind):
             text = getattr(value, "__name__", None) or repr(value)
-            wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
-            return purity.full_name(kind), text.partition(" at 0x")[0], self.described(wrapped)
+            wrapped = tuple(map(getattr(value, "__dict__", {}).get, ("__wrapped__", "pyfunc")))
+            owner = value.__self__ if isinstance(value, BuiltinMethodType | MethodWrapperType) else None
+            return purity.full_name(kind), text.partition(" at 0x")[0], self.described((*wrapped, owner))
         space = dict(getattr(value, "__dict__", {}))
         slots = (name for each in kind.__mro__ for name in vars(each).get("__slots__", ()))
         space |= {name: getattr(value, name, None) for name in slots}
         for name in LAYER_DICTS if isinstance(value, torch.nn.Module) else ():
             space |= space.pop(name)
         layers = {name for name, each in space.items() if name.isdigit() and isinstance(each, torch.nn.Module)}
-        return self.described(kind), self._mentioned(space, {"_value_", *layers})
+        plain = [base.__repr__(value) for base in _PLAIN_BASES if isinstance(value, base)]
+        return self.described(kind), plain, self._mentioned(space, {"_value_", *layers})
 
     def _mentioned(self, space: Mapping[str, Any], others: Any = ()) -> Any:
         names = {name for name in space if name in self._attributes or name in others}

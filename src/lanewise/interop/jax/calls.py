@@ -133,7 +133,7 @@ class _Call:
         operands, self._operands = list(self._operands.values()), {}
         differentiable = jax.custom_vjp(lambda *given: self._bind(given))
         differentiable.defvjp(self._forward, lambda pull, gradients: pull(gradients), symbolic_zeros=True)
-        return operation.applied(differentiable, operation.varying_alike(operands))  # type: ignore[no-any-return]
+        return operation.applied(differentiable, operands)  # type: ignore[no-any-return]
 
     def _forward(self, *primals: Any) -> tuple[list[Any], Any]:
         """JAX calls this only when it finds that it needs a gradient, which may be long after the call."""

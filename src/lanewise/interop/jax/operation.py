@@ -30,6 +30,7 @@ def bind(operation: Operation, bits: tuple[Any, ...], operands: Sequence[Any]) -
 
 def applied(differentiable: Any, operands: Sequence[Any]) -> Any:
     """Call a `jax.custom_vjp` that takes symbolic zeros. Outside `jax.jit`, `shard_map` has no rule for one."""
+    operands = _varying_alike(operands)
     try:
         return differentiable(*operands)
     except NotImplementedError as error:
@@ -38,7 +39,7 @@ def applied(differentiable: Any, operands: Sequence[Any]) -> Any:
     return jax.jit(differentiable)(*operands)
 
 
-def varying_alike(operands: Sequence[Any]) -> Sequence[Any]:
+def _varying_alike(operands: Sequence[Any]) -> Sequence[Any]:
     """Under `shard_map`, an operation's operands must all vary over the same axes."""
     if not (varying := _varying(map(jax.typeof, operands))):
         return operands
