@@ -133,3 +133,25 @@ def test_on_a_gpu():
         assert_same_gradients(vmap(ours), vmap(theirs), [(4, *x) for x in shapes], device="cuda")
     x = torch.randn(4, 8, device="cuda")
     assert_close(vmap(grad(lambda x: ops.silu(x).sum()))(x), vmap(grad(lambda x: F.silu(x).sum()))(x))
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 3), (2, 0, 3), (2, 3, 0), (0, 2, 3)])
+@pytest.mark.sample(2)
+def test_a_custom_vjp_whose_first_call_is_a_batch(shape):
+    def pair(x, w):
+        return x * w, w * w
+
+    def twice(function):
+        return lambda x, w: sum(vmap(vmap(function, (0, None)), (1, None))(x, w)[k].sum() for k in range(2))
+
+    ours = lw.custom_vjp(pair, lambda g, x, w: (g[0] * w, (g[0] * x).sum() + 2 * g[1] * w))
+    assert_same_gradients(twice(ours), twice(pair), [shape, ()])
+
+
+def test_one_tensor_along_two_axes_is_two_items():
+    def difference(x, y):
+        return x if x is y else x - 2 * y
+
+    x, ours = torch.arange(9.0).reshape(3, 3), lw.fuse(difference)
+    for axes in (0, 1), (0, None):
+        assert_close(vmap(ours, axes)(x, x), vmap(difference, axes)(x, x))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from lanewise.backends.interface import View
+from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph.batching.batcher import Batcher
 from lanewise.graph.functions.function import ArrayFunction
@@ -126,16 +127,21 @@ class _Item(Call):
         if len(sizes) != 1:
             raise ArgumentError(f"The batch axes have the sizes {sorted(sizes)}.", "give them all one size.")
         (self.size,) = sizes
+        self._arrays = {k: self.arguments.arrays[k] for k in self.axes}
+        items: dict[tuple[int, int], Any] = {}
         for k, axis in self.axes.items():
-            self.arguments.values[k] = self._first(self._views[k], axis)
-
-    def _first(self, view: View, axis: int) -> View:
-        shape, strides = ((*each[:axis], *each[axis + 1 :]) for each in (view.shape, view.strides))
-        if self.size or not self._is_real:
-            return replace(view, shape=shape, strides=strides)
-        library = self.arguments.library  # A trial needs some memory to read.
-        element = library.view(library.empty((), (), view.dtype, view.device), "an item")
-        return replace(element, shape=shape, strides=(0,) * len(shape))
+            (library, array), view = self._arrays[k], self._views[k]
+            shape, strides = ((*each[:axis], *each[axis + 1 :]) for each in (view.shape, view.strides))
+            self.arguments.values[k] = replace(view, shape=shape, strides=strides)
+            if not is_real:
+                continue
+            # A trial hands the caller's own objects to Python, and needs some memory to read.
+            if self.size:
+                item = array[(slice(None),) * axis + (0, ...)]
+            else:
+                item = library.finish(library.empty(shape, dense_strides(shape), view.dtype, view.device))
+                self.arguments.values[k] = library.view(item, "an item")
+            self.arguments.arrays[k] = library, items.setdefault((id(array), axis), item) if self.size else item
 
     def again(self) -> Call:
         return _Item(self._whole, self._paths, self._is_real)
@@ -143,5 +149,5 @@ class _Item(Call):
     def whole(self) -> Call:
         """The call of the batch, with the arrays that have been added to this one."""
         for k, view in self._views.items():
-            self.arguments.values[k] = view
+            self.arguments.values[k], self.arguments.arrays[k] = view, self._arrays[k]
         return self._whole
