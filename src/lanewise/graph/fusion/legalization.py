@@ -76,10 +76,10 @@ class Legalized:
         def parents(node: Node) -> Sequence[Node]:
             if node in self._nodes or node in self._trace.replacements:
                 return () if node in self._nodes else [self._trace.replacements[node]]
-            return () if node in self._numbers else node.kind.operands(node)
+            return () if node in self._numbers or _is_empty_result(node) else node.kind.operands(node)
 
         needed = [node for node in ancestors(roots, parents) if node not in self._nodes]
-        for node in filter(_is_of_control, needed):
+        for node in (each for each in needed if _is_of_control(each) and each.size):
             self._live[node.args[0]].append(node.attr)
         for node in needed:
             self[node]
@@ -94,8 +94,9 @@ class Legalized:
             return self[self._trace.replacements[node]]
         if node in self._numbers:
             return self._parameter(node, self._numbers[node])
-        if node.op == "constant":
-            number = self._builder.constant(np.frombuffer(node.attr, node.type.numpy).reshape(node.shape))
+        if node.op == "constant" or _is_empty_result(node):
+            elements = node.attr if node.size else b""
+            number = self._builder.constant(np.frombuffer(elements, node.type.numpy).reshape(node.shape))
             self.inputs[number] = dense(number, "constant", self._input(node, number))
             return self.inputs[number].node
         if node.op == "control":
@@ -148,6 +149,11 @@ class Legalized:
             return {k: self[body.results[k]] for k in slots}
         finally:
             self._nodes, self._live = saved
+
+
+def _is_empty_result(node: Node) -> bool:
+    """A loop or a branch has nothing to compute for it, and no kernel could store it."""
+    return _is_of_control(node) and not node.size
 
 
 def _is_of_control(node: Node) -> bool:
