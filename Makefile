@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 EXTRAS := $(if $(shell command -v nvidia-smi),[cuda])
 
-.PHONY: demo test test-all lint bench check-install clean
+.PHONY: demo test test-all test-arm test-windows lint bench check-install clean
 
 demo: $(VENV)/.package
 	$(BIN)/lanewise demo
@@ -17,6 +17,13 @@ test: $(VENV)/.dev
 # Every case. ARGS="--cases rest" leaves out those that `make test` runs.
 test-all: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# The CPU's conformance and the runtime's tests, under QEMU or Wine. For example: make test-arm ARGS="--ops softmax".
+test-arm: | $(BIN)/python
+	$(BIN)/python tools/emulate.py arm $(ARGS)
+
+test-windows: | $(BIN)/python
+	$(BIN)/python tools/emulate.py windows $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -20,18 +20,26 @@ def _bytes_at(address, size):
     return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
 
-class LazyDriver:
-    """Stands in for `cuda.bindings.driver`, whose types it uses."""
+def _named(handle):
+    assert handle, "stream 0 was passed to the bindings"
+    return 0 if handle == 1 else handle
 
-    def __init__(self, bindings):
+
+class LazyDriver:
+    """Stands in for `cuda.bindings.driver`, whose types it uses.
+
+    It refuses stream 0, which the environment can make each thread's own.
+    """
+
+    def __init__(self, bindings, version=13000, architectures=(90, 90)):
         self._bindings, self.ok = bindings, bindings.CUresult.CUDA_SUCCESS
         self.queues, self.done = defaultdict(list), defaultdict(int)
         self.blocks, self.live, self.capturing = {}, {}, set()
-        self.trims = 0
+        self.trims, self._architectures = 0, architectures
         for name in ("Init", "CtxPushCurrent", "CtxPopCurrent", "EventDestroy", "MemPoolSetAttribute"):
             setattr(self, f"cu{name}", lambda *args: (self.ok,))
-        answers = {"DriverGetVersion": 13000, "DeviceGetCount": 2, "DeviceGet": 0, "DeviceGetName": b"lazy"}
-        answers |= {"DeviceTotalMem": CAPACITY, "DeviceGetAttribute": 1, "DevicePrimaryCtxRetain": 1}
+        answers = {"DriverGetVersion": version, "DeviceGetCount": len(architectures), "DeviceGetName": b"lazy"}
+        answers |= {"DeviceTotalMem": CAPACITY, "DevicePrimaryCtxRetain": 1}
         answers |= {"CtxGetCurrent": 0, "MemPoolCreate": 1, "PointerGetAttribute": 0}
         for name, answer in (answers | {"ThreadExchangeStreamCaptureMode": 0}).items():
             setattr(self, f"cu{name}", lambda *args, answer=answer: (self.ok, answer))
@@ -39,13 +47,19 @@ class LazyDriver:
     def __getattr__(self, name):
         return getattr(self._bindings, name)
 
+    def cuDeviceGet(self, ordinal):
+        return self.ok, ordinal
+
+    def cuDeviceGetAttribute(self, attribute, ordinal):
+        major, minor = divmod(self._architectures[ordinal], 10)
+        return self.ok, {"MAJOR": major, "MINOR": minor}.get(attribute.name.rpartition("_")[2], 1)
+
     def queue(self, stream, work):
         self.queues[0 if stream == 1 else stream].append(work)
         return (self.ok,)
 
     def _mark(self, stream):
-        stream = 0 if stream == 1 else stream
-        return stream, len(self.queues[stream])
+        return _named(stream), len(self.queues[_named(stream)])
 
     def _run_to(self, stream, count):
         while self.done[stream] < count:
@@ -58,11 +72,11 @@ class LazyDriver:
 
     def cuCtxSynchronize(self):
         for stream in sorted(self.queues):
-            self.cuStreamSynchronize(stream)
+            self._run_to(stream, len(self.queues[stream]))
         return (self.ok,)
 
     def cuStreamIsCapturing(self, stream):
-        return self.ok, self.CUstreamCaptureStatus(int(stream in self.capturing))
+        return self.ok, self.CUstreamCaptureStatus(int(_named(stream) in self.capturing))
 
     def cuEventCreate(self, flags):
         return self.ok, []
@@ -72,10 +86,11 @@ class LazyDriver:
         return (self.ok,)
 
     def cuStreamWaitEvent(self, stream, event, flags):
-        assert stream not in self.capturing and event[0] not in self.capturing
-        return self.queue(stream, functools.partial(self._run_to, *event))
+        assert _named(stream) not in self.capturing and event[0] not in self.capturing
+        return self.queue(_named(stream), functools.partial(self._run_to, *event))
 
     def cuMemAllocFromPoolAsync(self, size, pool, stream):
+        _named(stream)
         if sum(self.live.values()) + size > CAPACITY:
             return self.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None
         block = np.full(size + 256, POISON, np.uint8)
@@ -91,10 +106,10 @@ class LazyDriver:
         return (self.ok,)
 
     def cuMemsetD8Async(self, address, value, size, stream):
-        return self.queue(stream, lambda: _bytes_at(address, size).fill(value))
+        return self.queue(_named(stream), lambda: _bytes_at(address, size).fill(value))
 
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
-        return self.queue(stream, lambda: ctypes.memmove(target, source, size))
+        return self.queue(_named(stream), lambda: ctypes.memmove(target, source, size))
 
     cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
 

@@ -28,6 +28,8 @@ def is_native(instr: Instr, target: Target) -> bool:
         # LLVM's other conversions of narrow floats need a run-time library, or flush subnormals.
         is_narrow = any(each.is_float and each.is_narrow for each in pair)
         return not is_narrow or (pair == {f16, f32} and target.converts_f16)
+    if instr.op in ("floor", "ceil", "trunc", "round"):  # Else LLVM calls the C library, and Windows' has no roundeven.
+        return target.architecture != "x86_64" or "sse4.2" in target.features
     if instr.op in OPERATIONS and OPERATIONS[instr.op].inexact:
         return instr.op in ("approx_rcp", "approx_rsqrt")
     return instr.op not in _EXPANDED

@@ -9,13 +9,13 @@ from lanewise import options
 from lanewise.analysis.facts import ALIGNMENT, Facts
 from lanewise.backends.argument_block import ArgumentBlock
 from lanewise.backends.cuda import nvrtc
-from lanewise.backends.cuda.driver import Driver, Gpu, checked
+from lanewise.backends.cuda.driver import Driver, Gpu, checked, handle
 from lanewise.backends.cuda.fault_record import FaultRecord
 from lanewise.backends.cuda.kernel_interface import LAUNCH_WORDS, REPORT_WORDS
 from lanewise.backends.cuda.launch import MAX_WORDS, CudaExecutable, PrintingExecutable
 from lanewise.backends.cuda.machine_code import machine_code
 from lanewise.backends.cuda.pool import CudaAllocation, Pool
-from lanewise.backends.cuda.stopwatch import CudaStopwatch, is_capturing
+from lanewise.backends.cuda.stopwatch import CudaStopwatch
 from lanewise.backends.cuda.target import Target
 from lanewise.backends.interface import Device, Traits
 from lanewise.errors import ArgumentError, BackendError
@@ -69,7 +69,10 @@ class CudaBackend:
         self._api = self._driver.api
         self._pools: dict[int, Pool] = {}
         self._records: dict[int, FaultRecord] = {}
-        nvrtc.version()  # A backend that cannot compile is not usable.
+        # A backend that can compile for none of its GPUs is not usable.
+        present = [self._driver.gpu(ordinal).architecture for ordinal in range(self._driver.count)]
+        if set(present).isdisjoint(nvrtc.architectures()):
+            nvrtc.require_support(max(present, default=0))
 
     def describe(self) -> list[str]:
         gpus = map(self._driver.gpu, range(self._driver.count))
@@ -104,7 +107,7 @@ class CudaBackend:
 
     def stopwatch(self, device: Device, stream: int) -> CudaStopwatch | None:
         gpu = self._driver.gpu(device.ordinal)
-        if is_capturing(gpu, stream):
+        if self.is_capturing(stream, device):
             return None
         return CudaStopwatch(gpu, stream, lambda size: self.allocate(size, device, stream))
 
@@ -136,8 +139,8 @@ class CudaBackend:
         with self._driver.gpu(device.ordinal).current():
             event = checked(api.cuEventCreate(int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING)), action)
             try:
-                checked(api.cuEventRecord(event, other_stream), action)
-                checked(api.cuStreamWaitEvent(stream, event, 0), action)
+                checked(api.cuEventRecord(event, handle(other_stream)), action)
+                checked(api.cuStreamWaitEvent(handle(stream), event, 0), action)
             finally:
                 checked(api.cuEventDestroy(event), action)
 
@@ -150,7 +153,7 @@ class CudaBackend:
         gpu = self._driver.gpu(device.ordinal)
         with gpu.beside_capture():
             if not gpu.is_capturing(stream):
-                checked(self._api.cuStreamSynchronize(stream), "finish the queued work")
+                checked(self._api.cuStreamSynchronize(handle(stream)), "finish the queued work")
         self._collect_error(device, stream)
 
     def synchronize(self, device: Device) -> None:
@@ -173,16 +176,16 @@ class CudaBackend:
 
     def clear(self, target: int, size: int, device: Device, stream: int) -> None:
         with self._driver.gpu(device.ordinal).current():
-            checked(self._api.cuMemsetD8Async(target, 0, size, stream), "clear memory")
+            checked(self._api.cuMemsetD8Async(target, 0, size, handle(stream)), "clear memory")
 
     def upload(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
         with self._driver.gpu(device.ordinal).current():
-            checked(self._api.cuMemcpyHtoDAsync(target, source, size, stream), "copy to the GPU")
+            checked(self._api.cuMemcpyHtoDAsync(target, source, size, handle(stream)), "copy to the GPU")
             # From pinned memory, the copy would otherwise still be reading.
-            checked(self._api.cuStreamSynchronize(stream), "finish a copy to the GPU")
+            checked(self._api.cuStreamSynchronize(handle(stream)), "finish a copy to the GPU")
 
     def download(self, target: int, source: int, size: int, device: Device, stream: int) -> None:
         with self._driver.gpu(device.ordinal).current():
-            checked(self._api.cuMemcpyDtoHAsync(target, source, size, stream), "copy from the GPU")
-            checked(self._api.cuStreamSynchronize(stream), "finish the queued work")
+            checked(self._api.cuMemcpyDtoHAsync(target, source, size, handle(stream)), "copy from the GPU")
+            checked(self._api.cuStreamSynchronize(handle(stream)), "finish the queued work")
         self._collect_error(device, stream)

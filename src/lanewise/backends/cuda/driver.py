@@ -14,26 +14,38 @@ from typing import Any, NamedTuple
 from lanewise.backends.cuda.nvrtc import INSTALL_FIX
 from lanewise.errors import BackendError
 
-_UPDATE_FIX = "install an NVIDIA driver for CUDA 13, which is version 580 or later."
+_UPDATE_FIX = "install NVIDIA's driver 580 or later, or use the `cuda12` extra with driver 535 or later."
 _FORK_FIX = 'start worker processes with multiprocessing\'s "spawn" method, or fork before anything uses CUDA.'
 _RESTART_FIX = "restart the process. To find a fault in earlier GPU work, run it under compute-sanitizer."
 _CAPTURE_FIX = "make arrays and copies before capturing a CUDA graph, and capture only calls on device arrays."
+_OTHER_FIX = "check the GPU with `nvidia-smi`, and look this error up in the manual of CUDA's driver API."
+_FAULTS = (
+    *("ILLEGAL_ADDRESS", "ILLEGAL_INSTRUCTION", "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE", "INVALID_PC"),
+    *("HARDWARE_STACK_ERROR", "LAUNCH_FAILED", "ASSERT"),
+)
+"""Of a kernel. After one, every call in the process fails."""
 _FIXES = {
+    **dict.fromkeys(_FAULTS, _RESTART_FIX),
+    "LAUNCH_TIMEOUT": "restart the process, and use shorter kernels: a GPU that drives a screen ends long ones.",
+    "DEVICE_UNAVAILABLE": "use another GPU, or end the process that has this one to itself. `nvidia-smi` names it.",
     "OUT_OF_MEMORY": "free some GPU memory, or use smaller arrays.",
     "NO_DEVICE": 'check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use backend="cpu".',
     "NOT_INITIALIZED": _FORK_FIX,
     "STUB_LIBRARY": _UPDATE_FIX,
     "SYSTEM_DRIVER_MISMATCH": _UPDATE_FIX,
     "CALL_REQUIRES_NEWER_DRIVER": _UPDATE_FIX,
+    "COMPAT_NOT_SUPPORTED_ON_DEVICE": _UPDATE_FIX,
     "INVALID_HANDLE": "pass a live stream of the GPU that holds the arrays.",
     "LAUNCH_OUT_OF_RESOURCES": "use a smaller workgroup_size, or smaller local arrays.",
     "STREAM_CAPTURE_UNSUPPORTED": _CAPTURE_FIX,
     "STREAM_CAPTURE_INVALIDATED": _CAPTURE_FIX,
     "STREAM_CAPTURE_IMPLICIT": _CAPTURE_FIX,
 }
-_OLDEST_DRIVER = 13000
-_LEGACY_STREAM = 1
+_OLDEST_DRIVER = 12010
+"""The first to take more than 4 KiB of a kernel's parameters."""
+_WITH_LEGACY_STREAM = 1
 """Asks for the functions to which stream 0 is the default stream of the whole process."""
+_LEGACY_STREAM = 1
 
 
 class RawCalls(NamedTuple):
@@ -47,8 +59,16 @@ class RawCalls(NamedTuple):
         return cls(ctypes.PYFUNCTYPE(ctypes.c_int)(current_context), ctypes.CFUNCTYPE(ctypes.c_int)(launch))
 
 
+def handle(stream: int) -> int:
+    """A stream as the bindings must be given it.
+
+    Under CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM=1 they take 0 as the thread's own stream, where no launch goes.
+    """
+    return stream or _LEGACY_STREAM
+
+
 def failure(status: Any, action: str) -> BackendError:
-    fix = _FIXES.get(status.name.removeprefix("CUDA_ERROR_"), _RESTART_FIX)
+    fix = _FIXES.get(status.name.removeprefix("CUDA_ERROR_"), _OTHER_FIX)
     return BackendError(f"CUDA could not {action}: {status.name}.", fix)
 
 
@@ -73,8 +93,9 @@ class Driver:
             raise BackendError("No NVIDIA driver was found.", f'use backend="cpu", or {_UPDATE_FIX}') from None
         checked(started, "start")
         version = checked(self.api.cuDriverGetVersion(), "tell its version")
-        if version < _OLDEST_DRIVER:
-            raise BackendError(f"The NVIDIA driver is for CUDA {version // 1000}.", _UPDATE_FIX)
+        # The bindings load the NVRTC of their own major version, whose code needs a driver of at least that version.
+        if version < max(_OLDEST_DRIVER, self.api.CUDA_VERSION // 1000 * 1000):
+            raise BackendError(f"The NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}.", _UPDATE_FIX)
         self.count: int = checked(self.api.cuDeviceGetCount(), "count the GPUs")
         self.forked = False
         self._gpus: dict[int, Gpu] = {}
@@ -92,7 +113,7 @@ class Driver:
         return ctypes.PYFUNCTYPE(ctypes.c_int)(self._find(b"cuTensorMapEncodeTiled"))
 
     def _find(self, name: bytes) -> int:
-        status, address, *_ = self.api.cuGetProcAddress(name, _OLDEST_DRIVER, _LEGACY_STREAM)
+        status, address, *_ = self.api.cuGetProcAddress(name, _OLDEST_DRIVER, _WITH_LEGACY_STREAM)
         return int(checked((status, address), f"find {name.decode()}"))
 
     def refuse_fork(self) -> None:
@@ -156,7 +177,7 @@ class Gpu:
 
     def is_capturing(self, stream: int) -> bool:
         """Whether work on a stream would become part of a CUDA graph, or spoil one. This GPU must be current."""
-        result = self.api.cuStreamIsCapturing(stream)
+        result = self.api.cuStreamIsCapturing(handle(stream))
         if result[0] == self.api.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
             return True
         return bool(

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.backends import print_log
-from lanewise.backends.cuda.driver import Gpu, checked
+from lanewise.backends.cuda.driver import Gpu, checked, handle
 from lanewise.backends.cuda.kernel_interface import LOG_WORD
 from lanewise.backends.faults import UNCOLLECTED, decode
 from lanewise.errors import BackendError, Error
@@ -65,7 +65,7 @@ class FaultRecord:
             yield
             with self._gpu.beside_capture():
                 if not self._gpu.is_capturing(stream):
-                    checked(self._gpu.api.cuStreamSynchronize(stream), "finish a kernel that prints")
+                    checked(self._gpu.api.cuStreamSynchronize(handle(stream)), "finish a kernel that prints")
             self._show_log(stream)
 
     def _show_log(self, stream: int) -> None:

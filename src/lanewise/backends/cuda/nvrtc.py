@@ -1,4 +1,4 @@
-"""From CUDA source to machine code. It needs the `cuda` extra, but no GPU and no driver."""
+"""From CUDA source to machine code. It needs the `cuda` or `cuda12` extra, but no GPU and no driver."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any
 
 from lanewise.errors import BackendError, InternalError
 
-INSTALL_FIX = 'run `pip install ".[cuda]"` in your clone of Lanewise.'
+INSTALL_FIX = 'run `pip install ".[cuda]"` in your clone of Lanewise, or `pip install ".[cuda12]"` for CUDA 12.'
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
+_VOLTA = 70
+"""NVRTC 12 knows older GPUs. Their threads cannot wait for each other, and their kernels take few parameters."""
 
 
 @cache
@@ -36,12 +38,31 @@ def version() -> tuple[int, int]:
 
 
 @cache
+def architectures() -> list[int]:
+    """Those that both NVRTC and the generated code allow."""
+    return [each for each in _checked(_api().nvrtcGetSupportedArchs()) if each >= _VOLTA]
+
+
+def require_support(architecture: int) -> None:
+    if architecture in architectures():
+        return
+    if architecture < _VOLTA:
+        fix = f'use backend="cpu", or a GPU of sm_{min(architectures())} or later.'
+    elif architecture < min(architectures()):
+        fix = 'run `pip install ".[cuda12]"` in your clone of Lanewise, since CUDA 12 still has this GPU.'
+    else:
+        fix = f"upgrade nvidia-cuda-nvrtc{'-cu12' * (version()[0] == 12)}."
+    major, minor = version()
+    raise BackendError(f"With NVRTC {major}.{minor}, Lanewise cannot compile for a GPU of sm_{architecture}.", fix)
+
+
+@cache
 def identity() -> tuple[object, ...]:
     """All that shapes a cubin apart from its source and architecture, as part of a cache key.
 
     `version` leaves out the patch level. The comment that opens any PTX has it, and the build's number.
     """
-    ptx = compile_ptx("", min(_checked(_api().nvrtcGetSupportedArchs())))
+    ptx = compile_ptx("", min(architectures()))
     return version(), [line for line in ptx.splitlines() if line.startswith("//")], OPTIONS
 
 
@@ -61,13 +82,7 @@ def compile_ptx(source: str, architecture: int) -> str:
 
 def _compile(source: str, architecture: int, product: str, *more: str) -> bytes:
     api = _api()
-    supported = _checked(api.nvrtcGetSupportedArchs())
-    if architecture not in supported:
-        too_old = architecture < min(supported)
-        raise BackendError(
-            f"NVRTC {'.'.join(map(str, version()))} cannot compile for this GPU, which is sm_{architecture}.",
-            f"use a GPU of sm_{min(supported)} or later." if too_old else "upgrade nvidia-cuda-nvrtc.",
-        )
+    require_support(architecture)
     name = "sm_90a" if architecture == 90 else f"sm_{architecture}"  # Only that has wgmma.
     options = [option.encode() for option in (f"--gpu-architecture={name}", *OPTIONS, *more)]
     program = _checked(api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))

@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.backends.cuda.driver import Gpu, checked, failure
+from lanewise.backends.cuda.driver import Gpu, checked, failure, handle
 from lanewise.errors import BackendError
 
 _KEPT_SHARE = 8
@@ -152,7 +152,7 @@ class Pool:
         if self._handle is not None:
             with self._gpu.current():
                 # The pool lets go only of what the host has seen to be free.
-                checked(self._api.cuStreamSynchronize(0), "finish freeing memory")
+                checked(self._api.cuStreamSynchronize(handle(0)), "finish freeing memory")
                 checked(self._api.cuMemPoolTrimTo(self._handle, 0), "trim the memory pool")
 
     def _request(self, size: int, stream: int) -> Any:
@@ -162,11 +162,11 @@ class Pool:
             with self._creating:
                 if self._handle is None:
                     self._handle = self._create()
-        return self._api.cuMemAllocFromPoolAsync(size, self._handle, stream)
+        return self._api.cuMemAllocFromPoolAsync(size, self._handle, handle(stream))
 
     def _free(self, block: _PooledMemory, stream: int) -> None:
-        api = self._api
-        result = api.cuMemFreeAsync(block.address, stream) if self._gpu.has_pools else api.cuMemFree(block.address)
+        api, address = self._api, block.address
+        result = api.cuMemFreeAsync(address, handle(stream)) if self._gpu.has_pools else api.cuMemFree(address)
         checked(result, "free memory")
 
     def _create(self) -> Any:
@@ -176,8 +176,8 @@ class Pool:
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self._gpu.ordinal
-        handle = checked(api.cuMemPoolCreate(properties), action)
+        pool = checked(api.cuMemPoolCreate(properties), action)
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         kept = api.cuuint64_t(self._gpu.memory_bytes // _KEPT_SHARE)
-        checked(api.cuMemPoolSetAttribute(handle, threshold, kept), action)
-        return handle
+        checked(api.cuMemPoolSetAttribute(pool, threshold, kept), action)
+        return pool

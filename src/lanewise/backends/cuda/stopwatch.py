@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from lanewise.backends.cuda.driver import Gpu, checked
+from lanewise.backends.cuda.driver import Gpu, checked, handle
 from lanewise.backends.interface import Allocation
 
 _BALLAST_BYTES = 64 << 20
@@ -13,18 +13,9 @@ _BALLAST_FILLS = 4
 _ACTION = "time a kernel"
 
 
-def is_capturing(gpu: Gpu, stream: int) -> bool:
-    """Whether work on this stream goes into a CUDA graph, or would spoil one."""
-    with gpu.current():
-        result = gpu.api.cuStreamIsCapturing(stream)
-    if result[0] == gpu.api.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
-        return True
-    return bool(checked(result, "examine a stream") != gpu.api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
-
-
 class CudaStopwatch:
     def __init__(self, gpu: Gpu, stream: int, allocate: Callable[[int], Allocation]) -> None:
-        self._gpu, self._stream, self._allocate = gpu, stream, allocate
+        self._gpu, self._stream, self._allocate = gpu, handle(stream), allocate
         self._ballast = allocate(_BALLAST_BYTES)
 
     def allocate(self, size: int) -> Allocation:
