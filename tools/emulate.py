@@ -34,7 +34,7 @@ def run(*command, **options):
 
 
 def unpack_debian(folder, architecture, *packages):
-    """Put packages under `folder`/`architecture`, with what they need. Of amd64's, those that the host has are left out.
+    """Put packages under `folder`/`architecture`, with what they need. For amd64, less what the host has.
 
     apt uses the host's sources, but lists and a cache of its own, so dpkg never hears of another architecture.
     """

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 import lanewise as lw
 from lanewise import ops
@@ -15,6 +14,7 @@ GAIN = 2
 def arange(request):
     if request.param == "numpy":
         return lambda count: np.arange(count, dtype=np.float32)
+    torch = pytest.importorskip("torch")
     return lambda count: torch.arange(count, dtype=torch.float32, device=request.param)
 
 
@@ -130,6 +130,7 @@ def test_what_a_full_call_refuses_is_still_refused(axpy, monkeypatch):
 
 
 def test_tensors_keep_their_versions_and_gradients(axpy):
+    torch = pytest.importorskip("torch")
     x, out = torch.ones(4), torch.zeros(4)
     for count in 1, 2, 3:
         axpy(1.0, x, x, out, grid=4)

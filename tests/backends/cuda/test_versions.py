@@ -24,9 +24,10 @@ def machine(monkeypatch):
     """A function that pretends a driver and GPUs."""
     nvrtc.version()  # Its module must load beside the real driver's.
 
-    def pretend(version=13000, architectures=(90,), cuda_version=bindings.CUDA_VERSION):
+    def pretend(version=13000, architectures=(90,), cuda_version=12090, nvrtc_major=12):
         lazy = LazyDriver(bindings, version, architectures)
         lazy.CUDA_VERSION = cuda_version
+        monkeypatch.setattr(nvrtc, "version", lambda: (nvrtc_major, 0))
         monkeypatch.setitem(sys.modules, "cuda.bindings.driver", lazy)
         monkeypatch.setattr(backends, "_opened", {})
         monkeypatch.setattr(backends, "NAMES", ("cuda",))
@@ -41,7 +42,8 @@ def test_the_bindings_have_every_name_that_is_used():
     names = {found[1] for chain in chains if (found := re.search(r"api(?:\(\))?\.([\w.]+)$", chain))}
     for text in texts:
         names |= {f"CUdevice_attribute.CU_DEVICE_ATTRIBUTE_{x}" for x in re.findall(r'_attribute\("(\w+)"', text)}
-    names |= {f"CUresult.CUDA_ERROR_{name}" for name in driver._FIXES}
+    if bindings.CUDA_VERSION >= 13000:  # These are only compared as text, and some are new in CUDA 13.
+        names |= {f"CUresult.CUDA_ERROR_{name}" for name in driver._FIXES}
     assert {"cuInit", "nvrtcVersion", "CUevent_flags.CU_EVENT_DISABLE_TIMING"} < names
     for name in names:
         found = nvrtc_bindings if name.startswith("nvrtc") else bindings
@@ -61,6 +63,12 @@ def test_a_driver_as_new_as_the_bindings_major_version_is_enough(machine, versio
 def test_an_older_driver_is_refused(machine, version, cuda_version, said):
     machine(version, cuda_version=cuda_version)
     with pytest.raises(lw.BackendError, match=rf"(?s)driver is for CUDA {said}\..*cuda12"):
+        cuda.open()
+
+
+def test_the_driver_must_be_as_new_as_the_nvrtc_that_was_loaded(machine):
+    machine(12090, nvrtc_major=13)
+    with pytest.raises(lw.BackendError, match=r"(?s)NVRTC 13.*uninstall nvidia-cuda-nvrtc"):
         cuda.open()
 
 

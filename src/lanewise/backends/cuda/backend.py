@@ -69,6 +69,11 @@ class CudaBackend:
         self._api = self._driver.api
         self._pools: dict[int, Pool] = {}
         self._records: dict[int, FaultRecord] = {}
+        if (major := nvrtc.version()[0]) > self._driver.major:
+            raise BackendError(
+                f"The NVIDIA driver is for CUDA {self._driver.major}, and cannot load the code of NVRTC {major}.",
+                f"update the driver, or {nvrtc.CUDA_12_FIX}",
+            )
         # A backend that can compile for none of its GPUs is not usable.
         present = [self._driver.gpu(ordinal).architecture for ordinal in range(self._driver.count)]
         if set(present).isdisjoint(nvrtc.architectures()):

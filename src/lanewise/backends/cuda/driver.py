@@ -93,9 +93,9 @@ class Driver:
             raise BackendError("No NVIDIA driver was found.", f'use backend="cpu", or {_UPDATE_FIX}') from None
         checked(started, "start")
         version = checked(self.api.cuDriverGetVersion(), "tell its version")
-        # The bindings load the NVRTC of their own major version, whose code needs a driver of at least that version.
         if version < max(_OLDEST_DRIVER, self.api.CUDA_VERSION // 1000 * 1000):
             raise BackendError(f"The NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}.", _UPDATE_FIX)
+        self.major: int = version // 1000
         self.count: int = checked(self.api.cuDeviceGetCount(), "count the GPUs")
         self.forked = False
         self._gpus: dict[int, Gpu] = {}

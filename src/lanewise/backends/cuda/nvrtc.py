@@ -9,6 +9,8 @@ from typing import Any
 from lanewise.errors import BackendError, InternalError
 
 INSTALL_FIX = 'run `pip install ".[cuda]"` in your clone of Lanewise, or `pip install ".[cuda12]"` for CUDA 12.'
+CUDA_12_FIX = 'run `pip uninstall nvidia-cuda-nvrtc`, and then `pip install ".[cuda12]"` in your clone of Lanewise.'
+"""CUDA 12's bindings may load NVRTC 13 where both are installed."""
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
 _VOLTA = 70
 """NVRTC 12 knows older GPUs. Their threads cannot wait for each other, and their kernels take few parameters."""
@@ -49,7 +51,7 @@ def require_support(architecture: int) -> None:
     if architecture < _VOLTA:
         fix = f'use backend="cpu", or a GPU of sm_{min(architectures())} or later.'
     elif architecture < min(architectures()):
-        fix = 'run `pip install ".[cuda12]"` in your clone of Lanewise, since CUDA 12 still has this GPU.'
+        fix = CUDA_12_FIX
     else:
         fix = f"upgrade nvidia-cuda-nvrtc{'-cu12' * (version()[0] == 12)}."
     major, minor = version()
