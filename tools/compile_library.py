@@ -25,7 +25,7 @@ from generated_code import Recorder, run_op
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.cuda import nvrtc
-from lanewise.backends.cuda.backend import _traits
+from lanewise.backends.cuda.backend import traits_for
 from lanewise.backends.cuda.generate import generate
 from lanewise.backends.cuda.target import Target
 from lanewise.graph.functions.fuse import Fused
@@ -141,7 +141,7 @@ def check(architecture, names, inputs, compiles):
             )
         return ""
 
-    recorder, jobs = Recorder("cuda", "cu", _traits(UNITS[architecture], target), emit), corpus(inputs)
+    recorder, jobs = Recorder("cuda", "cu", traits_for(UNITS[architecture], target), emit), corpus(inputs)
     with mock.patch.dict(backends._opened, cuda=recorder), np.errstate(all="ignore"):
         for name in names:
             recorder.texts = []

@@ -32,6 +32,6 @@ def test_too_little_shared_memory_is_a_problem(monkeypatch, capsys):
     assert 0 < max(sizes) <= 99 << 10 and not problems
 
     monkeypatch.setitem(target._SHARED_KIB, 86, 1)
-    monkeypatch.setattr(tool, "_traits", lambda units, _, real=tool._traits: real(units, target.Target.of(89)))
+    monkeypatch.setattr(tool, "traits_for", lambda units, _, real=tool.traits_for: real(units, target.Target.of(89)))
     assert tool.check(86, ["product"], 0, compiles=False).problems == ["product"]
     assert "shared memory" in capsys.readouterr().out
