@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.backends.cpu import jit
+from lanewise.backends.cpu import jit, pool
 from lanewise.interop.aten.table import RULES
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -83,6 +83,21 @@ def test_what_has_no_rule_stays_with_pytorch_and_is_listed():
     assert len(explanation.kernels) == 3
     assert "1 x aten.linalg_inv_ex.default: Lanewise has no rule for it" in repr(explanation)
     assert ("aten.abs.default", "a tensor is of torch.complex64") in explanation.left
+
+
+def test_kernels_between_pytorchs_operators_run_on_its_threads(monkeypatch):
+    def function(x):
+        return (x.sort().values * 2).softmax(-1)
+
+    x, before, teams, share = torch.randn(700, 900), torch.get_num_threads(), [], pool.share
+    monkeypatch.setenv("LANEWISE_THREADS", "2")
+    monkeypatch.setattr(pool, "share", lambda *args: teams.append(pool.OPENMP.get()) or share(*args))
+    torch.set_num_threads(3)  # One more than may take part.
+    try:
+        torch.testing.assert_close(compiled(function)(x), function(x))
+    finally:
+        torch.set_num_threads(before)
+    assert teams and (all(teams) or sys.platform != "linux")
 
 
 def test_a_part_that_cannot_be_planned_stays_with_pytorch(monkeypatch):

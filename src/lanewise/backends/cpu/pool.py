@@ -9,8 +9,9 @@ import ctypes
 import os
 import sys
 import threading
+from contextvars import ContextVar
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_ulong, c_void_p
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,13 @@ from lanewise.errors import BackendError
 _PAGE = 4096
 _CLOCK = "PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClock"
 """It needs no GIL."""
-_Dispatch = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_char_p, c_int64, c_int64, c_int64, c_void_p, c_int64)
+_JOB = c_void_p, c_void_p, c_char_p, c_int64, c_int64, c_int64, c_void_p, c_int64
+_Dispatch, _DispatchToTeam = ctypes.CFUNCTYPE(None, *_JOB), ctypes.CFUNCTYPE(None, c_void_p, *_JOB)
+OPENMP: ContextVar[int | None] = ContextVar("openmp", default=None)
+"""The address of `GOMP_parallel`, while launches alternate with a library's OpenMP work.
+
+That library's threads spin for milliseconds after each job, so workers of our own would have to share their cores.
+"""
 
 
 class _Memory(NamedTuple):
@@ -71,6 +78,7 @@ class _Code(NamedTuple):
     work: int
     poll: int
     main_thread: ctypes.c_uint64
+    dispatch_to_team: Any
 
 
 @cache
@@ -87,7 +95,8 @@ def _code() -> _Code:
     ]
     main_thread = ctypes.c_uint64.from_address(library.address("main_thread"))
     main_thread.value = threading.main_thread().ident or 0
-    code = _Code(_Dispatch(library.address("dispatch")), library.address("work"), library.address("poll"), main_thread)
+    dispatch, work, poll, to_team = map(library.address, ("dispatch", "work", "poll", "dispatch_to_team"))
+    code = _Code(_Dispatch(dispatch), work, poll, main_thread, _DispatchToTeam(to_team))
     library.keep_forever()
     return code
 
@@ -134,6 +143,8 @@ class _Pool:
 
 _pool: _Pool | None = None
 _in_use = threading.Lock()
+_is_forked = False
+"""OpenMP would then wait for its parent's threads."""
 
 
 def share(kernel: int, arguments: bytes, units: int, chunk: int, threads: int, scratch_bytes: int) -> bool:
@@ -146,19 +157,22 @@ def share(kernel: int, arguments: bytes, units: int, chunk: int, threads: int, s
         return False
     with _in_use:
         pool = _pool = _pool or _Pool()
-        if pool.workers < threads - 1:
-            pool.grow(threads - 1)
-        helpers, step = min(pool.workers, threads - 1), _whole_pages(scratch_bytes)
+        if (parallel := OPENMP.get()) and not _is_forked:
+            helpers, dispatch = threads - 1, partial(_code().dispatch_to_team, parallel)
+        else:
+            if pool.workers < threads - 1:
+                pool.grow(threads - 1)
+            helpers, dispatch = min(pool.workers, threads - 1), pool.dispatch
         if helpers:
-            memory = scratch.take(step * (helpers + 1))
-            pool.dispatch(pool.address, kernel, arguments, units, chunk, helpers, memory.address, step)
+            memory = scratch.take((step := _whole_pages(scratch_bytes)) * (helpers + 1))
+            dispatch(pool.address, kernel, arguments, units, chunk, helpers, memory.address, step)
             scratch.spare = memory
         return helpers > 0
 
 
 def _forget_workers() -> None:
-    global _pool, _in_use
-    _pool, _in_use = None, threading.Lock()
+    global _pool, _in_use, _is_forked
+    _pool, _in_use, _is_forked = None, threading.Lock(), True
     if _code.cache_info().currsize:
         _code().main_thread.value = threading.get_ident()
 

@@ -29,6 +29,7 @@ class Shared(IntEnum):
     SCRATCH = 37
     SCRATCH_STEP = 38
     DONE_LOCK = 39
+    NEXT_MEMBER = 40
     WORKERS = 48
 
 
@@ -77,7 +78,9 @@ _JOB = (
 
 def pool_module(target: Target) -> str:
     out = PoolWriter(target)
-    return "\n".join([_GLOBALS, out.poll(), out.dispatch(), out.work(), Writer.EPILOGUE])
+    return "\n".join(
+        [_GLOBALS, out.poll(), out.dispatch(), out.work(), out.dispatch_to_team(), out.member(), Writer.EPILOGUE]
+    )
 
 
 class PoolWriter(Writer):
@@ -111,14 +114,32 @@ class PoolWriter(Writer):
         self.begin("carry_on")
         return self.finish(f"define zeroext i1 @poll({block}) nounwind").replace("ret void", f"ret {NO}")
 
-    def dispatch(self) -> str:
-        """Publish a job, take part in it, and return when it is done."""
-        pool = Operand(PTR, "%pool")
+    def _publish(self, pool: Operand) -> dict[Shared, Operand]:
         job = {field: Operand(I64, f"%{field.name.lower()}") for field in _JOB}
         for field, value in job.items():
             self.store(value, self._at(pool, field))
         self.store(I64.constant(0), self._at(pool, Shared.NEXT_UNIT))
         self.store(I64.constant(1), word(self, self._get(pool, Shared.ARGUMENTS, PTR), Word.IS_SHARED))
+        return job
+
+    def dispatch_to_team(self) -> str:
+        """The same job for OpenMP's threads. `%parallel` is `GOMP_parallel`, and 0 keeps the team's size as it is."""
+        job = self._publish(pool := Operand(PTR, "%pool"))
+        self.store(I64.constant(0), self._at(pool, Shared.NEXT_MEMBER))
+        self.do(f"call void %parallel(ptr @member, {pool}, i32 0, i32 0)")
+        parameters = ", ".join(map(str, job.values()))
+        return self.finish(f"define void @dispatch_to_team(ptr %parallel, {pool}, {parameters}) nounwind")
+
+    def member(self) -> str:
+        pool = Operand(PTR, "%pool")
+        number = self._update("add", self._at(pool, Shared.NEXT_MEMBER), 1)
+        with self.when(self.compare("ule", number, self._get(pool, Shared.HELPERS))):
+            self._drain(pool, number)
+        return self.finish(f"define internal void @member({pool}) nounwind")
+
+    def dispatch(self) -> str:
+        """Publish a job, take part in it, and return when it is done."""
+        job = self._publish(pool := Operand(PTR, "%pool"))
         gate = self._at(pool, Shared.GATE)
         number = self.binary("and", self.binary("add", self._peek(gate), 1 << 32), -1 << 32)
         self._update("xchg", gate, self.binary("or", number, _OPEN))

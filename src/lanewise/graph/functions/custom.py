@@ -320,7 +320,9 @@ def _detached(x: Any) -> Any:
         )
     if is_tracer(x):
         return sys.modules["jax"].lax.stop_gradient(x)
-    return x.detach() if hasattr(x, "detach") else x
+    # Under torch.compile, older releases deny that a tensor has this method.
+    is_tensor = "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+    return x.detach() if is_tensor or hasattr(x, "detach") else x
 
 
 def _on_arrays_too(build: Callable[Concatenate[Context, P], Value]) -> Callable[P, Value]:

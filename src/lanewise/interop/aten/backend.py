@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 
+from lanewise.backends.cpu.pool import OPENMP
 from lanewise.errors import ArgumentError
 from lanewise.interop.aten import decompositions, explanation
 from lanewise.interop.aten.partition import partitioned
@@ -34,11 +37,26 @@ def _in_two_passes(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
 def compiled(module: fx.GraphModule, inputs: Sequence[Any] = ()) -> Callable[[list[Any]], Any]:
     prepare(module.graph)
     made = fx.GraphModule(module, partitioned(module.graph))
-    forward = made.forward
+    is_mixed = any("left" in node.meta for node in made.graph.nodes)
+    forward = _on_pytorchs_threads(made.forward) if is_mixed else made.forward
 
     def run(arguments: list[Any]) -> Any:
         watching = explanation.WATCHING.get()
         return forward(arguments) if watching is None else explanation.Watcher(made, watching).run(arguments)
 
     run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def _on_pytorchs_threads(forward: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    found = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    address = found and ctypes.cast(found, ctypes.c_void_p).value
+
+    def run(arguments: list[Any]) -> Any:
+        token = OPENMP.set(address if torch.get_num_threads() > 1 else None)
+        try:
+            return forward(arguments)
+        finally:
+            OPENMP.reset(token)
+
     return run
