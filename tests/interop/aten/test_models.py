@@ -23,11 +23,11 @@ def anew(monkeypatch):
 def test_outputs_gradients_and_buffers(name, device):
     model = model_of(name, is_toy=True).to(device).train()
     twin, batch = copy.deepcopy(model), batch_for(name, model, 3, 12)
-    expected, found = twin(**batch)[0], torch.compile(model, backend="lanewise", fullgraph=True)(**batch)[0]
+    expected, found = twin(**batch)[:], torch.compile(model, backend="lanewise", fullgraph=True)(**batch)[:]
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5, check_stride=True)
-    weights = torch.randn_like(expected)
-    found.backward(weights)
-    expected.backward(weights)
+    weights = list(map(torch.randn_like, expected))
+    torch.autograd.backward(found, weights)
+    torch.autograd.backward(expected, weights)
     gradients = [{key: x.grad for key, x in each.named_parameters()} for each in (model, twin)]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(dict(model.named_buffers()), dict(twin.named_buffers()))
