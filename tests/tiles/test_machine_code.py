@@ -38,7 +38,7 @@ def compiled_for(monkeypatch):
 
     def compile_call(architecture, function, *args, math="accurate"):
         target = Target.of(architecture)
-        monkeypatch.setattr(ReferenceBackend, "traits", lambda *_: backend._traits(132, target))
+        monkeypatch.setattr(ReferenceBackend, "traits", lambda *_: backend.traits_for(132, target))
         monkeypatch.setattr(ReferenceBackend, "compile", lambda _, *given: sources.append(given[:2]) or Idle())
         jobs._specialize.cache_clear()
         blocks.kernel_of.cache_clear()

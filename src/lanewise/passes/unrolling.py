@@ -6,6 +6,8 @@ counters index can live in registers.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from lanewise.analysis.control import ControlEffects
 from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.instructions import COLLECTIVES, LOOPS
@@ -44,7 +46,12 @@ def unroll_short_loops(program: Program) -> Program:
         return room
 
     choose(program.body, _MAX_LENGTH)
-    return _Unroller(program, chosen).run() if chosen else program
+    return unrolled(program, {loop: _counts(loop) for loop in chosen}) if chosen else program
+
+
+def unrolled(program: Program, counts: Mapping[Instr, range | None]) -> Program:
+    """With each of these loops written out, for these values of its counter."""
+    return _Unroller(program, counts).run()
 
 
 def _counts(loop: Instr) -> range | None:
@@ -53,14 +60,14 @@ def _counts(loop: Instr) -> range | None:
 
 
 class _Unroller(Rewriter):
-    def __init__(self, program: Program, chosen: set[Instr]) -> None:
+    def __init__(self, program: Program, counts: Mapping[Instr, range | None]) -> None:
         super().__init__(program)
-        self._chosen = chosen
+        self._counts = counts
 
     def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr | None:
-        if instr not in self._chosen:
+        if instr not in self._counts:
             return self.copy(instr, args)
-        for count in _counts(instr) or ():
+        for count in self._counts[instr] or ():
             self.values[instr] = self.const(count, instr.type)
             self.visit(instr.blocks[0])
         return None

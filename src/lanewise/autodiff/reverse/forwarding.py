@@ -19,6 +19,7 @@ from lanewise.ir.instructions import ACCESSES, LOADS, UPDATES
 from lanewise.ir.nodes import index_count, may_be_outside
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
+from lanewise.passes.unrolling import unrolled
 
 _MOST_PLACES = 40
 
@@ -35,7 +36,7 @@ def forwarded(program: Program) -> tuple[Program, set[Buffer]]:
     if accesses.has_barriers or not arrays:
         return program, set()
     if short := {loop for array in arrays for loop in _short_loops(accesses, array)}:
-        accesses = Accesses(program := tidied(_Unrolling(program, short).run()))
+        accesses = Accesses(program := tidied(unrolled(program, {loop: counts_of(loop) for loop in short})))
     chosen = [array for array in arrays if _can_forward(accesses, array)]
     return tidied(_Forwarding(program, accesses, chosen).run()), set(chosen)
 
@@ -84,20 +85,6 @@ class _Splitting(Rewriter):
             return self.copy(instr, args)
         old = self.emit("load", *args[:-1], dtype=instr.ref.dtype, attr=instr.attr, ref=instr.ref)
         return self.emit("store", *args[:-1], _updated(self, instr, old, args[-1]), attr=instr.attr, ref=instr.ref)
-
-
-class _Unrolling(Rewriter):
-    def __init__(self, program: Program, loops: Collection[Instr]) -> None:
-        super().__init__(program)
-        self._loops = loops
-
-    def rewrite(self, instr: Instr, args: tuple[Instr, ...]) -> Instr | None:
-        if instr not in self._loops:
-            return self.copy(instr, args)
-        for count in counts_of(instr) or ():
-            self.values[instr] = self.const(count, instr.type)
-            self.visit(instr.blocks[0])
-        return None
 
 
 class _Place(NamedTuple):

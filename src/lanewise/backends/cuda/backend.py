@@ -25,7 +25,8 @@ from lanewise.validate import Validated
 
 
 @functools.cache
-def _traits(units: int, target: Target) -> Traits:
+def traits_for(units: int, target: Target) -> Traits:
+    """Of a GPU that need not be here."""
     return Traits(
         serial_workgroups=False,
         vector_bytes=ALIGNMENT,
@@ -53,11 +54,6 @@ def require_few_parameters(program: Program) -> None:
             f"{program.name} has {words:,} scalars, addresses, extents and strides. CUDA takes {MAX_WORDS:,}.",
             "pass fewer arrays, or arrays with fewer axes.",
         )
-
-
-def traits_for(units: int, target: Target) -> Traits:
-    """Of a GPU that need not be here."""
-    return _traits(units, target)
 
 
 class CudaBackend:
@@ -89,7 +85,7 @@ class CudaBackend:
 
     def traits(self, device: Device) -> Traits:
         gpu = self._driver.gpu(device.ordinal)
-        return _traits(gpu.units, _target(gpu))
+        return traits_for(gpu.units, _target(gpu))
 
     def compiles_for(self, device: Device) -> tuple[int, Target, int]:
         """The GPU's architecture, the target whose code it is given, and its number of multiprocessors."""
