@@ -195,6 +195,39 @@ def test_masks(call, queries, shape, dtype):
     assert_agrees(call, *operands(lw.bf16, queries, 208, 64), mask, causal=dtype is lw.bf16)
 
 
+def patterns(queries, keys):
+    i, j = np.ogrid[:queries, :keys]
+    return {
+        "documents": np.stack([(j <= i) & (j // 170 == i // 170), j // 300 == i // 300])[:, None],
+        "padding": np.stack([j < 77, j >= keys - 130])[:, None],
+        "hidden queries": (i % 200 > 20) & (i < 350),
+        "band with holes": (abs(i - j) < 90) & ((i < 260) | (j % 50 > 0)),
+        "one pair": (i == 201) & (j == 333),
+        "by head": np.stack([j < i + 100 * head - 150 for head in range(4)]),
+    }
+
+
+@pytest.mark.parametrize("pattern", patterns(1, 1))
+@pytest.mark.parametrize(("dtype", "dim", "causal"), [(lw.bool, 64, False), (lw.bf16, 64, True), (lw.f32, 128, False)])
+@pytest.mark.sample(3)
+def test_masks_that_hide_whole_blocks(call, pattern, dtype, dim, causal):
+    mask = patterns(410, 450)[pattern]
+    if dtype is not lw.bool:
+        mask = np.where(mask, 0, -np.inf).astype(dtype.numpy)
+        mask[..., -1, :] += dtype.numpy.type(1.5) * (np.arange(mask.shape[-1]) % 2)
+    assert_agrees(call, *operands(lw.bf16, 410, 450, dim), mask, causal=causal)
+
+
+def test_hidden_blocks_are_skipped_and_change_no_bit(call):
+    """Floats for each head are not skipped. A value that is not skipped would spread its NaN."""
+    q, k, v = operands(lw.bf16, 140, 900, 32, heads=(2, 2), batch=1)
+    mask = np.where(np.arange(900) < 300 + np.arange(140)[:, None], 0, -np.inf).astype(np.float32)
+    expected = both_passes(call, q, k, v, q, np.stack([mask, mask]))
+    v[:, :, 700:] = np.nan
+    found = both_passes(call, q, k, v, q, mask)
+    assert all((ours == theirs).all() for ours, theirs in zip(found[:4], expected, strict=False))
+
+
 @pytest.mark.parametrize(("queries", "causal"), [(1, False), (140, True), (4, True), (140, False)])
 @pytest.mark.sample(2)
 def test_what_lies_past_the_used_keys_has_no_effect(call, queries, causal):

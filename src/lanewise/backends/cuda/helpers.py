@@ -142,6 +142,7 @@ _DEFINITIONS = (
     _round_pair("f16", "lw_to_f16"),
     _round_pair("bf16", "lw_round_bits"),
     "bf16 lw_to_bf16(f32 a) { return lw_to_bf16x2(a, 0.0f); }",
+    "f32 lw_round_bf16(f32 a) { return __uint_as_float(lw_to_bf16x2(0.0f, a)); }",
     "f32 lw_from_f8e5m2(f8e5m2 a) { return lw_from_f16(lw_as_f16((u32)a << 8)); }",
     _since(
         _ADA,

@@ -15,7 +15,7 @@ from lanewise.errors import Site
 from lanewise.ir import Block, Instr, Program, walk
 from lanewise.ir.instructions import ATOMICS, DROPPED_IF_UNUSED, JUMPS, LEAVES, PURE, RUNS, SUBGROUP_OPS
 from lanewise.ir.nodes import ROLLED, UNROLLED
-from lanewise.ir.types import bool_, f32
+from lanewise.ir.types import bf16, bool_, f32
 
 _LEAVES = LEAVES - {"const"}
 _AT_OFFSETS = {"read", "write", *RUNS, *ATOMICS}
@@ -47,7 +47,15 @@ def _rounds_in_pairs(instr: Instr) -> bool:
     )
 
 
+def _rounds_and_widens(instr: Instr) -> bool:
+    """Whether this ends a trip from f32 to bf16 and back, which is one instruction."""
+    trip = (instr, *instr.args[:1])
+    return all(each.op == "cast" for each in trip) and (instr.type, trip[1].type, trip[1].args[0].type) == (f32, bf16, f32)
+
+
 def _operands(instr: Instr) -> tuple[Instr, ...]:
+    if _rounds_and_widens(instr):
+        return instr.args[0].args
     if not _rounds_in_pairs(instr):
         return instr.args
     count = instr.attr.count
@@ -161,9 +169,10 @@ class _Printer:
         return spelling
 
     def _operation(self, instr: Instr, here: set[Instr]) -> None:
-        spelling = self._hiding_wraps(instr, self._spelling(instr))
+        spelling = "lw_round_bf16({0})" if _rounds_and_widens(instr) else self._spelling(instr)
+        spelling = self._hiding_wraps(instr, spelling)
         is_call = _is_call(spelling)
-        expression = spelling.format(*map(self._text.get if is_call else self._operand, instr.args))
+        expression = spelling.format(*map(self._text.get if is_call else self._operand, _operands(instr)))
         if instr.op in PURE and len(expression) <= _LONGEST_INLINED and self._is_used_at_once(instr, here):
             self._text[instr] = expression
             if not is_call:

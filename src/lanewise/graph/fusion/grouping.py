@@ -35,6 +35,8 @@ from lanewise.templates.formula import COLUMN, INNER, Domain
 PRODUCT = "matmul"
 """What `explain` calls one."""
 _MOST_DOMAINS_TRIED = 4
+_LARGE_PRODUCT = 1 << 21
+"""The elements from which a product gets the largest tiles."""
 
 
 @dataclass
@@ -255,21 +257,28 @@ class Grouping:
         """The group of these products, with every target that it can compute from them without waiting for more."""
         *batch, rows, columns = products[0].node.shape
         space = Space(Domain(math.prod(batch), rows, columns), products=tuple(each.node for each in products))
-        roots, uses, made = dict[Storage, IndexMap](), set[Element](), set(products)
+        roots, uses, made = dict[Storage, IndexMap](), dict[Element, object](), set(products)
         for target in sorted(self._waits, key=lambda each: each.node.serial):
             waits = [each for each in self._waits[target] if each in self._waits]
             if target in self._made_whole or not waits or not made.issuperset(waits):
                 continue
             for form in _placements(target, space):
                 demand = self._demand(target, space, form)
-                both = uses.union(demand.uses)
+                both = uses | demand.uses
                 is_epilogue = not demand.cuts and any(want.node in space.products for want in demand.uses)
-                if is_epilogue and sum(cost(want.node) for want in both) + len(roots) <= 2 * budget_of(space):
+                fits = sum(cost(want.node) for want in both) + len(roots) <= 2 * budget_of(space)
+                if is_epilogue and fits and self._has_registers(both, space):
                     roots[target], uses = form, both
                     made.add(target)
                     break
         # Last, so that a later kernel prefers any other copy of a product, and this one can be pruned.
         return Group(space, roots | dict.fromkeys(products, space.elements), self.now)
+
+    def _has_registers(self, uses: Mapping[Element, object], space: Space) -> bool:
+        """A large tile's sums leave room for one more tile. Spilling a second takes longer than a kernel of its own."""
+        sources = ({term.source for term in use.form.terms} for use in uses.values() if isinstance(use, Read))
+        tiles = sum(each >= {COLUMN, INNER} for each in sources)
+        return tiles <= 1 or not self._traits.has_tensor_cores or math.prod(space.domain[:3]) < _LARGE_PRODUCT
 
     def _fill(self, group: Group, demand: Demand, ready: Sequence[Storage]) -> None:
         """Add every target that the group can compute without waiting for anything more."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import fx
@@ -17,8 +17,9 @@ from lanewise.private_apis import for_torch_compile
 aten = torch.ops.aten
 _LENGTHS = {4: 0, 5: 1}
 """The results of an attention that are the length of an argument."""
-_CONVERSIONS = overloads("where.self scalar_tensor expand constant_pad_nd slice.Tensor _to_copy")
+_CONVERSIONS = overloads("where.self scalar_tensor expand constant_pad_nd slice.Tensor _to_copy clone")
 """How each layer makes the floats that a kernel takes from the model's one mask."""
+_Meaning = Literal["causal", "nothing", None]
 _REPEAT = [overloads(names) for names in ("view _unsafe_view", "clone", "expand", "unsqueeze")]
 
 
@@ -27,22 +28,37 @@ def _ours(graph: fx.Graph) -> list[fx.Node]:
     return [node for node in found if why_left(node) is None]
 
 
+def avoid_plain_attention(graph: fx.Graph) -> None:
+    """For Dynamo's graph. On a GPU, PyTorch spells out an attention whose mask has gaps or repeats along its rows."""
+    for node in graph.find_nodes(op="call_function", target=torch.nn.functional.scaled_dot_product_attention):
+        node.target = _attention
+
+
+def _attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Any:
+    attend = torch.nn.functional.scaled_dot_product_attention
+    has_dropout = args[0] if args else kwargs.get("dropout_p")
+    if attn_mask is None or not (query.is_cuda and attn_mask.ndim) or has_dropout or attn_mask.stride(-1) == 1:
+        return attend(query, key, value, attn_mask, *args, **kwargs)
+    # The spelled-out form gives a dense result, and the model may rely on that.
+    return attend(query, key, value, attn_mask.contiguous(), *args, **kwargs).contiguous()
+
+
 def simplify_masks(graph: fx.Graph) -> None:
-    """A model that is being traced spells out its causal mask, and a kernel would then visit every hidden block."""
-    shared, is_causal = dict[Hashable, fx.Node](), dict[fx.Node, bool]()
+    """A model that is being traced spells out its mask, even one that is causal or hides nothing."""
+    shared, meanings = dict[Hashable, fx.Node](), dict[fx.Node, _Meaning]()
     for node in _ours(graph):
         arguments = arguments_of(node)
         name = "attn_mask" if "attn_mask" in arguments else "attn_bias"
         if arguments.get(name) is None:
             continue
         mask = shared.setdefault(_recipe(arguments[name]), arguments[name])
-        if mask not in is_causal:
-            is_causal[mask] = _is_constant(mask) and _is_causal(_evaluated(mask))
-        if is_causal[mask] and str(example(arguments["query"]).shape[2]) == str(example(mask).shape[-1]):
-            _set(node, name, None)
+        if mask not in meanings:
+            meanings[mask] = _meaning_of(_evaluated(mask)) if _is_constant(mask) else None
+        is_square = str(example(arguments["query"]).shape[2]) == str(example(mask).shape[-1])
+        is_causal = meanings[mask] == "causal" and is_square
+        _set(node, name, None if is_causal or meanings[mask] == "nothing" else mask)
+        if is_causal:
             _set(node, "is_causal", True)
-        else:
-            _set(node, name, mask)
 
 
 def _recipe(node: fx.Node) -> str:
@@ -73,12 +89,15 @@ def _evaluated(node: fx.Node) -> Any:
     return values[node]
 
 
-def _is_causal(mask: Any) -> bool:
-    if mask.ndim < 2 or mask.shape[-1] != mask.shape[-2] or not mask.is_floating_point():
-        return False
+def _meaning_of(mask: Any) -> _Meaning:
+    if mask.ndim < 2 or not mask.is_floating_point():
+        return None
     with for_torch_compile("disable_current_modes")():
         mask = mask[tuple(slice(None if stride else 1) for stride in mask.stride()[:-2])]
-        return bool((mask == torch.full(mask.shape[-2:], -math.inf, device=mask.device).triu(1)).all())
+        if not mask.any():
+            return "nothing"
+        causal = torch.full(mask.shape[-2:], -math.inf, device=mask.device).triu(1)
+        return "causal" if mask.shape[-1] == mask.shape[-2] and (mask == causal).all() else None
 
 
 def _set(node: fx.Node, name: str, value: Any) -> None:

@@ -11,7 +11,7 @@ from torch import fx
 
 from lanewise.backends.cpu.pool import OPENMP
 from lanewise.errors import ArgumentError
-from lanewise.interop.aten import decompositions, explanation
+from lanewise.interop.aten import attention_rewrites, decompositions, explanation
 from lanewise.interop.aten.partition import partitioned
 from lanewise.interop.aten.rewrites import prepare, simplify
 from lanewise.private_apis import for_torch_compile
@@ -21,6 +21,10 @@ def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = N
     """AOTAutograd makes the graph pure, and gives it a backward graph if it needs one."""
     if options:
         raise ArgumentError(f"The lanewise backend takes no options, and was given {options}.", "leave them out.")
+    for each in module.modules():  # A checkpointed part has a graph of its own.
+        if isinstance(each, fx.GraphModule):
+            attention_rewrites.avoid_plain_attention(each.graph)
+            each.recompile()
     return for_torch_compile("aot_autograd")(
         fw_compiler=compiled,
         decompositions=decompositions.table(),
@@ -30,8 +34,10 @@ def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = N
 
 
 def _in_two_passes(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """A product's operand is computed again if that is cheap. Saving them all takes a transformer a sixth more memory."""
     simplify(joint.graph)
-    return for_torch_compile("min_cut_partition")(joint, *args, **kwargs)
+    with for_torch_compile("functorch_config").patch(ban_recompute_materialized_backward=False):
+        return for_torch_compile("min_cut_partition")(joint, *args, **kwargs)
 
 
 def compiled(module: fx.GraphModule, inputs: Sequence[Any] = ()) -> Callable[[list[Any]], Any]:

@@ -7,7 +7,7 @@ import operator
 import torch
 from torch import fx
 
-from lanewise.interop.aten import attention_rewrites
+from lanewise.interop.aten import attention_rewrites, convolutions
 from lanewise.interop.aten.examples import example
 from lanewise.interop.aten.table import overloads
 
@@ -36,6 +36,7 @@ def prepare(graph: fx.Graph) -> None:
     """For one pass."""
     simplify(graph)
     attention_rewrites.replace_extras(graph)
+    convolutions.put_channels_last(graph)
     for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
         _write_in_place(node)
 

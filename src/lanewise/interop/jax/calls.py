@@ -96,6 +96,11 @@ class _Call:
                 f"`{ahead.name}` writes `{ahead.arguments.names[k]}`, which it cannot under a transform of JAX.",
                 "write a copy, and return that.",
             )
+        if ahead.trace.tells_arrays_apart and len({id(x.value) for x in given.values()}) < len(given):
+            raise ArgumentError(
+                f"`{ahead.name}` compares arrays with `is`, and JAX traces one array that it was given twice.",
+                "pass a bool that says whether they are the same, in place of that test.",
+            )
         self._paths = [*ahead.paths, *captured_paths(ahead.trace)]
         self._operands: dict[int, Any] = {}
         for k, path in enumerate(self._paths):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.ops.attending import blocks as cutting
-from lanewise.ops.attending import forward, scores
+from lanewise.ops.attending import forward, masks, scores
 from lanewise.ops.attending.blocks import Needs
 from lanewise.ops.attending.scores import Form, Inputs
 from lanewise.runtime.call.workspace import WorkArray, Workspace
@@ -50,7 +50,7 @@ def by_queries(work: Workspace, x: Inputs, form: Form, saved: Saved, dq: Any, ds
     """Either result may be None. `dscores` is left as it is where whole blocks are hidden."""
     batch, heads, queries, _ = x.q.shape
     blocks = cutting.choose(_needs(form, form.dim, 2.25), form, x.q.dtype, work.traits, queries)
-    count = batch * heads * -(-queries // blocks.rows)
+    x, count = masks.with_outlines(work, x, queries, blocks.rows), batch * heads * -(-queries // blocks.rows)
     cutting.launch(work, attention_dq, x, form, blocks, saved, dq, dscores, count=count)
 
 
@@ -61,11 +61,11 @@ def attention_dq(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dq:
         number, block = cutting.block_in_turn(blocks, turn, batches * heads, count)
         batch, head, kv_head = forward.heads_of(x, number)
         top, keys = block * size, scores.used_keys(x, batch)
-        rows = batch, head, scores.positions(top, (size, 1)), top, min(top + size, queries) - 1
+        rows = forward.rows_from(x, batch, head, block, size)
         q = lw.tile_load(x.q, (batch, head, top, 0), (size, form.dim))
         gradient = lw.tile_load(saved.gradient, (batch, head, top, 0), (size, form.value_dim))
         peak, log2_total, mean = (each[:, None] for each in _of_queries(saved, batch, head, top, size))
-        first, stop = scores.key_range(x, form, keys, top, rows[4])
+        first, stop = forward.key_range(x, form, keys, rows, step)
         sums = lw.tile_zeros((size, form.dim), peak.dtype)
         for key in range(stop - step, first - step, -step):
             k = lw.tile_load(x.k, (batch, kv_head, key, 0), (step, form.dim))
@@ -100,9 +100,9 @@ def by_keys(work: Workspace, x: Inputs, form: Form, saved: Saved, dk: WorkArray,
     together = form.dim + form.value_dim
     parts = [(dk, dv, together)] if together <= _MOST_SUMS else [(dk, None, form.dim), (None, dv, form.value_dim)]
     for *results, width in parts:
-        blocks = cutting.choose(_needs(form, width, 2), form, x.q.dtype, work.traits, keys)
-        count = batch * heads * -(-keys // blocks.rows)
-        cutting.launch(work, attention_dkv, x, form, blocks, saved, *results, count=count)
+        blocks = cutting.choose(_needs(form, width, 2 if x.mask is None else 2.25), form, x.q.dtype, work.traits, keys)
+        outlined, count = masks.with_outlines(work, x, keys, blocks.rows), batch * heads * -(-keys // blocks.rows)
+        cutting.launch(work, attention_dkv, outlined, form, blocks, saved, *results, count=count)
 
 
 def attention_dkv(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dk: Any, dv: Any) -> None:
@@ -120,14 +120,21 @@ def attention_dkv(x: Any, form: lw.comptime, blocks: lw.comptime, saved: Any, dk
         earliest, latest = (scores.queries_seeing(x, form, keys, at) for at in (top, min(top + size, keys) - 1))
         key_sums, value_sums = lw.tile_zeros((size, form.dim), wide), lw.tile_zeros((size, form.value_dim), wide)
         for head in range(first_head, first_head + group if top < keys else first_head):
-            for query in range(earliest[0] // 16 * 16, latest[1], step):
+            outline = masks.outline_of(x, batch, head, count - 1 - block)
+            span = masks.forward_range(outline, earliest[0] // 16 * 16, latest[1], step)
+            for query in range(span[0], span[1], step):
                 q = lw.tile_load(x.q, (batch, head, query, 0), (step, form.dim))
                 gradient = lw.tile_load(saved.gradient, (batch, head, query, 0), (step, form.value_dim))
                 products, dweights = k @ q.T, v @ gradient.T
                 peak, log2_total, mean = _of_queries(saved, batch, head, query, step)
                 place = batch, head, scores.positions(query, (step,)), key
-                mask = _turned_mask(x, form, batch, head, query, top, blocks)
+                mask = _turned_mask(x, form, batch, head, query, top, blocks) if outline is None else None
                 found, slopes = scores.modified(x, form, products, place, keys, mask)
+                if outline is not None and not masks.is_plain(outline, query, step):
+                    if masks.is_solid(outline):
+                        found = masks.only_in_runs(x, found, batch, head, top, query)
+                    else:
+                        found = scores.masked(found, _turned_mask(x, form, batch, head, query, top, blocks))
                 if query < latest[0] or query + step > earliest[1]:
                     first, stop = scores.queries_seeing(x, form, keys, key)
                     found = scores.only_between(found, first - query, stop - query)

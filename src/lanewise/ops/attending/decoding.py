@@ -57,7 +57,7 @@ def attention_in_chunks(
         if stop > first:
             row = lw.u32(lw.minimum(scores.positions(corner[3], (blocks.rows, 1)), count - 1))
             head = corner[1] * (x.q.shape[1] // kv_heads) + lw.index(row // lw.u32(queries))
-            rows = corner[0], head, lw.index(row % lw.u32(queries)), 0, queries - 1
+            rows = corner[0], head, lw.index(row % lw.u32(queries)), 0, queries - 1, None
             q = lw.tile_load(grouped, (*corner[:2], *corner[3:]), (blocks.rows, form.dim))
             first = max(first, stop - chunk)
             found, peak, total = forward.attend(x, form, blocks.step, q, rows, corner[1], keys, first, stop)

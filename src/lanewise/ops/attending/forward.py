@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.ops.attending import blocks as cutting
-from lanewise.ops.attending import scores
+from lanewise.ops.attending import masks, scores
 from lanewise.ops.attending.blocks import Needs
 from lanewise.ops.attending.scores import Form, Inputs
 from lanewise.runtime.call.workspace import WorkArray, Workspace
@@ -25,7 +25,7 @@ def forward(work: Workspace, x: Inputs, form: Form, out: WorkArray, statistics: 
     """`statistics` gets each row's peak, and the logarithm of its total."""
     batch, heads, queries, _ = x.q.shape
     blocks = cutting.choose(needs(form), form, x.q.dtype, work.traits, queries)
-    count = batch * heads * -(-queries // blocks.rows)
+    x, count = masks.with_outlines(work, x, queries, blocks.rows), batch * heads * -(-queries // blocks.rows)
     cutting.launch(work, attention, x, form, blocks, out, statistics, count=count)
 
 
@@ -36,9 +36,9 @@ def attention(x: Any, form: lw.comptime, blocks: lw.comptime, out: Any, statisti
         number, block = cutting.block_in_turn(blocks, turn, batches * heads, count)
         batch, head, kv_head = heads_of(x, number)
         top, keys = block * blocks.rows, scores.used_keys(x, batch)
-        rows = batch, head, scores.positions(top, (blocks.rows, 1)), top, min(top + blocks.rows, queries) - 1
+        rows = rows_from(x, batch, head, block, blocks.rows)
         q = lw.tile_load(x.q, (batch, head, top, 0), (blocks.rows, form.dim))
-        first, stop = scores.key_range(x, form, keys, *rows[3:])
+        first, stop = key_range(x, form, keys, rows, blocks.step)
         sums, peak, total = attend(x, form, blocks.step, q, rows, kv_head, keys, first, stop)
         lw.tile_store(out, (batch, head, top, 0), normalized(sums, total))
         lw.tile_store(statistics, (0, batch, head, top, 0), peak)
@@ -51,6 +51,19 @@ def heads_of(x: Any, number: Any) -> Any:
     heads = lw.u32(x.q.shape[1])
     batch, head = divmod(lw.u32(number), heads)
     return lw.index(batch), lw.index(head), lw.index(head // (heads // lw.u32(x.k.shape[1])))
+
+
+@lw.func
+def rows_from(x: Any, batch: Any, head: Any, block: Any, size: Any) -> Any:
+    """The batch, each row's head and query, the least and the greatest query, and the outline of their mask."""
+    top, outline = block * size, masks.outline_of(x, batch, head, block)
+    return batch, head, scores.positions(top, (size, 1)), top, min(top + size, x.q.shape[2]) - 1, outline
+
+
+@lw.func
+def key_range(x: Any, form: Any, keys: Any, rows: Any, step: Any) -> Any:
+    *_, first_query, last_query, outline = rows
+    return masks.backward_range(outline, *scores.key_range(x, form, keys, first_query, last_query), step)
 
 
 @lw.func
@@ -86,15 +99,21 @@ def attend(x: Any, form: Any, step: Any, q: Any, rows: Any, kv_head: Any, keys: 
 
 @lw.func
 def block_scores(x: Any, form: Any, products: Any, rows: Any, keys: Any, key: Any) -> Any:
-    """`rows` has the batch, each row's head and query, and the least and the greatest query."""
-    batch, head, query, first_query, last_query = rows
+    batch, head, query, first_query, last_query, outline = rows
     step = products.shape[1]
     place = batch, head, query, scores.positions(key, (step,))
-    if x.mask is not None and form.has_mixed_heads:
+    if outline is not None:
+        mask = None
+    elif x.mask is not None and form.has_mixed_heads:
         mask = lw.load(x.mask, (batch, head, query if form.mask_has_rows else 0, place[3]), fill=0)
     else:
         mask = scores.mask_tile(x, form, batch, head, first_query, key, products.shape)
     found, slopes = scores.modified(x, form, products, place, keys, mask)
+    if outline is not None and not masks.is_plain(outline, key, step):
+        if masks.is_solid(outline):
+            found = masks.only_in_runs(x, found, batch, head, first_query, key)
+        else:
+            found = scores.masked(found, scores.mask_tile(x, form, batch, head, first_query, key, products.shape))
     common = scores.keys_seen(x, form, keys, last_query)[0], scores.keys_seen(x, form, keys, first_query)[1]
     if key < common[0] or key + step > common[1]:
         first, stop = scores.keys_seen(x, form, keys, query)

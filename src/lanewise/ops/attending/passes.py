@@ -11,7 +11,7 @@ from lanewise.graph.model.index_maps import Shape, memory_order
 from lanewise.graph.primitives import views
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
-from lanewise.ops.attending import backward, decoding, forward
+from lanewise.ops.attending import backward, decoding, forward, masks
 from lanewise.ops.attending.backward import Saved
 from lanewise.ops.attending.scores import Form, Inputs
 from lanewise.runtime.call.workspace import WorkArray, Workspace
@@ -46,13 +46,13 @@ def statistics_rows(x: Inputs) -> int:
 def forward_pass(x: Inputs, form: Form) -> list[Traced]:
     """The result, and the statistics that `forward.forward` describes."""
     (batch, heads, queries, _), wide = x.q.shape, x.q.dtype.widened
+    way = decoding.decode if queries <= decoding.MOST_QUERIES else forward.forward
 
     def run(work: Workspace, x: Inputs, out: WorkArray, statistics: WorkArray) -> None:
-        way = decoding.decode if queries <= decoding.MOST_QUERIES else forward.forward
         way(work, x, form, out, statistics[..., :queries, None])
 
     results = [_like(x.q, (*x.q.shape[:3], x.v.shape[3])), ((2, batch, heads, statistics_rows(x)), wide, range(4))]
-    return _call("attention", run, x, [], results)
+    return _call("attention", run, x if way is decoding.decode else masks.with_runs(x, form, masks.KEYS), [], results)
 
 
 def backward_pass(
@@ -83,7 +83,8 @@ def _gradients(x: Inputs, form: Form, saved: Saved, with_mask: bool) -> list[Tra
         def run(work: Workspace, x: Inputs, gradient: WorkArray, *others: WorkArray) -> None:
             launch(work, x, form, Saved(gradient, *(each[..., :queries] for each in others[:2])), *others[2:])
 
-        return _call("attention_backward", run, x, saved, results)
+        outlined = masks.with_runs(x, form, masks.QUERIES if launch is backward.by_keys else masks.KEYS)
+        return _call("attention_backward", run, outlined, saved, results)
 
     def of_scores(work: Workspace, x: Inputs, form: Form, saved: Saved, dscores: WorkArray) -> None:
         backward.by_queries(work, x, form, saved, None, work.fill(dscores, 0))

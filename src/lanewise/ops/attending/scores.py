@@ -27,6 +27,11 @@ class Inputs(NamedTuple):
     lengths: Any
     scale: Any
     window: Any
+    firsts: Any = None
+    stops: Any = None
+    solids: Any = None
+    outlines: Any = None
+    """`masks.py` finds these four."""
 
 
 class Form(NamedTuple):
@@ -118,9 +123,12 @@ def modified(x: Any, form: Any, products: Any, place: Any, keys: Any, mask: Any)
             _asked(score.value, is_seen, -math.inf, scores, place),
             _asked(score.slope, is_seen, 0, scores, place) if form.is_backward else None,
         )
-    if mask is not None:
-        scores = lw.select(mask, scores, -math.inf) if mask.dtype is lw.bool else scores + scores.dtype(mask)
-    return scores, slopes
+    return scores if mask is None else masked(scores, mask), slopes
+
+
+@lw.func
+def masked(scores: Any, mask: Any) -> Any:
+    return lw.select(mask, scores, -math.inf) if mask.dtype is lw.bool else scores + scores.dtype(mask)
 
 
 @lw.func

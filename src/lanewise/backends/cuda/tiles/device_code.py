@@ -235,25 +235,51 @@ LW_INLINE void lw_await_reads() { asm volatile("cp.async.bulk.wait_group.read %0
 LW_INLINE void lw_await_writes() { asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async.global;" ::: "memory"); }
 $BOXES
 
+template <class P> LW_INLINE void lw_fill_panel(u32 panel, const u32* words) {
+    const u32 lane = threadIdx.x % 32;
+    LW_UNROLL for (u32 j = 0; j < P::width / 2; j += 16) {
+        const u32* w = words + j / 4;
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                     :: "r"(lw_shared(P::place(panel, lane % 16, j + lane / 16 * 8))),
+                        "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+    }
+}
+
 // A subgroup's 16 rows leave a panel at a time, through two panels of its own.
 template <class P, class... I>
 LW_INLINE void lw_send_band(const lw_tensor_map& map, const u32* words, u32 start, i32 left, I... others) {
     constexpr u32 EACH = P::width / 2;
-    const u32 lane = threadIdx.x % 32;
     LW_UNROLL for (u32 column = 0; column < P::length; column += EACH) {
         const u32 panel = start + column / EACH % 2 * 2048;
         if (column == 0) lw_await_reads<0>();
         else lw_await_reads<1>();
         __syncwarp();
-        LW_UNROLL for (u32 j = 0; j < EACH; j += 16) {
-            const u32* w = words + (column + j) / 4;
-            asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                         :: "r"(lw_shared(P::place(panel, lane % 16, j + lane / 16 * 8))),
-                            "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
-        }
+        lw_fill_panel<P>(panel, words + column / 4);
         lw_fence_async();
         __syncwarp();
-        if (lane == 0) lw_send_box(map, panel, left + column, others...);
+        if (threadIdx.x % 32 == 0) lw_send_box(map, panel, left + column, others...);
+    }
+}
+
+// Where rows are not aligned, the lanes store a row together. A fragment's own pairs would each touch a sector.
+// `row` is the start of the band's first row, whose index is `top`, and `rows` may be stored from there on.
+template <class P>
+LW_INLINE void lw_write_band(const u32* words, u32 panel, u16* row, i64 pitch, i64 top, i64 rows, i64 left, i64 width) {
+    constexpr u32 EACH = P::width / 2;
+    const u32 lane = threadIdx.x % 32;
+    const i32 first = top < -16 ? 16 : top < 0 ? -top : 0, stop = rows < 0 ? 0 : rows < 16 ? rows : 16;
+    lw_await_reads<0>();
+    LW_UNROLL for (u32 column = 0; column < P::length; column += EACH) {
+        __syncwarp();
+        lw_fill_panel<P>(panel, words + column / 4);
+        __syncwarp();
+        const i64 own = left + column + lane;
+        const bool has_low = lane < EACH && (u64)own < (u64)width, has_high = EACH > 32 && (u64)(own + 32) < (u64)width;
+        u16* to = row + first * pitch + own;
+        _Pragma("unroll 8") for (i32 line = first; line < stop; line++, to += pitch) {
+            if (has_low) to[0] = *(const u16*)P::at(panel, line, lane);
+            if (has_high) to[32] = *(const u16*)P::at(panel, line, lane + 32);
+        }
     }
 }
 

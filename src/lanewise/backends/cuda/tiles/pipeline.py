@@ -44,7 +44,7 @@ class Pipeline(Fetches):
             0 if not rings else SUBGROUP_SIZE if self.is_copied_by_one and not self._hands_over else WARPGROUP
         )
         self.stores = {instr for instr in self.positions if instr.op == "tile_store" and self._can_send(instr)}
-        """Those that leave through the copy engine."""
+        """Those that leave through shared memory: by the copy engine, or a row at a time if it cannot take them."""
         self._lay_out(rings)
 
     def tensor_map(self, array: Buffer, panels: Panels, parts: int = 1) -> str:
@@ -59,7 +59,8 @@ class Pipeline(Fetches):
             may_alias(array, b, self.program, self.facts) for b in self.program.buffers if b is not array
         )
         fits = tile.is_matrix and tile.element in LEAST_EXPONENTS and array.ndim <= tensor_maps.MOST_AXES
-        return self.target.is_hopper and fits and self.copy_axis(store) == -1 and is_alone and not is_read
+        has_rows = array.space == "global" and self.layouts[array].inner_stride == 1 and self.copy_axis(store) != -2
+        return self.target.is_hopper and fits and has_rows and is_alone and not is_read
 
     # Shared memory.
 

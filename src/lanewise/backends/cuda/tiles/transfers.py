@@ -144,8 +144,11 @@ class Transfers(Role):
         if instr not in self.pipeline.stores:
             super().store(instr)
             return
-        # The copy engine clips a box at the far edges only, and there by whole chunks.
         corner, array = [self.values[arg] for arg in instr.args[: instr.ref.ndim]], instr.ref
+        if self.pipeline.copy_axis(instr) is None:
+            self._write_rows(instr, corner)
+            return
+        # The copy engine clips a box at the far edges only, and there by whole chunks.
         conditions = [self.starts_aligned(instr), *(self.by("ge", at, 0) for at in corner)]
         if not self.pipeline.layouts[array].whole_chunks:
             room = self.by("sub", self.extent(array, array.ndim - 1), instr.value.tile.columns)
@@ -159,11 +162,31 @@ class Transfers(Role):
         with self.inside(branch.blocks[1]):
             super().store(instr)
 
-    def _send(self, store: Instr, corner: list[Instr]) -> None:
+    def _leaving(self, store: Instr) -> tuple[Buffer, Panels, Instr]:
+        """The fragment, and the kind and the place of the panels through which this subgroup's bands go."""
         tile = store.value.tile
-        words, panels = self.allocate(tile), Panels(tile.element, SIDE, tile.columns, False)
-        self.fill(words, tile, lambda place: self.element(store.value, place))
+        self.fill(words := self.allocate(tile), tile, lambda place: self.element(store.value, place))
         start = self.cast(self.add(self.by("mul", self._in_block, STORE_BYTES), self.pipeline.stores_start), u32)
+        return words, Panels(tile.element, SIDE, tile.columns, False), start
+
+    def _write_rows(self, store: Instr, corner: list[Instr]) -> None:
+        array, tile, (words, panels, start), limit = store.ref, store.value.tile, self._leaving(store), row_limit(store)
+        *outer, top, left = corner
+        pitch = self.emit("stride", dtype=index, attr=array.ndim - 2, ref=array)
+        for band in range(self.bands(tile)):
+            first = self.add(top, self.top(tile, band))
+            rows = self.op("sub", self.extent(array, array.ndim - 2), first)
+            rows = self.op("minimum", rows, self.op("sub", self.values[limit], self.top(tile, band))) if limit else rows
+            with self.only_if(self.is_inside(array, outer), *self.is_first_holder(tile, band)):
+                self.code(
+                    f"lw_write_band<{panels.c_type}>({{0}} + {band * tile.columns // 4}, {{1}}, (u16*){{2}} + {{3}}, "
+                    f"{placeholders(4, 5)});",
+                    *(words, start, array, self.offset(array, [*outer, first]), pitch, first, rows),
+                    *(left, self.extent(array, array.ndim - 1)),
+                )
+
+    def _send(self, store: Instr, corner: list[Instr]) -> None:
+        tile, (words, panels, start) = store.value.tile, self._leaving(store)
         for band in range(self.bands(tile)):
             at = self.coordinates([*corner[:-2], self.add(corner[-2], self.top(tile, band)), corner[-1]], panels)
             call = f"lw_send_band<{panels.c_type}>({self.pipeline.tensor_map(store.ref, panels)}"
