@@ -18,8 +18,9 @@ INTRODUCTION = """\
 
 <!-- tools/op_reference.py writes this page from the registry. -->
 
-`lanewise.ops` follows NumPy where NumPy has the function, and PyTorch otherwise. An op takes any strides, empty arrays
-and `backend=`. One that makes arrays also takes `out=`. The first three families fuse inside `@lw.fuse`.
+`lanewise.ops` has ready-made functions of arrays, which run on every backend. An op behaves like NumPy's function of
+the same name, or like PyTorch's where NumPy has none. Every op accepts any strides, empty arrays and `backend=`. Those
+that return arrays also take `out=`.
 
 ```python
 import numpy as np
@@ -30,29 +31,56 @@ assert ops.mean(x, axis=1).tolist() == [2, 6]
 assert ops.reduce(lambda a, b: a * b, x, 1.0, axis=0).tolist() == [4, 10, 27]
 ```
 
-8- and 16-bit floats are computed in f32 and rounded once. An 8-bit result has f16's tolerance, counted in its own ULPs,
-and f8e4m3 gives ±448 in place of an infinity. The norms, `std` and `adamw_step` give NaN where their sum of
-squares is not finite, which for bf16 and f32 starts at magnitudes near 1e19.
+Inside `@lw.fuse`, the [activations](#activations), [reductions](#reductions) and [neural ops](#neural) fuse with the
+code around them.
 
-An index outside its array, a negative one included, raises `lw.BoundsError`. For arrays on a GPU the op does not wait
-for that test, so a later call or wait raises it.
+- 8- and 16-bit floats are computed in f32 and rounded once. f8e4m3 gives ±448 in place of an infinity.
+- The norms, `std` and `adamw_step` give NaN if their sum of squares overflows. For bf16 and f32, that starts with
+  elements near 1e19.
+- An index outside its array raises `lw.BoundsError`, and so does a negative one. On a GPU, the error comes from
+  [a later call or wait](debugging.md#errors-at-run-time).
 
-A tolerance is a bound from an error analysis, in units in the last place (ULP) of the result, against an oracle that
-computes in f64. "Scaled" means that where terms cancel or underflow, the ULPs are those of the terms. Integer results
-are exact. `lanewise conform` checks each op's tolerance, laws and known answers on this machine.
+Each entry ends with what `lanewise conform` checks on your machine:
+
+- The **tolerance** is the greatest error allowed for each dtype, against a reference that computes in f64. It is in
+  units in the last place (ULP) of the result. "Scaled" means that where terms cancel or underflow, the error is
+  measured in ULPs of the terms instead. 8-bit floats have f16's number of ULPs, and integer results are exact.
+- The **laws** hold exactly. For example, `bounded(0, 1)` says that no result is outside that range, and `odd(1)` that
+  negating argument 1 (counting from 0) negates the result.
+"""
+
+ENDING = """\
+## Testing an op of your own
+
+Register a function with a reference implementation, and `lw.conform` tests it in the same way as the library's ops.
+For an elementwise function it makes the inputs itself. `help(lw.register)` has the other options.
+
+```python
+import lanewise as lw
+
+
+@lw.elementwise
+def cube(x):
+    return x * x * x
+
+
+lw.register("example.math.cube", cube, oracle=lw.f64_oracle(lambda x: x**3), tolerance=lw.Tolerance(2))
+assert lw.conform("example.math.cube", backend="reference").passed
+```
 """
 
 FAMILIES = {
-    "Activations": "These broadcast, work on floats, and can be called on scalars inside a kernel.",
+    "Activations": "These take floats and broadcast. A kernel can also call them on single numbers.",
     "Reductions": "`axis` is an integer, a tuple of them, or None for all axes.",
-    "Neural": "These work on floats, unless they say otherwise.",
-    "Parallel": "`gather` fuses. The others run kernels of their own inside `@lw.fuse`, unless they work in place or\n"
-    "their data decides a result's shape. An op that waits for its device cannot be captured in a CUDA graph.",
-    "Bytes": "`data` is bytes, a memoryview, an mmap or a u8 array, of any length, read in row-major order. These\n"
+    "Neural": "These take floats, unless they say otherwise.",
+    "Parallel": "Inside `@lw.fuse`, `gather` fuses with the code around it. The others run as separate kernels there,\n"
+    "except that an op cannot be traced if it works in place, or if its data decides the shape of its result.\n"
+    "An op that waits for its device cannot be captured in a CUDA graph.",
+    "Bytes": "`data` is bytes, a memoryview, an mmap or a u8 array, of any length, read in row-major order. These ops\n"
     "wait for their device, and do not fuse. [examples/search.py](../examples/search.py) searches a folder with them.\n"
     "\nSome read aligned 4-byte words, and so up to 3 bytes on either side of the data. No result depends on those\n"
     "bytes, and the read cannot fault, but a memory checker may report it.",
-    "Graphs": "These take a matrix in compressed sparse rows, and refuse a malformed one. They have no gradient.",
+    "Graphs": "These take a sparse matrix in CSR format, and refuse a malformed one. They have no gradient.",
 }
 
 
@@ -85,7 +113,7 @@ def render() -> str:
     parts = [INTRODUCTION]
     for title, remark in FAMILIES.items():
         parts += [f"## {title}\n\n{remark}\n", *(section(entry) for entry in entries if family(entry) == title)]
-    return "\n".join(parts)
+    return "\n".join([*parts, ENDING])
 
 
 STUB_IMPORTS = """\

@@ -19,6 +19,7 @@ from support.repository import ROOT
 
 import lanewise as lw
 from lanewise.backends.cuda import nvrtc
+from lanewise.ops.catalog import registration
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 DIAGRAMS = {("architecture.md", "")}
@@ -124,7 +125,8 @@ def check(page, markdown):
 
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch, cache_folder):
-    """With a cache of its own, since a page clears it."""
+    """With a cache and a registry of its own, since a page clears the one and adds to the other."""
+    monkeypatch.setattr(registration, "_entries", dict(lw.registry))
     monkeypatch.chdir(tmp_path)
 
 

@@ -22,7 +22,7 @@ def section(page, heading):
 
 
 def codes_of(what):
-    return dict(re.findall(r"^\| `([\w-]+)` \| (.*) \|$", section("errors.md", f"Codes of {what}"), re.MULTILINE))
+    return dict(re.findall(r"^\| `([\w-]+)` \| (.*) \|$", section("debugging.md", f"Codes of {what}"), re.MULTILINE))
 
 
 @pytest.mark.parametrize(

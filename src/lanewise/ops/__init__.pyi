@@ -27,7 +27,7 @@ def adamw_step(param: Any, grad: Any, m: Any, v: Any, *, step: SupportsIndex, lr
     >>> param  # A first step moves each by `lr`, against its gradient.
     array([0.9, 1.1])"""
 def adler32(data: Any, value: SupportsIndex = 1, *, backend: str | None = None) -> int:
-    r"""zlib's Adler-32, as an int. `value` is that of the data before, to go on from.
+    r"""zlib's Adler-32, as an int. To continue an earlier checksum, pass it as `value`.
 
     >>> ops.adler32(b"Wikipedia") == 0x11E60398
     True"""
@@ -52,18 +52,18 @@ def argmin(x: Any, axis: Any = None, keepdims: bool = False, *, out: Any = None,
     >>> ops.argmin(np.array([4, 9, 1, 1]))
     array(2)"""
 def argsort(x: Any, axis: Any = -1, *, out: Any = None, backend: str | None = None) -> Any:
-    r"""The indices that sort an axis, or with `axis=None` all the elements: NaN last, and equals in their first order.
+    r"""The indices that sort an axis, or all the elements with `axis=None`. The sort is stable, and NaN comes last.
 
     >>> ops.argsort(np.array([5, 2, 5, 2]))
     array([1, 3, 0, 2])"""
 def attention(q: Any, k: Any, v: Any, *, causal: Any = False, scale: Any = None, mask: Any = None, window: Any = None, kv_lengths: Any = None, score: Any = None, out: Any = None, backend: str | None = None) -> Any:
     r"""softmax(q @ k.mT * scale) @ v, for arrays of `(batch, heads, length, dim)`, without storing the scores.
 
-    `k` and `v` may have fewer heads, each of which serves a run of the queries' heads. `scale` defaults to
-    `1 / sqrt(dim)`, and `dim` is at most 256. With `causal`, the last query sees every key, and each earlier query
-    one fewer. `window` keeps only that many of the latest of those. `mask` broadcasts to `(batch, heads, queries,
-    keys)`, and is either bool, where True is kept, or added to the scores. `kv_lengths` has each batch's number of used
-    keys. `score` is a `@lw.func` of `(score, batch, head, query, key)`, which is applied after scaling and before
+    `k` and `v` may have fewer heads than `q`, as in grouped-query attention. `scale` defaults to `1 / sqrt(dim)`, and
+    `dim` is at most 256. With `causal`, the last query sees every key, and each earlier query one fewer. `window=n`
+    keeps only the latest `n` of a query's keys. `mask` broadcasts to `(batch, heads, queries, keys)`, and is either
+    bool, where True is kept, or added to the scores. `kv_lengths` has the number of keys in use for each item of the
+    batch. `score` is a `@lw.func` of `(score, batch, head, query, key)`, which is applied after scaling and before
     `mask`. A query that sees no key gives zeros.
 
     >>> q, v = np.zeros((1, 1, 2, 8)), np.array([2.0, 6.0]).reshape(1, 1, 2, 1)
@@ -102,7 +102,7 @@ def compact(x: Any, mask: Any, *, out: Any = None, backend: str | None = None) -
     >>> ops.compact(x, x > 0)
     array([3, 4])"""
 def crc32(data: Any, value: SupportsIndex = 0, *, backend: str | None = None) -> int:
-    r"""The CRC-32 of zlib, gzip and PNG, as an int. `value` is that of the data before, to go on from.
+    r"""The CRC-32 of zlib, gzip and PNG, as an int. To continue an earlier checksum, pass it as `value`.
 
     >>> ops.crc32(b"123456789") == ops.crc32(b"6789", ops.crc32(b"12345")) == 0xCBF43926
     True"""
@@ -125,8 +125,9 @@ def cumsum(x: Any, axis: Any = None, *, out: Any = None, backend: str | None = N
 def dequantize(codes: Any, scales: Any, bits: SupportsIndex | None = None, group_size: SupportsIndex | None = None, *, dtype: Any = None, out: Any = None, backend: str | None = None) -> Any:
     r"""Each code of `quantize` times its group's scale, as `dtype` or else in the type of `scales`.
 
-    i8 codes have 8 bits and u8 codes 4, and the shapes give the group size. `bits` and `group_size` are only checked.
-    Inside `@lw.fuse`, `x @ ops.dequantize(codes, scales).T` reads the codes, and never stores the wide weight.
+    The codes' dtype gives their width (i8 for 8 bits, u8 for 4), and the shapes give the group size. So `bits` and
+    `group_size` are optional, and are only checked. Inside `@lw.fuse`, `x @ ops.dequantize(codes, scales).T` reads the
+    codes, and never stores the wide weight.
 
     >>> ops.dequantize(np.array([127, -10, 3, 0], np.int8), np.array([2.0]))
     array([254., -20.,   6.,   0.])"""
@@ -136,8 +137,8 @@ def dropout(x: Any, p: Any, seed: Any, *, out: Any = None, backend: str | None =
     The mask depends on the seed and each element's row-major position alone. So it is the same on every backend and
     in the backward pass, which stores none. Give each layer and each step a seed of its own.
 
-    `seed` is an integer from 0 to 2**64 - 1, or an integer array without axes, which a CUDA graph can vary. A new
-    `seed` or `p` is not traced again. In a fused function of your own, annotate the parameter `seed: lw.u64` for that.
+    `seed` is an integer from 0 to 2**64 - 1, or an integer array without axes, which a CUDA graph can vary. Changing
+    `seed` or `p` causes no new trace. If your own fused function takes the seed, annotate it `seed: lw.u64`.
 
     Element `i` is kept if `(w >> 1) / 2**31 >= p`. Here `w` is word `i % 4` of Philox4x32-10, with the key
     `(seed % 2**32, seed >> 32)` and the counter `(i // 4 % 2**32, i // 4 >> 32, 1, 0)`.
@@ -214,7 +215,7 @@ def leaky_relu_sq(x: Any, *, out: Any = None, backend: str | None = None) -> Any
     >>> ops.leaky_relu_sq(np.array([-4.0, 3.0]))
     array([4., 9.])"""
 def line_starts(data: Any, *, out: Any = None, backend: str | None = None) -> Any:
-    r"""The offset of each line, as i64. As in a file opened in binary, a line feed ends a line and starts none.
+    r"""The offset at which each line starts, as i64. A line feed ends a line, and a final one starts no new line.
 
     >>> ops.line_starts(b"ab\nc\n")
     array([0, 3])"""
@@ -241,10 +242,10 @@ def matmul(a: Any, b: Any, dtype: Any = None, *, out: Any = None, backend: str |
     r"""The matrix product a @ b, with NumPy's batch axes and dtypes. It fuses with the elementwise steps after it.
 
     Narrow floats are multiplied and added in f32, and narrow integers in i32. Those sums are rounded once, to `dtype`
-    if it is given, so bf16 operands can give f32 and i8 ones i32. A wider `dtype` of their kind widens the sums too.
-    Integers with a float `dtype` never wrap: they are added as floats unless i32 surely holds their sums. 8-bit floats
-    give f32 by default. A long inner axis is added in blocks, so the rounding error does not grow with it, and a row's
-    bits do not depend on the other rows or on their number.
+    if it is given, so bf16 operands can give f32 and i8 ones i32. A 64-bit `dtype` of the operands' kind makes the sums
+    64 bits wide too. Integer operands with a float `dtype` never wrap: they are added as floats if i32 might overflow.
+    8-bit floats give f32 by default. A long inner axis is added in blocks, so the rounding error does not grow with it,
+    and a row's bits do not depend on the other rows or on their number.
 
     >>> ops.matmul(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
     array([12, 34])
@@ -285,8 +286,8 @@ def quantize(x: Any, bits: SupportsIndex = 8, group_size: SupportsIndex = 128, *
 
     A scale is its group's largest magnitude over 127, or over 7 for 4 bits, as f32 (f64 for f64). A code is
     `round(x / scale)`. 8-bit codes are i8. 4-bit codes are packed in u8 as two's complement, the even element in
-    the low half. A group of zeros has scale 0. A group with NaN or infinity has that scale and codes of 0, so all of
-    it comes back as NaN.
+    the low half. A group of zeros has scale 0. If a group holds NaN or infinity, that is its scale and its codes
+    are 0, so the whole group dequantises to NaN.
 
     >>> ops.quantize(np.array([254.0, -20.0, 6.0, 0.0]), group_size=4)
     (array([127, -10,   3,   0], dtype=int8), array([2.]))"""
@@ -327,10 +328,10 @@ def scan(fn: Any, x: Any, identity: Any, axis: Any = -1, *, out: Any = None, bac
     `fn` and `identity` are as for `reduce`: `fn` must be associative, but need not be commutative. With `axis=None`
     the scan is of all the elements in row-major order.
 
-    `x` may be a tuple of arrays, which broadcast and keep their own dtypes. Then `identity` and the result are tuples
-    too, and `fn` gives one. It takes two tuples, or all their numbers as in `fn(a1, b1, a2, b2)`.
+    `x` may be a tuple of arrays, which broadcast and keep their own dtypes. Then `identity`, the result and what `fn`
+    returns are tuples too. `fn` takes two tuples, or all their numbers as in `fn(a1, b1, a2, b2)`.
 
-    The gradient is one more scan, of the slopes of `fn` at the results, so it is parallel and takes linear memory.
+    The gradient is computed by another scan, so it too is parallel and takes linear memory.
 
     >>> ops.scan(lambda left, right: max(left, right), np.array([3, 1, 4, 1, 5]), 0)
     array([3, 3, 4, 4, 5])
@@ -349,7 +350,7 @@ def scatter_add(target: Any, indices: Any, values: Any, *, skip_outside: bool = 
 def segment_sum(x: Any, offsets: Any, *, out: Any = None, backend: str | None = None) -> Any:
     r"""The sum of `x[offsets[k]:offsets[k + 1]]` along the first axis for each k, with the dtypes of `sum`.
 
-    Offsets that fall, or that are outside 0 to `len(x)`, are refused, and the call waits for that check.
+    Offsets that decrease, or that are outside 0 to `len(x)`, are refused, and the call waits for that check.
 
     >>> ops.segment_sum(np.array([1, 2, 3, 4]), np.array([0, 3, 3, 4]))
     array([6, 0, 4])"""

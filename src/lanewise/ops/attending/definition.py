@@ -38,11 +38,11 @@ def attention(
 ) -> Traced:
     """softmax(q @ k.mT * scale) @ v, for arrays of `(batch, heads, length, dim)`, without storing the scores.
 
-    `k` and `v` may have fewer heads, each of which serves a run of the queries' heads. `scale` defaults to
-    `1 / sqrt(dim)`, and `dim` is at most 256. With `causal`, the last query sees every key, and each earlier query
-    one fewer. `window` keeps only that many of the latest of those. `mask` broadcasts to `(batch, heads, queries,
-    keys)`, and is either bool, where True is kept, or added to the scores. `kv_lengths` has each batch's number of used
-    keys. `score` is a `@lw.func` of `(score, batch, head, query, key)`, which is applied after scaling and before
+    `k` and `v` may have fewer heads than `q`, as in grouped-query attention. `scale` defaults to `1 / sqrt(dim)`, and
+    `dim` is at most 256. With `causal`, the last query sees every key, and each earlier query one fewer. `window=n`
+    keeps only the latest `n` of a query's keys. `mask` broadcasts to `(batch, heads, queries, keys)`, and is either
+    bool, where True is kept, or added to the scores. `kv_lengths` has the number of keys in use for each item of the
+    batch. `score` is a `@lw.func` of `(score, batch, head, query, key)`, which is applied after scaling and before
     `mask`. A query that sees no key gives zeros.
 
     >>> q, v = np.zeros((1, 1, 2, 8)), np.array([2.0, 6.0]).reshape(1, 1, 2, 1)

@@ -134,7 +134,7 @@ def _running(work: Workspace, value: Any) -> int:
     cases=[known(b"123456789", 0xCBF43926), known(b"", 0), known(b"", 7, value=7)],
 )
 def crc32(work: Workspace, data: Any, value: int = 0) -> int:
-    """The CRC-32 of zlib, gzip and PNG, as an int. `value` is that of the data before, to go on from.
+    """The CRC-32 of zlib, gzip and PNG, as an int. To continue an earlier checksum, pass it as `value`.
 
     >>> ops.crc32(b"123456789") == ops.crc32(b"6789", ops.crc32(b"12345")) == 0xCBF43926
     True
@@ -179,7 +179,7 @@ def _adler_tiles(text: Any, rounds: Any, sums: Any) -> None:
     cases=[known(b"Wikipedia", 0x11E60398), known(b"", 1)],
 )
 def adler32(work: Workspace, data: Any, value: int = 1) -> int:
-    """zlib's Adler-32, as an int. `value` is that of the data before, to go on from.
+    """zlib's Adler-32, as an int. To continue an earlier checksum, pass it as `value`.
 
     >>> ops.adler32(b"Wikipedia") == 0x11E60398
     True

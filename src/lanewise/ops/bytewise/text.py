@@ -141,7 +141,7 @@ def _next_offset(offset: Any, byte: Any) -> Any:
     ],
 )
 def line_starts(work: Workspace, data: Any) -> WorkArray:
-    r"""The offset of each line, as i64. As in a file opened in binary, a line feed ends a line and starts none.
+    r"""The offset at which each line starts, as i64. A line feed ends a line, and a final one starts no new line.
 
     >>> ops.line_starts(b"ab\nc\n")
     array([0, 3])

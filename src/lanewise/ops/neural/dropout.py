@@ -114,8 +114,8 @@ def dropout(x: Traced, p: Any, seed: lw.u64) -> Traced:  # type: ignore[valid-ty
     The mask depends on the seed and each element's row-major position alone. So it is the same on every backend and
     in the backward pass, which stores none. Give each layer and each step a seed of its own.
 
-    `seed` is an integer from 0 to 2**64 - 1, or an integer array without axes, which a CUDA graph can vary. A new
-    `seed` or `p` is not traced again. In a fused function of your own, annotate the parameter `seed: lw.u64` for that.
+    `seed` is an integer from 0 to 2**64 - 1, or an integer array without axes, which a CUDA graph can vary. Changing
+    `seed` or `p` causes no new trace. If your own fused function takes the seed, annotate it `seed: lw.u64`.
 
     Element `i` is kept if `(w >> 1) / 2**31 >= p`. Here `w` is word `i % 4` of Philox4x32-10, with the key
     `(seed % 2**32, seed >> 32)` and the counter `(i // 4 % 2**32, i // 4 >> 32, 1, 0)`.

@@ -88,8 +88,8 @@ def quantize(x: Traced, bits: int = 8, group_size: int = 128) -> tuple[Traced, T
 
     A scale is its group's largest magnitude over 127, or over 7 for 4 bits, as f32 (f64 for f64). A code is
     `round(x / scale)`. 8-bit codes are i8. 4-bit codes are packed in u8 as two's complement, the even element in
-    the low half. A group of zeros has scale 0. A group with NaN or infinity has that scale and codes of 0, so all of
-    it comes back as NaN.
+    the low half. A group of zeros has scale 0. If a group holds NaN or infinity, that is its scale and its codes
+    are 0, so the whole group dequantises to NaN.
 
     >>> ops.quantize(np.array([254.0, -20.0, 6.0, 0.0]), group_size=4)
     (array([127, -10,   3,   0], dtype=int8), array([2.]))
@@ -149,8 +149,9 @@ def dequantize(
 ) -> Traced:
     """Each code of `quantize` times its group's scale, as `dtype` or else in the type of `scales`.
 
-    i8 codes have 8 bits and u8 codes 4, and the shapes give the group size. `bits` and `group_size` are only checked.
-    Inside `@lw.fuse`, `x @ ops.dequantize(codes, scales).T` reads the codes, and never stores the wide weight.
+    The codes' dtype gives their width (i8 for 8 bits, u8 for 4), and the shapes give the group size. So `bits` and
+    `group_size` are optional, and are only checked. Inside `@lw.fuse`, `x @ ops.dequantize(codes, scales).T` reads the
+    codes, and never stores the wide weight.
 
     >>> ops.dequantize(np.array([127, -10, 3, 0], np.int8), np.array([2.0]))
     array([254., -20.,   6.,   0.])

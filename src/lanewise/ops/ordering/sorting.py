@@ -122,7 +122,7 @@ def sort(work: Workspace, x: WorkArray, axis: Any = -1) -> WorkArray:
     cases=[known([nan, 0, 5, -0.0, -nan, 0, -7], np.array([6, 1, 3, 5, 2, 0, 4]))],
 )
 def argsort(work: Workspace, x: WorkArray, axis: Any = -1) -> WorkArray:
-    """The indices that sort an axis, or with `axis=None` all the elements: NaN last, and equals in their first order.
+    """The indices that sort an axis, or all the elements with `axis=None`. The sort is stable, and NaN comes last.
 
     >>> ops.argsort(np.array([5, 2, 5, 2]))
     array([1, 3, 0, 2])

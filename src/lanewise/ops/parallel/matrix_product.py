@@ -88,10 +88,10 @@ def matmul(a: Any, b: Any, dtype: Any = None) -> Any:
     """The matrix product a @ b, with NumPy's batch axes and dtypes. It fuses with the elementwise steps after it.
 
     Narrow floats are multiplied and added in f32, and narrow integers in i32. Those sums are rounded once, to `dtype`
-    if it is given, so bf16 operands can give f32 and i8 ones i32. A wider `dtype` of their kind widens the sums too.
-    Integers with a float `dtype` never wrap: they are added as floats unless i32 surely holds their sums. 8-bit floats
-    give f32 by default. A long inner axis is added in blocks, so the rounding error does not grow with it, and a row's
-    bits do not depend on the other rows or on their number.
+    if it is given, so bf16 operands can give f32 and i8 ones i32. A 64-bit `dtype` of the operands' kind makes the sums
+    64 bits wide too. Integer operands with a float `dtype` never wrap: they are added as floats if i32 might overflow.
+    8-bit floats give f32 by default. A long inner axis is added in blocks, so the rounding error does not grow with it,
+    and a row's bits do not depend on the other rows or on their number.
 
     >>> ops.matmul(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
     array([12, 34])

@@ -141,10 +141,10 @@ def scan(fn: lw.comptime, x: Any, identity: lw.comptime, axis: Any = -1) -> Any:
     `fn` and `identity` are as for `reduce`: `fn` must be associative, but need not be commutative. With `axis=None`
     the scan is of all the elements in row-major order.
 
-    `x` may be a tuple of arrays, which broadcast and keep their own dtypes. Then `identity` and the result are tuples
-    too, and `fn` gives one. It takes two tuples, or all their numbers as in `fn(a1, b1, a2, b2)`.
+    `x` may be a tuple of arrays, which broadcast and keep their own dtypes. Then `identity`, the result and what `fn`
+    returns are tuples too. `fn` takes two tuples, or all their numbers as in `fn(a1, b1, a2, b2)`.
 
-    The gradient is one more scan, of the slopes of `fn` at the results, so it is parallel and takes linear memory.
+    The gradient is computed by another scan, so it too is parallel and takes linear memory.
 
     >>> ops.scan(lambda left, right: max(left, right), np.array([3, 1, 4, 1, 5]), 0)
     array([3, 3, 4, 4, 5])

@@ -119,7 +119,7 @@ def _size(dtype: DType, x: Array, offsets: Array) -> Array:
 def segment_sum(work: Workspace, x: WorkArray, offsets: WorkArray) -> WorkArray:
     """The sum of `x[offsets[k]:offsets[k + 1]]` along the first axis for each k, with the dtypes of `sum`.
 
-    Offsets that fall, or that are outside 0 to `len(x)`, are refused, and the call waits for that check.
+    Offsets that decrease, or that are outside 0 to `len(x)`, are refused, and the call waits for that check.
 
     >>> ops.segment_sum(np.array([1, 2, 3, 4]), np.array([0, 3, 3, 4]))
     array([6, 0, 4])
