@@ -208,7 +208,7 @@ lazy.export(
     _counterpart,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "SUBGROUP_SIZE",

@@ -1,11 +1,12 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
 import lanewise as lw
-from lanewise.cli import main
+from lanewise.cli import demo, main
 
 WRONG_OP = """
 import lanewise as lw
@@ -90,7 +91,18 @@ def test_bad_usage_exits_with_2(run, arguments, words):
     assert words in err and "Traceback" not in err
 
 
-def test_demo(run, backend):
+def test_demo_without_pytorch(run, backend, monkeypatch):
+    monkeypatch.setattr(demo, "find_spec", lambda name: None)
     code, out, _ = run("demo", "--size", "5000", "--backend", backend)
     assert code == 0
     assert out.count("matches") == 7 and "@lw.kernel" in out and "@lw.fuse" in out and "type: ignore" not in out
+    assert 'backend="lanewise"' in out and out.count("pip install torch") == 1
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_demo_compiles_a_model(run, device, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(demo, "_jobs", lambda size: [])
+    code, out, _ = run("demo", "--size", "5000", "--backend", device)
+    assert code == 0 and "pip install" not in out
+    assert re.search(r"model +f32 .* matches", out)
