@@ -306,3 +306,10 @@ def test_what_to_do_about_a_traced_axis_or_a_call_of_jax():
 def test_shard_map_without_jit(function):
     mesh, x = jax.sharding.Mesh(jax.devices("cpu")[:1], ("a",)), np.arange(4, dtype=np.float32)
     assert jax.shard_map(function, mesh=mesh, in_specs=jax.P("a"), out_specs=jax.P("a"))(x).tolist() == [0, 1, 4, 9]
+
+
+def test_is_on_one_tracer_that_is_passed_twice_is_refused():
+    function, x = lw.fuse(lambda a, b: a + 1 if a is b else a - b), jnp.arange(3.0)
+    assert jax.jit(function)(x, x + 1).tolist() == [-1, -1, -1]
+    with pytest.raises(lw.ArgumentError, match="with `is`"):
+        jax.jit(lambda a: function(a, a))(x)

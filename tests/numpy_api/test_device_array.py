@@ -1,6 +1,7 @@
 """`lw.Array` against NumPy: the same code runs on both."""
 
 import copy
+import random
 
 import numpy as np
 import pytest
@@ -213,3 +214,23 @@ def test_other_libraries_keep_their_meaning():
     host = np.ones(2, np.float32)
     host += x
     assert type(host) is np.ndarray and host.tolist() == [3, 3]
+
+
+def test_elements_and_totals_are_values_as_numpys_scalars_are():
+    def program(x):
+        x[0], x[1] = x[1], x[0]
+        first, total = x[2], x.sum()
+        same, before = first, total
+        x[2] += 10
+        first **= 2
+        total -= 1
+        x[3, ...] += 0.5
+        view = x[4, ...]
+        view *= 3
+        random.Random(0).shuffle(x)
+        return [*map(float, (first, same, total, before)), *x.tolist()]
+
+    assert program(lw.asarray(np.arange(9.0), "cpu")) == program(np.arange(9.0))
+    x = lw.zeros(3, backend="cpu")
+    with pytest.raises(lw.ArgumentError, match=r"x\[i, \.\.\.\]"):
+        lw.ops.sum(x[1:], out=x[0])

@@ -61,6 +61,11 @@ def _pair(function: Function) -> tuple[Function, Function]:
     return _binary(function), _binary(function, is_reflected=True)
 
 
+def _is_scalar(array: Array) -> bool:
+    """Where NumPy gives a scalar, the result here has no axes and is read-only."""
+    return not (array._view.shape or array._view.writable)
+
+
 def _in_place(function: Function) -> Function:
     @functools.wraps(function)
     def update(target: Any, other: Any) -> None:
@@ -69,6 +74,8 @@ def _in_place(function: Function) -> Function:
     operate = _binary(update)
 
     def operate_in_place(array: Array, other: Any) -> Any:
+        if _is_scalar(array):  # Python goes on to `a = a + b`, as for a number.
+            return NotImplemented
         if operate(array, other) is not NotImplemented:
             return array
         if isinstance(other, Symbolic):  # Python would go on to `a = a + b`, which other views of `a` do not see.
@@ -85,7 +92,11 @@ def _power(function: Function, general: Function) -> Function:
     def operate(array: Array, other: Any) -> Any:
         if type(other) is int and other == 2 and function is operator.pow:
             return square(array)
-        if type(other) in (int, float) and other in FIXED_EXPONENTS:
+        if (
+            type(other) in (int, float)
+            and other in FIXED_EXPONENTS
+            and not (function is operator.ipow and _is_scalar(array))
+        ):
             return at_once.perform(function, (array, other), {}, array._view.device, True)
         return general(array, other)
 
@@ -177,9 +188,11 @@ class Array(OwnArray):
             raise _NoAttribute(f"A lw.Array has no `{name}`.", "use NumPy's spelling, or `.numpy()` for a NumPy array.")
 
     def __getitem__(self, key: Any) -> Any:
-        if geometry.is_basic(key):
-            return Array(geometry.indexed(self._view, key), self._loan)
-        return at_once.read(self, key)
+        if not geometry.is_basic(key):
+            return at_once.read(self, key)
+        part = Array(geometry.indexed(self._view, key), self._loan)
+        is_view = part._view.shape or key is ... or (isinstance(key, tuple) and ... in key)
+        return part if is_view else at_once.read_only(part.copy())
 
     def __setitem__(self, key: Any, value: Any) -> None:
         at_once.assign(self, key, value)
@@ -198,8 +211,8 @@ class Array(OwnArray):
     def item(self, *index: Any) -> Any:
         """The one element as a Python number, or the one at an index, once queued work is done."""
         if len(index) == 1 and not isinstance(index[0], tuple):
-            return self.reshape(-1)[index[0]].item()
-        return self[index[0] if len(index) == 1 else index].item() if index else super().item()
+            return self.reshape(-1)[index[0], ...].item()
+        return self[*(index[0] if len(index) == 1 else index), ...].item() if index else super().item()
 
     def to(self, backend: str) -> Any:
         """This array if it is in that backend's memory, and otherwise a copy there. Another's `.device` will do too."""

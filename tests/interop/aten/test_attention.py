@@ -90,7 +90,7 @@ def test_the_rules_for_a_gpus_kernels(name, mask, is_dynamic):
     torch.testing.assert_close(*results, rtol=2e-5, atol=2e-5)
 
 
-@pytest.mark.parametrize("diagonal", [0, 1])
+@pytest.mark.parametrize("diagonal", [0, 1, 30])
 def test_a_constant_causal_mask_and_repeated_heads_are_not_stored(diagonal):
     torch.compiler.reset()
     (q, *_), _ = operands("causal", "cpu", torch.float32)
@@ -103,4 +103,17 @@ def test_a_constant_causal_mask_and_repeated_heads_are_not_stored(diagonal):
     k = torch.randn(2, 2, 21, 16, requires_grad=True)
     found, expected = torch.compile(attend, backend="lanewise")(q, k), attend(q, k)
     torch.testing.assert_close(*((out, *torch.autograd.grad(out.sin().sum(), (q, k))) for out in (found, expected)))
-    assert len(lw.explain(attend, q.detach(), k.detach()).kernels) == 2 + diagonal
+    assert (len(lw.explain(attend, q.detach(), k.detach()).kernels) == 2) == (diagonal != 1)
+
+
+@pytest.mark.gpu
+def test_a_mask_with_gaps_in_its_rows_does_not_spell_the_attention_out():
+    torch.compiler.reset()
+    qkv, _ = operands("causal", "cuda", torch.float16)
+    qkv, bias = [each.detach() for each in qkv], torch.randn(21, 21, 4).to(qkv[0]).permute(2, 0, 1)
+
+    def attend(q, k, v):
+        return sdpa(q, k, v, attn_mask=bias).view(8, -1)
+
+    torch.testing.assert_close(torch.compile(attend, backend="lanewise")(*qkv), attend(*qkv), rtol=1e-2, atol=1e-2)
+    assert "matmul" not in str(lw.explain(attend, *qkv))

@@ -230,3 +230,18 @@ def test_a_cuda_graph_captures_a_step():
         x.normal_()
         graph.replay()
         torch.testing.assert_close(found, model(x))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_convolutions_take_their_channels_last_where_no_one_sees_it(device):
+    first, second, last = (torch.nn.Conv2d(8, 8, 3, padding=1, device=device, dtype=torch.float64) for _ in range(3))
+
+    def block(x):
+        y = first(x).relu()
+        z = (second(y) + y).tanh()
+        return y, z.view(2, -1), last(z), last(y).view(-1)
+
+    x = torch.randn(2, 8, 5, 7, device=device, dtype=torch.float64)
+    with torch.no_grad():
+        found, expected = compiled(block)(x), block(x)
+    torch.testing.assert_close(found, expected, check_stride=True)

@@ -50,7 +50,11 @@ def _rounds_in_pairs(instr: Instr) -> bool:
 def _rounds_and_widens(instr: Instr) -> bool:
     """Whether this ends a trip from f32 to bf16 and back, which is one instruction."""
     trip = (instr, *instr.args[:1])
-    return all(each.op == "cast" for each in trip) and (instr.type, trip[1].type, trip[1].args[0].type) == (f32, bf16, f32)
+    return all(each.op == "cast" for each in trip) and (instr.type, trip[1].type, trip[1].args[0].type) == (
+        f32,
+        bf16,
+        f32,
+    )
 
 
 def _operands(instr: Instr) -> tuple[Instr, ...]:

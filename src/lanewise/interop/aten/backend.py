@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from lanewise.backends.cpu.pool import OPENMP
 from lanewise.errors import ArgumentError
 from lanewise.interop.aten import attention_rewrites, decompositions, explanation
 from lanewise.interop.aten.partition import partitioned
+from lanewise.interop.aten.precompiling import compile_segments
 from lanewise.interop.aten.rewrites import prepare, simplify
 from lanewise.private_apis import for_torch_compile
 
@@ -34,7 +36,7 @@ def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = N
 
 
 def _in_two_passes(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-    """A product's operand is computed again if that is cheap. Saving them all takes a transformer a sixth more memory."""
+    """A product's operand is computed again if that is cheap, which spares a transformer a sixth of its memory."""
     simplify(joint.graph)
     with for_torch_compile("functorch_config").patch(ban_recompute_materialized_backward=False):
         return for_torch_compile("min_cut_partition")(joint, *args, **kwargs)
@@ -45,8 +47,11 @@ def compiled(module: fx.GraphModule, inputs: Sequence[Any] = ()) -> Callable[[li
     made = fx.GraphModule(module, partitioned(module.graph))
     is_mixed = any("left" in node.meta for node in made.graph.nodes)
     forward = _on_pytorchs_threads(made.forward) if is_mixed else made.forward
+    # It waits for the first run, as PyTorch calls this function in a mode that makes every tensor fake.
+    compile_once = functools.cache(functools.partial(compile_segments, made.graph))
 
     def run(arguments: list[Any]) -> Any:
+        compile_once()
         watching = explanation.WATCHING.get()
         return forward(arguments) if watching is None else explanation.Watcher(made, watching).run(arguments)
 

@@ -23,6 +23,8 @@ def put_channels_last(graph: fx.Graph) -> None:
         if image not in copies:
             copies[image] = _with_channels_last(image, node)
         node.update_arg(0, copies[image])
+        if copies[image] is not image:
+            node.meta["val"] = torch.empty_like(example(node), memory_format=torch.channels_last)
 
 
 def _ignores_strides(node: fx.Node) -> bool:

@@ -48,19 +48,20 @@ def operands_of(node: fx.Node) -> list[fx.Node]:
     return found
 
 
-def _hint(size: Any) -> Any:
-    return size if isinstance(size, int) else size.node.hint
+def hint(size: Any) -> Any:
+    """The value in the example, or None if it depends on a tensor's elements."""
+    return size if isinstance(size, int | float) else size.node.hint
 
 
 def bytes_of(node: fx.Node) -> float:
     """Infinite unless it is one tensor."""
     value = example(node)
-    return math.prod(map(_hint, value.shape)) * value.itemsize if isinstance(value, torch.Tensor) else math.inf
+    return math.prod(map(hint, value.shape)) * value.itemsize if isinstance(value, torch.Tensor) else math.inf
 
 
 def layout_of(tensor: Any) -> Layout | None:
     """None unless it is dense."""
-    sizes, strides = [*map(_hint, tensor.shape)], [*map(_hint, tensor.stride())]
+    sizes, strides = [*map(hint, tensor.shape)], [*map(hint, tensor.stride())]
     layout: list[tuple[int, ...] | int] = []
     for size, stride in zip(sizes, strides, strict=True):
         inner = tuple(k for k, n in enumerate(sizes) if n != 1 and strides[k] < stride)
@@ -69,7 +70,7 @@ def layout_of(tensor: Any) -> Layout | None:
             return None
         layout.append(inner if is_dense else stride)
     spread = [stride for size, stride in zip(sizes, strides, strict=True) if size != 1]
-    return tuple(layout) if len({*spread}) == len(spread) and not _hint(tensor.storage_offset()) else None
+    return tuple(layout) if len({*spread}) == len(spread) and not hint(tensor.storage_offset()) else None
 
 
 def why_left(node: fx.Node) -> str | None:
@@ -90,7 +91,7 @@ def why_left(node: fx.Node) -> str | None:
         return reason
     if len({each.device for each in tensors}) > 1 or arguments_of(node).get("pin_memory"):
         return "its tensors are on different devices, or pinned"
-    if any(0 in map(_hint, each.shape) for each in (results[0], *given) if isinstance(each, torch.Tensor)):
+    if any(0 in map(hint, each.shape) for each in (results[0], *given) if isinstance(each, torch.Tensor)):
         return "a tensor is empty"
     if rule.work is not Work.NONE and any(layout_of(each) is None for each in _sized(results)):
         if not (node.target is torch.ops.aten.copy.default and _is_hidden(node)):
@@ -106,7 +107,7 @@ def _is_hidden(node: fx.Node) -> bool:
 
 
 def _sized(results: Sequence[Any]) -> list[Any]:
-    return [each for each in results if 0 not in map(_hint, each.shape)]
+    return [each for each in results if 0 not in map(hint, each.shape)]
 
 
 def _why_unusable(tensor: Any) -> str | None:
@@ -117,4 +118,4 @@ def _why_unusable(tensor: Any) -> str | None:
     if tensor.device.type not in ("cpu", "cuda"):
         return f"a tensor is on {tensor.device}"
     sizes = (*tensor.shape, *tensor.stride(), tensor.storage_offset())
-    return "a size depends on a tensor's elements" if None in map(_hint, sizes) else None
+    return "a size depends on a tensor's elements" if None in map(hint, sizes) else None

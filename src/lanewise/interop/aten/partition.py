@@ -24,7 +24,7 @@ _LONG, _LONGEST = 100, 2000
 def partitioned(graph: fx.Graph) -> fx.Graph:
     """It takes its arguments as one list, which it empties, so that each is freed after its last use.
 
-    In it, a node's `meta` has the `segment` that it runs, or why it is `left` to PyTorch.
+    A node's `meta` has the `segment` that it runs and `examples` of the inputs, or why it is `left` to PyTorch.
     """
     return _Partition(graph).made
 
@@ -131,6 +131,10 @@ class _Partition:
             given = tuple(self._anchor() if each is None else self._copies[each] for each in inputs)
             call = self.made.call_function(_calling(segment.run), given)
             call.meta["segment"] = segment
+            call.meta["examples"] = [
+                example(outputs[0]).new_empty(1) if each is None else example(each)
+                for each in inputs[: segment.needed_count]
+            ]
             for k, node in enumerate(outputs):
                 self._copies[node] = self.made.call_function(operator.getitem, (call, k))
         self._open = {}

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from lanewise.backends.interface import Backend
 from lanewise.errors import ArgumentError, CompileError, InternalError, PerformanceWarning
 from lanewise.graph.functions.function import ArrayFunction
 from lanewise.graph.model.nodes import Graph
@@ -25,9 +26,11 @@ from lanewise.interop.aten.table import RULES, Setting, Wanted
 from lanewise.ir import DType
 from lanewise.ir.types import bool_, f64, i64
 from lanewise.lang.function import comptime
+from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.signature import Convention
+from lanewise.runtime.plan.steps import Plan
 
 _PINS = {torch.SymBool: bool_, bool: bool_, torch.SymInt: i64, int: i64, torch.SymFloat: f64, float: f64}
 
@@ -62,6 +65,7 @@ class Segment(ArrayFunction):
 
     def __init__(self, description: Description) -> None:
         self.__name__, self._description = "segment", description
+        self.is_on_cpu, self.needed_count = description.setting.is_cpu, len(description.pins)
         self.refusals: dict[Hashable, str] = {}
         """Why PyTorch makes the calls with these keys."""
         names = [f"input{k}" for k in range(len(description.pins))]
@@ -70,31 +74,38 @@ class Segment(ArrayFunction):
         self._prepare(parameters, pins, Convention.FUSED)
 
     def run(self, *values: Any) -> Any:
-        results = apply(self, values[: len(self._description.pins)])
+        results = apply(self, values[: self.needed_count])
         return self._in_pytorch(values) if results is None else results
 
     def kernels(self, *values: Any) -> list[Any]:
-        return self.explain(*values[: len(self._description.pins)]).kernels
+        return self.explain(*values[: self.needed_count]).kernels
 
     def refusal(self, *values: Any) -> str | None:
-        return self.refusals.get(Call(self._signature, values[: len(self._description.pins)]).key())
+        return self.refusals.get(Call(self._signature, values[: self.needed_count]).key())
 
     @property
     def operators(self) -> list[Any]:
         return [step.target for step in self._description.steps]
 
+    def planned(self, *values: Any) -> tuple[Plan, Arguments, Backend] | None:
+        """None if a number is unknown, or if PyTorch must make this call."""
+        return None if any(each is None for each in values) else self._plan_for(Call(self._signature, values))
+
     def _execute(self, call: Call) -> Any:
-        """None if it cannot be planned. An error of a kernel's own is not caught: it may be an earlier call's."""
+        """An error of a kernel's own is not caught: it may be an earlier call's."""
+        return self._plan_for(call) and super()._execute(call)
+
+    def _plan_for(self, call: Call) -> tuple[Plan, Arguments, Backend] | None:
         if call.key() in self.refusals:
             return None
         try:
             call, entry, _ = self._traced(call, is_dry_run=False)
-            self._planned(entry, call, call.arguments.staged_for(call.backend))
+            staged = call.arguments.staged_for(call.backend)
+            return self._planned(entry, call, staged).plan, staged, call.backend
         except (ArgumentError, CompileError, InternalError) as error:
             reason = self.refusals[call.key()] = str(error).splitlines()[0]
             warnings.warn(f"PyTorch runs a part of this model that Lanewise cannot: {reason}", PerformanceWarning, 2)
             return None
-        return super()._execute(call)
 
     def _record(self, tracing: Tracing) -> Tracing:
         with tracing.opened():

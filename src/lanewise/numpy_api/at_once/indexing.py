@@ -62,7 +62,7 @@ def assign(array: Any, key: Any, value: Any) -> None:
         raise real_target_error()
     value = value if is_own else _converted(value, array.dtype)
     if is_basic:
-        target = array[key]
+        target = OWN.wrap(geometry.indexed(array._view, key), array._loan)
         # After `x[k] += v`, Python assigns the view to itself.
         if is_own and value._view.address == target._view.address and value._view.device == device:
             if are_alike(value._view, target._view):
@@ -142,7 +142,7 @@ def _narrowed(array: Any, key: Any) -> tuple[Any, tuple[Any, ...]]:
             what = f"An array of {item.dtype}" if type(item) is OWN.wrap else f"{item!r:.60}"
             raise ArgumentError(f"{what} cannot index a lw.Array.", geometry.INDEX_FIX)
         rest.append(item)
-    return array[tuple(cuts)], tuple(rest)
+    return array[*cuts, ...], tuple(rest)
 
 
 def _without_masks(key: tuple[Any, ...]) -> tuple[Any, ...]:

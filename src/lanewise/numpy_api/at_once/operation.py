@@ -145,7 +145,7 @@ def _results(tracing: Tracing, result: Any) -> Any:
                 raise Lacking(f"It gives a {type(value).__name__}, which is not an array.", "use another function.")
             return value
         if not isinstance(value, TracedArray):
-            parts.append(tracing.output(value))
+            parts.append(replace(tracing.output(value), finish=read_only))
             return _New(True)
         if (shared := _shared(tracing, value)) is not None:
             return shared
@@ -185,11 +185,14 @@ def _assembled(recipes: Any, operands: Sequence[Any], arrays: Iterator[Any]) -> 
         if type(recipe) is not _New:
             return recipe
         array = next(arrays)
-        return array if recipe.is_writable or type(array) is not OWN.wrap else read_only(array)
+        return array if recipe.is_writable else read_only(array)
 
     return map_leaves(made, recipes)
 
 
 def read_only(array: Any) -> Any:
-    """For a copy, where a write would be meant for the original."""
-    return OWN.wrap(replace(array._view, writable=False))
+    """For a scalar, and for a copy where a write would be meant for the original."""
+    if type(array) is not OWN.wrap:
+        return array
+    old = array._view
+    return OWN.wrap(View(old.address, old.dtype, old.shape, old.strides, old.device, False, old.owner))

@@ -38,7 +38,9 @@ def with_runs(x: Inputs, form: Form, axis: int) -> Inputs:
     first = primitives.combined("minimum", lw.select(is_seen, at, LONGEST), [axis])
     stop = primitives.combined("maximum", lw.select(is_seen, at + 1, 0), [axis])
     solid = primitives.combined("add", is_plain.astype(lw.i32), [axis]) >= stop - first
-    first, stop, solid = (each.astype(lw.i32).reshape(*mask.shape[:2], -1, 1) for each in (first, stop * repeats, solid))
+    first, stop, solid = (
+        each.astype(lw.i32).reshape(*mask.shape[:2], -1, 1) for each in (first, stop * repeats, solid)
+    )
     return x._replace(firsts=first, stops=stop, solids=solid)
 
 

@@ -174,7 +174,8 @@ def _require_writable(view: View, name: str) -> None:
     if not view.writable:
         raise ArgumentError(
             f"`{name}` is written, but it is read-only.",
-            "pass a writable array, such as a copy or one from `lw.empty`. A JAX array never is.",
+            "pass a writable array, such as a copy or one from `lw.empty`. A JAX array never is."
+            + " An element `x[i]` is a copy, and `x[i, ...]` is a view." * (not view.shape),
         )
     if layout.overlaps_itself(view):
         raise ArgumentError(

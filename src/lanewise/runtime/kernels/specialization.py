@@ -78,6 +78,11 @@ class Specialization:
         """The positions of the parameters that are written."""
         return [self._positions[k] for k in self._written]
 
+    @property
+    def is_new(self) -> bool:
+        """Whether it has no machine code yet."""
+        return not self._executables
+
     def run(
         self,
         values: Sequence[Argument],

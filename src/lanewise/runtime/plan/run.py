@@ -11,7 +11,7 @@ from lanewise.runtime.arrays.host import Converted
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.call.trees import map_leaves
 from lanewise.runtime.kernels.specialization import Launched
-from lanewise.runtime.plan import waits
+from lanewise.runtime.plan import precompiling, waits
 from lanewise.runtime.plan.steps import (
     Branch,
     Check,
@@ -34,7 +34,6 @@ from lanewise.runtime.plan.steps import (
 from lanewise.runtime.plan.streams import in_order
 from lanewise.runtime.plan.writing import can_replay, run_written
 
-_UNKNOWN = 1 << 44
 Known = dict[Any, Any]
 """What the functions of some `HostCall`s have given already in this call, and would give again."""
 
@@ -45,6 +44,8 @@ def run(
     """The call's result, and a record of each launch. `arguments` are on the backend's device."""
     for number in plan.written:
         arguments.require_writable(number)
+    if precompiling.is_worth_it(plan, backend):
+        precompiling.precompile([(plan, arguments, backend)])
     call = _Run(plan, arguments, backend)
     with in_order(arguments):
         for step, (fresh, spent) in zip(plan.steps, plan.lifetimes, strict=True):
@@ -91,12 +92,10 @@ class _Run:
         return step.specialization.run(values, step.grid, self._backend, self._device, self._stream, self._is_private)
 
     def _prepared(self, step: Launch) -> Launched | None:
-        """What earlier steps of the loop are yet to give is made up. No code depends on it."""
-
         def value(operand: Operand) -> Argument:
             if isinstance(operand, int) or operand.number in self.memory.values:
                 return self.memory.all([operand])[0]
-            return operand.at(_UNKNOWN * (operand.number + 1), self._device) if isinstance(operand, Region) else 0
+            return precompiling.stand_in(operand, self._arguments)  # An earlier step of the loop will give it.
 
         values = list(map(value, step.operands))
         return step.specialization.prepare(values, step.grid, self._backend, self._device, self._is_private)
