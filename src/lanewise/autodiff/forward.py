@@ -7,11 +7,12 @@ slots and local arrays then need no tape, and the slopes meet the results' gradi
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from lanewise.analysis.reachability import reached
 from lanewise.autodiff.marks import MARK, Markable, pruned, slopes_of
 from lanewise.autodiff.rules import DERIVATIVES, STEPS, Gated, Term
 from lanewise.errors import ArgumentError
@@ -19,7 +20,6 @@ from lanewise.ir import OPERATIONS, Block, Buffer, DType, Emitter, Instr, Parame
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_, f32, f64, weak_float
 
-T = TypeVar("T")
 Place = Instr | Buffer
 """A value, a slot or a local array."""
 
@@ -76,15 +76,6 @@ def flows(instr: Instr) -> Iterator[tuple[Place, Place]]:
         yield from ((source, instr) for source in sources)
 
 
-def reached(starts: Iterable[T], edges: Mapping[T, list[T]]) -> set[T]:
-    found, pending = set(), list(starts)
-    while pending:
-        if (place := pending.pop()) not in found:
-            found.add(place)
-            pending += edges.get(place, ())
-    return found
-
-
 class _Differentiator:
     def __init__(self, source: Fragment, wanted: Sequence[int], gradients: Sequence[Incoming | None]) -> None:
         self._source, self._out = source, Emitter((1, 1, 1))
@@ -95,9 +86,10 @@ class _Differentiator:
         for before, after in (pair for instr in instrs for pair in flows(instr)):
             later[before].append(after)
             earlier[after].append(before)
-        useful = reached((x for x, _ in self._results), earlier)
+        useful = reached((x for x, _ in self._results), earlier.__getitem__).keys()
         self._moves = {
-            k: useful & reached((x for x in instrs if x.ref is source.program.params[k]), later) for k in wanted
+            k: useful & reached((x for x in instrs if x.ref is source.program.params[k]), later.__getitem__)
+            for k in wanted
         }
         """For each operand, the places that change with it and that the results change with."""
         self._values: dict[Instr, Instr] = {}

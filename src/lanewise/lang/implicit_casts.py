@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
+from lanewise.analysis.reachability import reached
 from lanewise.ir import OPERATIONS, Block, Buffer, DType, Emitter, Instr, Parameter, walk
 from lanewise.ir.instructions import UPDATES
 from lanewise.ir.operations import COMPARISONS
@@ -119,11 +120,7 @@ class _Checker:
             self._limits[value, allowed] = Limit(steps, self._params, allowed, _type_of(cast), cast.site)
 
     def _steps_to(self, value: Instr) -> list[Instr]:
-        needed, pending = {value}, [value]
-        while pending:
-            new = set(pending.pop().args) - needed
-            needed |= new
-            pending += new
+        needed = reached([value], lambda step: step.args)
         return sorted(needed, key=lambda step: self._at_launch.get(step, 0))
 
     def _may_be_guarded(self, value: Instr) -> bool:
@@ -200,15 +197,15 @@ class _Checker:
 
     def _spread(self, starts: Iterable[Instr], carries: Callable[[Instr, Instr], bool]) -> dict[Instr, Instr]:
         """The values that are reached from `starts`, each with the start that it was reached from."""
-        reached = {start: start for start in starts}
-        pending = list(reversed(reached))
+        found = {start: start for start in starts}
+        pending = list(reversed(found))
         while pending:
             value = pending.pop()
             for user in self._users[value]:
-                if user not in reached and carries(value, user):
-                    reached[user] = reached[value]
+                if user not in found and carries(value, user):
+                    found[user] = found[value]
                     pending.append(user)
-        return reached
+        return found
 
     def _telling_apart(self, casts: Sequence[Instr], intervals: Intervals) -> Instr | None:
         """An instruction whose two readings may differ, and whose result is used in a way that shows it."""

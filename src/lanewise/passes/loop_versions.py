@@ -20,6 +20,7 @@ from lanewise.ir.instructions import COLLECTIVES, JUMPS, LOOPS, PREDICATED, PURE
 from lanewise.ir.nodes import UNROLLED, with_allowed
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
+from lanewise.passes.addressing import parts_of_tests
 from lanewise.passes.dead_code import remove_dead_code
 from lanewise.passes.simplification import simplify
 
@@ -45,15 +46,8 @@ def _is_candidate(loop: Instr) -> bool:
 
 def _tests_of(loop: Instr) -> Iterator[Instr]:
     """The parts of the bounds tests that every iteration makes."""
-    pending = [instr.allowed for instr in reversed(loop.blocks[0]) if instr.op in PREDICATED]
-    seen: set[Instr] = set()
-    while pending:
-        if (test := pending.pop()) not in seen:
-            seen.add(test)
-            if test.op == "bit_and":
-                pending += test.args
-            elif test.op == "in_range":
-                yield test
+    tests = (instr.allowed for instr in reversed(loop.blocks[0]) if instr.op in PREDICATED)
+    return (test for test in parts_of_tests(tests) if test.op == "in_range")
 
 
 class _Versioner(Rewriter):

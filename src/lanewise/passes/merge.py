@@ -21,6 +21,7 @@ from lanewise.ir import Block, Buffer, Instr, Program, walk
 from lanewise.ir.instructions import ACCESSES, FENCES, JUMPS, LOOPS, PURE
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
+from lanewise.passes.addressing import parts_of_tests
 from lanewise.passes.offsets import Offsets
 
 _LEAST_BYTES = 4
@@ -227,14 +228,8 @@ class _Merger(Rewriter):
 
     def _deciding(self, members: tuple[Instr, ...]) -> list[Instr]:
         """Tests that hold only if every member is allowed. Of neighbouring indices, the two ends decide."""
-        seen: dict[Instr, None] = {}
-        pending = [member.allowed for member in members]
-        while pending:
-            if (test := pending.pop()) not in seen:
-                seen[test] = None
-                pending += test.args if test.op == "bit_and" else ()
         families: dict[Hashable, dict[int, Instr]] = {}
-        for test in reversed(seen):
+        for test in reversed(parts_of_tests(member.allowed for member in members)):
             if test.op == "bit_and" or test.constant is True:
                 continue
             constant = self._offsets.forms[test.args[0]].constant if test.op == "in_range" else _NEAR

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from lanewise.autodiff.forward import flows, reached
+from lanewise.analysis.reachability import reached
+from lanewise.autodiff.forward import flows
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Instr, Parameter, Program, walk
 from lanewise.ir.instructions import ATOMICS, COLLECTIVES, READERS, TILE_OPS, WRITERS
@@ -37,7 +38,7 @@ def active_places(program: Program, wanted: Iterable[Place], given: Iterable[Pla
         for before, after in _flows(instr):
             later[before].append(after)
             earlier[after].append(before)
-    active = reached(wanted, later) & reached(given, earlier)
+    active = reached(wanted, later.__getitem__).keys() & reached(given, earlier.__getitem__)
     # A bitcast is blamed last, since it may only serve an atomic.
     for instr in sorted(walk(program.body), key=lambda each: each.op == "bitcast") if active else ():
         _require_derivative(program, instr, active)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from lanewise.analysis.reachability import reached
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
@@ -219,11 +220,4 @@ def escaped_error() -> ArgumentError:
 
 def ancestors(roots: Iterable[Node], parents: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """The roots and all that they lead back to, oldest first."""
-    found = dict.fromkeys(roots)
-    pending = list(found)
-    while pending:
-        for parent in parents(pending.pop()):
-            if parent not in found:
-                found[parent] = None
-                pending.append(parent)
-    return sorted(found, key=lambda node: node.serial)
+    return sorted(reached(roots, parents), key=lambda node: node.serial)

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from lanewise.analysis.facts import Facts
+from lanewise.analysis.reachability import reached
 from lanewise.ir import Block, Buffer, Instr, Program, walk
 from lanewise.ir.fragment import instruction_cost
 from lanewise.ir.instructions import LOOPS, SLOT_OPS, TILE_OPS
@@ -43,11 +44,7 @@ def factor(dot: Instr, side: int) -> tuple[Instr, bool]:
 
 def _integers_behind(tile: Instr) -> list[Instr]:
     """The loaded matrices of integers that it is made from, by maps alone."""
-    found, pending = {tile}, [tile]
-    while pending:
-        if (each := pending.pop()).op == "tile_map":
-            pending += (fresh := set(sources(each)) - found)
-            found |= fresh
+    found = reached([tile], lambda each: sources(each) if each.op == "tile_map" else ())
     return [each for each in found if each.op == "tile_load" and each.tile.is_matrix and each.tile.element.is_integer]
 
 
@@ -101,13 +98,7 @@ class Storage:
         return [tile for tile in self._reached_from(instr) if tile not in self.held]
 
     def _reached_from(self, instr: Instr) -> dict[Instr, None]:
-        found: dict[Instr, None] = {}
-        pending = list(self._used_by(instr))
-        while pending:
-            if (tile := pending.pop()) not in found:
-                found[tile] = None
-                pending += () if tile in self.held else self._used_by(tile)
-        return found
+        return reached(self._used_by(instr), lambda tile: () if tile in self.held else self._used_by(tile))
 
     def cost(self, tile: Instr) -> int:
         """Roughly the instructions that compute one element."""
