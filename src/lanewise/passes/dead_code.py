@@ -17,12 +17,13 @@ def remove_dead_code(program: Program) -> Program:
     instrs = list(walk(program.body))
     effects = (i for i in instrs if i.op in _ALWAYS_LIVE or (i.op in WRITERS and i.ref.space == "global"))
     live = needed_by(effects, program)
-    used = {instr.ref for instr in live}
-    if len(live) == len(instrs) and used.issuperset(program.arrays):
-        return program
-    sweeper = _Sweeper(program, live)
-    sweeper.arrays = [array for array in program.arrays if array in used]
-    return sweeper.run()
+    is_all_used = len(live) == len(instrs) and {instr.ref for instr in live}.issuperset(program.arrays)
+    return program if is_all_used else _Sweeper(program, live).run()
+
+
+def sliced(program: Program, roots: Iterable[Instr]) -> Program:
+    """A program of only these instructions, and what they need."""
+    return _Sweeper(program, needed_by(roots, program)).run()
 
 
 def needed_by(roots: Iterable[Instr], program: Program) -> set[Instr]:
@@ -55,7 +56,8 @@ def needed_by(roots: Iterable[Instr], program: Program) -> set[Instr]:
 class _Sweeper(Rewriter):
     def __init__(self, program: Program, live: set[Instr]) -> None:
         super().__init__(program)
-        self._live = live
+        self._live, used = live, {instr.ref for instr in live}
+        self.arrays = [array for array in program.arrays if array in used]
 
     def visit(self, block: Block) -> None:
         super().visit([instr for instr in block if instr in self._live])

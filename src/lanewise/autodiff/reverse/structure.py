@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from lanewise.ir import Block, Buffer, Instr, Parameter, Program, walk
 from lanewise.ir.instructions import CHECKS, JUMPS, LOOPS, WRITERS
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import bool_
-from lanewise.passes.dead_code import needed_by
+from lanewise.passes.dead_code import sliced
 from lanewise.passes.simplification import simplify
 
 Param = Buffer | Parameter
@@ -51,23 +51,6 @@ def is_effect(instr: Instr) -> bool:
 def tidied(program: Program) -> Program:
     program = simplify(program, Facts.unknown(program))
     return sliced(program, filter(is_effect, walk(program.body)))
-
-
-def sliced(program: Program, roots: Iterable[Instr]) -> Program:
-    """Only these instructions, and what they need."""
-    live = needed_by(roots, program)
-    slicing, used = _Slicing(program, live), {instr.ref for instr in live}
-    slicing.arrays = [array for array in program.arrays if array in used]
-    return slicing.run()
-
-
-class _Slicing(Rewriter):
-    def __init__(self, program: Program, kept: Collection[Instr]) -> None:
-        super().__init__(program)
-        self._kept = kept
-
-    def visit(self, block: Block) -> None:
-        super().visit([instr for instr in block if instr in self._kept])
 
 
 class _Structuring(Rewriter):

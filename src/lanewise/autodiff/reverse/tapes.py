@@ -12,12 +12,11 @@ from dataclasses import replace
 
 from lanewise.autodiff.marks import MARK
 from lanewise.autodiff.reverse.interface import Interface, Role
-from lanewise.autodiff.reverse.structure import sliced
 from lanewise.ir import Instr, Program, walk
 from lanewise.ir.instructions import LOADS, WRITERS
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import u32
-from lanewise.passes.dead_code import needed_by
+from lanewise.passes.dead_code import needed_by, sliced
 
 
 def replaying(
