@@ -18,10 +18,12 @@ from lanewise.autodiff.rules import DERIVATIVES, STEPS, Gated, Term
 from lanewise.errors import ArgumentError
 from lanewise.ir import OPERATIONS, Block, Buffer, DType, Emitter, Instr, Parameter, Program, walk
 from lanewise.ir.fragment import Fragment
+from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import bool_, f32, f64, weak_float
 
 Place = Instr | Buffer
 """A value, a slot or a local array."""
+BY_HAND = "give it `lw.stop_gradient(x)`, or write the gradient with `lw.custom_vjp`."
 
 
 class Incoming(NamedTuple):
@@ -74,6 +76,15 @@ def flows(instr: Instr) -> Iterator[tuple[Place, Place]]:
         sources = instr.args
     if instr.dtype is not bool_:
         yield from ((source, instr) for source in sources)
+
+
+def math_of(instr: Instr) -> MathMode:
+    """The mode in which an instruction computes. Its derivative is computed in the same one."""
+    return instr.attr if instr.op in OPERATIONS and instr.attr else "accurate"
+
+
+def line_of(instr: Instr) -> str:
+    return f" ({instr.site.file}, line {instr.site.line})" if instr.site.file else ""
 
 
 class _Differentiator:
@@ -134,7 +145,7 @@ class _Differentiator:
             if instr.op == "print":
                 continue
             out.site = instr.site
-            out.math = instr.attr if instr.op in OPERATIONS and instr.attr else "accurate"
+            out.math = math_of(instr)
             args, blocks = tuple(self._values[arg] for arg in instr.args), tuple[Block, ...]([] for _ in instr.blocks)
             self._values[instr] = out.append(replace(instr, args=args, blocks=blocks))
             place = instr.slot if instr.op == "set" else instr.ref if instr.op == "store" else instr
@@ -180,11 +191,7 @@ class _Differentiator:
 
     def _local_slopes(self, instr: Instr) -> Sequence[Any]:
         if instr.op != MARK and instr.op not in DERIVATIVES:
-            place = f" ({instr.site.file}, line {instr.site.line})" if instr.site.file else ""
-            raise ArgumentError(
-                f"`{instr.op}` in `{self._source.name}`{place} has no derivative.",
-                "give it `lw.stop_gradient(x)`, or write the gradient with `lw.custom_vjp`.",
-            )
+            raise ArgumentError(f"`{instr.op}` in `{self._source.name}`{line_of(instr)} has no derivative.", BY_HAND)
         return slopes_of(instr, [Term(self._out, x) for x in (instr, *instr.args)])
 
     def _chained(self, slope: _Factor, local: Any, dtype: DType) -> _Factor:

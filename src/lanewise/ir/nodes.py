@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from lanewise.errors import Site
 from lanewise.ir import numerics
-from lanewise.ir.instructions import COLLECTIVES, TILE_OPS, places_of
+from lanewise.ir.instructions import COLLECTIVES, TILE_OPS, WRITERS, places_of
 from lanewise.ir.tiles import TileType
 from lanewise.ir.types import DType
 
@@ -187,6 +187,10 @@ def cooperates(program: Program) -> bool:
 
 def has_tiles(program: Program) -> bool:
     return any(instr.op in TILE_OPS for instr in walk(program.body))
+
+
+def written_arrays(program: Program) -> set[Buffer]:
+    return {instr.ref for instr in walk(program.body) if instr.op in WRITERS}
 
 
 def with_allowed(instr: Instr, args: tuple[Instr, ...], allowed: Instr) -> tuple[Instr, ...]:

@@ -10,9 +10,10 @@ from collections.abc import Hashable
 
 from lanewise.analysis.control import ControlEffects, ends_in_jump
 from lanewise.analysis.facts import Facts
-from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Program, walk
+from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Program
 from lanewise.ir.evaluate import fold
-from lanewise.ir.instructions import JUMPS, PURE, SLOT_OPS, WRITERS
+from lanewise.ir.instructions import JUMPS, PURE, SLOT_OPS
+from lanewise.ir.nodes import written_arrays
 from lanewise.ir.rewrite import Rewriter
 from lanewise.passes.identities import simpler
 from lanewise.passes.scopes import Scoped
@@ -32,8 +33,7 @@ def simplify(program: Program, facts: Facts) -> Program:
 
 
 def _unchanging_buffers(program: Program, facts: Facts) -> set[Buffer]:
-    written = {instr.ref for instr in walk(program.body) if instr.op in WRITERS}
-    return set(program.buffers) - written if facts.disjoint else set()
+    return set(program.buffers) - written_arrays(program) if facts.disjoint else set()
 
 
 class _Simplifier(Rewriter):

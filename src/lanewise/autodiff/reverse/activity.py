@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from lanewise.analysis.reachability import reached
-from lanewise.autodiff.forward import flows
+from lanewise.autodiff.forward import BY_HAND, flows, line_of
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Instr, Parameter, Program, walk
 from lanewise.ir.instructions import ATOMICS, COLLECTIVES, READERS, TILE_OPS, WRITERS
@@ -15,7 +15,6 @@ from lanewise.ir.types import bool_
 
 Place = Instr | Buffer | Parameter
 ADDITIONS = ("update_add", "update_sub", "atomic_add")
-BY_HAND = "give it `lw.stop_gradient(x)`, or write the gradient with `lw.custom_vjp`."
 _TILES = Instr("tiles")
 """Stands for every tile and every element of one."""
 
@@ -24,12 +23,13 @@ def refusal(program: Program, instr: Instr, what: str, fix: str = BY_HAND) -> Ar
     return ArgumentError(f"The kernel `{program.name}` has no derivative: {what}{line_of(instr)}.", fix)
 
 
-def line_of(instr: Instr) -> str:
-    return f" ({instr.site.file}, line {instr.site.line})" if instr.site.file else ""
-
-
 def spelling(access: Instr) -> str:
     return f"an update of `{access.ref.name}`" if access.op.startswith("update") else f"`{access.op}`"
+
+
+def target_of(instr: Instr) -> Place:
+    """The slot or the array that an instruction changes, or else the instruction."""
+    return instr.slot if instr.op == "set" else instr.ref if instr.op in WRITERS else instr
 
 
 def active_places(program: Program, wanted: Iterable[Place], given: Iterable[Place]) -> set[Place]:

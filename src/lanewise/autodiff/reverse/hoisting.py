@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise.autodiff.reverse.activity import Place
-from lanewise.ir import Block, Instr, Program, walk
-from lanewise.ir.instructions import LOOPS, WRITERS
-from lanewise.ir.nodes import ACCESS_MODES, is_flat, may_be_outside
+from lanewise.ir import Block, Instr, Program
+from lanewise.ir.instructions import LOOPS
+from lanewise.ir.nodes import ACCESS_MODES, is_flat, may_be_outside, written_arrays
 from lanewise.ir.rewrite import Rewriter
 
 Path = tuple[tuple[int, Instr], ...]
@@ -29,7 +29,7 @@ class _Hoisting(Rewriter):
         super().__init__(program)
         self._paths: dict[Instr, Path] = {}
         self._note(program.body, ())
-        written = {instr.ref for instr in walk(program.body) if instr.op in WRITERS}
+        written = written_arrays(program)
         alike = defaultdict[Any, list[Instr]](list)
         for instr in self._paths:
             if instr.op == "load" and instr.ref.space == "global" and instr in active and instr.ref not in written:

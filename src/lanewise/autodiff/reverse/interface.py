@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from lanewise.autodiff.reverse.structure import Param, Primal
 from lanewise.ir import Buffer, DType, Emitter, Instr, Parameter, Program, walk
-from lanewise.ir.instructions import WRITERS
-from lanewise.ir.nodes import Access
+from lanewise.ir.nodes import Access, written_arrays
 from lanewise.ir.rewrite import Rewriter
 from lanewise.ir.types import index
 from lanewise.passes.positions import flat_local_id
@@ -68,7 +67,7 @@ class Interface:
 
     def finish(self, program: Program, name: str) -> Finished:
         accessed = {instr.ref for instr in walk(program.body) if instr.op != "extent"}
-        written = {instr.ref for instr in walk(program.body) if instr.op in WRITERS}
+        written = written_arrays(program)
         finishing = _Finishing(program)
         for param, k in self.operands.items():
             if isinstance(param, Buffer) and param not in accessed:  # It is not kept just for its shape.

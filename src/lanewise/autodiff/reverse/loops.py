@@ -13,11 +13,12 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise.analysis.lanes import across_workgroup
+from lanewise.autodiff.reverse.activity import target_of
 from lanewise.autodiff.reverse.forwarding import counts_of
 from lanewise.autodiff.reverse.replay import Replay, State
 from lanewise.autodiff.reverse.structure import is_effect, turn_of
 from lanewise.ir import Block, Buffer, Instr, walk
-from lanewise.ir.instructions import COLLECTIVES, LOADS, WRITERS
+from lanewise.ir.instructions import COLLECTIVES, LOADS
 from lanewise.ir.types import index
 from lanewise.passes.dead_code import needed_by
 
@@ -80,7 +81,7 @@ class LoopReversal:
             self._set_counter(turn)
             backwards(turn_of(self._loop))
         own, gradients = set(walk(body)), set(out.gradients.values())
-        effects = (x for x in own if is_effect(x) or _target(x) in gradients or (x.op == "set" and x.slot not in own))
+        effects = (x for x in own if is_effect(x) or target_of(x) in gradients or (x.op == "set" and x.slot not in own))
         if needed := self._needed(body, state, effects):
             self._restore_into(turns, turn, state, needed)
         turns.blocks[0].extend(body)
@@ -110,7 +111,7 @@ class LoopReversal:
             self._set_counter(advance)
             out.visit(turn_of(self._loop))
         targets = {running[place] for place in needed}
-        roots = [x for x in walk(advance.blocks[0]) if _target(x) in targets]
+        roots = [x for x in walk(advance.blocks[0]) if target_of(x) in targets]
         kept = list(dict.fromkeys(needed + self._needed(advance.blocks[0], running, roots)))
         size = sum(x.size * x.dtype.itemsize if isinstance(x, Buffer) else x.type.itemsize for x in kept)
         places = min(max(_STACK_BYTES // size, _FEWEST_PLACES), _MOST_PLACES)
@@ -187,8 +188,3 @@ class LoopReversal:
     def _agreed(self, value: Instr) -> Instr:
         """A value that the workgroup shares, which it must be seen to if it steers the way to a barrier."""
         return self._out.collective("group_broadcast", value) if self._is_collective else value
-
-
-def _target(instr: Instr) -> Any:
-    """The slot or the array that an instruction changes, or else the instruction."""
-    return instr.slot if instr.op == "set" else instr.ref if instr.op in WRITERS else instr

@@ -9,8 +9,9 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from lanewise.autodiff.forward import line_of
 from lanewise.autodiff.reverse.accesses import Accesses
-from lanewise.autodiff.reverse.activity import Place, line_of
+from lanewise.autodiff.reverse.activity import Place
 from lanewise.autodiff.reverse.interface import Interface, Role
 from lanewise.autodiff.reverse.replay import Replay
 from lanewise.ir import Buffer, DType, Instr

@@ -11,17 +11,18 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+from lanewise.autodiff.forward import math_of
 from lanewise.autodiff.marks import MARK, slopes_of
 from lanewise.autodiff.reverse.accesses import Accesses
-from lanewise.autodiff.reverse.activity import ADDITIONS, Place, refusal
+from lanewise.autodiff.reverse.activity import ADDITIONS, Place, refusal, target_of
 from lanewise.autodiff.reverse.collectives import Collectives
 from lanewise.autodiff.reverse.interface import Interface
 from lanewise.autodiff.reverse.loops import LoopReversal, counted, only_adds
 from lanewise.autodiff.reverse.memory import Memory, Request, Sum
 from lanewise.autodiff.reverse.replay import Replay, State
 from lanewise.autodiff.rules import DERIVATIVES, Gated, Term
-from lanewise.ir import OPERATIONS, Block, Buffer, Instr, Program, walk
-from lanewise.ir.instructions import COLLECTIVES, LOADS, LOOPS, WRITERS
+from lanewise.ir import Block, Buffer, Instr, Program, walk
+from lanewise.ir.instructions import COLLECTIVES, LOADS, LOOPS
 
 
 class Sweep:
@@ -57,9 +58,7 @@ class Sweep:
 
     def _has_work(self, control: Instr) -> bool:
         return any(
-            (x.slot if x.op == "set" else x.ref if x.op in WRITERS else x) in self._active
-            or (x.op == "barrier" and self._keeps_barriers)
-            for x in walk([control])
+            target_of(x) in self._active or (x.op == "barrier" and self._keeps_barriers) for x in walk([control])
         )
 
     def _has_any_order(self, loop: Instr) -> bool:
@@ -79,7 +78,7 @@ class Sweep:
             if instr.op == "var" and instr in self._active:
                 self._totals[instr] = out.var(self._zero(instr))
         for instr in reversed(block):
-            out.site, out.math = instr.site, instr.attr if instr.op in OPERATIONS and instr.attr else "accurate"
+            out.site, out.math = instr.site, math_of(instr)
             if instr in states:
                 self._control(instr, states[instr], counts.get(instr))
             elif not instr.blocks:

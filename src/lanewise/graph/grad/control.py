@@ -11,13 +11,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lanewise.graph import primitives
-from lanewise.graph.grad.reverse import gradients_of
+from lanewise.graph.grad.reverse import gradient_type, gradients_of, zero_gradient
 from lanewise.graph.model.nodes import Gradient, Gradients, Graph, Node
 from lanewise.graph.primitives import calls, control, launches, views
 from lanewise.graph.primitives.control import Body, Control
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.traced import Traced
-from lanewise.ir import DType
 from lanewise.ir.types import index
 
 _HISTORY_BYTES = 1 << 30
@@ -42,18 +41,13 @@ def gradients(graph: Graph, node: Node, given: Gradients, wanted: Sequence[Node]
     return {variable: Gradient(value, True) for variable, value in totals.items() if variable in wanted}
 
 
-def _wide(node: Node) -> DType:
-    return node.type.concrete.widened
-
-
-def _zeros(graph: Graph, like: Node) -> Traced:
-    return primitives.full(graph, like.shape, 0, _wide(like))
-
-
 def _pulled(graph: Graph, variables: Sequence[Node], seeds: Sequence[tuple[Node, Traced]]) -> list[Node]:
     found = gradients_of(graph, variables, [(node, Gradient(seed, True)) for node, seed in seeds])
     pairs = zip(variables, found, strict=True)
-    return [(_zeros(graph, node) if value is None else value.astype(_wide(node))).node for node, value in pairs]
+    return [
+        (zero_gradient(graph, node) if value is None else value.astype(gradient_type(node))).node
+        for node, value in pairs
+    ]
 
 
 def _backward_body(graph: Graph, body: Body, given: Gradients, variables: Sequence[Node]) -> Body:
@@ -89,7 +83,7 @@ class _Reversal:
         self._slots = [k for k, param in enumerate(self._params) if param.type.is_inexact]
         self._free = [each for each in body.free if each in wanted]
         start, variables = len(graph.nodes), [*(self._params[k] for k in self._slots), *self._free]
-        totals = [control.parameter(graph, _zeros(graph, each).node, False) for each in variables]
+        totals = [control.parameter(graph, zero_gradient(graph, each).node, False) for each in variables]
         results = [*(body.results[k] for k in self._slots), *self._free]
         pulled = _pulled(graph, variables, list(zip(results, totals, strict=True)))
         graph.forget_since(start)
@@ -101,10 +95,12 @@ class _Reversal:
     def gradients(self) -> list[tuple[Node, Traced]]:
         graph, rule, given = self._graph, self._rule, self._given
         totals = [
-            given[k].value.astype(_wide(self._params[k])) if k in given else _zeros(graph, self._params[k])
+            given[k].value.astype(gradient_type(self._params[k]))
+            if k in given
+            else zero_gradient(graph, self._params[k])
             for k in self._slots
         ]
-        totals += [_zeros(graph, each) for each in self._free]
+        totals += [zero_gradient(graph, each) for each in self._free]
         count = Traced(graph, rule.head)
         if rule.trips is not None:
             count = Traced(graph, graph.node("result", (self._node,), (), index, rule.trips, is_scalar=True))

@@ -15,10 +15,11 @@ from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.grad.kernel_tapes import TapedAdjoint
+from lanewise.graph.grad.reverse import gradient_type, zero_gradient
 from lanewise.graph.model.nodes import Gradient, Gradients, Taker
 from lanewise.graph.primitives import complexes, launches, maps, overrides, views
 from lanewise.graph.trace.traced import Traced
-from lanewise.ir import Buffer, DType, Program, walk
+from lanewise.ir import Buffer, Program, walk
 from lanewise.ir.types import f32, f64, i32, index, u32
 from lanewise.runtime.kernels.specialization import Specialization
 
@@ -132,7 +133,7 @@ def _products(
     """The operands that `products.as_sums` adds, and what the launch multiplies each of those arrays by."""
     graph, values = operands[0].graph, [operands[k] for k in order]
     for x in (operands[k] for k in multiplied):
-        values += primitives.full(graph, x.shape, 1, _wide(x)), primitives.full(graph, x.shape, 0, i32)
+        values += primitives.full(graph, x.shape, 1, gradient_type(x.node)), primitives.full(graph, x.shape, 0, i32)
     results = launches.launch(counting, grid, values)
     counted = iter([results.get(k, x) for k, x in enumerate(values)][len(order) :])
     more, scales = list[Traced](), dict[int, Traced]()
@@ -152,12 +153,8 @@ def _real_shape(x: Traced) -> tuple[int, ...]:
     return (*x.shape, 2) if x.dtype.is_complex else x.shape
 
 
-def _wide(x: Traced) -> DType:
-    return x.dtype.concrete.widened
-
-
 def _zeros(like: Traced) -> Traced:
-    return primitives.full(like.graph, like.shape, 0, _wide(like))
+    return zero_gradient(like.graph, like.node)
 
 
 class _Launch:
@@ -185,7 +182,7 @@ class _Launch:
         roles = runner.roles if isinstance(runner, TapedAdjoint) else adjoint.kernel.roles
         for k in sorted({*adjoint.moved, *(role.of for role in roles if role.kind == "gradient")}):
             if Sum(k) not in adjoint.sums and (known := so_far(k)) is not None:
-                totals[k] = known.value.astype(_wide(self._operands[k]))
+                totals[k] = known.value.astype(gradient_type(self._operands[k].node))
         values = list(map(self._passed, roles))
         if isinstance(runner, TapedAdjoint):
             results = runner.traced(self._grid, values)

@@ -12,12 +12,22 @@ from lanewise.graph.model.nodes import Gradient, Gradients, Graph, Node, ancesto
 from lanewise.graph.primitives import views, widened
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
+from lanewise.ir import DType
 from lanewise.runtime.call.trees import leaves, map_leaves, pairs
 
 
 def is_float(value: Any) -> bool:
     """Or complex."""
     return isinstance(value, Traced) and value.dtype.is_inexact
+
+
+def gradient_type(node: Node) -> DType:
+    """The type in which a value's gradients are added up."""
+    return node.type.concrete.widened
+
+
+def zero_gradient(graph: Graph, node: Node) -> Traced:
+    return primitives.full(graph, node.shape, 0, gradient_type(node))
 
 
 def moving(variables: Collection[Node], results: Sequence[Node], least_size: int = 1) -> list[Node]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from lanewise.autodiff.forward import BY_HAND
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.nodes import Gradient, Gradients, Kind, Node
 from lanewise.graph.primitives import tuples
@@ -45,10 +46,7 @@ def tied(x: Traced, inputs: Sequence[Traced]) -> Traced:
 
 
 def refuse(what: str) -> NoReturn:
-    raise ArgumentError(
-        f"{what} has no derivative.",
-        "give it `lw.stop_gradient(x)`, or write the gradient with `lw.custom_vjp`.",
-    )
+    raise ArgumentError(f"{what} has no derivative.", BY_HAND)
 
 
 class _Rule(NamedTuple):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from lanewise.analysis.facts import Facts
 from lanewise.ir import Block, Buffer, Instr, Program, walk
 from lanewise.ir.instructions import JUMPS, LOOPS, READERS, WRITERS
+from lanewise.ir.nodes import written_arrays
 from lanewise.ir.rewrite import Rewriter
 
 _MAY_ACCESS = ("tile_load", "tile_store", "tile_map")
@@ -18,7 +19,7 @@ def may_alias(a: Buffer, b: Buffer, program: Program, facts: Facts) -> bool:
 
 
 def changing_arrays(program: Program, facts: Facts) -> set[Buffer]:
-    written = {instr.ref for instr in walk(program.body) if instr.op in WRITERS}
+    written = written_arrays(program)
     unwritten = {a for a in program.buffers if not any(may_alias(a, b, program, facts) for b in written)}
     return {*program.buffers, *program.arrays} - unwritten
 
