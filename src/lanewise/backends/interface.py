@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -45,6 +46,11 @@ class View:
     writable: bool
     owner: Any
     """What keeps the memory alive."""
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its elements, without the gaps between them."""
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def to_numpy(self) -> NDArray[Any]:
         """A host view's memory, as an array of `dtype.carrier`."""

@@ -37,6 +37,12 @@ def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
     return low, high
 
 
+def element_offsets(shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """The offset of every element from the first, as an array of this shape. With no axes it is the number 0."""
+    steps = (np.arange(extent, dtype=np.int64) * stride for extent, stride in zip(shape, strides, strict=True))
+    return sum(np.ix_(*steps))
+
+
 def span(view: View) -> tuple[int, int]:
     """The first byte of a view, and the one past its last."""
     if 0 in view.shape:
@@ -70,8 +76,7 @@ def overlaps_itself(view: View) -> bool:
     size = math.prod(view.shape)
     if size == 0 or size > _LARGEST_ENUMERATED:
         return size > 0
-    offsets = sum(np.ix_(*(np.arange(extent) * stride for stride, extent in axes)))
-    return len(np.unique(offsets)) < size
+    return len(np.unique(element_offsets(view.shape, view.strides))) < size
 
 
 def describe(view: View) -> tuple[View, Layout, bool]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ def upload_all(views: Sequence[View], backend: DeviceBackend, device: Device) ->
     """Device copies with the same strides. Views that share memory on the host share it on the device."""
     copies = list(views)
     for low, high, members in overlapping_groups(views):
-        if len(members) == 1 and high - low > 2 * _bytes_of(views[members[0]]):
+        if len(members) == 1 and high - low > 2 * views[members[0]].nbytes:
             copies[members[0]] = _packed(views[members[0]])
             low, high = span(copies[members[0]])
         lead = low % 8 if len(members) > 1 else 0  # Keeps elements of every size aligned.
@@ -36,16 +35,12 @@ def download(copy: View, host: View, backend: DeviceBackend, stream: int = 0) ->
     if high == low:
         backend.finish(stream, copy.device)  # A wait raises the kernels' errors, with or without anything to copy.
         return
-    if copy.strides == host.strides and high - low == _bytes_of(host):
+    if copy.strides == host.strides and high - low == host.nbytes:
         backend.download(span(host)[0], low, high - low, copy.device, stream)
         return
     scratch = np.empty(high - low, np.uint8)
     backend.download(scratch.ctypes.data, low, high - low, copy.device, stream)
     host.to_numpy()[...] = replace(copy, address=scratch.ctypes.data + copy.address - low, owner=scratch).to_numpy()
-
-
-def _bytes_of(view: View) -> int:
-    return math.prod(view.shape) * view.dtype.itemsize
 
 
 def _packed(view: View) -> View:

@@ -13,26 +13,16 @@ import numpy as np
 from lanewise.backends.debug.shadow import Kind, Shadow
 from lanewise.backends.debug.stamps import Stamps
 from lanewise.backends.interface import View
+from lanewise.backends.layout import element_offsets, may_overlap, span
 from lanewise.ir import Buffer
 from lanewise.ir.numerics import Values
 
-_OVERLAP_EFFORT = 1000
 _SPARSEST = 4  # Past this many bytes of span for each one written, a table of addresses is smaller than the gaps.
-
-
-def span(view: View) -> tuple[int, int]:
-    """A view's lowest address, and the one past its highest."""
-    return np.lib.array_utils.byte_bounds(view.to_numpy())
 
 
 def addresses(view: View) -> Values:
     """The address of every element, in the view's shape."""
-    steps = (np.arange(n, dtype=np.int64) * stride for n, stride in zip(view.shape, view.strides, strict=True))
-    return np.asarray(view.address + sum(np.ix_(*steps)) * view.dtype.itemsize, np.int64)
-
-
-def _may_overlap(a: View, b: View) -> bool:
-    return bool(np.may_share_memory(a.to_numpy(), b.to_numpy(), max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
+    return np.asarray(view.address + element_offsets(view.shape, view.strides) * view.dtype.itemsize, np.int64)
 
 
 class Region:
@@ -54,7 +44,7 @@ class Region:
         """Each member's lowest cell, and how many cells an element has."""
         self._readers = {buffer for buffer in members if kinds[buffer] == {Kind.READ}}
         self._table: Values | None = None
-        if high - low > _SPARSEST * sum(math.prod(view.shape) * view.dtype.itemsize for view in written):
+        if high - low > _SPARSEST * sum(view.nbytes for view in written):
             self._table = np.unique(np.concatenate([self._every_cell(view) for view in written]))
         cells = self._size if self._table is None else len(self._table)
         self.shadow = Shadow(cells, set().union(*(kinds[buffer] for buffer in members)), stamps)
@@ -88,12 +78,12 @@ def find_regions(
     clusters: list[list[View]] = []
     for buffer, view in used.items():
         if kinds[buffer] != {Kind.READ}:
-            touched = [cluster for cluster in clusters if any(_may_overlap(view, other) for other in cluster)]
+            touched = [cluster for cluster in clusters if any(may_overlap(view, other) for other in cluster)]
             clusters = [cluster for cluster in clusters if cluster not in touched]
             clusters.append([view, *(other for cluster in touched for other in cluster)])
     regions: dict[Buffer, list[Region]] = {buffer: [] for buffer in views}
     for written in clusters:
-        members = {buffer: view for buffer, view in used.items() if any(_may_overlap(view, w) for w in written)}
+        members = {buffer: view for buffer, view in used.items() if any(may_overlap(view, w) for w in written)}
         region = Region(written, members, kinds, stamps)
         for buffer in members:
             regions[buffer].append(region)
