@@ -13,7 +13,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.analysis.lanes import Lanes
 from lanewise.backends.cpu.memory import BoundBuffer, stored_element
 from lanewise.backends.cpu.values import Simd, Value
-from lanewise.backends.cpu.writer import I32, I64, PTR, VOID, Operand, Type, Writer
+from lanewise.backends.cpu.writer import I32, I64, PTR, VOID, Operand, Type
 from lanewise.ir import Instr, Program, walk
 from lanewise.ir.sizes import ceil_power, floor_power
 from lanewise.ir.types import bool_
@@ -96,7 +96,7 @@ class _Dense:
             return out.shuffle(blend, [place % side for place in places])
 
         groups = [registers[first : first + count] for first in range(0, len(registers), count)]
-        return [_joined(out, [column(group, k) for group in groups]) for k in range(count)]
+        return [out.joined([column(group, k) for group in groups]) for k in range(count)]
 
     def _blended(self, registers: Sequence[Operand], sources: dict[int, int]) -> Operand:
         """With an odd count, the elements of one column all lie in different lanes of their registers."""
@@ -118,7 +118,7 @@ class _Dense:
             moved = [out.shuffle(x, [first + lane for lane in order]) for x, order in zip(columns, orders, strict=True)]
             registers += [self._blended(moved, {k: (n * side + k) % count for k in range(side)}) for n in range(count)]
         padded = [*registers, *registers[: ceil_power(len(registers)) - len(registers)]]
-        return out.shuffle(_joined(out, padded), list(range(self._type.lanes)))
+        return out.shuffle(out.joined(padded), list(range(self._type.lanes)))
 
     def write(self, columns: Sequence[Operand]) -> None:
         out, first, align = self._out, self._first, self._align
@@ -161,7 +161,7 @@ class _Apart:
             pieces = [
                 out.load(Type(self._element, side), self._at(k, start), self._align) for k in range(self._simd.width)
             ]
-            columns |= enumerate(self._turned([_joined(out, pieces[k::side]) for k in range(side)]), start)
+            columns |= enumerate(self._turned([out.joined(pieces[k::side]) for k in range(side)]), start)
         return [columns[k] for k in range(self._count)]
 
     def write(self, columns: Sequence[Operand]) -> None:
@@ -182,10 +182,3 @@ class _Apart:
             pairs = zip(found[: side // 2], found[side // 2 :], strict=True)
             found = [self._out.shuffle(low, lanes, high) for low, high in pairs for lanes in halves]
         return found
-
-
-def _joined(out: Writer, parts: list[Operand]) -> Operand:
-    while len(parts) > 1:
-        lanes = list(range(2 * parts[0].type.lanes))
-        parts = [out.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]

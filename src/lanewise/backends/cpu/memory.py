@@ -213,16 +213,10 @@ class Access:
         def load_run(first: Operand) -> Operand:
             if runs.step == 0:
                 return out.splat(load(first, 0, 0), length)
-            return load(first, 0, length) if runs.step == 1 else joined([load(first, k, 1) for k in range(length)])
-
-        def joined(parts: list[Operand]) -> Operand:
-            while len(parts) > 1:
-                lanes = list(range(2 * parts[0].type.lanes))
-                parts = [out.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
-            return parts[0]
+            return load(first, 0, length) if runs.step == 1 else out.joined([load(first, k, 1) for k in range(length)])
 
         loaded = {first: load_run(first) for first in dict.fromkeys(runs.firsts)}
-        return joined([loaded[first] for first in runs.firsts])
+        return out.joined([loaded[first] for first in runs.firsts])
 
     def _store_runs(self, runs: Runs, data: Operand) -> None:
         out, length = self.out, self.simd.width // len(runs.firsts)

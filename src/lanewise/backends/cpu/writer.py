@@ -192,6 +192,13 @@ class Writer:
     def shuffle(self, a: Operand, lanes: list[int], b: Operand | None = None) -> Operand:
         return self.let(Type(a.type.element, len(lanes)), f"shufflevector {a}, {b or a}, {listed('i32', lanes)}")
 
+    def joined(self, parts: list[Operand]) -> Operand:
+        """Vectors of one type, end to end. Their number is a power of two."""
+        while len(parts) > 1:
+            lanes = list(range(2 * parts[0].type.lanes))
+            parts = [self.shuffle(low, lanes, high) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
     def offset(self, pointer: Operand, element: str, count: Operand | int) -> Operand:
         """The address `count` elements on. It may be anywhere, so it is not marked `inbounds`."""
         index = count if isinstance(count, Operand) else I64.constant(count)
