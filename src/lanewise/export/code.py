@@ -226,11 +226,6 @@ class Code(Writer):
     def go_unless(self, condition: Value, label: str) -> None:
         self.require(self.flag(condition), label)
 
-    def go(self, label: str) -> None:
-        """What follows is never reached."""
-        self.jump(label)
-        self.begin(self.fresh("after"))
-
     @contextmanager
     def each(self, stop: Value, step: int = 1) -> Iterator[Value]:
         """A loop from 0 to an unsigned stop."""

@@ -52,7 +52,7 @@ class Operand(NamedTuple):
         return self.name[0] not in "%@"
 
 
-I1, I8, I32, I64, PTR, VOID = map(Type, ("i1", "i8", "i32", "i64", "ptr", "void"))
+I1, I32, I64, PTR, VOID = map(Type, ("i1", "i32", "i64", "ptr", "void"))
 YES, NO = Operand(I1, TRUE), Operand(I1, FALSE)
 
 

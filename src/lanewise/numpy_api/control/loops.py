@@ -131,7 +131,7 @@ class Loop:
             seen, serial = self._observed(), len(self._context.graph.nodes)
             yield from self._turn(item)
             self._done += 1
-            self._note_work(seen, len(self._context.graph.nodes) - serial)
+            self._note_work(len(self._context.graph.nodes) - serial)
 
     def _next(self) -> Any:
         if self._counted is None:
@@ -187,7 +187,7 @@ class Loop:
             snapshot, [*snapshot.read(), self._frame.value], clock(), len(control.graph.nodes), control.real_work
         )
 
-    def _note_work(self, seen: _Seen | None, nodes: int) -> None:
+    def _note_work(self, nodes: int) -> None:
         control, left = self._context, self._left
         if nodes:
             control.idle.discard(self._where.site)
