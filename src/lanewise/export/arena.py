@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container
 
+from lanewise.ir.sizes import round_up
 from lanewise.runtime.plan.steps import Plan
 
 ALIGNMENT = 256
@@ -14,7 +15,7 @@ def lay_out(plan: Plan, elsewhere: Container[int], lasting: Collection[int]) -> 
     offsets, live, total = dict[int, int](), dict[int, tuple[int, int]](), 0
     for fresh, spent in [(list(lasting), []), *plan.lifetimes, (sorted(plan.returned & plan.buffers.keys()), [])]:
         for number in (each for each in fresh if each not in offsets and each not in elsewhere):
-            start, size = 0, -(-plan.buffers[number].nbytes // ALIGNMENT) * ALIGNMENT
+            start, size = 0, round_up(plan.buffers[number].nbytes, ALIGNMENT)
             for low, high in sorted(live.values()):
                 if start + size <= low:
                     break

@@ -20,6 +20,7 @@ from lanewise.export.machine import Machine, Placed, block_words, status_of
 from lanewise.export.statuses import Status
 from lanewise.export.threads import PAGE, STATE, Field
 from lanewise.ir import Program
+from lanewise.ir.sizes import round_up
 from lanewise.validate import Validated
 
 
@@ -83,7 +84,7 @@ class _Cpu(Machine):
 
 
 def _scratch_step(signature: Signature) -> int:
-    return -(-signature.scratch_bytes // PAGE) * PAGE
+    return round_up(signature.scratch_bytes, PAGE)
 
 
 def _explain(program: Program, header_words: int, words: Sequence[int]) -> NoReturn:
@@ -146,4 +147,4 @@ def state_address() -> int:
     allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("calloc", ctypes.CDLL(None)))
     if not (address := allocate(8 * Field.SIZE + PAGE, 1)):
         raise MemoryError
-    return int(-(-address // PAGE) * PAGE)
+    return int(round_up(address, PAGE))

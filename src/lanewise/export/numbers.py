@@ -11,6 +11,7 @@ from lanewise.backends.cpu.arithmetic import predicate
 from lanewise.backends.cpu.writer import I1, I64, YES, Operand, Type
 from lanewise.export.code import Code, Value, Variable
 from lanewise.ir.operations import COMPARISONS
+from lanewise.ir.sizes import is_power_of_two
 from lanewise.ir.types import f64, i64
 
 DOUBLE, WIDE = Type("double"), Type("i128")
@@ -148,7 +149,7 @@ class Arithmetic:
                 self.fail_if(code.compare("slt", b, 0))
                 count = code.intrinsic("smin", b, WIDE.constant(64))
                 return code.binary("shl" if name == "shl" else "ashr", a, count)
-            case "mod" if b.is_constant and int(b.name) > 0 and int(b.name).bit_count() == 1:
+            case "mod" if b.is_constant and is_power_of_two(int(b.name)):
                 return code.binary("and", a, int(b.name) - 1)
             case "floor_div" | "mod":
                 return self._divided(*map(self.narrow, numbers))[name == "mod"]

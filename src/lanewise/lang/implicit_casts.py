@@ -14,6 +14,7 @@ from lanewise.analysis.reachability import reached
 from lanewise.ir import OPERATIONS, Block, Buffer, DType, Emitter, Instr, Parameter, walk
 from lanewise.ir.instructions import UPDATES
 from lanewise.ir.operations import COMPARISONS
+from lanewise.ir.sizes import is_power_of_two
 from lanewise.ir.types import bool_, i32, index, u32, u64
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
@@ -263,8 +264,7 @@ def _drops_high_bits(value: Instr, user: Instr) -> bool:
     if user.op == "cast":
         return user.type.is_integer and user.type.bits <= value.type.bits
     if user.op == "mod":
-        divisor = user.args[1].constant
-        return divisor is not None and divisor > 0 and divisor.bit_count() == 1
+        return is_power_of_two(user.args[1].constant)
     if user.op in UPDATES and user.op != "update_cas":
         return user.op.removeprefix("update_") in _MODULAR
     # An index is of another type, so an access has this as the value that it stores.

@@ -6,6 +6,7 @@ from lanewise.analysis.facts import Facts
 from lanewise.analysis.ranges import fits, value_ranges
 from lanewise.ir import DType, Emitter, Instr, Program, walk
 from lanewise.ir.rewrite import Rewriter
+from lanewise.ir.sizes import is_power_of_two
 from lanewise.ir.types import u32
 
 
@@ -48,7 +49,7 @@ class _Divider(Rewriter):
             return self.copy(instr, args)
         (x, divisor), dtype = args, instr.type
         x_range, (low, high) = (self._ranges[arg] for arg in instr.args)
-        if low == high > 0 and low.bit_count() == 1:
+        if low == high and is_power_of_two(low):
             return _by_power_of_two(self, instr.op, x, low)
         if x_range[0] < 0 or low < 0:
             return self.copy(instr, args)

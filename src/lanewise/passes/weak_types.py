@@ -14,6 +14,7 @@ from lanewise.ir.instructions import ACCESSES, COLLECTIVES
 from lanewise.ir.nodes import index_count
 from lanewise.ir.operations import COMPARISONS
 from lanewise.ir.rewrite import Rewriter
+from lanewise.ir.sizes import is_power_of_two
 from lanewise.ir.types import bool_, f32, i32, i64, index, u32, weak_float
 
 _NEEDS_A_WIDTH = frozenset(
@@ -53,7 +54,7 @@ class _Narrower(Rewriter):
             return exact
         if op == "clamp" and instr.dtype is index:
             return self.op("minimum", self.op("maximum", *args[:2]), args[2])
-        is_shift = op in ("floor_div", "mod") and args[1].dtype is index and _is_power_of_two(args[1].constant)
+        is_shift = op in ("floor_div", "mod") and args[1].dtype is index and is_power_of_two(args[1].constant)
         computes = (op in OPERATIONS and op != "select") or op in COLLECTIVES
         if (op in _NEEDS_A_WIDTH and not is_shift) or (computes and any(arg.dtype is weak_float for arg in args)):
             narrow = [self.cast(arg, in_32_bits(arg.type)) for arg in args]
@@ -110,7 +111,3 @@ class _Narrower(Rewriter):
         if op == "ne" or op in (("lt", "le") if signed[0] is sources[0] else ("gt", "ge")):
             return self.op("bit_or", is_negative, unsigned)
         return self.op("bit_and", self.op("logical_not", is_negative), unsigned)
-
-
-def _is_power_of_two(number: int | None) -> bool:
-    return number is not None and number > 0 and number.bit_count() == 1

@@ -13,6 +13,7 @@ from lanewise.backends.cpu.values import Simd, Value, affine, constant, varying
 from lanewise.backends.cpu.writer import I64, PTR, YES, Operand, Type, element_of, plain_name
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Instr, Program, walk
 from lanewise.ir.instructions import ACCESSES
+from lanewise.ir.sizes import round_up
 from lanewise.ir.types import DType, bool_, index
 
 SCRATCH = Operand(PTR, "%scratch")
@@ -63,7 +64,7 @@ class KernelInputs:
         """Scratch memory for each subgroup or for the workgroup: its start, and the step between copies."""
         step = 0 if is_shared or self._copies == 1 else size
         start = self.scratch_bytes
-        self.scratch_bytes += -(-(size + step * (self._copies - 1)) // CACHE_LINE) * CACHE_LINE
+        self.scratch_bytes += round_up(size + step * (self._copies - 1), CACHE_LINE)
         return start, step
 
     def address(self, place: tuple[int, int]) -> Operand:

@@ -9,6 +9,7 @@ from lanewise.backends.cpu.runs import runs_after
 from lanewise.backends.cpu.values import Simd, Source, Value, affine, varying
 from lanewise.backends.cpu.writer import NO, YES, Operand, wrap
 from lanewise.ir.operations import LOWERED_COMPARISONS
+from lanewise.ir.sizes import is_power_of_two
 from lanewise.ir.types import DType, bool_, i32, u32
 
 _MAX_WEIGHT = 24
@@ -183,7 +184,7 @@ def _divide_wide(simd: Simd, op: str, a: Value, b: Value) -> Operand:
     """64-bit division: as vectors if the operands fit 32 bits, and else one lane at a time."""
     out, dtype = simd.out, a.dtype
     x, y = simd.vector(a), simd.vector(b)
-    if (divisor := _known(b)) is not None and divisor > 0 and divisor & divisor - 1 == 0:
+    if is_power_of_two(_known(b)):
         return spell(out, op, dtype, dtype, [x, y])
 
     def narrow() -> Operand:

@@ -19,6 +19,7 @@ from lanewise.backends.webgpu.shader_interface import ENTRY
 from lanewise.backends.webgpu.target import STANDARD
 from lanewise.errors import BackendError, Error, InternalError
 from lanewise.ir import Program
+from lanewise.ir.sizes import round_up
 
 Window = tuple[Any, int, int]
 """A buffer, and the offset and size of the part that is bound."""
@@ -143,7 +144,7 @@ class Queue:
                 f"The WebGPU driver could not compile {name}: {' '.join(str(error).split())}",
                 "update the driver, or use another backend.",
             ) from None
-        return Pipeline(handle, layout, -(-parameter_bytes // 16) * 16, name if watched else None, culprit)
+        return Pipeline(handle, layout, round_up(parameter_bytes, 16), name if watched else None, culprit)
 
     def dispatch(self, pipeline: Pipeline, windows: tuple[Window, ...], parameters: bytes, workgroups: Grid) -> None:
         self.require_usable()

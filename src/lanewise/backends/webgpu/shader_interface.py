@@ -10,6 +10,7 @@ from lanewise.backends.text import Namer
 from lanewise.backends.webgpu.bindings import accesses_by_array, atomic_type, bind
 from lanewise.backends.webgpu.spellings import from_low_bits, held_as
 from lanewise.ir import SUBGROUP_SIZE, Buffer, DType, Instr, Parameter, Program, cooperates
+from lanewise.ir.sizes import round_up
 from lanewise.ir.types import i32, u32
 from lanewise.passes.coarsen import Coarsening
 from lanewise.passes.weak_types import in_32_bits
@@ -138,7 +139,7 @@ class ShaderInterface:
     def shared_bytes(self) -> int:
         """As WebGPU counts them."""
         arrays = (array for array in self.program.arrays if array.space == "shared")
-        return sum(-(-max(array.size, 1) * max(held_as(array.dtype).itemsize, 4) // 16) * 16 for array in arrays)
+        return sum(round_up(max(array.size, 1) * max(held_as(array.dtype).itemsize, 4), 16) for array in arrays)
 
     def _array(self, array: Buffer) -> str:
         kind = self.atomic_arrays.get(array)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from lanewise.backends.webgpu.buffers import Memory, WebGpuAllocation
 from lanewise.backends.webgpu.queue import Queue
+from lanewise.ir.sizes import round_up
 
 
 class WebGpuStopwatch:
@@ -20,7 +21,7 @@ class WebGpuStopwatch:
         """In whole words: scratch data is aligned like its source, and has its allocation to itself."""
         (to, to_offset), (of, of_offset) = self._memory.find(target), self._memory.find(source)
         lead = of_offset % 4
-        self._queue.copy(to.buffer, to_offset - lead, of.buffer, of_offset - lead, -(-(lead + size) // 4) * 4)
+        self._queue.copy(to.buffer, to_offset - lead, of.buffer, of_offset - lead, round_up(lead + size, 4))
 
     def seconds(self, launch: Callable[[], object]) -> float:
         self._queue.finish()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from lanewise import lang as lw
 from lanewise.ir import DType
+from lanewise.ir.sizes import round_up
 from lanewise.ops.ordering.keys import Order, key_of
 from lanewise.runtime.call.workspace import WorkArray, Workspace
 from lanewise.runtime.kernels.kernel import library_kernel
@@ -189,7 +190,7 @@ def keep_least(
     (rows, k), length = keys.shape, x.shape[-1]
     plan = _Plan(order, position, work.traits.serial_workgroups)
     share = -(-length // -(-work.traits.units * _CHUNKS_PER_UNIT // rows))
-    chunk = min(-(-share // _SHORTEST_CHUNK) * _SHORTEST_CHUNK, _LONGEST_CHUNK)
+    chunk = min(round_up(share, _SHORTEST_CHUNK), _LONGEST_CHUNK)
     chunks = -(-length // chunk)
     grid = {"groups": (chunks, rows), "workgroup_size": plan.workers}
     if chunks == 1:
