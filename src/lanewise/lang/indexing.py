@@ -35,6 +35,7 @@ from lanewise.lang.values import (
     is_named,
     is_number,
     known,
+    tuple_like,
 )
 from lanewise.lang.views import View, extents_of, rank, view_at
 from lanewise.lang.virtual import VirtualArray, in_memory, splice
@@ -143,8 +144,7 @@ def _pick_row(ctx: Context, table: Sequence[Value], where: Instr) -> Value:
         return Complex(*_pick_row(ctx, [parts_of(as_complex(ctx, item, dtype)) for item in table], where))
     if not isinstance(table[0], tuple):
         return each(lambda *choices: pick(ctx, choices, where), *table)
-    row = tuple(_pick_row(ctx, column, where) for column in zip(*table, strict=True))
-    return type(table[0])._make(row) if is_named(table[0]) else row  # type: ignore[attr-defined]
+    return tuple_like(table[0], [_pick_row(ctx, column, where) for column in zip(*table, strict=True)])
 
 
 def get_item(ctx: Context, owner: Value, key: Value) -> Value:

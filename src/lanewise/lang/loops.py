@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -27,10 +26,10 @@ from lanewise.lang.values import (
     Vector,
     describe,
     element_of,
-    is_named,
     is_number,
     type_of,
     weak_int,
+    with_elements,
 )
 
 
@@ -232,13 +231,7 @@ class _Loop:
             return start if fields is own else start.with_items(fields)
         if isinstance(top, tuple) and all(type(each) is type(top) and len(each) == len(top) for each in (start, *ends)):
             parts = [self._as_totals(loop, a, b, rest) for a, b, *rest in zip(start, top, *ends, strict=True)]
-            return (
-                start
-                if all(map(operator.is_, parts, start))
-                else start._make(parts)
-                if is_named(start)
-                else tuple(parts)
-            )
+            return with_elements(start, parts)
         return Scalar(operand(self.ctx, start, i64), i64) if is_only_added_to(self.ctx, loop, top, ends) else start
 
     def _try(self, forms: dict[str, Form]) -> tuple[Instr, dict[str, Slots], Variables]:

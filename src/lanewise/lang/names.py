@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import builtins
 import math
-import operator
 from functools import partial, reduce
 from types import CellType, ModuleType
 from typing import Any
@@ -43,6 +42,7 @@ from lanewise.lang.values import (
     is_named,
     is_number,
     type_of,
+    with_elements,
 )
 from lanewise.lang.views import View, as_view
 from lanewise.lang.virtual import VirtualArray, in_memory
@@ -126,10 +126,7 @@ def adopt(ctx: Context, value: Any, name: str) -> Value:
     elif isinstance(value, set):
         value = ctx.captures.watch(id(value), partial(frozenset, value))
     if isinstance(value, tuple):
-        elements = tuple(adopt(ctx, element, name) for element in value)
-        if all(map(operator.is_, elements, value)):
-            return value
-        return value._make(elements) if hasattr(value, "_make") else elements
+        return with_elements(value, [adopt(ctx, element, name) for element in value])
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         try:
             return as_dtype(value)

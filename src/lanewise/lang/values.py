@@ -5,8 +5,9 @@ A compile-time value is the Python object itself. The classes here are the other
 
 from __future__ import annotations
 
+import operator
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -237,6 +238,16 @@ def is_python_int(number: Value) -> bool:
 def is_named(value: Value) -> bool:
     """Whether it is a named tuple."""
     return isinstance(value, tuple) and hasattr(value, "_make")
+
+
+def tuple_like(model: Any, items: Iterable[Value]) -> tuple[Value, ...]:
+    """A tuple of these items, which is of the class of `model` if that is a named tuple."""
+    return model._make(items) if is_named(model) else tuple(items)
+
+
+def with_elements(old: tuple[Value, ...], items: Sequence[Value]) -> tuple[Value, ...]:
+    """A tuple like `old` with these items. It is `old` itself if they are the ones that it has."""
+    return old if all(map(operator.is_, items, old)) else tuple_like(old, items)
 
 
 def is_struct_class(kind: Any) -> bool:

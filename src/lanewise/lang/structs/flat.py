@@ -8,7 +8,7 @@ from lanewise.lang.context import Context
 from lanewise.lang.function import Intrinsic, intrinsic
 from lanewise.lang.structs.members import attribute, class_of
 from lanewise.lang.structs.objects import Struct, attributes_of, new_origins
-from lanewise.lang.values import Value, is_named, is_struct
+from lanewise.lang.values import Value, is_struct, tuple_like
 
 
 def _fields(ctx: Context, value: Value) -> dict[str, Value]:
@@ -28,8 +28,7 @@ def _leaves(ctx: Context, value: Value) -> list[Value]:
 
 def _filled(ctx: Context, like: Value, leaves: Iterator[Value]) -> Value:
     if isinstance(like, tuple):
-        items = [_filled(ctx, item, leaves) for item in like]
-        return like._make(items) if is_named(like) else tuple(items)  # type: ignore[attr-defined]
+        return tuple_like(like, [_filled(ctx, item, leaves) for item in like])
     if not is_struct(like):
         return next(leaves)
     kind, fields = class_of(like), {name: _filled(ctx, item, leaves) for name, item in _fields(ctx, like).items()}

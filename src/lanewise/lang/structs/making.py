@@ -13,7 +13,7 @@ from lanewise.lang.function import require_binding
 from lanewise.lang.names import adopt
 from lanewise.lang.structs.members import attribute, class_of, compiled, is_generated, member, set_attribute
 from lanewise.lang.structs.objects import Field, Struct, attributes_of, is_frozen, new_origins
-from lanewise.lang.values import Value, describe, is_named, is_struct
+from lanewise.lang.values import Value, describe, is_named, is_struct, tuple_like
 
 
 def construct(ctx: Context, kind: Any, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
@@ -96,7 +96,7 @@ def field_values(ctx: Context, value: Value) -> tuple[Value, ...]:
 def astuple(ctx: Context, whole: Value, /) -> Value:
     def plain(value: Value) -> Value:
         if isinstance(value, tuple):
-            return value._make(map(plain, value)) if is_named(value) else tuple(map(plain, value))  # type: ignore[attr-defined]
+            return tuple_like(value, map(plain, value))
         return plain(field_values(ctx, value)) if is_struct(value) else value
 
     _require_dataclass(whole, "dataclasses.astuple")

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.function import comptime, resolved
-from lanewise.lang.values import Compound, Unusable, Value, is_compile_time, is_named, is_struct
+from lanewise.lang.values import Compound, Unusable, Value, is_compile_time, is_struct, with_elements
 from lanewise.locks import cached_property
 
 now = itertools.count().__next__
@@ -175,12 +175,8 @@ def loosened(top: Value, ends: Sequence[Value]) -> Value:
         parts = [loosened(part, [end.parts.get(name) for end in ends]) for name, part in top.parts.items()]
         return top if top.source is None and all(map(operator.is_, parts, top.items())) else top.with_items(parts)
     if isinstance(top, tuple) and all(isinstance(end, tuple) and len(end) == len(top) for end in ends):
-        return _like(top, [loosened(part, [end[k] for end in ends]) for k, part in enumerate(top)])
+        return with_elements(top, [loosened(part, [end[k] for end in ends]) for k, part in enumerate(top)])
     return top
-
-
-def _like(old: Any, items: list[Value]) -> Value:
-    return old if all(map(operator.is_, items, old)) else old._make(items) if is_named(old) else tuple(items)
 
 
 class Snapshots:
@@ -196,7 +192,7 @@ class Snapshots:
     def take(self, value: Value, variables: Mapping[Any, Value], place: tuple[Hashable, ...]) -> Value:
         """`value`, with a snapshot for each struct in it. `variables` must not change afterwards."""
         if isinstance(value, tuple):
-            return _like(value, [self.take(item, variables, (*place, k)) for k, item in enumerate(value)])
+            return with_elements(value, [self.take(item, variables, (*place, k)) for k, item in enumerate(value)])
 
         def inner(parts: dict[str, Value]) -> dict[str, Value]:
             return {name: self.take(part, variables, (*place, name)) for name, part in parts.items()}
