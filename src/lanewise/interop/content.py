@@ -19,6 +19,7 @@ import torch
 from lanewise.graph.functions.custom import CustomVjp
 from lanewise.ir import Program
 from lanewise.ir.text import dumps
+from lanewise.lang.captures import held_in
 from lanewise.lang.portable import Portable
 from lanewise.numpy_api.state import purity
 from lanewise.numpy_api.state.mentions import mentions_of
@@ -77,7 +78,7 @@ class _Walk:
         if kind is FunctionType:
             return self._function(value)
         if kind is CellType:
-            return self.described(_contents(value))
+            return self.described(held_in(value, None))
         if parts := next((names for base, names in PARTS.items() if isinstance(value, base)), None):
             return [self.described(getattr(value, name)) for name in parts]
         if isinstance(value, ModuleType):
@@ -124,7 +125,7 @@ class _Walk:
         self._attributes |= mentions.attributes | ({""} if mentions.computes_names else set())  # That means any name.
         # What a half assigns, such as a count of its calls, is no part of its meaning.
         changing = mentions.stored if self._is_in_half else set()
-        cells = tuple(x for x in cells if "cell_contents" not in changing or callable(_contents(x)))
+        cells = tuple(x for x in cells if "cell_contents" not in changing or callable(held_in(x, None)))
         names = sorted(mentions.globals.keys() - changing)
         modules = sorted(name for name, _ in mentions.imports if not purity.is_library(name))
         parts = (
@@ -137,10 +138,3 @@ class _Walk:
             tuple(map(sys.modules.get, modules)),
         )
         return self.described(parts)
-
-
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return None

@@ -6,7 +6,7 @@ import dataclasses
 import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
-from types import MethodType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,19 @@ class _Identity(weakref.ref[Any]):
 
     def __ne__(self, other: object) -> bool:
         return not self == other
+
+
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    """The cells of a function's closure, by the names of their variables."""
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def held_in(cell: CellType, default: Any = MISSING) -> Any:
+    """The value of a closure's variable, or `default` if it has none."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return default
 
 
 def is_record(value: Any) -> bool:

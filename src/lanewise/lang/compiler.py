@@ -16,7 +16,7 @@ from lanewise.ir.instructions import COLLECTIVES, POSITIONS, READERS, WRITERS
 from lanewise.ir.nodes import MathMode
 from lanewise.ir.types import index
 from lanewise.lang import conversion, exits
-from lanewise.lang.captures import Captures
+from lanewise.lang.captures import Captures, cells_of
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.counterparts import counterpart, library_of_function
@@ -155,7 +155,7 @@ class Compiler(Context):
     def _super(self, *args: Value) -> Super:
         frame = self.frames[-1]
         function = frame.function.function
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        cells = cells_of(function)
         if not args and "__class__" in cells and function.__code__.co_argcount:
             args = cells["__class__"].cell_contents, usable(frame.variables[function.__code__.co_varnames[0]])
         if len(args) != 2:

@@ -6,7 +6,7 @@ import ast
 import builtins
 import math
 from functools import partial, reduce
-from types import CellType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from lanewise.ir import Instr
 from lanewise.ir.types import BY_NUMPY_NAME, DType, as_dtype
 from lanewise.lang import members, tiles
 from lanewise.lang.arithmetic import apply
-from lanewise.lang.captures import MISSING
+from lanewise.lang.captures import MISSING, cells_of, held_in
 from lanewise.lang.chosen import Chosen
 from lanewise.lang.codes import Fault
 from lanewise.lang.constant_arrays import capture
@@ -58,8 +58,8 @@ def look_up(frame: Frame, name: str) -> Value:
     ctx, function = frame.ctx, frame.function.function
     code = function.__code__
     if name in code.co_freevars:
-        cell = (function.__closure__ or ())[code.co_freevars.index(name)]
-        if (held := _contents(cell)) is not MISSING:
+        cell = cells_of(function)[name]
+        if (held := held_in(cell)) is not MISSING:
             if is_traced(held) and isinstance(held, float | complex):
                 raise Fault(
                     "not-compile-time",
@@ -75,13 +75,6 @@ def look_up(frame: Frame, name: str) -> Value:
         fix = _suggestion(name, [*frame.variables, *namespace]) or "define it, or pass it as an argument."
         raise Fault("unknown-name", f"`{name}` is not defined.", fix)
     return adopt(ctx, value, name)
-
-
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 def is_traced(value: Any) -> bool:
