@@ -35,6 +35,7 @@ from lanewise.numpy_api.fuse import Method, fuse
 from lanewise.numpy_api.outputs import as_items, as_number
 from lanewise.runtime import backends
 from lanewise.runtime.call.arguments import Arguments
+from lanewise.runtime.call.binding import name_of
 from lanewise.runtime.call.function import bind
 from lanewise.runtime.call.signature import Leaf
 from lanewise.runtime.call.trees import leaves
@@ -128,7 +129,7 @@ def _as_exportable(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any
     def call(*x: Any) -> Any:
         return function(*x)
 
-    call.__name__ = getattr(function, "__name__", type(function).__name__)
+    call.__name__ = name_of(function)
     return fuse(call), args
 
 

@@ -24,6 +24,7 @@ from lanewise.numpy_api.array import TracedArray, array, number
 from lanewise.numpy_api.control.calling import callee
 from lanewise.numpy_api.fuse import FusedFunction, Method
 from lanewise.numpy_api.stand_ins import NDARRAY, StandIn
+from lanewise.runtime.call.binding import name_of, positional_signature
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.signature import Convention, Signature
 from lanewise.runtime.call.trees import flatten, item_at, leaves, map_leaves, unflatten
@@ -58,7 +59,7 @@ class _Call(NamedTuple):
 
 
 def _name_of(function: Any) -> str:
-    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+    return name_of(function).strip("<>")
 
 
 class _Forward(FusedFunction):
@@ -68,8 +69,7 @@ class _Forward(FusedFunction):
 
     def __init__(self, find: Callable[[], Any], call: _Call) -> None:
         self.__name__, self._plain_function, self._invoke = _name_of(find()), find, call.invoke  # type: ignore[method-assign]
-        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in call.names]
-        self._prepare(inspect.Signature(parameters), call.pins, Convention.FUSED)
+        self._prepare(positional_signature(call.names), call.pins, Convention.FUSED)
 
 
 _TAPED: dict[Hashable, ArrayFunction] = {}

@@ -30,10 +30,8 @@ class Batched(ArrayFunction):
     """
 
     def __init__(self, function: ArrayFunction, axes: Mapping[Path, int]) -> None:
-        self.__name__, self._function, self._axes = function.__name__, function, dict(axes)
-        signature = function._signature
-        self._prepare(function._bind.signature, signature.pins, signature.convention, function._site)
-        self._signature = signature
+        self._function, self._axes = function, dict(axes)
+        self._prepare_as(function)
 
     @classmethod
     def of(cls, function: ArrayFunction, axes: Mapping[Path, int]) -> ArrayFunction:

@@ -36,6 +36,7 @@ from lanewise.private_apis import is_profiling, profiled
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.jax import is_tracer
 from lanewise.runtime.call.arguments import scalar_type
+from lanewise.runtime.call.binding import name_of
 from lanewise.runtime.call.dispatch import MISSED
 from lanewise.runtime.call.signature import Symbolic
 from lanewise.runtime.call.trees import Path, flatten, leaves, map_leaves, pairs, unflatten
@@ -55,10 +56,6 @@ class _Outline(NamedTuple):
 
 def _blank(tree: Any, paths: Any) -> Any:
     return unflatten(tree, paths, [None] * len(paths))
-
-
-def _name_of(function: Any) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _type_of(name: str, result: Any) -> ResultType:
@@ -88,7 +85,7 @@ class CustomVjp(Portable):
     def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any], saves: bool = False) -> None:
         functools.update_wrapper(self, forward, updated=())
         self._forward, self._backward, self._saves = forward, backward, saves
-        self.__name__: str = _name_of(forward)
+        self.__name__: str = name_of(forward)
         self._outlines: dict[Hashable, _Outline] = {}
         self._usage = "`backward(gradient, saved, *args)`" if saves else "`backward(gradient, *args)`"
         if current.tracing is not None:  # Its halves may close over variables that the function goes on to change.
@@ -219,7 +216,7 @@ class CustomVjp(Portable):
     def _trace_backward(self, gradient: Any, saved: Any, numbers: dict[Path, type], call: Any) -> dict[Path, Traced]:
         """The gradient of each traced float among the positional arguments. Their shapes are known without a trial."""
         self = self._weakly()
-        (args, kwargs), name = call, _name_of(self._backward)
+        (args, kwargs), name = call, name_of(self._backward)
         self._check_backward(args, kwargs)
         given = gradient, saved, args, kwargs
         operands = flatten(given, Traced)
@@ -246,13 +243,13 @@ class CustomVjp(Portable):
             signature.bind(None, *[None] * self._saves, *args, **kwargs)
         except TypeError as error:
             raise ArgumentError(
-                f"`{_name_of(self._backward)}` cannot take a gradient and the arguments of `{self.__name__}`: {error}.",
+                f"`{name_of(self._backward)}` cannot take a gradient and the arguments of `{self.__name__}`: {error}.",
                 f"define it as {self._usage}: the gradient first, and all that `{self.__name__}` was given last.",
             ) from None
 
     def _matched(self, arg: Any, gradient: Any, path: Path, due: ResultType) -> Any:
         """The real gradient, or None, of the argument at `path`."""
-        name, what = _name_of(self._backward), "args"
+        name, what = name_of(self._backward), "args"
         for key in path:
             if gradient is None:
                 return None

@@ -46,6 +46,12 @@ class ArrayFunction(Function):
         self._derived: dict[Hashable, ArrayFunction] = {}
         """Functions that are made from this one, and live as long."""
 
+    def _prepare_as(self, function: ArrayFunction) -> None:
+        """Take the name and the parameters of the function that this one is made from."""
+        self.__name__, signature = function.__name__, function._signature
+        self._prepare(function._bind.signature, signature.pins, signature.convention, function._site)
+        self._signature = signature
+
     def _trace(self, graph: Graph, values: Sequence[Any]) -> Any:
         """The result for a value of each parameter, in which every array and run-time scalar is traced."""
         raise NotImplementedError

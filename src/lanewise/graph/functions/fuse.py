@@ -17,6 +17,7 @@ from lanewise.ir.types import not_for_complex
 from lanewise.lang.function import pins_of
 from lanewise.lang.portable import Portable, Recipe, twin_of
 from lanewise.locks import cached_property
+from lanewise.runtime.call.binding import name_of
 from lanewise.runtime.call.signature import Convention
 from lanewise.runtime.call.trees import leaves
 
@@ -41,7 +42,7 @@ class Fused(ArrayFunction, Portable):
                 "put the decorator directly above a `def`, and give its options by keyword.",
             ) from None
         functools.update_wrapper(self, function, updated=())
-        self.__name__, self.__signature__ = getattr(function, "__name__", type(function).__name__), parameters
+        self.__name__, self.__signature__ = name_of(function), parameters
         self._function, self._math, self._region = function, math, region
         self._takes_complex = takes_complex
         plain = inspect.unwrap(function)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from lanewise.graph import primitives
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import Buffer
 from lanewise.ir.types import u32
+from lanewise.runtime.call.binding import positional_signature
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.routines import Routine
 from lanewise.runtime.call.workspace import WorkArray, Workspace
@@ -57,8 +57,7 @@ class TapedAdjoint:
             return self._run(work, grid, dict(zip(self.roles, values, strict=True)))
 
         names = ["work", "invocations", *(f"operand{k}" for k in range(len(self.roles)))]
-        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
-        body.__signature__, body.__name__ = inspect.Signature(parameters), self._name  # type: ignore[attr-defined]
+        body.__signature__, body.__name__ = positional_signature(names), self._name  # type: ignore[attr-defined]
         self._routine = Routine(body)
 
     def traced(self, grid: Grid, values: Sequence[Traced]) -> dict[int, Traced]:

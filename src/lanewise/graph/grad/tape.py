@@ -7,7 +7,6 @@ is cheap, from the arguments, and takes the results of products and of other cal
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,6 +24,7 @@ from lanewise.graph.primitives.calls import callee_of
 from lanewise.graph.primitives.views import overlap_error
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing
+from lanewise.runtime.call.binding import positional_signature
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.signature import Convention, Signature
 from lanewise.runtime.call.trees import Path, flatten, item_at, leaves, map_leaves, rebuilt, unflatten
@@ -107,10 +107,8 @@ class Taped(ArrayFunction):
     """
 
     def __init__(self, function: ArrayFunction, wanted: tuple[Path, ...] | int) -> None:
-        self.__name__, self._function, self._wanted = function.__name__, function, wanted
-        signature = function._signature
-        self._prepare(function._bind.signature, signature.pins, signature.convention, function._site)
-        self._signature = signature
+        self._function, self._wanted = function, wanted
+        self._prepare_as(function)
 
     @classmethod
     def of(cls, function: ArrayFunction, wanted: tuple[Path, ...] | int) -> ArrayFunction:
@@ -289,8 +287,7 @@ class Backward(ArrayFunction):
         for label in (*given.values(), "gradient", "wrt"):
             labels.append(f"{label}_{len(labels)}" if label in labels else label)
         pins = {label: node.type for label, node in zip(labels, given, strict=False) if node.is_scalar}
-        parameters = [inspect.Parameter(f"v{k}", inspect.Parameter.POSITIONAL_ONLY) for k in range(len(labels))]
-        self._prepare(inspect.Signature(parameters), {}, Convention.FUSED)
+        self._prepare(positional_signature(f"v{k}" for k in range(len(labels))), {}, Convention.FUSED)
         self._signature = Signature(labels, pins, Convention.FUSED)
 
     @property

@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from lanewise.errors import ArgumentError
+
+
+def name_of(function: Any) -> str:
+    """What messages call a function, or any other object that can be called."""
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def positional_signature(names: Iterable[str]) -> inspect.Signature:
+    """The signature of a function whose parameters have these names, and are given by position."""
+    return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
 
 
 class Binder:
