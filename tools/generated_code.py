@@ -39,8 +39,8 @@ from lanewise.testing.differences import Difference
 from lanewise.validate import check
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-SKIPPED_EXAMPLES = ("llm", "out_of_core", "search")
-"""They only call ops, and need a model, a large file or a folder."""
+SKIPPED_EXAMPLES = ("export_to_c", "llm", "out_of_core", "search")
+"""The first must match the bits of code for the real host. The others only call ops, and need a model or files."""
 PROCESSOR = NAMED["x86-64-v4"]
 SOURCE_LINE = re.compile(r"^\s*(?://|;) .*\.py:\d+:.*\n", re.MULTILINE)
 """A comment that names a line of Python. It changes when code merely moves."""
