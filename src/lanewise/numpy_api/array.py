@@ -15,6 +15,7 @@ import numpy as np
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import as_integer
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.primitives import views
 from lanewise.graph.trace.operands import lift, read
@@ -335,7 +336,7 @@ class TracedArray(Numeric):
         return Flat(self)
 
     def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
-        self[...] = _method(np.sort)(self, views.integer(axis, "An axis"), *args, **kwargs)
+        self[...] = _method(np.sort)(self, as_integer(axis, "An axis"), *args, **kwargs)
 
     def fill(self, value: Any) -> None:
         if np.ndim(value):

@@ -13,6 +13,7 @@ from lanewise import lang as lw
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError, BoundsError, Diagnostic, Site
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import broadcast_shape
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.primitives import puts, scatter, views
 from lanewise.graph.trace import bounds
@@ -170,7 +171,7 @@ def _flat_places(x: Traced, arrays: list[Any], extents: Shape) -> tuple[Any, Mas
     mask = next((each._mask for each in indices if type(each) is Selection), None)
     if mask is not None:
         indices = [mask.aligned(each) for each in indices]
-    shape = views.broadcast_shape([each.shape for each in indices], [f"index {k + 1}" for k in range(len(indices))])
+    shape = broadcast_shape([each.shape for each in indices], [f"index {k + 1}" for k in range(len(indices))])
     if 0 in shape:
         for each in indices:
             integers(each)

@@ -13,6 +13,7 @@ from lanewise import ops
 from lanewise.autodiff.marks import Markable
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import axes_of
 from lanewise.graph.model.nodes import Node
 from lanewise.graph.primitives import leaves, scatter, views
 from lanewise.graph.trace.operands import read
@@ -395,7 +396,7 @@ def _reduced(function: Any, stand_in: Callable[..., Any], args: Sequence[Any], k
     options, own = dict(named), tuple(range(first, first + mask.value.ndim))
     for key in {"weights", "where"} & options.keys():
         options[key] = mask.aligned(options[key])
-    axes, keeps = views.axes_of(options.pop("axis", None), source.ndim), options.pop("keepdims", False)
+    axes, keeps = axes_of(options.pop("axis", None), source.ndim), options.pop("keepdims", False)
     full_axes = tuple(k for axis in axes for k in (own if axis == first else [axis + (len(own) - 1) * (axis > first)]))
 
     def reduce(of: Any, value: Traced, **more: Any) -> Any:

@@ -10,6 +10,7 @@ from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph.batching.batcher import Batcher
 from lanewise.graph.functions.function import ArrayFunction
+from lanewise.graph.model.axes import axis_of
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.model.trace import Output
 from lanewise.graph.primitives import leaves, views
@@ -119,7 +120,7 @@ class _Item(Call):
         self.signature.walk(self.values, number, lambda *_: None)
         self._views = {numbers[path]: self.arguments.view(numbers[path]) for path in paths}
         self.axes = {
-            numbers[path]: views.axis_of(axis, len(self._views[numbers[path]].shape)) for path, axis in paths.items()
+            numbers[path]: axis_of(axis, len(self._views[numbers[path]].shape)) for path, axis in paths.items()
         }
         sizes = {self._views[k].shape[axis] for k, axis in self.axes.items()}
         if len(sizes) != 1:

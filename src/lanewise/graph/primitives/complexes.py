@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.axes import broadcast_shape
 from lanewise.graph.model.index_maps import Space, memory_order
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import leaves, maps, scalars, views
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 def joined(real: Traced, imag: Traced) -> Traced:
     """The complex array with these parts, which are floats, and broadcast."""
     graph, dtype = real.graph, compute_type([real.dtype, imag.dtype])
-    shape = views.broadcast_shape([real.shape, imag.shape], ["real", "imag"])
+    shape = broadcast_shape([real.shape, imag.shape], ["real", "imag"])
     args = tuple(views.broadcast_to(x if x.dtype is dtype else x.astype(dtype), shape).node for x in (real, imag))
     if [(x.op, x.attr) for x in args] == [("part", 0), ("part", 1)] and args[0].args == args[1].args:
         return graph.wrap(graph, args[0].args[0])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from lanewise import lang as lw
 from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.axes import broadcast_shape
 from lanewise.graph.model.index_maps import IndexMap, Space, Term, Window
 from lanewise.graph.model.nodes import MISFIT, Element, Gradient, Gradients, Kind, Node
 from lanewise.graph.primitives import leaves, maps, scatter, views
@@ -28,7 +29,7 @@ def take(x: Traced, indices: Traced, axis: int) -> Traced:
     """As `np.take_along_axis`, but an index out of range is clamped. An empty axis gives zeros."""
     graph, extent = x.graph, x.shape[axis]
     others = [(*each.shape[:axis], 1, *each.shape[axis + 1 :]) for each in (x, indices)]
-    common = views.broadcast_shape(others, ("x", "indices"))
+    common = broadcast_shape(others, ("x", "indices"))
     source_shape, shape = ((*common[:axis], each.shape[axis], *common[axis + 1 :]) for each in (x, indices))
     if extent == 0:
         return maps.full(graph, shape, 0, x.dtype)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise.autodiff import forward
 from lanewise.backends.layout import dense_strides
+from lanewise.graph.model.axes import broadcast_shape
 from lanewise.graph.model.index_maps import Shape, Space, memory_order
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import complexes, leaves, tuples, views
@@ -26,9 +27,7 @@ _CHEAP = 4
 def apply(fragment: Fragment, operands: Sequence[Traced], names: Sequence[str] | None = None) -> tuple[Traced, ...]:
     """A function of scalars at each element. The operands broadcast, and are cast to its parameters' types."""
     graph = operands[0].graph
-    shape = views.broadcast_shape(
-        [x.shape for x in operands], names or [param.name for param in fragment.program.params]
-    )
+    shape = broadcast_shape([x.shape for x in operands], names or [param.name for param in fragment.program.params])
     inputs = tuple(views.broadcast_to(x, shape) for x in complexes.as_reals(fragment, operands))
     layout = dense_strides(shape, memory_order(shape, [x.node.layout for x in inputs]))
     node = graph.node("apply", tuple(x.node for x in inputs), shape, None, fragment, layout)

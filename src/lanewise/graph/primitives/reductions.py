@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lanewise import lang as lw
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.model import reducers
+from lanewise.graph.model.axes import as_flag, broadcast_shape
 from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Window, memory_order
 from lanewise.graph.model.nodes import Element, Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import complexes, maps, overrides, tuples, views
@@ -37,10 +38,10 @@ def reduce(
 ) -> tuple[Traced, ...]:
     """Combine along `axes`. The operands broadcast, and have the types of the reducer's results."""
     graph, dtypes = operands[0].graph, reducer.combine.dtypes
-    shape = views.broadcast_shape([x.shape for x in operands], ["operand"] * len(operands))
+    shape = broadcast_shape([x.shape for x in operands], ["operand"] * len(operands))
     args = tuple(views.broadcast_to(x, shape).node for x in operands)
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
-    final = [n for axis, n in enumerate(kept) if views.flag(keepdims, "`keepdims`") or axis not in axes]
+    final = [n for axis, n in enumerate(kept) if as_flag(keepdims, "`keepdims`") or axis not in axes]
     if 0 in shape:
         identities = (maps.full(graph, tuple(final), *each) for each in zip(reducer.identities, dtypes, strict=True))
         return tuple(overrides.tied(x, operands) for x in identities)

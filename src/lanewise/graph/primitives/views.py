@@ -1,20 +1,18 @@
-"""Views of a traced array, and the checking of axes and shapes. A view moves no data."""
+"""Views of a traced array. A view moves no data."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from lanewise import lang as lw
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
+from lanewise.graph.model.axes import as_integer, axes_of, broadcasts_to, padded
 from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Term, Window, composed
 from lanewise.graph.model.nodes import MISFIT, Element, Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import gathers, joins, leaves, maps, reductions, updates
@@ -23,74 +21,6 @@ from lanewise.ir.fragment import Fragment
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
-
-
-def integer(value: Any, what: str) -> int:
-    try:
-        if not isinstance(value, bool):
-            return operator.index(value)
-    except TypeError:
-        pass
-    if getattr(getattr(value, "dtype", None), "is_integer", False) is True and not value.ndim:
-        raise ArgumentError(
-            f"{what} is {value!r}, which is not an integer that is known while tracing.",
-            "pass a Python int. Under jax.jit, name it in `static_argnums`.",
-        )
-    raise ArgumentError(
-        f"{what} is {value!r}, which is not an integer.",
-        "pass a Python int, and several as a tuple: an argument that is a list is taken for an array."
-        if getattr(value, "ndim", 0)
-        else "pass a Python int.",
-    )
-
-
-def flag(value: Any, what: str) -> bool:
-    if not isinstance(value, int | np.bool_ | np.integer):
-        raise ArgumentError(f"{what} is {value!r}, which is not a bool.", "pass True or False.")
-    return bool(value)
-
-
-def axis_of(axis: Any, ndim: int) -> int:
-    """An axis counted from the front."""
-    number = integer(axis, "An axis")
-    if not -ndim <= number < ndim:
-        raise ArgumentError(
-            f"There is no axis {number} in an array of {ndim} {'axis' if ndim == 1 else 'axes'}.",
-            f"pass an axis from {-ndim} to {ndim - 1}." if ndim else "pass an array with at least one axis.",
-        )
-    return number % ndim
-
-
-def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
-    """The axes that an `axis=` argument names. None names them all."""
-    listed = range(ndim) if axis is None else axis if isinstance(axis, tuple | list) else (axis,)
-    axes = tuple(axis_of(each, ndim) for each in listed)
-    if len(set(axes)) < len(axes):
-        raise ArgumentError(f"The axes {axis} name one axis twice.", "name each axis once.")
-    return axes
-
-
-def broadcast_shape(shapes: Sequence[Shape], names: Sequence[str]) -> Shape:
-    result: Shape = ()
-    for position, shape in enumerate(shapes):
-        if not _compatible(shape, result):
-            other = next(k for k in range(position) if not _compatible(shape, shapes[k]))
-            raise ArgumentError(
-                f"`{names[other]}` has shape {shapes[other]} and `{names[position]}` has shape {shape}, "
-                "which do not broadcast.",
-                "counting from the last axis, make each pair of sizes equal, or one of them 1.",
-            )
-        rank = max(len(shape), len(result))
-        result = tuple(b if a == 1 else a for a, b in zip(_padded(shape, rank), _padded(result, rank), strict=True))
-    return result
-
-
-def _padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
-
-
-def _compatible(first: Shape, second: Shape) -> bool:
-    return all(a == b or 1 in (a, b) for a, b in zip(reversed(first), reversed(second), strict=False))
 
 
 _UNSET = object()
@@ -201,18 +131,18 @@ def _layout(source: Shape, strides: Shape, shape: Shape, window: Window) -> Shap
 def broadcast_to(x: Traced, shape: Shape) -> Traced:
     if x.shape == shape:
         return x
-    own = _padded(x.shape, len(shape))
-    if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(own, shape, strict=True)):
+    if not broadcasts_to(x.shape, shape):
         raise ArgumentError(
             f"An array of shape {x.shape} does not broadcast to {shape}.",
             "counting from the last axis, make each of its sizes the new one, or 1.",
         )
+    own = padded(x.shape, len(shape))
     strides = tuple(0 if extent == 1 else stride for extent, stride in zip(own, dense_strides(own), strict=True))
     return _view(x, shape, Window(0, strides), "broadcast")
 
 
 def reshape(x: Traced, shape: Sequence[Any]) -> Traced:
-    asked = tuple(integer(extent, "A size") for extent in shape)
+    asked = tuple(as_integer(extent, "A size") for extent in shape)
     known = math.prod(extent for extent in asked if extent != -1)
     extents = tuple(x.size // known if extent == -1 and known else extent for extent in asked)
     if asked.count(-1) > 1 or min(extents, default=0) < 0 or math.prod(extents) != x.size:
@@ -284,8 +214,7 @@ def _range(item: Any, extent: int) -> range:
 
 
 def _unbroadcast(gradient: Traced, x: Traced) -> Traced:
-    padded = (1,) * (gradient.ndim - x.ndim) + x.shape
-    axes = [axis for axis, extent in enumerate(padded) if extent != gradient.shape[axis]]
+    axes = [axis for axis, extent in enumerate(padded(x.shape, gradient.ndim)) if extent != gradient.shape[axis]]
     return (reductions.combined("add", maps.widened(gradient), axes) if axes else gradient).reshape(x.shape)
 
 

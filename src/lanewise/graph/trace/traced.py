@@ -9,6 +9,7 @@ import numpy as np
 
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import axes_of, axis_of
 from lanewise.graph.primitives import complexes, views
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import Tracer
@@ -95,7 +96,7 @@ class Traced(Tracer, Operators):
         return views.reshape(self, sizes(shape))
 
     def squeeze(self, axis: Any = None) -> Traced:
-        axes = [k for k, n in enumerate(self.shape) if n == 1] if axis is None else views.axes_of(axis, self.ndim)
+        axes = [k for k, n in enumerate(self.shape) if n == 1] if axis is None else axes_of(axis, self.ndim)
         if [k for k in axes if self.shape[k] != 1]:
             raise ArgumentError(f"Axis {axis} of shape {self.shape} cannot be squeezed out.", "name axes of size 1.")
         return self.reshape([extent for k, extent in enumerate(self.shape) if k not in axes])
@@ -105,7 +106,7 @@ class Traced(Tracer, Operators):
 
     def swapaxes(self, axis1: int, axis2: int) -> Traced:
         order = list(range(self.ndim))
-        first, second = views.axis_of(axis1, self.ndim), views.axis_of(axis2, self.ndim)
+        first, second = axis_of(axis1, self.ndim), axis_of(axis2, self.ndim)
         order[first], order[second] = second, first
         return self.transpose(order)
 

@@ -12,6 +12,7 @@ import numpy as np
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import as_integer, axes_of, axis_of
 from lanewise.graph.primitives import views, widened
 from lanewise.graph.trace.operators import compute
 from lanewise.graph.trace.traced import Traced
@@ -29,8 +30,8 @@ _FEW_TAPS = 16
 @stands_for(np.diff)
 def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Traced:
     x = array_of(a)
-    axis = views.axis_of(axis, x.ndim)
-    if views.integer(n, "The order of `np.diff`") < 0:
+    axis = axis_of(axis, x.ndim)
+    if as_integer(n, "The order of `np.diff`") < 0:
         raise ArgumentError(f"The order of `np.diff` is {n}.", "pass 0 or more.")
     if n and (prepend is not None or append is not None):
         parts, edge = [array_of(each) for each in (prepend, x, append) if each is not None], list(x.shape)
@@ -50,7 +51,7 @@ def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * ma
     x, span = array_of(p), operand_of(period)
     if values.is_exact(x) and values.is_exact(span):
         raise Unsupported("`np.unwrap` of integers by an integer cannot be traced.", "pass the period as a float.")
-    axis, half = views.axis_of(axis, x.ndim), span / 2
+    axis, half = axis_of(axis, x.ndim), span / 2
     steps = _diff(x, 1, axis)
     wrapped = (steps + half) % span - half
     wrapped = where((wrapped == -half) & (steps > 0), half, wrapped)
@@ -61,7 +62,7 @@ def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * ma
 @stands_for(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     x = values.inexact(array_of(f))
-    axes, spacings = views.axes_of(axis, x.ndim), [operand_of(each) for each in varargs or [1.0]]
+    axes, spacings = axes_of(axis, x.ndim), [operand_of(each) for each in varargs or [1.0]]
     spacings *= len(axes) if len(spacings) == 1 and not spacings[0].ndim else 1
     if len(spacings) != len(axes) or edge_order not in (1, 2) or any(x.shape[k] <= edge_order for k in axes):
         raise ArgumentError(
@@ -107,7 +108,7 @@ def _one_sided(points: list[Traced], p: Traced, q: Traced) -> Traced:
 @stands_for(np.trapezoid, "trapz")
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     heights, widths = array_of(y), operand_of(dx if x is None else x)
-    k = views.axis_of(axis, heights.ndim)
+    k = axis_of(axis, heights.ndim)
     if x is not None:
         widths = values.lying_along(_diff(widths), k, heights.ndim) if widths.ndim == 1 else _diff(widths, 1, axis)
     return ops.sum(widths * (along(heights, k, 1, None) + along(heights, k, None, -1)) / 2.0, axis)

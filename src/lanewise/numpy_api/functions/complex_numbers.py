@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.primitives import views
+from lanewise.graph.model.axes import as_flag
 from lanewise.graph.trace.operators import compute
 from lanewise.graph.trace.traced import Traced
 from lanewise.numpy_api import complex_parts, operations
@@ -33,4 +33,4 @@ stands_for(np.isrealobj)(lambda x: not array_of(x).dtype.is_complex)
 def _angle(z: Any, deg: Any = False) -> Traced:
     value = array_of(z)
     radians = compute(np.arctan2, value.imag if value.dtype.is_complex else 0, value.real)
-    return radians * (180 / math.pi) if views.flag(deg, "`deg`") else radians
+    return radians * (180 / math.pi) if as_flag(deg, "`deg`") else radians

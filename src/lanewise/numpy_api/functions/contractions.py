@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from lanewise import ops
 from lanewise.errors import ArgumentError
-from lanewise.graph.primitives import views, widened
+from lanewise.graph.model.axes import broadcast_shape
+from lanewise.graph.primitives import widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.numpy_api.functions import picking, values
 
@@ -49,7 +50,7 @@ def contract(terms: Sequence[Term], output: Sequence[Hashable]) -> Traced:
     sizes: dict[Hashable, int] = {}
     for x, labels in terms:
         for label, extent in zip(labels, x.shape, strict=True):
-            sizes[label] = views.broadcast_shape([(sizes.get(label, 1),), (extent,)], [str(label)] * 2)[0]
+            sizes[label] = broadcast_shape([(sizes.get(label, 1),), (extent,)], [str(label)] * 2)[0]
     left = []
     for x, (_, labels) in zip(values.promoted([term.value for term in terms]), terms, strict=True):
         x, labels = Term(x, labels).without_repeats()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ArgumentError
+from lanewise.graph.model.axes import as_integer, axes_of, axis_of
 from lanewise.graph.primitives import joins, views
 from lanewise.graph.trace.traced import Traced
 from lanewise.numpy_api.functions import values
@@ -99,18 +100,18 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Traced:
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentError(f"The shifts {shift} do not match the axes {axis}.", "give each axis one shift.")
     for amount, each in itertools.product(shifts, axes) if len(shifts) != len(axes) else zip(shifts, axes, strict=True):
-        k = views.axis_of(each, x.ndim)
+        k = axis_of(each, x.ndim)
         if isinstance(amount, Traced) and amount.dtype.is_integer:
             x = joins.roll(x, amount, k)
         else:
-            x = joins.roll(x, views.integer(amount, "A shift"), k)
+            x = joins.roll(x, as_integer(amount, "A shift"), k)
     return x
 
 
 def _half_turn(sign: int) -> Function:
     def stand_in(x: Any, axes: Any = None) -> Traced:
         value = array_of(x)
-        listed = views.axes_of(axes, value.ndim)
+        listed = axes_of(axes, value.ndim)
         return _roll(value, [sign * (value.shape[k] // 2) for k in listed], listed)
 
     return stand_in

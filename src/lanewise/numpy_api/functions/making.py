@@ -8,6 +8,7 @@ import numpy as np
 
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import axis_of
 from lanewise.graph.primitives import views
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import read
@@ -105,7 +106,7 @@ def linspace(
         result = values.where(places == count - 1, last, result)
     if dtype is not None and as_numpy_means(dtype).is_integer:
         result = operators.compute(np.floor, result)
-    result = values.in_dtype(values.moved(result, [0], [views.axis_of(axis, result.ndim)]), dtype)
+    result = values.in_dtype(values.moved(result, [0], [axis_of(axis, result.ndim)]), dtype)
     return (result, step) if retstep else result
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
-from lanewise.graph.primitives import views
+from lanewise.graph.model.axes import as_flag
 from lanewise.graph.trace.traced import Traced
 from lanewise.numpy_api.functions import picking, values
 from lanewise.numpy_api.functions.registry import Family, Form
@@ -90,4 +90,4 @@ def _isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: 
     else:
         table = ops.sort(table)
         is_found = slices_at(table, searchsorted(table, x), 0) == x
-    return ~is_found if views.flag(invert, "`invert`") else is_found
+    return ~is_found if as_flag(invert, "`invert`") else is_found

@@ -11,7 +11,8 @@ import numpy as np
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
-from lanewise.graph.primitives import leaves, views
+from lanewise.graph.model.axes import as_integer, axes_of, axis_of
+from lanewise.graph.primitives import leaves
 from lanewise.graph.trace import bounds, operators
 from lanewise.graph.trace.operands import graph_of, read
 from lanewise.graph.trace.traced import Traced
@@ -40,7 +41,7 @@ def in_mode(indices: Any, extent: int, mode: str) -> Any:
 def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     x = operations.as_array(a)
     x = x.reshape(-1) if axis is None or not x.ndim else x
-    axis = 0 if axis is None else views.axis_of(axis, x.ndim)
+    axis = 0 if axis is None else axis_of(axis, x.ndim)
     if type(indices) is not selections.Selection:
         indices = operations.as_array(np.zeros(0, int) if type(indices) is list and not indices else indices)
     taken = x[(*[slice(None)] * axis, in_mode(indices, x.shape[axis], mode))]
@@ -53,7 +54,7 @@ def along_axis(name: str, x: Traced, indices: Traced, axis: Any) -> int:
             f"`np.{name}` was given an array of shape {x.shape}, and indices of shape {indices.shape}.",
             "give both the same number of axes.",
         )
-    return 0 if axis is None else views.axis_of(axis, x.ndim)
+    return 0 if axis is None else axis_of(axis, x.ndim)
 
 
 @stands_for(np.take_along_axis)
@@ -119,8 +120,8 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
 
 
 def diagonal(x: Traced, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
-    k = views.integer(offset, "The offset of a diagonal")
-    x = values.moved(x, views.axes_of((axis1, axis2), x.ndim), [x.ndim - 2, x.ndim - 1])
+    k = as_integer(offset, "The offset of a diagonal")
+    x = values.moved(x, axes_of((axis1, axis2), x.ndim), [x.ndim - 2, x.ndim - 1])
     x = x[..., max(-k, 0) :, max(k, 0) :]
     x = x[..., : min(x.shape[-2:]), : min(x.shape[-2:])]
     return primitives.take(x, leaves.positions(x, x.ndim - 2), x.ndim - 1).reshape(x.shape[:-1])
@@ -144,7 +145,7 @@ stands_for(np.linalg.trace)(lambda x, *, offset=0, dtype=None: _trace(x, offset,
 
 @stands_for(np.diagflat)
 def _diagflat(v: Any, k: Any = 0) -> Traced:
-    x, k = array_of(v).reshape(-1), views.integer(k, "The offset of a diagonal")
+    x, k = array_of(v).reshape(-1), as_integer(k, "The offset of a diagonal")
     places = values.counted(x, x.size + abs(k))
     terms = values.slices_at(x, operators.compute(np.minimum, places, max(x.size - 1, 0)), 0)
     return values.where(places - places[:, None] == k, terms[:, None] if k >= 0 else terms, values.zeros(x, ()))
@@ -175,7 +176,7 @@ def _of_shape(function: Function) -> Function:
         shape = with_axes(array_of(arr), function.__name__, 2, None if function is np.diag_indices_from else 2).shape
         if function is np.diag_indices_from and len(set(shape)) > 1:
             raise ArgumentError(f"An array of shape {shape} has no main diagonal.", "give all its axes one size.")
-        return function(np.broadcast_to(0, shape), *[] if k is None else [views.integer(k, "The offset of a diagonal")])
+        return function(np.broadcast_to(0, shape), *[] if k is None else [as_integer(k, "The offset of a diagonal")])
 
     return stand_in
 

@@ -13,6 +13,7 @@ from lanewise import lang as lw
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import as_integer
 from lanewise.graph.primitives import views
 from lanewise.graph.trace.operands import lift, read
 from lanewise.graph.trace.operators import compute
@@ -58,7 +59,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 @stands_for(np.round, np.around)
 def _round(a: Any, decimals: Any = 0) -> Traced:
-    x, digits = array_of(a), views.integer(decimals, "The number of decimals")
+    x, digits = array_of(a), as_integer(decimals, "The number of decimals")
     if x.dtype.is_complex:
         return primitives.complexes.by_parts(lambda part: _round(part, digits), x)
     if x.dtype.is_integer and digits >= 0:

@@ -14,6 +14,7 @@ import numpy as np
 
 from lanewise import ops
 from lanewise.errors import ArgumentError
+from lanewise.graph.model.axes import as_integer, axes_of, axis_of
 from lanewise.graph.primitives import views
 from lanewise.graph.trace import autocast
 from lanewise.graph.trace.operands import read
@@ -42,7 +43,7 @@ def _matmul(x1: Any, x2: Any) -> Any:
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     x, y = array_of(a), array_of(b)
     given = axes if isinstance(axes, tuple | list) else (list(range(-axes, 0)), list(range(axes)))
-    left, right = views.axes_of(given[0], x.ndim), views.axes_of(given[1], y.ndim)
+    left, right = axes_of(given[0], x.ndim), axes_of(given[1], y.ndim)
     if [x.shape[k] for k in left] != [y.shape[k] for k in right]:
         raise ArgumentError(
             f"The axes {left} of shape {x.shape} cannot be multiplied by the axes {right} of shape {y.shape}.",
@@ -80,7 +81,7 @@ stands_for("vecmat")(
 
 @stands_for(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Traced:
-    x, y = (values.moved(each, [views.axis_of(axis, each.ndim)], [each.ndim - 1]) for each in map(array_of, (x1, x2)))
+    x, y = (values.moved(each, [axis_of(axis, each.ndim)], [each.ndim - 1]) for each in map(array_of, (x1, x2)))
     if x.shape[-1] != y.shape[-1]:
         raise ArgumentError(f"The vectors have {x.shape[-1]} and {y.shape[-1]} elements.", "make those equal.")
     terms = [Term(each, tuple(range(-each.ndim, 0))) for each in (conjugate(x), y)]
@@ -99,7 +100,7 @@ def _kron(a: Any, b: Any) -> Traced:
 def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Traced:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     x, y = values.promoted([array_of(a), array_of(b)])
-    x, y = (values.moved(each, [views.axis_of(k, each.ndim)], [0]) for each, k in ((x, axisa), (y, axisb)))
+    x, y = (values.moved(each, [axis_of(k, each.ndim)], [0]) for each, k in ((x, axisa), (y, axisb)))
     if not {len(x), len(y)} <= {2, 3}:
         raise ArgumentError(f"`np.cross` was given vectors of {len(x)} and {len(y)} elements.", "pass 3 of each.")
 
@@ -113,7 +114,7 @@ def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, ax
 
 @stands_for(np.linalg.matrix_power, form=Form.HANDLES)
 def _matrix_power(a: Any, n: Any) -> Any:
-    x, exponent = with_axes(array_of(a), "linalg.matrix_power", 2), views.integer(n, "The exponent")
+    x, exponent = with_axes(array_of(a), "linalg.matrix_power", 2), as_integer(n, "The exponent")
     if x.shape[-1] != x.shape[-2]:
         raise ArgumentError(f"A matrix of shape {x.shape} has no powers.", "pass a square one.")
     if exponent < 0:
@@ -216,7 +217,7 @@ def _vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 
 @stands_for(np.linalg.norm, form=Form.REDUCTION)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, *, where: Any = True) -> Traced:
     value = values.inexact(array_of(x))
-    axes = views.axes_of(axis, value.ndim)
+    axes = axes_of(axis, value.ndim)
     if (ord is None and (axis is None or len(axes) < 3)) or (len(axes) == 2 and ord in ("fro", "f")):
         return _vector_norm(value, axis=axes, keepdims=keepdims, where=where)
     if len(axes) == 1:

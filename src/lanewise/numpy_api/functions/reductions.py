@@ -10,6 +10,7 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise import ops
 from lanewise.errors import ArgumentError
+from lanewise.graph.model.axes import axis_of
 from lanewise.graph.primitives import views, widened
 from lanewise.graph.trace.operators import compute
 from lanewise.graph.trace.traced import Traced
@@ -249,7 +250,7 @@ def _running_extremum(combine: Any, ufunc: np.ufunc) -> Function:
 def _accumulate(function: Function) -> Function:
     def stand_in(array: Any, axis: Any = 0, dtype: Any = None) -> Traced:
         x = in_dtype(array_of(array), dtype)
-        return in_dtype(function(x, views.axis_of(axis, x.ndim)), dtype)
+        return in_dtype(function(x, axis_of(axis, x.ndim)), dtype)
 
     return stand_in
 

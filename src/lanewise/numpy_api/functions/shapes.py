@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ArgumentError
+from lanewise.graph.model.axes import as_integer, axes_of, axis_of, broadcast_shape
 from lanewise.graph.primitives import views
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
@@ -30,7 +31,7 @@ stands_for(np.ndim)(lambda a: array_of(a).ndim)
 @stands_for(np.size)
 def _size(a: Any, axis: Any = None) -> int:
     x = array_of(a)
-    return x.size if axis is None else x.shape[views.axis_of(axis, x.ndim)]
+    return x.size if axis is None else x.shape[axis_of(axis, x.ndim)]
 
 
 @stands_for(np.result_type)
@@ -55,13 +56,13 @@ def _reshape(a: Traced, shape: Any, order: str = "C") -> Traced:
 def _expand_dims(a: Traced, axis: Any) -> Traced:
     listed = axis if isinstance(axis, tuple | list) else (axis,)
     ndim, extents = a.ndim + len(listed), iter(a.shape)
-    new = views.axes_of(listed, ndim)
+    new = axes_of(listed, ndim)
     return a.reshape([1 if k in new else next(extents) for k in range(ndim)])
 
 
 @stands_for(np.moveaxis, form=Form.VIEW)
 def _moveaxis(a: Traced, source: Any, destination: Any) -> Traced:
-    sources, destinations = views.axes_of(source, a.ndim), views.axes_of(destination, a.ndim)
+    sources, destinations = axes_of(source, a.ndim), axes_of(destination, a.ndim)
     if len(sources) != len(destinations):
         raise ArgumentError(f"The axes {source} cannot move to {destination}.", "give each source one destination.")
     return values.moved(a, sources, destinations)
@@ -69,29 +70,29 @@ def _moveaxis(a: Traced, source: Any, destination: Any) -> Traced:
 
 @stands_for(np.rollaxis, form=Form.VIEW)
 def _rollaxis(a: Traced, axis: Any, start: Any = 0) -> Traced:
-    source, before = views.axis_of(axis, a.ndim), a.ndim if start == a.ndim else views.axis_of(start, a.ndim)
+    source, before = axis_of(axis, a.ndim), a.ndim if start == a.ndim else axis_of(start, a.ndim)
     return values.moved(a, [source], [before - (source < before)])
 
 
 @stands_for(np.flip, form=Form.VIEW)
 def _flip(m: Traced, axis: Any = None) -> Traced:
-    axes = views.axes_of(axis, m.ndim)
+    axes = axes_of(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
 
 
 @stands_for(np.rot90, form=Form.VIEW)
 def _rot90(m: Traced, k: Any = 1, axes: Any = (0, 1)) -> Traced:
-    first, second = views.axes_of(axes, m.ndim)
-    for _ in range(views.integer(k, "The number of turns") % 4):
+    first, second = axes_of(axes, m.ndim)
+    for _ in range(as_integer(k, "The number of turns") % 4):
         m = _flip(m, second).swapaxes(first, second)
     return m
 
 
 @stands_for(np.array_split, form=Form.VIEW)
 def _array_split(ary: Traced, indices_or_sections: Any, axis: Any = 0) -> list[Traced]:
-    axis, cuts = views.axis_of(axis, ary.ndim), values.known(indices_or_sections, "The places to split at")
+    axis, cuts = axis_of(axis, ary.ndim), values.known(indices_or_sections, "The places to split at")
     if not cuts.ndim:
-        if (sections := views.integer(cuts[()], "The number of sections")) < 1:
+        if (sections := as_integer(cuts[()], "The number of sections")) < 1:
             raise ArgumentError(f"An axis does not split into {sections} sections.", "pass 1 or more.")
         size, longer = divmod(ary.shape[axis], sections)
         cuts = [size * k + min(k, longer) for k in range(1, sections)]
@@ -147,7 +148,7 @@ for _ndim in 1, 2, 3:
 @stands_for(np.broadcast_arrays, form=Form.HANDLES)
 def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     arrays = list(map(operations.as_array, args))
-    shape = views.broadcast_shape([x.shape for x in arrays], [f"args[{k}]" for k in range(len(arrays))])
+    shape = broadcast_shape([x.shape for x in arrays], [f"args[{k}]" for k in range(len(arrays))])
     return tuple(operations.call(np.broadcast_to, (x, shape), {}) for x in arrays)
 
 
@@ -155,7 +156,7 @@ def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
 def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
     source, sizes = operations.as_array(x), values.shape_of(window_shape)
     listed = range(source.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
-    axes = [views.axis_of(each, source.ndim) for each in listed]
+    axes = [axis_of(each, source.ndim) for each in listed]
     if len(axes) != len(sizes):
         raise ArgumentError(f"The window {sizes} does not match the axes {tuple(axes)}.", "give each axis one size.")
 

@@ -10,6 +10,7 @@ import numpy as np
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import as_integer, axes_of
 from lanewise.graph.primitives import scatter, views, widened
 from lanewise.graph.trace import bounds
 from lanewise.graph.trace.operands import graph_of
@@ -31,7 +32,7 @@ def _average(
     a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False, where: Any = True
 ) -> Any:
     x = array_of(a)
-    axes = views.axes_of(axis, x.ndim)
+    axes = axes_of(axis, x.ndim)
     if weights is None:
         result = reductions.mean(x, axes, keepdims=keepdims, where=where)
         total = ops.sum(reductions.mask_of(x, where), axes, keepdims).astype(result.dtype)
@@ -55,7 +56,7 @@ class _Sorted:
 
     def __init__(self, a: Any, axis: Any, keepdims: Any, where: Any, skips_nan: bool) -> None:
         x = array_of(a)
-        axes = views.axes_of(axis, x.ndim)
+        axes = axes_of(axis, x.ndim)
         others = [k for k in range(x.ndim) if k not in axes]
         self.shape = tuple(1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes)
         if skips_nan and not is_exact(x):
@@ -185,7 +186,7 @@ def _edges(x: Traced, bins: Any, limits: Any, where: Any, is_rounded: bool = Tru
     if isinstance(bins, tuple | list | range) or getattr(bins, "shape", None):
         edges = with_axes(array_of(bins), "histogram", 1, 1)
         return required(edges, ops.all(edges[1:] >= edges[:-1]), "The edges of the bins do not rise.", "sort them.")
-    if (count := views.integer(bins, "The number of bins")) < 1:
+    if (count := as_integer(bins, "The number of bins")) < 1:
         raise ArgumentError(f"The number of bins is {count}.", "pass 1 or more.")
     if limits is not None:
         low, high = operand_of(limits[0]), operand_of(limits[1])

@@ -14,6 +14,7 @@ from lanewise import lang as lw
 from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import as_integer, axis_of
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.model.nodes import Graph, escaped_error
 from lanewise.graph.primitives import joins, leaves, views
@@ -115,7 +116,7 @@ def known(value: Any, what: str, fix: str = "pass Python's or NumPy's own number
 
 def shape_of(sizes: Any) -> Shape:
     listed = sizes if isinstance(sizes, tuple | list) or (type(sizes) is np.ndarray and sizes.ndim) else [sizes]
-    shape = tuple(views.integer(size, "A size") for size in listed)
+    shape = tuple(as_integer(size, "A size") for size in listed)
     if any(size < 0 for size in shape):
         raise ArgumentError(f"The shape {shape} has a negative size.", "pass sizes of 0 or more.")
     return shape
@@ -132,7 +133,7 @@ def with_axes(x: Traced, name: str, least: int, most: int | None = None) -> Trac
 def flat_unless(x: Traced, axis: Any) -> tuple[Traced, int]:
     """For the functions to which no axis means all the elements."""
     x = x.reshape(-1) if axis is None or not x.ndim else x
-    return x, 0 if axis is None else views.axis_of(axis, x.ndim)
+    return x, 0 if axis is None else axis_of(axis, x.ndim)
 
 
 def along(x: Traced, axis: int, start: Any, stop: Any, step: Any = None) -> Traced:
@@ -158,7 +159,7 @@ def slices_at(x: Traced, places: Any, axis: int) -> Traced:
 def joined(parts: Sequence[Traced], axis: Any) -> Traced:
     if not parts:
         raise ArgumentError("There are no arrays to join.", "pass at least one.")
-    axis = views.axis_of(axis, parts[0].ndim)
+    axis = axis_of(axis, parts[0].ndim)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
         raise ArgumentError(
             f"Arrays of shapes {', '.join(str(x.shape) for x in parts)} cannot be joined along axis {axis}.",
@@ -172,7 +173,7 @@ def stacked(parts: Sequence[Traced], axis: Any) -> Traced:
         raise ArgumentError(
             f"Arrays of shapes {', '.join(str(x.shape) for x in parts)} cannot be stacked.", "give them one shape."
         )
-    axis = views.axis_of(axis, parts[0].ndim + 1) if parts else 0
+    axis = axis_of(axis, parts[0].ndim + 1) if parts else 0
     return joined([x.reshape((*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
 
 

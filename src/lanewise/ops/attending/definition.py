@@ -11,7 +11,7 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
-from lanewise.graph.primitives import views
+from lanewise.graph.model.axes import as_flag, as_integer, broadcasts_to
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import FLOAT8S, bool_
 from lanewise.ops.attending import oracle, user_scores
@@ -70,7 +70,7 @@ def prepared(
 ) -> tuple[Inputs, Form]:
     q, k, v = _operands(q, k, v)
     (batch, heads, queries, dim), (*_, keys, value_dim), graph = q.shape, v.shape, q.graph
-    causal, scale = views.flag(causal, "`causal`"), _scale(scale, dim)
+    causal, scale = as_flag(causal, "`causal`"), _scale(scale, dim)
     mask, window = _mask(mask, (batch, heads, queries, keys), q), _window(window, causal, keys)
     if lengths is not None:
         lengths = checks.integers("attention", "kv_lengths", lengths)
@@ -135,7 +135,7 @@ def _window(window: Any, causal: bool, keys: int) -> int | None:
             "The `window` of attention keeps the latest keys that a query sees, so it needs `causal=True`.",
             "add that. For a window on both sides, pass a `mask`, or a `score` that gives -inf outside it.",
         )
-    if (count := views.integer(window, "`window`")) < 1:
+    if (count := as_integer(window, "`window`")) < 1:
         raise ArgumentError(f"The `window` of attention is {count}.", "pass at least 1, or None for all the keys.")
     return min(count, keys)
 
@@ -149,7 +149,7 @@ def _mask(mask: Any, shape: tuple[int, ...], q: Traced) -> Traced | None:
             f"The `mask` of attention is {x.dtype}, which could mean keys to keep or numbers to add.",
             "pass `mask != 0` to keep keys, or floats to add them.",
         )
-    if x.ndim > 4 or any(own not in (1, whole) for own, whole in zip(x.shape[::-1], shape[::-1], strict=False)):
+    if not broadcasts_to(x.shape, shape):
         raise ArgumentError(
             f"The `mask` of attention has shape {x.shape}, which does not broadcast to {shape}.",
             "give it the axes (batch, heads, queries, keys). For a row of keys in each batch, pass "

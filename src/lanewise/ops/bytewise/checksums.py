@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.primitives import views
+from lanewise.graph.model.axes import as_integer
 from lanewise.ops.bytewise.samples import byte_inputs, known, u8
 from lanewise.ops.bytewise.source import (
     MOST_ROUNDS,
@@ -124,7 +124,7 @@ def _crc_tiles(text: Any, table: Any, rounds: Any, folds: lw.comptime, total: An
 
 
 def _running(work: Workspace, value: Any) -> int:
-    return views.integer(value, f"The value of {work.name}") & _ALL
+    return as_integer(value, f"The value of {work.name}") & _ALL
 
 
 @routine_op(
@@ -241,7 +241,7 @@ def fnv1a(work: Workspace, data: Any, offsets: Any, bits: int = 32) -> WorkArray
     >>> [hex(each) for each in ops.fnv1a(b"afoobar", [0, 1, 7])]  # "a" and "foobar"
     ['0xe40c292c', '0xbf9cf968']
     """
-    data, bits = dense_bytes(work, data), views.integer(bits, "The bits of fnv1a")
+    data, bits = dense_bytes(work, data), as_integer(bits, "The bits of fnv1a")
     if bits not in (32, 64):
         raise ArgumentError(f"`fnv1a` has no hash of {bits} bits.", "pass bits=32 or bits=64.")
     if not isinstance(offsets, WorkArray) or offsets.ndim != 1 or not offsets.size or not offsets.dtype.is_integer:

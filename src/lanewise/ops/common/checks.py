@@ -7,7 +7,7 @@ from typing import Any
 
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
-from lanewise.graph.primitives import views
+from lanewise.graph.model.axes import axes_of
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import f64
@@ -66,4 +66,4 @@ def axes(x: Traced, axis: Any) -> tuple[int, ...]:
     """As in NumPy and PyTorch, an array without axes may be asked for its first or its last."""
     if not x.ndim and type(axis) is int and axis in (0, -1):
         return ()
-    return views.axes_of(axis, x.ndim)
+    return axes_of(axis, x.ndim)

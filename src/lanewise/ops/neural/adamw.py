@@ -12,7 +12,7 @@ import numpy as np
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph.functions.fuse import Fused
-from lanewise.graph.primitives import views
+from lanewise.graph.model.axes import as_integer
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOATS
@@ -85,7 +85,7 @@ def adamw_step(
             raise ArgumentError(
                 f"adamw_step updates `{name}` in place, and it is of type {type(array).__name__}.", "pass an array."
             )
-    if not isinstance(step, Symbolic) and (step := views.integer(step, "The step of adamw_step")) < 1:
+    if not isinstance(step, Symbolic) and (step := as_integer(step, "The step of adamw_step")) < 1:
         raise ArgumentError(f"The step of adamw_step is {step}.", "count the steps from 1.")
     if not isinstance(betas, tuple | list) or len(betas) != 2:
         raise ArgumentError(f"The betas of adamw_step are {betas!r:.60}.", "pass two numbers, such as (0.9, 0.999).")

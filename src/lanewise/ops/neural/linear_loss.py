@@ -17,6 +17,7 @@ from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.functions.elementwise import Elementwise
+from lanewise.graph.model.axes import as_integer
 from lanewise.graph.primitives import combined, views, widened
 from lanewise.graph.primitives.products import product, result_type
 from lanewise.graph.primitives.updates import overwritten
@@ -181,7 +182,7 @@ def linear_cross_entropy(hidden: Traced, weight: Traced, labels: Traced, ignore_
         )
     labels = checks.integers(_OP, "labels", checks.lifted(hidden, labels))
     checks.shaped(_OP, "labels", labels, tuple(batch), f"`hidden` has shape {hidden.shape}")
-    ignore_index = views.integer(ignore_index, f"The ignore_index of {_OP}")
+    ignore_index = as_integer(ignore_index, f"The ignore_index of {_OP}")
     rows, given = hidden.reshape(labels.size, depth), labels.reshape(labels.size, 1)
     if not (len(rows) and len(weight)):
         return normalization.cross_entropy(product(rows, weight.T), given[:, 0], ignore_index).reshape(batch)  # type: ignore[no-any-return]

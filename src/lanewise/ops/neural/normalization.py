@@ -10,7 +10,8 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.graph import primitives
-from lanewise.graph.primitives import views, widened
+from lanewise.graph.model.axes import as_integer
+from lanewise.graph.primitives import widened
 from lanewise.graph.trace import bounds
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
@@ -307,7 +308,7 @@ def cross_entropy(logits: Traced, labels: Traced, ignore_index: int = -100) -> T
     logits = checks.float_rows("cross_entropy", "logits", logits)
     labels = checks.integers("cross_entropy", "labels", checks.lifted(logits, labels))
     checks.shaped("cross_entropy", "labels", labels, logits.shape[:-1], f"`logits` has shape {logits.shape}")
-    ignore_index = views.integer(ignore_index, "The ignore_index of cross_entropy")
+    ignore_index = as_integer(ignore_index, "The ignore_index of cross_entropy")
     axis, classes, label = logits.ndim - 1, logits.shape[-1], labels[..., None]
     parts = exponentials(logits, (axis,))
     loss = parts.log_sum() + (parts.peak - widened(primitives.take(logits, label, axis)))

@@ -12,7 +12,8 @@ from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.functions.elementwise import Elementwise
-from lanewise.graph.primitives import combined, views, widened
+from lanewise.graph.model.axes import as_integer
+from lanewise.graph.primitives import combined, widened
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
 from lanewise.ir.types import FLOAT8S, FLOATS, as_dtype
@@ -95,7 +96,7 @@ def quantize(x: Traced, bits: int = 8, group_size: int = 128) -> tuple[Traced, T
     (array([127, -10,   3,   0], dtype=int8), array([2.]))
     """
     x = checks.float_rows("quantize", "x", x)
-    bits, group_size = views.integer(bits, "The bits of quantize"), views.integer(group_size, "A group_size")
+    bits, group_size = as_integer(bits, "The bits of quantize"), as_integer(group_size, "A group_size")
     if bits not in (4, 8):
         raise ArgumentError(f"quantize has no bits={bits}.", "pass 8 or 4.")
     *batch, width = x.shape

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ArgumentError
-from lanewise.graph.primitives import views
+from lanewise.graph.model.axes import as_integer, axis_of
 from lanewise.graph.primitives.scatter import scatter_add
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
@@ -40,7 +40,7 @@ def _along(
     if axis is None:
         x, axis = x.reshape(-1), 0
     order = list(range(x.ndim))
-    axis = views.axis_of(axis, x.ndim)
+    axis = axis_of(axis, x.ndim)
     order[axis], order[-1] = order[-1], axis
     rows = x.transpose(order)
     result = work.result(x.shape, dtype) if axis == x.ndim - 1 else work.empty(rows.shape, dtype)
@@ -85,7 +85,7 @@ def _top_inputs(rng: np.random.Generator) -> Iterator[Case]:
 
 
 def _sort_gradient(gradient: Traced, x: Traced, axis: Any) -> tuple[Traced]:
-    along = 0 if axis is None else views.axis_of(axis, x.ndim)
+    along = 0 if axis is None else axis_of(axis, x.ndim)
     return (scatter_add(gradient, argsort(x, axis), along, gradient.shape).reshape(x.shape),)
 
 
@@ -155,7 +155,7 @@ def top_k(work: Workspace, x: WorkArray, k: int) -> tuple[WorkArray, WorkArray]:
     >>> ops.top_k(np.array([4, 9, 1, 9]), 3)
     (array([9, 9, 4]), array([1, 3, 0]))
     """
-    length, k = operands.array(work, "x", x, has_axes=True).shape[-1], views.integer(k, "The k of top_k")
+    length, k = operands.array(work, "x", x, has_axes=True).shape[-1], as_integer(k, "The k of top_k")
     if not 0 <= k <= length:
         raise ArgumentError(f"top_k was asked for {k} of a row's {length} elements.", f"pass a k from 0 to {length}.")
     shape = (*x.shape[:-1], k)

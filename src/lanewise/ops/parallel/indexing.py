@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
-from lanewise.graph.primitives import views
+from lanewise.graph.model.axes import as_flag, axis_of, broadcasts_to
 from lanewise.graph.primitives.scatter import add_at
 from lanewise.graph.trace.bounds import require_inside
 from lanewise.graph.trace.traced import Traced
@@ -63,7 +63,7 @@ def gather(x: Traced, indices: Traced, axis: int = 0, *, fill: Any = None) -> Tr
     array([30, 10, -1])
     """
     x = checks.array("gather", "x", x)
-    indices, axis = checks.integers("gather", "indices", checks.lifted(x, indices)), views.axis_of(axis, x.ndim)
+    indices, axis = checks.integers("gather", "indices", checks.lifted(x, indices)), axis_of(axis, x.ndim)
     return look_up("gather", f"axis {axis} of gather's `x`", x, indices, axis, fill)
 
 
@@ -139,12 +139,12 @@ def scatter_add(
         encode_scalar("values", values, wide)
         values = work.fill(work.empty((), wide), values)
     shape = (*indices.shape, *target.shape[1:])
-    if values.ndim > len(shape) or any(a not in (1, b) for a, b in zip(values.shape[::-1], shape[::-1], strict=False)):
+    if not broadcasts_to(values.shape, shape):
         raise ArgumentError(
             f"The values of scatter_add have shape {values.shape}, which does not broadcast to {shape}.",
             "pass a number, or a row of `target` for each index.",
         )
-    if not views.flag(skip_outside, "`skip_outside`"):
+    if not as_flag(skip_outside, "`skip_outside`"):
         # In a launch of its own, so that on the host a refused call has added nothing.
         work.launch(_check_rows, indices, len(target), grid=indices.size)
     if not target.size:

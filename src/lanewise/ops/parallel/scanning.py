@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise import lang as lw
 from lanewise.errors import ArgumentError
+from lanewise.graph.model.axes import axis_of, broadcast_shape
 from lanewise.graph.primitives import views
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import FLOATS, INTEGERS, bool_
@@ -34,7 +35,7 @@ _ADDITIONS = 4 * scans.WALKED_CHUNK
 def _folded(shape: tuple[int, ...], axis: Any) -> tuple[tuple[int, ...], tuple[int, int, int]]:
     """The result's shape, and that as the axes before the scanned one, its length and the axes after it."""
     shape = (math.prod(shape),) if axis is None or not shape else shape
-    axis = 0 if axis is None else views.axis_of(axis, len(shape))
+    axis = 0 if axis is None else axis_of(axis, len(shape))
     return shape, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
 
 
@@ -53,7 +54,7 @@ def _cumsum_inputs(rng: np.random.Generator) -> Iterator[Case]:
 
 
 def _cumsum_gradient(gradient: Traced, x: Traced, axis: Any) -> tuple[Traced]:
-    along = 0 if axis is None else views.axis_of(axis, gradient.ndim)
+    along = 0 if axis is None else axis_of(axis, gradient.ndim)
     backwards = (*[slice(None)] * along, slice(None, None, -1))
     return (cumsum(gradient[backwards], along)[backwards].reshape(x.shape),)
 
@@ -154,7 +155,7 @@ def scan(fn: lw.comptime, x: Any, identity: lw.comptime, axis: Any = -1) -> Any:
     """
     given, identities = _operands(x, identity)
     arrays = _arrays(given)
-    whole = views.broadcast_shape([each.shape for each in arrays], list(given))
+    whole = broadcast_shape([each.shape for each in arrays], list(given))
     (shape, folded), dtypes = _folded(whole, axis), [each.dtype for each in arrays]
     wide = [dtype if dtype is bool_ else dtype.widened for dtype in dtypes]
     combine = folding.combiner_of("scan", fn, arrays[0].graph, rebuilt(x, wide) if isinstance(x, tuple) else wide[0])

@@ -13,7 +13,8 @@ from lanewise import lang as lw
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model import reducers
-from lanewise.graph.primitives import combined, views, widened
+from lanewise.graph.model.axes import as_flag
+from lanewise.graph.primitives import combined, widened
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import DType
@@ -72,7 +73,7 @@ def _filled_operand(op: str, x: Any, axis: Any) -> tuple[Traced, tuple[int, ...]
 
 
 def _finished(result: Traced, axes: Sequence[int], keepdims: Any) -> Traced:
-    return result if views.flag(keepdims, "`keepdims`") else result.squeeze(tuple(axes))
+    return result if as_flag(keepdims, "`keepdims`") else result.squeeze(tuple(axes))
 
 
 def _for_totals(x: Traced) -> Traced:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise.graph import primitives
+from lanewise.graph.model.axes import axes_of as checked_axes
 from lanewise.graph.primitives import joins, leaves, views
 from lanewise.graph.primitives.maps import selected
 from lanewise.graph.trace.traced import Traced
@@ -21,7 +22,7 @@ _HALVES = range(16, 129)
 
 def axes_of(x: Traced, dims: int | Sequence[int] | None) -> tuple[int, ...]:
     """PyTorch lets a tensor without axes be given 0 or -1."""
-    return views.axes_of(dims, x.ndim) if x.ndim else ()
+    return checked_axes(dims, x.ndim) if x.ndim else ()
 
 
 def _with_size(x: Traced, axis: int, size: int) -> tuple[int, ...]:
