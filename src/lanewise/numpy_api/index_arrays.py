@@ -16,6 +16,7 @@ from lanewise.graph import primitives
 from lanewise.graph.model.axes import broadcast_shape
 from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.primitives import puts, scatter, views
+from lanewise.graph.primitives.views import lying_along
 from lanewise.graph.trace import bounds
 from lanewise.graph.trace.operands import graph_of, lift, read
 from lanewise.graph.trace.operators import compute
@@ -277,7 +278,7 @@ def accumulate(ufunc: np.ufunc, array: handles.TracedArray, key: Any, operand: A
         )
     if not math.prod(target.shape):
         return
-    places = values.lying_along(target.targets(), axis, view.ndim)
+    places = lying_along(target.targets(), axis, view.ndim)
     if ufunc in (np.maximum, np.minimum):
         terms = target.terms(given.astype(view.dtype))
         result = scatter.extremes(view, terms, places, axis, is_greatest=ufunc is np.maximum)

@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lanewise import lang as lw
-from lanewise.backends.layout import dense_strides
-from lanewise.graph.model.index_maps import Window
 from lanewise.graph.model.nodes import Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import calls, gathers, leaves, maps, tuples, updates, views
 from lanewise.runtime.call.workspace import WorkArray, Workspace
@@ -30,7 +28,7 @@ def put(base: Traced, steps: Sequence[views.Step], values: Traced, places: Trace
 
     A place outside the axis is skipped, and the others differ.
     """
-    graph, whole = base.graph, views.Step("reshape", base.shape, Window(0, dense_strides(base.shape)))
+    graph, whole = base.graph, views.whole(base.shape)
     args, attr = (base.node, values.node, places.node), (tuple(steps) or (whole,), axis)
     return graph.wrap(graph, graph.node("put", args, base.shape, base.dtype, attr, base.node.layout))
 
@@ -75,7 +73,7 @@ class _Put(Kind, op="put"):
 
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
         gradient, (steps, axis), (_, values, places) = given[0].value, node.attr, inputs
-        along = places.reshape([places.size if k == axis else 1 for k in range(values.ndim)])
+        along = views.lying_along(places, axis, values.ndim)
         of_base = put(gradient, steps, maps.full(gradient.graph, values.shape, 0, gradient.dtype), places, axis)
         of_values = lw.select(along >= 0, gathers.take(views.viewed(gradient, steps), along, axis), 0.0)
         return {k: Gradient((of_base, of_values)[k], True) for k in wanted}

@@ -60,7 +60,7 @@ def _part_of(steps: Sequence[views.Step]) -> Part | None:
 
 def overwritten(base: Traced, value: Traced) -> Traced:
     """`value`, in the memory of `base`. It is written in its turn among the updates, and not when first needed."""
-    graph, whole = base.graph, views.Step("reshape", base.shape, Window(0, dense_strides(base.shape)))
+    graph, whole = base.graph, views.whole(base.shape)
     node = graph.node("update", (base.node, value.node), base.shape, base.dtype, (whole,), base.node.layout)
     return graph.wrap(graph, node) if base.size else base
 

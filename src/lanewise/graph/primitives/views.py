@@ -58,6 +58,11 @@ class Moving:
     step: int = 1
 
 
+def whole(shape: Shape) -> Step:
+    """The step that keeps all of an array of this shape as it is."""
+    return Step("reshape", shape, Window(0, dense_strides(shape)))
+
+
 def _view(x: Traced, shape: Shape, window: Window, kind: str, detail: Any = None) -> Traced:
     return viewed(x, [Step(kind, shape, window, detail)])
 
@@ -151,6 +156,11 @@ def reshape(x: Traced, shape: Sequence[Any]) -> Traced:
             f"pass sizes whose product is {x.size}. One of them may be -1.",
         )
     return x if extents == x.shape else _view(x, extents, Window(0, dense_strides(extents)), "reshape")
+
+
+def lying_along(vector: Traced, axis: int, ndim: int) -> Traced:
+    """The elements along one axis of `ndim`, so that they broadcast across the others."""
+    return reshape(vector, [vector.size if k == axis else 1 for k in range(ndim)])
 
 
 def transpose(x: Traced, axes: Sequence[Any]) -> Traced:

@@ -14,6 +14,7 @@ from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.axes import as_integer, axes_of, axis_of
 from lanewise.graph.primitives import views, widened
+from lanewise.graph.primitives.views import lying_along
 from lanewise.graph.trace.operators import compute
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir.types import bool_
@@ -84,7 +85,7 @@ def _slope(x: Traced, axis: int, spacing: Traced, order: int) -> Traced:
     else:
         if spacing.shape != (x.shape[axis],):
             raise ArgumentError(f"The coordinates have shape {spacing.shape}.", f"pass {x.shape[axis]} of them.")
-        gaps = values.lying_along(_diff(values.inexact(spacing)), axis, x.ndim)
+        gaps = lying_along(_diff(values.inexact(spacing)), axis, x.ndim)
         h0, h1, g0, g1 = (part(gaps, k) for k in (0, 1, -2, -1))
         p, q = part(gaps, 0, -1), part(gaps, 1, 0)
         weighted = -q / (p * (p + q)) * before + (q - p) / (p * q) * here + p / (q * (p + q)) * after
@@ -110,7 +111,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     heights, widths = array_of(y), operand_of(dx if x is None else x)
     k = axis_of(axis, heights.ndim)
     if x is not None:
-        widths = values.lying_along(_diff(widths), k, heights.ndim) if widths.ndim == 1 else _diff(widths, 1, axis)
+        widths = lying_along(_diff(widths), k, heights.ndim) if widths.ndim == 1 else _diff(widths, 1, axis)
     return ops.sum(widths * (along(heights, k, 1, None) + along(heights, k, None, -1)) / 2.0, axis)
 
 

@@ -10,6 +10,7 @@ from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.model.axes import axis_of
 from lanewise.graph.primitives import views
+from lanewise.graph.primitives.views import lying_along
 from lanewise.graph.trace import operators
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Traced
@@ -95,7 +96,7 @@ def linspace(
     (count,) = values.shape_of(num)
     first, last = map(values.inexact, values.promoted([operand_of(start), operand_of(stop)]))
     width, parts = last - first, count - bool(endpoint)
-    places = values.lying_along(values.counted(first, count), 0, width.ndim + 1)
+    places = lying_along(values.counted(first, count), 0, width.ndim + 1)
     steps = places.astype(width.dtype)
     if parts > 0:
         step = width / parts

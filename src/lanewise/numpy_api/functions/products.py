@@ -16,6 +16,7 @@ from lanewise import ops
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.axes import as_integer, axes_of, axis_of
 from lanewise.graph.primitives import views
+from lanewise.graph.primitives.views import lying_along
 from lanewise.graph.trace import autocast
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Traced
@@ -188,7 +189,7 @@ def _einsum(*arguments: Any, dtype: Any = None, optimize: Any = False) -> Any:
         if len(output) == source.ndim:
             return operations.call(np.transpose, (source, [labels[0].index(each) for each in output]), {})
         shape = result(source).shape
-        places = [values.lying_along(values.counted(read(source), n), k, len(shape)) for k, n in enumerate(shape)]
+        places = [lying_along(values.counted(read(source), n), k, len(shape)) for k, n in enumerate(shape)]
         return source._derived(result, tuple(places[output.index(each)] for each in labels[0]))
     return operations.new(result(*operands), operands, layouts.of_unknown, is_numpy=True)
 

@@ -19,6 +19,7 @@ from lanewise.graph.model.index_maps import Shape
 from lanewise.graph.model.nodes import Graph, escaped_error
 from lanewise.graph.primitives import joins, leaves, views
 from lanewise.graph.primitives.maps import selected
+from lanewise.graph.primitives.views import lying_along
 from lanewise.graph.trace import bounds, operators
 from lanewise.graph.trace.operands import graph_of, lift
 from lanewise.graph.trace.traced import Traced
@@ -138,10 +139,6 @@ def flat_unless(x: Traced, axis: Any) -> tuple[Traced, int]:
 
 def along(x: Traced, axis: int, start: Any, stop: Any, step: Any = None) -> Traced:
     return x[(*[slice(None)] * axis, slice(start, stop, step))]
-
-
-def lying_along(vector: Traced, axis: int, ndim: int) -> Traced:
-    return vector.reshape([vector.size if k == axis else 1 for k in range(ndim)])
 
 
 def moved(x: Traced, sources: Sequence[int], destinations: Sequence[int]) -> Traced:

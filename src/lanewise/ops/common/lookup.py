@@ -9,6 +9,7 @@ import numpy as np
 from lanewise.errors import ArgumentError, BoundsError, Diagnostic, Site
 from lanewise.graph import primitives
 from lanewise.graph.primitives.maps import selected
+from lanewise.graph.primitives.views import lying_along
 from lanewise.graph.trace import bounds
 from lanewise.graph.trace.operands import lift
 from lanewise.graph.trace.traced import Traced
@@ -24,7 +25,7 @@ _ADVICE = (
 
 def look_up(op: str, name: str, x: Traced, indices: Traced, axis: int, fill: Any) -> Traced:
     """As `np.take`. `name` is that of the axis, for an error."""
-    extent, along = x.shape[axis], indices.reshape([indices.size if k == axis else 1 for k in range(x.ndim)])
+    extent, along = x.shape[axis], lying_along(indices, axis, x.ndim)
     if fill is not None:
         taken = selected((along >= 0) & (along < extent), primitives.take(x, along, axis), _filler(op, fill, x))
     elif indices.size and not extent:

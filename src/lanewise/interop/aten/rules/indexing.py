@@ -11,12 +11,12 @@ import torch
 from lanewise.graph import primitives
 from lanewise.graph.primitives import leaves, views
 from lanewise.graph.primitives.maps import selected
+from lanewise.graph.primitives.views import lying_along
 from lanewise.graph.trace import bounds
 from lanewise.graph.trace.traced import Traced
 from lanewise.interop.aten.numbers import converted
 from lanewise.interop.aten.table import Wanted, rule
 from lanewise.ir.types import i64
-from lanewise.numpy_api.functions.values import lying_along
 
 
 def _checked(indices: Traced, extent: int, what: str) -> Traced:
