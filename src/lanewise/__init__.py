@@ -157,8 +157,9 @@ from lanewise.runtime.kernels.kernel import Kernel, kernel
 from lanewise.validate import validate
 
 if TYPE_CHECKING:
-    from lanewise.graph.functions.custom import custom_vjp, stop_gradient
+    from lanewise.graph.functions.custom import custom_vjp
     from lanewise.graph.functions.elementwise import elementwise
+    from lanewise.graph.functions.stopping import stop_gradient
     from lanewise.interop.c import export
     from lanewise.interop.explaining import explain
     from lanewise.ir.text import dumps, loads
@@ -184,7 +185,8 @@ globals().pop("export", None)  # The function has that name. Only a package's fi
 lazy.export(
     globals(),
     {
-        "graph.functions.custom": "custom_vjp stop_gradient",
+        "graph.functions.custom": "custom_vjp",
+        "graph.functions.stopping": "stop_gradient",
         "graph.functions.elementwise": "elementwise",
         "interop.explaining": "explain",
         "numpy_api.at_once.creation": "arange empty_like full full_like ones ones_like zeros_like",

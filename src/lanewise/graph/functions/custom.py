@@ -1,4 +1,4 @@
-"""`lw.custom_vjp` and `lw.stop_gradient`: the two ways to overrule a derivative."""
+"""`lw.custom_vjp`: a function whose gradient is written by hand."""
 
 from __future__ import annotations
 
@@ -8,29 +8,26 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, Concatenate, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from lanewise import hooks
-from lanewise.autodiff import marks
 from lanewise.errors import ArgumentError
 from lanewise.graph import primitives
 from lanewise.graph.functions.function import delivered
 from lanewise.graph.functions.fuse import Fused
+from lanewise.graph.functions.stopping import detached
 from lanewise.graph.functions.trials import trial
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.primitives.calls import ResultType
 from lanewise.graph.primitives.overrides import refuse
-from lanewise.graph.trace.operands import Handle, lift, read
+from lanewise.graph.trace.operands import lift, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.graph.trace.tracing import Tracing, copy_of, current
 from lanewise.ir.types import as_dtype
 from lanewise.lang.captures import fingerprint
-from lanewise.lang.context import Context
-from lanewise.lang.function import Intrinsic, P
 from lanewise.lang.portable import Portable, Recipe
-from lanewise.lang.values import Value
 from lanewise.locks import cached_property
 from lanewise.private_apis import is_profiling, profiled
 from lanewise.runtime.arrays import library_of
@@ -204,7 +201,7 @@ class CustomVjp(Portable):
                 arrays[path] = item
         types = {path: _type_of(self.__name__, array) for path, array in arrays.items()}
         # Autograd would attach its graph to the half's own object.
-        return _Outline(_blank(given, arrays), types, numbers), list(map(_detached, arrays.values()))
+        return _Outline(_blank(given, arrays), types, numbers), list(map(detached, arrays.values()))
 
     def _changed(self, due: _Outline, found: _Outline) -> ArgumentError:
         now, then = (", ".join(map(_described, each.types.values())) or "no arrays" for each in (found, due))
@@ -301,36 +298,3 @@ def custom_vjp(forward: Callable[..., Any], backward: Callable[..., Any], saves:
                 "call it as `lw.custom_vjp(forward, backward)`, with `forward(*args)` and `backward(gradient, *args)`.",
             )
     return CustomVjp(forward, backward, bool(saves))
-
-
-class _StopGradient(Intrinsic):
-    def __call__(self, x: Any) -> Any:
-        return map_leaves(_detached, x)
-
-
-def _detached(x: Any) -> Any:
-    if isinstance(x, Symbolic):
-        return (
-            x.__lanewise_alias__(primitives.detached(read(x)))
-            if isinstance(x, Handle)
-            else primitives.detached(read(x))
-        )
-    if is_tracer(x):
-        return sys.modules["jax"].lax.stop_gradient(x)
-    # Under torch.compile, older releases deny that a tensor has this method.
-    is_tensor = "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
-    return x.detach() if is_tensor or hasattr(x, "detach") else x
-
-
-def _on_arrays_too(build: Callable[Concatenate[Context, P], Value]) -> Callable[P, Value]:
-    return cast(Callable[P, Value], _StopGradient(build))
-
-
-@_on_arrays_too
-def stop_gradient(ctx: Context, x: Value) -> Value:
-    """The same values, through which no gradient flows. It takes arrays, and scalars in an elementwise function.
-
-    >>> lw.vjp(lambda x: x * lw.stop_gradient(x), np.array([3.0]))[1](np.ones(1))
-    (array([3.]),)
-    """
-    return map_leaves(lambda each: marks.marked(ctx, each, ()), x) if marks.is_marking() else x
