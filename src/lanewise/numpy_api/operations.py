@@ -19,10 +19,11 @@ from lanewise.ir import DType
 from lanewise.ir.types import bool_, index, weak_float
 from lanewise.ir.ufuncs import UFUNCS
 from lanewise.numpy_api import array as handles
-from lanewise.numpy_api import functions, layouts, selections, tensors
+from lanewise.numpy_api import functions, layouts, selection_functions, selections, tensors
 from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.functions import Form, registry, values
 from lanewise.numpy_api.layouts import Layout
+from lanewise.numpy_api.masking import only_where
 from lanewise.numpy_api.spellings import Unsupported, real_target_error, refusal
 from lanewise.numpy_api.stand_ins import NDARRAY, Plain, StandIn
 from lanewise.runtime.arrays import library_of
@@ -193,7 +194,7 @@ def _traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if supports(function):
         args, kwargs = registry.with_keywords(function, args, kwargs)
     if selections.are_among((args, kwargs)):
-        return selections.call(function, args, kwargs)
+        return selection_functions.call(function, args, kwargs)
     form, out = functions.entry_of(function).form, kwargs.pop("out", None)
     if out is None and len(args) <= getattr(function, "nin", len(args)):
         is_matmul = function is np.dot and sorted(getattr(x, "ndim", 0) for x in args) >= [1, 2]
@@ -238,7 +239,7 @@ def _ufunc(ufunc: np.ufunc, args: Sequence[Any], out: Any, kwargs: dict[str, Any
     else:
         results = compute(ufunc, operands, **kwargs)
     if where is not True:
-        results = map_leaves(lambda x: selections.only_where(x, values.array_of(where).astype(bool_)), results)
+        results = map_leaves(lambda x: only_where(x, values.array_of(where).astype(bool_)), results)
     elif isinstance(operands[0], np.generic) and not isinstance(operands[0], StandIn) and ufunc.nout == 1:
         if targets[0] is None and not kwargs:
             check_promotion(ufunc, operands, results)  # It may be that scalar's operator.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -10,38 +9,28 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from lanewise import ops
-from lanewise.autodiff.marks import Markable
 from lanewise.errors import ArgumentError
-from lanewise.graph import primitives
-from lanewise.graph.model.axes import axes_of
 from lanewise.graph.model.nodes import Node
 from lanewise.graph.primitives import leaves, scatter, views
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Operators, Traced
-from lanewise.ir import DType, Emitter, Instr
-from lanewise.ir.fragment import Fragment
-from lanewise.ir.nodes import walk
+from lanewise.ir import DType
 from lanewise.ir.types import bool_
-from lanewise.numpy_api import layouts, operations, spellings, tensors
-from lanewise.numpy_api.functions import Form, entries, registry, values
+from lanewise.numpy_api import layouts, operations, selection_functions, spellings, tensors
+from lanewise.numpy_api.functions import values
+from lanewise.numpy_api.masking import only_where
 from lanewise.numpy_api.stand_ins import NDARRAY, StandIn
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.call.trees import flatten, map_leaves
 
-_FIX = (
+FIX = (
     "use it element by element with others of the same mask, reduce it, or assign it under that mask. "
     "Count with `np.count_nonzero(mask)`, and keep the full shape with `np.where(mask, x, 0)`."
 )
-_EXTREMES: dict[Any, np.ufunc] = {
-    **dict.fromkeys((np.max, np.amax, np.nanmax), np.maximum),
-    **dict.fromkeys((np.min, np.amin, np.nanmin), np.minimum),
-}
-_MAPPED_ARGUMENT = {np.interp: 0, np.digitize: 0, np.isin: 0, np.polyval: 1, np.searchsorted: 1, np.real: 0, np.imag: 0}
-"""The functions that work element by element on one argument."""
 
 
-def _needs_length(what: str) -> ArgumentError:
-    return spellings.refusal(f"{what} needs the length of `x[mask]`, which depends on the mask's values.", _FIX)
+def needs_length(what: str) -> ArgumentError:
+    return spellings.refusal(f"{what} needs the length of `x[mask]`, which depends on the mask's values.", FIX)
 
 
 def _are_equal(first: Node, second: Node) -> bool:
@@ -112,7 +101,7 @@ def _method(function: Any) -> Callable[..., Any]:
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda self, other: call(ufunc, (self, other), {"out": self})
+    return lambda self, other: selection_functions.call(ufunc, (self, other), {"out": self})
 
 
 class Selection(StandIn, Operators):
@@ -138,11 +127,11 @@ class Selection(StandIn, Operators):
         """For a result of `np.nonzero`: its axis, and what it held at first."""
 
     def __lanewise_read__(self) -> NoReturn:
-        raise _needs_length("This use")
+        raise needs_length("This use")
 
     def __lanewise_map__(self, function: Callable[..., Any], args: Sequence[Any], out: Any = None) -> Any:
         """For a function that works element by element."""
-        return _mapped(function, args, {} if out is None else {"out": out})
+        return mapped(function, args, {} if out is None else {"out": out})
 
     def __lanewise_cast__(self, dtype: DType) -> Any:
         return self.astype(dtype)
@@ -168,14 +157,14 @@ class Selection(StandIn, Operators):
         return values.where(self._mask.spread, x, values.converted(1, x.dtype))
 
     def _unknown_length(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _needs_length("Python")
+        raise needs_length("Python")
 
     __len__ = __iter__ = __array__ = _unknown_length
 
     @property
     def length(self) -> Any:
         """Of the selected axis, as a computed number."""
-        return _python(int, operations.new(ops.sum(self._mask.value), [], layouts.of_unknown, is_numpy=True))
+        return as_python(int, operations.new(ops.sum(self._mask.value), [], layouts.of_unknown, is_numpy=True))
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -215,13 +204,13 @@ class Selection(StandIn, Operators):
         return Selection(self._full.astype(*args, **kwargs), self._mask)
 
     def _operate(self, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
-        return _mapped(lambda *each: operations.operate(ufunc, each), operands, {})
+        return mapped(lambda *each: operations.operate(ufunc, each), operands, {})
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
     def __rmatmul__(self, other: Any) -> Any:
-        return call(np.matmul, (other, self), {})
+        return selection_functions.call(np.matmul, (other, self), {})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         return operations.call(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
@@ -241,7 +230,7 @@ class Selection(StandIn, Operators):
         if type(own := items[place]) is Selection and own.dtype is bool_ and own.ndim == 1:
             mask = mask & Mask(mask, 0).aligned(own)
         elif not (type(own) is slice and own == slice(None)):
-            raise _needs_length("An index along the selected axis")
+            raise needs_length("An index along the selected axis")
         picks = [k for k, item in enumerate(items) if item is not None and type(item) is not slice and item is not own]
         arrays = [values.array_of(items[k]) for k in picks if type(items[k]) is not int]
         is_apart = bool(arrays) and (picks[-1] - picks[0] >= len(picks) or type(own) is Selection)
@@ -269,7 +258,7 @@ def coordinates(mask: Traced) -> tuple[Selection, ...]:
     places = [
         views.broadcast_to(leaves.positions(mask, k).astype(mask.graph.long), mask.shape) for k in range(mask.ndim)
     ]
-    return tuple(Selection(_held(x), Mask(mask, 0), (k, x)) for k, x in enumerate(places))
+    return tuple(Selection(held(x), Mask(mask, 0), (k, x)) for k, x in enumerate(places))
 
 
 def mask_of_coordinates(indices: Sequence[Any]) -> Any:
@@ -282,189 +271,48 @@ def mask_of_coordinates(indices: Sequence[Any]) -> Any:
     return indices[0]._mask.value if indices[0]._mask.value.ndim == len(indices) else None
 
 
-def _held(value: Traced, like: Sequence[Any] = ()) -> Any:
+def held(value: Traced, like: Sequence[Any] = ()) -> Any:
+    """A new array with this value, of the library of the arrays in `like`."""
     return operations.new(value, like, layouts.of_unknown, is_numpy=False)
 
 
-def _python(kind: type, scalar: Any) -> Any:
+def as_python(kind: type, scalar: Any) -> Any:
+    """A computed scalar as a Python number of this class."""
     from lanewise.numpy_api.control import numbers  # It is built on the arrays.
 
     return numbers.on_host(kind, scalar)
 
 
-def _among(tree: Any) -> list[Selection]:
+def among(tree: Any) -> list[Selection]:
     return [each for each in flatten(tree).values() if type(each) is Selection]
 
 
 def are_among(tree: Any) -> bool:
-    return bool(_among(tree))
+    return bool(among(tree))
 
 
-def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """One of NumPy's functions, with a selection among its arguments."""
-    name, entry = registry.name_of(function), entries().get(function)
-    form, first = entry.form if entry else Form.NEW, _among((args, kwargs))[0]
-    if function is np.select:
-        count = len(args[0])
-        flat = [*args[0], *args[1], *args[2:]]
-        return _mapped(
-            lambda *xs, **own: np.select(xs[:count], xs[count : 2 * count], *xs[2 * count :], **own), flat, kwargs
-        )
-    is_map = Form.MAP in form or (isinstance(function, np.ufunc) and function.signature is None)
-    if is_map and "shape" not in kwargs and "ndmin" not in kwargs:
-        return _mapped(lambda *xs, **own: operations.call(function, xs, own), args, kwargs)
-    if (k := _MAPPED_ARGUMENT.get(function)) is not None and len(args) > k and args[k] is first:
-        return _mapped(lambda x: operations.call(function, (*args[:k], x, *args[k + 1 :]), kwargs), [first], {})
-    if function in (np.dot, np.matmul, np.vdot, np.inner) and len(args) == 2 and not kwargs:
-        return _product(function, *args)
-    if function is np.allclose:
-        return _python(bool, np.isclose(*args, **kwargs).all())
-    if function in (np.sort, np.cumsum) and len(args) == first.ndim == 1 and not kwargs:
-        return _in_order(function, first)
-    if function is np.take or name.endswith(".at"):
-        return registry.call(function, args, kwargs)
-    if entry and args and args[0] is first and "out" not in kwargs:
-        if Form.REDUCTION in form or function in (np.histogram, np.bincount):
-            return _reduced(function, entry.stand_in, args, kwargs)
-    raise _needs_length(f"`np.{name}`")
-
-
-def _mapped(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    options, selected = dict(kwargs), _among((args, kwargs))
+def mapped(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a function that works element by element on the full arrays, and select from its results."""
+    options, selected = dict(kwargs), among((args, kwargs))
     out, mask = options.pop("out", None), selected[0]._mask
     out = out[0] if type(out) is tuple and len(out) == 1 else out
     if out is not None and (type(out) is not Selection or "where" in options or not mask.is_same(out._mask)):
-        raise _needs_length("This `out=`")
+        raise needs_length("This `out=`")
 
     def full(x: Any) -> Any:
         value = mask.aligned(x)
         if type(x) is Selection:
             return x._full
-        return x if type(value) is not Traced or value.ndim <= mask.after else _held(value, [x])
+        return x if type(value) is not Traced or value.ndim <= mask.after else held(value, [x])
 
     def selection(x: Any) -> Selection:
         if x.shape[max(x.ndim - mask.after - mask.value.ndim, 0) : x.ndim - mask.after] != mask.value.shape:
-            raise _needs_length("This call")
+            raise needs_length("This call")
         value = only_where(own := read(x), mask.spread)
-        return Selection(x if value is own else _held(value, [x]), mask)
+        return Selection(x if value is own else held(value, [x]), mask)
 
     result = map_leaves(selection, function(*map(full, args), **{key: full(x) for key, x in options.items()}))
     if out is None:
         return result
     operations.store(read(result._full), out._full, "the operation", is_exact=False)
     return out
-
-
-def only_where(x: Traced, mask: Traced) -> Traced:
-    """The same where the mask holds. Elsewhere its last step is not taken, if that might raise or never end."""
-    if x.node.op == "complex":
-        return primitives.complexes.by_parts(lambda part: only_where(part, mask), x)
-    maker = x.node.args[0] if x.node.op == "result" else x.node
-    if maker.op != "apply" or (fragment := _only_where_true(maker.attr)) is None:
-        return x
-    return primitives.apply(fragment, [mask, *(Traced(x.graph, each) for each in maker.args)])[int(x.node.attr)]
-
-
-@functools.lru_cache(maxsize=1024)
-def _only_where_true(fragment: Fragment) -> Fragment | None:
-    if not any(instr.op in ("check", "check_index", "loop", "for") for instr in walk(fragment.program.body)):
-        return None
-    plain = _in_a_branch(fragment)
-    if not isinstance(fragment, Markable):
-        return plain
-    return Markable(plain.program, plain.results, lambda: _in_a_branch(fragment.with_marks()))
-
-
-def _in_a_branch(fragment: Fragment) -> Fragment:
-    def body(out: Emitter, is_selected: Instr, *operands: Instr) -> list[Instr]:
-        slots = [out.var(out.const(0, dtype)) for dtype in fragment.dtypes]
-        with out.inside(out.control("if", is_selected).blocks[0]):
-            for slot, result in zip(slots, fragment.splice(out, operands), strict=True):
-                out.set(slot, result)
-        return list(map(out.get, slots))
-
-    return Fragment.build(fragment.name, [bool_, *(each.dtype for each in fragment.program.params)], body)
-
-
-def _reduced(function: Any, stand_in: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    source, name = args[0], registry.name_of(function)
-    x, mask, first = read(source._full), source._mask, source._axis
-    try:
-        (_, _), *named = registry.signature_of(stand_in).bind(*args, **kwargs).arguments.items()
-    except TypeError as error:
-        raise spellings.refusal(f"This call of NumPy's `{name}` cannot be traced: {error}.", _FIX) from None
-    options, own = dict(named), tuple(range(first, first + mask.value.ndim))
-    for key in {"weights", "where"} & options.keys():
-        options[key] = mask.aligned(options[key])
-    axes, keeps = axes_of(options.pop("axis", None), source.ndim), options.pop("keepdims", False)
-    full_axes = tuple(k for axis in axes for k in (own if axis == first else [axis + (len(own) - 1) * (axis > first)]))
-
-    def reduce(of: Any, value: Traced, **more: Any) -> Any:
-        return registry.call(of, [value], map_leaves(read, options) | more)
-
-    if first not in axes:
-        result = reduce(function, source._harmless(), axis=full_axes, keepdims=keeps)
-        kept = Mask(mask.value, mask.after - (0 if keeps else sum(axis > first for axis in axes)))
-        return map_leaves(lambda each: Selection(_held(each, [source._full]), kept), result)
-    where = views.broadcast_to(mask.spread & options.pop("where", True), x.shape)
-    if function in (np.histogram, np.bincount):
-        if function is np.bincount:
-            x, where, options = map_leaves(lambda v: v.reshape(-1) if type(v) is Traced else v, (x, where, options))
-        result = reduce(function, x, where=where)
-    else:
-        if function is np.linalg.norm and (options.get("ord") is None or len(axes) == 1):
-            function, options["ord"] = np.linalg.vector_norm, 2 if options.get("ord") is None else options["ord"]
-        result = _over_selected(function, reduce, x, where, full_axes, "initial" in options)
-        if keeps:
-            sizes = [*x.shape[:first], 1, *x.shape[first + len(own) :]]
-            rank, shape = x.ndim - len(full_axes), [1 if k in axes else n for k, n in enumerate(sizes)]
-            result = map_leaves(lambda v: v.reshape((*v.shape[: v.ndim - rank], *shape)), result)
-    return map_leaves(lambda v: operations.new(v, [source._full], layouts.of_unknown, is_numpy=True), result)
-
-
-def _over_selected(
-    function: Any, reduce: Callable[..., Any], x: Traced, where: Traced, axes: tuple[int, ...], has_initial: bool
-) -> Any:
-    def filled(result: Traced) -> Traced:
-        message = f"There is no {registry.name_of(function)} of no elements, and the mask selects none."
-        return values.required(result, ops.any(where, axes), message, "test `mask.any()` first, or pass `initial=`.")
-
-    def extreme(of: Any, keepdims: bool = False) -> Any:
-        return reduce(of, x, axis=axes, keepdims=keepdims, where=where, initial=values.extreme(x, _EXTREMES[of]))
-
-    if function in _EXTREMES and not has_initial:
-        if function in (np.nanmax, np.nanmin) and not values.is_exact(x):
-            return filled(reduce(function, values.where(where, x, np.nan), axis=axes))
-        return filled(extreme(function))
-    if function is np.ptp:
-        return filled(extreme(np.max) - extreme(np.min))
-    if function is np.count_nonzero:
-        return ops.sum((x != 0) & where, axes)
-    if function in (np.argmax, np.argmin):
-        is_best = where & ((x == extreme(np.max if function is np.argmax else np.min, True)) | values.is_nan(x))
-        order = primitives.iota(x.graph, tuple(n if k in axes else 1 for k, n in enumerate(x.shape)))
-        return filled(ops.sum(where & (order < ops.argmax(is_best, axes, True)), axes))
-    return reduce(function, x, axis=axes, where=where)
-
-
-def _in_order(function: Any, source: Selection) -> Selection:
-    x, mask = source._merged()
-    if function is np.cumsum:
-        totals = registry.call(np.cumsum, [values.where(mask, x, values.converted(0, x.dtype))], {})
-        return Selection(_held(totals.reshape(source._mask.value.shape), [source._full]), source._mask)
-    last = True if x.dtype is bool_ else x.dtype.max if values.is_exact(x) else math.nan
-    ordered = registry.call(np.sort, [values.where(mask, x, values.converted(last, x.dtype))], {})
-    return Selection(_held(ordered, [source._full]), Mask(values.counted(x, x.size) < ops.sum(mask), 0))
-
-
-def _product(function: Any, a: Any, b: Any) -> Any:
-    left, right = (x.ndim if type(x) is Selection else values.array_of(x).ndim for x in (a, b))
-    if left == right == 1:
-        product = (np.conjugate(a) if function is np.vdot else a) * b
-        return product.sum().astype(product.dtype)
-    if function is not np.vdot and type(b) is not Selection and a._mask.after and right in (1, 2):
-        return Selection(
-            operations.call(function, (_held(a._harmless(), [a._full]), b), {}),
-            Mask(a._mask.value, a._mask.after + right - 2),
-        )
-    raise _needs_length("This product")
