@@ -97,11 +97,10 @@ class _Differentiator:
         for before, after in (pair for instr in instrs for pair in flows(instr)):
             later[before].append(after)
             earlier[after].append(before)
-        useful = reached((x for x, _ in self._results), earlier.__getitem__).keys()
-        self._moves = {
-            k: useful & reached((x for x in instrs if x.ref is source.program.params[k]), later.__getitem__)
-            for k in wanted
-        }
+        results: list[Place] = [x for x, _ in self._results]
+        useful = reached(results, earlier.__getitem__).keys()
+        uses: dict[int, list[Place]] = {k: [x for x in instrs if x.ref is source.program.params[k]] for k in wanted}
+        self._moves = {k: useful & reached(starts, later.__getitem__) for k, starts in uses.items()}
         """For each operand, the places that change with it and that the results change with."""
         self._values: dict[Instr, Instr] = {}
         self._slopes: dict[tuple[Instr, int], _Factor] = {}
