@@ -189,7 +189,7 @@ TORCH_COMPILE_NAMES = {
 
 
 def for_torch_compile(name: str) -> Any:
-    """One of `TORCH_COMPILE_NAMES`."""
+    """The private member of PyTorch that has this key in `TORCH_COMPILE_NAMES`."""
     module, _, path = TORCH_COMPILE_NAMES[name].partition(":")
     try:
         found = _find(importlib.import_module(module), path)

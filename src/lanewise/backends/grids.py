@@ -9,7 +9,7 @@ from lanewise.backends.interface import Grid
 
 
 def workgroup_counts(grid: Grid, workgroup: Grid) -> Grid:
-    """For a grid of whole workgroups."""
+    """The number of workgroups along each axis, for a grid of whole workgroups."""
     return grid[0] // workgroup[0], grid[1] // workgroup[1], grid[2] // workgroup[2]
 
 

@@ -110,7 +110,7 @@ def describe(view: View) -> tuple[View, Layout, bool]:
 
 
 def for_tiles(described: Layout, view: View) -> Layout:
-    """With the facts that only a program with tiles is compiled for."""
+    """Add to a layout the facts that only a program with tiles is compiled for."""
     axis = copy_axis(view)
     return described._replace(
         copy_axis=axis, whole_chunks=axis == -1 and _is_pitch(view.shape[-1] * view.dtype.itemsize)

@@ -86,7 +86,7 @@ def _texts(words: NDArray[np.uint64], programs: Mapping[int, Program]) -> Iterat
 
 
 def _order(words: NDArray[np.uint64], starts: NDArray[np.int64], program: Program) -> list[int]:
-    """By workgroup, then by local id, and each invocation's own as it made them."""
+    """The order of the records: by workgroup, then by local id, and each invocation's own as it made them."""
     places = [np.divmod(words[starts + 1 + axis], size) for axis, size in enumerate(program.workgroup_size)]
     groups, local_ids = zip(*places, strict=True)
     return np.lexsort((starts, *local_ids, *groups)).tolist()  # type: ignore[no-any-return]

@@ -22,7 +22,7 @@ class Bits(NamedTuple):
         return cls(bits % 2**64, bits >> 64)
 
     def parts(self, bits: int) -> tuple[Value, Value]:
-        """Of a complex number whose parts have this width."""
+        """The bits of the two parts of a complex number, each of which has this width."""
         return self if bits == 64 else (self.low & (1 << bits) - 1, self.low >> bits)
 
     @classmethod

@@ -67,7 +67,7 @@ def whole(size: Value, step: Value) -> Value:
 
 
 class Variable:
-    """It starts at 0."""
+    """A 64-bit variable of the generated function. It starts at 0."""
 
     def __init__(self, code: Code) -> None:
         self._code, self._place = code, code.alloca(I64, "variable", is_zeroed=True)
@@ -82,7 +82,7 @@ class Variable:
 
 
 class Module:
-    """With `explains`, a failure calls the address in `@explain`, with its place in `failures`."""
+    """An LLVM module. With `explains`, a failure calls the address in `@explain`, with its place in `failures`."""
 
     def __init__(self, architecture: str, explains: bool = False) -> None:
         self.architecture, self.explains = architecture, explains
@@ -156,7 +156,7 @@ class Code(Writer):
         return self.address_of(self.module.data(np.array([wrap(x, 64) for x in words], "<i8").tobytes()))
 
     def room(self, words: int) -> Word:
-        """On the stack, at a multiple of 64 bytes. Any block of the function may use it."""
+        """The address of new room on the stack, at a multiple of 64 bytes. Any block of the function may use it."""
         place = self.alloca(Type(f"[{max(words, 1)} x i64]"), "room")
         self._entry.append(f"  {place.name}.address = ptrtoint {place} to i64")
         return Word(self, Operand(I64, f"{place.name}.address"))

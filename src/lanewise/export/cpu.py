@@ -143,7 +143,7 @@ class LoadedCpu(_Cpu):
 
 @functools.cache
 def state_address() -> int:
-    """Of the state that this process's code shares. It is never freed, since workers read it until the end."""
+    """The address of the state that this process's code shares. Workers read it to the end, so it is never freed."""
     allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("calloc", ctypes.CDLL(None)))
     if not (address := allocate(8 * Field.SIZE + PAGE, 1)):
         raise MemoryError

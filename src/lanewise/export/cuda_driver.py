@@ -49,7 +49,7 @@ class Driver:
         self._code, self._answer, self._error = code, code.room(1), code.room(1)
 
     def attempt(self, name: str, *args: Value) -> Word:
-        """It gives CUDA's error."""
+        """Call one of the driver's functions, and give its error code."""
         code = self._code
         return code.invoke(code.peek(code.address_of("@.driver") + 8 * FUNCTIONS.index(name)), *args, result=I32)
 

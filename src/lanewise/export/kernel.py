@@ -86,7 +86,7 @@ class KernelBody:
         machine.leave()
 
     def _product(self, sizes: Sequence[Value], total: Value = 1) -> Value:
-        """In which 0 counts as 1."""
+        """Multiply `total` by some sizes, of which 0 counts as 1. A negative size or too large a product fails."""
         for size in sizes:
             total, has_wrapped = self._code.overflowing("mul", total, self._code.most(size, 1))
             self._code.fail_if((size < 0) | has_wrapped | (total > _MOST), Status.INVALID_ARGUMENT)

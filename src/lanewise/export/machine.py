@@ -68,7 +68,7 @@ class Machine(ABC):
 
     @property
     def identity(self) -> list[str]:
-        """Of the kernels."""
+        """What identifies each of the kernels."""
         return list(self._numbers)
 
     @abstractmethod

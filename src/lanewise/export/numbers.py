@@ -104,7 +104,7 @@ class Arithmetic:
         return low
 
     def whole(self, x: Any, rounding: str | None = None) -> Number:
-        """As `int`."""
+        """Convert a number to an integer, as `int` does."""
         if not (x := self.lifted(x)).is_real:
             return x
         code, value = self.code, x.operand if rounding is None else self.of_reals(rounding, x.operand)
@@ -225,7 +225,7 @@ class Arithmetic:
         self.fail_if(code.both(are_numbers, self.of_reals("isnan", result.operand)))
 
     def call(self, function: Any, *args: Any) -> Any:
-        """One of Python's own functions."""
+        """Write a call of one of Python's own functions."""
         name, is_math = getattr(function, "__name__", ""), getattr(function, "__module__", None) == "math"
         if function is complex:
             return Complex(*(self.number(self.real(x)) for x in (*args, 0.0)[:2]))

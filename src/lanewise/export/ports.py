@@ -42,7 +42,7 @@ class Ports:
         return self._code.get(self._given, k), self._code.get(self._sizes, k), self._code.get(self._roles, k)
 
     def check(self, may_overlap: bool) -> Value:
-        """It gives the bytes that the copies need."""
+        """Write the checks of the caller's arrays, and give the bytes that their copies need."""
         code, total, is_copied = self._code, Variable(self._code), Variable(self._code)
         with code.each(self._count) as k:
             address, size, role = self._port(k)

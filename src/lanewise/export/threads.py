@@ -42,7 +42,7 @@ def field(code: Code, which: Field) -> Value:
 
 
 class _Pool(PoolWriter):
-    """Its locks are semaphores, and there are no signals to look for."""
+    """The pool without Python. Its locks are semaphores, and there are no signals to look for."""
 
     def _must_stop(self, block: Operand) -> Operand:
         return self.compare("ne", self._peek(block), State.RUNNING.value)
@@ -71,7 +71,7 @@ def write_support(module: Module, target: Target) -> None:
 
 
 def _threads(code: Code) -> None:
-    """As `options.threads`, once."""
+    """Define `@.threads`, which counts the threads as `options.threads` does, and keeps its first answer."""
     count, place = Variable(code), field(code, Field.THREADS)
     count.value = code.peek(place)
     with code.if_(count.value == 0):

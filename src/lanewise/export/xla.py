@@ -75,7 +75,7 @@ class Handler:
         return address
 
     def _explain(self, number: int, words: int, message: int) -> int:
-        """Only a call that has failed comes back to Python."""
+        """Word the error of a call that has failed. No other call comes back to Python."""
         explain, count = self._failures[number]
         try:
             explain(list((ctypes.c_int64 * count).from_address(words)) if count else [])

@@ -118,7 +118,7 @@ class Ahead:
         self.given, self.fixed = {}, {}
 
     def batched(self, size: int, numbers: Collection[int]) -> Ahead:
-        """With one more axis, at the front of these arrays and of every result. The function does not run again."""
+        """The call with a new first axis on these arrays and on every result. The function does not run again."""
         made, call = copy.copy(self), CallAhead(Signature((), {}, Convention.FUSED), ())
         made.arguments = call.arguments = arguments = copy.copy(self.arguments)
         arguments.values = list(arguments.values)
@@ -150,7 +150,7 @@ class Ahead:
         return self.name
 
     def plan(self, traits: Traits) -> Plan:
-        """Its results are a tuple, with a dense array for each of `outputs`."""
+        """The call's plan. Its results are a tuple, with a dense array for each of `outputs`."""
         dense = {x: replace(x, strides=dense_strides(x.node.shape), finish=None) for x in self.outputs.values()}
         trace = replace(self.trace, results=tuple(dense[x] for x in self.outputs.values()))
         made = plan(trace, self.arguments, cast(Backend, _Target(traits, "cpu")), self.name, self._site, False).plan

@@ -133,7 +133,7 @@ class _Forward:
 
     @property
     def count(self) -> int:
-        """Of the tensors that need gradients."""
+        """The number of tensors that need gradients."""
         return len(self._site.wanted)
 
 
@@ -254,7 +254,7 @@ def _layouts(results: Sequence[Result]) -> Layouts:
 
 
 def _name_of(title: str, key: Hashable, call: Any, results: Sequence[Result]) -> str:
-    """That of the first call that had this key. Only torch.compile may meet it again in another process."""
+    """The name of the first call that had this key. Only torch.compile may meet it again in another process."""
     layouts, is_compile = _layouts(results), _tracer.is_compile
     if (name := _NAMES.get((key, layouts, is_compile))) is None:
         serial = next(_SERIALS) if is_compile else uuid.uuid4().hex

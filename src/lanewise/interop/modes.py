@@ -51,7 +51,7 @@ def _taker(tensors: Sequence[Any]) -> Callable[[ArrayFunction, tuple[Any, ...], 
 
 
 def _refuse_other_derivatives(function: CustomVjp, values: Any, tensors: Sequence[Any]) -> None:
-    """Its forward half may be written in torch, and these would then use torch's derivative."""
+    """Refuse tracers and tangents. The forward half may be written in torch, and they would use its derivative."""
     if torch.jit.is_tracing() if tensors else any(isinstance(each, torch.fx.Proxy) for each in leaves(values)):
         raise traced_error(f"`{function.__name__}`")
     for tensor in tensors:

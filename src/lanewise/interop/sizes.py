@@ -211,7 +211,7 @@ class Formulas:
 
 
 def _subsets(items: tuple[Variable, ...]) -> list[tuple[Variable, ...]]:
-    """From the smallest."""
+    """Every subset of the items, from the smallest to the largest."""
     return [each for count in range(len(items) + 1) for each in itertools.combinations(items, count)]
 
 

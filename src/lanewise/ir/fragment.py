@@ -50,7 +50,7 @@ class Fragment:
 
     @cached_property
     def dtypes(self) -> tuple[DType, ...]:
-        """Of the results."""
+        """The types of the results."""
         return tuple(result.type for result in self.results)
 
     @cached_property

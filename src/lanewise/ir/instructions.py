@@ -78,7 +78,7 @@ Attribute = Literal[
 
 
 class Instruction(NamedTuple):
-    """One row."""
+    """One row of the table of instructions."""
 
     name: str
     operands: tuple[str, ...]

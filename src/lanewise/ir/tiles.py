@@ -87,7 +87,7 @@ def shape_problem(shape: Shape) -> tuple[str, str] | None:
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape | None:
-    """As in NumPy. None if they do not."""
+    """The shape to which these broadcast, as in NumPy. None if they do not."""
     rank = max(map(len, shapes))
     sides = [set(axis) - {1} or {1} for axis in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)]
     return tuple(map(max, sides)) if all(len(each) == 1 for each in sides) else None

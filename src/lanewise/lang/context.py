@@ -53,7 +53,7 @@ class Context(Emitter, ABC):
     @property
     @abstractmethod
     def variables(self) -> dict[Any, Value]:
-        """Those of the function being compiled, on the path being compiled."""
+        """The variables of the function being compiled, on the path being compiled."""
 
     @abstractmethod
     def choose(self, condition: Value, if_true: Value, if_false: Value) -> Value:

@@ -47,7 +47,7 @@ def _corners(function: Callable[[int, int], int], a: Interval, b: Interval) -> I
 
 
 def _exact(op: str, operands: Sequence[Interval], bits: int) -> Interval | None:
-    """Of an operation that does not wrap, where anything is known of it."""
+    """The interval of an operation's result if it does not wrap. None if nothing is known of it."""
     a, b = operands[0], operands[-1]
     size = max(map(abs, a))
     match op:
@@ -89,7 +89,7 @@ def _exact(op: str, operands: Sequence[Interval], bits: int) -> Interval | None:
 
 
 class Intervals:
-    """With `small`, ids, lengths and Python int arguments are taken to fit i32."""
+    """The interval of each integer. With `small`, ids, lengths and Python int arguments are taken to fit i32."""
 
     def __init__(
         self, block: Block, workgroup_size: tuple[int, int, int], small: bool = False, least_extent: int = 0

@@ -14,7 +14,7 @@ from lanewise.lang.views import View, as_view
 
 
 def items_of(ctx: Context, value: Value, settles: bool = False) -> Items | None:
-    """Those of an array or a view. With `settles`, a short view's count is a constant, so that a loop unrolls."""
+    """The items of an array or a view. With `settles`, a short view's count is a constant, so that a loop unrolls."""
     if isinstance(value, Chosen):
         return Items(value.value.shape[0], partial(get_item, ctx, value), True)
     if isinstance(value, ArrayValue) and value.axes:

@@ -210,7 +210,7 @@ class _Loop:
         return [field for field in fields if self.snapshots.is_older(field) and field not in known]
 
     def _take_snapshots(self, paths: list[Path], at_top: Variables, carried: list[Any]) -> Variables:
-        """Of the variables at the end of each path, in place, and of the carried ones at the top."""
+        """Snapshot the variables at the end of each path, in place, and the carried ones at the top."""
         take = self.snapshots.take
         self.snapshots.renamed = {}
         for path in paths:

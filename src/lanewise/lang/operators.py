@@ -75,7 +75,7 @@ def at_compile_time(function: Callable[..., Any], *args: Value, **kwargs: Value)
 
 
 def special_name(op: ast.AST) -> str:
-    """Of the operator's special method, without the underscores."""
+    """The name of the operator's special method, without the underscores."""
     return _OTHER_METHODS.get(type(op)) or _OPERATORS[type(op)][1].__name__.rstrip("_")
 
 
@@ -168,7 +168,7 @@ def _on_constants(name: str, function: Callable[..., Any], *operands: Any) -> in
 
 
 def _least_bits(name: str, size: int, other: int) -> int:
-    """Of the result of an operation that can make an integer much longer."""
+    """A lower bound on the bits of a result, for the operations that can make an integer much longer."""
     if size == 0 or name not in ("pow", "shl", "mul"):
         return 0
     bits = size.bit_length() - 1

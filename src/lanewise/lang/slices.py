@@ -80,7 +80,7 @@ class Run(NamedTuple):
 
 
 def run_of(ctx: Context, key: slice, extent: Instr) -> Run:
-    """As `slice.indices` has it."""
+    """The elements of an axis that a slice picks, by the rules of `slice.indices`."""
     zero, one = ctx.const(0), ctx.const(1)
     first, last, step = (None if each is None else _bound(ctx, each) for each in (key.start, key.stop, key.step))
     step = step or one

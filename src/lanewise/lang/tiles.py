@@ -103,7 +103,7 @@ def product(ctx: Context, a: Value, b: Value, acc: Value = None) -> Tile:
 
 
 def common_shape(given: Sequence[Tile]) -> tuple[int, ...]:
-    """Of a variable that holds these tiles on different paths."""
+    """The shape of a variable that holds these tiles on different paths."""
     shape = tiles.broadcast([tile.shape for tile in given])
     other = next((tile for tile in given if tile.instr.tile.shape != given[0].instr.tile.shape), None)
     if shape is None or (other and not other.ctx.lets_grow(shape)):
@@ -113,7 +113,7 @@ def common_shape(given: Sequence[Tile]) -> tuple[int, ...]:
 
 
 def require_same_shape(ctx: Context, old: Value, new: Value) -> None:
-    """For an augmented assignment, as in NumPy."""
+    """Refuse an augmented assignment that would change a tile's shape, as NumPy does for an array."""
     if isinstance(old, Tile) and old.instr.tile.shape != new.instr.tile.shape:
         if not (ctx.in_library or ctx.lets_grow(new.shape)):
             message = f"This update would change the shape of a tile from {old.shape} to {new.shape}."

@@ -45,7 +45,7 @@ class Scalar(RunTime):
 
 @dataclass(eq=False, slots=True)
 class Length(Scalar):
-    """Of a view. Where a compile-time value is needed, the kernel is compiled for it if it is short."""
+    """A view's length. Where a compile-time value is needed, the kernel is compiled for it if it is short."""
 
     settle: Callable[[Instr], int | None] = field(kw_only=True)
 
@@ -78,7 +78,7 @@ class Vector(RunTime):
 
 @dataclass(eq=False, slots=True)
 class Matrix(Vector):
-    """Its elements are in row-major order."""
+    """A small matrix, whose elements are in row-major order."""
 
     columns: int
 
@@ -104,7 +104,7 @@ class Reference(RunTime):
         raise NotImplementedError
 
     def items(self) -> Sequence[Value]:
-        """Along its first axis."""
+        """The items along its first axis."""
         raise NotImplementedError
 
 
@@ -187,7 +187,7 @@ class Range(RunTime):
 
 @dataclass(eq=False, slots=True)
 class Items(RunTime):
-    """Of a view, or what `enumerate` and `zip` give for one. Each is read when a loop gets to it."""
+    """The items of a view, or what `enumerate` and `zip` give for one. Each is read when a loop gets to it."""
 
     count: Value
     at: Callable[[Value], Value]

@@ -133,7 +133,7 @@ def _for_each(ctx: Context, counts: Sequence[int | Instr], body: Callable[[Seque
 
 
 def _copy(target: View, source: View, write: Write) -> None:
-    """From a view that is too long to hold, in an order that reads each element before it is overwritten."""
+    """Copy a view that is too long to hold, in an order that reads each element before it is overwritten."""
     ctx, extra = target.ctx, target.axes - source.axes
     if extra < 0 or source.is_raveled:
         message = f"The axes of {describe(source)} do not fit this part of `{target.buffer.name}`."

@@ -184,7 +184,7 @@ class View(ArrayValue, Reference):
 
 
 def spelled_out(keys: tuple[Value, ...], axes: int, name: str) -> tuple[Value, ...]:
-    """With a whole slice for each axis that is left out."""
+    """The keys of a subscript, with a whole slice for each axis that is left out."""
     gaps = [k for k, key in enumerate(keys) if key is ...]
     count = sum(key is not None and key is not ... for key in keys)
     if count > axes or len(gaps) > 1:
@@ -195,7 +195,7 @@ def spelled_out(keys: tuple[Value, ...], axes: int, name: str) -> tuple[Value, .
 
 
 def extents_of(ctx: Context, array: ArrayValue) -> Sequence[Instr]:
-    """One for each index that it takes."""
+    """An array's extents: one for each index that it takes."""
     if isinstance(array, View):
         return array.lengths
     if isinstance(array, VirtualArray):

@@ -247,7 +247,7 @@ class Numeric(Operand):
         return Scalar(value)
 
     def _view(self, value: Traced, needs_contiguity: bool = False) -> Any:
-        """For a value that is a view of this one's."""
+        """The stand-in for a value that is a view of this one's."""
         return array(value, dense_strides(value.shape), NDARRAY) if value.ndim else Scalar(value)
 
 
@@ -355,7 +355,7 @@ class TracedArray(Numeric):
         return array(value, strides, self._plain.derived)
 
     def _view(self, value: Traced, needs_contiguity: bool = False) -> TracedArray:
-        """Or a copy, where NumPy would make one."""
+        """The stand-in for a view of this one's value. It shares this one's cell, unless NumPy would make a copy."""
         own, result = self._value().node, self._sharing((), self._layout)
         source, steps = views.source_of(value.node, own)
         result._is_detached = source is not own
@@ -440,7 +440,7 @@ def handle(cell: Cell, plain: Plain, refusal: tuple[str, str] | None = None) -> 
 
 
 def array(value: Traced, strides: Shape | None, plain: Plain, refusal: tuple[str, str] | None = None) -> TracedArray:
-    """One with memory of its own."""
+    """An array with memory of its own."""
     return handle(Cell(value, strides), plain, refusal)
 
 

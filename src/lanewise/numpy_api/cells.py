@@ -82,7 +82,7 @@ class Cell:
         link(self, [each for other in others for each in other.sharers()])
 
     def sharers(self) -> set[Cell]:
-        """Those that may have its memory."""
+        """The cells that may have this one's memory."""
         return {self.owner, *self.owner.rivals}
 
     def spoil_rivals(self) -> None:

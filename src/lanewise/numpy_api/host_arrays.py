@@ -173,7 +173,7 @@ def _lent(x: HostArray) -> NDArray[Any]:
 
 
 def unwrapped(value: Any) -> Any:
-    """For reading at once."""
+    """The real array inside a `HostArray` that is still real, to be read at once. Any other value stays as it is."""
     return value._real if type(value) is HostArray and value._cell.state is None else value
 
 

@@ -33,7 +33,7 @@ class Layout(NamedTuple):
         return self.strides is not None and all(extent == 1 or own == dense for extent, own, dense in pairs)
 
     def after(self, step: Step) -> Layout | None:
-        """That of a view, or None if strides cannot express it. Unknown ones stay so if any strides could."""
+        """The layout of a view, or None if strides cannot express it. Unknown ones stay so if any strides could."""
         if 0 in self.shape or 0 in step.shape:
             return Layout(step.shape, dense_strides(step.shape))
         with_gaps = dense_strides([extent + 1 for extent in self.shape])
@@ -42,13 +42,13 @@ class Layout(NamedTuple):
 
 
 def of_result(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
-    """Of any function of these arrays, in any library."""
+    """The strides of any function of these arrays, in any library."""
     is_plain = sum(extent > 1 for extent in shape) < 2 or all(each.is_row_major for each in operands)
     return dense_strides(shape) if is_plain else None
 
 
 def of_unknown(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
-    """Of a function whose result's axes may nest in any order."""
+    """The strides of a function's result whose axes may nest in any order."""
     return dense_strides(shape) if sum(extent > 1 for extent in shape) < 2 else None
 
 

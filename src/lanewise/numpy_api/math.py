@@ -16,7 +16,7 @@ from lanewise.runtime.call.signature import Symbolic
 
 
 class ArrayMath(ScalarFunction):
-    """It has no public members."""
+    """A scalar function that takes arrays too. It has no public members."""
 
     def __init__(self, function: ScalarFunction) -> None:
         super().__init__(function.build, function.__name__)

@@ -53,7 +53,7 @@ def _are_equal(first: Node, second: Node) -> bool:
 
 
 class Mask(NamedTuple):
-    """Its axes lie among those of a full array, in the place of the selection's one."""
+    """A selection's mask. Its axes lie among those of the full array, in the place of the selected axis."""
 
     value: Traced
     after: int
@@ -152,7 +152,7 @@ class Selection(StandIn, Operators):
         return int(self._full.ndim - self._mask.value.ndim + 1)
 
     def _harmless(self) -> Traced:
-        """With 1 for all that is left out, where a NaN would otherwise reach a gradient."""
+        """The full array with 1 for all that is left out, where a NaN would otherwise reach a gradient."""
         x = read(self._full)
         return values.where(self._mask.spread, x, values.converted(1, x.dtype))
 
@@ -163,7 +163,7 @@ class Selection(StandIn, Operators):
 
     @property
     def length(self) -> Any:
-        """Of the selected axis, as a computed number."""
+        """The length of the selected axis, as a computed number."""
         return as_python(int, operations.new(ops.sum(self._mask.value), [], layouts.of_unknown, is_numpy=True))
 
     @property
@@ -191,7 +191,7 @@ class Selection(StandIn, Operators):
         return values.slices_at(x, scatter.scatter_add(values.counted(x, mask.size), turns, 0, mask.shape), self._axis)
 
     def _item(self, k: int) -> Any:
-        """Of a vector."""
+        """The selected element number `k`, for a selection with one axis."""
         x, mask = self._merged()
         message, fix = f"The mask selects too few elements for the index {k}.", "test `np.count_nonzero(mask)` first."
         if not mask.size:

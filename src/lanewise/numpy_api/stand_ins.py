@@ -43,7 +43,7 @@ class Plain(NamedTuple):
 
     @property
     def derived(self) -> Plain:
-        """Of an array that is computed from this one."""
+        """What the plain function would have for an array that is computed from this one."""
         if isinstance(self.library, PyTorch):
             return Plain(self.library.torch.Tensor, self.library)
         return self if self.library.precedence > 1 else NDARRAY

@@ -15,7 +15,7 @@ from lanewise.numpy_api.spellings import refusal
 
 
 def check_method(name: str, x: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    """For `x.name(*args, **kwargs)`."""
+    """Refuse a tensor's `x.name(*args, **kwargs)` if PyTorch and NumPy mean different things by it."""
     if name == "transpose" and len(args) == 2 and not (x.ndim == 2 and [k % 2 for k in args] == [1, 0]):
         raise ArgumentError(
             f"On a tensor, `transpose{tuple(args)}` swaps two axes, but in NumPy it lists all of them.",

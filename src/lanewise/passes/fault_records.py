@@ -118,7 +118,7 @@ class _Recorder(Rewriter):
         return copy
 
     def _any_failed(self) -> Instr:
-        """In the workgroup, all of which must leave a loop together."""
+        """Whether any invocation of the workgroup has failed, since all of them must leave a loop together."""
         if self._vote is None:
             self._vote = Buffer("fault_vote", u32, 1, "read_write", "shared", (1,))
             self.arrays.append(self._vote)

@@ -50,7 +50,7 @@ def unroll_short_loops(program: Program) -> Program:
 
 
 def unrolled(program: Program, counts: Mapping[Instr, range | None]) -> Program:
-    """With each of these loops written out, for these values of its counter."""
+    """The program with each of these loops written out, for these values of its counter."""
     return _Unroller(program, counts).run()
 
 

@@ -56,7 +56,7 @@ def copysign(size: lw.Value, sign: lw.Value) -> lw.Value:
 
 @lw.func
 def minimum(a: lw.Value, b: lw.Value) -> lw.Value:
-    """Of floats. Equal ones differ at most in the sign of a zero."""
+    """The lesser of two floats. Equal ones differ at most in the sign of a zero."""
     return lw.select(a == b, lw.bitcast(bits_of(a) | bits_of(b), a.dtype), lw.select((a < b) | lw.isnan(a), a, b))
 
 

@@ -29,7 +29,7 @@ def _alignment(dtype: DType) -> tuple[int, int]:
 
 
 def _widening(source: DType) -> lw.Func:
-    """To f32, from a type whose subnormals are normal there."""
+    """A function that converts to f32, from a type whose subnormals are normal there."""
     layout, (shift, rebias) = source.format, _alignment(source)
     sign, least_normal, step = layout.sign, 1 << layout.fraction_bits, layout.least_subnormal
     not_finite = layout.top if layout.has_infinity else layout.nan
@@ -46,7 +46,7 @@ def _widening(source: DType) -> lw.Func:
 
 
 def _narrowing(target: DType) -> lw.Func:
-    """From f32, to a type whose subnormals are normal there."""
+    """A function that converts from f32, to a type whose subnormals are normal there."""
     layout, (shift, rebias) = target.format, _alignment(target)
     sign, top, nan, least_normal = layout.sign, layout.top, layout.nan, layout.least_normal
     # Next to this, f32 has the spacing of the target's subnormals, so a sum does the rounding.

@@ -73,7 +73,7 @@ def choose(device: Device, requested: str | None) -> Backend:
 
 
 def traits_of(backend: Backend, device: Device) -> Traits:
-    """Of the device that would run work on arrays that are on `device`."""
+    """The traits of the device that would run work on arrays that are on `device`."""
     is_staged = backend.memory != device.kind
     return backend.traits(cast(DeviceBackend, backend).current_device() if is_staged else device)
 

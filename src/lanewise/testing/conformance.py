@@ -93,7 +93,7 @@ class _Run:
     differences: frozenset[Difference]
 
     def adapted(self, case: Case) -> Case:
-        """Without subnormals, if the device has none. That spoils a known answer, so the oracle gives it."""
+        """The case without subnormals, if the device has none. That spoils a known answer, so the oracle gives it."""
         arrays = [_whole(each) for each in (*case.args, *case.kwargs.values()) if isinstance(each, np.ndarray)]
         if Difference.SUBNORMALS in self.differences and flush_subnormals(arrays):
             return replace(case, expected=None)

@@ -25,7 +25,7 @@ class Difference(Enum):
 
 
 def differences(backend: str) -> frozenset[Difference]:
-    """Those of the device that this backend runs on here."""
+    """The differences of the device that this backend runs on here."""
     traits = backends.traits_of(backends.get(backend), HOST)
     usual = {
         Difference.WEAK_TYPES: traits.index_bits == 64,
@@ -45,7 +45,7 @@ def stand_in(dtype: DType, allowed: frozenset[Difference]) -> DType:
 
 
 def least_normal(array: Array) -> float:
-    """Of the type that an array's floats compute in. 0 for any other array."""
+    """The least normal number of the type that an array's floats compute in. 0 for any other array."""
     dtype = dtype_of(array)
     return float(2.0 ** FORMATS[dtype.widened][1]) if dtype is not None and dtype.is_float else 0.0
 

@@ -17,7 +17,7 @@ _NOT_IN_A_MAP = COLLECTIVES | POSITIONS - {"group_id", "group_count"} | {"print"
 
 
 class Refused(Exception):
-    """With a code, a message and a fix."""
+    """An instruction on tiles is not valid. Its arguments are a code, a message and a fix."""
 
 
 def infer(instr: Instr, operands: Sequence[DType], enclosing: Instr | None) -> DType | None:

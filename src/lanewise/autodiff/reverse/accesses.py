@@ -102,7 +102,7 @@ class Sizes(NamedTuple):
 
 
 def owned_arrays(primal: Primal, sizes: Sizes) -> frozenset[Buffer]:
-    """Those of which no two invocations overwrite one element, as far as their indices show."""
+    """The arrays of which no two invocations overwrite one element, as far as their indices show."""
     program = _AsUpdates(primal.program).run()
     is_small = max(*sizes.grid, *map(math.prod, sizes.shapes.values())) < SMALL_LIMIT
     axes = tuple(axis for axis in range(3) if sizes.grid[axis] > 1)

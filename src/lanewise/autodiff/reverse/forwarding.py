@@ -50,7 +50,7 @@ def counts_of(loop: Instr) -> range | None:
 
 
 def _short_loops(accesses: Accesses, array: Buffer) -> set[Instr]:
-    """Those over a vector's or a matrix's elements, say. Written out, they leave each write with one place."""
+    """The loops, as over a vector's or a matrix's elements, that leave each write with one place once unrolled."""
     loops, places = set[Instr](), 0
     for write in accesses.writes[array]:
         around = () if accesses.steady.issuperset(indices_of(write)) else accesses.loops[write]

@@ -61,7 +61,7 @@ class Memory:
         return self._out.gradients[array]
 
     def _access(self, op: str, like: Instr, array: Buffer, *values: Instr) -> Instr:
-        """At the element of one of the kernel's accesses."""
+        """Emit an access to `array`, at the element that the kernel's own access `like` reaches."""
         indices = (self._out.values[each] for each in like.args[: index_count(like)])
         mode, has_value = ACCESS_MODES[is_flat(like), may_be_outside(like)], op not in ("store", "update_add")
         return self._out.emit(op, *indices, *values, dtype=array.dtype if has_value else None, attr=mode, ref=array)

@@ -133,7 +133,7 @@ class Sweep:
             self._pull(instr, self._pending.pop(instr))
 
     def _pull(self, instr: Instr, gradient: Instr) -> None:
-        """From a value to what it was made of."""
+        """Pass a value's gradient back to what the value was made of."""
         out = self._out
         if instr.op in ("get", "cast"):
             self._add(instr.args[0], gradient)

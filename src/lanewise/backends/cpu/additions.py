@@ -51,7 +51,7 @@ def batched_additions(program: Program, facts: Facts, lanes: Lanes) -> dict[Inst
 
 
 def _batches(block: Block, chosen: set[Instr], facts: Facts) -> list[Block]:
-    """Those between which nothing could tell that the earlier ones are put off."""
+    """Group the chosen additions, so that nothing inside a group could tell that its earlier ones are put off."""
     batches: list[Block] = [[]]
     for instr in block:
         if instr in chosen:

@@ -142,7 +142,7 @@ class Atomic(Access):
         return out.let(type, f"atomicrmw {'xchg' if kind == 'exchange' else prefix + kind} {pointer}, {x} monotonic")
 
     def _keep_extreme(self, kind: str, pointer: Operand, x: Operand) -> Operand:
-        """Of floats. Most values change nothing, and then take no lock."""
+        """An atomic minimum or maximum of floats. Most values change nothing, and then take no lock."""
         out = self.out
         again, end = out.fresh("again"), out.fresh("end")
         out.begin(again)

@@ -34,7 +34,7 @@ class Bundle(NamedTuple):
 
 
 def bundles_of(program: Program, facts: Facts, lanes: Lanes) -> dict[Instr, Bundle]:
-    """By each member."""
+    """The bundle that each access belongs to, for the accesses that are in one."""
     offsets, found = Offsets(program, facts), dict[Instr, Bundle]()
 
     def cut(accesses: dict[int, Instr]) -> Iterator[tuple[tuple[Instr, ...], Run]]:
@@ -173,7 +173,7 @@ class _Apart:
             out.store(piece, self._at(lane, start), self._align)
 
     def _turned(self, vectors: Sequence[Operand]) -> list[Operand]:
-        """With each square of `side` vectors by `side` lanes transposed, by interleaving again and again."""
+        """Transpose each square of `side` vectors by `side` lanes, by interleaving again and again."""
         side, width, found = self._side, self._simd.width, list(vectors)
         halves = [
             [k - k % side + start + k % side // 2 + k % 2 * width for k in range(width)] for start in (0, side // 2)

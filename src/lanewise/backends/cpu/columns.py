@@ -14,7 +14,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "ne": "ne"}
 
 
 class Columns(NamedTuple):
-    """From `start` up to `stop`. There are none if `stop` is not the greater."""
+    """The columns from `start` up to `stop`. There are none if `stop` is not the greater."""
 
     start: Operand
     stop: Operand
@@ -63,7 +63,7 @@ class Columns(NamedTuple):
         return at_most(columns, out.binary("sub", limit, int(op != "le")))
 
     def _keeping(self, out: Writer, room: Operand, stride: int) -> Columns:
-        """Those for which `column * stride <= room`."""
+        """The columns among these for which `column * stride <= room`."""
         steps = room
         if (length := abs(stride)) > 1:
             lowered = out.select(out.compare("slt", room, 0), out.binary("sub", room, length - 1), room)

@@ -89,7 +89,7 @@ class Interior:
         return saved | {instr: -1 for instr in free if instr.args}
 
     def start(self) -> None:
-        """Before the first row."""
+        """Solve the tests that are the same in every row. Call it before the first row."""
         if self._pays:
             tests = [test for test in self._expected.tests if test in self._alike_in_rows]
             self._of_every_row = self._solve(Columns.below(self._out, self._inputs.grid[0]), tests, {})

@@ -31,7 +31,7 @@ def _reads_a_row(instr: Instr, lanes: Lanes) -> bool:
 
 
 def _copying_reads(program: Program, lanes: Lanes) -> Iterator[Instr]:
-    """Those of an inner loop that fills the workgroup's own arrays, and does no arithmetic on floats."""
+    """The reads of an inner loop that fills the workgroup's own arrays, and does no arithmetic on floats."""
     nested = (inner for outer in walk(program.body) if outer.op == "for" for inner in outer.blocks[0])
     for body in (loop.blocks[0] for loop in nested if loop.op == "for"):
         spaces = {instr.ref.space for instr in body if instr.op == "write"}

@@ -24,7 +24,7 @@ _CUTS: dict[str, Callable[[int, int], int]] = {
 
 
 def runs_after(simd: Simd, op: str, dtype: DType, args: Sequence[Value]) -> Runs | None:
-    """Those of an operation's result, if it has any."""
+    """The runs of an operation's result, if it has any."""
     if not all(each.is_integer for each in (dtype, *(arg.dtype for arg in args))):
         return None
     if not any(arg.runs for arg in args):
@@ -74,7 +74,7 @@ def _split(simd: Simd, value: Value, count: int) -> Runs:
 def _step(
     out: Writer, op: str, dtype: DType, args: Sequence[Value], steps: Sequence[int | Operand]
 ) -> int | Operand | None:
-    """Only arithmetic that wraps keeps a step, so no flag is needed."""
+    """The step of an operation's result. Only arithmetic that wraps keeps a step, so no flag is needed."""
     first, last = steps[0], steps[-1]
     if all(step == 0 for step in steps):
         return 0

@@ -29,7 +29,7 @@ class Target:
 
     @property
     def register_bytes(self) -> int:
-        """Of all the vector registers together. Each holds half of `width` f32."""
+        """The size of all the vector registers together. Each holds half of `width` f32."""
         return (32 if self.has_mask_registers or self.architecture == "aarch64" else 16) * self.width * 2
 
     @property

@@ -122,7 +122,7 @@ class CheckedMemory(Memory):
 
 
 def _flat_index(view: View, address: int) -> int | None:
-    """Of the element that holds `address`, if there is only one and the view is small enough to search."""
+    """The flat index of the element at `address`, if there is only one and the view is small enough to search."""
     if math.prod(view.shape) > _LARGEST_SEARCHED:
         return None
     distances = address - addresses(view).reshape(-1)

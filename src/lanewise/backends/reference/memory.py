@@ -90,7 +90,7 @@ class Memory:
         return _with_fill(old, reached, zero, active)
 
     def barrier(self, instr: Instr, active: Active) -> None:
-        """In lockstep, every earlier access has already happened."""
+        """There is nothing to wait for: in lockstep, every earlier access has already happened."""
 
     def tile_barrier(self, active: Active) -> None:
         """The same, before and after a tile's load or store."""

@@ -25,7 +25,7 @@ def _stored_type(instr: Instr) -> DType | None:
 
 
 def check_types(program: Program, target: Target) -> None:
-    """Of a lowered program. An array is named if one is at fault, and otherwise a line."""
+    """Refuse a lowered program whose types the target lacks. It names an array if one is at fault, or else a line."""
     features = {i64: target.has_int64, u64: target.has_int64, f64: target.has_float64}
     instrs = list(walk(program.body))
     uses = [(_stored_type(instr), instr) for instr in instrs] + [(instr.dtype, instr) for instr in instrs[::-1]]

@@ -56,7 +56,7 @@ class ShaderInterface:
 
     @property
     def fields(self) -> list[Field]:
-        """Those of the launch, and then each parameter's. Ask once the body and the prologue are written."""
+        """The launch's fields, and then each parameter's. Ask once the body and the prologue are written."""
         order = ("zero", "kernel", "fold", "end", "first", "grid", "start", "extent", "stride", "scalar", "word")
 
         def place(field: Field) -> tuple[int, ...]:
@@ -137,7 +137,7 @@ class ShaderInterface:
         return [f"var<workgroup> {self._array(array)};" for array in self.program.arrays if array.space == "shared"]
 
     def shared_bytes(self) -> int:
-        """As WebGPU counts them."""
+        """The size of the shared arrays, as WebGPU counts it."""
         arrays = (array for array in self.program.arrays if array.space == "shared")
         return sum(round_up(max(array.size, 1) * max(held_as(array.dtype).itemsize, 4), 16) for array in arrays)
 

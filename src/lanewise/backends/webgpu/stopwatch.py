@@ -18,7 +18,7 @@ class WebGpuStopwatch:
         return self._memory.allocate(size)
 
     def copy(self, target: int, source: int, size: int) -> None:
-        """In whole words: scratch data is aligned like its source, and has its allocation to itself."""
+        """Copy whole words. That is safe, as scratch data is aligned like its source and has its own allocation."""
         (to, to_offset), (of, of_offset) = self._memory.find(target), self._memory.find(source)
         lead = of_offset % 4
         self._queue.copy(to.buffer, to_offset - lead, of.buffer, of_offset - lead, round_up(lead + size, 4))

@@ -28,7 +28,7 @@ class WholeRuns(NamedTuple):
 
 
 def whole_runs(program: Program, facts: Facts) -> WholeRuns | None:
-    """Of a lowered program. None if it has no such version, or would gain nothing."""
+    """A lowered program's version for whole runs. None if it has no such version, or would gain nothing."""
     if cooperates(program):
         return None
     assumer = _Assumer(program)

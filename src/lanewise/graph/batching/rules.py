@@ -47,7 +47,7 @@ def _complex(batch: Batcher, node: Node) -> Any:
 
 
 def _padded(x: Traced, rank: int) -> Traced:
-    """With axes of size 1 after the batch's, so that it broadcasts against items of this rank."""
+    """Add axes of size 1 after the batch's, so that `x` broadcasts against items of this rank."""
     return x.reshape(len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:])
 
 
@@ -123,7 +123,7 @@ def _dequantized(batch: Batcher, node: Node) -> Any:
 
 
 def _custom(batch: Batcher, node: Node) -> Any:
-    """Its derivative is traced for one item, and batched in its turn."""
+    """Batch a node that has its own derivative. That is traced for one item, and batched in its turn."""
     graph, rule = batch.graph, node.attr
     results, inputs = node.args[: rule.results], node.args[rule.results :]
     if any(each.is_scalar for each in results):

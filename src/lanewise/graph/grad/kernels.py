@@ -31,7 +31,7 @@ Compiled = tuple[reverse.Adjoint, Specialization | TapedAdjoint]
 
 
 class _Derivatives:
-    """Of one program, with one way of passing an array twice."""
+    """The adjoints of one program, for one way of passing an array twice."""
 
     def __init__(self, primal: reverse.Primal) -> None:
         self.primal = primal

@@ -17,7 +17,7 @@ from lanewise.runtime.call.trees import leaves, map_leaves, pairs
 
 
 def is_float(value: Any) -> bool:
-    """Or complex."""
+    """Whether it is a traced value of floats or of complex numbers."""
     return isinstance(value, Traced) and value.dtype.is_inexact
 
 

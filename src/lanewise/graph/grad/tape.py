@@ -69,7 +69,7 @@ class Record:
     is_retraced: bool
 
     def functions(self) -> list[Any]:
-        """Those that the backward pass calls. Whoever may run it must keep them alive."""
+        """The functions that the backward pass calls. Whoever may run it must keep them alive."""
         return [each() for each in self.borrowed]
 
     def outline(self) -> Any:

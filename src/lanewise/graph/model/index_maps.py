@@ -38,7 +38,7 @@ class IndexMap(NamedTuple):
 
     @classmethod
     def of(cls, offset: int, terms: Iterable[Term]) -> IndexMap:
-        """With neighbouring terms joined, so that equal forms compare equal."""
+        """A map whose neighbouring terms are joined, so that equal forms compare equal."""
         by_source: dict[Hashable, list[Term]] = {}
         for term in sorted((each for each in terms if each.extent > 1 and each.step), key=lambda each: each[1:]):
             joined = by_source.setdefault(term.source, [])
@@ -62,7 +62,7 @@ class IndexMap(NamedTuple):
         return self.offset + sum(min(each, 0) for each in reaches), self.offset + sum(max(each, 0) for each in reaches)
 
     def at(self, point: int) -> int:
-        """For a form with a single source."""
+        """The offset at a point, for a form with a single source."""
         return self.offset + sum(point // term.unit % term.extent * term.step for term in self.terms)
 
     def through(self, shape: Shape, window: Window) -> IndexMap | None:

@@ -98,7 +98,7 @@ class Kind:
         return node.args
 
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
-        """From the gradients of its results to those of the wanted inputs."""
+        """The gradients of the wanted inputs, from those of the node's results."""
         raise NotImplementedError
 
     def gradient_onto(
@@ -120,7 +120,7 @@ MISFIT = "it is reshaped in a way that its strides cannot express"
 
 
 class Graph:
-    """Of `traits` it keeps only what changes a function's meaning, such as which number types there are."""
+    """A trace's nodes. Of `traits` it keeps only what changes a function's meaning, such as the number types."""
 
     def __init__(self, wrap: type[Traced], traits: Traits | None = None) -> None:
         self.wrap = wrap

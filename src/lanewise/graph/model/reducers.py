@@ -31,7 +31,7 @@ def by_operation(operation: str, dtype: DType) -> Reducer:
 
 @functools.cache
 def complex_product(part: DType) -> Reducer:
-    """Of (real, imaginary) pairs."""
+    """The reducer that multiplies (real, imaginary) pairs."""
 
     def combine(out: Emitter, a: Instr, b: Instr, c: Instr, d: Instr) -> tuple[Instr, Instr]:
         # Without `fma`, both orders of the operands give the same bits.
@@ -43,7 +43,7 @@ def complex_product(part: DType) -> Reducer:
 
 @functools.cache
 def first_extreme(operation: str, dtype: DType, position: DType = i64) -> Reducer:
-    """Of (value, position) pairs, the minimum or maximum with the least position. NaN beats every number."""
+    """Reduces (value, position) pairs to the minimum or maximum with the least position. NaN beats every number."""
 
     def combine(out: Emitter, x: Instr, at_x: Instr, y: Instr, at_y: Instr) -> tuple[Instr, Instr]:
         beats, ties = out.op("lt" if operation == "minimum" else "gt", x, y), out.op("eq", x, y)

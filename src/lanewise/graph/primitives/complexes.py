@@ -112,7 +112,7 @@ class _Complex(Kind, op="complex"):
 
 
 class _Part(_Complex, op="part"):
-    """Of `args[0]`: the real one if `attr` is 0, and otherwise the imaginary one."""
+    """A part of `args[0]`: the real one if `attr` is 0, and otherwise the imaginary one."""
 
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
         own = maps.widened(given[0].value)

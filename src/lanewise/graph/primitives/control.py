@@ -110,7 +110,7 @@ class Control:
 
 
 def _chain(node: Node, body: Body) -> list[Node]:
-    """From an array back through the writes that led to it."""
+    """An array, and then each earlier value of it, back through the writes that led to it."""
     chain = [node]
     while node.serial >= body.start and node not in body.outer:
         maker = node.args[0] if node.op == "result" else node

@@ -41,7 +41,7 @@ def take(x: Traced, indices: Traced, axis: int) -> Traced:
 
 
 def _is_broadcast(node: Node, axis: int) -> bool:
-    """Along other axes than this one."""
+    """Whether it is a view that broadcasts along other axes than this one."""
     if node.op != "view" or node.attr.kind != "broadcast":
         return False
     own = node.args[0].shape

@@ -42,7 +42,7 @@ def concatenate(parts: Sequence[Traced], axis: int) -> Traced:
 
 
 def stack(parts: Sequence[Traced]) -> Traced:
-    """Along a new first axis."""
+    """Join arrays along a new first axis."""
     return concatenate([x[None] for x in parts], 0)
 
 
@@ -87,13 +87,13 @@ def roll(x: Traced, shift: int | Traced, axis: int) -> Traced:
 
 
 def position_in(element: Element) -> IndexMap | None:
-    """Along the axis of a `join`."""
+    """An element's position along the axis of its `join`."""
     node = element.node
     return element.form.through(node.shape, Window(0, tuple(int(k == node.attr) for k in range(len(node.shape)))))
 
 
 def starts_of(node: Node) -> list[int]:
-    """Of a `join`'s parts, and then its length."""
+    """Where each part of a `join` starts, and then its length."""
     return list(itertools.accumulate((part.shape[node.attr] for part in node.args[1:]), initial=0))
 
 

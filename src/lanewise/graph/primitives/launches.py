@@ -25,7 +25,7 @@ TOKEN = -1
 
 @dataclass(frozen=True, eq=False)
 class KernelCall:
-    """Its results are numbered as the operands that they replace."""
+    """A launch of a user's kernel. Its results are numbered as the operands that they replace."""
 
     specialization: Specialization
     grid: Grid

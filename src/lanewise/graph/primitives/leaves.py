@@ -89,6 +89,6 @@ def positions(x: Traced, axis: int) -> Traced:
 
 
 def positions_in(graph: Graph, shape: Shape, axis: int) -> Traced:
-    """In 32 bits if the sum of two fits those."""
+    """As `positions`, for a shape. They have 32 bits if the sum of two fits those."""
     counted = iota(graph, (shape[axis],), i32 if shape[axis] < NARROW_SIZES else None)
     return counted.reshape([-1 if k == axis else 1 for k in range(len(shape))])

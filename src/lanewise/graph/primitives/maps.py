@@ -61,7 +61,7 @@ def widened(x: Traced) -> Traced:
 
 
 def gradients(fragment: Fragment, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
-    """Those of a function of scalars at each element of `inputs`. An operand that it does not depend on has none."""
+    """The gradients of a scalar function at each element of `inputs`. An operand that it does not use has none."""
     if len(wanted) > 1 and fragment.cost <= _CHEAP:
         # Apart, a gradient does not wait for what only another needs, such as a product's for its own factor.
         return {k: each for operand in wanted for k, each in gradients(fragment, inputs, given, [operand]).items()}

@@ -54,7 +54,7 @@ def _sum_type(node: Node) -> DType:
 
 
 def product(a: Traced, b: Traced, dtype: DType | None = None) -> Traced:
-    """Of shapes (..., M, K) and (..., K, N), whose batch axes broadcast."""
+    """The matrix product of shapes (..., M, K) and (..., K, N), whose batch axes broadcast."""
     graph, batch = a.graph, np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape, dtype = (*batch, a.shape[-2], b.shape[-1]), dtype or result_type(a.dtype, b.dtype)
     if dtype.is_complex or a.dtype.is_complex or b.dtype.is_complex:
@@ -133,7 +133,7 @@ def _add_product(dtype: DType, is_first: bool) -> Fragment:
 
 
 def _unrolled(a: Traced, b: Traced, sums: DType) -> Traced:
-    """By a tiny matrix, as elementwise steps, which fuse with all around them."""
+    """A product by a tiny matrix, as elementwise steps, which fuse with all around them."""
     total: tuple[Traced, ...] = ()
     for k in range(a.shape[-1]):
         total = maps.apply(_add_product(sums, not total), (a[..., k : k + 1], b[..., k : k + 1, :], *total))

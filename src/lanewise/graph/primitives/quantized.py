@@ -55,7 +55,7 @@ class Weight(NamedTuple):
 
 
 def weight_in(matrix: Node) -> Weight | None:
-    """If only views and conversions lie between it and `ops.dequantize`, and the views cut no group."""
+    """The quantized weight behind a matrix, if only conversions and views that cut no group lie between them."""
     node, steps, roundings = matrix, list[views.Step](), list[DType]()
     while node.op != "dequantized":
         if node.op == "view":

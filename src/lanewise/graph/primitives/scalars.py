@@ -43,7 +43,7 @@ _TooLarge = argument_error_and(OverflowError)
 
 
 class _Wide:
-    """In place of the bits of a Python int that has more than 64. The host computes with it, and no kernel takes it."""
+    """Stands for the bits of a Python int that has more than 64. The host computes with it, and no kernel takes it."""
 
     def __init__(self, value: int) -> None:
         self.value = value
@@ -70,7 +70,7 @@ _WORKED_OUT = "host", "complex", "part"
 
 
 def rule_of(node: Node) -> OnHost:
-    """Of a scalar that is worked out from others."""
+    """How the host works out this scalar from its operands."""
     return node.attr if node.op == "host" else _JOIN if node.op == "complex" else PARTS[node.attr]
 
 
@@ -102,7 +102,7 @@ def as_step(node: Node, operands: Sequence[Operand], result: int) -> Compute:
 
 
 def on_bits(node: Node) -> Callable[..., int]:
-    """From the bits of a scalar's operands to its own."""
+    """A function from the bits of a scalar's operands to its own."""
     (function, fragment), encode = rule_of(node), _encoder(node.type)
     decoders = [_decoder(arg.type) for arg in node.args]
 
@@ -170,7 +170,7 @@ def steps_to(node: Node) -> list[Node]:
 
 
 def evaluator(node: Node) -> Callable[[Mapping[Node, int]], int]:
-    """From the bits of a scalar's sources to its own."""
+    """A function from the bits of a scalar's sources to its own."""
     steps = steps_to(node)
     literals = {each: each.attr for each in steps if each.op == "literal"}
     functions = [(each, on_bits(each)) for each in steps if each.op in _WORKED_OUT]

@@ -68,7 +68,7 @@ def is_converted(name: str, arguments: Arguments) -> bool:
 
 
 def _type_of(value: Any) -> DType | None:
-    """Of an array, traced or real. A number takes the type of what it meets."""
+    """The dtype of an array, traced or real. None for a number, which takes the type of what it meets."""
     if isinstance(value, Symbolic):
         return None if (x := read(value)).node.is_scalar else x.dtype
     return library.view(value, "An operand").dtype if (library := library_of(value)) else None

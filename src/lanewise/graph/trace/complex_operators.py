@@ -119,7 +119,7 @@ def _evaluator(name: str, k: int, is_strict: bool) -> Callable[..., Any]:
 
 
 def astype(x: Traced, dtype: DType) -> Traced:
-    """To a complex type, or from one. It refuses to drop an imaginary part."""
+    """Convert to a complex type, or from one. It refuses to drop an imaginary part."""
     graph = x.graph
     if x.dtype is dtype:
         return x

@@ -76,7 +76,7 @@ def converted(x: Traced, dtype: DType) -> Traced:
 
 
 def any_complex(values: Iterable[Any]) -> bool:
-    """For traced arrays, real ones and numbers."""
+    """Whether any of these traced arrays, real arrays and numbers is complex."""
     return any(type(x) is complex or _has_complex_dtype(x) for x in values)
 
 

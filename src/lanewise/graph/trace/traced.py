@@ -89,7 +89,7 @@ class Traced(Tracer, Operators):
         return complexes.joined(self.real, -self.imag) if self.dtype.is_complex else self
 
     def sum(self) -> Traced:
-        """Of all the elements, in their own type."""
+        """The sum of all the elements, in their own type."""
         return primitives.combined("add", self, range(self.ndim)).reshape(())
 
     def reshape(self, *shape: Any) -> Traced:

@@ -99,7 +99,7 @@ class Tracing:
                 graph.tracings, graph.is_open, current.tracing, self.control = [], False, outer, None
 
     def output(self, value: Any, name: str = "a result", layouts: Sequence[Shape] = ()) -> Output:
-        """Its axes nest as in the first of `layouts` that can tell, or else as NumPy's would."""
+        """Make a value a result. Its axes nest as in the first of `layouts` that can tell, or else as NumPy's would."""
         x = lift(self.graph, value, name)
         node = x.astype(x.dtype).node
         return Output(node, layout.dense_strides(node.shape, memory_order(node.shape, [*layouts, node.layout])))

@@ -128,7 +128,7 @@ class Line:
         refuse(code, self._site(start if end > start else self._taken_end, end), message, fix)
 
     def site(self, regions: tuple[str, ...] = ()) -> Site:
-        """Of all that has been taken."""
+        """The site of all the tokens that have been taken."""
         return self._site(self._first, self._taken_end, regions)
 
     def _site(self, start: int, end: int, regions: tuple[str, ...] = ()) -> Site:

@@ -64,7 +64,7 @@ def _whole_power(z: Value, n: Value) -> Value:
 
 @func
 def _direction(z: Value) -> Value:
-    """Of an infinite number, with parts of 1 and 0. In any other, NaN counts as 0."""
+    """The direction of an infinite number, with parts of 1 and 0. In any other number, NaN counts as 0."""
     parts = [select(isinf(z), z.real.dtype(math.isinf(x)), select(math.isnan(x), 0.0, x)) for x in (z.real, z.imag)]
     return complex(math.copysign(parts[0], z.real), math.copysign(parts[1], z.imag))
 

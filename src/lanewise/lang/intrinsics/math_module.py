@@ -138,7 +138,7 @@ def _layout(dtype: Value) -> Value:
 
 @func
 def _power_of_two(exponent: Value, dtype: Value) -> Value:
-    """For an exponent in the normal range."""
+    """`2.0 ** exponent`, for an exponent in the normal range."""
     fraction_bits, bias = _layout(dtype)
     return bitcast(dtype.signed(exponent + bias) << fraction_bits, dtype)
 

@@ -158,7 +158,7 @@ def _allocate(ctx: Context, space: Space, dtype: Value, shape: Value, zeroed: Va
 
 
 def _clear(ctx: Context, buffer: Buffer) -> None:
-    """In a loop, each iteration must see a fresh array."""
+    """Fill an array with zeros. In a loop, each iteration must see a fresh one."""
     start, step = ctx.const(0), 1
     if buffer.space == "shared":
         ctx.emit("barrier")

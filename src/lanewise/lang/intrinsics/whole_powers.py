@@ -30,7 +30,7 @@ def form_for(exponent: int | None) -> Func | None:
 
 @func
 def _product(a: Value, a_tail: Value, b: Value, b_tail: Value) -> Value:
-    """Of two numbers that are each a head and a tail. A tail of None is 0."""
+    """The product of two numbers that are each a head and a tail. A tail of None is 0."""
     if a_tail is None:
         head = a * b
         return head, _fma(a, b, -head)

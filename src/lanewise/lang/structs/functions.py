@@ -113,7 +113,7 @@ def _holds_struct(value: Value) -> bool:
 
 
 def _shown(ctx: Context, value: Value) -> Value:
-    """With text for each struct, as its `repr` has."""
+    """The value with each struct replaced by text, as its `repr` has it."""
     if not _holds_struct(value):
         return value
     if isinstance(value, Text):

@@ -90,7 +90,7 @@ def _contents(value: Any) -> Any:
 
 
 def attribute(ctx: Context, owner: Value, name: str) -> Value:
-    """Of a struct, a struct's class or `super()`."""
+    """Look up an attribute of a struct, of a struct's class or of `super()`."""
     if isinstance(owner, Super):
         kind = owner.instance if isinstance(owner.instance, type) else class_of(owner.instance)
         if owner.after not in kind.__mro__:

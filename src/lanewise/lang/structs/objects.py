@@ -112,7 +112,7 @@ def attributes_of(instance: Any) -> dict[str, Any]:
 
 
 def compile_time_fields(kind: Any) -> set[str]:
-    """Those annotated `lw.comptime`. As in Python, other annotations of fields mean nothing."""
+    """The fields that are annotated `lw.comptime`. As in Python, other annotations of fields mean nothing."""
     namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
     return {field.name for field in dataclasses.fields(kind) if resolved(field.type, namespace) is comptime}
 

@@ -39,7 +39,7 @@ def _statements(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _reads(node: ast.AST) -> Iterator[str]:
-    """Those that it surely makes, before any statement inside it."""
+    """The names that a statement surely reads, before any statement inside it runs."""
     match node:
         case ast.Name(name, ast.Load()):
             yield name
@@ -53,7 +53,7 @@ def _reads(node: ast.AST) -> Iterator[str]:
 
 
 def doubtful_reads(body: Sequence[ast.stmt], variables: Collection[str]) -> dict[ast.stmt, set[str]]:
-    """Of the variables that only plain assignments and `for` loops bind."""
+    """For each statement, the variables it may read unset, of those that only assignments and `for` loops bind."""
     plain = [name for each in _statements(body) for name in _targets(each)]
     known, others = set(map(id, plain)), set[str]()
     for node in (each for statement in body for each in ast.walk(statement)):

@@ -129,7 +129,7 @@ class Fork:
             cell.change(state)
 
     def switch(self) -> None:
-        """To the other arm, from its start or from where it was left."""
+        """Go to the other arm, at its start or where it was left."""
         self._leave()
         self.side = not self.side
         if self.side in self._arms:

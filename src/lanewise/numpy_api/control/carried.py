@@ -110,7 +110,7 @@ class Carried:
         self.is_settled = False
 
     def _shape(self, now: Any, other: Any) -> Shape:
-        """With slots where two values differ."""
+        """The form of a value, with slots where it differs from the other."""
         if are_same(now, other) or now is LOST or (is_absent(now) and is_absent(other)):
             return Fixed(now)
         has_init, model = not is_absent(now), other if is_absent(now) else now

@@ -27,7 +27,7 @@ class Growing(Late):
         self.state = state
 
     def begin(self, items: Sequence[Any], depth: int) -> tuple[Any, ...]:
-        """It gives the state for these items."""
+        """Start with these items, and give the state for them."""
         self.set(items)
         return len(items), *[*[DEAD] * depth, *items][len(items) :]
 
@@ -45,7 +45,7 @@ class Growing(Late):
         return self.state[key] if is_kept else self._refuse()
 
     def converted(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Late:
-        """As it is now."""
+        """Apply a function, when the plan runs, to the items that the list has at this point."""
         made = Late(lambda items: function(list(map(_on_host, items)), *args, **kwargs))
         made._REFUSAL = self._REFUSAL
         defer("a copy of a list", made.store.follow, self.store)

@@ -48,5 +48,5 @@ class _LabelKind(NumberKind):
 
 
 def kind_of(value: Any) -> NumberKind | None:
-    """Of a number or a string."""
+    """The kind of a number or a string."""
     return _LabelKind(index, True, True) if type(value) in (str, Label) else numbers.kind_of(value)

@@ -38,7 +38,7 @@ Turns = Generator[Any, None, Any]
 
 
 class _GivenUp(Exception):
-    """Its text says why the turns cannot share a trace."""
+    """The turns of a loop cannot share a trace. Its text says why."""
 
 
 @dataclass

@@ -45,7 +45,7 @@ class NumberKind(NamedTuple):
         return value if self.is_python else self.dtype.numpy.type(value)
 
     def joined(self, other: NumberKind) -> NumberKind:
-        """One that holds both, as their sum would."""
+        """A kind that holds numbers of both kinds, as their sum would."""
         dtype = self.dtype
         if dtype is not other.dtype:
             a, b = (each.stand_in(primitives.literal(context().graph, 0, each.dtype)) for each in (self, other))
@@ -153,7 +153,7 @@ def _sample(call: Callable[..., Any], numbers: list[Any]) -> Any:
 
 
 def _with_derivative(function: Callable[..., Any], result: Traced, args: tuple[Any, ...]) -> Traced:
-    """That of the table's operation of the same name, if there is one."""
+    """Give a result the derivative of the table's operation that has the function's name, if there is one."""
     name, graph = _RENAMED.get(function.__name__, function.__name__), result.graph
     if any(kind_of(x) is None and not is_traced(x) for x in args) or (name and name not in OPERATIONS):
         return result

@@ -51,7 +51,7 @@ class Scope:
     """For a value of the counter, whether what was taken from its first value is still so."""
 
     def undo(self) -> dict[Cell, Any]:
-        """It gives what the cells held."""
+        """Put back the states that the cells had before this scope, and give the ones that it had left."""
         found = {cell: cell.state for cell in self.journal}
         for cell, state in self.journal.items():
             cell.state = state
@@ -165,7 +165,7 @@ class Context:
         return found
 
     def may_be_negative(self, node: Node) -> bool:
-        """Of an integer. Where the counters do not tell, its form does, as in `-n` or `1 - n`."""
+        """Whether an integer may be negative. Where the counters do not tell, its form does, as in `-n` or `1 - n`."""
         if (span := self.span_of(node)) is not None:
             return span[0] < 0
         return all(factor < 0 for factor in scalars.affine(node).terms.values())

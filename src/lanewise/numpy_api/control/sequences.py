@@ -32,7 +32,7 @@ def counted(items: Any) -> Counted | None:
 
 
 def maker(function: Any) -> Any:
-    """For the call in a loop's heading."""
+    """What to call in place of the function in a loop's heading."""
     if function is range:
         return _range
     if function is itertools.count:

@@ -172,7 +172,7 @@ def _inside(items: Sequence[Any]) -> list[Any]:
 
 
 def containers_in(items: Sequence[Any]) -> list[Any]:
-    """Those that can change."""
+    """The containers that can change, among these values and all that they hold."""
     return [x for x in _inside(items) if items_of(x) is not None and not issubclass(type(x), tuple)]
 
 

@@ -45,7 +45,7 @@ class Text(Symbolic):
 
 
 def _frozen(tree: Any) -> Any:
-    """With the values that its arrays have now."""
+    """A copy of a tree, with the values that its arrays have now."""
 
     def frozen(x: Any) -> Any:
         if type(x) is Tripwire:

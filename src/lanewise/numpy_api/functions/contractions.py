@@ -24,7 +24,7 @@ class Term(NamedTuple):
     labels: tuple[Hashable, ...]
 
     def arranged(self, labels: Sequence[Hashable]) -> Traced:
-        """With size 1 for each label that it lacks."""
+        """The value with its axes in this order, and size 1 for each label that it lacks."""
         x = self.value.transpose([self.labels.index(each) for each in labels if each in self.labels])
         return x[tuple(slice(None) if each in self.labels else None for each in labels)]
 

@@ -51,7 +51,7 @@ def _lexsort(keys: Any, axis: Any = -1) -> Any:
 
 
 def _precedes(a: Traced, b: Traced) -> Traced:
-    """In the order of `np.sort`, which puts NaN last."""
+    """Whether `a` comes before `b` in the order of `np.sort`, which puts NaN last."""
     return a < b if is_exact(a) else (a < b) | (is_nan(b) & ~is_nan(a))
 
 

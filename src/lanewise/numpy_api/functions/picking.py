@@ -27,7 +27,7 @@ stands_for = Family("Picking elements")
 
 
 def in_mode(indices: Any, extent: int, mode: str) -> Any:
-    """For an array, a selection or a value."""
+    """Apply the `mode` of `np.take` to indices, which may be an array, a selection or a value."""
     if mode not in ("raise", "wrap", "clip"):
         raise ArgumentError(f"The mode is {mode!r}.", "pass 'raise', 'wrap' or 'clip'.")
     if indices.dtype is bool_ or (mode != "raise" and indices.dtype.is_integer):
@@ -170,7 +170,7 @@ stands_for(np.triu)(lambda m, k=0: _triangle(m, k, np.greater_equal))
 
 
 def _of_shape(function: Function) -> Function:
-    """For a function that reads no elements."""
+    """The stand-in for a function that reads only its array's shape."""
 
     def stand_in(arr: Any, k: Any = None) -> Any:
         shape = with_axes(array_of(arr), function.__name__, 2, None if function is np.diag_indices_from else 2).shape

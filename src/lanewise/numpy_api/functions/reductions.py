@@ -30,7 +30,7 @@ def mask_of(x: Traced, where: Any) -> Traced:
 
 
 def kept(x: Traced, where: Any, filler: Any) -> Traced:
-    """With `filler` for the elements that are left out."""
+    """`x`, with `filler` for the elements that `where` leaves out."""
     return x if where is True else values.where(mask_of(x, where), x, converted(filler, x.dtype))
 
 

@@ -51,7 +51,7 @@ def casts_within_kind(source: DType, target: DType, is_tensor: bool) -> bool:
 
 
 def graph_for(values: Sequence[Any]) -> Graph:
-    """That of the traced ones among these, or else the one that is being traced."""
+    """The graph of the traced ones among these values, or else the one that is being traced."""
     if (graph := graph_of(values)) is not None:
         return graph
     if current.tracing is None:

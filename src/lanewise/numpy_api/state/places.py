@@ -48,7 +48,7 @@ def _write_attribute(owner: Any, name: str, value: Any) -> None:
 
 
 def contents(container: Any, key: Any = None) -> tuple[Any, ...]:
-    """Of a mapping, its keys and then its values."""
+    """The items of a container. For a mapping they are its keys and then its values."""
     return (*container, *container.values()) if isinstance(container, Mapping) else tuple(container)
 
 

@@ -104,7 +104,7 @@ def is_library_class(kind: type) -> bool:
 
 
 def is_library_code(function: FunctionType) -> bool:
-    """Its `__module__` does not tell, because `functools.wraps` copies that."""
+    """Whether a library wrote the function. Its `__module__` does not tell, since `functools.wraps` copies that."""
     return is_library(function.__globals__.get("__name__"))
 
 

@@ -76,7 +76,7 @@ def kernel_of(body: Callable[..., None], math: Any, size: int) -> Kernel:
 
 
 def launch(work: Workspace, body: Any, x: Inputs, form: Form, blocks: Blocks, *others: Any, count: int) -> None:
-    """For `count` blocks in all."""
+    """Launch a kernel that has `count` blocks to compute in all."""
     size = SUBGROUP_SIZE * (1 if work.traits.serial_workgroups else blocks.rows // SIDE)
     groups = min(count, work.traits.units) if blocks.is_persistent else count
     work.launch(kernel_of(body, form.math, size), x, form, blocks, *others, groups=groups)

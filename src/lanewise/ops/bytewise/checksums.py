@@ -51,7 +51,7 @@ _FNV_32, _FNV_64 = (0x811C9DC5, 0x01000193), (0xCBF29CE484222325, 0x100000001B3)
 
 
 def _product(a: Any, b: Any) -> Any:
-    """Of two polynomials: Python integers, NumPy arrays or, as `_multiply`, a kernel's values."""
+    """The product of two polynomials: Python integers, NumPy arrays or, as `_multiply`, a kernel's values."""
     result = a & 0
     for bit in range(32):
         result ^= a * (b >> (31 - bit) & 1)

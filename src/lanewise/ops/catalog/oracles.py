@@ -124,5 +124,5 @@ def as_rows(x: Any, axis: Any, keepdims: bool = False) -> Array:
 
 
 def row_mean(rows: Array) -> Array:
-    """Along the last axis, which it keeps. An empty row gives NaN, without NumPy's warning."""
+    """The mean along the last axis, which it keeps. An empty row gives NaN, without NumPy's warning."""
     return np.asarray(rows.sum(-1, keepdims=True) / rows.shape[-1])

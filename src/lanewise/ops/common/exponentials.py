@@ -82,7 +82,7 @@ def _in_one_pass(wide: Traced, axes: Sequence[int]) -> tuple[Traced, Traced]:
 
 @functools.cache
 def _running_sum() -> Reducer:
-    """Of (peak, sum) pairs. The sum under the lower peak is scaled to the higher one."""
+    """The reducer of (peak, sum) pairs. The sum under the lower peak is scaled to the higher one."""
 
     def combine(out: Emitter, peak: Instr, sum_: Instr, other_peak: Instr, other_sum: Instr) -> tuple[Instr, Instr]:
         gap, is_higher = out.op("abs", out.op("sub", peak, other_peak)), out.op("gt", peak, other_peak)

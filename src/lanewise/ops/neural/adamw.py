@@ -133,7 +133,7 @@ def _oracle(param: Array, grad: Array, m: Array, v: Array, **options: Any) -> tu
 
 
 def _sizes(dtype: Any, param: Array, grad: Array, m: Array, v: Array, **options: Any) -> tuple[Array, ...]:
-    """With these signs no terms cancel."""
+    """The scale of each result's rounding error. With these signs no terms cancel."""
     return tuple(map(abs, _formula(-abs(param), abs(grad), abs(m), v, **options)))
 
 

@@ -60,7 +60,7 @@ def survey(x: Any, limits: Any, cells: Any, order: lw.comptime) -> None:
 
 @library_kernel
 def choose_buckets(x: Any, limits: Any, cells: Any, buckets: Any, order: lw.comptime) -> None:
-    """By each element's rank in the sample, which is taken to rise evenly across a cell."""
+    """Pick each element's bucket by its rank in the sample, which is taken to rise evenly across a cell."""
     place, row = lw.global_id(), lw.global_id(1)
     fraction = _fraction(key_of(x[row, place], order), limits[row, 0], limits[row, 1])
     cell = cells[row, fraction >> 32 - _CELL_BITS]

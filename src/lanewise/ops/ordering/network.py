@@ -35,7 +35,7 @@ class Network(NamedTuple):
 
     @property
     def cells(self) -> int:
-        """With room for the gaps of `_cell`."""
+        """The number of cells that the rows take, with room for the gaps of `_cell`."""
         return self.rows * self.length * (32 if self.serial else 33) // 32
 
 

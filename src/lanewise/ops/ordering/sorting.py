@@ -28,7 +28,7 @@ from lanewise.runtime.call.workspace import WorkArray, Workspace
 
 
 def _bits(x: WorkArray) -> WorkArray:
-    """With two axes, or with more where merging them would take a copy."""
+    """The elements' bits with two axes, or with more where merging them would take a copy."""
     bits = x.reinterpreted(Order(x.dtype).storage)
     return bits.reshape(row_count(x), x.shape[-1]) if x.ndim == 1 or x.is_dense else bits
 

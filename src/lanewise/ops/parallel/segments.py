@@ -27,7 +27,7 @@ from lanewise.runtime.kernels.kernel import library_kernel
 
 
 def describe_fault(name: str, offsets: Array, count: int, counted: str) -> str:
-    """Of offsets that do not rise from 0 or later to at most `count`."""
+    """The message for offsets that do not rise from 0 or later to at most `count`."""
     k = int(np.argmax((offsets > count) | (offsets < np.concatenate([offsets[:1] * 0, offsets[:-1]]))))
     if offsets[k] > count:
         return f"`{name}[{k}]` is {offsets[k]}, but there are only {count} {counted}."

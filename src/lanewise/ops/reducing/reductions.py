@@ -35,7 +35,7 @@ _MOSTLY_FLOATS = (*FLOATS, lw.i32)
 
 
 def _oracle(formula: Callable[..., Any], of_integers: DType = f64) -> Callable[..., Array]:
-    """From a formula over the last axis. A float result has the type of `x`, or else `of_integers`."""
+    """An oracle made from a formula over the last axis. A float result has the type of `x`, or else `of_integers`."""
 
     def oracle(x: Array, axis: Any = None, keepdims: bool = False, **options: Any) -> Array:
         dtype = dtype_of(x)

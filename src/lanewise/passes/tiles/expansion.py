@@ -20,7 +20,7 @@ from lanewise.prelude.tensor_core import hopper_step
 
 
 class Place(NamedTuple):
-    """Of an element in a tile."""
+    """The place of an element in a tile."""
 
     row: Instr
     column: Instr
@@ -147,7 +147,7 @@ class Expansion(Rewriter, ABC):
         return [at if side > 1 else self.const(0) for side, at in pairs][-len(tile.shape) :]
 
     def indices(self, access: Instr, tile: TileType, place: Place) -> list[Instr]:
-        """In the array of a tile's load or store."""
+        """The indices of a tile's element in the array that the tile is loaded from or stored to."""
         corner, rank = [self.values[arg] for arg in access.args[: access.ref.ndim]], len(tile.shape)
         return [*corner[:-rank], *map(self.add, corner[-rank:], self.offsets(tile, place))]
 

@@ -76,7 +76,7 @@ class Fragments(Expansion):
         return -(-tile.rows // (SIDE * self.subgroups))
 
     def count(self, tile: TileType) -> int:
-        """Of the elements in a fragment."""
+        """The number of elements in a fragment."""
         return (2 * self.bands(tile) if tile.rows > 1 else 1) * (tile.columns // 4 if tile.columns > 1 else 1)
 
     def subgroup(self) -> Instr:

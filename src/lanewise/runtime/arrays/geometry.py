@@ -89,7 +89,7 @@ def picked(item: Any, extent: int) -> range | int:
 
 
 def _integers(given: tuple[Any, ...], what: str) -> list[int]:
-    """From `f(2, 3)` or `f((2, 3))`."""
+    """The integers of a call such as `f(2, 3)` or `f((2, 3))`."""
     items = given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given
     try:
         return [operator.index(item) for item in items]

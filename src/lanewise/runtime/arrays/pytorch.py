@@ -40,7 +40,7 @@ def traced_error(what: str) -> ArgumentError:
 
 
 def _bytes_needed(tensor: Any) -> int:
-    """From the first element to the end of the last."""
+    """The bytes from the first element to the end of the last."""
     return (reach(tensor.shape, tensor.stride())[1] + 1) * tensor.element_size() if tensor.numel() else 0
 
 

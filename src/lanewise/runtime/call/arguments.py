@@ -132,7 +132,7 @@ class Arguments:
                     raise _copy_would_hide(name, self.names[other], self.names[other])
 
     def overlaps(self, numbers: Iterable[int]) -> tuple[Overlap, ...]:
-        """Of these arrays with any others."""
+        """How these arrays overlap any others."""
         views = {k: value for k, value in enumerate(self.values) if isinstance(value, View)}
         span = functools.cache(lambda k: layout.span(views[k]))
         return tuple(

@@ -22,7 +22,7 @@ _SECONDS_FOR_EACH = 0.05
 
 
 class Trial(NamedTuple):
-    """One version. All have the same arrays."""
+    """One version of a kernel, ready to be timed. All the versions have the same arrays."""
 
     specialization: Specialization
     arguments: Arguments

@@ -36,7 +36,7 @@ class Region(NamedTuple):
     type: ArrayType
 
     def at(self, address: int, device: Device, owner: Any = None) -> View:
-        """For the address of the whole array."""
+        """The region as a view, given the address of the whole array."""
         return View(address + self.offset, *self.type, device, True, owner)
 
 

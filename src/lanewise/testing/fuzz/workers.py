@@ -84,7 +84,7 @@ class Workers:
         return pipe
 
     def finished(self) -> Iterator[tuple[Batch, Result]]:
-        """Those that end within a second."""
+        """The batches that end within a second, each with its result."""
         wait(list(self._workers), 1)
         for pipe, worker in list(self._workers.items()):
             batch, result = worker.batch, self._hear(pipe, worker)

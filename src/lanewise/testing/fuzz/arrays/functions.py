@@ -94,7 +94,7 @@ class Call:
     out: tuple[Layout, ...] = ()
 
     def source(self, name: str) -> str:
-        """That of a `Maker`."""
+        """The source of a `Maker`."""
         ends: dict[Buffer, int] = {}
         for each in (*self.arguments.values(), *self.out):
             if isinstance(each, Layout):
@@ -117,7 +117,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Function:
-    """Its `str` is a script that runs it and compares."""
+    """A drawn function and its calls. Its `str` is a script that runs it and compares."""
 
     statements: list[str]
     results: list[str]

@@ -142,7 +142,7 @@ class _Writer:
         return self._let(f"{x}.astype({dtype})")
 
     def _number(self, x: str) -> str:
-        """In a type that NumPy has all its arithmetic for."""
+        """`x` in a type that NumPy has all its arithmetic for."""
         return self._as(x, f32) if self._dtype(x).name in ("bf16", "bool") else x
 
     def _binary(self, x: str) -> str:
@@ -215,7 +215,7 @@ class _Writer:
         return self._combine(x, reduced)
 
     def _rows_and_columns(self, x: str) -> str | None:
-        """As in the backward pass of a norm."""
+        """Add sums along both the rows and the columns, as in the backward pass of a norm."""
         if len(self._shape(x)) < 2:
             return None
         x = self._summand(self._number(x))

@@ -21,7 +21,7 @@ _NAMES_IN_TORCH = {"power": "pow", "absolute": "abs"}
 
 
 def gradients_of(function: Callable[..., Any], call: Maker, seeds: Sequence[Any]) -> list[Any]:
-    """That of each buffer. The seeds are the results' gradients, and then, optionally, those of the final buffers."""
+    """Each buffer's gradient. The seeds are the results' gradients, and then, optionally, the final buffers'."""
     leaves = []
 
     def variable(buffer: Any) -> _Shadowed:

@@ -41,7 +41,7 @@ class Memory:
         self._scratches: list[Scratch] = []
 
     def load(self, rng: Random, dtype: DType, shape: Shape, holds: Range) -> Tile:
-        """From an array that nothing writes."""
+        """Load a tile from an array that nothing writes."""
         d = self._d
         if rng.random() < _SHORT_ROWS:
             rows = (*self._leading(rng, 2), self._extent(rng, shape[0]))
