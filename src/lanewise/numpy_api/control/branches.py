@@ -101,12 +101,9 @@ class Fork:
 
     def _failure(self, reason: str) -> Exception:
         control = self._context
-        if self._condition.node.is_scalar and control.kinds_of_sources(self._condition.node) - {"argument"} == {
-            "counter"
-        }:
-            if self._where.site not in control.decided:
-                control.decided.add(self._where.site)
-                return Undecided()
+        if self._tests_a_counter() and self._where.site not in control.decided:
+            control.decided.add(self._where.site)
+            return Undecided()
         return refusal(
             f"The branch {self._where} tests a computed number, so both of its ways are traced, and {reason}.",
             "move that out of the branch, or compute both values and choose with `np.where`.",
@@ -154,20 +151,22 @@ class Fork:
         self._context.scopes.pop()
         merge = _Merge(self._snapshot, self._scope, (self._arms[True], self._arms[False]), self._path.either)
         try:
-            makers = merge.makers(is_strict=isinstance(self._strictness(), Undecided))
+            makers = merge.makers(is_strict=self._can_be_decided())
         except Mismatch as mismatch:
             raise self._failure(str(mismatch)) from None
         results = merge.results(self._condition)
         self._enter(merge.finished(makers, results))
 
-    def _strictness(self) -> Exception | None:
-        node, control = self._condition.node, self._context
+    def _tests_a_counter(self) -> bool:
+        """Whether the condition follows from loops' counters, and otherwise only from the call's numbers."""
+        node = self._condition.node
+        return node.is_scalar and self._context.kinds_of_sources(node) - {"argument"} == {"counter"}
+
+    def _can_be_decided(self) -> bool:
+        """Whether its loop could be traced again, for stretches of turns that agree on the condition."""
+        control = self._context
         is_open = self._where.site not in control.decided and all(x.count for x in control.scopes if x.counter)
-        return (
-            Undecided()
-            if is_open and node.is_scalar and control.kinds_of_sources(node) - {"argument"} == {"counter"}
-            else None
-        )
+        return is_open and self._tests_a_counter()
 
 
 def is_users_error(error: BaseException | None) -> bool:
