@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.backends.interface import HOST
+from lanewise.graph.model.axes import broadcasts_to
 from lanewise.ir.types import DType, f32, i32, u32
 from lanewise.ops.catalog.oracles import FORMATS, Array, dtype_of, widen
 from lanewise.runtime import backends
@@ -67,11 +68,7 @@ def with_underflow_undone(got: Array, expected: Array, args: Sequence[Any]) -> A
     slack = np.full(expected.shape, 2 * least_normal(expected))
     with np.errstate(all="ignore"):
         for arg in (arg for arg in args if isinstance(arg, np.ndarray) and least_normal(arg)):
-            if _broadcasts(arg.shape, expected.shape):
+            if broadcasts_to(arg.shape, expected.shape):
                 slack = slack * np.where(np.isfinite(size := abs(widen(arg))), np.maximum(size, 1), 1)
         error = abs(widen(got) - widen(expected))
         return np.where((error > 0) & (error <= slack) & np.isfinite(error), expected, got)
-
-
-def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
-    return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False))

@@ -124,10 +124,15 @@ def memory_order(shape: Shape, layouts: Sequence[Shape]) -> list[int]:
     return axes
 
 
+def by_axes(shape: Shape, window: Window) -> IndexMap:
+    """A window as a map whose sources are the numbers of its axes."""
+    terms = (Term(axis, 1, *pair) for axis, pair in enumerate(zip(shape, window.strides, strict=True)))
+    return IndexMap.of(window.offset, terms)
+
+
 def composed(shape: Shape, inner: Window, between: Shape, outer: Window) -> Window | None:
     """One window for two: `inner` puts an array of `shape` in one of the shape `between`, which `outer` places."""
-    terms = (Term(axis, 1, *pair) for axis, pair in enumerate(zip(shape, inner.strides, strict=True)))
-    form = IndexMap.of(inner.offset, terms).through(between, outer)
+    form = by_axes(shape, inner).through(between, outer)
     if form is None or any(term.unit > 1 for term in form.terms):
         return None
     steps = {term.source: term.step for term in form.terms if term.extent == shape[cast(int, term.source)]}

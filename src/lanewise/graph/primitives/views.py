@@ -13,7 +13,7 @@ from lanewise import lang as lw
 from lanewise.backends.layout import dense_strides
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.axes import as_integer, axes_of, broadcasts_to, padded
-from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Term, Window, composed
+from lanewise.graph.model.index_maps import IndexMap, Shape, Space, Term, Window, by_axes, composed
 from lanewise.graph.model.nodes import MISFIT, Element, Gradient, Gradients, Graph, Kind, Node
 from lanewise.graph.primitives import gathers, joins, leaves, maps, reductions, updates
 from lanewise.ir import DType, Emitter, Instr
@@ -125,8 +125,7 @@ def undone(x: Traced, step: Step, shape: Shape) -> Traced:
 def _layout(source: Shape, strides: Shape, shape: Shape, window: Window) -> Shape | None:
     if 0 in shape:
         return None
-    terms = (Term(axis, 1, *pair) for axis, pair in enumerate(zip(shape, window.strides, strict=True)))
-    form = IndexMap.of(window.offset, terms).through(source, Window(0, strides))
+    form = by_axes(shape, window).through(source, Window(0, strides))
     if form is None:
         return None
     steps = {term.source: term.step for term in form.terms if term.unit == 1}
