@@ -131,10 +131,8 @@ class Ahead:
                 arguments.values[k] = replace(arguments.view(k), shape=shape, strides=dense_strides(shape))
                 given[own.parameters[k]] = whole = primitives.leaves.parameter(own.graph, arguments.view(k))
                 made.trace.parameters[k] = whole.node
-            batch, nodes = (
-                Batcher(own.graph, size, given, dict(own.replacements)),
-                [x.node for x in self.outputs.values()],
-            )
+            batch = Batcher(own.graph, size, given, dict(own.replacements))
+            nodes = [x.node for x in self.outputs.values()]
             found, made.trace.effect = batch.results(nodes, own.effect)
             arrays = [batch.array(node) if x is None else x for node, x in zip(nodes, found, strict=True)]
             made.outputs = dict(zip(self.outputs, map(tracing.output, arrays), strict=True))

@@ -235,10 +235,8 @@ class Compiler(Context):
         except Fault as fault:
             raise CompileError([Diagnostic(fault.code, fault.message, fault.fix, self.site)]) from None
         except RecursionError:
-            message, fix = (
-                "This nests more deeply than Python can follow.",
-                "split it into several statements.",
-            )
+            message = "This nests more deeply than Python can follow."
+            fix = "split it into several statements."
             raise CompileError([Diagnostic("nesting-too-deep", message, fix, self.site)]) from None
 
     def finish(self, results: Sequence[Instr] = ()) -> tuple[Block, list[Instr]]:

@@ -139,10 +139,8 @@ class Interior:
         """As many as whole runs can take. If that is none, both ends are `otherwise`."""
         out = self._out
         # Where there are none, the ends may be anything.
-        start, stop = (
-            out.intrinsic("smin", columns.start, otherwise),
-            out.intrinsic("smax", columns.stop, I64.constant(0)),
-        )
+        start = out.intrinsic("smin", columns.start, otherwise)
+        stop = out.intrinsic("smax", columns.stop, I64.constant(0))
         if not self._starts_anywhere:
             start = out.binary("and", out.binary("add", start, self._width - 1), -self._width)
         length = out.binary("sub", stop, start)

@@ -104,12 +104,10 @@ class _Item(Call):
 
     def __init__(self, call: Call, paths: Mapping[Path, int], is_real: bool) -> None:
         self._whole, self._paths, self._is_real = call.again(), paths, is_real
-        self.signature, self.values, self.out, self.backend_name = (
-            call.signature,
-            call.values,
-            call.out,
-            call.backend_name,
-        )
+        self.signature = call.signature
+        self.values = call.values
+        self.out = call.out
+        self.backend_name = call.backend_name
         self.arguments = self._whole.arguments
         numbers: dict[Path, int] = {}
 

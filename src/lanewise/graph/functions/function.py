@@ -77,10 +77,8 @@ class ArrayFunction(Function):
 
     def _join(self, traced: Symbolic, values: tuple[Any, ...], out: Any) -> Any:
         """Become part of the trace that `traced` is in."""
-        graph, given = (
-            read(traced).graph,
-            self._autocast(values) if isinstance(traced, Handle) and out is None else values,
-        )
+        graph = read(traced).graph
+        given = self._autocast(values) if isinstance(traced, Handle) and out is None else values
         return delivered(traced, self._trace(graph, lifted(graph, self._signature, given)), values, out)
 
     def _execute(self, call: Call) -> Any:

@@ -166,13 +166,11 @@ class _Launch:
         adjoint: reverse.Adjoint,
         runner: Specialization | TapedAdjoint,
     ) -> None:
-        self._grid, self._operands, self._request, self._adjoint, self._runner = (
-            grid,
-            operands,
-            request,
-            adjoint,
-            runner,
-        )
+        self._grid = grid
+        self._operands = operands
+        self._request = request
+        self._adjoint = adjoint
+        self._runner = runner
         self._graph = operands[0].graph
         self._totals: dict[int, Traced] = {}
 

@@ -277,12 +277,10 @@ class Backward(ArrayFunction):
     """Takes what a `Record` says it needs, and then the arguments of `Derivative.pull`."""
 
     def __init__(self, name: str, derivative: Derivative, given: dict[Node, str], checked: dict[Node, Node]) -> None:
-        self.__name__, self._derivative, self._given, self._checked = (
-            f"{name}_backward",
-            derivative,
-            list(given),
-            checked,
-        )
+        self.__name__ = f"{name}_backward"
+        self._derivative = derivative
+        self._given = list(given)
+        self._checked = checked
         labels = list[str]()
         for label in (*given.values(), "gradient", "wrt"):
             labels.append(f"{label}_{len(labels)}" if label in labels else label)

@@ -169,10 +169,8 @@ class Carried:
         for cell, slot in self.cells.items():
             cell.change(SPOILED if slot is None else values[slot])
         for each in holders:
-            each.cell, each.last = (
-                Cell(values.get(each.slot, SPOILED), None if each.is_spoiled else each.model._layout.strides),
-                None,
-            )
+            each.cell = Cell(values.get(each.slot, SPOILED), None if each.is_spoiled else each.model._layout.strides)
+            each.last = None
             handles[each] = handle(each.cell, each.model._plain, each.model._refusal)
             if each.rotates and not is_last:
                 each.original.change(SPOILED)  # type: ignore[union-attr]
@@ -252,10 +250,8 @@ class Carried:
     def match_memory(self, changed: dict[Cell, Any], born: int) -> None:
         """`changed` has the states of the cells that are older than the body, whose scope was `born` then."""
         holders = [each for each in self._holders.values() if each.last is not None]
-        entries, rotating = (
-            {each.cell: each for each in self._holders.values()},
-            [x for x in holders if x.rotates],
-        )
+        entries = {each.cell: each for each in self._holders.values()}
+        rotating = [x for x in holders if x.rotates]
         if {x.last for x in rotating} != {(x.cell, ()) for x in self._holders.values() if x.rotates}:
             for each in self._holders.values():
                 each.old_rivals |= {each.original} if each.rotates else set()  # type: ignore[arg-type]

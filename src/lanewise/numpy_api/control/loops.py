@@ -282,13 +282,11 @@ class _Trial:
     """One trace of a loop's body for many turns."""
 
     def __init__(self, loop: Loop, snapshot: Snapshot, carried: Carried, appends: Appends, together: int) -> None:
-        self._loop, self._snapshot, self._carried, self._appends, self._together = (
-            loop,
-            snapshot,
-            carried,
-            appends,
-            together,
-        )
+        self._loop = loop
+        self._snapshot = snapshot
+        self._carried = carried
+        self._appends = appends
+        self._together = together
         self._context, self._frame, self._graph = loop._context, loop._frame, loop._context.graph
         self._first_exit, self._first_effect, left = loop._frame.exit, loop._context.token, loop._left
         self._scope = Scope(len(self._graph.nodes), count=left // together if type(left) is int else None)

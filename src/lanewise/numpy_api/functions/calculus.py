@@ -128,10 +128,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         span, left, right = abs(operand_of(period)), None, None
         order = ops.argsort(knots % span)
         at, knots, heights = at % span, slices_at(knots % span, order, 0), slices_at(heights, order, 0)
-        knots, heights = (
-            joined([knots[-1:] - span, knots, knots[:1] + span], 0),
-            joined([heights[-1:], heights, heights[:1]], 0),
-        )
+        knots = joined([knots[-1:] - span, knots, knots[:1] + span], 0)
+        heights = joined([heights[-1:], heights, heights[:1]], 0)
     place = compute(np.minimum, ordering.searchsorted(knots, at, "right") - 1, knots.size - 2)
     x0, x1, y0, y1 = (slices_at(table, place + k, 0) for table in (knots, heights) for k in (0, 1))
     slope = (y1 - y0) / (x1 - x0)

@@ -183,10 +183,8 @@ def _inserted(x: Traced, obj: Any, given: Any, axis: Any) -> Traced:
     x, axis = values.flat_unless(x, axis)
     new, extent = values.converted(given, x.dtype), x.shape[axis]
     places = np.arange(extent)[obj] if isinstance(obj, slice) else known(obj, "The places of `np.insert`")
-    new, count = (
-        new[(None,) * (x.ndim - new.ndim)],
-        int(np.count_nonzero(places)) if places.dtype == bool else places.size,
-    )
+    new = new[(None,) * (x.ndim - new.ndim)]
+    count = int(np.count_nonzero(places)) if places.dtype == bool else places.size
     if count == 1:
         new = new if places.ndim else values.moved(new, [0], [axis])
         count = new.shape[axis]

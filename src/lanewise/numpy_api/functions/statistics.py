@@ -247,10 +247,8 @@ def _histogram2d(
     points = values.stacked([with_axes(array_of(each), "histogram2d", 1, 1) for each in (x, y)], 0)
     each_bins = [bins[0], bins[1]] if not _is_count(bins) and len(bins) == 2 else [bins, bins]
     edges = [_edges(points[k], each_bins[k], None if range is None else range[k], True, False) for k in (0, 1)]
-    (rows, columns), (height, width) = (
-        (_bins_of(points[k], edges[k], False) for k in (0, 1)),
-        (e.size - 1 for e in edges),
-    )
+    rows, columns = (_bins_of(points[k], edges[k], False) for k in (0, 1))
+    height, width = (e.size - 1 for e in edges)
     terms, double = _weights_for(points[0], weights), points.graph.double
     places = values.where((rows < 0) | (columns < 0), -1, rows * width + columns)
     counts = _tally(places, None if terms is None else terms.astype(double), height * width).astype(double)

@@ -68,11 +68,9 @@ def indexed(view: View, key: Any) -> View:
 def _along_first(view: View, kept: range | int) -> View:
     stride, shape, strides = view.strides[0], view.shape[1:], view.strides[1:]
     if isinstance(kept, range):
-        shape, strides, kept = (
-            (len(kept), *shape),
-            (stride * kept.step if len(kept) > 1 else stride, *strides),
-            kept.start,
-        )
+        shape = (len(kept), *shape)
+        strides = (stride * kept.step if len(kept) > 1 else stride, *strides)
+        kept = kept.start
     address = view.address + (0 if 0 in shape else kept * stride * view.dtype.itemsize)
     return View(address, view.dtype, shape, strides, view.device, view.writable, view.owner)
 

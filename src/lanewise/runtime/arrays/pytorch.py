@@ -250,12 +250,10 @@ class PyTorch(Library):
         return " and ".join(tests)
 
     def autocast_reader(self, device: Device) -> Callable[[], DType | None]:
-        is_enabled, dtype, kind, ours = (
-            self.torch.is_autocast_enabled,
-            self.torch.get_autocast_dtype,
-            device.kind,
-            self.dtypes,
-        )
+        is_enabled = self.torch.is_autocast_enabled
+        dtype = self.torch.get_autocast_dtype
+        kind = device.kind
+        ours = self.dtypes
         return lambda: ours.find(dtype(kind), "autocast") if is_enabled(kind) else None
 
     def stream_getter(self, device: Device) -> Callable[[], int]:

@@ -204,11 +204,9 @@ class _Writer:
                 self._memory.touch(rng, scratch)
 
     def _scalar(self, rng: Random) -> None:
-        d, b, way = (
-            self._d,
-            self._b,
-            rng.choice(("touch", "touch", "hand over", "group_sum", "subgroup_sum", "barrier")),
-        )
+        d = self._d
+        b = self._b
+        way = rng.choice(("touch", "touch", "hand over", "group_sum", "subgroup_sum", "barrier"))
         if way == "touch":
             self._memory.touch(rng, scratch := self._memory.scratch(rng))
             self._memory.read_back(rng, scratch, self._plan.sides[:2])
