@@ -234,6 +234,20 @@ def test_a_captured_array_is_written_in_place(traces):
     assert layer.weight is weight and (weight[0], len(traces)) == (32, 1)
 
 
+def test_an_argument_that_is_captured_too():
+    shared = np.ones(2)
+
+    def function(x):
+        x *= 2
+        return shared * 1
+
+    fused = lw.fuse(function)
+    assert fused(np.ones(2)).tolist() == fused(np.ones(2)).tolist() == [1, 1]
+    with pytest.raises(lw.ArgumentError, match="shares memory with `shared`"):
+        fused(shared)
+    assert shared.tolist() == [1, 1]
+
+
 def test_defaults_code_and_computed_names():
     def helper(x, k=2, *, j=1):
         return x * k * j

@@ -103,20 +103,6 @@ def test_a_run_that_is_tried_again_changes_things_once():
     assert [lw.fuse(function)(X)[0], len(calls), weight[0]] == [20, 1, 2]
 
 
-def test_an_argument_that_is_captured_too():
-    shared = np.ones(2)
-
-    def function(x):
-        x *= 2
-        return shared * 1
-
-    fused = lw.fuse(function)
-    assert fused(np.ones(2)).tolist() == fused(np.ones(2)).tolist() == [1, 1]
-    with pytest.raises(lw.ArgumentError, match="shares memory with `shared`"):
-        fused(shared)
-    assert shared.tolist() == [1, 1]
-
-
 def test_a_change_that_another_name_would_miss_is_refused():
     shared = {"w": X}
 

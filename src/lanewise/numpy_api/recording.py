@@ -259,7 +259,7 @@ class _Attempt:
         self._refuse_unseen_reads(arrays)
 
     def _refuse_unseen_reads(self, arrays: Sequence[Place]) -> None:
-        """Refuse captured arrays that were read outside the trace, if the function's writes might reach them."""
+        """Of arrays that the function's writes might reach."""
         tracing, trace = self._tracing, self._tracing.trace
         for place in arrays if trace.written else ():
             trace.retraced = trace.retraced or f"it writes an array, which might overlap `{place.name}`"

@@ -21,7 +21,6 @@ from lanewise.errors import CompileError
 from lanewise.graph import primitives
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.tracing import current
-from lanewise.lang.captures import cells_of
 from lanewise.lang.source import Source
 from lanewise.numpy_api import functions, host_arrays, host_calls, operations
 from lanewise.numpy_api.at_once import creation
@@ -69,7 +68,9 @@ def has_source(function: FunctionType) -> bool:
 def _converted(function: FunctionType) -> Callable[..., Any]:
     if (code := _rewritten(function)) is None:
         return sourceless.converted(function, callee)
-    cells = cells_of(function) | {rewriting.RUNTIME: _runtime()}
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)) | {
+        rewriting.RUNTIME: _runtime()
+    }
     if not cells.keys() >= {*code.co_freevars}:
         return function
     made = FunctionType(

@@ -153,7 +153,7 @@ def _sample(call: Callable[..., Any], numbers: list[Any]) -> Any:
 
 
 def _with_derivative(function: Callable[..., Any], result: Traced, args: tuple[Any, ...]) -> Traced:
-    """Give a result the derivative of the table's operation that has the function's name, if there is one."""
+    """That of the table's operation of the same name, if there is one."""
     name, graph = _RENAMED.get(function.__name__, function.__name__), result.graph
     if any(kind_of(x) is None and not is_traced(x) for x in args) or (name and name not in OPERATIONS):
         return result

@@ -70,7 +70,7 @@ class Family:
 
 
 def name_of(function: Any) -> str:
-    """The name of one of NumPy's functions, without `np.`."""
+    """Without `np.`."""
     name, owner = str(getattr(function, "__name__", function)), getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"{owner.__name__}.{name}"
