@@ -373,14 +373,28 @@ def test_what_every_invocation_reads_is_summed_without_atomics(monkeypatch):
     assert_matches_differences(launcher(lw.kernel(kernel), grid=(4, 3)), args, "reference")
 
 
-def test_tiles_are_refused():
+@pytest.mark.parametrize("form", ["copy", "map", "product", "gather", "factor"])
+def test_tiles_are_refused(form):
     @lw.kernel
-    def doubled(x, y):
-        lw.tile_store(y, (0, 0), lw.tile_load(x, (0, 0), (16, 16)) * 2)
+    def tiled(x, y):
+        tile = lw.tile_load(x, (0, 0), (16, 16))
+        if form == "map":
+            tile = tile * 2
+        elif form == "product":
+            tile = lw.exp(tile @ tile)
+        elif form == "gather":
+            tile = x[0, lw.tile_index((16, 16), 1)]
+        elif form == "factor":
+            tile = lw.tile_full((16, 16), x[0, 0], lw.f32)
+        lw.tile_store(y, (0, 0), tile)
 
-    x = np.ones((16, 16), np.float32)
-    with pytest.raises(lw.ArgumentError, match="`doubled` has no derivative: it has tiles"):
-        lw.vjp(launcher(doubled, groups=1), x, x, backend="reference")[1]((None, x))
+    def total(x):
+        y = np.zeros_like(x)
+        tiled(x, y, groups=1)
+        return y.sum()
+
+    with pytest.raises(lw.ArgumentError, match="`tiled` has no derivative: it has tiles"):
+        lw.vjp(total, np.ones((16, 16), np.float32), backend="reference")[1](1.0)
 
 
 def test_an_op_keeps_its_own_derivative():

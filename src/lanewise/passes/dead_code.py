@@ -29,13 +29,15 @@ def needed_by(roots: Iterable[Instr], program: Program) -> set[Instr]:
     """These instructions, and all that decides whether they run and what they get, but for writes to arguments."""
     pending = list(roots)
     parent: dict[Instr, Instr] = {}
-    # What comes to matter once a slot or an array is read, or a loop has a use: its writes, or its jumps.
+    # What comes to matter once a slot or an array is read, or a loop or a map has a use: its writes, jumps or yield.
     needs: defaultdict[Instr | Buffer, list[Instr]] = defaultdict(list)
     for instr in walk(program.body):
         if instr.op in WRITERS and instr.ref.space != "global":
             needs[instr.ref].append(instr)
         elif instr.op == "set":
             needs[instr.slot].append(instr)
+        elif instr.op == "tile_map":
+            needs[instr].append(instr.blocks[0][-1])
         for block in instr.blocks:
             parent.update(dict.fromkeys(block, instr))
     for loop, jumps in ControlEffects(program.body).jumps.items():
