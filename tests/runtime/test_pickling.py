@@ -43,6 +43,32 @@ def root(x, *, offset=1):
 def share(x, limit: comptime = 0.5):
     return root(x) / ops.sum(root(x)) if limit > 0 else x
 
+def halved(x):
+    def is_large(y):
+        return True if np.max(y) > 2 else False
+    while is_large(x):
+        x = x / 2
+    return x
+
+def clipper(limit):
+    return lambda x: x * 0 if x.max() > limit else x
+
+clipped = clipper(5)
+
+@lw.fuse
+def settled(x):
+    if x.sum() > 0:
+        x = clipped(halved(x))
+    return x
+
+class Solver:
+    def flipped(self, x):
+        return -x if x[0] > 0 else x
+
+    @lw.fuse
+    def solve(self, x):
+        return self.flipped(x)
+
 def doubled(x):
     return 2 * x
 
@@ -68,9 +94,11 @@ ones(out, grid=3)
 assert out.tolist() == [1, 1, 1]
 assert root(x).tolist() == [2, 3, 4] and fivefold(x).tolist() == [5, 20, 45]
 assert share(x).tolist() == [2 / 9, 3 / 9, 4 / 9] and share.__qualname__ == "share"
+assert settled(x).tolist() == [1 / 8, 4 / 8, 9 / 8] and Solver().solve(x).tolist() == [-1, -4, -9]
+assert lw.vjp(settled, x)[1](x)[0].tolist() == [1 / 8, 4 / 8, 9 / 8]
 assert lw.vjp(custom, x)[1](x)[0].tolist() == [7, 28, 63]
 """
-NAMES = ("cubes", "reverse", "root", "share", "ones", "fivefold", "custom")
+NAMES = ("cubes", "reverse", "root", "share", "ones", "fivefold", "custom", "settled", "Solver")
 
 
 def run_elsewhere(payload):

@@ -1,15 +1,22 @@
 """Pickling kernels and functions, so that a worker process can compile them for itself.
 
 What a worker can import travels by name. Anything else travels as its Python function and its options, and the
-pickler decides about the function: cloudpickle sends its code and globals, and `pickle` its name in `__main__`.
+pickler decides about the function: cloudpickle sends its code and globals, and `pickle` its name in `__main__`. The text
+of the plain functions that it runs goes along, because loops and branches are found there.
 """
 
 from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, Self
+
+from lanewise.errors import CompileError
+from lanewise.lang.source import RECEIVED, Source, Texts
+from lanewise.lang.versions import identity_of
 
 _TWIN = "._twin"
 Recipe = tuple[tuple[Any, ...], dict[str, Any]]
@@ -18,15 +25,23 @@ Recipe = tuple[tuple[Any, ...], dict[str, Any]]
 class Portable:
     """Copying one gives itself, as it does for a function. Compiled code never travels."""
 
+    _received: Texts | None = None
+    """The texts that came with it, for a scheduler that passes it on."""
+
     def _recipe(self) -> Recipe:
         """The arguments of `__init__` that make another."""
         raise NotImplementedError
+
+    def _traced_functions(self) -> Iterable[FunctionType]:
+        """The user's plain functions that a call may trace."""
+        return ()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if _is_importable(self):
             return str(self.__qualname__)  # type: ignore[attr-defined]
         # It is made empty and then filled, because a recursive function's globals lead back to it.
-        return _blank, (type(self),), self._recipe(), None, None, _fill
+        texts = (self._received or {}) | _texts(self._traced_functions())
+        return _blank, (type(self),), (self._recipe(), texts), None, None, _fill
 
     def __copy__(self) -> Self:
         return self
@@ -47,13 +62,25 @@ def _is_importable(value: Any) -> bool:
     return found is value
 
 
+def _texts(functions: Iterable[FunctionType]) -> Texts:
+    found: Texts = {}
+    for function in functions:
+        with suppress(CompileError):  # It has no text here either.
+            if not _is_importable(function):
+                source, code = Source(function), function.__code__
+                found |= {identity_of(code): source.to_carry({})} | source.texts_within(code)
+    return found
+
+
 def _blank(kind: type) -> Any:
     return object.__new__(kind)
 
 
-def _fill(value: Any, recipe: Recipe) -> None:
-    args, kwargs = recipe
+def _fill(value: Any, state: tuple[Recipe, Texts]) -> None:
+    (args, kwargs), texts = state
+    RECEIVED.update(texts)
     value.__init__(*map(_without_suffix, args), **kwargs)
+    value._received = texts
 
 
 def twin_of(function: FunctionType) -> FunctionType:

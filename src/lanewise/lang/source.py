@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 import inspect
 import tokenize
-from types import FunctionType
+from collections.abc import Hashable
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from lanewise import parsing
 from lanewise.errors import CompileError, Diagnostic, Site
-from lanewise.lang.versions import versions_of
+from lanewise.lang.versions import identity_of, nested_in, versions_of
 from lanewise.locks import cached_property
 
 CARRIED = "__lanewise_source__"
@@ -25,9 +26,39 @@ class Carried(NamedTuple):
     """Python never evaluates a local variable's annotation, so a pickler does not see these being used."""
 
 
+Texts = dict[Hashable, Carried]
+RECEIVED: Texts = {}
+"""The plain functions' texts that have come with pickles, by their code's identity. They serve where no file does."""
+
+
 def _has_annotations(tree: ast.FunctionDef) -> bool:
     """A local variable's annotation leaves no trace in the code, so an edit of it cannot be ruled out."""
     return any(isinstance(node, ast.AnnAssign) for node in ast.walk(tree))
+
+
+def _definition(root: ast.AST, code: CodeType) -> ast.FunctionDef | None:
+    """The one under `root` that gave this code. A lambda becomes a def with one return."""
+    if code.co_name != "<lambda>":
+        named = (node for node in ast.walk(root) if isinstance(node, ast.FunctionDef) and node.name == code.co_name)
+        return next((x for x in named if min(y.lineno for y in (x, *x.decorator_list)) == code.co_firstlineno), None)
+    spans = [
+        ((line, column), (end_line, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+    found = None
+    for node in ast.walk(root):
+        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
+            begin = node.lineno, node.col_offset
+            end = node.end_lineno or 0, node.end_col_offset or 0
+            if all(begin <= start and stop <= end for start, stop in spans):
+                found = node
+    if found is None:
+        return None
+    definition = parsing.parse("def _(): pass").body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    definition.body = [ast.copy_location(ast.Return(found.body), found.body)]
+    return ast.copy_location(definition, found)
 
 
 class Source:
@@ -35,7 +66,7 @@ class Source:
 
     def __init__(self, function: FunctionType) -> None:
         self.code = function.__code__
-        self.file = self.code.co_filename
+        self.file, self.is_received = self.code.co_filename, False
         carried: Carried | None = function.__dict__.get(CARRIED)
         if carried is not None and carried.first_line == self.code.co_firstlineno:
             self.lines, self.tree = carried.lines, carried.tree
@@ -46,7 +77,14 @@ class Source:
 
     def to_carry(self, namespace: dict[str, Any]) -> Carried:
         """What a process without the file needs. The rest of the file stays behind."""
-        tree, first = self.tree, self.code.co_firstlineno
+        return self._cut(self.tree, self.code.co_firstlineno, namespace)
+
+    def texts_within(self, code: CodeType) -> Texts:
+        """Those of the functions that this one defines. `code` is its own, or was compiled from its tree."""
+        found = ((each, _definition(self.tree, each)) for each in nested_in(code))
+        return {identity_of(each): self._cut(tree, each.co_firstlineno, {}) for each, tree in found if tree}
+
+    def _cut(self, tree: ast.FunctionDef, first: int, namespace: dict[str, Any]) -> Carried:
         annotations = (node.annotation for node in ast.walk(tree) if isinstance(node, ast.AnnAssign))
         names = {node.id for annotation in annotations for node in ast.walk(annotation) if isinstance(node, ast.Name)}
         lines = ["\n"] * (first - 1) + self.lines[first - 1 : tree.end_lineno]
@@ -54,12 +92,15 @@ class Source:
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
-        """The definition, with the file's line numbers. A lambda becomes a def with one return."""
+        """The definition, with the file's line numbers."""
         for version in self._versions:
             if version.gave(self.code):
                 self.lines = version.lines
                 if (tree := self._parse()) is not None and not (version.is_edited and _has_annotations(tree)):
                     return tree
+        if received := RECEIVED.get(identity_of(self.code)):
+            self.lines, self.is_received = received.lines, True
+            return received.tree
         name = self.code.co_name
         if any(version.lines for version in self._versions):
             message = f"The source text of `{name}` is not what Python compiled: {self.file} has changed since."
@@ -74,7 +115,9 @@ class Source:
 
     def _parse(self) -> ast.FunctionDef | None:
         try:
-            return self._parse_lambda() if self.code.co_name == "<lambda>" else self._parse_def()
+            if self.code.co_name == "<lambda>":
+                return _definition(parsing.parse("".join(self.lines)), self.code)
+            return self._parse_def()
         except (SyntaxError, IndexError, tokenize.TokenError):
             return None
 
@@ -102,26 +145,6 @@ class Source:
         else:
             node = parsing.parse("\n" * (first - 1) + "".join(block)).body[0]
         return node if isinstance(node, ast.FunctionDef) and node.name == self.code.co_name else None
-
-    def _parse_lambda(self) -> ast.FunctionDef | None:
-        spans = [
-            ((line, column), (end_line, end_column))
-            for line, end_line, column, end_column in self.code.co_positions()
-            if line and end_line and column is not None and end_column
-        ]
-        found = None
-        for node in ast.walk(parsing.parse("".join(self.lines))):
-            if isinstance(node, ast.Lambda) and node.lineno == self.code.co_firstlineno:
-                begin = node.lineno, node.col_offset
-                end = node.end_lineno or 0, node.end_col_offset or 0
-                if all(begin <= start and stop <= end for start, stop in spans):
-                    found = node
-        if found is None:
-            return None
-        definition = parsing.parse("def _(): pass").body[0]
-        assert isinstance(definition, ast.FunctionDef)
-        definition.body = [ast.copy_location(ast.Return(found.body), found.body)]
-        return ast.copy_location(definition, found)
 
     def site(self, node: ast.stmt | ast.expr, caller: Site | None, regions: tuple[str, ...]) -> Site:
         text = self.lines[node.lineno - 1]

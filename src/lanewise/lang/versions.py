@@ -12,7 +12,7 @@ import os
 import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
@@ -47,17 +47,22 @@ class Version:
                 pieces: Any = [ast.Module([each], []) for each in parsing.parse(text).body] if in_pieces else [text]
                 for piece in pieces:
                     module = compile(piece, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-                    for code in _nested(module):
+                    for code in nested_in(module):
                         found.setdefault(code.co_firstlineno, []).append(code)
             self._compiled[flags, in_pieces] = found
         return self._compiled[flags, in_pieces]
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_in(code: CodeType) -> Iterator[CodeType]:
     for each in code.co_consts:
         if isinstance(each, CodeType):
             yield each
-            yield from _nested(each)
+            yield from nested_in(each)
+
+
+def identity_of(code: CodeType) -> Hashable:
+    """Equal in any process for code that came from the same text, at the same place in its file."""
+    return code.co_firstlineno, code.co_linetable, _essence(code)
 
 
 def _essence(value: Any) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, cast, overload
 
 from lanewise import hooks
@@ -22,6 +23,8 @@ from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.recording import record
 from lanewise.numpy_api.spellings import real_target_error
 from lanewise.numpy_api.stand_ins import Plain, StandIn
+from lanewise.numpy_api.state import purity
+from lanewise.numpy_api.state.reach import Reach
 from lanewise.runtime.call.dispatch import DispatchCache
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.signature import Leaf, Signature, Symbolic
@@ -40,6 +43,10 @@ class FusedFunction(Fused):
     """What `lw.fuse` returns. Its public member is `explain`."""
 
     _is_inline = False
+    _owner: type | None = None
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner = owner
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -48,6 +55,13 @@ class FusedFunction(Fused):
 
     def _plain_function(self) -> Callable[..., Any]:
         return self._function
+
+    def _traced_functions(self) -> list[FunctionType]:
+        # A method reaches the others through `self`, which no call has given yet.
+        classes = [] if self._owner is None else [self._owner, *self._owner.__subclasses__()]
+        reach = Reach((self.__name__, each) for each in (self._function, *classes))
+        values = (place.value for place in reach.places.values())
+        return [each for each in values if type(each) is FunctionType and not purity.is_library_code(each)]
 
     def _record(self, tracing: Tracing) -> Tracing:
         return record(tracing, self._plain_function(), self.__name__, functools.partial(self._run, region=None))

@@ -90,6 +90,7 @@ class StandIn(Handle):
             raise refusal(
                 f"Python needs the truth of {self!r} here, which is not known until the kernels run.",
                 "test it with `if` or `while` in a function whose source Python has kept, as in a file or a notebook. "
+                "A function that is sent to a worker takes its source along only under `@lw.fuse`. "
                 "In a comprehension or a generator, use `np.where`.",
             ) from None
 

@@ -21,7 +21,7 @@ from lanewise.errors import CompileError
 from lanewise.graph import primitives
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.tracing import current
-from lanewise.lang.source import Source
+from lanewise.lang.source import RECEIVED, Source
 from lanewise.numpy_api import functions, host_arrays, host_calls, operations
 from lanewise.numpy_api.at_once import creation
 from lanewise.numpy_api.control import numbers, rewriting, sourceless, text
@@ -54,7 +54,9 @@ def _rewritten(function: FunctionType) -> CodeType | None:
             is_left = rewriting.RUNTIME in code.co_freevars or code.co_flags & (
                 inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
             )
-            made = None if is_left else rewriting.rewritten(code, Source(function).tree)
+            made = None if is_left else rewriting.rewritten(code, (source := Source(function)).tree)
+            if made and source.is_received:  # The functions that it defines have been compiled anew.
+                RECEIVED.update(source.texts_within(made))
         except (CompileError, SyntaxError, RecursionError):  # It has no source, or its blocks nest too deeply now.
             made = None
         known[key] = weakref.ref(code, lambda _: known.pop(key, None)), made
