@@ -218,7 +218,7 @@ class InternalError(RuntimeError):
 
 
 class PerformanceWarning(UserWarning):
-    """A kernel is right, but far slower than its author probably meant.
+    """A kernel or a function is right, but far slower than its author probably meant.
 
     >>> import warnings
     >>> @lw.kernel

@@ -113,7 +113,8 @@ def test_the_users_own_exception_passes_through_and_spoils_nothing():
     [
         (lambda: lw.fuse("fast"), "not a Python function"),
         (lambda: lw.fuse(math="quick"), "quick"),
-        (lambda: lw.fuse(lambda x, out: x), "cannot have the parameter `out`"),
+        (lambda: lw.fuse(lambda x, out=None: x), "cannot have the parameter `out=None`"),
+        (lambda: lw.fuse(lambda x, out: x)(1.0, out=np.ones(())), "Pass `out` by position"),
         (lambda: lw.fuse(lambda **named: 0), r"cannot have the parameter `\*\*named`"),
         (lambda: lw.fuse(lambda x: x)(), "missing a required argument"),
         (lambda: lw.fuse(lambda x: x)({1, 2}), "not hashable"),

@@ -5,6 +5,7 @@ import itertools
 import pickle
 import re
 import traceback
+import warnings
 
 import numpy as np
 import pytest
@@ -87,3 +88,48 @@ def test_a_pullback_is_not_pickled():
     with pytest.raises(lw.ArgumentError, match=r"(?s)cannot be pickled.*Fix: .*lw\.vjp"):
         pickle.dumps(pullback)
     assert (copy.copy(pullback)(X)[0] == 2).all()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [float, int, complex, list, lambda text: "." in text, lambda text: text < "1", lambda text: f"{text:>9}" * 2],
+)
+def test_the_text_of_a_traced_number_is_refused_by_name(use):
+    for number in (lambda x, s: s, lambda x, s: x.sum()):
+        with pytest.raises(lw.ArgumentError, match="A string has a computed number in it"):
+            lw.fuse(lambda x, s: use(str(number(x, s))))(X, 0.5)  # noqa: B023
+
+
+def test_a_parameter_may_be_called_out():
+    @lw.fuse
+    def step(x, out):
+        np.add(x, out, out=out)
+        return out.sum()
+
+    out, total = X.copy(), np.zeros((), np.float32)
+    assert step(X, out) == 12 and step(X, out, out=total) is total
+    assert total == 18 and (out == 3).all()
+    assert (lw.vjp(step, X, out)[1](1.0)[0] == 1).all()
+
+
+def test_a_long_loop_that_is_traced_at_every_call_warns():
+    def walk(x, rng, steps):
+        for _ in range(steps):
+            x = 0.5 * x + rng.random()
+        return x
+
+    fused, x = lw.fuse(walk), np.ones(2)
+    with warnings.catch_warnings(action="error"):
+        fused(x, np.random.default_rng(0), 12)
+        fused.explain(x, np.random.default_rng(0), 12)
+        with pytest.raises(lw.PerformanceWarning, match=r"(?s)`walk` is traced again .* `rng`.*pass them in"):
+            fused(x, np.random.default_rng(0), 200)
+
+
+def test_other_libraries_objects_are_shown_their_way_in():
+    with pytest.raises(lw.ArgumentError, match="`backend=`"):
+        lw.fuse(lambda x: x)(X, device="cpu")
+    with pytest.raises(lw.ArgumentError, match=r"`x.map_blocks\(function\)`"):
+        lw.fuse(lambda x: x)(pytest.importorskip("dask.array").ones(3))
+    with pytest.raises(lw.ArgumentError, match=r"torch\.compile"):
+        lw.fuse(pytest.importorskip("torch").nn.Linear(2, 2))

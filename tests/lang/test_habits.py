@@ -38,6 +38,7 @@ def error_of(body):
         ("ops.softmax(x)", "whole arrays"),
         ("lw.where(s > 0, s, 1)", "`lw.select("),
         ("lw.program_id(0)", "`lw.group_id("),
+        ("i, j = lw.global_id()", "`column, row = lw.global_id(0), lw.global_id(1)`"),
         ("lw.syncthreads()", "`lw.barrier()`"),
         ("lw.float32(s)", "`lw.f32`"),
         ("g += 2", "`g[()]`"),

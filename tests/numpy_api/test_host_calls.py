@@ -37,3 +37,27 @@ def test_scipys_filters():
     assert_as_plain(lambda x: fft.dct(ndimage.laplace(x)), np.array([1.0, 5, 2]))
     with pytest.raises(lw.ArgumentError, match="laplace"):
         lw.fuse(lambda x: ndimage.laplace(x, output=np.zeros(3)))(np.ones(3))
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed, np.savetxt])
+def test_made_up_values_reach_no_file(save, tmp_path):
+    with pytest.raises(lw.ArgumentError, match=f"(?s)`np.{save.__name__}`.*save it outside"):
+        lw.fuse(lambda x: save(f"{tmp_path}/x", x + 1))(np.ones(3))
+    assert not list(tmp_path.iterdir())
+
+
+def test_scipys_ufuncs_have_their_own_names():
+    special = pytest.importorskip("scipy.special")
+    assert "scipy.special.erf" in str(lw.fuse(lambda x: special.erf(x)).explain(np.ones(3)))
+    with pytest.raises(lw.ArgumentError, match=r"^`scipy.special.j0` has no derivative"):
+        lw.vjp(lambda x: special.j0(x).sum(), np.ones(3))[1](1.0)
+    with pytest.raises(lw.ArgumentError, match=r"^`scipy.special.erf.at` cannot be traced"):
+        lw.fuse(lambda x: special.erf.at(x, [0]))(np.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("name", "call"), [("poly1d", lambda x: np.poly1d(x)), ("ma.masked_invalid", lambda x: np.ma.masked_invalid(x))]
+)
+def test_a_refusal_names_the_function_that_the_user_called(name, call):
+    with pytest.raises(lw.ArgumentError, match=f"^`np.{name}` cannot take a traced array"):
+        lw.fuse(call)(np.ones(3))

@@ -323,9 +323,26 @@ def test_an_argument_that_is_captured_too():
 
     fused = lw.fuse(function)
     assert fused(np.ones(2)).tolist() == fused(np.ones(2)).tolist() == [1, 1]
-    with pytest.raises(lw.ArgumentError, match="shares memory with `shared`"):
+    with pytest.raises(lw.ArgumentError, match=r"its argument `x`, which shares .* that it captures as `shared`"):
         fused(shared)
     assert shared.tolist() == [1, 1]
+
+
+def test_an_overlap_tells_two_arrays_of_one_name_apart():
+    w = np.ones(2)
+    weighted = lw.custom_vjp(lambda x: x * w, lambda gradient, x: gradient * w)
+
+    def of_argument(w):
+        w += 1
+        return weighted(w)
+
+    def of_captured(x):
+        w[...] = x
+        return weighted(x)
+
+    for function, x, written in (of_argument, w, "its argument"), (of_captured, np.zeros(2), "the captured"):
+        with pytest.raises(lw.ArgumentError, match=f"{written} `w`, .* a function of `lw.custom_vjp` captures as `w`"):
+            lw.fuse(function)(x)
 
 
 def test_defaults_code_and_computed_names():

@@ -89,8 +89,8 @@ ONES = np.ones(4)
             lambda out: axpy(2.0, ONES, ONES, np.broadcast_to(out, 4), grid=4),
             "`out` is written, but it is read-only",
         ),
-        (lambda out: axpy(2.0, ONES, ONES, out.view(">f8"), grid=4), "byte-swapped"),
-        (lambda out: axpy(2.0, ONES, ONES, out.view(np.uint8)[1:25].view(np.float64), grid=3), "unaligned"),
+        (lambda out: axpy(2.0, out, ONES, out.view(">f8"), grid=4), "byte-swapped"),
+        (lambda out: axpy(2.0, out, ONES, out.view(np.uint8)[1:25].view(np.float64), grid=3), "unaligned"),
         (lambda out: with_barrier(out, grid=33), "whole workgroups"),
     ],
 )

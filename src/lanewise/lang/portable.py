@@ -1,8 +1,8 @@
 """Pickling kernels and functions, so that a worker process can compile them for itself.
 
 What a worker can import travels by name. Anything else travels as its Python function and its options, and the
-pickler decides about the function: cloudpickle sends its code and globals, and `pickle` its name in `__main__`. The text
-of the plain functions that it runs goes along, because loops and branches are found there.
+pickler decides about the function: cloudpickle sends its code and globals, and `pickle` its name in `__main__`.
+The text of the plain functions that it runs goes along, because loops and branches are found there.
 """
 
 from __future__ import annotations

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from lanewise.ir import Buffer, DType, Instr
+from lanewise.ir.instructions import POSITIONS
 from lanewise.ir.types import bool_, index, weak_complex, weak_float
 from lanewise.lang.codes import Fault
 
@@ -393,4 +394,6 @@ def elements_of(value: Value) -> Sequence[Value]:
         fix = "go through them with a `for` statement."
     if isinstance(value, Tile):
         fix = "a tile has methods such as `t.sum()` and `t.max(axis=1)`, `t.shape` for its sizes, and `a @ b`."
+    if isinstance(value, Scalar) and (op := value.instr.op) in POSITIONS:
+        fix = f"ask for one axis at a time, as in `column, row = lw.{op}(0), lw.{op}(1)`."
     raise Fault("wrong-kind", f"A tuple, a vector or a range is needed here, but this is {describe(value)}.", fix)

@@ -79,7 +79,8 @@ class View(ArrayValue, Reference):
                     "vector-width",
                     f"A view acts as a vector or a matrix if its axes are 1 to {SHORT} long, "
                     f"but this one of `{self.buffer.name}` {found}.",
-                    f"give one index an axis to get a number, or {_BY_LOOP}. A slice such as `k : k + 3` is short. "
+                    f"give one index an axis to get a number, as in `{self.buffer.name}[row, column]`, use "
+                    f"`{self.buffer.name}.flat[i]`, or {_BY_LOOP}. A slice such as `k : k + 3` is short. "
                     "For a block that a whole workgroup shares, use `lw.tile_load`.",
                 )
             shape.append(length)

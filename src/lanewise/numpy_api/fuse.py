@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any, cast, overload
 
 from lanewise import hooks
+from lanewise.errors import ArgumentError
 from lanewise.graph.functions.fuse import Fused
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.trace.operands import lift, lift_leaf, read
@@ -46,7 +47,7 @@ class FusedFunction(Fused):
     _owner: type | None = None
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._owner = owner
+        self._owner = self._owner or owner  # A later one may be a shadow of the class.
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -135,5 +136,10 @@ def fuse(function: Callable[..., Any] | None = None, /, *, math: MathMode | None
     >>> len(centred.explain(np.ones((4, 100)), 2.0).kernels)
     1
     """
+    if str(getattr(type(function).__call__, "__module__", "")).startswith("torch.nn."):
+        raise ArgumentError(
+            f"`lw.fuse` takes a function of arrays, and this {type(function).__name__} is a PyTorch module.",
+            'use `torch.compile(model, backend="lanewise")`.',
+        )
     mode = None if math is None else as_math_mode(math)
     return functools.partial(fuse, math=mode) if function is None else FusedFunction(function, math=mode)

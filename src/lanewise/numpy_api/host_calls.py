@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.backends.interface import HOST
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, Error
 from lanewise.graph import primitives
 from lanewise.graph.trace.operands import read
 from lanewise.graph.trace.traced import Traced
@@ -93,8 +93,9 @@ def on_host(
                 sample = call(*(_sample(x, has_zeros=True) for x in values))
         types = [(np.shape(x), as_dtype(np.asarray(x).dtype)) for x in leaves(sample)]
     except Exception as failure:
+        said = failure.message if isinstance(failure, Error) else failure
         raise refusal(
-            f"{error.message} Nor does it give arrays for samples of these shapes: {failure}", error.fix
+            f"{error.message} Nor does it give arrays for samples of these shapes: {said}", error.fix
         ) from failure
 
     def checked(*operands: Any) -> list[Any]:
@@ -175,8 +176,8 @@ def _is_discrete(x: Any) -> bool:
 
 
 def _name_of(function: Callable[..., Any]) -> str:
-    if isinstance(getattr(function, "__self__", None), np.ufunc):
-        return f"np.{registry.name_of(function)}"
+    if isinstance(getattr(function, "__self__", function), np.ufunc):
+        return spellings.in_full(registry.name_of(function))
     module = str(getattr(function, "__module__", None) or "numpy").split("._")[0]
     return f"{module.replace('numpy', 'np')}.{function.__name__}"
 

@@ -41,6 +41,7 @@ _ON_ANY_NUMBERS = {
     np.float_power,
 }
 """Their stand-ins take complex numbers too, as do those of the products."""
+_WRITE_FILES = np.save, np.savez, np.savez_compressed, np.savetxt
 _ON_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 
 
@@ -171,6 +172,9 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     try:
         return _traced(function, args, dict(kwargs))
     except Unsupported as error:
+        if function in _WRITE_FILES:  # Trying it on made-up values would leave those in the file.
+            message = f"`np.{function.__name__}` needs the elements of an array, which only the kernels will compute."
+            raise refusal(message, "return the array, and save it outside the fused function.") from None
         if _writes_in_place(function) or selections.are_among((args, kwargs)):
             raise refusal(error.message, error.fix) from None
         if not context().is_users:

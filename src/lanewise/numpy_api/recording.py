@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from types import MethodType
@@ -16,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.errors import ArgumentError, Error
+from lanewise.errors import ArgumentError, Error, PerformanceWarning
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.trace.tracing import NotInAdvance, Tracing
 from lanewise.ir import DType
@@ -42,6 +43,8 @@ from lanewise.runtime.call.trees import CONTAINERS, Path, item_at, pairs, rebuil
 Run = Callable[[Graph, Callable[..., Any], Sequence[Any]], Any]
 """Calls a function with a value for each of its parameters."""
 _MOST_COMPARED_BYTES = 16 << 20
+_SLOW_NODES = 300
+_WARNED: dict[Any, Any] = {}
 
 
 class _MayNeedUnrolling(BaseException):
@@ -120,6 +123,20 @@ def _elements(arrays: Sequence[Place]) -> dict[int, Elements] | None:
     return {key: Elements(x) for key, x in changing.items()}
 
 
+def _warn_of_slow_trace(tracing: Tracing, name: str) -> None:
+    """Tracing a turn takes far longer than NumPy does to run it, which only a trace that is reused makes up for."""
+    loops, reason = context().unrolled, tracing.trace.retraced
+    if loops and reason and len(tracing.graph.nodes) >= _SLOW_NODES and tracing.is_real and not tracing.is_dry_run:
+        file, line, _ = min(loops)
+        text = (
+            f"`{name}` is traced again at every call, because {reason}. Each turn of this loop is traced for itself, "
+            "so the call may be much slower than plain NumPy.\n"
+            "Fix: draw the random numbers before the call and pass them in, and read clocks and files outside. "
+            "Or put `@lw.fuse` on a function for one turn, and keep the loop outside it."
+        )
+        warnings.warn_explicit(text, PerformanceWarning, file, line, registry=_WARNED)
+
+
 class _Attempt:
     """One run of the function, with something else in each of the `replaced` places."""
 
@@ -168,6 +185,7 @@ class _Attempt:
                 if tracing.refusal is not None:
                     raise tracing.refusal
                 self._finish(name, result, changes)
+                _warn_of_slow_trace(tracing, name)
             except BaseException as error:
                 is_undone = not (is_last and (self._elements or trace.retraced))
                 if isinstance(error, ArgumentError) and context().has_rolled and is_undone:
@@ -235,7 +253,7 @@ class _Attempt:
         trace.results, control = outputs.results(result), context()
         trace.effect = None if control.effect is None else control.effect.node
         refuse_changed_copies(control)
-        self._refuse_unseen_reads(self._kept_by_halves)
+        self._refuse_unseen_reads(self._kept_by_halves, "a function of `lw.custom_vjp`")
         if self._elements is not None:
             self._check_real_arrays(self._elements)
         changes.refuse_aliases(tracing.call.values)
@@ -256,9 +274,9 @@ class _Attempt:
         for place in arrays:
             if id(place.value) in elements and not elements[id(place.value)].are_in(place.value):
                 trace.retraced = trace.retraced or f"it changes `{place.name}`"
-        self._refuse_unseen_reads(arrays)
+        self._refuse_unseen_reads(arrays, "it")
 
-    def _refuse_unseen_reads(self, arrays: Sequence[Place]) -> None:
+    def _refuse_unseen_reads(self, arrays: Sequence[Place], reader: str) -> None:
         """Of arrays that the function's writes might reach."""
         tracing, trace = self._tracing, self._tracing.trace
         for place in arrays if trace.written else ():
@@ -269,4 +287,4 @@ class _Attempt:
                 view = library.view(place.value.detach() if library.has_versions else place.value, place.name)
             except ArgumentError:  # Then it is not the memory of an argument either.
                 continue
-            tracing.refuse_overlap(view, f"`{place.name}`")
+            tracing.refuse_overlap(view, f"the array that {reader} captures as `{place.name}`")

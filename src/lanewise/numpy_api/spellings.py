@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import traceback
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,9 @@ import numpy as np
 from lanewise.errors import ArgumentError
 from lanewise.graph.trace.tracing import noted
 from lanewise.lang.counterparts import function_named
+from lanewise.numpy_api.state import purity
 
+_ARRAY_LIBRARIES = "numpy", "scipy", "pandas", "matplotlib"
 USE_OURS = "use `lanewise.ops`, `lw` math or a @lw.elementwise function, or call it outside the fused function."
 _KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "correction": "ddof", "unbiased": "ddof"}
 _CASTS = {
@@ -71,7 +74,13 @@ class Unsupported(ArgumentError):
 
 def missing(name: str) -> Unsupported:
     nearest = _NEAREST.get(name.rpartition(".")[2])
-    return Unsupported(f"NumPy's `{name}` cannot be traced.", f"{nearest}." if nearest else USE_OURS)
+    whose = "" if name.startswith("scipy.") else "NumPy's "
+    return Unsupported(f"{whose}`{name}` cannot be traced.", f"{nearest}." if nearest else USE_OURS)
+
+
+def in_full(name: str) -> str:
+    """The name of one of NumPy's or SciPy's functions, as a program spells it."""
+    return name if name.startswith("scipy.") else f"np.{name}"
 
 
 def of_attribute(name: str) -> str:
@@ -102,6 +111,8 @@ def naming_misuse() -> Iterator[None]:
         if isinstance(error, ArgumentError) and _is_from_scipy_sparse(error):
             raise sparse_error() from error
         if isinstance(error, ArgumentError):
+            if called := _library_function(error):
+                raise _cannot_call(called, error) from error
             raise
         if str(error) == "'int' object is not callable" and ".size(" in _last_line(error):
             raise ArgumentError("A traced array's `size` is a number, as in NumPy.", "use `.shape[axis]`.") from error
@@ -124,6 +135,28 @@ def naming_misuse() -> Iterator[None]:
 def _is_from_scipy_sparse(error: Exception) -> bool:
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(name.startswith("scipy.sparse") for name in modules)
+
+
+def _library_function(error: Exception) -> str | None:
+    """The one that the user's code called, if the error came from its Python code and not from the user's."""
+    found = None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module = str(frame.f_globals.get("__name__"))
+        if not purity.is_library(module):
+            found = None
+        elif found is None and module.partition(".")[0] in _ARRAY_LIBRARIES:
+            public = itertools.takewhile(lambda part: part not in ("lib", "core") and part[0] != "_", module.split("."))
+            found = ".".join([*public, frame.f_code.co_qualname.removesuffix(".__init__")]).replace("numpy.", "np.")
+    return found
+
+
+def _cannot_call(called: str, error: ArgumentError) -> ArgumentError:
+    fix = "call it outside the fused function, and pass its result in, or return what it needs."
+    if called.startswith("scipy.stats."):
+        fix += " The functions of `scipy.special` work here, such as `ndtr` for the normal distribution's `cdf`."
+    if called.startswith("scipy.interpolate."):
+        fix += " `np.interp` works here."
+    return ArgumentError(f"`{called}` cannot take a traced array. {error.message}", fix)
 
 
 def _last_line(error: Exception) -> str:

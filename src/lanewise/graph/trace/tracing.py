@@ -23,6 +23,7 @@ from lanewise.runtime import backends
 from lanewise.runtime.arrays import NUMPY, library_of
 from lanewise.runtime.arrays.jax import is_tracer
 from lanewise.runtime.arrays.library import Library
+from lanewise.runtime.call.arguments import share_memory
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.signature import Leaf
 from lanewise.runtime.call.trees import Path, map_leaves, rebuilt
@@ -137,7 +138,7 @@ class Tracing:
         assert library is not None
         if library.has_versions and not (self.is_real or self.takes_captured_tensors or type(fetch) is _Snapshot):
             raise NotInAdvance(name)
-        self.refuse_overlap(self.arguments.add_array(name, array, library), f"`{name}`")
+        self.refuse_overlap(self.arguments.add_array(name, array, library), f"the array that it captures as `{name}`")
         self.trace.sources.append(Source(name, fetch))
         return (number := len(self.arguments.values) - 1), self._parameter(number)
 
@@ -195,9 +196,11 @@ class Tracing:
     def refuse_overlap(self, view: View, name: str) -> None:
         """For an array whose reads would not see the writes so far."""
         for number in self.trace.written if self.is_real else ():
-            if view.device == self.arguments.device and layout.may_overlap(view, self.arguments.view(number)):
+            if view.device == self.arguments.device and share_memory(view, self.arguments.view(number)):
+                role = "its argument" if self.source(number) is None else "the captured"
+                written = f"{role} `{self.arguments.names[number]}`"
                 raise ArgumentError(
-                    f"The function writes `{self.arguments.names[number]}`, which shares memory with {name}.",
+                    f"The function writes {written}, which shares memory with {name}.",
                     "pass both as arguments, or copy one of them.",
                 )
 

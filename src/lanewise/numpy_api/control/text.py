@@ -38,10 +38,13 @@ class Text(Symbolic):
 
     def _refuse(self, *args: Any) -> NoReturn:
         raise refusal(
-            "A string has a computed number in it, and so can only be printed, raised or returned.", "keep the number."
+            "A string has a computed number in it, and so can only be printed, raised or returned.",
+            "keep the number. To shorten it, use `round(x, digits)`.",
         )
 
     __getattr__ = __hash__ = __eq__ = __bool__ = __len__ = __getitem__ = __str__ = __lanewise_read__ = _refuse
+    __float__ = __int__ = __complex__ = __iter__ = __contains__ = __format__ = __fspath__ = __mul__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
 def _frozen(tree: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
@@ -70,10 +71,14 @@ class Family:
 
 
 def name_of(function: Any) -> str:
-    """Without `np.`."""
+    """Without `np.`. One of SciPy's ufuncs has its module."""
     name, owner = str(getattr(function, "__name__", function)), getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
-        return f"{owner.__name__}.{name}"
+        return f"{name_of(owner)}.{name}"
+    if isinstance(function, np.ufunc) and getattr(np, name, None) is not function:
+        special = getattr(sys.modules.get("scipy.special"), "__dict__", {})  # A ufunc does not know its module.
+        if aliases := [alias for alias, each in special.items() if each is function]:
+            return f"scipy.special.{name if name in aliases else aliases[0]}"
     if owner is np.r_ or owner is np.c_:
         return "r_" if owner is np.r_ else "c_"
     module = str(getattr(function, "__module__", ""))

@@ -67,6 +67,11 @@ class Refused(Unusable):
 
     def view(self, array: Any, name: str) -> NoReturn:
         refuse_attachments(array, name)
+        if hasattr(array, "map_blocks"):
+            raise ArgumentError(
+                f"`{name}` is a lazy array, whose blocks are not in memory.",
+                f"call the function on each block, as in `{name}.map_blocks(function)`, or pass `{name}.compute()`.",
+            )
         conversion = ".to_numpy()" if hasattr(array, "to_numpy") else None
         converter = "np.asarray" if self.plain is None or isinstance(array, np.ndarray) else "lw.asarray"
         raise ArgumentError(

@@ -66,10 +66,11 @@ class Arguments:
 
     def add_array(self, name: str, array: Any, library: Library) -> View:
         view = library.view(array, name)
-        if library is FIELD and isinstance(view.owner, Converted):  # A field that is passed twice has one copy.
-            view = self._copies.setdefault(
-                (array.ctypes.data, array.dtype, array.shape, array.strides, view.writable), view
-            )
+        if isinstance(view.owner, Converted):
+            # The copy is written, and then brought back. An array that is passed twice has one copy.
+            own = view.owner.original.owner
+            key = own.ctypes.data, own.dtype, own.shape, own.strides, own.flags.writeable
+            view = self._copies.setdefault(key, replace(view, writable=own.flags.writeable))
         if not self.arrays:
             self.device = view.device
         elif view.device != self.device:
@@ -99,12 +100,8 @@ class Arguments:
             if (library := library_of(array)) is None:
                 raise ArgumentError(f"`out` is of type {type(array).__name__}.", "pass an array, or leave it out.")
             view = self.add_array("out", array, library)
-            if isinstance(view.owner, Converted):  # The copy is written, and then brought back.
-                _require_writable(view.owner.original, "out")
-                self.values[-1] = replace(view, writable=True)
-            else:
-                _require_writable(view, "out")
-            if any(_share_memory(view, self.view(other)) for other in range(first, len(self.values) - 1)):
+            _require_writable(view, "out")
+            if any(share_memory(view, self.view(other)) for other in range(first, len(self.values) - 1)):
                 raise ArgumentError("Two arrays of `out` share memory.", "pass separate arrays.")
         self.outs = range(first, len(self.values))
 
@@ -121,15 +118,21 @@ class Arguments:
             return
         caller, name = self.caller, self.names[number]
         view = caller.view(number)
-        is_copy = any(view is copy for copy in caller._copies.values())
-        _require_writable(view.owner.original if is_copy else view, name)
-        for other in caller.arrays if is_copy else ():
-            if caller.view(other) is not view and _share_memory(view, caller.view(other)):
-                raise _copy_would_hide(name, self.names[other], name)
-        for other, (library, _) in caller.arrays.items() if caller._copies and not is_copy else ():
-            if library is FIELD and isinstance(caller.view(other).owner, Converted):
-                if _share_memory(view, caller.view(other)):
-                    raise _copy_would_hide(name, self.names[other], self.names[other])
+        _require_writable(view, name)
+        for k in caller.arrays if caller.has_copies else ():
+            copied = number if isinstance(view.owner, Converted) else k
+            other, owner = caller.view(k), caller.view(copied).owner
+            if isinstance(owner, Converted) and other is not view and share_memory(view, other):
+                raise ArgumentError(
+                    f"`{name}` is written and shares memory with `{self.names[k]}`, but `{self.names[copied]}` is "
+                    f"{owner.reason}, so the kernels get a copy of it.",
+                    "pass the whole array once, or copy one of them. Make a structured dtype with `align=True`.",
+                )
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether kernels get a copy of some array, because they cannot address it."""
+        return bool(self._copies)
 
     def overlaps(self, numbers: Iterable[int]) -> tuple[Overlap, ...]:
         """Of these arrays with any others."""
@@ -166,11 +169,7 @@ class Arguments:
 
 
 def _require_writable(view: View, name: str) -> None:
-    if isinstance(view.owner, Converted):
-        raise ArgumentError(
-            f"`{name}` is written, but it is {view.owner.reason}, so it cannot be written in place.",
-            "pass an aligned array in the machine's byte order, and copy from that.",
-        )
+    view = view.owner.original if isinstance(view.owner, Converted) else view
     if not view.writable:
         raise ArgumentError(
             f"`{name}` is written, but it is read-only.",
@@ -184,15 +183,7 @@ def _require_writable(view: View, name: str) -> None:
         )
 
 
-def _copy_would_hide(written: str, other: str, copied: str) -> ArgumentError:
-    return ArgumentError(
-        f"`{written}` is written and shares memory with `{other}`, but `{copied}` is unaligned or byte-swapped, "
-        "so the kernel gets a copy of it.",
-        "pass the whole array once, or make its dtype with `align=True`.",
-    )
-
-
-def _share_memory(first: View, second: View) -> bool:
+def share_memory(first: View, second: View) -> bool:
     """Whether the caller's arrays overlap, which their converted copies would hide."""
     a, b = (view.owner.original.owner if isinstance(view.owner, Converted) else None for view in (first, second))
     if a is None and b is None:

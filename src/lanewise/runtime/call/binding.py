@@ -22,16 +22,18 @@ class Binder:
         self.names = tuple(signature.parameters)
         parameters = signature.parameters.values()
         for parameter in parameters:
-            if parameter.name in reserved or parameter.kind is parameter.VAR_KEYWORD:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                raise ArgumentError(f"`{name}` cannot have the parameter `{parameter}`.", "name each parameter.")
+            if parameter.name in reserved:
                 raise ArgumentError(
                     f"`{name}` cannot have the parameter `{parameter}`.",
-                    f"name each parameter, and leave these names to the call: {', '.join(reserved)}.",
+                    f"rename it. Each call takes these keywords for itself: {', '.join(reserved)}.",
                 )
             if parameter.name in by_position and (
                 parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not parameter.empty
             ):
                 raise ArgumentError(
-                    f"`{name}` cannot have the parameter `{parameter}`: `{parameter.name}=` belongs to the launch.",
+                    f"`{name}` cannot have the parameter `{parameter}`: `{parameter.name}=` is Lanewise's keyword.",
                     "pass it by position and give it no default, or rename it.",
                 )
         is_plain = all(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters)
@@ -53,8 +55,9 @@ class Binder:
         except TypeError as error:
             listed = ", ".join(str(each.replace(annotation=each.empty)) for each in self.signature.parameters.values())
             notes = "".join(
-                f" Pass `{each}` by position: `{each}=` belongs to the launch." for each in self._by_position
+                f" Pass `{each}` by position: `{each}=` is Lanewise's keyword." for each in self._by_position
             )
+            notes += " It runs where its arrays are, or where `backend=` says." * ("device" in keywords)
             raise ArgumentError(
                 f"This call of `{self.name}` is wrong: {error}.", f"call it as `{self.name}({listed})`.{notes}"
             ) from None

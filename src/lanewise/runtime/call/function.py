@@ -46,7 +46,7 @@ class Function(ABC):
     __name__: str
 
     def _prepare(self, parameters: inspect.Signature, pins: Mapping[str, Any], convention: Convention) -> None:
-        self._bind = Binder(self.__name__, parameters, ("out", "backend"))
+        self._bind = Binder(self.__name__, parameters, ("backend",), ("out",))
         self._signature, self._dispatch = Signature(self._bind.names, pins, convention), DispatchCache()
 
     def __call__(self, /, *args: Any, out: Any = None, backend: str | None = None, **kwargs: Any) -> Any:

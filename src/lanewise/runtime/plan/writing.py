@@ -35,7 +35,7 @@ _WORDS: dict[int, Any] = {1: ctypes.c_uint8, 2: ctypes.c_uint16, 4: ctypes.c_uin
 
 
 def can_replay(arguments: Arguments) -> bool:
-    return arguments.caller is arguments and bool(arguments.library.quick_key)
+    return arguments.caller is arguments and not arguments.has_copies and bool(arguments.library.quick_key)
 
 
 class StepWriter:
