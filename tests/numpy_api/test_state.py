@@ -337,7 +337,7 @@ def test_an_overlap_tells_two_arrays_of_one_name_apart():
         return weighted(w)
 
     def of_captured(x):
-        w[...] = x
+        np.add(w, x, out=w)
         return weighted(x)
 
     for function, x, written in (of_argument, w, "its argument"), (of_captured, np.zeros(2), "the captured"):

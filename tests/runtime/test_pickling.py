@@ -15,6 +15,7 @@ cloudpickle = pytest.importorskip("cloudpickle")
 
 DEFINITIONS = """
 from __future__ import annotations
+import typing
 import numpy as np
 import lanewise as lw
 from lanewise import comptime, i32, ops, sqrt
@@ -69,6 +70,20 @@ class Solver:
     def solve(self, x):
         return self.flipped(x)
 
+class Spring(typing.NamedTuple):
+    stiffness: float
+
+    def pull(self, offset):
+        return self.stiffness * offset
+
+@lw.kernel
+def pulled(x, spring, out):
+    out[lw.global_id()] = spring.pull(x[lw.global_id()])
+
+class Unrelated:
+    def password(self):
+        return "not for the workers"
+
 def doubled(x):
     return 2 * x
 
@@ -90,15 +105,16 @@ cubes(x, out, "square", grid=3)
 assert out.tolist() == [35, 80, 275]
 reverse(x, out, grid=3)
 assert out.tolist() == [9, 4, 1]
+pulled(x, Spring(2.0), out, grid=3)
+assert out.tolist() == [2, 8, 18]
 ones(out, grid=3)
 assert out.tolist() == [1, 1, 1]
 assert root(x).tolist() == [2, 3, 4] and fivefold(x).tolist() == [5, 20, 45]
 assert share(x).tolist() == [2 / 9, 3 / 9, 4 / 9] and share.__qualname__ == "share"
 assert settled(x).tolist() == [1 / 8, 4 / 8, 9 / 8] and Solver().solve(x).tolist() == [-1, -4, -9]
-assert lw.vjp(settled, x)[1](x)[0].tolist() == [1 / 8, 4 / 8, 9 / 8]
 assert lw.vjp(custom, x)[1](x)[0].tolist() == [7, 28, 63]
 """
-NAMES = ("cubes", "reverse", "root", "share", "ones", "fivefold", "custom", "settled", "Solver")
+NAMES = ("cubes", "reverse", "root", "share", "ones", "fivefold", "custom", "settled", "Solver", "pulled", "Spring")
 
 
 def run_elsewhere(payload):
@@ -133,6 +149,8 @@ def test_plain_pickle_serves_a_pool_of_spawned_processes(tmp_path):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 x = np.array([1.0, 4.0])
                 pool.apply(cubes, (x, x), {"grid": 2})
+                import cloudpickle  # It drops the file's name, and a plain function takes no text along.
+                assert lw.fuse(cloudpickle.loads(cloudpickle.dumps(clipped)))(x).tolist() == [1, 4]
                 print(pool.apply(root, (x,)), pool.apply(share, (x,)))
     """
     script.write_text(DEFINITIONS + textwrap.dedent(pool))

@@ -16,7 +16,7 @@ from lanewise.ir.types import ALL_BY_NAME, DType
 from lanewise.lang.codes import Fault
 from lanewise.lang.context import Context
 from lanewise.lang.lost_updates import lost_updates_in
-from lanewise.lang.portable import Portable, Recipe, twin_of
+from lanewise.lang.portable import Portable, Recipe, methods_for, twin_of
 from lanewise.lang.source import CARRIED, Source
 from lanewise.lang.sums import totals_in
 from lanewise.lang.values import Value
@@ -95,6 +95,9 @@ class Func(Portable):
 
     def _recipe(self) -> Recipe:
         return (self._twin,), {"math": self.math, "region": self.region}
+
+    def _plain_functions(self) -> list[FunctionType]:
+        return methods_for([self.function])
 
     def invoke(self, ctx: Context, arguments: dict[str, Value]) -> Value:
         """Compile one call. A subclass may convert the arguments and the result."""

@@ -8,15 +8,16 @@ The text of the plain functions that it runs goes along, because loops and branc
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import FunctionType
 from typing import Any, Self
 
 from lanewise.errors import CompileError
 from lanewise.lang.source import RECEIVED, Source, Texts
-from lanewise.lang.versions import identity_of
+from lanewise.lang.versions import identity_of, nested_in
 
 _TWIN = "._twin"
 Recipe = tuple[tuple[Any, ...], dict[str, Any]]
@@ -32,15 +33,15 @@ class Portable:
         """The arguments of `__init__` that make another."""
         raise NotImplementedError
 
-    def _traced_functions(self) -> Iterable[FunctionType]:
-        """The user's plain functions that a call may trace."""
+    def _plain_functions(self) -> Iterable[FunctionType]:
+        """The user's plain functions whose text a call may need."""
         return ()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if _is_importable(self):
             return str(self.__qualname__)  # type: ignore[attr-defined]
         # It is made empty and then filled, because a recursive function's globals lead back to it.
-        texts = (self._received or {}) | _texts(self._traced_functions())
+        texts = (self._received or {}) | _texts(self._plain_functions())
         return _blank, (type(self),), (self._recipe(), texts), None, None, _fill
 
     def __copy__(self) -> Self:
@@ -60,6 +61,34 @@ def _is_importable(value: Any) -> bool:
     for name in getattr(value, "__qualname__", "").split("."):
         found = getattr(found, name, None)
     return found is value
+
+
+def methods_for(functions: Sequence[FunctionType]) -> list[FunctionType]:
+    """Those of the classes that the functions' arguments may have: any beside them with a name that they mention."""
+    spaces = {id(each.__globals__): each.__globals__ for each in functions}.values()
+    classes = {x: None for space in spaces for x in [*space.values()] if issubclass(type(x), type)}
+    others = [each for each in classes if not _is_importable(each)]
+    found = list(functions)
+    for function in found:  # It grows, because a method may use another class.
+        names = {name for code in (function.__code__, *nested_in(function.__code__)) for name in code.co_names}
+        for kind in [each for each in others if not names.isdisjoint(_names_of(each))]:
+            others.remove(kind)
+            found += _methods_of(kind)
+    return found[len(functions) :]
+
+
+def _names_of(kind: type) -> Iterator[str]:
+    yield kind.__name__
+    for base in kind.__mro__:
+        yield from () if _is_importable(base) else (*vars(base), *inspect.get_annotations(base))
+
+
+def _methods_of(kind: type) -> Iterator[FunctionType]:
+    for member in (each for base in kind.__mro__ if not _is_importable(base) for each in vars(base).values()):
+        member = member.fget if isinstance(member, property) else member
+        member = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+        if isinstance(member, FunctionType):
+            yield member
 
 
 def _texts(functions: Iterable[FunctionType]) -> Texts:

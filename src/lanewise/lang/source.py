@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 import tokenize
 from collections.abc import Hashable
 from types import CodeType, FunctionType
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 from lanewise import parsing
 from lanewise.errors import CompileError, Diagnostic, Site
-from lanewise.lang.versions import identity_of, nested_in, versions_of
+from lanewise.lang.versions import Version, identity_of, main_script, nested_in, versions_of
 from lanewise.locks import cached_property
 
 CARRIED = "__lanewise_source__"
@@ -93,14 +94,13 @@ class Source:
     @cached_property
     def tree(self) -> ast.FunctionDef:
         """The definition, with the file's line numbers."""
-        for version in self._versions:
-            if version.gave(self.code):
-                self.lines = version.lines
-                if (tree := self._parse()) is not None and not (version.is_edited and _has_annotations(tree)):
-                    return tree
+        if tree := self._from(self._versions):
+            return tree
         if received := RECEIVED.get(identity_of(self.code)):
             self.lines, self.is_received = received.lines, True
             return received.tree
+        if not os.path.isfile(self.file) and (tree := self._from(main_script())):
+            return tree
         name = self.code.co_name
         if any(version.lines for version in self._versions):
             message = f"The source text of `{name}` is not what Python compiled: {self.file} has changed since."
@@ -112,6 +112,14 @@ class Source:
                 "`exec(compile(text, path, 'exec'))`, or build the program with lw.Builder."
             )
         raise CompileError([Diagnostic("no-source", message, fix, Site(self.file, self.code.co_firstlineno))])
+
+    def _from(self, versions: list[Version]) -> ast.FunctionDef | None:
+        for version in versions:
+            if version.gave(self.code):
+                self.lines = version.lines
+                if (tree := self._parse()) is not None and not (version.is_edited and _has_annotations(tree)):
+                    return tree
+        return None
 
     def _parse(self) -> ast.FunctionDef | None:
         try:

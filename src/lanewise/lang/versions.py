@@ -7,6 +7,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import functools
 import linecache
 import os
 import struct
@@ -96,6 +97,17 @@ def versions_of(function: FunctionType) -> list[Version]:
         return [first]
     # A reloader may have given the module new code without importing it again, so neither text is trusted.
     return [Version(first.lines, is_edited=first.is_edited), Version(lines, is_edited=True)]
+
+
+def main_script() -> list[Version]:
+    """A pickle may leave out its functions' file, but a worker on the same machine has run that very script."""
+    file = getattr(sys.modules.get("__main__"), "__file__", None)
+    return [_script(file)] if isinstance(file, str) else []
+
+
+@functools.cache
+def _script(file: str) -> Version:
+    return Version(_read(file, {}), is_edited=True)
 
 
 def _is_ours(names: dict[str, Any]) -> bool:

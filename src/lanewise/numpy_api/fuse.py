@@ -17,6 +17,7 @@ from lanewise.graph.trace.tracing import Tracing, current
 from lanewise.ir import DType
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
+from lanewise.lang.portable import methods_for
 from lanewise.numpy_api import sparse
 from lanewise.numpy_api.array import array, number, stand_in
 from lanewise.numpy_api.control.calling import callee
@@ -44,10 +45,6 @@ class FusedFunction(Fused):
     """What `lw.fuse` returns. Its public member is `explain`."""
 
     _is_inline = False
-    _owner: type | None = None
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._owner = self._owner or owner  # A later one may be a shadow of the class.
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -57,12 +54,12 @@ class FusedFunction(Fused):
     def _plain_function(self) -> Callable[..., Any]:
         return self._function
 
-    def _traced_functions(self) -> list[FunctionType]:
-        # A method reaches the others through `self`, which no call has given yet.
-        classes = [] if self._owner is None else [self._owner, *self._owner.__subclasses__()]
-        reach = Reach((self.__name__, each) for each in (self._function, *classes))
-        values = (place.value for place in reach.places.values())
-        return [each for each in values if type(each) is FunctionType and not purity.is_library_code(each)]
+    def _plain_functions(self) -> list[FunctionType]:
+        def reached(roots: Sequence[Any]) -> list[FunctionType]:
+            values = (place.value for place in Reach((self.__name__, each) for each in roots).places.values())
+            return [each for each in values if type(each) is FunctionType and not purity.is_library_code(each)]
+
+        return reached([self._function, *methods_for(reached([self._function]))])
 
     def _record(self, tracing: Tracing) -> Tracing:
         return record(tracing, self._plain_function(), self.__name__, functools.partial(self._run, region=None))
