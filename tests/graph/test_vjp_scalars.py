@@ -1,5 +1,6 @@
 """Derivatives of functions of scalars: the table, kinks, control flow and the activations."""
 
+import math
 from math import inf, nan
 
 import ml_dtypes
@@ -288,3 +289,22 @@ def test_second_derivatives(ours, theirs):
         GRID,
         normal(5),
     )
+
+
+def test_the_functions_of_math_that_are_no_operation():
+    def function(s):
+        odd = math.asinh(-s) + math.acosh(1 + s) + math.atanh(s / 4) + math.cbrt(-s) + math.fmod(3.3, s)
+        scaled = math.log10(s) + math.log(5, 2 + s) + math.degrees(s) / 50 + math.radians(s)
+        lengths = math.hypot(s, 2, s) + math.dist((s, 1), (3, s)) + math.fsum([s, s]) + math.prod([s, s, 2])
+        ones = np.ones(9) * s
+        return odd + scaled + lengths + ones[: int(math.hypot(s, 2))].sum() + ones[: math.ceil(math.exp(s))].sum()
+
+    result, pullback = lw.vjp(function, 0.7)
+    assert result == pytest.approx(function(0.7), 1e-14)
+    slope = (function(0.7 + 1e-5) - function(0.7 - 1e-5)) / 2e-5
+    assert pullback(1.0)[0] == pytest.approx(slope, 1e-7)
+
+
+def test_a_function_of_math_without_a_derivative_is_named():
+    with pytest.raises(lw.ArgumentError, match="Python's `gamma` has no derivative"):
+        lw.vjp(lambda s: math.gamma(s), 0.7)[1](1.0)

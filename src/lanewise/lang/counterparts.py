@@ -64,7 +64,7 @@ _NAMES_BY_COUNTERPART = {
     "`a @ b` on tiles in a kernel, or `ops.matmul` on whole arrays": "matmul",
     **{
         f"Python's `{name}` or a loop in a kernel, `lw.group_{name}(v)` across a workgroup, "
-        f"or `ops.{name}` on whole arrays": f"{name} a{name}"
+        f"`t.{name}(axis)` of a tile, or `ops.{name}` on whole arrays": f"{name} a{name}"
         for name in ("sum", "min", "max")
     },
     **{f"`lw.{dtype}`": name for name, dtype in BY_NUMPY_NAME.items()},

@@ -18,7 +18,7 @@ from lanewise.graph.primitives import maps, overrides
 from lanewise.ir import OPERATIONS, DType, numerics
 from lanewise.ir.fragment import Fragment
 from lanewise.ir.types import bool_, f64, index, weak_float
-from lanewise.runtime.plan.steps import Compute, Meaning, Operand
+from lanewise.runtime.plan.steps import Applied, Compute, Meaning, Operand
 
 if TYPE_CHECKING:
     from lanewise.graph.trace.traced import Traced
@@ -214,7 +214,8 @@ def affine(node: Node) -> Affine:
 class _Host(Kind, op="host"):
     def gradient(self, node: Node, inputs: Sequence[Traced], given: Gradients, wanted: Sequence[int]) -> Gradients:
         if node.attr.fragment is None:
-            overrides.refuse("This function of Python's numbers")
+            named = node.attr.function.function.__name__ if isinstance(node.attr.function, Applied) else None
+            overrides.refuse(f"Python's `{named}`" if named else "This function of Python's numbers")
         return maps.gradients(node.attr.fragment, inputs, given, wanted)
 
     def demand(self, element: Element, space: Space, is_root: bool) -> tuple[Element, ...] | str:

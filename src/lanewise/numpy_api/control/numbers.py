@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,11 +22,20 @@ from lanewise.numpy_api.array import Number, Scalar
 from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.runtime.call.arguments import scalar_type
-from lanewise.runtime.call.trees import flatten, map_leaves, unflatten
+from lanewise.runtime.call.trees import flatten, leaves, map_leaves, unflatten
 from lanewise.runtime.plan.steps import Applied
 
 _PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: index, float: weak_float, complex: weak_complex}
 _RENAMED = {"fabs": "abs", "float": "", "round": ""}
+_BY_NUMPY: dict[Any, Callable[..., Any]] = {
+    **{getattr(math, name): getattr(np, name) for name in "log10 cbrt asinh acosh atanh degrees radians fmod".split()},
+    math.log: lambda x, base: np.log(x) / np.log(base),
+    math.hypot: lambda *xs: functools.reduce(np.hypot, xs, 0.0),
+    math.dist: lambda p, q: functools.reduce(np.hypot, map(operator.sub, p, q), 0.0),
+    math.fsum: sum,
+    math.prod: math.prod,
+}
+"""What has the same derivative as each function that is not one operation of the table."""
 
 
 class NumberKind(NamedTuple):
@@ -141,8 +151,15 @@ def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     dtype = _PYTHON_TYPES[type(sample)]
     if function in _PYTHON_TYPES and len(args) == 1 and operands[0].dtype is dtype:
         return Number(operands[0])
-    result = primitives.on_host(call, operands, dtype, None)
-    return Number(_with_derivative(function, result, args) if dtype.is_float else result)
+    result = primitives.on_host(call, operands if dtype.is_inexact else list(map(_bare, operands)), dtype, None)
+    return Number(_with_derivative(function, result, args) if dtype.is_float and not kwargs else result)
+
+
+def _bare(x: Traced) -> Traced:
+    """Without its derivative, which would hide that `int(math.sqrt(s))` is known before any kernel runs."""
+    if x.node.op == "result" and (maker := x.node.args[0]).op == "custom":
+        return _bare(x.graph.wrap(x.graph, maker.args[x.node.attr]))
+    return x
 
 
 def _sample(call: Callable[..., Any], numbers: list[Any]) -> Any:
@@ -153,14 +170,20 @@ def _sample(call: Callable[..., Any], numbers: list[Any]) -> Any:
 
 
 def _with_derivative(function: Callable[..., Any], result: Traced, args: tuple[Any, ...]) -> Traced:
-    """That of the table's operation of the same name, if there is one."""
+    """That of the table's operation of the same name, or of NumPy's function."""
     name, graph = _RENAMED.get(function.__name__, function.__name__), result.graph
-    if any(kind_of(x) is None and not is_traced(x) for x in args) or (name and name not in OPERATIONS):
+    if function is round or any(kind_of(x) is None and not is_traced(x) for x in leaves(args)):
         return result
-    operands = [operators.astype(calls.fetched(lift(graph, x)), weak_float) for x in args]
-    if function is round or (name and len(operands) != len(OPERATIONS[name].operands)):
+
+    def as_float(x: Any) -> Traced:
+        return operators.astype(calls.fetched(lift(graph, x)), weak_float)
+
+    if not name or (name in OPERATIONS and len(args) == len(OPERATIONS[name].operands)):
+        same = operators.of_numbers(name, list(map(as_float, args))) if name else as_float(args[0])
+    elif function in _BY_NUMPY and context().tracing.is_taped:
+        same = read(_BY_NUMPY[function](*map_leaves(lambda x: Number(as_float(x)), args)))
+    else:
         return result
-    same = operators.of_numbers(name, operands) if name else operands[0]
     return primitives.with_derivative([result], [same], lambda gradient: (gradient,))[0]
 
 
