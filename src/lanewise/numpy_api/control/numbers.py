@@ -180,7 +180,7 @@ def _with_derivative(function: Callable[..., Any], result: Traced, args: tuple[A
 
     if not name or (name in OPERATIONS and len(args) == len(OPERATIONS[name].operands)):
         same = operators.of_numbers(name, list(map(as_float, args))) if name else as_float(args[0])
-    elif function in _BY_NUMPY and context().tracing.is_taped:
+    elif function in _BY_NUMPY and context().tracing.is_taped:  # Other traces are spared these nodes.
         same = read(_BY_NUMPY[function](*map_leaves(lambda x: Number(as_float(x)), args)))
     else:
         return result
