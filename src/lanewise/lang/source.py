@@ -41,7 +41,9 @@ def _definition(root: ast.AST, code: CodeType) -> ast.FunctionDef | None:
     """The one under `root` that gave this code. A lambda becomes a def with one return."""
     if code.co_name != "<lambda>":
         named = (node for node in ast.walk(root) if isinstance(node, ast.FunctionDef) and node.name == code.co_name)
-        return next((x for x in named if min([x.lineno, *(y.lineno for y in x.decorator_list)]) == code.co_firstlineno), None)
+        return next(
+            (x for x in named if min([x.lineno, *(y.lineno for y in x.decorator_list)]) == code.co_firstlineno), None
+        )
     spans = [
         ((line, column), (end_line, end_column))
         for line, end_line, column, end_column in code.co_positions()
