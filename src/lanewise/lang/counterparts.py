@@ -47,7 +47,8 @@ _NAMES_BY_COUNTERPART = {
     "`lw.SUBGROUP_SIZE`": "warpsize warp_size",
     "`lw.atomic_add(x, i, v)` and its like": "atomic atomicAdd",
     "`lw.atomic_exchange(x, i, v)`": "atomic_xchg",
-    "`@lw.kernel`, or `@lw.func` for a helper": "jit njit",
+    "`@lw.fuse` for a function of whole arrays, `@lw.kernel`, or `@lw.func` for a helper": "jit njit",
+    '`@lw.fuse` for a function of whole arrays, or `torch.compile(model, backend="lanewise")`': "compile",
     "`@lw.elementwise`": "vectorize",
     "`lw.comptime`": "constexpr",
     "`lw.unroll(range(n))`": "static_range",
@@ -63,7 +64,7 @@ _NAMES_BY_COUNTERPART = {
     "`a @ b` on tiles in a kernel, or `ops.matmul` on whole arrays": "matmul",
     **{
         f"Python's `{name}` or a loop in a kernel, `lw.group_{name}(v)` across a workgroup, "
-        f"or `ops.{name}` on whole arrays": f"{name} a{name}"
+        f"`t.{name}(axis)` of a tile, or `ops.{name}` on whole arrays": f"{name} a{name}"
         for name in ("sum", "min", "max")
     },
     **{f"`lw.{dtype}`": name for name, dtype in BY_NUMPY_NAME.items()},

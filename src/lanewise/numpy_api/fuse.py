@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, cast, overload
 
 from lanewise import hooks
+from lanewise.errors import ArgumentError
 from lanewise.graph.functions.fuse import Fused
 from lanewise.graph.model.nodes import Graph
 from lanewise.graph.trace.operands import lift, lift_leaf, read
@@ -15,6 +17,7 @@ from lanewise.graph.trace.tracing import Tracing, current
 from lanewise.ir import DType
 from lanewise.ir.builder import as_math_mode
 from lanewise.ir.nodes import MathMode
+from lanewise.lang.portable import methods_for
 from lanewise.numpy_api import sparse
 from lanewise.numpy_api.array import array, number, stand_in
 from lanewise.numpy_api.control.calling import callee
@@ -22,6 +25,8 @@ from lanewise.numpy_api.control.scopes import context
 from lanewise.numpy_api.recording import record
 from lanewise.numpy_api.spellings import real_target_error
 from lanewise.numpy_api.stand_ins import Plain, StandIn
+from lanewise.numpy_api.state import purity
+from lanewise.numpy_api.state.reach import Reach
 from lanewise.runtime.call.dispatch import DispatchCache
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.signature import Leaf, Signature, Symbolic
@@ -48,6 +53,13 @@ class FusedFunction(Fused):
 
     def _plain_function(self) -> Callable[..., Any]:
         return self._function
+
+    def _plain_functions(self) -> list[FunctionType]:
+        def reached(roots: Sequence[Any]) -> list[FunctionType]:
+            values = (place.value for place in Reach((self.__name__, each) for each in roots).places.values())
+            return [each for each in values if type(each) is FunctionType and not purity.is_library_code(each)]
+
+        return reached([self._function, *methods_for(reached([self._function]))])
 
     def _record(self, tracing: Tracing) -> Tracing:
         return record(tracing, self._plain_function(), self.__name__, functools.partial(self._run, region=None))
@@ -121,5 +133,10 @@ def fuse(function: Callable[..., Any] | None = None, /, *, math: MathMode | None
     >>> len(centred.explain(np.ones((4, 100)), 2.0).kernels)
     1
     """
+    if str(getattr(type(function).__call__, "__module__", "")).startswith("torch.nn."):
+        raise ArgumentError(
+            f"`lw.fuse` takes a function of arrays, and this {type(function).__name__} is a PyTorch module.",
+            'use `torch.compile(model, backend="lanewise")`.',
+        )
     mode = None if math is None else as_math_mode(math)
     return functools.partial(fuse, math=mode) if function is None else FusedFunction(function, math=mode)
