@@ -7,7 +7,7 @@ import lanewise as lw
 DT, SPACING, GRAVITY = 0.004, 0.0625, (0.0, 0.0, -9.8)
 
 
-@lw.kernel(math="fast")
+@lw.kernel
 def step(x, v, material, x_next, v_next):
     """Each particle has unit mass and a spring to its eight neighbours. Two corners are pinned."""
     j, i, n = lw.global_id(0), lw.global_id(1), len(x)

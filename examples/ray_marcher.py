@@ -47,7 +47,7 @@ def march(spheres, ray):
     return min(t, FAR)
 
 
-@lw.kernel(math="fast")
+@lw.kernel
 def draw(spheres, image):
     column, row = lw.global_id(0), lw.global_id(1)
     height, width = lw.f32(image.shape[0]), lw.f32(image.shape[1])

@@ -259,3 +259,13 @@ def test_one_copy_serves_a_matrix_and_its_transpose():
     for found, expected in zip(lw.fuse(both)(heads, w), both(heads, w), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-12)
     assert len(lw.fuse(both).explain(heads, w).kernels) == 3
+
+
+def test_a_bias_joins_its_product_before_the_result_is_split():
+    def parts(x, w, bias):
+        first, second = np.split(x @ w + bias, 2, axis=1)
+        return first @ second.T
+
+    given = arrays((20, 30), (30, 40), (40,))
+    assert_same(lw.fuse(parts)(*given), parts(*given))
+    assert len(lw.fuse(parts).explain(*given).kernels) == 2

@@ -42,7 +42,7 @@ FUNCTIONS = {
     "attention": (heads(ops.attention), heads(F.scaled_dot_product_attention)),
     "softmax": (ops.softmax, lambda x: x.softmax(-1)),
     "fused softmax": fused(lambda x: ops.softmax(x @ x), lambda x: (x @ x).softmax(-1)),
-    "layer_norm": (lambda x: ops.layer_norm(x, x.new_ones(8), x.new_ones(8)), lambda x: F.layer_norm(x, (8,))),
+    "layer_norm": (lambda x: ops.layer_norm(x, x.new_ones(8), x.new_zeros(8)), lambda x: F.layer_norm(x, (8,))),
     "silu": (ops.silu, F.silu),
     "softplus": (ops.softplus, F.softplus),
     "exp": (lw.exp, torch.exp),

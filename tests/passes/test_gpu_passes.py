@@ -10,6 +10,7 @@ from support.vector_programs import random_case
 from lanewise import passes
 from lanewise.backends.interface import HOST
 from lanewise.ir import Instr, cooperates
+from lanewise.passes import interior
 from lanewise.passes.coarsen import COARSE, Coarsening, coarsen
 from lanewise.passes.coarsening_choice import choose_coarsening
 from lanewise.passes.merge import merge_accesses
@@ -85,4 +86,15 @@ def test_index_arithmetic_keeps_its_results(seed):
     program = narrow_indices(merge_accesses(coarsen(program, case.facts, shape), case.facts), case.facts)
     arrays = (*case.arrays[:-1], case.arrays[-1].copy())
     Threads(program, dict(zip(program.buffers, arrays, strict=True)), case.grid, shape).run()
+    np.testing.assert_array_equal(arrays[-1], case.run_reference())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_interior_and_the_edges_keep_their_results(seed, monkeypatch):
+    monkeypatch.setattr(interior, "_FEWEST_TESTS", 1)
+    case = index_programs.random_case(seed)
+    program = case.lower()
+    program = program if cooperates(program) else interior.version_interior(program, case.facts)
+    arrays = (*case.arrays[:-1], case.arrays[-1].copy())
+    Threads(program, dict(zip(program.buffers, arrays, strict=True)), case.grid, Coarsening()).run()
     np.testing.assert_array_equal(arrays[-1], case.run_reference())

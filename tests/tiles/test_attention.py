@@ -213,6 +213,7 @@ def patterns(queries, keys):
 def test_masks_that_hide_whole_blocks(call, pattern, dtype, dim, causal):
     mask = patterns(410, 450)[pattern]
     if dtype is not lw.bool:
+        mask = mask | np.zeros(450, bool)  # One number for all the keys would have no gradient to compare.
         mask = np.where(mask, 0, -np.inf).astype(dtype.numpy)
         mask[..., -1, :] += dtype.numpy.type(1.5) * (np.arange(mask.shape[-1]) % 2)
     assert_agrees(call, *operands(lw.bf16, 410, 450, dim), mask, causal=causal)

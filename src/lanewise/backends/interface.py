@@ -131,6 +131,18 @@ class Repeatable(Protocol):
         """
 
 
+class InRounds(Protocol):
+    """A `Repeatable` whose launches its device can repeat on its own."""
+
+    repeat: Callable[[Sequence[Any], int, int], bool] | None
+    """From a round of launches, a count and a stream to whether they were queued. None if this one cannot be."""
+
+    def write_in_round(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], launches: str
+    ) -> None:
+        """As `write_launch`, but the launch is only added to this list."""
+
+
 class Backend(Protocol):
     """A backend's package has `emit(program, facts) -> str` if it has source text, and `open() -> Backend`.
 

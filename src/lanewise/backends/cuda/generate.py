@@ -17,6 +17,7 @@ from lanewise.passes.coarsen import Coarsening, coarsen
 from lanewise.passes.coarsening_choice import choose_coarsening
 from lanewise.passes.dump import dump
 from lanewise.passes.fault_records import record_faults
+from lanewise.passes.interior import version_interior
 from lanewise.passes.loop_versions import version_loops
 from lanewise.passes.merge import merge_accesses
 from lanewise.passes.narrow_indices import narrow_indices
@@ -50,7 +51,10 @@ def generate(validated: Validated, facts: Facts, target: Target = HOPPER) -> Sou
     program, coarsening = lower_scalars(expanded.consumer, facts, is_native), None
     if not cooperates(program):
         coarsening = choose_coarsening(program, facts)
-        program = dump("after coarsen", coarsen(program, facts, coarsening))
+        if coarsening.lanes > 1:
+            program = dump("after coarsen", coarsen(program, facts, coarsening))
+        else:
+            program = dump("after interior", version_interior(program, facts))
     if coarsening is None or coarsening.lanes == 1:  # The others have no access in a loop.
         program = dump("after loop versions", version_loops(program, facts))
     producer = expanded.producer and _finish(lower_scalars(expanded.producer, facts, is_native), facts)

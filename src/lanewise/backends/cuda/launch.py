@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any, cast
 
 from lanewise.backends.argument_block import ArgumentBlock
-from lanewise.backends.cuda import geometry
+from lanewise.backends.cuda import geometry, graphs
 from lanewise.backends.cuda.driver import Gpu, failure
 from lanewise.backends.cuda.fault_record import FaultRecord
 from lanewise.backends.cuda.generate import Source
@@ -56,6 +56,10 @@ def _encoder(gpu: Gpu, kind: TensorMap, shape: tuple[int, ...], strides: tuple[i
 class CudaExecutable:
     def __init__(self, gpu: Gpu, function: Any, source: Source, program: Program, faults: FaultRecord) -> None:
         self._gpu, self._function, self._name = gpu, ctypes.c_void_p.from_param(int(function)), program.name
+        self._handle = int(function)
+        self.repeat: Callable[..., bool] | None = (
+            None if isinstance(self, PrintingExecutable) else partial(graphs.repeat, gpu)
+        )
         self._block = ArgumentBlock(program)
         self._faults = faults
         reporting = _REPORTING.pack(faults.address, faults.register(program)) if source.reports else b""
@@ -96,14 +100,7 @@ class CudaExecutable:
         script.add(f"if {bind(self._faults.words)}[0]: {bind(self._faults.collect)}({stream})")
         script.add(f"block, pointers, context, where = {bind(_PARAMETERS)}.all")
         is_elsewhere = f"{bind(self._current_context)}(where) or context.value != {bind(gpu.context)}"
-        maps = ""
-        for each in self._maps:
-            view = cast(View, arguments[each.parameter])
-            maps += ", " + script.let(f"{bind(_encoder(gpu, each, view.shape, view.strides))}({words[each.parameter]})")
-        for header, sizes in self._launches(grid):
-            layout, items = self._block.packing(script, arguments, grid, words, header)
-            if maps:
-                layout, items = struct.Struct(layout.format + f"{tensor_maps.BYTES}s" * len(self._maps)), items + maps
+        for layout, items, sizes in self._packings(script, arguments, grid, words):
             with script.block(f"if {bind(gpu.driver)}.forked or {is_elsewhere}"):
                 script.add(f"{bind(self._queue)}({bind(layout.pack)}({items}), {bind(sizes)}, {stream})")
             with script.block("else"):
@@ -111,6 +108,26 @@ class CudaExecutable:
                 configuration = f"{bind(_CONFIGURATION.pack)}({bind(sizes)}, {stream})"
                 call = f"{bind(self._launch)}({configuration}, {bind(self._function)}, pointers, None)"
                 script.add(f"if status := {call}: {bind(self._fail)}(status)")
+
+    def write_in_round(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str], launches: str
+    ) -> None:
+        for layout, items, sizes in self._packings(script, arguments, grid, words):
+            node = script.bind(partial(graphs.Node, self._handle, _SIZES.unpack(sizes)))
+            script.add(f"{launches}.append({node}({script.bind(layout.pack)}({items})))")
+
+    def _packings(
+        self, script: Script, arguments: Sequence[Argument], grid: Grid, words: Sequence[str]
+    ) -> Iterator[tuple[struct.Struct, str, bytes]]:
+        """For each of CUDA's launches, how to pack its parameters, their expressions, and its sizes."""
+        maps = ""
+        for each in self._maps:
+            view = cast(View, arguments[each.parameter])
+            encode = script.bind(_encoder(self._gpu, each, view.shape, view.strides))
+            maps += ", " + script.let(f"{encode}({words[each.parameter]})")
+        for header, sizes in self._launches(grid):
+            layout, items = self._block.packing(script, arguments, grid, words, header)
+            yield struct.Struct(layout.format + f"{tensor_maps.BYTES}s" * len(self._maps)), items + maps, sizes
 
     def _fail(self, status: int) -> None:
         raise failure(self._gpu.api.CUresult(status), f"launch {self._name}")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lanewise.analysis.reachability import reached
 from lanewise.backends.interface import Traits
 from lanewise.backends.layout import dense_strides
 from lanewise.graph.fusion.demand import (
@@ -35,6 +36,8 @@ from lanewise.templates.formula import COLUMN, INNER, Domain
 PRODUCT = "matmul"
 """What `explain` calls one."""
 _MOST_DOMAINS_TRIED = 4
+_LONGEST_EPILOGUE = 100
+"""In nodes. It keeps the search for a product short."""
 _LARGE_PRODUCT = 1 << 21
 """The elements from which a product gets the largest tiles."""
 
@@ -169,7 +172,7 @@ class Grouping:
                 return view
         if source in self._promised and not _maker_of(source) and (view := self._promised[source].view(node, window)):
             return view
-        is_worth_storing = not source.is_scalar and (source.size <= node.size or _maker_of(source))
+        is_worth_storing = not source.is_scalar and (source.size <= node.size or self._is_made_whole(source))
         if window and is_worth_storing and (view := self.in_memory(source, reason).view(node, window)):
             return view
         # A copy is needed. One from before the last transposes serves `y` and `y.T` alike.
@@ -178,6 +181,19 @@ class Grouping:
             whole, steps = whole.args[0], [whole.attr, *steps]
         view = self.in_memory(whole, reason).view(node, views.window_of(steps)) if steps and not window else None
         return view or self.in_memory(node, reason)
+
+    def _is_made_whole(self, node: Node) -> bool:
+        """A call or a product gives all its elements anyway, and so does an epilogue, as a bias before a split."""
+
+        def operands(each: Node) -> list[Node]:
+            is_step = each.op in ("apply", "result", "view") and not self.now.of(each)
+            return (
+                [arg for arg in each.args if arg.size == node.size]
+                if is_step and node.serial - each.serial < _LONGEST_EPILOGUE
+                else []
+            )
+
+        return bool(_maker_of(node)) or any(x.op == "product" and not self.now.of(x) for x in reached([node], operands))
 
     def _nearest_stored(self, node: Node) -> Node:
         """On the way from a view to its source, which a write may have replaced since."""

@@ -9,9 +9,11 @@ from typing import Any, Literal
 import torch
 from torch import fx
 
+from lanewise.analysis.reachability import reached
 from lanewise.interop.aten.examples import arguments_of, example, why_left
 from lanewise.interop.aten.rules import attention
 from lanewise.interop.aten.table import RULES, Work, overloads
+from lanewise.ops.attending.definition import WIDEST
 from lanewise.private_apis import for_torch_compile
 
 aten = torch.ops.aten
@@ -28,19 +30,23 @@ def _ours(graph: fx.Graph) -> list[fx.Node]:
     return [node for node in found if why_left(node) is None]
 
 
-def avoid_plain_attention(graph: fx.Graph) -> None:
-    """For Dynamo's graph. On a GPU, PyTorch spells out an attention whose mask has gaps or repeats along its rows."""
+def prepare_masks(graph: fx.Graph) -> None:
+    """For Dynamo's graph, in which PyTorch has not yet chosen a kernel for each attention."""
     for node in graph.find_nodes(op="call_function", target=torch.nn.functional.scaled_dot_product_attention):
         node.target = _attention
 
 
 def _attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Any:
-    attend = torch.nn.functional.scaled_dot_product_attention
+    attend, mask = torch.nn.functional.scaled_dot_product_attention, attn_mask
     has_dropout = args[0] if args else kwargs.get("dropout_p")
-    if attn_mask is None or not (query.is_cuda and attn_mask.ndim) or has_dropout or attn_mask.stride(-1) == 1:
-        return attend(query, key, value, attn_mask, *args, **kwargs)
-    # The spelled-out form gives a dense result, and the model may rely on that.
-    return attend(query, key, value, attn_mask.contiguous(), *args, **kwargs).contiguous()
+    if mask is None or not (query.is_cuda and mask.ndim) or has_dropout or query.shape[-1] > WIDEST:
+        return attend(query, key, value, mask, *args, **kwargs)
+    # With gaps or repeats along a mask's rows, PyTorch would store all the scores, and give a dense result.
+    has_gaps = mask.stride(-1) != 1
+    if mask.dtype is torch.bool:  # For cuDNN, some versions make False -65504, which hides nothing for certain.
+        mask = torch.where(mask, 0.0, -math.inf).to(query.dtype)
+    result = attend(query, key, value, mask.contiguous() if has_gaps else mask, *args, **kwargs)
+    return result.contiguous() if has_gaps else result
 
 
 def simplify_masks(graph: fx.Graph) -> None:
@@ -68,11 +74,7 @@ def _recipe(node: fx.Node) -> str:
 
 
 def _ancestors(node: fx.Node) -> list[fx.Node]:
-    found, pending = {node}, [node]
-    while pending:
-        pending += (new := set(pending.pop().all_input_nodes) - found)
-        found |= new
-    return sorted(found)
+    return sorted(reached([node], lambda each: each.all_input_nodes))
 
 
 def _is_constant(node: fx.Node) -> bool:

@@ -25,7 +25,7 @@ def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = N
         raise ArgumentError(f"The lanewise backend takes no options, and was given {options}.", "leave them out.")
     for each in module.modules():  # A checkpointed part has a graph of its own.
         if isinstance(each, fx.GraphModule):
-            attention_rewrites.avoid_plain_attention(each.graph)
+            attention_rewrites.prepare_masks(each.graph)
             each.recompile()
     return for_torch_compile("aot_autograd")(
         fw_compiler=compiled,

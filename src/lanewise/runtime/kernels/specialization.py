@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 from lanewise.analysis.facts import SMALL_LIMIT, Facts
 from lanewise.backends import layout
-from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, Repeatable, View
+from lanewise.backends.interface import Argument, Backend, Device, Executable, Grid, InRounds, Repeatable, View
 from lanewise.backends.script import Script
 from lanewise.errors import ArgumentError
 from lanewise.ir import Buffer, Instr, Program, cooperates, walk
@@ -35,6 +35,10 @@ class Launched(NamedTuple):
     def write(self, script: Script, words: Sequence[str], stream: str) -> None:
         words = split_words(words, self.complex_scalars)
         self.executable.write_launch(script, self.values, self.grid, words, stream)
+
+    def write_in_round(self, script: Script, words: Sequence[str], launches: str) -> None:
+        words = split_words(words, self.complex_scalars)
+        cast(InRounds, self.executable).write_in_round(script, self.values, self.grid, words, launches)
 
 
 class _Silencing(Rewriter):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -36,9 +37,10 @@ def precompile(calls: Iterable[tuple[Plan, Arguments, Backend]]) -> None:
         for plan, arguments, backend in calls:
             for step in _launches(plan):
                 _, facts = step.specialization.describe([stand_in(x, arguments) for x in step.operands], step.grid)
-                if (job := (step.specialization.compile, backend, arguments.device, facts)) not in started:
-                    started.add(job)
-                    threads.submit(contextvars.copy_context().run, *job)
+                if (key := (step.specialization, arguments.device, facts)) not in started:
+                    started.add(key)
+                    job = functools.partial(step.specialization.compile, backend, arguments.device, facts)
+                    threads.submit(contextvars.copy_context().run, job)
 
 
 def _launches(plan: Plan) -> list[Launch]:

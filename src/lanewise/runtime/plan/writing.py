@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from lanewise.backends.interface import HOST, View
 from lanewise.backends.script import Script
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.kernels.specialization import Launched
-from lanewise.runtime.plan import waits
+from lanewise.runtime.plan import steady_loops, waits
 from lanewise.runtime.plan.steps import (
     Branch,
     Check,
@@ -71,7 +72,30 @@ class StepWriter:
                     self._block(header, "pass", body, stream)
             case Repeat(_, bodies, counter):
                 test = f"if not {words[1]}: break" if words[1:] else "pass"
-                self._block(f"for {self._scalar(counter)} in range({words[0]})", test, bodies[0], stream)
+                count = self._in_rounds(step, words[0], stream)
+                self._block(f"for {self._scalar(counter)} in range({count})", test, bodies[0], stream)
+
+    def _in_rounds(self, loop: Repeat, count: str, stream: str) -> str:
+        """Let the device repeat most of a long, steady loop. This gives the number of turns that are left."""
+        if not (turns := steady_loops.turns_in_a_round(loop)):
+            return count
+        script, (body,) = self.script, loop.bodies
+        launches = list(itertools.islice(self._launches, sum(isinstance(step, Launch) for step in body)))
+        self._launches = itertools.chain(launches, self._launches)
+        repeats = [getattr(each.executable, "repeat", None) for each in launches]
+        if not all(repeats):
+            return count
+        left, pending = script.let(count), iter(launches)
+        with script.block(f"if {left} >= {turns * steady_loops.FEWEST_ROUNDS}"):
+            made = script.let("[]")
+            with script.block(f"for _ in range({turns})"):
+                for step in body:
+                    if isinstance(step, Launch):
+                        next(pending).write_in_round(script, list(map(self._word, step.operands)), made)
+                    else:
+                        self.step(step, stream)
+            script.add(f"if {self.call(repeats[0], [made, f'{left} // {turns}', stream])}: {left} %= {turns}")
+        return left
 
     def _block(self, header: str, first: str, steps: Sequence[Step], stream: str) -> None:
         with self.script.block(header):
