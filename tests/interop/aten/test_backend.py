@@ -233,6 +233,22 @@ def test_a_cuda_graph_captures_a_step():
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("stride", "bias"), [(1, False), ((2, 3), True)])
+def test_a_pointwise_convolution_is_a_product(device, stride, bias):
+    dtype = torch.float16 if device == "cuda" else torch.float32
+    layer = torch.nn.Conv2d(24, 40, 1, stride, bias=bias, device=device, dtype=dtype).requires_grad_(False)
+    x = torch.randint(-3, 4, (3, 24, 9, 7), device=device).to(dtype)
+    for each in layer.parameters():
+        each.copy_(torch.randint_like(each, -3, 4))
+
+    def block(x):
+        return layer(x).relu()
+
+    torch.testing.assert_close(compiled(block)(x), block(x), rtol=0, atol=0, check_stride=True)
+    assert not lw.explain(block, x).left
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_convolutions_take_their_channels_last_where_no_one_sees_it(device):
     first, second, last = (torch.nn.Conv2d(8, 8, 3, padding=1, device=device, dtype=torch.float64) for _ in range(3))
 

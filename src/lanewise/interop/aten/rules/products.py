@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products, and the convolutions that are one."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from lanewise.graph import primitives
+from lanewise.graph.primitives import views
 from lanewise.graph.trace.traced import Traced
 from lanewise.interop.aten.numbers import computing_type, for_computing
 from lanewise.interop.aten.table import Wanted, Work, rule
@@ -37,3 +38,23 @@ def _with_bias(wanted: Wanted, bias: Traced, a: Traced, b: Traced, beta: Any, al
     if not isinstance(beta, Traced) and beta == 0:  # Even a NaN in the bias is then ignored.
         return sums
     return sums + scaled(for_computing(wanted.graph, bias, wanted.dtype), beta)
+
+
+def _needs_convolution(result: Any, x: Any, weight: Any, _: Any, __: Any, padding: Any, *others: Any) -> str | None:
+    _, is_transposed, _, groups = others
+    is_pointwise = str([*weight.shape[2:]]) == "[1, 1]" and not (any(padding) or is_transposed or groups != 1)
+    has_channels_last = result.ndim == 4 and str(result.stride(1)) == "1"
+    # For wider floats, a GPU's convolutions may use TF32.
+    is_taken = (
+        is_pointwise and has_channels_last and result.is_floating_point() and (result.is_cpu or result.itemsize == 2)
+    )
+    return None if is_taken else "Lanewise has no rule for it"
+
+
+@rule("convolution", Work.PRODUCT, _needs_convolution)
+def _pointwise_convolution(wanted: Wanted, x: Traced, weight: Traced, bias: Any, stride: Any, *_: Any) -> Traced:
+    pixels = views.transpose(x[:, :, :: stride[0], :: stride[-1]], (0, 2, 3, 1))
+    rows, matrix = pixels.reshape(-1, x.shape[1]), weight.reshape(weight.shape[:2])
+    sums = primitives.product(rows, matrix.mT, wanted.dtype if bias is None else computing_type(wanted.dtype))
+    sums = sums if bias is None else sums + for_computing(wanted.graph, bias, wanted.dtype)
+    return views.transpose(sums.reshape(*pixels.shape[:3], -1), (0, 3, 1, 2))
