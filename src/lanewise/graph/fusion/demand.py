@@ -116,6 +116,11 @@ class Demand:
         """Whether it does so along its own rows."""
         return any(want.node.op == "partial" or self._is_own_reduction(want) for want in self.uses)
 
+    def limits_of(self, scalar: Element) -> list[int]:
+        """It is below each of these, as it moves a view. Its terms do not tell: a broadcast drops some of them."""
+        moved = (want.node for want in self.uses if want.node.op == "moved")
+        return [node.attr.detail.limit for node in moved if node.args[1] is scalar.node]
+
     def _is_own_reduction(self, want: Element) -> bool:
         return want.node.op == "reduce" and self._space.reduces(want.node.args[0].shape, want.form)
 

@@ -8,10 +8,10 @@ from typing import cast
 
 from lanewise.backends import layout
 from lanewise.backends.interface import HOST, View
-from lanewise.graph.fusion.demand import Read
+from lanewise.graph.fusion.demand import Demand, Read
 from lanewise.graph.fusion.grouping import Group, Grouping, copying
 from lanewise.graph.fusion.storage import Storage
-from lanewise.graph.model.index_maps import IndexMap, memory_order
+from lanewise.graph.model.index_maps import IndexMap, Term, memory_order
 from lanewise.graph.model.nodes import Element
 from lanewise.graph.primitives import scalars
 from lanewise.templates.formula import COLUMN, INNER
@@ -69,11 +69,12 @@ class Memory:
             return True
         if any(self._overlap(target, each) for each in group.factors):
             return False
-        reads = [use for use in group.demand().uses.values() if isinstance(use, Read)]
+        demand = group.demand()
+        reads = [use for use in demand.uses.values() if isinstance(use, Read)]
         form = target.form(group.roots[target])
         assert form is not None
         for storage, read in (each for each in reads if self._may_share(target, each.storage)):
-            own, read = _without_common_shifts(form, read)
+            own, read = _without_common_shifts(form, read, demand)
             if layout.may_overlap(written := self._view(target, own), seen := self._view(storage, read)):
                 is_same = (seen.address, seen.dtype.itemsize) == (written.address, written.dtype.itemsize)
                 is_same = is_same and read.terms == own.terms
@@ -109,19 +110,25 @@ class Memory:
         return 1 << 20 if self._grouping.is_new(storage) else self._address_of(storage.number)
 
 
-def _without_common_shifts(first: IndexMap, second: IndexMap) -> tuple[IndexMap, IndexMap]:
+def _without_common_shifts(first: IndexMap, second: IndexMap, demand: Demand) -> tuple[IndexMap, IndexMap]:
     """Where scalars move two forms alike, as in `x[t] = x[t - 1]`, only the distance between them counts."""
     distance, kept = scalars.Affine(0, {}), []
     for sign, form in ((-1, first), (1, second)):
         moves = {x for x in form.terms if isinstance(x.source, Element) and x.source.node.is_scalar}
         kept.append(form.terms - moves)
-        if any(term.unit > 1 for term in moves):
+        if any(term.unit > 1 or (form is second and _wraps(term, first, demand)) for term in moves):
             return first, second
         for term in moves:
             distance = distance.plus(scalars.affine(cast(Element, term.source).node), sign * term.step)
     if distance.terms:
         return first, second
     return IndexMap(first.offset, kept[0]), IndexMap(second.offset + distance.constant, kept[1])
+
+
+def _wraps(read: Term, written: IndexMap, demand: Demand) -> bool:
+    """Whether a scalar may pass the term's extent, as an index into `np.tile(x, 2)` does."""
+    own = [term.unit * term.extent for term in written.terms if term.source == read.source]
+    return read.extent < min([*demand.limits_of(cast(Element, read.source)), *([max(own)] if own else [])], default=0)
 
 
 def _reads_each_place_once(group: Group, written: IndexMap, reads: Sequence[Read]) -> bool:

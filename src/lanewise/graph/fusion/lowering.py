@@ -74,7 +74,8 @@ Binding = Footprint | Node | int
 
 class Lowering:
     def __init__(self, nest: Nest, name: str, site: Site, scalar_names: Sequence[str], traits: Traits) -> None:
-        self._uses, self._scalar_names = nest.demand().uses, scalar_names
+        self._demand = nest.demand()
+        self._uses, self._scalar_names = self._demand.uses, scalar_names
         self._products, self._turns = nest.space.products, nest.turns
         self._is_cpu = traits.serial_workgroups
         self._as_reals = RealAccesses()
@@ -269,7 +270,7 @@ class Lowering:
         """The size of the longest axis that these computed indices select from."""
         if indices.node.is_scalar:
             terms = (term for _, form, _ in self._families for term in form.terms if term.source == indices)
-            return max(term.unit * term.extent for term in terms)
+            return max([*self._demand.limits_of(indices), *(term.unit * term.extent for term in terms)])
         takes = (want.node for want, use in self._uses.items() if want.node.op == "take" and use[1] == indices)
         return int(max(node.args[0].shape[node.attr] for node in takes))
 

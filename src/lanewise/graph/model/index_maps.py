@@ -47,7 +47,10 @@ class IndexMap(NamedTuple):
                 joined[-1] = last._replace(extent=last.extent * term.extent)
             else:
                 joined.append(term)
-        return cls(offset, frozenset(term for joined in by_source.values() for term in joined))
+        listed = [term for joined in by_source.values() for term in joined]
+        if len(distinct := frozenset(listed)) < len(listed):  # One index moves two views alike, as in `x[k:][k]`.
+            return cls.of(offset, (term._replace(step=term.step * listed.count(term)) for term in distinct))
+        return cls(offset, distinct)
 
     @classmethod
     def counting(cls, *axes: tuple[Hashable, int]) -> IndexMap:
