@@ -30,7 +30,7 @@ from lanewise.numpy_api.control import indices
 from lanewise.numpy_api.control.scopes import Unknown, context
 from lanewise.numpy_api.derived import Derived, Flat
 from lanewise.numpy_api.layouts import Layout
-from lanewise.numpy_api.spellings import USE_OURS, refusal
+from lanewise.numpy_api.spellings import USE_OURS, refusal, reshaping_error
 from lanewise.numpy_api.stand_ins import NDARRAY, UNTRACED, Plain, StandIn
 from lanewise.runtime.call.trees import leaves, map_leaves
 
@@ -169,6 +169,10 @@ class Numeric(Operand):
     def shape(self) -> Shape:
         return self.__lanewise_read__().shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise reshaping_error()
+
     @property
     def dtype(self) -> DType:
         return self.__lanewise_read__().dtype
@@ -254,6 +258,9 @@ class Numeric(Operand):
 class Scalar(Numeric):
     """A NumPy scalar, or a number whose parameter has a type. It has a dtype, and never changes."""
 
+    _python_dtype: DType | None = None
+    """For a Python number that an array holds. The host fetches it only if it meets an operator."""
+
     def __init__(self, value: Traced, plain: Plain | None = None) -> None:
         self._value, self._plain = value, plain or Plain(value.dtype.numpy.type)
 
@@ -334,6 +341,10 @@ class TracedArray(Numeric):
     @property
     def flat(self) -> Flat:
         return Flat(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        Flat(self)[:] = value
 
     def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         self[...] = _method(np.sort)(self, as_integer(axis, "An axis"), *args, **kwargs)

@@ -25,7 +25,7 @@ from lanewise.numpy_api.array import TracedArray
 from lanewise.numpy_api.cells import Cell, Change
 from lanewise.numpy_api.control.scopes import clock, context
 from lanewise.numpy_api.layouts import Layout
-from lanewise.numpy_api.spellings import refusal
+from lanewise.numpy_api.spellings import refusal, reshaping_error
 from lanewise.numpy_api.stand_ins import NDARRAY, UNTRACED
 from lanewise.runtime.arrays import NUMPY
 from lanewise.runtime.call.signature import Symbolic
@@ -161,6 +161,8 @@ for _name in (*(f"i{each}" for each in _BINARY), "setitem"):
 
 
 def _method(x: HostArray, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "resize":
+        raise reshaping_error()
     result = really(getattr(np.ndarray, name), (x, *args), kwargs, writes=True, lends=True)
     return object.__getattribute__(x, name)(*map_leaves(unwrapped, args), **kwargs) if result is NOT_REAL else result
 

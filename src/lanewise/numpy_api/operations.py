@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.errors import ArgumentError
 from lanewise.graph.model.index_maps import Shape
-from lanewise.graph.primitives import views
+from lanewise.graph.primitives import calls, views
 from lanewise.graph.trace import autocast, operators
 from lanewise.graph.trace.operands import graph_of, lift, read
 from lanewise.graph.trace.traced import Traced
@@ -102,6 +102,7 @@ def _cast_for(ufunc: np.ufunc, given: Sequence[Any], dtype: DType, casting: Any)
 
 
 def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    operands = list(map(_as_in_python, operands))
     if all(type(each) in (handles.Number, int, float, bool, complex) for each in operands):
         return _on_numbers(ufunc, operands)
     if any(type(each) is selections.Selection for each in operands):
@@ -110,6 +111,12 @@ def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     value = compute(ufunc, operands)
     check_promotion(ufunc, operands, value)
     return new(value, operands, layouts.of_ufunc, is_numpy=True)
+
+
+def _as_in_python(x: Any) -> Any:
+    if type(x) is not handles.Scalar or x._python_dtype is None:
+        return x
+    return handles.Number(operators.astype(calls.fetched(read(x)), x._python_dtype))
 
 
 def _on_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> handles.Number:

@@ -181,3 +181,7 @@ REAL_TARGET_FIX = "pass that array as an argument. If the function makes it, use
 
 def real_target_error() -> ArgumentError:
     return refusal(REAL_TARGET, REAL_TARGET_FIX)
+
+
+def reshaping_error() -> ArgumentError:
+    return refusal("An array of a fused function cannot change its own shape.", "write `x = x.reshape(shape)`.")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from lanewise.runtime.arrays import NUMPY, declare_library
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.arrays.own import OWN
 from lanewise.runtime.arrays.pytorch import PyTorch
+from lanewise.runtime.call.signature import Symbolic
 
+_Answer = TypeVar("_Answer")
 _OPERATORS = "add sub mul div floordiv remainder pow matmul and or xor lshift rshift lt le gt ge eq ne".split()
 _NoAttribute = argument_error_and(AttributeError)
 """`hasattr` still works."""
@@ -152,3 +155,22 @@ class StandIn(Handle):
             what = "number" if self._plain.type in (int, float, complex, bool) else "array"
             fix = "convert it with `lw.f32(x)` or the like." if what == "number" else spellings.of_attribute(name)
             raise (refusal if is_lacking else _NoAttribute)(f"A traced {what} has no `{name}`.", fix)
+
+
+def classes_of(value: Any) -> frozenset[type]:
+    """Those that the plain function's value may have. There are several where a computed number has chosen it."""
+    if not issubclass(type(value), Symbolic):
+        return frozenset([type(value)])
+    return inspect.getattr_static(value, "_classes", None) or frozenset([value.__class__])
+
+
+def one_answer(value: Any, question: Callable[[type], _Answer]) -> _Answer:
+    """To a question about a value's class."""
+    answer, *others = set(map(question, classes_of(value)))
+    if others:
+        names = " or ".join(sorted(each.__name__ for each in classes_of(value)))
+        raise refusal(
+            f"A value's class is asked for, and a computed number decides whether it is {names}.",
+            "give it one type every way, or keep a flag that says which way was taken.",
+        )
+    return answer

@@ -12,7 +12,7 @@ from lanewise.graph.primitives import control, joins, scalars, views
 from lanewise.graph.trace.operands import lift, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.lang.captures import MISSING
-from lanewise.numpy_api.array import Scalar, TracedArray, array
+from lanewise.numpy_api.array import Number, Scalar, TracedArray, array
 from lanewise.numpy_api.cells import Listing
 from lanewise.numpy_api.control import numbers
 from lanewise.numpy_api.control.growing import Growing
@@ -58,7 +58,8 @@ class Appends:
             raise Uncounted("it appends to a list, and may end early")
         self._blocks = {k: _blocks(items) for k, items in self._new.items()}
         new = [item for items in self._new.values() for item in items]
-        if any(id(each) in self._known for each in containers_in(new)):
+        containers = [id(each) for item in new for each in containers_in([item])]
+        if len(set(containers) - self._known) < len(containers):
             raise Mismatch("it appends the same list, dict or object again and again")
         # The list gets copies. An array that has another name must then never be written, and nor must its copy.
         named = [x for value in self.hidden(values) for x in arrays_in([value])] + arrays_in(new)
@@ -103,7 +104,9 @@ class Appends:
 
     def _item(self, model: Any, value: Traced) -> Any:
         if not isinstance(model, TracedArray):
-            return Scalar(value, model._plain)
+            number = Scalar(value, model._plain)
+            number._python_dtype = read(model).dtype if type(model) is Number else model._python_dtype
+            return number
         made = array(value, dense_strides(value.shape), model._plain)
         if id(model) in self._shared:
             self.listing.add(made._cell)

@@ -14,11 +14,7 @@ from lanewise.numpy_api.control.late import Late
 from lanewise.numpy_api.control.lists import Lists
 from lanewise.numpy_api.control.merging import Arm, Merge
 from lanewise.numpy_api.control.scopes import Scope, Site, context
-from lanewise.numpy_api.control.snapshots import (
-    DEAD,
-    Mismatch,
-    Snapshot,
-)
+from lanewise.numpy_api.control.snapshots import DEAD, Mismatch, Snapshot, containers_in, items_of
 from lanewise.numpy_api.spellings import refusal
 
 
@@ -28,9 +24,11 @@ class Where(NamedTuple):
     site: Site
     probes: Sequence[Callable[..., Any]]
     lists: Lists
+    outer: Sequence[str] = ()
+    """The variables of the functions around its own, which outlast the call."""
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.probes, self.lists)
+        return Snapshot(self.probes, self.lists, self.outer)
 
     def __str__(self) -> str:
         return f"at {self.site[0]}:{self.site[1]}"
@@ -49,6 +47,8 @@ class Path:
     """What it returns."""
     either: Late | None = None
     """Where the value goes if it is the call's result, and its ways cannot be merged."""
+    cleanups: int = 0
+    """How many are still to run, which may read its variables after a `return`."""
 
 
 class Fork:
@@ -78,7 +78,7 @@ class Fork:
     def _leave(self) -> None:
         path, control = self._path, self._context
         arm = Arm([*self._snapshot.read(), path.value], self._scope.undo(), path.exit, control.token)
-        self._arms[self.side] = arm
+        self._arms[self.side], arm.contents = arm, {id(x): items_of(x) for x in containers_in(arm.values)}
         control.graph.forget_since(self._scope.start)
         self._enter(self._before)
         if name := self._snapshot.restore_arrays():
@@ -115,13 +115,15 @@ class Fork:
     def close(self) -> None:
         self._leave()
         self._context.scopes.pop()
-        merge = Merge(self._snapshot, self._scope, (self._arms[True], self._arms[False]), self._path.either)
+        arms, path = (self._arms[True], self._arms[False]), self._path
+        merge = Merge(self._snapshot, self._scope, arms, path.either, path.cleanups > 0)
         try:
             makers = merge.makers(is_strict=self._can_be_decided())
         except Mismatch as mismatch:
             raise self._failure(str(mismatch)) from None
         results = merge.results(self._condition)
         self._enter(merge.finished(makers, results))
+        merge.freeze_copies()
 
     def _tests_a_counter(self) -> bool:
         """Whether the condition follows from loops' counters, and otherwise only from the call's numbers."""

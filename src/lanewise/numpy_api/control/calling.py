@@ -10,6 +10,7 @@ import cmath
 import functools
 import inspect
 import math
+import operator
 import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, SimpleNamespace
@@ -24,11 +25,12 @@ from lanewise.graph.trace.tracing import current
 from lanewise.lang.source import RECEIVED, Source
 from lanewise.numpy_api import functions, host_arrays, host_calls, operations
 from lanewise.numpy_api.at_once import creation
-from lanewise.numpy_api.control import numbers, rewriting, sourceless, text
+from lanewise.numpy_api.control import numbers, rewriting, sourceless, text, variables
 from lanewise.numpy_api.control.growing import Growing
-from lanewise.numpy_api.control.scopes import Jump, context
+from lanewise.numpy_api.control.scopes import Jump, clock, context
 from lanewise.numpy_api.host_arrays import NOT_REAL, really, unwrapped
 from lanewise.numpy_api.selections import Selection
+from lanewise.numpy_api.spellings import refusal
 from lanewise.numpy_api.stand_ins import StandIn
 from lanewise.numpy_api.state import purity
 from lanewise.numpy_api.state.places import Tripwire
@@ -84,14 +86,16 @@ def _converted(function: FunctionType) -> Callable[..., Any]:
 
 @functools.cache
 def _runtime() -> CellType:
-    from lanewise.numpy_api.control import frames, loops, sequences, variables  # They call functions in their turn.
+    from lanewise.numpy_api.control import cleanups, frames, loops, sequences  # They call functions in their turn.
 
     return CellType(
         SimpleNamespace(
             Frame=frames.Frame,
             If=frames.If,
             Loop=loops.Loop,
+            Cleanup=cleanups.Cleanup,
             Jump=Jump,
+            subject=variables.subject,
             choose=frames.choose,
             identical=variables.identical,
             require_bound=variables.require_bound,
@@ -222,11 +226,18 @@ def _reduced(function: Any, items: Any, /, *rest: Any, **kwargs: Any) -> Any:
     if is_array and items.ndim == 1:
         return numbers.on_host(bool, getattr(items, function.__name__)())
     result: Any = function is all
+    control, since = context(), math.inf
     for item in items:
+        if since < math.inf and any(cell.born < since < time for cell, time in control.written.items()):
+            raise refusal(
+                f"`{function.__name__}` stops at an item that is computed, and a later one writes an array.",
+                "write it as a `for` loop with a `break`.",
+            )
         if isinstance(found := numbers.truth(item), bool):
             if found is (function is any):
                 return found
         else:
+            since = min(since, clock())
             result = (
                 (result & numbers.on_host(bool, item)) if function is all else (result | numbers.on_host(bool, item))
             )
@@ -253,6 +264,9 @@ _OWN: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((bytes, bytearray, memoryview), _of_bytes),
     map: lambda _, function, /, *items, **options: map(callee(function), *items, **options),
     complex: numbers.complex_of,
+    isinstance: lambda _, value, classes, /: variables.is_instance(value, classes),
+    operator.is_: lambda _, a, b, /: variables.identical(a, b),
+    operator.is_not: lambda _, a, b, /: numbers.negated(variables.identical(a, b)),
     len: lambda _, items, /: (
         items.length if type(items) is Growing else items.shape[0] if type(items) is Selection else len(items)
     ),

@@ -6,7 +6,6 @@ it leaves must fit them. If it changes more, that gets slots too, and the body i
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,7 +27,9 @@ from lanewise.numpy_api.control.snapshots import (
     Mismatch,
     are_same,
     arrays_in,
+    containers_in,
     describe,
+    freeze,
     items_of,
     with_items,
 )
@@ -59,6 +60,8 @@ class Box:
     keys: tuple[Any, ...]
     items: list[Shape]
     made: Any = None
+    last: Any = None
+    """The container in its place at the end of a turn."""
 
 
 @dataclass(eq=False)
@@ -77,6 +80,8 @@ class Holder:
     model: TracedArray
     original: Cell | None
     is_spoiled: bool = False
+    strides: tuple[int, ...] | None = None
+    """If every turn leaves the same."""
     rotates: bool = False
     """Whether it is one of some arrays that only change places, as in `u, v = v, u`."""
     old_rivals: set[Cell] = field(default_factory=set)
@@ -94,6 +99,7 @@ class Carried:
     def __init__(self, before: Sequence[Any], after: Sequence[Any], born: int, written: Sequence[Cell]) -> None:
         self._graph, self._born = context().graph, born
         self._holders: dict[Any, Holder] = {}
+        self._older = {id(x): (x, items_of(x)) for x in containers_in(after)}
         self.shapes = [self._shape(now, then) for now, then in zip(after, before, strict=True)]
         self.cells: dict[Cell, Slot | None] = {}
         """The older cells that the body writes. One that it spoils has no slot."""
@@ -132,7 +138,8 @@ class Carried:
             is_spoiled = model._cell.is_spoiled
             init = primitives.literal(self._graph, 0, index) if is_spoiled else model._value()
             init = init if has_init else primitives.full(self._graph, init.shape, 0, init.dtype)
-            self._holders[key] = Holder(Slot(init), model, model._cell.owner if has_init else None, is_spoiled)
+            original, strides = model._cell.owner if has_init else None, None if is_spoiled else model._layout.strides
+            self._holders[key] = Holder(Slot(init), model, original, is_spoiled, strides)
         return self._holders[key]
 
     def _find_rivals(self, held_before: set[Cell]) -> None:
@@ -169,7 +176,7 @@ class Carried:
         for cell, slot in self.cells.items():
             cell.change(SPOILED if slot is None else values[slot])
         for each in holders:
-            each.cell = Cell(values.get(each.slot, SPOILED), None if each.is_spoiled else each.model._layout.strides)
+            each.cell = Cell(values.get(each.slot, SPOILED), None if each.is_spoiled else each.strides)
             each.last = None
             handles[each] = handle(each.cell, each.model._plain, each.model._refusal)
             if each.rotates and not is_last:
@@ -210,7 +217,7 @@ class Carried:
         if isinstance(shape, Box):
             if (found := items_of(value)) is None or type(value) is not type(shape.model) or found[0] != shape.keys:
                 raise Mismatch(f"{describe(shape.model)} before a turn and {describe(value)} after it")
-            shape.items = list(map(self._matched, shape.items, found[1]))
+            shape.items, shape.last = list(map(self._matched, shape.items, found[1])), value
         elif isinstance(shape, Counter):
             self._match_number(shape, value)
         elif issubclass(type(value), TracedArray) and shape.last not in (None, (value._cell, value._steps)):
@@ -234,6 +241,8 @@ class Carried:
             raise Mismatch(f"a {shape.kind.dtype.concrete} number before a turn and {describe(value)} after it")
         if shape.slot.is_scalar and not kind.is_scalar:
             shape.slot.is_scalar = self.is_settled = False
+        if not kind.classes <= shape.kind.classes:
+            shape.kind, self.is_settled = shape.kind._replace(classes=kind.classes | shape.kind.classes), False
         shape.slot.result = kind.lifted(value)
 
     def _match_array(self, holder: Holder, value: Any) -> None:
@@ -243,6 +252,8 @@ class Carried:
         if value._cell.is_spoiled or holder.is_spoiled:
             self.is_settled, holder.is_spoiled = self.is_settled and holder.is_spoiled, True
             return
+        if holder.strides not in (None, value._layout.strides):
+            holder.strides, self.is_settled = None, False
         holder.slot.result, like = value._value(), holder.slot.init
         if (holder.slot.result.shape, holder.slot.result.dtype) != (like.shape, like.dtype):
             raise Mismatch(f"{like.dtype}{list(like.shape)} before a turn and {describe(value)} after it")
@@ -279,12 +290,17 @@ class Carried:
         """The places' values after the loop. What the counter alone decides is a plain number again."""
         values: dict[Slot, Any] = dict(zip(self.slots, results, strict=False))
         last = turns - 1 if isinstance(turns, int) else None
-        for shape in _counters(self.shapes):
+        for shape in (x for x in _inside(self.shapes) if isinstance(x, Counter)):
             node = shape.slot.result.node if shape.slot.result is not None else None
             if last is not None and node and node.is_scalar and set(scalars.sources_of(node)) <= {counter}:
                 value = scalars.decode(scalars.evaluator(node)({counter: last}), node.type)
                 values[shape.slot] = shape.kind.plain(value)
+        boxes = [x for x in _inside(self.shapes) if isinstance(x, Box) and not isinstance(x.model, tuple)]
+        taken = [*self._older, *(id(x.made) for x in boxes), *(id(x.last) for x in boxes)]
         made = self._made(values, is_last=True)
+        for box in boxes:
+            if box.last is not None and taken.count(id(box.last)) > 1:  # A turn does not leave a new one of its own.
+                freeze(box.made, [self._older[id(x)] for x in (box.model, box.last) if id(x) in self._older])
         return self._rotated(made, turns) if self._sources else made
 
     def _rotated(self, made: list[Any], turns: int | Traced) -> list[Any]:
@@ -318,6 +334,5 @@ class Carried:
         return made
 
 
-def _counters(shapes: Sequence[Shape]) -> list[Counter]:
-    inner = (_counters(x.items) if isinstance(x, Box) else [x] if isinstance(x, Counter) else [] for x in shapes)
-    return list(itertools.chain(*inner))
+def _inside(shapes: Sequence[Shape]) -> list[Shape]:
+    return [x for shape in shapes for x in (shape, *_inside(shape.items if isinstance(shape, Box) else ()))]

@@ -23,11 +23,15 @@ from lanewise.numpy_api.control.snapshots import DEAD
 class Frame(Path):
     def __init__(self) -> None:
         super().__init__()
-        if (control := context()).outermost is sys._getframe(1).f_code:
+        self._code = sys._getframe(1).f_code
+        if (control := context()).outermost is self._code:
             control.outermost, self.either = None, Late()
         self.forks: list[Fork] = []
         self.trials = 0
         """How many of its loops are being traced once for many turns."""
+
+    def where(self, site: Site, probe: Callable[[], Any], lists: Lists) -> Where:
+        return Where(site, [probe], lists, self._code.co_freevars)
 
     def __enter__(self) -> Frame:
         return self
@@ -95,7 +99,7 @@ def decided(site: Site, value: Any) -> Traced | bool:
 
 class If:
     def __init__(self, frame: Frame, site: Site, probe: Callable[[], Any], lists: Lists, test: Any) -> None:
-        self._frame, self._where, self._test = frame, Where(site, [probe], lists), decided(site, test)
+        self._frame, self._where, self._test = frame, frame.where(site, probe, lists), decided(site, test)
 
     def first(self) -> bool:
         if not isinstance(self._test, bool):

@@ -21,6 +21,7 @@ class Growing(Late):
         "as it is or in `np.array`.",
         "keep what you need of it in variables, or fill an array of the greatest length and count its items.",
     )
+    _classes = frozenset([list])
 
     def __init__(self, state: list[Any]) -> None:
         super().__init__(lambda items: items)

@@ -85,6 +85,7 @@ class Cut(Late):
     )
 
     def __init__(self, array: TracedArray, key: Any) -> None:
+        self._classes = frozenset([array._plain.derived.type])
         super().__init__(lambda kept: kept[0][tuple(slice(*x) if type(x) is tuple else x for x in kept[1:])])
         items = key if type(key) is tuple else (key,)
         self.set([array, *((x.start, x.stop, x.step) if type(x) is slice else x for x in items)])

@@ -17,7 +17,7 @@ from lanewise.ir.types import bool_, index
 from lanewise.numpy_api.array import Number
 from lanewise.numpy_api.control import numbers
 from lanewise.numpy_api.control.appends import Appends, Uncounted
-from lanewise.numpy_api.control.branches import Undecided, Where, lost_error
+from lanewise.numpy_api.control.branches import Undecided, lost_error
 from lanewise.numpy_api.control.carried import Carried, Fixed
 from lanewise.numpy_api.control.exits import GOES_ON, Exit, Way
 from lanewise.numpy_api.control.frames import Frame
@@ -56,7 +56,7 @@ class Loop:
     """It yields the items of a `for`. For a `while` it yields by turns True, to test, and False, to run the body."""
 
     def __init__(self, frame: Frame, site: Site, probe: Callable[[], Any], lists: Lists, items: Any) -> None:
-        self._frame, self._where, self._context = frame, Where(site, [probe], lists), context()
+        self._frame, self._where, self._context = frame, frame.where(site, probe, lists), context()
         self._is_while, self._counted = items is None, counted(items)
         self._is_endless = self._is_while or (self._counted is not None and self._counted.length is None)
         self._items = iter(items) if items is not None and self._counted is None else None
@@ -121,17 +121,22 @@ class Loop:
                 if self._done == _ENDLESS:
                     return
                 continue
+            if self._items is not None:  # An iterator may write, which it must not after a `break`.
+                self._go_on()
             try:
                 item = self._next()
             except StopIteration:
                 return
-            if frame.exit.code is not None:
-                frame.settle(self._depth, None)  # One after another, so that they do not nest ever deeper.
-                frame.go_on(self._where)
+            self._go_on()
             seen, serial = self._observed(), len(self._context.graph.nodes)
             yield from self._turn(item)
             self._done += 1
             self._note_work(len(self._context.graph.nodes) - serial)
+
+    def _go_on(self) -> None:
+        if self._frame.exit.code is not None:
+            self._frame.settle(self._depth, None)  # One after another, so that they do not nest ever deeper.
+            self._frame.go_on(self._where)
 
     def _next(self) -> Any:
         if self._counted is None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lanewise.graph import primitives
@@ -25,6 +26,7 @@ from lanewise.numpy_api.control.snapshots import (
     Snapshot,
     are_same,
     describe,
+    freeze,
     items_of,
     with_items,
 )
@@ -46,6 +48,8 @@ class Arm:
     cells: dict[Cell, Any]
     exit: Exit
     effect: Traced
+    contents: dict[int, Any] = field(default_factory=dict)
+    """What `items_of` gave for each container there."""
 
     def read(self, x: TracedArray) -> Traced | None:
         """An array's value at the end of this arm. None if it is spoiled."""
@@ -55,16 +59,34 @@ class Arm:
             return None if x._cell.is_spoiled else x._value()
 
 
-class Merge:
-    """Call `makers`, then `results`, and then `finished` with what those two gave."""
+@dataclass
+class _Choice:
+    """One container for those that the arms have."""
 
-    def __init__(self, snapshot: Snapshot, scope: Scope, arms: tuple[Arm, Arm], either: Late | None) -> None:
-        self._either = either
+    sides: dict[int, Any]
+    keys: Sequence[Any]
+    makers: Sequence[Maker]
+    made: Any = None
+
+    def make(self, results: Sequence[Traced]) -> Any:
+        if self.made is None:
+            self.made = with_items(next(iter(self.sides.values())), self.keys, [each(results) for each in self.makers])
+        return self.made
+
+
+class Merge:
+    """Call `makers`, then `results`, then `finished` with what those two gave, and last `freeze_copies`."""
+
+    def __init__(
+        self, snapshot: Snapshot, scope: Scope, arms: tuple[Arm, Arm], either: Late | None, has_cleanups: bool
+    ) -> None:
+        self._either, self._has_cleanups = either, has_cleanups
         self._snapshot, self._scope, self._arms, self._graph = snapshot, scope, arms, context().graph
         self._pairs: list[tuple[Traced, Traced]] = []
         self._arrays: dict[Any, Maker] = {}
         self._made: list[tuple[Cell, list[Cell | None]]] = []
         self._cells: dict[Cell, Maker] = {}
+        self._containers: dict[tuple[int, int], _Choice] = {}
 
     def _slot(self, first: Traced | None, second: Traced | None) -> Maker:
         """An arm in which nothing can read the value gives any."""
@@ -78,7 +100,7 @@ class Merge:
     def makers(self, is_strict: bool) -> list[Maker]:
         snapshot, arms = self._snapshot, self._arms
         for arm in arms:
-            is_over = arm.exit.ways <= {Way.RETURNS}
+            is_over = arm.exit.ways <= {Way.RETURNS} and not self._has_cleanups
             dead = [not arm.exit.ways or (is_over and local) for local in (*snapshot.is_local, False)]
             arm.values = [DEAD if is_dead else x for x, is_dead in zip(arm.values, dead, strict=True)]
         if not is_strict:
@@ -86,6 +108,7 @@ class Merge:
         makers: list[Maker] = []
         for k, pair in enumerate(zip(*(arm.values for arm in arms), strict=True)):
             try:
+                self._require_both(k, *pair)
                 makers.append(self._merged(*pair))
             except Mismatch as mismatch:
                 if k == len(snapshot.places) and self._either is not None and not is_strict:
@@ -108,6 +131,13 @@ class Merge:
         self._effect = len(self._pairs)
         self._slot(arms[0].effect, arms[1].effect)
         return makers
+
+    def _require_both(self, k: int, a: Any, b: Any) -> None:
+        """Only a function's own variable has a flag that says whether it is assigned."""
+        snapshot = self._snapshot
+        if k < len(snapshot.places) and not snapshot.is_local[k] and DEAD is not a and DEAD is not b:
+            if (a is MISSING) is not (b is MISSING):
+                raise Mismatch("a value only one way")
 
     def _delivered(self, either: Late) -> Maker:
         """Each arm hands its own result to the host."""
@@ -167,30 +197,37 @@ class Merge:
         if all(kinds := list(map(labels.kind_of, given))) and type(kinds[0]) is type(kinds[-1]):
             if len(given) == 1 and not issubclass(type(given[0]), Symbolic):
                 return lambda _: given[0]
-            kind = kinds[0].joined(kinds[-1])  # type: ignore[union-attr, arg-type]
+            kind = kinds[0].joined(kinds[-1]).holding(*given)  # type: ignore[union-attr, arg-type]
             slot = self._slot(*(None if x is DEAD or x is MISSING else kind.lifted(x) for x in (a, b)))
             return lambda results: kind.stand_in(slot(results))
-        found = list(map(items_of, given))
-        is_old = [id(x) in self._snapshot.known and not isinstance(x, tuple) for x in given]
-        if len(given) == 1 and (found[0] is None or is_old[0]) and type(given[0]) is not text.Text:
+        return self._container(a, b)
+
+    def _container(self, a: Any, b: Any) -> Maker:
+        if (id(a), id(b)) in self._containers:
+            return self._containers[id(a), id(b)].make
+        sides = {k: x for k, x in enumerate((a, b)) if x is not DEAD and x is not MISSING}
+        given = list(sides.values())
+        found = [self._arms[k].contents.get(id(x)) or items_of(x) for k, x in sides.items()]
+        if len(given) == 1 and (found[0] is None or self._is_old(given[0])) and type(given[0]) is not text.Text:
             return lambda _: given[0]
-        if (
-            found[0] is None
-            or found[-1] is None
-            or type(given[0]) is not type(given[-1])
-            or found[0][0] != found[-1][0]
-        ):
+        first, last = found[0], found[-1]
+        if first is None or last is None or type(given[0]) is not type(given[-1]) or first[0] != last[0]:
             raise Mismatch(f"{describe(given[0])} one way and {describe(given[-1])} the other")
-        keys = found[0][0]
-        sides = [[DEAD] * len(keys) if x is DEAD or x is MISSING else items_of(x)[1] for x in (a, b)]  # type: ignore[index]
-        makers = list(map(self._merged, *sides))
+        items = [each[1] if k in sides else [DEAD] * len(first[0]) for k, each in enumerate((first, last))]
+        choice = self._containers[id(a), id(b)] = _Choice(sides, first[0], list(map(self._merged, *items)))
+        return choice.make
 
-        def container(results: Sequence[Traced]) -> Any:
-            made = with_items(given[0], keys, [each(results) for each in makers])
-            context().copies += [(made, items_of(made))] if any(is_old) else []
-            return made
+    def _is_old(self, container: Any) -> bool:
+        return id(container) in self._snapshot.known and not isinstance(container, tuple)
 
-        return container
+    def freeze_copies(self) -> None:
+        """Where a merged container may or may not be the same object as another."""
+        choices = [x for x in self._containers.values() if x.made is not None and not isinstance(x.made, tuple)]
+        uses = Counter((k, id(x)) for choice in choices for k, x in choice.sides.items())
+        for choice in choices:
+            old = list(filter(self._is_old, choice.sides.values()))
+            if old or any(uses[k, id(x)] > 1 for k, x in choice.sides.items()):
+                freeze(choice.made, [(x, items_of(x)) for x in old])
 
     def _array(self, a: Any, b: Any) -> Maker:
         sides = [x if issubclass(type(x), TracedArray) else None for x in (a, b)]
@@ -255,6 +292,9 @@ class Merge:
 def _as_point(value: Any, like: TracedArray) -> Any:
     if (kind := numbers.kind_of(value)) is None:
         return value
+    common = kind.joined(numbers.NumberKind(like.dtype, False, False)).holding(value).dtype
+    if common is not like.dtype and not (common.is_float and like.dtype.is_float):
+        raise Mismatch(f"{describe(like)} one way, and the other a number that it cannot hold")
     return handle(Cell(kind.lifted(value).astype(like.dtype), ()), like._plain.derived)
 
 

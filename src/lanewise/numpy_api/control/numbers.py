@@ -17,10 +17,10 @@ from lanewise.graph.trace.operands import lift, read
 from lanewise.graph.trace.traced import Traced
 from lanewise.ir import OPERATIONS, DType
 from lanewise.ir.fragment import Fragment
-from lanewise.ir.types import bool_, index, weak_complex, weak_float
+from lanewise.ir.types import bool_, f64, i64, index, weak_complex, weak_float
 from lanewise.numpy_api.array import Number, Scalar
 from lanewise.numpy_api.control.scopes import context
-from lanewise.numpy_api.stand_ins import StandIn
+from lanewise.numpy_api.stand_ins import StandIn, classes_of
 from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.trees import flatten, leaves, map_leaves, unflatten
 from lanewise.runtime.plan.steps import Applied
@@ -43,12 +43,16 @@ class NumberKind(NamedTuple):
     is_python: bool
     is_scalar: bool
     """Whether the host has it."""
+    classes: frozenset[type] = frozenset()
+    """Those that the plain function's number may have."""
 
     def lifted(self, value: Any) -> Traced:
         return operators.astype(lift(context().graph, value), self.dtype)
 
     def stand_in(self, value: Traced) -> Any:
-        return (Number if self.is_python else Scalar)(value)
+        made = (Number if self.is_python else Scalar)(value)
+        vars(made).update({"_classes": self.classes} if len(self.classes) > 1 else {})
+        return made
 
     def plain(self, value: Any) -> Any:
         """What the plain function has for this Python number."""
@@ -60,18 +64,37 @@ class NumberKind(NamedTuple):
         if dtype is not other.dtype:
             a, b = (each.stand_in(primitives.literal(context().graph, 0, each.dtype)) for each in (self, other))
             dtype = read(a + b).dtype
-        return NumberKind(dtype, self.is_python and other.is_python, self.is_scalar and other.is_scalar)
+        is_python, is_scalar = self.is_python and other.is_python, self.is_scalar and other.is_scalar
+        return NumberKind(dtype, is_python, is_scalar, self.classes | other.classes)
+
+    def holding(self, *values: Any) -> NumberKind:
+        """With 64 bits if one of Python's numbers among these might wrap or overflow in its dtype."""
+        if self.is_python or all(_fits(x, self.dtype) for x in values):
+            return self
+        return self.joined(NumberKind(i64 if self.dtype.is_integer else f64, False, True))
+
+
+def _fits(value: Any, dtype: DType) -> bool:
+    if type(value) is Number and read(value).dtype is index and dtype.is_integer and dtype.bits < 64:
+        span = context().span_of(read(value).node)
+        return span is not None and all(_fits(end, dtype) for end in span)
+    if type(value) not in (int, float) or dtype is bool_:
+        return True
+    if dtype.is_integer:
+        return bool(dtype.min <= value <= dtype.max)
+    with np.errstate(over="ignore"):
+        return not math.isfinite(value) or bool(np.isfinite(dtype.numpy.type(value)))
 
 
 def kind_of(value: Any) -> NumberKind | None:
     if type(value) in (Number, Scalar):
-        return NumberKind(read(value).dtype, type(value) is Number, read(value).node.is_scalar)
+        return NumberKind(read(value).dtype, type(value) is Number, read(value).node.is_scalar, classes_of(value))
     is_python = type(value) in _PYTHON_TYPES
     if (type(value) is int and not index.min <= value <= index.max) or not (
         is_python or issubclass(type(value), np.generic)
     ):
         return None
-    return None if (dtype := scalar_type(value)) is None else NumberKind(dtype, is_python, True)
+    return None if (dtype := scalar_type(value)) is None else NumberKind(dtype, is_python, True, classes_of(value))
 
 
 def is_traced(value: Any) -> bool:
@@ -203,7 +226,7 @@ def extreme(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if isinstance(wins, bool):
             best = other if wins else best
         else:
-            kind = kind_of(best).joined(kind_of(other))  # type: ignore[union-attr, arg-type]
+            kind = kind_of(best).joined(kind_of(other)).holding(best, other)  # type: ignore[union-attr, arg-type]
             best = kind.stand_in(selected(wins, kind.lifted(other), kind.lifted(best)))
     return best
 

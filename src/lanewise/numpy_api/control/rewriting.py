@@ -104,6 +104,10 @@ def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     return (each for node in nodes for each in ast.walk(node))
 
 
+def _has_jump(node: ast.AST) -> bool:
+    return any(isinstance(x, ast.Break | ast.Continue | ast.Return) for x in ast.walk(node))
+
+
 def _can_wait(node: ast.AST) -> bool:
     """Whether an expression means the same inside a lambda."""
     is_bound = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
@@ -116,13 +120,21 @@ def _chain(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+def _name_bound_by(node: ast.AST) -> str | None:
+    """Of the nodes that hold it as a string."""
+    if isinstance(node, ast.alias):
+        return node.asname or node.name.partition(".")[0]
+    is_named = isinstance(node, ast.FunctionDef | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar)
+    return getattr(node, "name" if is_named else "rest", None)
+
+
 def _mentions(nodes: Sequence[ast.AST], first_line: int = 0) -> str:
     """Statements that read and assign the same names and attributes."""
     found = [each for each in _walk(nodes) if getattr(each, "lineno", -1) >= first_line]
     inner = {id(each.value) for each in found if isinstance(each, ast.Attribute)}
     chains = {_chain(each) or "0" for each in found if id(each) not in inner}
     chains = {each for each in chains if not each.startswith(RUNTIME)} | {"0"}
-    chains |= {each.name for each in found if isinstance(each, ast.FunctionDef | ast.ClassDef)}
+    chains |= set(filter(None, map(_name_bound_by, found)))
     attributes = [each for each in found if isinstance(each, ast.Attribute)]
     others = {f"(0).{x.attr}" + " = 0" * (not isinstance(x.ctx, ast.Load)) for x in attributes}
     return "; ".join([f"({', '.join(sorted(chains))},)", *sorted(others)])
@@ -149,7 +161,7 @@ class _Rewriter(ast.NodeTransformer):
         self.has_control, name = True, f"__{kind}{next(self._numbers)}__"
         jumps = {type(each) for each in ast.walk(node)}
         own: Sequence[ast.AST] = [node]
-        if isinstance(node, ast.If) and self._loops and jumps & {ast.Break, ast.Continue}:
+        if isinstance(node, ast.If | ast.With | ast.Try) and self._loops and jumps & {ast.Break, ast.Continue}:
             own = [self._loops[-1][1]]
         rest = _mentions(own)
         if ast.Return in jumps:
@@ -204,10 +216,36 @@ class _Rewriter(ast.NodeTransformer):
         value = self.visit(node.value) if node.value else ast.Constant(None)
         return _filled(f"return {_FRAME}.returning(VALUE)", node, VALUE=value)
 
-    def visit_Try(self, node: ast.Try) -> ast.AST:
+    def visit_Try(self, node: ast.Try) -> Any:
+        if node.finalbody and _has_jump(node):
+            name, start = self._probed(node, "Cleanup", "True")
+            inner = copy.deepcopy(node)
+            final, inner.finalbody = inner.finalbody, []
+            blocks = {"BODY": self.block([inner] if inner.handlers else inner.body), "FINAL": self.block(final)}
+            return start + _filled(f"try:\n with {name}: BODY\nfinally: FINAL\n{name}.end()", node, **blocks)
         self.generic_visit(node)
         if node.handlers:  # A bare `except` would take a jump for an error.
             node.handlers[:0] = _filled(f"try: pass\nexcept {RUNTIME}.Jump: raise", node)[0].handlers
+        return node
+
+    def visit_With(self, node: ast.With) -> Any:
+        if not _has_jump(node):
+            return self.generic_visit(node)
+        name, start = self._probed(node, "Cleanup", "False")
+        self.generic_visit(node := copy.deepcopy(node))
+        for item in node.items:
+            item.context_expr = _expression(f"{name}.manager(MANAGER)", node, MANAGER=item.context_expr)
+        node.body = _filled(f"with {name}: BODY", node, BODY=node.body)
+        return [*start, node, *_filled(f"{name}.end()", node)]
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.generic_visit(node)
+        patterns = _walk(case.pattern for case in node.cases)
+        if any(
+            isinstance(x, ast.MatchClass) or (isinstance(x, ast.MatchSingleton) and x.value is not None)
+            for x in patterns
+        ):
+            node.subject = _expression(f"{RUNTIME}.subject(VALUE)", node, VALUE=node.subject)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -248,8 +286,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         is_identity = len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot)
-        if is_identity and not isinstance(node.comparators[0], ast.Constant):
-            text = f"{'not ' * isinstance(node.ops[0], ast.IsNot)}{RUNTIME}.identical(LEFT, RIGHT)"
+        if is_identity and not (isinstance(right := node.comparators[0], ast.Constant) and right.value is None):
+            text = f"{RUNTIME}.identical(LEFT, RIGHT)"
+            text = f"{RUNTIME}.negated({text})" if isinstance(node.ops[0], ast.IsNot) else text
             return _expression(text, node, LEFT=self.visit(node.left), RIGHT=self.visit(node.comparators[0]))
         if len(node.ops) == 1 or not all(map(_can_wait, node.comparators)):
             return self.generic_visit(node)

@@ -87,6 +87,8 @@ class Context:
         """The variables that a loop or a branch has left without a value: each one's cell, its name and the reason."""
         self.copies: list[tuple[Any, Any]] = []
         """The lists and dicts that stand for one of several, and so must keep these contents."""
+        self.chosen: list[Any] = []
+        """Those of them that are no object of the plain function's."""
         self.outermost: CodeType | None = None
         """The code of the fused function itself, until it starts."""
         self.labels: dict[str, int] = {}

@@ -32,9 +32,10 @@ class Mismatch(Exception):
 class Snapshot:
     """`obstacle` says why the code that `probes` stand for must run exactly as often as in the plain function."""
 
-    def __init__(self, probes: Sequence[Callable[..., Any]], lists: Lists) -> None:
-        self._context, reach = context(), Reach((probe.__name__, probe) for probe in probes)
-        own = {id(cell) for probe in probes[:1] for cell in probe.__closure__ or ()}
+    def __init__(self, probes: Sequence[Callable[..., Any]], lists: Lists, outer: Sequence[str]) -> None:
+        self._context, reach = context(), Reach(((x.__name__, x) for x in probes), owns_all_functions=True)
+        cells = zip(probes[0].__code__.co_freevars, probes[0].__closure__ or (), strict=True)
+        own = {id(cell) for name, cell in cells if name not in outer}
         self.places = [x for x in reach.places.values() if x.access.write and _can_change(x)]
         self.is_local = [id(place.holder) in own for place in self.places]
         self.known = {id(place.value) for place in reach.places.values()}
@@ -197,6 +198,13 @@ def describe(value: Any) -> str:
         return f"`{value!r:.40}`"
     found = items_of(value)
     return f"a {value.__class__.__name__}" + (f" of {len(found[0])}" if found else "")
+
+
+def freeze(made: Any, originals: Sequence[tuple[Any, Any]]) -> None:
+    """`made` stands for one of several containers, so a change to any of them might have to show in another."""
+    control = context()
+    control.chosen.append(made)
+    control.copies += [(made, items_of(made)), *originals]
 
 
 def refuse_changed_copies(control: Context) -> None:

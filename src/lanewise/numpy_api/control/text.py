@@ -27,6 +27,8 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, 
 class Text(Symbolic):
     """What a function of these values gives at run time. It can be printed, returned, and be an exception's message."""
 
+    _classes = frozenset([str])
+
     def __init__(self, function: Callable[..., str], *args: Any) -> None:
         self.function, self.args = function, _frozen(args)
 

@@ -87,9 +87,15 @@ class Owner:
 
 
 class Reach:
-    """`roots` are a function and its compile-time arguments, by name. No shadow can replace the `fixed` ones."""
+    """`roots` are a function and its compile-time arguments, by name. No shadow can replace the `fixed` ones.
 
-    def __init__(self, roots: Iterable[tuple[str, Any]], fixed: Iterable[tuple[str, Any]] = ()) -> None:
+    A function without attributes is watched for new ones only with `owns_all_functions`, as that slows a guard.
+    """
+
+    def __init__(
+        self, roots: Iterable[tuple[str, Any]], fixed: Iterable[tuple[str, Any]] = (), owns_all_functions: bool = False
+    ) -> None:
+        self._owns_all_functions = owns_all_functions
         self.places: dict[tuple[int, Any, str], Place] = {}
         self.owners: dict[int, Owner] = {}
         self.stored: set[str] = set()
@@ -252,7 +258,7 @@ class Reach:
         self._makes_any_class |= "type" in mentions.globals or "__class__" in mentions.attributes
         for part in "__code__", "__defaults__", "__kwdefaults__":
             self._add(function, function, part, places.member(part, is_writable=True), f"a default of {name}")
-        if vars(function):
+        if vars(function) or self._owns_all_functions:
             self.owners[id(function)] = Owner(function, name)
         for variable, chains in mentions.globals.items():
             place = self._add(function, function.__globals__, variable, places.GLOBAL, variable)
@@ -320,8 +326,10 @@ class Reach:
                 self._add(value, sys.modules[_LAYERS], f"_global{name}", _OF_ALL_LAYERS, "a hook of all modules")
         if isinstance(value, type) and (self._makes_any_class or value in self._constructed):
             names |= _CONSTRUCTORS
-        new = names - owner.tried - {"__dict__", "__class__", "__weakref__"}
+        # Code that was found after a name was tried may assign it.
+        new = (names - owner.tried - {"__dict__", "__class__", "__weakref__"}) | (owner.lacks & self.stored)
         owner.tried |= new
+        owner.lacks -= new
         known = [self.stored, *(space for _, space in spaces), *map(vars, type(value).__mro__)]
         possible = {name for each in known for name in new.intersection(each)}
         owner.lacks |= new - possible

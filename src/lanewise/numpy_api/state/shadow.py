@@ -16,6 +16,7 @@ from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptor
 from typing import Any
 
 from lanewise.lang.captures import MISSING
+from lanewise.numpy_api.stand_ins import one_answer
 from lanewise.numpy_api.state import places, purity
 from lanewise.numpy_api.state.places import Access, Place
 from lanewise.numpy_api.state.reach import LAYER_DICTS, PARTS, Reach
@@ -24,7 +25,8 @@ from lanewise.runtime.call.signature import Symbolic
 
 class _TypeOfStandIns(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return args[0].__class__ if len(args) == 1 and isinstance(args[0], Symbolic) else type(*args, **kwargs)
+        is_asked = len(args) == 1 and isinstance(args[0], Symbolic)
+        return one_answer(args[0], lambda each: each) if is_asked else type(*args, **kwargs)
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, type)
