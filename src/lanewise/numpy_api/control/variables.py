@@ -15,7 +15,7 @@ from lanewise.runtime.call.signature import Symbolic
 from lanewise.runtime.call.trees import leaves, map_leaves
 from lanewise.runtime.plan.steps import IS_ASSIGNED
 
-_BOOLS = {bool}, {np.bool_}
+_BOOLS = frozenset[type]([bool]), frozenset[type]([np.bool_])
 
 
 def require_bound(is_bound: Any, name: str) -> None:
