@@ -22,6 +22,15 @@ GROUPS = {
     "Backward passes": r"fusion_gpu backward/",
     "Users' own fused formulas": r"fusion_\w+ formula/",
     "Sums, transpose": r"fusion_gpu copy/",
+    "Drawn and everyday formulas": r"(drawn_)?formulas ",
+    "NumPy programs": r"programs \w+/plain/",
+    "Stencil solvers": r"programs \w+/jax/",
+    "PyTorch models": r"models \w+/inference/",
+    "A model's first result": r"models \w+/first",
+    "Attention": r"attention ",
+    "Other ops of sequence models": r"sequence_ops |quantized_and_grouped |generation ",
+    "One thread against one": r"one_thread ",
+    "Calls from JAX and C": r"native ",
     "Llama training step": r"llama ",
     "cumsum": r"parallel \w+/cumsum",
     "bincount, compact": r"parallel \w+/(bincount|compact)",
@@ -40,7 +49,7 @@ GROUPS = {
 }
 # These have no peer that does the same job on the same device: they race a rate, a smaller size or the host.
 # The GPU's one other race on bytes would be a bar of its own.
-LEFT_OUT = r"compile_time |debugger |scaling |bytes cuda/|parallel cuda/bfs|.* hyperscan, mute$"
+LEFT_OUT = r"compile_time |debugger |tracing |programs cpu/first_call|scaling |bytes cuda/|parallel cuda/bfs|.* hyperscan, mute$"
 
 # Each has a contrast of about 4 to 1 with white and with black, since the background is the page's.
 INK, WIN, LOSS = "#777f89", "#2f81d6", "#d9622b"

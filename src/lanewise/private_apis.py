@@ -167,7 +167,7 @@ TORCH_COMPILE_NAMES = {
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
     "min_cut_partition": "functorch.compile:min_cut_rematerialization_partition",
-    "functorch_config": "torch._functorch:config",
+    "patch_partitioner": "torch._functorch.config:patch",
     "get_decompositions": "torch._decomp:get_decompositions",
     "OperatorBase": "torch._ops:OperatorBase",
     "is_fake": "torch._subclasses.fake_tensor:is_fake",

@@ -151,3 +151,18 @@ def test_a_race_is_refused_where_accesses_may_be_skipped():
 
     with pytest.raises(lw.CompileError, match="updates would be lost"):
         count(np.zeros(1, np.int32), grid=100)
+
+
+def test_an_int_that_a_loop_multiplies_does_not_wrap_unseen():
+    @lw.kernel
+    def doubled(x, times, out):
+        n = 1
+        for _ in range(times):
+            n *= 2
+        out[0] = n * x[0] // 7
+
+    x, out = np.int32([3]), np.zeros(1, np.int64)
+    doubled(x, 10, out, grid=1)
+    assert out[0] == 2**10 * 3 // 7
+    with pytest.raises(lw.ArgumentError, match="out of range where it meets i32"):
+        doubled(x, 40, out, grid=1)

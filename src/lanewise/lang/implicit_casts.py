@@ -100,7 +100,20 @@ class _Checker:
             for cast in mixed:
                 if self._telling_apart([cast], self._intervals):
                     self._require_small(cast, least_extent=int(bool(self._telling_apart([cast], self._small))))
+        for cast in mixed:
+            if (
+                cast.type.is_signed
+                and self._may_multiply_up(cast)
+                and self._telling_apart([cast], self._intervals, False)
+            ):
+                self._check_when_reached(cast, values_of(cast.type))
         return list(self._limits.values())
+
+    def _may_multiply_up(self, cast: Instr) -> bool:
+        """Whether a loop multiplies what it casts. A counter takes billions of turns to outgrow 32 bits, and that 31."""
+        intervals = self._intervals
+        products = (each for each in intervals.behind([cast.value]) if each.op in ("mul", "shl", "powi"))
+        return any(each.dtype is index and each in intervals.behind(each.args) for each in products)
 
     def _require_literals_that_can_fit(self, total: Instr, dtype: DType) -> None:
         """Such a sum may wrap, as in NumPy. But a Python int with which it always would is a mistake, there as here."""
@@ -208,7 +221,7 @@ class _Checker:
                     pending.append(user)
         return found
 
-    def _telling_apart(self, casts: Sequence[Instr], intervals: Intervals) -> Instr | None:
+    def _telling_apart(self, casts: Sequence[Instr], intervals: Intervals, trusts_loops: bool = True) -> Instr | None:
         """An instruction whose two readings may differ, and whose result is used in a way that shows it."""
 
         def stays_exact(value: Instr, user: Instr) -> bool:
@@ -223,7 +236,7 @@ class _Checker:
             if instr.dtype is u64:  # Neither reading has room above it.
                 return exact is not None and exact.low < 0
             if instr.type.is_signed:  # A Python int that a loop has made is trusted, as an i32's own sums are.
-                return exact is not None and index.min < exact.low and exact.high < index.max
+                return exact is not None and (not trusts_loops or (index.min < exact.low and exact.high < index.max))
             return True
 
         exact = self._spread((cast for cast in casts if not cast.type.is_signed), stays_exact)

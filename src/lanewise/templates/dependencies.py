@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable
 
+from lanewise.analysis.reachability import reached
 from lanewise.templates.formula import COLUMN, OUTER, Formula, Write
 
 
@@ -43,13 +44,8 @@ class Dependencies:
 
     def needed(self, roots: Iterable[int], known: Container[int]) -> list[int]:
         """The steps that lead from those that are `known` to `roots`, in order."""
-        found: set[int] = set()
-        pending = list(roots)
-        while pending:
-            if (k := pending.pop()) not in found and k not in known:
-                found.add(k)
-                pending += self.steps[k].args
-        return sorted(found)
+        found = reached(roots, lambda k: () if k in known else self.steps[k].args)
+        return sorted(k for k in found if k not in known)
 
     def following(self, first: int) -> set[int]:
         """A step, and all that depend on it."""

@@ -38,7 +38,7 @@ def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = N
 def _in_two_passes(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """A product's operand is computed again if that is cheap, which spares a transformer a sixth of its memory."""
     simplify(joint.graph)
-    with for_torch_compile("functorch_config").patch(ban_recompute_materialized_backward=False):
+    with for_torch_compile("patch_partitioner")(ban_recompute_materialized_backward=False):
         return for_torch_compile("min_cut_partition")(joint, *args, **kwargs)
 
 

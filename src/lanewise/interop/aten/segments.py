@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import warnings
 import weakref
@@ -27,6 +26,7 @@ from lanewise.ir import DType
 from lanewise.ir.types import bool_, f64, i64
 from lanewise.lang.function import comptime
 from lanewise.runtime.call.arguments import Arguments
+from lanewise.runtime.call.binding import positional_signature
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.signature import Convention
@@ -69,9 +69,8 @@ class Segment(ArrayFunction):
         self.refusals: dict[Hashable, str] = {}
         """Why PyTorch makes the calls with these keys."""
         names = [f"input{k}" for k in range(len(description.pins))]
-        parameters = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
         pins = {name: pin for name, pin in zip(names, description.pins, strict=True) if pin is not None}
-        self._prepare(parameters, pins, Convention.FUSED)
+        self._prepare(positional_signature(names), pins, Convention.FUSED)
 
     def run(self, *values: Any) -> Any:
         results = apply(self, values[: self.needed_count])

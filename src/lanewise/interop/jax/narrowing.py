@@ -30,9 +30,8 @@ def captured_paths(trace: Trace) -> list[Path]:
 
 class Narrowed(ArrayFunction):
     def __init__(self, function: ArrayFunction) -> None:
-        self.__name__, self._function, signature = function.__name__, function, function._signature
-        self._prepare(function._bind.signature, signature.pins, signature.convention, function._site)
-        self._signature = signature
+        self._function = function
+        self._prepare_as(function)
 
     @classmethod
     def of(cls, function: ArrayFunction) -> ArrayFunction:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +27,7 @@ from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.arrays.library import Library
 from lanewise.runtime.arrays.own import OWN
 from lanewise.runtime.call.arguments import scalar_type
+from lanewise.runtime.call.binding import positional_signature
 from lanewise.runtime.call.dispatch import DispatchCache
 from lanewise.runtime.call.function import apply
 from lanewise.runtime.call.signature import Convention, Signature, Symbolic
@@ -51,8 +51,7 @@ class Operation(ArrayFunction):
     def __init__(self, name: str, body: Callable[..., Any], count: int, replays: DispatchCache | None) -> None:
         self.__name__, self._body = name, body
         names = [f"x{k + 1}" for k in range(count)]
-        parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
-        self._prepare(inspect.Signature(parameters), {}, Convention.FUSED)
+        self._prepare(positional_signature(names), {}, Convention.FUSED)
         self._signature, self._dispatch = _AllAtRunTime(names, {}, Convention.FUSED), replays or self._dispatch
         self._shares_replays = replays is not None
 

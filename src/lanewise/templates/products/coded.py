@@ -15,7 +15,7 @@ from lanewise.lang.conversion import operand
 from lanewise.lang.function import intrinsic
 from lanewise.lang.values import ArrayValue, Scalar
 from lanewise.lang.virtual import Indices, NeedsMemory, VirtualArray
-from lanewise.runtime.call.workspace import WorkArray, Workspace
+from lanewise.runtime.call.workspace import WorkArray
 
 WORD_BITS = 32
 
@@ -52,7 +52,7 @@ class Coded(WorkArray):
         super().__init__(replace(codes._view, dtype=coding.roundings[-1], shape=shape, strides=strides, owner=None))
         self.codes, self.scales, self.coding = codes, scales, coding
 
-    def in_words(self, work: Workspace) -> Coded:
+    def in_words(self) -> Coded:
         """With codes of type u32. Those that do not lie as words are copied, so the order of a sum ignores strides."""
         size, codes = WORD_BITS // 8, self.codes
         pitches = [stride for extent, stride in zip(codes.shape[:-1], codes.strides, strict=False) if extent > 1]

@@ -30,7 +30,7 @@ def multiply_by_words(work: Recorder, job: Job) -> None:
     together = -(-rows // -(-rows // _TOGETHER))
     template = Template(_multiply, (SUBGROUP_SIZE, 1, 1), "a few rows times quantised weights", together)
     across, down, batch = job.tiles(together, SUBGROUP_SIZE)
-    launch(work, job._replace(products=[Product(a, b.in_words(work))]), template, (down, across, batch))
+    launch(work, job._replace(products=[Product(a, b.in_words())]), template, (down, across, batch))
 
 
 @lw.func

@@ -68,7 +68,7 @@ def order_of_planes(job: Job) -> Order:
 
 
 def multiply_in_planes(work: Recorder, job: Job) -> None:
-    weights = [b.in_words(work) for _, b in job.products if isinstance(b, Coded)]
+    weights = [b.in_words() for _, b in job.products if isinstance(b, Coded)]
     rows = min(max(1 << (job.epilogue.domain.columns - 1).bit_length(), SIDE), _MOST_ROWS)
     (a, _), (b,) = job.products[0], weights
     subgroups = _SUBGROUPS if rows > SIDE else _SUBGROUPS // 2  # Tall tiles are only for sharing many rows.
