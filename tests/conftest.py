@@ -55,13 +55,25 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def survivors_frozen():
+    """So do the traces and kernels that a file leaves in caches. With them, one `gc.collect()` would take seconds."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_configure(config):
     """The suite has a disk cache of its own, which xdist's workers inherit."""
+    gc.set_threshold(20_000)  # Compiling makes many objects and few cycles.
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="lanewise-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["LANEWISE_CACHE_DIR"] = folder.name
         os.environ.pop("LANEWISE_CACHE_SIZE", None)
+        # PyTorch's and NumPy's idle threads would spin on the cores of the other workers.
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 @pytest.fixture

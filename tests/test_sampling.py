@@ -21,6 +21,13 @@ def test_seeds(seed): pass
 @pytest.mark.parametrize("size", range(9))
 def test_slow(size): pass
 
+@pytest.mark.sample(3, host=1)
+@pytest.mark.parametrize("size", range(9))
+def test_costly(backend, size): pass
+
+@pytest.mark.parametrize("size", [0, pytest.param(1, marks=pytest.mark.sample(host=0))])
+def test_uneven(size): pass
+
 def test_plain(): pass
 """
 
@@ -36,9 +43,12 @@ def test_the_sample_has_every_value_and_the_rest_has_every_other_case(tmp_path):
         return {line.partition("::test_")[2].rstrip("]") for line in lines if "::test_" in line}
 
     sample, rest = collected("sample", "1"), collected("rest", "2")
-    assert not sample & rest and len(sample | rest) == 4 * 12 + 50 + 9 + 1
+    assert not sample & rest and len(sample | rest) == 4 * 12 + 50 + 9 + 4 * 9 + 2 + 1
     assert {"plain", "seeds[0", "seeds[1", "seeds[2"} <= sample and "seeds[3" in rest
     assert sum(case.startswith("slow") for case in sample) == 2
+    costly = [case.partition("[")[2].split("-")[0] for case in sample if case.startswith("costly")]
+    assert len(costly) == 4 and costly.count("cuda") == 3 and "webgpu" not in costly
+    assert "uneven[0" in sample and "uneven[1" in rest
     matrix = [case.partition("[")[2].split("-") for case in sample if case.startswith("matrix")]
     for backends in {"reference", "cpu"}, {"cuda"}:
         cases = [case for case in matrix if case[0] in backends]

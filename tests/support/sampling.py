@@ -1,5 +1,6 @@
-"""Which cases `make test` runs. The choice depends only on a test's parameters, so it is the same on every machine."""
+"""Which cases `make test` runs. The choice depends only on parameters and marks, so it is the same everywhere."""
 
+import math
 import random
 from collections import defaultdict
 
@@ -16,13 +17,23 @@ def sample(items):
         pools[item.nodeid.partition("[")[0], needs].append(item)
     kept = set()
     for (test, needs), cases in pools.items():
-        most = len(cases)
-        if mark := cases[0].get_closest_marker("sample"):
-            most = mark.args[0]
-        if needs == "webgpu" and (test, None) in pools:
-            most = min(most, 1)  # The software driver compiles slowly, and the host has run the other values.
-        kept.update(_covering(cases, random.Random(test))[:most])
+        chosen = []
+        for case in _covering(cases, random.Random(test)):
+            if len(chosen) < _most(case, needs, runs_on_host=(test, None) in pools):
+                chosen.append(case)
+        kept.update(chosen)
     return kept
+
+
+def _most(case, needs, runs_on_host):
+    """A case is left out once the sample has this many of its test. A mark may be on the test or on one case."""
+    marks = list(case.iter_markers("sample"))
+    everywhere = [most for mark in marks for most in mark.args]
+    on_host = [mark.kwargs["host"] for mark in marks if mark.kwargs and needs != "gpu"]
+    if needs == "webgpu" and runs_on_host:
+        # The software driver compiles slowly, and the host has run the other values.
+        on_host = [0 if on_host else 1]
+    return min(everywhere + on_host, default=math.inf)
 
 
 def _covering(cases, rng):

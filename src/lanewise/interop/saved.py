@@ -128,9 +128,9 @@ def _label(value: Any) -> tuple[str, str, str]:
 
 
 def _candidates(kind: str, name: str, module: str) -> Iterator[Any]:
-    """The library makes some of its functions only when they are first needed."""
-    if name in FUNCTIONS:
-        over_arrays(FUNCTIONS[name])
+    """The library makes some of its functions only when they are first needed, and `gc.freeze` may hide them."""
+    if name in FUNCTIONS and kind == "Elementwise":
+        yield over_arrays(FUNCTIONS[name])
     if name in ops.__all__ and isinstance(op := getattr(ops, name), TraceableRoutine):
         yield op._fused
     # The collector does not know of classes and functions that are written in C.
