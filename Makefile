@@ -4,19 +4,25 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 EXTRAS := $(if $(shell command -v nvidia-smi),[cuda])
+# With worksteal, a worker takes neighbouring tests, which share their kernels.
+PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 
-.PHONY: demo test test-all test-arm test-windows lint bench check-install clean
+.PHONY: demo test test-all bytecode test-arm test-windows lint bench check-install clean
 
 demo: $(VENV)/.package
 	$(BIN)/lanewise demo
 
-# Every test, on a sample of its dtypes, sizes and backends. ARGS goes to pytest: ARGS="-m gpu" picks the GPU's tests.
-test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --cases sample $(ARGS)
+# A sample of the tests, in under five minutes on two cores. ARGS goes to pytest: ARGS="-m gpu" picks the GPU's tests.
+test: bytecode
+	$(PYTEST) --cases sample $(ARGS)
 
-# Every case. ARGS="--cases rest" leaves out those that `make test` runs.
-test-all: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto $(ARGS)
+# Every test, with every case. ARGS="--cases rest" leaves out those that `make test` runs.
+test-all: bytecode
+	$(PYTEST) $(ARGS)
+
+# Many tests start a new Python. Under PYTHONDONTWRITEBYTECODE, each would compile the package's source again.
+bytecode: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src
 
 # The CPU's conformance and the runtime's tests, under QEMU or Wine. For example: make test-arm ARGS="--ops softmax".
 test-arm: | $(BIN)/python

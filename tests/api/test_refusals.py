@@ -66,6 +66,7 @@ def test_math_on_numbers_alone_fills_out():
     assert out.tolist() == [2, 2]
 
 
+@pytest.mark.sample(host=2)
 def test_an_empty_list_passes_for_no_indices(backend):
     x = np.ones((3, 2), np.float32)
     no_edges = SimpleNamespace(indptr=[0, 0, 0], indices=[], data=x[0, :0], shape=(2, 2))
@@ -108,6 +109,7 @@ def test_a_matchers_error_names_the_method_called(method):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.sample(0)
 def test_a_forked_child_neither_lists_nor_waits_for_its_parents_devices():
     if not {"cuda", "webgpu"} & set(lw.backends()):
         pytest.skip("needs a device")

@@ -229,6 +229,7 @@ def test_on_a_device_a_wait_raises_once(device, wait):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.sample(host=0)
 def test_an_error_that_nobody_collected_is_printed_at_exit(device, tmp_path):
     script = tmp_path / "forgetful.py"
     script.write_text(

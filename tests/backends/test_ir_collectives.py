@@ -102,6 +102,7 @@ def test_shuffles(backend):
     ],
     ids=str,
 )
+@pytest.mark.sample(host=2)
 def test_workgroup_collectives(backend, dtype, size):
     count = math.prod(size)
     values = scalars.random_values(dtype, 3 * count)

@@ -18,6 +18,7 @@ def padded(sizes):
     ("size", "grids"),
     [((64,), [(1,), (64,), (199,), (70_001,), (3, 5)]), ((5, 3, 2), [(10, 6, 4), (11, 7, 3), (2, 1, 5)])],
 )
+@pytest.mark.sample(host=2)
 def test_positions(backend, size, grids):
     b = lw.Builder("positions", workgroup_size=size)
     out = b.buffer("out", lw.i64, access="write", ndim=4)
@@ -185,6 +186,7 @@ def build(b, statements, state, out):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.sample(host=1)
 def test_nested_divergent_control_flow(backend, seed):
     statements = random_statements(random.Random(seed))
     b = lw.Builder("nested", workgroup_size=48)
@@ -203,6 +205,7 @@ def test_nested_divergent_control_flow(backend, seed):
     assert result.T.tolist() == expected
 
 
+@pytest.mark.sample(host=0)
 def test_blocks_nested_to_the_limit(backend):
     b = lw.Builder("deep")
     out, i = b.buffer("out", lw.i32), b.global_id()

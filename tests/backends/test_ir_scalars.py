@@ -57,6 +57,7 @@ def oracle(name, dtype, *columns):
 
 
 @pytest.mark.parametrize("dtype", [bool_, *ARITHMETIC_TYPES, index, weak_float], ids=str)
+@pytest.mark.sample(host=1)
 def test_exact_rows(backend, dtype):
     rows = [row for row in PUBLIC_ROWS if dtype in row.domain.dtypes]
     if dtype is f64 and differs(backend, FMA):
@@ -73,6 +74,7 @@ def test_exact_rows(backend, dtype):
 
 
 @pytest.mark.parametrize("dtype", ARITHMETIC_TYPES, ids=str)
+@pytest.mark.sample(host=5)
 def test_a_constant_operand_changes_nothing(backend, dtype):
     """Constants invite rewrites, such as a shift for a division or `x` for `x + 0`."""
     if dtype.is_float:
@@ -128,6 +130,7 @@ def test_powi(backend, exponent_type):
 
 
 @pytest.mark.parametrize("source", [*STORAGE_TYPES, index], ids=str)
+@pytest.mark.sample(host=4)
 def test_casts(backend, source):
     column = scalars.cast_inputs(meaning(backend, source))
     targets = [*STORAGE_TYPES, index, weak_float]

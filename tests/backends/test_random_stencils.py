@@ -77,6 +77,7 @@ def raises(kernel, *arguments, **options):
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.sample(host=1)
 def test_a_random_stencil(backend, seed):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     source, layouts, row = random_source(rng, seed % 2), rng.choices(LAYOUTS, k=3), rng.randint(1, 5)

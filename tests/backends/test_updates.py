@@ -227,6 +227,7 @@ def test_an_own_element_needs_no_atomic(body):
     ],
 )
 @pytest.mark.parametrize("grid", [70, (70, 3)])
+@pytest.mark.sample(host=1)
 def test_elements_that_may_or_may_not_collide(backend, body, grid):
     """The reference backend's updates are always atomic, and the test above of those is against Python."""
     for n in (0, 1, 4, 5, 7, 69, 70) if body is not given_stride else (1, 32, 69, 70, 96):

@@ -153,6 +153,7 @@ def test_the_worst_are_ranked_in_proportion_to_their_bars(fake, bench):
     assert goals == ["slow but allowed", "goal alone"]
 
 
+@pytest.mark.sample(0)
 def test_the_harness_writes_what_the_runner_reads(fake, bench):
     pytest.importorskip("torch")
     body = """

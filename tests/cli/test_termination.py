@@ -38,7 +38,7 @@ def both(a, b):
         ("os.replace", "SIGTERM", 1),
     ],
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_outputs_are_all_old_or_all_new_and_nothing_else_is_left(tmp_path, function, name, saved):
     x, number = np.zeros(2), getattr(signal, name)
     (tmp_path / "both.lwir").write_text(lw.dumps(both.program(x, x.copy())))

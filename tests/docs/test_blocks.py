@@ -169,6 +169,7 @@ def test_the_commands_in_a_pages_prose_name_what_exists(page):
         "```lwir\nlanewise-ir 1\n```",
     ],
 )
+@pytest.mark.sample(7)
 def test_a_wrong_or_unknown_block_fails(markdown):
     with pytest.raises((AssertionError, lw.Error)):
         check("page.md", markdown)

@@ -74,10 +74,12 @@ def test_an_example_passes_its_own_check(name, capsys):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sample(host=1)
 def test_an_example_agrees_with_numpy(name, backend):
     globals()[f"check_{name}"](example(name), backend)
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sample(7)
 def test_the_debugger_finds_nothing_in_an_example(name):
     globals()[f"check_{name}"](example(name), "debug")

@@ -59,6 +59,7 @@ def assert_logits_close(ours, theirs, prompt, tolerance):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.sample(host=0)
 def test_a_tiny_model_agrees_with_transformers_and_replays_its_plans(tiny, device, monkeypatch):
     ours, theirs = llm.Llama(tiny, device, context=150), stock(tiny)
     assert_logits_close(ours, theirs, prompt_of(70), 1e-4)

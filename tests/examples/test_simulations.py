@@ -67,6 +67,7 @@ SIMULATIONS = {
 
 
 @pytest.mark.parametrize("name", SIMULATIONS)
+@pytest.mark.sample(1)
 def test_a_simulation_agrees_with_numpy(name):
     check_in_f32(name, None)
 

@@ -111,7 +111,7 @@ CASES = {
 }
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(3, host=1)
 @pytest.mark.parametrize("name", CASES)
 def test_a_fused_function(tmp_path, device, name):
     function, args = CASES[name]

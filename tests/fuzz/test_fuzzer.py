@@ -36,6 +36,7 @@ def assert_clean(count, seed, backend):
     return outcome
 
 
+@pytest.mark.sample(0)
 def test_the_cpu_agrees_with_the_reference():
     outcome = assert_clean(20, 0, "cpu")
     sizes = sorted(outcome.programs.values())
@@ -49,6 +50,7 @@ def test_cuda_agrees_with_the_reference():
 
 
 @pytest.mark.webgpu
+@pytest.mark.sample(0)
 def test_webgpu_agrees_with_the_reference():
     assert assert_clean(20, 0, "webgpu").mix["cooperating"]
 
@@ -61,6 +63,7 @@ def test_a_wrong_spelling_in_wgsl_is_caught(monkeypatch):
 
 
 @pytest.mark.parametrize("processor", ["x86-64-v3", "x86-64-v2"])
+@pytest.mark.sample(1)
 def test_older_processors_agree_with_the_reference(processor, monkeypatch):
     monkeypatch.setenv("LANEWISE_CPU", processor)
     try:
@@ -89,6 +92,7 @@ def test_llvms_miscompile_of_masks_is_caught(processor, monkeypatch):
     assert any(problem.startswith("cpu differs from the reference") for problem in problems)
 
 
+@pytest.mark.sample(0)
 def test_updates_are_plain_only_where_an_element_has_one_owner():
     mix = assert_clean(120, 0, "owners").mix
     assert 10 < mix["raises BoundsError"] < 30
@@ -116,6 +120,7 @@ def test_an_error_from_behind_a_guard_is_caught(monkeypatch):
     assert "should raise nothing" in fuzz.search(100, 2, ["cpu"], shrinks=0).finding.problem
 
 
+@pytest.mark.sample(0)
 def test_programs_compile_for_aarch64():
     assert_clean(4, 1, "aarch64")
 
@@ -178,6 +183,7 @@ def test_a_planted_miscompile_is_caught_and_shrunk(monkeypatch):
     assert fuzz.disagreement(finding.case, ["cpu"]) is None
 
 
+@pytest.mark.sample(0)
 def test_the_tool_counts_what_it_ran():
     result = subprocess.run([sys.executable, TOOL, "--count", "2"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -22,6 +22,7 @@ def assert_clean(count, seed, *backends):
     return outcome.mix
 
 
+@pytest.mark.sample(0)
 def test_the_cpu_agrees_with_the_reference_and_nothing_races():
     assert assert_clean(3, 0, "debug", "cpu")["tile_dot"]
 
@@ -33,6 +34,7 @@ def test_cuda_agrees_with_the_reference(architecture, monkeypatch):
     assert assert_clean(8, architecture, "cuda")["too much memory for cuda"] < 3
 
 
+@pytest.mark.sample(0)
 def test_a_program_compiles_with_nvrtc():
     try:
         nvrtc.version()

@@ -109,7 +109,7 @@ def slope(function, values, direction):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_results(name):
     function = lw.fuse(FUNCTIONS[name])
     for axes in AXES:
@@ -118,7 +118,7 @@ def test_results(name):
 
 
 @pytest.mark.parametrize(("name", "axes"), list(zip(FUNCTIONS, itertools.cycle(AXES))), ids=str)
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_gradients(name, axes):
     plain, values = FUNCTIONS[name], arrays(axes)
     function, expected = lw.fuse(plain), plainly(plain, values, axes)

@@ -144,6 +144,7 @@ OVERLAPS = {
 
 
 @pytest.mark.parametrize("name", OVERLAPS)
+@pytest.mark.sample(host=8)
 def test_an_out_that_overlaps_an_input(name, backend):
     function, source, target = OVERLAPS[name]
     for where in {backend, "debug" if backend == "reference" else backend}:

@@ -37,10 +37,12 @@ ONE_KERNEL = {
 
 
 @pytest.mark.parametrize("name", ONE_KERNEL)
+@pytest.mark.sample(host=10)
 def test_one_kernel(name, backend):
     assert_as_numpy(ONE_KERNEL[name], whole(20, 48), whole(48, seed=1), backend=backend, kernels=1)
 
 
+@pytest.mark.sample(host=2)
 def test_the_librarys_ops_fuse_with_a_users_code(backend):
     @lw.elementwise
     def mish(x):
@@ -146,6 +148,7 @@ def test_math_functions_count_as_the_code_that_they_become():
     assert 4 <= len(chain.explain(normal(10)).kernels) <= 20
 
 
+@pytest.mark.sample(0)
 def test_a_chain_of_5000_views():
     def chain(x):
         for _ in range(2500):

@@ -115,7 +115,7 @@ KERNELS = [
 
 
 @pytest.mark.parametrize("function", KERNELS, ids=lambda f: f.__name__)
-@pytest.mark.sample(3)
+@pytest.mark.sample(3, host=1)
 def test_against_differences(function, backend):
     assert_matches_differences(launcher(lw.kernel(function), grid=N), [draw(N), draw(N, seed=1), 0.9], backend)
 
@@ -266,7 +266,7 @@ def simulate(x, rest, stiffness, steps=200):
 
 
 @pytest.mark.parametrize("history", [1 << 30, 1 << 10])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_a_time_loop(history, monkeypatch):
     monkeypatch.setattr(control, "_HISTORY_BYTES", history)
     assert_matches_differences(lambda *args: simulate(*args), [draw(6), draw(5), 3.0], "cpu", directions=1)
@@ -374,6 +374,7 @@ def test_what_every_invocation_reads_is_summed_without_atomics(monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["copy", "map", "product", "gather", "factor"])
+@pytest.mark.sample(1)
 def test_tiles_are_refused(form):
     @lw.kernel
     def tiled(x, y):

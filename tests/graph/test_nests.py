@@ -65,7 +65,7 @@ FORMULAS = {
 
 @pytest.mark.parametrize("name", FORMULAS)
 @pytest.mark.parametrize("dtype", [np.float32, np.int16, np.float64], ids=lambda dtype: dtype.__name__)
-@pytest.mark.sample(19)
+@pytest.mark.sample(19, host=4)
 def test_exact_answers(name, dtype, backend, as_if_large):
     function, *shapes = FORMULAS[name]
     assert_as_numpy(function, *(whole(*s, seed=k, dtype=dtype) for k, s in enumerate(shapes)), backend=backend)
@@ -104,6 +104,7 @@ def test_a_pair_has_the_same_bits_alone_and_among_many(dtype, dim, backend, as_i
     assert_same(fused(p[5:6], q[7:8], backend=backend), fused(p, q, backend=backend)[5:6, 7:8])
 
 
+@pytest.mark.sample(host=2)
 def test_rows_that_read_the_same_columns_are_reduced_together(backend, as_if_large):
     p, q, fused = normal(10, 3), normal(300, 3, seed=1), lw.fuse(lambda p, q: (1 / (1 + distances(p, q))).sum(axis=1))
     assert "another part" in str(fused.explain(p, q, backend=backend))

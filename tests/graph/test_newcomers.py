@@ -94,6 +94,7 @@ def test_a_pullback_is_not_pickled():
     "use",
     [float, int, complex, list, lambda text: "." in text, lambda text: text < "1", lambda text: f"{text:>9}" * 2],
 )
+@pytest.mark.sample(1)
 def test_the_text_of_a_traced_number_is_refused_by_name(use):
     for number in (lambda x, s: s, lambda x, s: x.sum()):
         with pytest.raises(lw.ArgumentError, match="A string has a computed number in it"):

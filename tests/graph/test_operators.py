@@ -44,18 +44,21 @@ def assert_all_as_numpy(functions, *args, backend="reference", oracle=None):
 
 
 @pytest.mark.parametrize("left", DTYPES, ids=str)
+@pytest.mark.sample(1)
 def test_every_pair_of_dtypes(left):
     for right in DTYPES:
         assert_all_as_numpy(BINARY, edges(left)[:, None], edges(right))
 
 
 @pytest.mark.parametrize("pair", ["? ?", "i1 u1", "u8 i8", "i4 f4", "f2 i1", "u4 i4", "f8 u8"])
+@pytest.mark.sample(host=2)
 def test_awkward_pairs_on_each_backend(pair, backend):
     left, right = map(np.dtype, pair.split())
     assert_all_as_numpy(BINARY, edges(left)[:, None], edges(right), backend=backend)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.sample(1)
 def test_python_and_numpy_scalars_on_either_side(dtype):
     for scalar in (True, 3, -2, 300, 0.5, np.int8(-3), np.uint64(5), np.float32(1.5), np.float64(0.1)):
         assert_all_as_numpy(BINARY, edges(dtype), scalar)
@@ -161,6 +164,7 @@ def test_float_arguments_compute_as_python_floats_do(a, b):
     assert_as_numpy(function, normal(7), a, b, backend="reference", kernels=1)
 
 
+@pytest.mark.sample(host=2)
 def test_fusion_keeps_every_rounding(backend):
     steps = [lambda v, y: v * y, lambda v, y: v + y, lambda v, y: lw.tanh(v), lambda v, y: v / 3, lambda v, y: v - y]
 

@@ -29,6 +29,7 @@ def test_a_linear_layer_is_one_kernel(backend):
     assert kernel.writes == ("out f32[2, 9, 35]",)
 
 
+@pytest.mark.sample(host=1)
 def test_two_products_share_a_kernel_and_keep_their_bits(backend):
     x, gate, up = (normal(*shape, seed=k).astype(BF16) for k, shape in enumerate([(9, 20), (35, 20), (35, 20)]))
     gated = lw.fuse(lambda x, gate, up: np.maximum(x @ gate.T, 0) * (x @ up.T))
@@ -183,6 +184,7 @@ SSE, AVX2, AVX512 = ({"serial_workgroups": True, "register_bytes": size} for siz
         (AVX2, 35, 41, 2, "a few columns"),
     ],
 )
+@pytest.mark.sample(4)
 def test_the_debug_backend_finds_nothing(traits, m, k, n, schedule, monkeypatch):
     traits_of = backends.traits_of
     monkeypatch.setattr(backends, "traits_of", lambda *args: replace(traits_of(*args), **traits))
@@ -193,12 +195,14 @@ def test_the_debug_backend_finds_nothing(traits, m, k, n, schedule, monkeypatch)
 
 @pytest.mark.parametrize("on", ["cpu", "debug"])
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 512, 9), (1, 577, 131), (3, 600, 67), (70, 515, 2)])
+@pytest.mark.sample(1)
 def test_a_thin_product_reads_its_matrix_in_streams(on, rows, depth, columns):
     x, w, u = arrays((rows, depth), (columns, depth), (depth, columns))
     assert_as_numpy(lambda x, w, u: x @ w.T - x @ u, x, w, u, backend=on, kernels=1)
     assert_same(ops.matmul(x, w.astype(BF16).T, backend=on), x @ w.T)
 
 
+@pytest.mark.sample(0)
 def test_the_layers_of_a_residual_network_share_their_kernels():
     def network(x, layers):
         for w in layers.values():

@@ -24,7 +24,7 @@ def assert_clean(kind, count, seed, backend):
     return outcome
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=1)
 def test_fused_and_unfused_agree_with_numpy(backend):
     assert_clean("schedules", 15, backend, backend)
 
@@ -36,6 +36,7 @@ def test_they_have_no_races_or_stray_accesses():
         assert feature in features
 
 
+@pytest.mark.sample(0)
 def test_a_fault_is_found_shrunk_and_replayed(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(emission, "avoid_hazards", lambda *args: None)
@@ -48,17 +49,17 @@ def test_a_fault_is_found_shrunk_and_replayed(monkeypatch):
     assert arrays.disagreement(again, ["debug"]) is None
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_views_agree_with_numpy(backend):
     assert_clean("views", 20, backend, backend)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=1)
 def test_writes_agree_with_numpy(backend):
     assert_clean("writes", 40, backend, backend)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_gradients_agree_with_pytorch(backend):
     pytest.importorskip("torch")
     assert_clean("gradients", 12, backend, backend)
@@ -119,6 +120,7 @@ MUTANTS = {
 }
 
 
+@pytest.mark.sample(0)
 def test_the_plain_function_passes_and_the_mix_is_wide(monkeypatch):
     monkeypatch.setattr(lw, "fuse", stand_in(plainly))
     mix = " | ".join(assert_clean("writes", 400, 0, "cpu").mix)
@@ -130,6 +132,7 @@ def test_the_plain_function_passes_and_the_mix_is_wide(monkeypatch):
 
 
 @pytest.mark.parametrize("mutant", MUTANTS)
+@pytest.mark.sample(3)
 def test_a_wrong_meaning_of_writes_is_found_and_printed_as_a_script(mutant, monkeypatch):
     monkeypatch.setattr(lw, "fuse", stand_in(MUTANTS[mutant]))
     monkeypatch.setattr(sys, "argv", ["script"])
@@ -141,6 +144,7 @@ def test_a_wrong_meaning_of_writes_is_found_and_printed_as_a_script(mutant, monk
     exec(str(finding.case), {})
 
 
+@pytest.mark.sample(0)
 def test_the_oracle_for_gradients_agrees_with_finite_differences():
     pytest.importorskip("torch")
     rng, step = Random(0), 2.0**-22
@@ -172,7 +176,7 @@ def test_the_oracle_for_gradients_agrees_with_finite_differences():
         ("--backends nvrtc", 2, "only without --arrays"),
     ],
 )
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_the_tool(arguments, status, text):
     done = subprocess.run([sys.executable, TOOL, "--arrays", *arguments.split()], capture_output=True, text=True)
     assert done.returncode == status

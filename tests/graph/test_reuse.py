@@ -277,6 +277,7 @@ def test_no_array_is_kept_alive():
     assert [reference() for reference in references] == [None, None]
 
 
+@pytest.mark.sample(host=1)
 def test_threads_make_the_first_call_together(backend):
     fused, gate = lw.fuse(lambda x, k: x * k - (x + 17).sum(axis=1, keepdims=True)), threading.Barrier(8)
 

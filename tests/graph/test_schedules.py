@@ -94,12 +94,14 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sample(host=5)
 def test_exact_answers(name, backend):
     function, shape, _ = CASES[name]
     assert_as_numpy(function, whole(*shape), backend=backend)
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sample(4)
 def test_the_case_reaches_its_schedule_and_is_clean(name, monkeypatch):
     function, shape, is_meant = CASES[name]
     x, kernels, instantiate = whole(*shape), [], emission.instantiate
@@ -110,7 +112,7 @@ def test_the_case_reaches_its_schedule_and_is_clean(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 def test_nvrtc_compiles_it(name, monkeypatch):
     try:
         nvrtc.version()
@@ -165,6 +167,7 @@ def test_a_rows_bits_depend_on_nothing_but_the_row(length, dtype, backend):
 
 @pytest.mark.parametrize("length", [16385, 20002, 70001])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, BF16], ids=["f32", "f64", "bf16"])
+@pytest.mark.sample(host=1)
 def test_a_long_odd_row_has_the_same_bits_at_every_alignment(length, dtype, backend):
     row, weight, bias = (normal(3, length, dtype=dtype)[k].copy() for k in range(3))
 

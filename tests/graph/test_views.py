@@ -50,6 +50,7 @@ def test_views_before_and_after_arithmetic(view, layout):
     assert_as_numpy(lambda x: (look(x) * 2, look(x + 1), look(x * x).sum()), LAYOUTS[layout](), backend="debug")
 
 
+@pytest.mark.sample(host=1)
 def test_views_on_each_backend(backend):
     assert_as_numpy(lambda x: [look(x + 1) * 2 for look in VIEWS.values()], LAYOUTS["stepped"](), backend=backend)
 

@@ -33,6 +33,7 @@ bfloat16 = ml_dtypes.bfloat16
         lambda x: x[:, :1] * x[0],
     ],
 )
+@pytest.mark.sample(host=5)
 def test_views(backend, view):
     check(view, None, normal(3, 4, 6), backend=backend)
 
@@ -101,6 +102,7 @@ def test_take(backend, shape, rows):
         (ops.cross_entropy, lambda x, y: F.cross_entropy(x, y, reduction="none"), [np.array([0, 36, -100, 5, 5, 1])]),
     ],
 )
+@pytest.mark.sample(host=1)
 def test_neural_ops(backend, ours, theirs, others):
     check(ours, theirs, normal(6, 37), *others, backend=backend)
 
@@ -348,6 +350,7 @@ def test_a_custom_backward_has_no_derivative_itself():
         gradient(lambda x: lw.vjp(cumulative, x, 1.0)[1](x)[0], np.ones(3))
 
 
+@pytest.mark.sample(host=1)
 def test_the_gradient_of_joined_arrays_is_slices(backend):
     a, b = normal(3, 5), normal(3, 5, seed=1)
     check(lambda a, b: np.stack([a * b, b, a], 1), lambda a, b: torch.stack([a * b, b, a], 1), a, b, backend=backend)

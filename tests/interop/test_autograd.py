@@ -18,6 +18,7 @@ from lanewise.graph.functions.function import ArrayFunction
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.sample(3)
 def test_results_and_gradients_are_pytorchs(name):
     for _ in range(2):  # The second time is replayed.
         assert_same_gradients(*CALLS[name])
@@ -110,6 +111,7 @@ def test_the_backward_pass_frees_the_arguments_without_a_collection():
 
 
 @pytest.mark.parametrize("name", ["swiglu", "rms_norm", "elementwise", "softmax"])
+@pytest.mark.sample(1)
 def test_second_derivatives_are_pytorchs(name):
     def squared_slopes(function):
         return lambda *xs: sum(

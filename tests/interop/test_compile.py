@@ -28,6 +28,7 @@ def compiled(function, backend="aot_eager", **options):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.sample(2)
 def test_results_and_gradients_are_pytorchs(name):
     ours, theirs, shapes = CALLS[name]
     assert_same_gradients(compiled(ours), theirs, shapes)
@@ -58,6 +59,7 @@ def test_structures_objects_and_types_as_arguments():
     assert_close(result["rest"][2], (x + 1).half())
 
 
+@pytest.mark.sample(0)
 def test_one_graph_serves_many_sizes():
     @lw.fuse
     def flat_norm(x, weight):
@@ -84,6 +86,7 @@ ROUTINES = {
 
 
 @pytest.mark.parametrize("name", ROUTINES)
+@pytest.mark.sample(2)
 def test_an_op_with_kernels_of_its_own_stays_in_one_graph(name):
     ours, theirs, shapes = ROUTINES[name]
     counter = CompileCounterWithBackend("aot_eager")

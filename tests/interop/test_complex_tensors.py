@@ -84,12 +84,14 @@ def wave(xp, z, x):
     return [abs(z * xp.exp(1j * x) + z[0])]
 
 
+@pytest.mark.sample(host=1)
 def test_a_gradient_on_each_backend(backend):
     z, x = random_complex((3, 4), np.complex128), np.array([2.0, 0.5, -1, 3])
     assert_close(gradients(wave, np, z, x, backend=backend), gradients(wave, torch, z, x), ulps=64)
 
 
 @pytest.mark.parametrize("function", [arithmetic, moves, sums])
+@pytest.mark.sample(1)
 def test_gradients_through_complex_values(function):
     z, x = random_complex((3, 4), np.complex128), np.array([2.0, 0.5, -1, 3])
     assert_close(gradients(function, np, z, x), gradients(function, torch, z, x), ulps=64)

@@ -54,7 +54,7 @@ def test_results_and_gradients(name, strict):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_dynamic_sizes(strict):
     joined = lw.fuse(lambda x, y, n: np.concatenate([x, y, x[: n - 1]]) * 2)
     model, sizes = Model(lambda x, y: joined(x, y, x.shape[0])), (({0: Dim("n")}, {0: Dim("m")}),)
@@ -72,7 +72,7 @@ AFTERWARDS = {
 
 
 @pytest.mark.parametrize("name", AFTERWARDS)
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_what_is_done_with_a_program(name):
     ours, theirs, shapes = CALLS["fused"]
     program = export(Model(ours), tuple(leaves_like(shapes)), strict=False)
@@ -94,6 +94,7 @@ def test_vmap_and_autocast_inside_a_program():
     assert_close(module(x, w), layer(torch.matmul)(x, w))
 
 
+@pytest.mark.sample(0)
 def test_a_method_with_objects_for_arguments_and_a_write():
     @lw.func
     def larger(a, b):
@@ -181,7 +182,7 @@ def test_another_process_runs_the_right_function_or_raises(tmp_path):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_a_float_that_comes_from_a_size(strict):
     scaled = lw.fuse(lambda x, count, scale: x[1:] * scale + count)
     model, sizes = Model(lambda x: scaled(x, x.shape[0], 1 / x.shape[0])), (({0: torch.export.Dim("n", min=3)},),)

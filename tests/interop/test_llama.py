@@ -28,6 +28,7 @@ def model(request):
     return model.to(request.param)
 
 
+@pytest.mark.sample(host=0)
 def test_the_greedy_tokens_are_the_same(model):
     prompt = torch.tensor([[5, 17, 42, 3]], device=model.device)
     expected, _ = llm.generate(model.eval(), prompt, 12)
@@ -37,7 +38,7 @@ def test_the_greedy_tokens_are_the_same(model):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_the_loss_and_gradients_are_the_same(model, is_compiled):
     tokens = torch.randint(1, 101, (3, 9), device=model.device)
     labels = tokens.masked_fill(tokens < 20, llm.IGNORED)
@@ -64,6 +65,7 @@ def nodes_behind(tensor):
     return found
 
 
+@pytest.mark.sample(host=2)
 def test_each_pass_over_the_models_layouts_is_one_kernel(backend):
     def blank(*shape):
         return torch.empty(shape, dtype=torch.bfloat16)  # Its memory is never touched.

@@ -40,6 +40,7 @@ def step(function, *args):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.sample(host=0)
 def test_torch_compile_has_one_graph_for_every_seed(device):
     torch.compiler.reset()
     args, function = operands(device), torch.compile(ours, fullgraph=True, backend="aot_eager")

@@ -43,7 +43,7 @@ def test_one_graph_serves_a_formula(name):
 
 
 @pytest.mark.parametrize(("window", "graphs"), [(10**9, 2), (16, 3)])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_a_growing_cache(window, graphs):
     function, counter = counted(lambda cache, row: np.concatenate([cache, row])[-window:])
     cache = expected = torch.zeros(2, 4)
@@ -104,6 +104,7 @@ def test_a_formula_is_right_wherever_its_guards_hold(name):
         assert all(formulas.size(0, (n, m)) == rule(n, m) for n in ranges[0] for m in ranges[1])
 
 
+@pytest.mark.sample(0)
 def test_sizes_stay_dynamic_under_vmap():
     counter, fused = CompileCounterWithBackend("aot_eager"), lw.fuse(lambda x: x[1:] * x.sum())
     function = torch.compile(lambda x: torch.vmap(fused)(x), backend=counter, fullgraph=True, dynamic=True)

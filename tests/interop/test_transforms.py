@@ -38,7 +38,7 @@ ALL = {name: CALLS[name] for name in ("swiglu", "softmax", "embedding", "fused",
 
 
 @pytest.mark.parametrize(("name", "way"), list(zip(ALL, itertools.cycle(["last, of one", "first"]))))
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_vmap_with_autograd(name, way):
     ours, theirs, shapes = ALL[name]
     dims = (0,) * len(shapes) if way == "first" else (-1, *[None] * (len(shapes) - 1))

@@ -34,6 +34,7 @@ def run(name, arguments, invocations, groups, backend):
     return out, [float(value) if how == "=" else pytest.approx(float(value), rel=2**-10) for how, value in answers]
 
 
+@pytest.mark.sample(host=1)
 def test_every_instruction_keeps_its_meaning(backend):
     x, cells = np.arange(10, 16, dtype=np.int32).reshape(2, 3), np.full(64, 12, np.int32)
     out, expected = run("format-1.lwir", (x, 0.25, cells), (64,), 2, backend)
@@ -51,6 +52,7 @@ def run_format_2(cells, backend):
     return run("format-2.lwir", (x, np.full(cells, 12, np.int32), small, np.zeros(64, np.float32)), (64,), 2, backend)
 
 
+@pytest.mark.sample(host=2)
 def test_what_format_2_added_keeps_its_meaning(backend):
     out, expected = run_format_2(64, backend)
     assert out[:, 37].tolist() == expected

@@ -5,5 +5,6 @@ from support.mutations import exercise, mutant
 
 
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.sample(1)
 def test_mutants(seed):
     exercise(mutant(seed, steps=40))

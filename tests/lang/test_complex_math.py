@@ -95,7 +95,7 @@ def test_special_powers():
     assert not wrong.any(), (z[wrong], w[wrong], found[wrong], expected[wrong])
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=1)
 def test_whole_powers_are_exact_and_others_close(backend):
     z, n = np.array([1j, 1 + 1j, 2 - 1j, 0], np.complex64), np.array([2, 8, 3, 0], np.int8)
     assert lw.pow(z, n, backend=backend).tolist() == [-1, 16, 2 - 11j, 1]

@@ -84,12 +84,13 @@ def check_against_python(source, backend):
     assert list(zip(*(result.tolist() for result in results), strict=True)) == expected, source
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_random_functions(backend):
     for seed in range(120 if backend == "reference" else 12):
         check_against_python(RandomFunction(seed).source(), backend)
 
 
+@pytest.mark.sample(host=1)
 def test_many_early_returns_do_not_nest(backend):
     cases = "".join(f"    if a * 7 + b == {k - 20}:\n        return {k * k}, 1\n" for k in range(120))
     with skipping_past_adapter_limits():

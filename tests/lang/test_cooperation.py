@@ -54,6 +54,7 @@ COMBINING |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
     [(name, dtype) for name in COMBINING for dtype in (np.int32, np.uint64)]
     + [("add", np.float32), ("add", np.float64), ("min", np.uint32), ("max", np.int64)],
 )
+@pytest.mark.sample(host=7)
 def test_atomics_combine_in_arrays_and_in_shared_memory(name, dtype, backend):
     @lw.kernel(workgroup_size=64)
     def scatter(atomic, keys, values, direct, staged):

@@ -76,6 +76,7 @@ def test_bytes_add_up_past_their_type(backend):
     assert out.tolist() == [1800, 1800]
 
 
+@pytest.mark.sample(0)
 def test_an_array_of_more_than_2_to_the_31_bytes():
     @lw.kernel
     def fill(x):

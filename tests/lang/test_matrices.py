@@ -169,7 +169,7 @@ def in_numpy(a):
     return {"u @ vh": u @ vh, "sum(s)": s.sum(), "u * s**2 @ vh": u * s**2 @ vh}
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("formula", ["u @ vh", "sum(s)", "u * s**2 @ vh"])
 @pytest.mark.parametrize(
     ("n", "dtype", "tolerance"), [(2, np.float32, 2e-3), (3, np.float64, 1e-6), (3, np.float32, 2e-3)]

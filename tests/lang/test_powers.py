@@ -43,6 +43,7 @@ def exact_backend(backend):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.sample(host=1)
 def test_constant_exponents(exact_backend, dtype):
     exponents = SMALL + LARGE
     bases = [bases_for(n, dtype) for n in exponents]

@@ -116,7 +116,7 @@ FUNCTIONS = [arms, early_returns, converging, swapping, breaking, forever, timed
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
-@pytest.mark.sample(10)
+@pytest.mark.sample(10, host=2)
 def test_one_trace_takes_every_way(function, backend):
     fused = lw.fuse(function)
     for seed, limit in enumerate([1.0, 3.0, 6.0, 9.0, 0.01, 200.0]):
@@ -135,6 +135,7 @@ def test_a_test_of_a_float_argument_may_change_shapes():
         assert_allclose(fused(values(5), rate), cut(values(5), rate))
 
 
+@pytest.mark.sample(host=2)
 def test_raising_and_printing_happen_at_each_call(capsys, backend):
     def solver(u, limit):
         for k in range(40):

@@ -94,7 +94,7 @@ def writes_to_parts(z):
     return seen.copy(), made
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(3, host=3)
 @pytest.mark.parametrize("dtype", COMPLEX)
 @pytest.mark.parametrize("function", [views_and_joins, parts, reductions, products, writes, writes_to_parts])
 def test_functions_agree_with_numpy(backend, function, dtype):
@@ -142,7 +142,7 @@ def test_index_arrays_captured_arrays_and_overlaps():
     assert_close(ours, theirs)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=1)
 def test_ops(backend):
     z, places, target = random_complex((5, 4)), np.array([4, 0, 4], np.int32), np.zeros((5, 4), np.complex64)
     assert_close(ops.cumsum(z, 0, backend=backend), z.cumsum(0))

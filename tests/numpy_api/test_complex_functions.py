@@ -14,7 +14,7 @@ from lanewise.runtime.call.trees import leaves
 NEEDS_AN_ORDER_OR_REALS = "is not defined for complex numbers", "where one of real numbers is needed"
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("family", CASES)
 def test_each_function_is_right_or_refuses(family):
     for line in CASES[family]:
@@ -31,7 +31,7 @@ def test_each_function_is_right_or_refuses(family):
                 assert_close(leaves(found), leaves(expected), ulps=32)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_masks_and_running_products(backend):
     def function(c):
         z, counts = np.zeros_like(c), np.zeros_like(c, np.int32)

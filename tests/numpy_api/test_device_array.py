@@ -95,7 +95,7 @@ PROGRAMS = [
 ]
 
 
-@pytest.mark.sample(14)
+@pytest.mark.sample(14, host=2)
 @pytest.mark.parametrize("source", PROGRAMS)
 def test_it_does_what_numpy_does(place, source):
     run_both(place, source)

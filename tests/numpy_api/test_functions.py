@@ -71,14 +71,14 @@ def lines_of(batch):
     return CASES[family][int(start) :][:BATCH]
 
 
-@pytest.mark.sample(32)
+@pytest.mark.sample(12)
 @pytest.mark.parametrize(("dtype", "kind"), INPUTS)
 @pytest.mark.parametrize("batch", BATCHES)
 def test_against_numpy(batch, dtype, kind):
     check(lines_of(batch), dtype, kind, "reference")
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(2, host=1)
 @pytest.mark.parametrize("on", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("dtype", "kind"), [("float32", "strided"), ("float64", "special")])
 @pytest.mark.parametrize("batch", BATCHES)
@@ -86,7 +86,7 @@ def test_compiled(batch, dtype, kind, on):
     check(lines_of(batch), dtype, kind, on)
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("batch", BATCHES)
 def test_gradients(batch):
     args, rng = arguments("float64"), np.random.default_rng(1)

@@ -40,6 +40,7 @@ def test_scipys_filters():
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed, np.savetxt])
+@pytest.mark.sample(1)
 def test_made_up_values_reach_no_file(save, tmp_path):
     with pytest.raises(lw.ArgumentError, match=f"(?s)`np.{save.__name__}`.*save it outside"):
         lw.fuse(lambda x: save(f"{tmp_path}/x", x + 1))(np.ones(3))

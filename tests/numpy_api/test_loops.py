@@ -220,7 +220,7 @@ ROLLED = [
 
 @pytest.mark.parametrize("function", ROLLED, ids=lambda function: function.__name__)
 @pytest.mark.parametrize("n", [20, 21])
-@pytest.mark.sample(17)
+@pytest.mark.sample(17, host=3)
 def test_a_loop_is_traced_once(function, n, backend):
     assert is_rolled(assert_as_plain(function, values(14), n, backend=backend))
 
@@ -271,6 +271,7 @@ def last_row(u, n):
 
 
 @pytest.mark.parametrize("function", [growing, looking_back, with_noise, aliased, swapped_frames, last_row])
+@pytest.mark.sample(1)
 def test_a_loop_whose_turns_differ_is_unrolled(function):
     assert not is_rolled(assert_as_plain(function, values(14), 12))
 
@@ -354,7 +355,7 @@ def diffusing(u, w, n):
 
 @pytest.mark.parametrize("function", [recurrent, stored, converging, diffusing], ids=lambda f: f.__name__)
 @pytest.mark.parametrize("history_bytes", [1 << 30, 200])
-@pytest.mark.sample(4)
+@pytest.mark.sample(4, host=1)
 def test_gradients_agree_with_central_differences(function, history_bytes, backend, monkeypatch):
     monkeypatch.setattr("lanewise.graph.grad.control._HISTORY_BYTES", history_bytes)
     u, w, du, dw = values(4, 6)
@@ -365,6 +366,7 @@ def test_gradients_agree_with_central_differences(function, history_bytes, backe
     assert_allclose(of_u @ du + of_w @ dw, ((ahead - behind) * upstream).sum() / (2 * step), rtol=1e-6)
 
 
+@pytest.mark.sample(0)
 def test_the_gradient_of_a_trajectory_takes_linear_memory():
     import tracemalloc
 

@@ -6,7 +6,7 @@ from program_cases import CASES, assert_agree, for_lanewise, fresh, outcome
 import lanewise as lw
 
 
-@pytest.mark.sample(4)
+@pytest.mark.sample(4, host=1)
 @pytest.mark.parametrize("name", CASES)
 def test_a_program_agrees_with_numpy_and_is_traced_once(name, backend):
     plain, arguments = CASES[name].function, CASES[name].arguments("tiny")

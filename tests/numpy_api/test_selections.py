@@ -18,6 +18,7 @@ def ordered(x):
 
 
 @pytest.mark.parametrize("plain", [leaving, ordered])
+@pytest.mark.sample(host=1)
 def test_each_call_finds_its_own_length(plain, backend):
     fused = lw.fuse(plain)
     for rows in [[2, -0.0, 5], [np.nan, 2, 1]], [[7, 2, 2], [2, 2, 3]], [[4, 3, 1], [0, 1, 6]]:

@@ -23,7 +23,7 @@ def products(a, x, y):
     return a @ x, a.dot(x[:, 0]) + 1, a.T @ y, y @ a, x.T @ a.T, a.diagonal(), a.diagonal(-2)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=1)
 @pytest.mark.parametrize(("shape", "dtype"), [((7, 5), np.float32), ((3, 9), np.int32)])
 def test_products(shape, dtype, backend):
     (a, dense), x, y = matrix(*shape, dtype), whole(shape[1], 3, dtype=dtype), whole(shape[0], dtype=dtype)

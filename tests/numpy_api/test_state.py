@@ -390,6 +390,7 @@ def test_hand_written_halves_do_not_keep_their_model_alive():
     assert reference() is None
 
 
+@pytest.mark.sample(0)
 def test_the_constants_of_old_traces_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(function_module, "_MOST_CONSTANT_BYTES", 1 << 20)
     fused = lw.fuse(lambda x: x + np.arange(1 << 16)[:, None])

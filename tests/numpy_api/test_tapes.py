@@ -77,6 +77,7 @@ def updated(h, g, total):
 
 
 @pytest.mark.parametrize("wrap", COMPILERS)
+@pytest.mark.sample(1)
 def test_writes_to_tensors_are_recorded(wrap):
     def run(function):
         x, g, total = (
@@ -126,6 +127,7 @@ def mlp(x, gate, up, down):
     return ops.swiglu(x @ gate.T, x @ up.T) @ down.T
 
 
+@pytest.mark.sample(0)
 def test_the_backward_pass_makes_no_product_again():
     args = normal(8, 16), normal(24, 16, seed=1), normal(24, 16, seed=2), normal(16, 24, seed=3)
     result, pullback = lw.vjp(mlp, *args)
@@ -146,6 +148,7 @@ def test_the_backward_pass_makes_no_product_again():
 @pytest.mark.parametrize(
     "function", [lambda x, w: lw.tanh(lw.tanh(x @ w) @ w), lambda x, w: x * x * lw.stop_gradient(x @ w)]
 )
+@pytest.mark.sample(1)
 def test_second_derivatives_go_through_what_was_saved(function):
     def slopes(function):
         x, w = (torch.from_numpy(normal(3, 3, dtype=np.float64, seed=k)).requires_grad_() for k in (0, 1))
@@ -177,6 +180,7 @@ def test_neither_half_gets_invented_data():
 
 
 @pytest.mark.parametrize("wrap", COMPILERS)
+@pytest.mark.sample(1)
 def test_what_the_forward_half_saves(wrap):
     def forward(x, gain):
         mask = torch.rand_like(x) > 0.5
@@ -244,6 +248,7 @@ def test_a_result_that_no_variable_moves_needs_no_gradient():
     assert [each.requires_grad for each in results] == [True, False]
 
 
+@pytest.mark.sample(0)
 def test_a_captured_tensor_breaks_a_compiled_graph():
     weight = torch.full((2,), 3.0)
     scaled = lw.fuse(lambda x: weight * x)

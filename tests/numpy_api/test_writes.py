@@ -75,6 +75,7 @@ def test_arguments_that_come_to_overlap(body, backend):
         assert_same((result, z), (plain(expected[first : first + 3], expected[second : second + 3]), expected))
 
 
+@pytest.mark.sample(host=2)
 def test_a_long_write_reads_its_right_side_first(backend):
     plain = program("x", "x[1:] += x[:-1]")
     assert_changes_alike(plain, lambda: (m := whole(40_000 if backend == "reference" else 2_000_000), (m,)), backend)

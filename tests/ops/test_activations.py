@@ -46,6 +46,7 @@ def test_every_exported_op_is_registered():
 
 
 @pytest.mark.parametrize("id", LIBRARY)
+@pytest.mark.sample(host=4)
 def test_conformance(id, backend):
     report = lw.conform(id, backend)
     assert report.passed, str(report)
@@ -161,7 +162,7 @@ def test_bad_arguments_are_refused_before_any_write(call, words):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-@pytest.mark.sample(4)
+@pytest.mark.sample(1)
 def test_cuda_code_compiles_without_a_gpu(name):
     pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda extra")
     for dtype in FLOATS:

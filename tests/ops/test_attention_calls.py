@@ -75,6 +75,7 @@ def test_a_score_that_captures_a_large_array_is_pointed_to_the_mask():
         ops.attention(X, X, X, score=lambda s, b, h, i, j: s + bias[i, j])
 
 
+@pytest.mark.sample(0)
 def test_a_score_reads_a_small_captured_array_as_it_is_at_each_call():
     bias, v = np.zeros(3, np.float32), np.arange(3, dtype=np.float32)[:, None] + 0 * X
 
@@ -116,6 +117,7 @@ def test_a_models_layout_needs_no_copy():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.sample(host=1)
 def test_autograd(device, is_compiled):
     def ours(q, k, v):
         return ops.attention(q * 2, k, v, causal=True, scale=0.25)

@@ -27,6 +27,7 @@ def test_bincount(backend):
 
 
 @pytest.mark.parametrize("size", [20, 700, 20_000])
+@pytest.mark.sample(host=1)
 def test_true_values_are_equal_in_a_sort(backend, size):
     x, plain = bools(size)
     assert np.array_equal(ops.argsort(x, backend=backend), np.argsort(plain, kind="stable"))
@@ -37,6 +38,7 @@ def test_true_values_are_equal_in_a_sort(backend, size):
         assert np.array_equal(values.view(np.uint8) != 0, plain[places])
 
 
+@pytest.mark.sample(host=1)
 def test_kernels_and_reductions(backend):
     x, plain = bools(1030)
     a, b, on = plain, plain[::-1], {"backend": backend}

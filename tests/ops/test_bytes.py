@@ -79,6 +79,7 @@ def test_utf8_names_the_first_fault(backend):
 
 
 @pytest.mark.parametrize("alphabet", [b"\n", b"\n\rab\x8a\0"])
+@pytest.mark.sample(host=2)
 def test_line_starts(backend, alphabet):
     rng = np.random.default_rng(0)
     for data, view in views(lambda size: rng.choice(np.frombuffer(alphabet, np.uint8), size).tobytes()):
@@ -96,6 +97,7 @@ SPELLINGS = [
 
 
 @pytest.mark.parametrize(("decode", "encode"), SPELLINGS)
+@pytest.mark.sample(host=5)
 def test_decoders_take_each_spelling(backend, decode, encode):
     rng = np.random.default_rng(0)
     for size in (0, 1, 2, 3, 127, 128, 129, 191, 192, 193, 1024, 1536, 1537, 50_000):

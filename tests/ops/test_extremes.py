@@ -75,6 +75,7 @@ def test_the_greatest_float_survives_quantizing(dtype, bits, backend):
 
 
 @pytest.mark.parametrize("width", [(), (2,), (16,)])
+@pytest.mark.sample(host=1)
 def test_long_sums_keep_their_digits(width, backend):
     count = 4_000_000 if backend in ("cpu", "cuda") else 50_000
     x = np.full((count, *width), 0.1, np.float32)

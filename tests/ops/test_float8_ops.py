@@ -35,6 +35,7 @@ def case_in(entry, dtype):
 
 @pytest.mark.parametrize("name", NAMES)
 @each_float8
+@pytest.mark.sample(host=3)
 def test_an_op_agrees_with_its_oracle(backend, dtype, name):
     entry = lw.registry[name]
     case = case_in(entry, dtype)
@@ -43,6 +44,7 @@ def test_an_op_agrees_with_its_oracle(backend, dtype, name):
 
 
 @each_float8
+@pytest.mark.sample(host=1)
 def test_every_value_is_sorted(backend, dtype):
     x = np.random.default_rng(0).permutation(every_value(dtype))
     order = np.argsort(wide(x), kind="stable")

@@ -20,7 +20,7 @@ def with_gradients(x, w, offsets, seed):
 
 @pytest.mark.parametrize("dtype", [lw.f16, lw.bf16, lw.f32], ids=str)
 @pytest.mark.parametrize("is_turned", [False, True])
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_no_row_reaches_another_group(backend, dtype, is_turned):
     x, w, seed = (random(k, shape, dtype) for k, shape in enumerate([(300, 13), (6, 13, 13), (300, 13)]))
     w = w.swapaxes(1, 2).copy().swapaxes(1, 2) if is_turned else w
@@ -73,7 +73,7 @@ def in_torch(torch, x, w, offsets):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_autograd_and_torch_compile(is_compiled):
     torch = pytest.importorskip("torch")
     x, w = (torch.tensor(random(k, s, lw.f32), requires_grad=True) for k, s in enumerate([(300, 8), (6, 5, 8)]))

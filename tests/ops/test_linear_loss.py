@@ -43,7 +43,7 @@ def assert_both_passes(hidden, weight, labels, backend):
 @pytest.mark.parametrize(
     ("dtype", "is_turned"), [(torch.float32, True), (torch.bfloat16, False), (torch.float16, False)], ids=str
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(2, host=2)
 def test_both_passes(backend, dtype, is_turned):
     hidden, weight, labels = exact_operands((2, 9), 12, 600, dtype)
     assert_both_passes(hidden, weight.T.contiguous().T if is_turned else weight, labels, backend)
@@ -61,6 +61,7 @@ def test_a_block_of_minus_infinity_and_an_ignored_row_of_nan():
     assert np.allclose(ops.linear_cross_entropy(hidden, weight, np.array([599, -100])), [np.log(300), 0])
 
 
+@pytest.mark.sample(0)
 def test_one_block_is_alive_at_a_time():
     """In one plan for both passes, where the two sets of logits could be taken for each other."""
     hidden, weight, labels = (x.numpy() for x in exact_operands((512,), 8, 8192, torch.float32))

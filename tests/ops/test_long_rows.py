@@ -28,6 +28,7 @@ def assert_close(result, expected, rtol, atol):
 
 @pytest.mark.parametrize("length", LENGTHS)
 @pytest.mark.parametrize("dtype", [np.float16, BF16], ids=["f16", "bf16"])
+@pytest.mark.sample(host=1)
 def test_results_are_pytorchs_in_f64(length, dtype, backend):
     x = awkward_rows(length, dtype)
     exact, labels = torch.from_numpy(x.astype(np.float64)), np.full(len(x), length - 3, np.int32)

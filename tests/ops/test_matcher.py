@@ -38,6 +38,7 @@ def pieces(rng, text, count, shortest, longest):
 
 
 @pytest.mark.parametrize("copies", [130, 4100])
+@pytest.mark.sample(host=2)
 def test_nested_patterns_slide_across_every_chunk_boundary(backend, copies):
     """The period is odd, so the copies take every place in a chunk, of either size."""
     data = b"xabcde".ljust(131) * copies
@@ -46,6 +47,7 @@ def test_nested_patterns_slide_across_every_chunk_boundary(backend, copies):
 
 
 @pytest.mark.parametrize("shortest", [1, 3, 7, 10])
+@pytest.mark.sample(host=1)
 def test_pieces_of_random_text_are_found(backend, shortest):
     rng = np.random.default_rng(shortest)
     for lead, (alphabet, size) in enumerate([(b"\0\xff", 513), (bytes(range(256)), 4099)], shortest):
@@ -54,6 +56,7 @@ def test_pieces_of_random_text_are_found(backend, shortest):
         check(patterns, memoryview(text)[lead:-3], backend)
 
 
+@pytest.mark.sample(0)
 def test_random_lists_of_short_and_long_patterns():
     rng = np.random.default_rng(0)
     for _ in range(12):
@@ -67,6 +70,7 @@ def test_a_long_match_around_a_short_one(size):
     check([long, b"short", long[:-17]], b"..." + long + b"." * 2 * size + long[:-1] + b"." * 2 * size)
 
 
+@pytest.mark.sample(host=1)
 def test_the_bytes_around_a_view_are_not_matched(backend):
     matcher, whole = ops.Matcher(["aaa"]), memoryview(b"a" * 16)
     for begin in range(4):
@@ -74,6 +78,7 @@ def test_the_bytes_around_a_view_are_not_matched(backend):
             assert matcher.count(whole[begin : begin + size], backend=backend) == max(size - 2, 0)
 
 
+@pytest.mark.sample(host=0)
 def test_deep_states_have_no_dense_row(backend, monkeypatch):
     monkeypatch.setattr(automaton, "_DENSE_STATES", 5)
     rng = np.random.default_rng(0)
@@ -113,11 +118,13 @@ def test_long_patterns_in_a_run_of_one_letter():
     assert np.array_equal(ids, [2] * (size - long) + [0, 2])
 
 
+@pytest.mark.sample(host=2)
 def test_only_ascii_letters_have_case(backend):
     matcher = ops.Matcher(["Zebra@[", "zEBRA@[", "é" * 4], ignore_case=True)
     assert found(matcher, "ZEBRA@[ zebra`{ ÉÉÉÉ éééé".encode(), backend) == [(0, 0), (0, 1), (25, 2)]
 
 
+@pytest.mark.sample(host=1)
 def test_a_used_matcher_pickles(backend):
     matcher = ops.Matcher(iter(["ab", bytearray(b"b")]))
     assert found(matcher, b"abb", backend) == [(0, 0), (1, 1), (2, 1)]

@@ -29,11 +29,13 @@ def check(a, b, backend):
         *[(5, 32, 1), (5, 8192, 1), (3, 8193, 1), (4, 0, 70), (0, 4, 5), (4, 5, 0)],
     ],
 )
+@pytest.mark.sample(host=11)
 def test_sizes_around_each_boundary(m, k, n, backend):
     check(whole(m, k), whole(k, n), backend)
 
 
 @pytest.mark.parametrize("turned", [(), (0,), (1,), (0, 1)], ids=str)
+@pytest.mark.sample(host=2)
 def test_enough_tiles_for_any_device(turned, backend):
     m, n = (2050, 2180) if backend in ("cpu", "cuda") else (130, 260)
     shapes = (m, 21), (21, n)
@@ -52,6 +54,7 @@ def test_vectors_and_batches(a, b, backend):
     check(whole(*a), whole(*b), backend)
 
 
+@pytest.mark.sample(host=1)
 def test_any_strides(backend):
     check(whole(2, 41, 60)[::-1, 1:, ::3], whole(20, 71)[::-1, 1:], backend)
     check(np.broadcast_to(whole(20, 1), (20, 9)), np.broadcast_to(whole(30), (9, 30)), backend)
@@ -61,6 +64,7 @@ def test_any_strides(backend):
 
 
 @pytest.mark.parametrize("types", ["??", "bb", "Hh", "ii", "qq", "ee", "dd", "be", "ef", "if"])
+@pytest.mark.sample(host=1)
 def test_dtypes_follow_numpy(types, backend):
     traits = backends.traits_of(backends.get(backend), HOST)
     if np.result_type(*types).itemsize == 8 and not (traits.has_int64 and traits.has_float64):
@@ -87,12 +91,14 @@ def test_padding_never_meets_an_infinity(backend):
 
 
 @pytest.mark.parametrize("columns", [1, 5, 200, 270])
+@pytest.mark.sample(host=2)
 def test_a_rows_bits_do_not_depend_on_the_other_rows(columns, backend):
     a, b = (gradients.normal(*shape).astype(np.float32) for shape in ((260, 300), (300, columns)))
     assert_same(ops.matmul(a[7:8], b, backend=backend), ops.matmul(a, b, backend=backend)[7:8])
 
 
 @pytest.mark.parametrize(("m", "n"), [(2, 2), (1, 40), (3, 90), (17, 17), (2, 1)])
+@pytest.mark.sample(host=1)
 def test_error_does_not_grow_with_the_inner_axis(m, n, backend):
     k = 1_000_000 if backend in ("cpu", "cuda") else 8192 + 300
     a, b = np.full((k, m), 0.1, np.float32).T, np.full((k, n), 0.1, np.float32)
@@ -106,6 +112,7 @@ def test_error_does_not_grow_in_a_gradient():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int16, bfloat16])
+@pytest.mark.sample(host=1)
 def test_chunks_of_batches_and_views(dtype, backend):
     a, b = whole(2, 1, 3, 8200, dtype=dtype)[..., ::-1], whole(3, 2, 8200, dtype=dtype).mT
     assert_same(ops.matmul(a, b, backend=backend), (a.astype(np.int64) @ b.astype(np.int64)).astype(dtype))
@@ -117,6 +124,7 @@ def test_chunks_of_many_rows():
     assert_same(ops.matmul(a, b[:, 0], backend="cpu"), a[:, 0] * b[:, 0].sum() + 0)
 
 
+@pytest.mark.sample(host=1)
 def test_an_infinity_outlasts_the_later_chunks(backend):
     a = np.ones((2, 8200), np.float32)
     a[0, 5] = np.inf
@@ -146,6 +154,7 @@ def test_nothing_around_a_view_is_read(k, backend):
     assert_same(ops.matmul(among_nans(a.T).T, among_nans(b), backend=backend), a @ b)
 
 
+@pytest.mark.sample(host=1)
 def test_sums_are_wider_than_their_operands(backend):
     ones = np.ones((2, 4096), bfloat16)
     assert ops.matmul(ones, ones.T, backend=backend).tolist() == [[4096] * 2] * 2
@@ -180,7 +189,7 @@ def test_a_column_gives_the_same_bits_whichever_way_the_matrix_lies(backend):
     assert_same(ops.matmul(np.asfortranarray(a), v, backend=backend), ops.matmul(a, v, backend=backend))
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(("k", "n"), [(301, 37), (1101, 37), (2101, 2)])
 def test_every_cpu_kernel_adds_in_the_same_order(k, n):
     a, b = (gradients.normal(*shape).astype(np.float32) for shape in ((101, k), (k, n)))

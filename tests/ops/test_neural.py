@@ -50,12 +50,14 @@ def assert_close(got, expected):
 
 
 @pytest.mark.parametrize("name", PEERS)
+@pytest.mark.sample(host=9)
 def test_results_are_pytorchs(name, backend):
     op, args, peer = PEERS[name]
     assert_close(op(*args, backend=backend), peer(*map(torch.from_numpy, args)))
 
 
 @pytest.mark.parametrize("name", PEERS)
+@pytest.mark.sample(4)
 def test_gradients_are_pytorchs(name):
     op, args, peer = PEERS[name]
     tensors = [torch.tensor(arg, requires_grad=arg.dtype.kind == "f") for arg in args]
@@ -92,6 +94,7 @@ def test_each_op_is_one_kernel(dtype):
     assert [op.__name__ for op, *args in typical_calls(dtype) if len(op.explain(*args).kernels) != 1] == []
 
 
+@pytest.mark.sample(0)
 def test_cuda_code_compiles_without_a_gpu():
     pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda extra")
     x = np.ones((64, 4096), lw.bf16.numpy)
@@ -187,6 +190,7 @@ def test_a_refused_adamw_step_writes_nothing(changes, message):
 
 
 @pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.sample(host=2)
 def test_quantizing_loses_half_a_step_at_most(bits, backend):
     x = X.astype(np.float32)
     codes, scales = ops.quantize(x, bits, 64, backend=backend)

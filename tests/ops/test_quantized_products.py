@@ -23,7 +23,7 @@ def stores_nothing_wide(function, *args):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("bits", "group"), [(4, 24), (8, 3), (4, 6), (8, 12)])
-@pytest.mark.sample(5)
+@pytest.mark.sample(5, host=1)
 def test_the_weights_are_exactly_those_of_dequantize(backend, form, bits, group):
     codes, scales, w = weights((48, 72), bits, group)
     expected = FORMS[form](w)
@@ -53,7 +53,7 @@ def test_any_other_weight_is_stored_first(form):
     ],
     ids=str,
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(2, host=1)
 def test_a_rows_bits_do_not_depend_on_the_number_of_rows(backend, dtype, bits, group, shape):
     (codes, scales, w), x = weights(shape, bits, group), random(1, (140, shape[1]), dtype)
     multiply = lw.fuse(lambda x, c, s: ops.matmul(x, ops.dequantize(c, s, dtype=dtype).T, dtype=lw.f32))

@@ -30,6 +30,7 @@ def assert_same(got, expected, rtol=0):
 
 
 @pytest.mark.parametrize("name", LIKE_NUMPY)
+@pytest.mark.sample(5)
 def test_result_types_are_numpys(name):
     for dtype in (lw.bool, *INTEGERS, lw.f16, lw.f32, lw.f64):
         x = np.array([[1, 0, 3], [2, 2, 2]]).astype(dtype.numpy)
@@ -85,6 +86,7 @@ def test_the_first_of_equal_peaks_wins_across_chunks(backend):
 
 
 @pytest.mark.parametrize("name", ALONG_ROWS)
+@pytest.mark.sample(host=1)
 def test_views_and_foreign_layouts_give_what_a_dense_copy_does(name, backend):
     x = normal(24, 40)
     unaligned = np.frombuffer(bytes(1) + x.tobytes(), np.float32, offset=1).reshape(x.shape)
@@ -162,6 +164,7 @@ def test_a_rows_bits_depend_on_neither_its_neighbours_nor_its_address(name, leng
     assert identical(ALONG_ROWS[name](x[::-1][:2], backend=backend)[0], together).all()
 
 
+@pytest.mark.sample(0)
 def test_bits_repeat_for_any_thread_count():
     script = """
 import hashlib, numpy as np

@@ -23,6 +23,7 @@ def composed(x):
     return list(itertools.accumulate(x.tolist(), folding.IN_PYTHON[folding.then]))
 
 
+@pytest.mark.sample(host=1)
 def test_lengths(backend):
     for length in [*around(1, 4, 32, 128, 2048, 4096, 8192, 16384), 33 * 8192 + 5]:
         x = maps(length)
@@ -30,12 +31,14 @@ def test_lengths(backend):
 
 
 @pytest.mark.parametrize("shape", [(300, 5), (67, 33), (3, 129, 17), (2, 257, 3), (3, 8193)])
+@pytest.mark.sample(host=1)
 def test_every_axis(backend, shape):
     x = np.random.default_rng(2).integers(-99, 99, shape, np.int32)
     for axis in (None, *range(len(shape))):
         assert np.array_equal(ops.cumsum(x, axis, backend=backend), np.cumsum(x, axis))
 
 
+@pytest.mark.sample(host=1)
 def test_a_row_has_the_same_bits_among_others(backend):
     x = np.random.default_rng(3).standard_normal((3, 20001), np.float32)
     assert np.array_equal(ops.cumsum(x, 1, backend=backend)[1], ops.cumsum(x[1], backend=backend))
@@ -43,6 +46,7 @@ def test_a_row_has_the_same_bits_among_others(backend):
 
 @pytest.mark.parametrize("name", ["reference", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.sample(host=1)
 def test_tiles_that_give_up_waiting_change_no_bit(name, dtype, monkeypatch):
     """Small tiles make three levels. With no patience, any post that is not there at the first look is given up."""
     monkeypatch.setattr(look_back, "WORKGROUP", 64)

@@ -10,6 +10,7 @@ from lanewise import ops
 
 
 @pytest.mark.parametrize("share", [0, 0.5, 1])
+@pytest.mark.sample(host=3)
 def test_compaction_around_chunks(backend, share):
     rng = np.random.default_rng(1)
     for size in (0, 1, 31, 511, 512, 513, 2047, 2049, 8191, 8192, 8193, 20000):

@@ -65,6 +65,7 @@ def skip_without(dtype, backend):
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, lw.bool], ids=str)
+@pytest.mark.sample(host=8)
 def test_every_dtype_through_the_radix_passes(dtype, backend):
     skip_without(dtype, backend)
     if backend in ("reference", "webgpu") and dtype not in (lw.bool, lw.f16, lw.i32, lw.f64):
@@ -73,11 +74,13 @@ def test_every_dtype_through_the_radix_passes(dtype, backend):
 
 
 @pytest.mark.parametrize("length", [1, 2, 4, 5, 32, 33, 511, 512, 513, 2047, 2048, 2049, 4096, 4097, 16384, 16385])
+@pytest.mark.sample(host=5)
 def test_lengths_around_each_boundary(length, backend):
     check_sorts(sample(lw.f16, 3 if length > 64 else 259, length), backend)
 
 
 @pytest.mark.parametrize("shape", [(70_001,), (40, 129), (2, 20_000)], ids=str)
+@pytest.mark.sample(1)
 def test_the_cpus_buckets_keep_the_order_of_zeros_and_nans_whatever_the_spread(shape):
     rng = np.random.default_rng(0)
     bunched = 1 + 2.0 ** -rng.integers(1, 53, shape) * rng.integers(1, 30, shape)
@@ -86,11 +89,13 @@ def test_the_cpus_buckets_keep_the_order_of_zeros_and_nans_whatever_the_spread(s
         assert_same_bits(ops.sort(x, backend="cpu"), np.sort(x, kind="stable"))
 
 
+@pytest.mark.sample(host=2)
 def test_a_row_of_many_chunks(backend):
     x = sample(lw.i32, 20_000_003 if backend == "cuda" else 140_001)
     np.testing.assert_array_equal(ops.argsort(x, backend=backend), stable_order(x))
 
 
+@pytest.mark.sample(host=1)
 def test_batches_of_several_chunks(backend, monkeypatch):
     monkeypatch.setattr(radix, "batch_size", lambda rows, chunks, chunk, traits: 2)
     x = sample(lw.i32, 2, 40_011)
@@ -98,6 +103,7 @@ def test_batches_of_several_chunks(backend, monkeypatch):
         np.testing.assert_array_equal(Routine(ops.argsort.body)(x, backend=where), stable_order(x))
 
 
+@pytest.mark.sample(host=1)
 def test_chunks_of_several_tiles_and_places_of_64_bits(backend, monkeypatch):
     skip_without(lw.i64, backend)
     monkeypatch.setattr(sort_rows, "_LONGEST_NARROW", 0)
@@ -107,6 +113,7 @@ def test_chunks_of_several_tiles_and_places_of_64_bits(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("length", [50, 4500])
+@pytest.mark.sample(host=1)
 def test_equal_elements_stay_in_order(length, backend):
     x = np.full(length, 255, np.uint8)
     np.testing.assert_array_equal(ops.argsort(x, backend=backend), np.arange(length))
@@ -114,6 +121,7 @@ def test_equal_elements_stay_in_order(length, backend):
 
 
 @pytest.mark.parametrize("length", [20, 2300])
+@pytest.mark.sample(host=1)
 def test_any_strides(length, backend):
     x = sample(lw.i16, length, 4, 3).T[:, ::3, ::-1]
     check_sorts(x, backend)
@@ -122,6 +130,7 @@ def test_any_strides(length, backend):
 
 
 @pytest.mark.parametrize(("length", "k"), [(64, 1), (65, 1), (65, 8), (700, 700), (4100, 3), (4100, 600), (30_011, 50)])
+@pytest.mark.sample(host=3)
 def test_top_k(length, k, backend):
     check_top(sample(lw.f32, 2, length), k, backend)
     rising = np.arange(length, dtype=np.float32)
@@ -130,6 +139,7 @@ def test_top_k(length, k, backend):
 
 @pytest.mark.parametrize("dtype", [lw.u8, lw.f16, lw.f32, lw.i64], ids=str)
 @pytest.mark.parametrize(("shape", "ks"), [((5, 2100), (400, 2099, 2100)), ((33_001,), (4200, 33_000))], ids=str)
+@pytest.mark.sample(host=1)
 def test_top_k_of_much_of_the_row(dtype, shape, ks, backend):
     skip_without(dtype, backend)
     if backend == "webgpu" and dtype is not lw.f32:
@@ -138,6 +148,7 @@ def test_top_k_of_much_of_the_row(dtype, shape, ks, backend):
         check_top(sample(dtype, *shape), k, backend)
 
 
+@pytest.mark.sample(host=0)
 def test_top_k_cuts_through_ties_that_span_chunks(backend):
     zeros_and_nans = np.array([0, -0.0, np.nan, -np.nan, 1, -np.inf], np.float32)
     x = np.random.default_rng(0).choice(zeros_and_nans, (2, 50_000))
@@ -147,6 +158,7 @@ def test_top_k_cuts_through_ties_that_span_chunks(backend):
     check_top(np.zeros_like(x), 20_000, backend)
 
 
+@pytest.mark.sample(host=1)
 def test_top_k_with_places_of_64_bits_and_any_strides(backend, monkeypatch):
     skip_without(lw.i64, backend)
     monkeypatch.setattr(sort_rows, "_LONGEST_NARROW", 0)
@@ -162,6 +174,7 @@ def test_top_k_has_pytorchs_values():
     torch.testing.assert_close(values, torch.topk(x, 100).values, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.sample(0)
 def test_the_debug_backend_finds_nothing():
     for x in sample(lw.f32, 3, 37), sample(lw.i16, 2100), sample(lw.i64, 4100):
         check_sorts(x, "debug")
@@ -172,6 +185,7 @@ def test_the_debug_backend_finds_nothing():
 @pytest.mark.parametrize(
     "traits", [{"has_subgroups": False, "has_int64": False}, {"serial_workgroups": True}], ids=["least", "serial"]
 )
+@pytest.mark.sample(1)
 def test_the_debug_backend_finds_nothing_in_other_targets_kernels(traits):
     @Routine
     def argsort(work, x):
@@ -209,6 +223,7 @@ def test_sorting_in_place(backend):
 
 @pytest.mark.parametrize("dtype", [lw.u8, lw.f16, lw.f32, lw.f64], ids=str)
 @pytest.mark.parametrize("op", [ops.sort, ops.argsort, lambda x: ops.top_k(x, 100)[1]], ids=["sort", "argsort", "top"])
+@pytest.mark.sample(1)
 def test_scratch_is_at_most_input_plus_output(op, dtype):
     x = sample(dtype, 1 << 20)
     op(x)
@@ -221,7 +236,7 @@ def test_scratch_is_at_most_input_plus_output(op, dtype):
 
 @pytest.mark.parametrize("dtype", [lw.u8, lw.f16, lw.f32, lw.f64], ids=str)
 @pytest.mark.parametrize("shape", [(1 << 19,), (256, 2048)], ids=str)
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_top_k_takes_at_most_input_plus_output_from_the_allocator(dtype, shape):
     x = sample(dtype, *shape)
     for k in (shape[-1] // share for share in (300, 100, 30, 9, 8, 2, 1)):
@@ -246,6 +261,7 @@ class Meter(ShapeInference):
 
 @pytest.mark.parametrize("dtype", [lw.u8, lw.f16, lw.f32, lw.f64], ids=str)
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.sample(1)
 def test_top_k_scratch_is_at_most_input_plus_output_for_every_k(dtype, target):
     cpu = backends.get("cpu")
     traits = replace(backends.traits_of(cpu, HOST), **TARGETS[target])

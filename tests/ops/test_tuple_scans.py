@@ -105,6 +105,7 @@ def log_add_exp(left, right):
         (log_add_exp, -np.inf, torch.logcumsumexp),
     ],
 )
+@pytest.mark.sample(1)
 def test_the_gradient_for_one_array(fn, identity, theirs):
     x = uniform(3, 5, low=-1.5, high=1.5)
     x[1, 2] = 0

@@ -62,6 +62,7 @@ def test_angles_closest_to_a_multiple_of_half_pi(name, dtype, backend):
 
 
 @every_function
+@pytest.mark.sample(host=12)
 def test_portable_mode_gives_the_bits_of_the_prelude(name, backend):
     arguments = whole_range(name, np.float32, backend)
     results = apply(getattr(lw, name), arguments, backend, "portable")

@@ -62,6 +62,7 @@ def test_published_answers(backend):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.sample(host=2)
 def test_the_mapping_of_seed_and_counter(dtype, backend):
     info = np.iinfo(dtype)
     seeds, counters = np.random.default_rng(0).integers(info.min, info.max, (2, 100), dtype, endpoint=True)

@@ -87,6 +87,7 @@ def scaled(factor=2, x=None, backend="cpu"):
     return x[-1]
 
 
+@pytest.mark.sample(0)
 def test_a_changed_global_is_seen_across_processes_and_the_hash_seed_is_not(start, cache_folder):
     assert output(start(2, PYTHONHASHSEED="1")) == "20 20 compiled"
     entries = sorted(cache_folder.iterdir())
@@ -114,6 +115,7 @@ def test_a_changed_global_is_seen_in_one_process(cache_folder, monkeypatch, back
         assert x.tolist() == [10 * factor] * 2
 
 
+@pytest.mark.sample(0)
 def test_eight_processes_share_a_cold_cache(start, cache_folder):
     for process in [start(2) for _ in range(8)]:
         assert output(process).startswith("20 20")
@@ -121,6 +123,7 @@ def test_eight_processes_share_a_cold_cache(start, cache_folder):
     assert output(start(2)) == "20 20 loaded"
 
 
+@pytest.mark.sample(0)
 def test_an_edit_of_the_compiler_is_a_miss(start, tmp_path):
     copy = shutil.copytree(Path(lw.__file__).parent, tmp_path / "source" / "lanewise")
     assert output(start(2, PYTHONPATH=str(copy.parent))) == "20 20 compiled"

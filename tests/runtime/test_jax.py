@@ -91,6 +91,7 @@ def test_an_array_without_memory_is_refused(jax):
         ops.relu(x)
 
 
+@pytest.mark.sample(0)
 def test_a_sharded_array_is_refused(jax):
     script = """
 import jax, numpy as np, lanewise as lw

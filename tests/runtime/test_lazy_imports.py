@@ -39,6 +39,7 @@ def test_math_applies_to_arrays_before_anything_else_is_used(tmp_path):
     assert printed(tmp_path, "print(lw.sqrt(np.array([4.0, 9.0])))") == "[2. 3.]"
 
 
+@pytest.mark.sample(0)
 def test_numpy_functions_are_traced_before_any_op_is_used(tmp_path):
     assert printed(tmp_path, "print(lw.fuse(lambda x: np.sum(x))(np.arange(4)))") == "6"
     assert printed(tmp_path, "print(lw.fuse(lambda x: x.max())(np.arange(4)))") == "3"

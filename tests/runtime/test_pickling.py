@@ -122,6 +122,7 @@ def run_elsewhere(payload):
     assert subprocess.check_output([sys.executable, "-c", worker], input=payload).strip() == b"right"
 
 
+@pytest.mark.sample(0)
 def test_a_script_that_the_worker_cannot_read(tmp_path):
     script = tmp_path / "script.py"
     sending = f"import cloudpickle, sys\ncloudpickle.dump({{k: globals()[k] for k in {NAMES}}}, sys.stdout.buffer)"
@@ -141,6 +142,7 @@ def test_a_notebook_cell(monkeypatch):
     run_elsewhere(cloudpickle.dumps(once))  # A scheduler may pass it on.
 
 
+@pytest.mark.sample(0)
 def test_plain_pickle_serves_a_pool_of_spawned_processes(tmp_path):
     script = tmp_path / "script.py"
     pool = """

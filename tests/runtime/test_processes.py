@@ -40,6 +40,7 @@ def run_script(folder, body, **variables):
     return done.stdout.strip()
 
 
+@pytest.mark.sample(host=1)
 def test_eight_threads_make_the_first_call_together(backend):
     @lw.kernel
     def shift(x, by, out):
@@ -92,6 +93,7 @@ def test_python_runs_while_a_cpu_kernel_does():
         "backends.cpu.backend.CpuBackend.compile",
     ],
 )
+@pytest.mark.sample(1)
 def test_a_fork_while_another_thread_compiles(tmp_path, step):
     body = f"""
         import pkgutil
@@ -146,6 +148,7 @@ def test_a_fork_while_another_thread_is_in_a_finalizer_of_llvmlites(tmp_path):
     assert run_script(tmp_path, body) == "7"
 
 
+@pytest.mark.sample(0)
 def test_other_code_that_parses_python_in_the_middle_of_our_parse(tmp_path, cache_folder):
     """A collection is where another thread gets in. The second process also parses the cache's entry."""
     body = """

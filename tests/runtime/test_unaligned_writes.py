@@ -21,6 +21,7 @@ def double(x, out):
     out[i] = 2 * x[i]
 
 
+@pytest.mark.sample(host=2)
 def test_a_kernel_writes_only_its_own_elements(awkward, backend):
     for _ in range(2):
         double(awkward[::2], awkward[::2], grid=2, backend=backend)

@@ -30,6 +30,7 @@ def as_op(function):
     return op
 
 
+@pytest.mark.sample(host=1)
 def test_a_right_kernel_passes_and_a_wrong_one_fails(backend):
     @lw.elementwise
     def difference(a, b):

@@ -160,7 +160,7 @@ def operands(dtype, queries, keys, dim, heads=(4, 2), batch=2, value_dim=None):
     ],
     ids=str,
 )
-@pytest.mark.sample(3)
+@pytest.mark.sample(3, host=1)
 def test_both_passes(call, dtype, queries, keys, dim, options):
     assert_agrees(call, *operands(dtype, queries, keys, dim), **options)
 
@@ -170,13 +170,14 @@ def test_both_passes(call, dtype, queries, keys, dim, options):
     [(lw.f32, 40, 2, 2), (lw.f32, 4, 4, 4), (lw.f32, 20, 64, 3), (lw.f64, 130, 256, 200), (lw.f64, 16, 160, 256)],
     ids=str,
 )
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_the_narrowest_and_the_widest_heads(call, dtype, queries, dim, value_dim):
     assert_agrees(call, *operands(dtype, queries, 70, dim, heads=(4, 1), batch=1, value_dim=value_dim))
 
 
 @pytest.mark.parametrize("backend", ["debug", pytest.param("webgpu", marks=pytest.mark.webgpu)])
 @pytest.mark.parametrize("queries", [2, 70])
+@pytest.mark.sample(host=1)
 def test_the_other_backends(backend, queries, monkeypatch):
     arrays = operands(lw.f32, queries, 150, 8, heads=(2, 1), batch=1)
     assert_agrees(caller(backend, monkeypatch), *arrays, lengths=np.array([141], np.int32), causal=True, score=capped)
@@ -188,7 +189,7 @@ def test_the_other_backends(backend, queries, monkeypatch):
     [("bhqk", lw.bool), ("b11k", lw.bool), ("hqk", lw.bf16), ("k", lw.f32), ("q1", lw.bool)],
     ids=str,
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(2, host=1)
 def test_masks(call, queries, shape, dtype):
     mask = random(5, [{"b": 2, "h": 4, "q": queries, "k": 208, "1": 1}[axis] for axis in shape], lw.f32)
     mask = mask > -0.5 if dtype is lw.bool else np.where(mask > -1, mask, -np.inf).astype(dtype.numpy)
@@ -209,7 +210,7 @@ def patterns(queries, keys):
 
 @pytest.mark.parametrize("pattern", patterns(1, 1))
 @pytest.mark.parametrize(("dtype", "dim", "causal"), [(lw.bool, 64, False), (lw.bf16, 64, True), (lw.f32, 128, False)])
-@pytest.mark.sample(3)
+@pytest.mark.sample(3, host=1)
 def test_masks_that_hide_whole_blocks(call, pattern, dtype, dim, causal):
     mask = patterns(410, 450)[pattern]
     if dtype is not lw.bool:
@@ -230,7 +231,7 @@ def test_hidden_blocks_are_skipped_and_change_no_bit(call):
 
 
 @pytest.mark.parametrize(("queries", "causal"), [(1, False), (140, True), (4, True), (140, False)])
-@pytest.mark.sample(2)
+@pytest.mark.sample(2, host=0)
 def test_what_lies_past_the_used_keys_has_no_effect(call, queries, causal):
     q, k, v = operands(lw.bf16, queries, 600, 64, batch=4, value_dim=32)
     lengths = np.array([0, 600, 1, 397], np.int32)
@@ -240,7 +241,7 @@ def test_what_lies_past_the_used_keys_has_no_effect(call, queries, causal):
 
 
 @pytest.mark.parametrize(("queries", "is_masked"), [(70, False), (3, False), (70, True)])
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_a_score_that_can_fail_is_not_asked_about_hidden_pairs(call, queries, is_masked):
     arrays, age = operands(lw.f32, queries, 100, 8, batch=2), np.arange(queries)[:, None] + 20 - np.arange(100)
     if is_masked:
@@ -250,7 +251,7 @@ def test_a_score_that_can_fail_is_not_asked_about_hidden_pairs(call, queries, is
 
 
 @pytest.mark.parametrize("layout", ["tokens", "columns", "odd", "repeated"])
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_layouts(call, layout):
     q, k, v = operands(lw.bf16, 140, 140, 64)
     if layout == "tokens":
@@ -273,6 +274,7 @@ def test_workgroups_that_take_many_blocks_repeat_their_bits(dim, causal, monkeyp
 
 
 @pytest.mark.parametrize("queries", [1, 140])
+@pytest.mark.sample(host=0)
 def test_a_query_does_not_depend_on_its_batch(call, queries):
     q, k, v = operands(lw.bf16, queries, 900, 64, batch=3, value_dim=32)
 
@@ -286,7 +288,7 @@ def test_a_query_does_not_depend_on_its_batch(call, queries):
 
 @pytest.mark.parametrize("backend", ["reference", *GPUS])
 @pytest.mark.parametrize("queries", [2, 40])
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_portable_math_gives_the_same_bits_everywhere(backend, queries, monkeypatch):
     arrays = operands(lw.bf16, queries, 50, 32, heads=(1, 1), batch=1)
     calls = (caller(name, monkeypatch) for name in ("cpu", backend))
@@ -302,6 +304,7 @@ def even(call, queries, values, upstream=1, heads=1, **options):
     return [each.ravel().tolist() for each in found]
 
 
+@pytest.mark.sample(host=0)
 def test_known_answers(call):
     out, dq, _, dv = even(call, 2, [2, 6], mask=np.array([[True, True], [False, False]]))
     assert (out, dq, dv) == ([4, 0], [0, 0], [0.5, 0.5])
@@ -312,7 +315,7 @@ def test_known_answers(call):
 
 
 @pytest.mark.parametrize("queries", [1, 20])
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=0)
 def test_the_least_float_is_a_bias_like_any_other(call, queries):
     least = np.finfo(np.float32).min
     bias = np.array([least] * 128 + [0, 0], np.float32)
@@ -321,6 +324,7 @@ def test_the_least_float_is_a_bias_like_any_other(call, queries):
     assert (out, dv) == ([2] * queries, [queries / 128] * 128)
 
 
+@pytest.mark.sample(host=0)
 def test_huge_scores_pick_the_greatest(call):
     q, k, v = operands(lw.bf16, 300, 300, 128)
     q, k = q * 2**20, k * 2**20

@@ -202,6 +202,7 @@ def test_loads_and_stores_keep_the_order_of_the_program(run):
     np.testing.assert_array_equal(out, np.concatenate([x[:17], x[:17] + 1, x + 2]))
 
 
+@pytest.mark.sample(host=2)
 def test_long_chains_and_long_functions(run):
     @lw.elementwise
     def scrambled(n):

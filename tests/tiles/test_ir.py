@@ -29,6 +29,7 @@ def test_the_builder_writes_the_stored_text():
     assert lw.dumps(built()) == TEXT == lw.dumps(lw.loads(TEXT))
 
 
+@pytest.mark.sample(host=1)
 def test_the_stored_text_runs(run):
     x, out = np.random.default_rng(0).integers(-3, 4, (16, 30)), np.empty((16, 17), np.float32)
     run(lw.kernel(lw.loads(TEXT)), x.astype(np.float16), out, groups=1)

@@ -11,6 +11,7 @@ from lanewise.templates.products import repacking, tile_shapes
 
 
 @pytest.mark.parametrize("rank", range(0, 60, 4))
+@pytest.mark.sample(host=3)
 def test_each_shape_with_an_epilogue_in_place(call, rank, monkeypatch):
     def some_shape(job, dtype, traits):
         shapes = sorted(tile_shapes._Model(job, dtype, traits).shapes(), reverse=True)
@@ -93,6 +94,7 @@ def test_a_rows_bits_are_the_same_in_every_tile(dtype, depth, math):
     [(lw.bf16, (9, 70, 20)), (lw.f16, (3, 16400, 1)), (lw.f32, (5, 4200, 3)), (lw.f64, (9, 70, 20))],
     ids=str,
 )
+@pytest.mark.sample(host=1)
 def test_portable_products_have_the_same_bits_everywhere(backend, dtype, sides):
     if backend == "webgpu" and (dtype.bits > 16 or sides[1] > 100):
         pytest.skip("WebGPU need not have an fma, and its software driver ends long loops")

@@ -77,7 +77,7 @@ def faults(report):
     ],
     ids=str,
 )
-@pytest.mark.sample(4)
+@pytest.mark.sample(1)
 def test_hopper_overlaps_its_wgmma_and_spills_nothing(compiled_for, formula, sides, dtype, math):
     text, report = compiled_for(90, FORMULAS[formula], *operands(*sides, dtype), math=math)
     assert "lw_wgmma_commit" in text and "lw_fetch_box" in text and not faults(report)
@@ -99,7 +99,7 @@ def test_hopper_overlaps_its_wgmma_and_spills_nothing(compiled_for, formula, sid
     ],
     ids=str,
 )
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 def test_the_other_ways_fit_their_gpu_and_spill_nothing(compiled_for, architecture, dtype, rows, expected):
     text, report = compiled_for(architecture, FORMULAS["plain"], *operands(rows, 4096, 4096, dtype))
     assert all(name in text for name in expected.split()) and not faults(report)

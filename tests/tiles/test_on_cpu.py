@@ -10,6 +10,7 @@ from lanewise.passes.tiles.shared_products import expand_in_shared
 
 
 @pytest.mark.parametrize(("register_bytes", "order"), [(256, "C"), (512, "F"), (2048, "C")])
+@pytest.mark.sample(1)
 def test_shared_and_hoisted_copies_with_any_registers(register_bytes, order, monkeypatch):
     def expand(program, facts, **_):
         return expand_in_shared(program, facts, register_bytes)

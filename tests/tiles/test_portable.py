@@ -71,6 +71,7 @@ def assert_same_bits(found, expected):
 
 
 @pytest.mark.parametrize("dtype", [lw.f16, lw.bf16], ids=str)
+@pytest.mark.sample(host=1)
 def test_the_bits_are_those_of_the_model(run, dtype):
     kernel, out = portable_product(), np.empty((6, 8), np.float32)
     for kind in KINDS:

@@ -36,6 +36,7 @@ def multiply(run, a, b, dtype, shape, size=256, math="accurate", layout="rows"):
 
 @pytest.mark.parametrize("layouts", ["rows rows", "rows columns", "columns rows", "columns columns", "odd odd"])
 @pytest.mark.parametrize("dtype", [lw.bf16, lw.f32, lw.i8], ids=str)
+@pytest.mark.sample(host=1)
 def test_any_layout_and_ragged_edges(run, layouts, dtype):
     first, second = layouts.split()
     a, b = surrounded(random(0, (75, 333), dtype), first), surrounded(random(1, (333, 69), dtype), second)
@@ -62,6 +63,7 @@ def test_any_layout_and_ragged_edges(run, layouts, dtype):
     ids=str,
 )
 @pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.sample(host=2)
 def test_any_shape_and_workgroup(run, shape, size, layout):
     size = 256 if run.backend == "webgpu" and size == 512 else size
     a = surrounded(random(0, (shape[0] + 9, 200), lw.f16), layout)
@@ -71,6 +73,7 @@ def test_any_shape_and_workgroup(run, shape, size, layout):
 
 @pytest.mark.parametrize("dtype", [lw.f64, lw.f8e4m3, lw.f8e5m2, lw.u8, lw.i16, lw.i32, lw.i64], ids=str)
 @pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.sample(host=3)
 def test_the_other_types(run, dtype, layout):
     if run.backend == "webgpu" and dtype.bits == 64:
         pytest.skip("64-bit types are optional in WebGPU")
@@ -97,11 +100,13 @@ def test_fast_math_keeps_what_tf32_and_the_fp8_instruction_do(run, dtype, epsilo
     ],
     ids=["fp8", "bf16", "f16", "f32"],
 )
+@pytest.mark.sample(host=1)
 def test_sums_keep_the_bits_of_f32(run, dtype, row, column, expected):
     a, b = (surrounded(np.array([x], dtype.numpy)) for x in (row, column))
     assert multiply(run, a, b.T, lw.f32, (64, 16, 128), 128).item() == expected
 
 
+@pytest.mark.sample(host=2)
 def test_the_kernel_of_the_manual(run):
     @lw.kernel(workgroup_size=256)
     def linear_gelu(x, w, bias, out):
@@ -123,6 +128,7 @@ def test_the_kernel_of_the_manual(run):
 
 
 @pytest.mark.parametrize(("rows", "size"), [(128, 256), (32, 64), (256, 512)])
+@pytest.mark.sample(host=1)
 def test_attention_with_the_next_scores_in_flight(run, rows, size):
     size = min(size, 256) if run.backend == "webgpu" else size
 
@@ -152,6 +158,7 @@ def test_attention_with_the_next_scores_in_flight(run, rows, size):
 
 
 @pytest.mark.parametrize("dtype", [lw.f16, lw.f32], ids=str)
+@pytest.mark.sample(host=2)
 def test_computed_tiles_on_either_side_and_either_way_round(run, dtype):
     @lw.kernel(workgroup_size=128)
     def powers(x, out):
@@ -191,6 +198,7 @@ def test_loops_that_skip_stop_and_read_their_bounds(run):
         np.testing.assert_array_equal(out[row * 64 : row * 64 + 64], a[row * 64 : row * 64 + 64] * times @ b)
 
 
+@pytest.mark.sample(host=1)
 def test_more_unrolled_steps_than_stages_and_a_tile_that_stays(run):
     @lw.kernel(workgroup_size=128)
     def against_the_first(x, out):
@@ -252,6 +260,7 @@ def test_tiles_beside_the_work_of_single_invocations(run):
     assert count == 4 * expected[:, 1].sum()
 
 
+@pytest.mark.sample(host=1)
 def test_an_empty_inner_axis_and_a_broadcast_batch(run):
     @lw.kernel(workgroup_size=128)
     def batched(a, b, out):
@@ -268,6 +277,7 @@ def test_an_empty_inner_axis_and_a_broadcast_batch(run):
 
 
 @pytest.mark.parametrize(("left", "right", "depth"), [(lw.u8, lw.i8, 32), (lw.i8, lw.u8, 48)], ids=str)
+@pytest.mark.sample(host=1)
 def test_signed_and_unsigned_bytes_mix(run, left, right, depth):
     a, b = surrounded(random(0, (64, 70), left)), surrounded(random(1, (70, 16), right), "columns")
     assert_is_product(multiply(run, a, b, lw.i32, (64, 16, depth), 128), a, b)

@@ -183,6 +183,7 @@ def mutate(program, generator):
             setattr(generator.choice([*program.buffers, *program.arrays]), field, value)
 
 
+@pytest.mark.sample(host=1)
 def test_a_damaged_program_is_refused_or_runs(backend):
     assert validate(every_kind_of_instruction()) == []
     survivors = []

@@ -179,12 +179,14 @@ class Cooperating:
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.sample(2)
 def test_divergent_programs(processor, seed):
     case = random_case(seed)
     assert_same(case.program, case.facts, case.arrays, case.grid)
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.sample(2)
 def test_cooperating_programs(processor, seed):
     assert_same(*Cooperating(seed).case)
 
@@ -201,6 +203,7 @@ def test_fma_rounds_once_even_where_the_c_library_must_do_it(processor, dtype):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.sample(1)
 def test_the_same_generator_serves_arm(seed):
     program, facts, *_ = Cooperating(seed).case
     text, _ = generate(check(program), facts, NAMED["generic"])

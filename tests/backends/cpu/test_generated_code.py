@@ -141,6 +141,7 @@ def test_the_pages_around_an_array_are_never_touched(dtype, stride, skips):
 
 
 @pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.sample(1)
 def test_an_output_larger_than_the_caches(shift):
     @lw.kernel
     def count(shift, out):
@@ -152,6 +153,7 @@ def test_an_output_larger_than_the_caches(shift):
 
 
 @pytest.mark.parametrize("most_blocks", [0, 10**9])
+@pytest.mark.sample(2)
 def test_a_huge_kernel_is_right_without_llvms_optimisers(monkeypatch, processor, most_blocks):
     monkeypatch.setattr(jit, "_MOST_OPTIMISED_BLOCKS", most_blocks)
 

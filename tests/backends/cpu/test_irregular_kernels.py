@@ -54,6 +54,7 @@ for _ in range(30):
 """
 
 
+@pytest.mark.sample(0)
 def test_a_deposit_loses_nothing_to_other_processes(tmp_path):
     """Each has first launched on an array of its own, which looks the same."""
     np.zeros(25).tofile(path := tmp_path / "cells")

@@ -22,6 +22,7 @@ def read_in_runs(x, out, length: lw.comptime, count):
 
 
 @pytest.mark.parametrize(("length", "dtype", "count"), [(4, np.float32, 64), (8, np.int8, 50), (16, bool, 64)])
+@pytest.mark.sample(1)
 def test_they_give_each_lane_its_own_element(length, dtype, count):
     x = np.random.default_rng(0).integers(0, 2 if dtype is bool else 100, (40, 36)).astype(dtype)
     out = np.zeros((2, 2, 64, 5), dtype)

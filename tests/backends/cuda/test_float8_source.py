@@ -14,6 +14,7 @@ from lanewise.validate import check
 
 @pytest.mark.parametrize("architecture", [75, 80, 89, 90])
 @pytest.mark.parametrize("dtype", FLOAT8S, ids=str)
+@pytest.mark.sample(2)
 def test_casts_use_the_hardware_and_accesses_merge(dtype, architecture):
     b = Builder("square")
     x, out = b.buffer("x", dtype, access="read"), b.buffer("out", dtype, access="write")

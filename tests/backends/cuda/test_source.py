@@ -32,7 +32,7 @@ def vector_accesses(ptx):
 
 
 @pytest.mark.parametrize("architecture", [75, 90])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_every_spelling_compiles(architecture):
     b = Builder("everything")
     arrays = {dtype: b.buffer(dtype.name, dtype) for dtype in STORAGE_TYPES}
@@ -126,6 +126,7 @@ def test_regions_and_lines_are_comments():
         ("add unaligned", (0, 0)),
     ],
 )
+@pytest.mark.sample(5)
 def test_accesses_are_16_bytes_wide(name, expected):
     assert vector_accesses(ptx_of(name)) == expected
 

@@ -193,6 +193,7 @@ VIEWS = [
 
 
 @pytest.mark.parametrize("one_write", [False, True])
+@pytest.mark.sample(0)
 def test_races_against_a_check_of_every_pair(one_write):
     """Tables drive one kernel through random accesses. The oracle compares all pairs, byte by byte."""
     source = """

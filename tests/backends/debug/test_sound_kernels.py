@@ -12,7 +12,7 @@ import lanewise as lw
 
 
 @pytest.mark.parametrize("op", sorted(lw.registry))
-@pytest.mark.sample(6)
+@pytest.mark.sample(1)
 def test_every_op_conforms(op):
     report = lw.conform(op, "debug")
     assert report.passed, str(report)

@@ -26,6 +26,7 @@ def baseline():
 
 
 @pytest.mark.parametrize("fuzzer", [fuzz, arrays], ids=["kernels", "arrays"])
+@pytest.mark.sample(1)
 def test_fuzzed_programs_agree_with_their_oracle(fuzzer):
     outcome = fuzzer.search(10, 0, ["webgpu"])
     assert outcome.finding is None, str(outcome.finding)
@@ -40,6 +41,7 @@ def test_positions_and_totals_are_32_bits():
 
 
 @pytest.mark.parametrize("op", ["reduce.argmax", "reduce.sum", "nn.cross_entropy", "nn.embedding"])
+@pytest.mark.sample(1)
 def test_conformance_of_ops_that_use_64_bit_integers_elsewhere(op):
     report = lw.conform(f"lanewise.{op}", "webgpu")
     assert report.passed and report.checks["oracle"] > 3, str(report)

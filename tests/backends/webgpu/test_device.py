@@ -215,6 +215,7 @@ def test_after_a_failed_batch_nothing_can_be_read():
             backend.download(found.ctypes.data, memory.address, 16, None, 0)
 
 
+@pytest.mark.sample(0)
 def test_a_lost_device_raises():
     source = """
         x = lw.asarray(np.ones(4, np.float32), backend="webgpu")
@@ -230,6 +231,7 @@ def test_a_lost_device_raises():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.sample(0)
 def test_a_forked_child_gets_an_error_and_leaves_the_parent_alone():
     source = """
         x = lw.asarray(np.ones(2, np.float32), backend="webgpu")
@@ -259,6 +261,7 @@ def test_threads_share_the_queue():
         list(pool.map(work, range(8)))
 
 
+@pytest.mark.sample(0)
 def test_opening_and_leaving_with_queued_work_is_silent():
     source = "import lanewise as lw; lw.backends(); y = lw.ops.relu(lw.zeros(9, lw.f32, backend='webgpu'))"
     environment = {name: value for name, value in os.environ.items() if name not in ("XDG_RUNTIME_DIR", "DISPLAY")}

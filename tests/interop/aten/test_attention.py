@@ -70,7 +70,7 @@ def test_the_totals_are_those_of_pytorchs_kernel():
     [("flash", None), *((name, mask) for name in ("efficient", "cudnn") for mask in ("causal", "any"))],
 )
 @pytest.mark.parametrize("is_dynamic", [False, True])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_the_rules_for_a_gpus_kernels(name, mask, is_dynamic):
     """PyTorch traces these on the CPU too, and only running them would need a GPU."""
     torch.compiler.reset()
@@ -91,6 +91,7 @@ def test_the_rules_for_a_gpus_kernels(name, mask, is_dynamic):
 
 
 @pytest.mark.parametrize("diagonal", [0, 1, 30])
+@pytest.mark.sample(0)
 def test_a_constant_causal_mask_and_repeated_heads_are_not_stored(diagonal):
     torch.compiler.reset()
     (q, *_), _ = operands("causal", "cpu", torch.float32)

@@ -35,6 +35,7 @@ def gradients(loss, model):
     return torch.autograd.grad(loss, list(model.parameters()))
 
 
+@pytest.mark.sample(0)
 def test_it_needs_no_import():
     code = "import torch; print(torch.compile(lambda x: x * 2 + 1, backend='lanewise')(torch.ones(1)).item())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3.0\n"
@@ -153,6 +154,7 @@ def test_assignments_to_slices_and_a_product_that_is_left_out():
     assert [name for name, _ in lw.explain(function, x).left] == ["aten.addmm.default"]
 
 
+@pytest.mark.sample(0)
 def test_new_sizes_and_numbers_compile_nothing(cache_folder, monkeypatch):
     def function(x, cache, position, gain):
         cache = torch.cat([cache, x * gain], 1)
@@ -187,6 +189,7 @@ def test_errors_of_the_data_are_raised():
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.sample(host=0)
 def test_autocast_and_checkpointing(device):
     model, x = network().to(device), torch.randn(4, 8, device=device)
 

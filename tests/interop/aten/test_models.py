@@ -9,6 +9,8 @@ from model_shapes import NAMES, batch_for, model_of
 import lanewise as lw
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+# On the host, `make test` takes the model that is quickest to compile.
+MODELS = [name if name == "GPT-2" else pytest.param(name, marks=pytest.mark.sample(host=0)) for name in NAMES]
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +20,7 @@ def anew(monkeypatch):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", MODELS)
 @pytest.mark.sample(1)
 def test_outputs_gradients_and_buffers(name, device):
     model = model_of(name, is_toy=True).to(device).train()

@@ -225,7 +225,7 @@ def test_other_dtypes(family, dtype, monkeypatch):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda each: each.__name__)
-@pytest.mark.sample(3)
+@pytest.mark.sample(3, host=1)
 def test_compiled(family, device):
     inputs, dtypes = FAMILIES[family]
     args = [each.to(device) for each in inputs(dtypes[0])]
