@@ -1,5 +1,6 @@
 """An exported program has the calls and their gradients, and runs the right functions in any process, or raises."""
 
+import gc
 import io
 import os
 import subprocess
@@ -61,6 +62,15 @@ def test_dynamic_sizes(strict):
     module = reloaded(export(model, tuple(leaves_like([(4,), (4,)])), dynamic_shapes=sizes, strict=strict))
     for n, m in (3, 9), (2000, 2):
         assert_same_gradients(module, lambda x, y: torch.cat([x, y, x[:-1]]) * 2 + 1, [(n,), (m,)])
+
+
+@pytest.mark.parametrize("name", ["math", "custom_vjp"])
+def test_functions_are_found_after_gc_freeze(name):
+    """Servers call it once they have imported their code."""
+    ours, theirs, shapes = CALLS[name]
+    program = export(Model(ours), tuple(leaves_like(shapes)), strict=False)
+    gc.freeze()
+    assert_same_gradients(reloaded(program), Model(theirs), shapes)
 
 
 AFTERWARDS = {

@@ -58,7 +58,7 @@ def require_same(text: str, tree: Any) -> None:
 def read(text: str) -> tuple[Any, Any]:
     """The tree and the details."""
     title, digest, (tree, details, labels) = _parts(text)
-    candidates = [list(_candidates(*label)) for label in labels]
+    candidates = [{id(each): each for each in _candidates(*label)}.values() for label in labels]
     for objects in itertools.islice(itertools.product(*candidates), _MOST_TRIES):
         if digest_of(found := _decoded(tree, objects)) == digest:
             return found, _decoded(details, objects)
@@ -133,9 +133,10 @@ def _candidates(kind: str, name: str, module: str) -> Iterator[Any]:
         yield over_arrays(FUNCTIONS[name])
     if name in ops.__all__ and isinstance(op := getattr(ops, name), TraceableRoutine):
         yield op._fused
-    # The collector does not know of classes and functions that are written in C.
+    # The collector lists neither what is written in C nor what is frozen, so look among every module's names too.
     known = vars(sys.modules.get(module) or ops).get(name)
-    for each in (known, *gc.get_objects()):
+    named = gc.get_referents(*gc.get_referents(*sys.modules.values()))
+    for each in (known, *named, *gc.get_objects()):
         if type(each) is CustomVjp and each.__name__ == name and kind == "Fused":
             yield each.fused
         elif type(each).__qualname__ == kind and _label(each)[1] == name:
