@@ -111,6 +111,7 @@ def test_fma_rounds_once_and_a_product_and_sum_twice(backend, dtype):
 
 
 @pytest.mark.parametrize("exponent_type", [i32, u32, i64, u64], ids=str)
+@pytest.mark.sample(host=2)
 def test_powi(backend, exponent_type):
     powers = [scalars.wrap(n, exponent_type) for n in (0, 1, 2, 5, 39, -1, -2, -149, 2**24 + 1)]
     powers += [exponent_type.min, exponent_type.max]

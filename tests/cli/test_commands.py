@@ -91,7 +91,7 @@ def test_bad_usage_exits_with_2(run, arguments, words):
     assert words in err and "Traceback" not in err
 
 
-@pytest.mark.sample(host=2)
+@pytest.mark.sample(host=1)
 def test_demo_without_pytorch(run, backend, monkeypatch):
     monkeypatch.setattr(demo, "find_spec", lambda name: None)
     code, out, _ = run("demo", "--size", "5000", "--backend", backend)

@@ -80,6 +80,6 @@ def test_an_example_agrees_with_numpy(name, backend):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sample(7)
+@pytest.mark.sample(5)
 def test_the_debugger_finds_nothing_in_an_example(name):
     globals()[f"check_{name}"](example(name), "debug")

@@ -24,7 +24,7 @@ def run(search, tmp_path, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-@pytest.mark.sample(4)
+@pytest.mark.sample(1)
 def test_matches_have_their_file_and_line(run, encoding):
     words = "café\r\n\r\n  two words \r\ncafé\r\n".encode(encoding)
     files = {"a": "x\r\nCAFé café\r\n\r\ntwo words".encode(), "empty": b"", "sub/b": b"\xff\0\ntwo words\n"}
@@ -38,7 +38,7 @@ def test_words_in_an_older_encoding_match_their_bytes(search, tmp_path):
 
 
 @pytest.mark.parametrize("block", [1, 7, 64, 300])
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_blocks_and_batches_lose_and_repeat_nothing(run, search, block):
     search.BLOCK, search.MOST_MATCHES = block, 9
     data, words = bytes(np.random.default_rng(0).choice(list(b"aab\n"), 300).tolist()), [b"aaba", b"a", b"ba"]

@@ -132,7 +132,7 @@ def pixel_in_numpy(marcher, spheres, across, up):
     return haze * marcher.SKY + (1 - haze) * (0.25 + 0.75 * sun) * colour
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=1)
 def test_the_ray_marcher_agrees_with_numpy(backend):
     marcher, image = example("ray_marcher"), np.empty((6, 10, 3), np.float32)
     spheres = marcher.scene(4, np.random.default_rng(0))

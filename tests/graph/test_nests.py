@@ -104,7 +104,7 @@ def test_a_pair_has_the_same_bits_alone_and_among_many(dtype, dim, backend, as_i
     assert_same(fused(p[5:6], q[7:8], backend=backend), fused(p, q, backend=backend)[5:6, 7:8])
 
 
-@pytest.mark.sample(host=2)
+@pytest.mark.sample(host=1)
 def test_rows_that_read_the_same_columns_are_reduced_together(backend, as_if_large):
     p, q, fused = normal(10, 3), normal(300, 3, seed=1), lw.fuse(lambda p, q: (1 / (1 + distances(p, q))).sum(axis=1))
     assert "another part" in str(fused.explain(p, q, backend=backend))

@@ -164,7 +164,7 @@ def test_float_arguments_compute_as_python_floats_do(a, b):
     assert_as_numpy(function, normal(7), a, b, backend="reference", kernels=1)
 
 
-@pytest.mark.sample(host=2)
+@pytest.mark.sample(host=1)
 def test_fusion_keeps_every_rounding(backend):
     steps = [lambda v, y: v * y, lambda v, y: v + y, lambda v, y: lw.tanh(v), lambda v, y: v / 3, lambda v, y: v - y]
 

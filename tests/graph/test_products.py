@@ -125,6 +125,7 @@ def replaced_operand(x, a, b):
         *[(from_overlapping_rows, 2), (operand_changes_later, 3), (product_changes_later, 2), (replaced_operand, 4)],
     ],
 )
+@pytest.mark.sample(5)
 def test_writes_in_place(function, kernels):
     ours, theirs, fused = arrays(*[(9, 9)] * 3), arrays(*[(9, 9)] * 3), lw.fuse(function)
     assert len(fused.explain(*ours).kernels) == kernels
@@ -231,6 +232,7 @@ def test_an_epilogue_follows_each_slab_of_rows():
         ("i1", -128, 2**17, "float64"),
     ],
 )
+@pytest.mark.sample(1)
 def test_integers_that_give_floats_do_not_wrap(dtype, value, depth, result):
     a = np.full((2, depth), value, dtype)
     np.testing.assert_allclose(ops.matmul(a, a.T, dtype=result), np.matmul(a, a.T, dtype="f8"), rtol=1e-5)

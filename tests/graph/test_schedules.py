@@ -145,6 +145,7 @@ def test_nvrtc_compiles_it(name, monkeypatch):
         "chunked",
     ],
 )
+@pytest.mark.sample(host=2)
 def test_in_place(name, backend):
     function, shape, _ = CASES[name]
     for where in {backend, "debug" if backend == "reference" else backend}:

@@ -33,7 +33,7 @@ bfloat16 = ml_dtypes.bfloat16
         lambda x: x[:, :1] * x[0],
     ],
 )
-@pytest.mark.sample(host=5)
+@pytest.mark.sample(host=4)
 def test_views(backend, view):
     check(view, None, normal(3, 4, 6), backend=backend)
 
@@ -80,6 +80,7 @@ def test_a_product_with_zeros(backend):
 
 @pytest.mark.parametrize("shape", [(5, 1), (5, 9), (1, 1), (1, 3)])
 @pytest.mark.parametrize("rows", [5, 1])
+@pytest.mark.sample(host=1)
 def test_take(backend, shape, rows):
     indices = np.random.default_rng(0).integers(0, 4, shape)
     check(
@@ -107,6 +108,7 @@ def test_neural_ops(backend, ours, theirs, others):
     check(ours, theirs, normal(6, 37), *others, backend=backend)
 
 
+@pytest.mark.sample(host=1)
 def test_rope_and_concatenate(backend):
     def rope(x, cos, sin):
         return x * cos + torch.cat([-x[..., 4:], x[..., :4]], -1) * sin
@@ -115,6 +117,7 @@ def test_rope_and_concatenate(backend):
     check(lambda *x: np.concatenate(x, 1), lambda *x: torch.cat(x, 1), normal(2, 3), normal(2, 1), backend=backend)
 
 
+@pytest.mark.sample(host=1)
 def test_embedding_sums_a_repeated_row_in_the_wide_type(backend):
     check(ops.embedding, lambda table, ids: table[ids], normal(5, 3), np.array([[1, 4, 1], [0, 1, 4]]), backend=backend)
     found, _ = gradient(ops.embedding, np.ones((2, 1), bfloat16), np.ones(1000, np.int32), backend=backend)

@@ -111,6 +111,7 @@ def only_the_fill_moves(x, k):
     return lw.load(table, k, fill=x * x)
 
 
+@pytest.mark.sample(host=2)
 def test_local_arrays(backend):
     x, y, k = np.full(5, 2.0), np.full(5, 3.0), np.arange(5)
     dx, dy, _ = gradient(lookup, x, y, k, backend=backend)

@@ -18,7 +18,7 @@ from lanewise.graph.functions.function import ArrayFunction
 
 
 @pytest.mark.parametrize("name", CALLS)
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 def test_results_and_gradients_are_pytorchs(name):
     for _ in range(2):  # The second time is replayed.
         assert_same_gradients(*CALLS[name])

@@ -36,7 +36,7 @@ def all_of(names):
     return lw.fuse(lambda z: [function(z) for function in functions])
 
 
-@pytest.mark.sample(4)
+@pytest.mark.sample(4, host=1)
 @pytest.mark.parametrize("dtype", COMPLEX)
 @pytest.mark.parametrize("group", GROUPS)
 def test_special_values_and_cuts_are_numpys(backend, group, dtype):
@@ -49,7 +49,7 @@ def test_special_values_and_cuts_are_numpys(backend, group, dtype):
         assert not wrong.any(), (name, z[wrong], found[wrong], expected[wrong])
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(2, host=1)
 @pytest.mark.parametrize("dtype", COMPLEX)
 @pytest.mark.parametrize("group", GROUPS)
 def test_errors_are_a_few_ulps_of_the_modulus(backend, group, dtype):

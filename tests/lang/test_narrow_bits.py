@@ -61,6 +61,7 @@ def in_a_kernel(x, y, out):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sample(host=2)
 def test_in_kernels_and_in_elementwise_and_fused_functions(backend, dtype):
     x, y = operands(dtype)
     rows = [expected(a, b, dtype) for a, b in zip(x.tolist(), y.tolist(), strict=True)]

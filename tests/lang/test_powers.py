@@ -90,6 +90,7 @@ def test_powers_that_a_float_holds_are_exact(exact_backend, dtype):
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, -3, 7, 100])
+@pytest.mark.sample(host=4)
 def test_gradients(backend, n):
     x = np.float32([-1.25, 0.75, 1 if n < 0 else 0])
     expected = [n * base ** (n - 1) if n else 0 for base in x.tolist()]

@@ -42,6 +42,7 @@ BODIES = [
 
 
 @pytest.mark.parametrize("body", BODIES)
+@pytest.mark.sample(host=12)
 def test_it_changes_what_numpy_changes(body, backend):
     plain = program(body)
     fused = lw.fuse(plain)

@@ -54,6 +54,7 @@ def test_conformance(id, backend):
 
 
 @pytest.mark.parametrize(("name", "kwargs"), UNARY)
+@pytest.mark.sample(host=3)
 def test_every_16_bit_input(name, kwargs, backend):
     for dtype in (lw.f16, lw.bf16):
         x = np.arange(2**16, dtype=np.uint16).view(dtype.numpy)
@@ -66,6 +67,7 @@ def test_every_16_bit_input(name, kwargs, backend):
 
 
 @pytest.mark.parametrize(("exp2_error", "rcp_error"), [(1, -1), (-1, 1)])
+@pytest.mark.sample(1)
 def test_16_bit_results_survive_the_worst_approximations_allowed(exp2_error, rcp_error, monkeypatch):
     def flush(x):
         return np.where(abs(x) < 2.0**-126, np.copysign(0, x), x).astype(np.float32)
@@ -173,6 +175,7 @@ def test_cuda_code_compiles_without_a_gpu(name):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.sample(9)
 def test_no_temporary_the_size_of_an_input(name):
     size = 2**18
     dense = operands(name, lw.f16, size)

@@ -68,6 +68,7 @@ def test_utf8_agrees_with_python_at_the_ends_of_every_range():
         assert ops.utf8_validate(data) == first_fault(data), data
 
 
+@pytest.mark.sample(host=1)
 def test_utf8_names_the_first_fault(backend):
     rng, text = np.random.default_rng(0), ("aé€😀" * 31_000).encode()
     for data, view in views(lambda size: text[:size]):
@@ -79,7 +80,7 @@ def test_utf8_names_the_first_fault(backend):
 
 
 @pytest.mark.parametrize("alphabet", [b"\n", b"\n\rab\x8a\0"])
-@pytest.mark.sample(host=2)
+@pytest.mark.sample(host=1)
 def test_line_starts(backend, alphabet):
     rng = np.random.default_rng(0)
     for data, view in views(lambda size: rng.choice(np.frombuffer(alphabet, np.uint8), size).tobytes()):

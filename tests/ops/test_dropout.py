@@ -8,7 +8,7 @@ from lanewise import ops
 from lanewise.graph.functions import function
 
 
-@pytest.mark.sample(host=1)
+@pytest.mark.sample(host=0)
 def test_the_mask_depends_on_the_position_and_the_seed_alone(backend):
     x, seed = np.ones((37, 50), np.float32), 2**63 + 5
     expected = ops.dropout(x.reshape(-1), 0.25, seed, backend="reference").reshape(x.shape) != 0

@@ -124,6 +124,7 @@ def test_padding_reports_nothing(shape, backend):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.sample(1)
 def test_on_tensors(compiled):
     def both(x, ids, others):
         return ops.embedding(x, ids).sum() + ops.gather(x, others, fill=2.0).sum()

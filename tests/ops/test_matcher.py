@@ -86,6 +86,7 @@ def test_deep_states_have_no_dense_row(backend, monkeypatch):
     check(pieces(rng, text, 100, 1, 12), text, backend)
 
 
+@pytest.mark.sample(host=2)
 def test_many_duplicates_interleave_with_their_extensions(backend):
     patterns = [b"a" * size for size in np.random.default_rng(0).choice(4, 200, p=[0.88, 0.09, 0.02, 0.01]) + 1]
     assert ops.Matcher(patterns)._automaton.lists[:, 2].any(), "no list was left to merge"

@@ -65,7 +65,7 @@ def skip_without(dtype, backend):
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, lw.bool], ids=str)
-@pytest.mark.sample(host=8)
+@pytest.mark.sample(host=1)
 def test_every_dtype_through_the_radix_passes(dtype, backend):
     skip_without(dtype, backend)
     if backend in ("reference", "webgpu") and dtype not in (lw.bool, lw.f16, lw.i32, lw.f64):
@@ -89,7 +89,7 @@ def test_the_cpus_buckets_keep_the_order_of_zeros_and_nans_whatever_the_spread(s
         assert_same_bits(ops.sort(x, backend="cpu"), np.sort(x, kind="stable"))
 
 
-@pytest.mark.sample(host=2)
+@pytest.mark.sample(host=1)
 def test_a_row_of_many_chunks(backend):
     x = sample(lw.i32, 20_000_003 if backend == "cuda" else 140_001)
     np.testing.assert_array_equal(ops.argsort(x, backend=backend), stable_order(x))

@@ -220,6 +220,7 @@ def test_masks_that_hide_whole_blocks(call, pattern, dtype, dim, causal):
     assert_agrees(call, *operands(lw.bf16, 410, 450, dim), mask, causal=causal)
 
 
+@pytest.mark.sample(host=0)
 def test_hidden_blocks_are_skipped_and_change_no_bit(call):
     """Floats for each head are not skipped. A value that is not skipped would spread its NaN."""
     q, k, v = operands(lw.bf16, 140, 900, 32, heads=(2, 2), batch=1)

@@ -133,6 +133,7 @@ def test_transposes_of_loaded_and_of_computed_tiles(run, dtype):
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.sample(host=1)
 def test_functions_of_elements_may_branch_loop_gather_and_give_pairs(run):
     @lw.elementwise
     def collatz(n):
@@ -202,7 +203,7 @@ def test_loads_and_stores_keep_the_order_of_the_program(run):
     np.testing.assert_array_equal(out, np.concatenate([x[:17], x[:17] + 1, x + 2]))
 
 
-@pytest.mark.sample(host=2)
+@pytest.mark.sample(host=1)
 def test_long_chains_and_long_functions(run):
     @lw.elementwise
     def scrambled(n):

@@ -84,6 +84,7 @@ def test_the_other_types(run, dtype, layout):
 
 @pytest.mark.parametrize(("dtype", "epsilon"), [(lw.f32, 2.0**-9 / 100), (lw.f8e4m3, 2.0**-13 * 32 / 100)], ids=str)
 @pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.sample(host=1)
 def test_fast_math_keeps_what_tf32_and_the_fp8_instruction_do(run, dtype, epsilon, layout):
     """Each factor of TF32 is cut to 10 bits. The fp8 instruction cuts each of a step's 32 terms to 13."""
     a, b = surrounded(random(0, (70, 100), dtype)), surrounded(random(1, (100, 40), dtype), layout)

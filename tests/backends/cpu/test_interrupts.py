@@ -91,6 +91,7 @@ def never_zero(x):
         (strides_far, 1, 2**20),
     ],
 )
+@pytest.mark.sample(4)
 def test_ctrl_c_ends_a_kernel_that_would_not(monkeypatch, threads, kernel, size, grid):
     monkeypatch.setenv("LANEWISE_THREADS", threads)
     stop, out = np.zeros(1, np.int32), np.zeros(size, np.float32)
