@@ -1,5 +1,6 @@
 """An exported program has the calls and their gradients, and runs the right functions in any process, or raises."""
 
+import gc
 import io
 import os
 import subprocess
@@ -54,13 +55,22 @@ def test_results_and_gradients(name, strict):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_dynamic_sizes(strict):
     joined = lw.fuse(lambda x, y, n: np.concatenate([x, y, x[: n - 1]]) * 2)
     model, sizes = Model(lambda x, y: joined(x, y, x.shape[0])), (({0: Dim("n")}, {0: Dim("m")}),)
     module = reloaded(export(model, tuple(leaves_like([(4,), (4,)])), dynamic_shapes=sizes, strict=strict))
     for n, m in (3, 9), (2000, 2):
         assert_same_gradients(module, lambda x, y: torch.cat([x, y, x[:-1]]) * 2 + 1, [(n,), (m,)])
+
+
+@pytest.mark.parametrize("name", ["math", "custom_vjp"])
+def test_functions_are_found_after_gc_freeze(name):
+    """Servers call it once they have imported their code."""
+    ours, theirs, shapes = CALLS[name]
+    program = export(Model(ours), tuple(leaves_like(shapes)), strict=False)
+    gc.freeze()
+    assert_same_gradients(reloaded(program), Model(theirs), shapes)
 
 
 AFTERWARDS = {
@@ -72,7 +82,7 @@ AFTERWARDS = {
 
 
 @pytest.mark.parametrize("name", AFTERWARDS)
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_what_is_done_with_a_program(name):
     ours, theirs, shapes = CALLS["fused"]
     program = export(Model(ours), tuple(leaves_like(shapes)), strict=False)
@@ -94,6 +104,7 @@ def test_vmap_and_autocast_inside_a_program():
     assert_close(module(x, w), layer(torch.matmul)(x, w))
 
 
+@pytest.mark.sample(0)
 def test_a_method_with_objects_for_arguments_and_a_write():
     @lw.func
     def larger(a, b):
@@ -181,7 +192,7 @@ def test_another_process_runs_the_right_function_or_raises(tmp_path):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.sample(1)
+@pytest.mark.sample(0)
 def test_a_float_that_comes_from_a_size(strict):
     scaled = lw.fuse(lambda x, count, scale: x[1:] * scale + count)
     model, sizes = Model(lambda x: scaled(x, x.shape[0], 1 / x.shape[0])), (({0: torch.export.Dim("n", min=3)},),)

@@ -36,7 +36,7 @@ def all_of(names):
     return lw.fuse(lambda z: [function(z) for function in functions])
 
 
-@pytest.mark.sample(4)
+@pytest.mark.sample(4, host=1)
 @pytest.mark.parametrize("dtype", COMPLEX)
 @pytest.mark.parametrize("group", GROUPS)
 def test_special_values_and_cuts_are_numpys(backend, group, dtype):
@@ -49,7 +49,7 @@ def test_special_values_and_cuts_are_numpys(backend, group, dtype):
         assert not wrong.any(), (name, z[wrong], found[wrong], expected[wrong])
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(2, host=1)
 @pytest.mark.parametrize("dtype", COMPLEX)
 @pytest.mark.parametrize("group", GROUPS)
 def test_errors_are_a_few_ulps_of_the_modulus(backend, group, dtype):
@@ -95,7 +95,7 @@ def test_special_powers():
     assert not wrong.any(), (z[wrong], w[wrong], found[wrong], expected[wrong])
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, host=1)
 def test_whole_powers_are_exact_and_others_close(backend):
     z, n = np.array([1j, 1 + 1j, 2 - 1j, 0], np.complex64), np.array([2, 8, 3, 0], np.int8)
     assert lw.pow(z, n, backend=backend).tolist() == [-1, 16, 2 - 11j, 1]

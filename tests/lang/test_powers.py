@@ -43,6 +43,7 @@ def exact_backend(backend):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.sample(host=1)
 def test_constant_exponents(exact_backend, dtype):
     exponents = SMALL + LARGE
     bases = [bases_for(n, dtype) for n in exponents]
@@ -89,6 +90,7 @@ def test_powers_that_a_float_holds_are_exact(exact_backend, dtype):
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, -3, 7, 100])
+@pytest.mark.sample(host=4)
 def test_gradients(backend, n):
     x = np.float32([-1.25, 0.75, 1 if n < 0 else 0])
     expected = [n * base ** (n - 1) if n else 0 for base in x.tolist()]

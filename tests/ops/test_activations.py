@@ -46,6 +46,7 @@ def test_every_exported_op_is_registered():
 
 
 @pytest.mark.parametrize("id", LIBRARY)
+@pytest.mark.sample(host=4)
 def test_conformance(id, backend):
     report = lw.conform(id, backend)
     assert report.passed, str(report)
@@ -53,6 +54,7 @@ def test_conformance(id, backend):
 
 
 @pytest.mark.parametrize(("name", "kwargs"), UNARY)
+@pytest.mark.sample(host=3)
 def test_every_16_bit_input(name, kwargs, backend):
     for dtype in (lw.f16, lw.bf16):
         x = np.arange(2**16, dtype=np.uint16).view(dtype.numpy)
@@ -65,6 +67,7 @@ def test_every_16_bit_input(name, kwargs, backend):
 
 
 @pytest.mark.parametrize(("exp2_error", "rcp_error"), [(1, -1), (-1, 1)])
+@pytest.mark.sample(1)
 def test_16_bit_results_survive_the_worst_approximations_allowed(exp2_error, rcp_error, monkeypatch):
     def flush(x):
         return np.where(abs(x) < 2.0**-126, np.copysign(0, x), x).astype(np.float32)
@@ -161,7 +164,7 @@ def test_bad_arguments_are_refused_before_any_write(call, words):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-@pytest.mark.sample(4)
+@pytest.mark.sample(1)
 def test_cuda_code_compiles_without_a_gpu(name):
     pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda extra")
     for dtype in FLOATS:
@@ -172,6 +175,7 @@ def test_cuda_code_compiles_without_a_gpu(name):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.sample(9)
 def test_no_temporary_the_size_of_an_input(name):
     size = 2**18
     dense = operands(name, lw.f16, size)
