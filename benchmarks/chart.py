@@ -49,7 +49,9 @@ GROUPS = {
 }
 # These have no peer that does the same job on the same device: they race a rate, a smaller size or the host.
 # The GPU's one other race on bytes would be a bar of its own.
-LEFT_OUT = r"compile_time |debugger |tracing |programs cpu/first_call|scaling |bytes cuda/|parallel cuda/bfs|.* hyperscan, mute$"
+LEFT_OUT = (
+    r"(compile_time|debugger|tracing|scaling) |programs cpu/first|bytes cuda/|parallel cuda/bfs|.* hyperscan, mute$"
+)
 
 # Each has a contrast of about 4 to 1 with white and with black, since the background is the page's.
 INK, WIN, LOSS = "#777f89", "#2f81d6", "#d9622b"

@@ -110,7 +110,7 @@ class _Checker:
         return list(self._limits.values())
 
     def _may_multiply_up(self, cast: Instr) -> bool:
-        """Whether a loop multiplies what it casts. A counter takes billions of turns to outgrow 32 bits, and that 31."""
+        """Whether a loop multiplies what it casts. Unlike a counter, that can outgrow 32 bits in a few turns."""
         intervals = self._intervals
         products = (each for each in intervals.behind([cast.value]) if each.op in ("mul", "shl", "powi"))
         return any(each.dtype is index and each in intervals.behind(each.args) for each in products)

@@ -166,6 +166,11 @@ def multiplying(x):
     return [*results, torch.addmm(bias * math.nan, a, b, beta=0)] if x.is_floating_point() else results
 
 
+def convolving(x):
+    image, weight = x.round()[None].permute(0, 3, 1, 2), x[0].round()[..., None, None]
+    return [F.conv2d(image, weight), F.conv2d(image, weight, weight[:, 0, 0, 0], stride=(1, 2))]
+
+
 def _special(dtype):
     return (special(dtype),)
 
@@ -191,6 +196,7 @@ FAMILIES = {
     moments: (_block, FLOATS),
     pooling: (_block, FLOATS),
     multiplying: (_block, NUMBERS),
+    convolving: (_block, [torch.bfloat16, torch.float16]),
     unset: (_block, FLOATS[:1]),
     **dict.fromkeys((viewing, moving, making, reducing, indexing), (_block, ALL)),
 }
