@@ -238,7 +238,7 @@ def test_a_cuda_graph_captures_a_step():
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("stride", "bias"), [(1, False), ((2, 3), True)])
 def test_a_pointwise_convolution_is_a_product(device, stride, bias):
-    dtype = torch.float16 if device == "cuda" else torch.float32
+    dtype = torch.float16
     layer = torch.nn.Conv2d(24, 40, 1, stride, bias=bias, device=device, dtype=dtype).requires_grad_(False)
     x = torch.randint(-3, 4, (3, 24, 9, 7), device=device).to(dtype)
     for each in layer.parameters():
@@ -253,14 +253,11 @@ def test_a_pointwise_convolution_is_a_product(device, stride, bias):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_convolutions_take_their_channels_last_where_no_one_sees_it(device):
-    first, second, last = (torch.nn.Conv2d(8, 8, 3, padding=1, device=device, dtype=torch.float64) for _ in range(3))
+    x, *weights = (torch.randint(-1, 2, each, device=device).half() for each in [(2, 8, 5, 7), *[(8, 8, 3, 3)] * 3])
 
-    def block(x):
-        y = first(x).relu()
-        z = (second(y) + y).tanh()
-        return y, z.view(2, -1), last(z), last(y).view(-1)
+    def block(x, first, second, last):
+        y = F.conv2d(x, first, padding=1).clamp(0, 2)
+        z = (F.conv2d(y, second, padding=1) + y).clamp(-2, 2)
+        return y, z.view(2, -1), F.conv2d(z, last), F.conv2d(y, last).view(-1)
 
-    x = torch.randn(2, 8, 5, 7, device=device, dtype=torch.float64)
-    with torch.no_grad():
-        found, expected = compiled(block)(x), block(x)
-    torch.testing.assert_close(found, expected, check_stride=True)
+    torch.testing.assert_close(compiled(block)(x, *weights), block(x, *weights), check_stride=True)

@@ -1,4 +1,4 @@
-"""Gives PyTorch's convolutions their images with the channels last, which spares them two transposes each."""
+"""Gives 16-bit convolutions their images with the channels last, which spares tensor cores two transposes each."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def put_channels_last(graph: fx.Graph) -> None:
         arguments = arguments_of(node)
         image = arguments["input"]
         is_plain = arguments["groups"] == 1 and not arguments["transposed"] and example(node).ndim == 4
-        if not (is_plain and node.users and all(map(_ignores_strides, node.users))):
+        if not (is_plain and example(node).itemsize == 2 and node.users and all(map(_ignores_strides, node.users))):
             continue
         if image not in copies:
             copies[image] = _with_channels_last(image, node)

@@ -44,11 +44,9 @@ def _needs_convolution(result: Any, x: Any, weight: Any, _: Any, __: Any, paddin
     _, is_transposed, _, groups = others
     is_pointwise = str([*weight.shape[2:]]) == "[1, 1]" and not (any(padding) or is_transposed or groups != 1)
     has_channels_last = result.ndim == 4 and str(result.stride(1)) == "1"
-    # For wider floats, a GPU's convolutions may use TF32.
-    is_taken = (
-        is_pointwise and has_channels_last and result.is_floating_point() and (result.is_cpu or result.itemsize == 2)
-    )
-    return None if is_taken else "Lanewise has no rule for it"
+    # PyTorch's own are as fast for wider floats, and may use TF32.
+    is_narrow = result.dtype in (torch.float16, torch.bfloat16)
+    return None if is_pointwise and has_channels_last and is_narrow else "Lanewise has no rule for it"
 
 
 @rule("convolution", Work.PRODUCT, _needs_convolution)
