@@ -10,7 +10,7 @@ import statistics
 import sys
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 
 import lanewise as lw
 from lanewise import options
@@ -92,12 +92,12 @@ def describe(settings):
 
 
 def run(arguments):
-    """The programs that ran, their mix, and the number of failures."""
+    """The programs that ran, their mix, and the number of failures. Ctrl-C ends the run, and keeps those."""
     programs, mix, failures = {}, Counter(), 0
     started, lost, deadline = 0, 0, time.monotonic() + arguments.seconds
-    # A program with tiles takes seconds, so each is a batch.
-    size, turns = 1 if arguments.tiles else BATCH, itertools.cycle(arguments.environments)
-    with closing(Workers(arguments.patience)) as workers:
+    # A program with tiles or a gradient takes seconds, so each is a batch.
+    size, turns = 1 if arguments.tiles or arguments.gradients else BATCH, itertools.cycle(arguments.environments)
+    with closing(Workers(arguments.patience)) as workers, suppress(KeyboardInterrupt):
         while True:
             wanted = arguments.count - len(programs) - lost - sum(batch.cases for batch in workers.running)
             if wanted > 0 and len(workers.running) < arguments.workers and time.monotonic() < deadline:
@@ -108,7 +108,7 @@ def run(arguments):
                 started += 1
                 continue
             if not workers.running:
-                return programs, mix, failures
+                break
             for batch, result in workers.finished():
                 programs |= result.programs
                 lost += result.ends_worker
@@ -118,6 +118,7 @@ def run(arguments):
                     print(f"On {describe(batch.environment)}, {result.report}", end="\n\n", flush=True)
             if sys.stderr.isatty():
                 print(f"{len(programs):,} of {arguments.count:,}", end="\r", file=sys.stderr)
+    return programs, mix, failures
 
 
 def replay(arguments):
