@@ -168,6 +168,7 @@ TORCH_COMPILE_NAMES = {
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
     "min_cut_partition": "functorch.compile:min_cut_rematerialization_partition",
     "patch_partitioner": "torch._functorch.config:patch",
+    "tracing_context": "torch._guards:TracingContext.try_get",
     "get_decompositions": "torch._decomp:get_decompositions",
     "OperatorBase": "torch._ops:OperatorBase",
     "is_fake": "torch._subclasses.fake_tensor:is_fake",

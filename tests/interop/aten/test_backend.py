@@ -261,3 +261,38 @@ def test_convolutions_take_their_channels_last_where_no_one_sees_it(device):
         return y, z.view(2, -1), F.conv2d(z, last), F.conv2d(y, last).view(-1)
 
     torch.testing.assert_close(compiled(block)(x, *weights), block(x, *weights), check_stride=True)
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[2:], lambda x: x.split(2)[1]], ids=["all", "slice", "split"])
+def test_gradients_use_a_buffer_as_it_was_before_the_model_changed_it(view):
+    def function(x, scale):
+        y = x * (view(scale) + 1)
+        scale.mul_(2)
+        return y
+
+    found = []
+    for each in function, compiled(function):
+        scale = torch.arange(4.0)
+        x = torch.ones_like(view(scale), requires_grad=True)
+        found.append([*torch.autograd.grad((each(x, scale) + each(x, scale)).sum(), x), scale])
+    torch.testing.assert_close(*found)
+
+
+def test_gradients_use_an_activation_as_it_was_before_the_model_changed_it():
+    def function(x):
+        y = (x + 1).sin()
+        return y * x.mul_(3)
+
+    x = torch.randn(4, requires_grad=True)
+    torch.testing.assert_close(*(torch.autograd.grad(each(x * 1).sum(), x) for each in (function, compiled(function))))
+
+
+def test_a_graph_can_be_retained_after_a_step_that_did_not():
+    def function(x):
+        return (x @ x).sin().sum()
+
+    x, fast = torch.randn(4, 4, requires_grad=True), compiled(function)
+    fast(x).backward()
+    loss = fast(x)
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(loss, x, retain_graph=True), torch.autograd.grad(function(x), x))

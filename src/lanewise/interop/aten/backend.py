@@ -15,7 +15,7 @@ from lanewise.errors import ArgumentError
 from lanewise.interop.aten import attention_rewrites, decompositions, explanation
 from lanewise.interop.aten.partition import partitioned
 from lanewise.interop.aten.precompiling import compile_segments
-from lanewise.interop.aten.rewrites import prepare, simplify
+from lanewise.interop.aten.rewrites import keep_copies_of_inputs, prepare, save_before_writes, simplify
 from lanewise.private_apis import for_torch_compile
 
 
@@ -38,11 +38,22 @@ def lanewise(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = N
 def _in_two_passes(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """A product's operand is computed again if that is cheap, which spares a transformer a sixth of its memory."""
     simplify(joint.graph)
+    keep_copies_of_inputs(joint.graph)
     with for_torch_compile("patch_partitioner")(ban_recompute_materialized_backward=False):
-        return for_torch_compile("min_cut_partition")(joint, *args, **kwargs)
+        forward, backward = for_torch_compile("min_cut_partition")(joint, *args, **kwargs)
+    save_before_writes(forward.graph, backward.graph, kwargs["num_fwd_outputs"])
+    forward.recompile()
+    return forward, backward
+
+
+def _decline_donations() -> None:
+    """PyTorch refuses `retain_graph` if a backward pass may overwrite what was saved for it. None here does."""
+    if (metadata := getattr(for_torch_compile("tracing_context")(), "fw_metadata", None)) is not None:
+        metadata.bw_donated_idxs = []
 
 
 def compiled(module: fx.GraphModule, inputs: Sequence[Any] = ()) -> Callable[[list[Any]], Any]:
+    _decline_donations()
     prepare(module.graph)
     made = fx.GraphModule(module, partitioned(module.graph))
     is_mixed = any("left" in node.meta for node in made.graph.nodes)

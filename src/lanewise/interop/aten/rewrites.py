@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 
 import torch
 from torch import fx
+from torch.utils.checkpoint import CheckpointPolicy
 
 from lanewise.interop.aten import attention_rewrites, convolutions
 from lanewise.interop.aten.examples import example
@@ -39,6 +41,40 @@ def prepare(graph: fx.Graph) -> None:
     convolutions.put_channels_last(graph)
     for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
         _write_in_place(node)
+
+
+def keep_copies_of_inputs(joint: fx.Graph) -> None:
+    """PyTorch copies an input that it overwrites after the forward pass, so the backward pass cannot copy it again."""
+    for node in joint.find_nodes(op="call_function", target=aten.clone.default):
+        if node.args[0].op == "placeholder" and not node.kwargs and len(node.args[0].users) == 1:
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def save_before_writes(forward: fx.Graph, backward: fx.Graph, result_count: int) -> None:
+    """PyTorch may save an input that the forward pass then overwrites, to compute again from its old value."""
+    writes, later = (each.find_nodes(op="call_function", target=aten.copy_.default) for each in (forward, backward))
+    # What the backward pass writes too must stay the input itself.
+    written = {each.args[0].name for each in writes} - {each.args[0].name for each in later}
+
+    @functools.cache
+    def kept(node: fx.Node) -> fx.Node:
+        if node.name in written:
+            with forward.inserting_before(next(each for each in forward.nodes if each.op != "placeholder")):
+                copy = forward.call_function(aten.clone.default, (node,))
+            copy.meta["val"] = example(node).clone()
+            return copy
+        if not _is_view(node) or (base := kept(node.args[0])) is node.args[0]:
+            return node
+        with forward.inserting_after(node):
+            return forward.node_copy(node, lambda each: base if each is node.args[0] else each)
+
+    output = forward.output_node()
+    results, saved = output.args[0][:result_count], output.args[0][result_count:]
+    output.update_arg(0, (*results, *map(kept, saved)))
+
+
+def _is_view(node: fx.Node) -> bool:
+    return _is_view(node.args[0]) if node.target is operator.getitem else getattr(node.target, "is_view", False)
 
 
 def _drop_empty_parts(node: fx.Node) -> None:
