@@ -1,6 +1,8 @@
 """`lw.Array` against NumPy: the same code runs on both."""
 
 import copy
+import math
+import pickle
 import random
 
 import numpy as np
@@ -234,3 +236,42 @@ def test_elements_and_totals_are_values_as_numpys_scalars_are():
     x = lw.zeros(3, backend="cpu")
     with pytest.raises(lw.ArgumentError, match=r"x\[i, \.\.\.\]"):
         lw.ops.sum(x[1:], out=x[0])
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        copy.copy,
+        copy.deepcopy,
+        lambda t: t.copy(),
+        lambda t: pickle.loads(pickle.dumps(t)),
+        lambda t: t.astype(np.float32),
+        lambda t: +t,
+        lw.floor,
+    ],
+)
+def test_what_comes_of_a_scalar_is_a_scalar(derive):
+    before = after = derive(lw.asarray([3.0], "cpu")[0])
+    after += 1
+    assert (float(before), float(after)) == (3, 4)
+
+
+def test_scalars_are_keys_and_counts():
+    def program(n):
+        nan = (n * np.nan)[0]
+        return len(set(n)), {3: "a"}[n[0]], nan in {nan}, [0] * n[0], n[0] * (1,), math.trunc((n / 2)[0])
+
+    assert program(lw.asarray([3, 1, 3], "cpu")) == program(np.array([3, 1, 3]))
+    assert np.from_dlpack(lw.asarray([3], "cpu")[0]).flags.writeable
+
+
+def test_a_fused_function_rebinds_a_scalar_and_writes_a_view():
+    def add(total, x):
+        total += x.sum()
+        return total
+
+    def program(add, x):
+        first = x[0]
+        return [float(each) for each in (add(first, x), add(x[0, ...], x), add(first, x), first, x[0])]
+
+    assert program(lw.fuse(add), lw.asarray([3.0, 1.0], "cpu")) == program(add, np.array([3.0, 1.0]))

@@ -19,7 +19,7 @@ from lanewise.errors import ArgumentError, argument_error_and
 from lanewise.numpy_api import at_once
 from lanewise.numpy_api.at_once.replays import FIXED_EXPONENTS, REPLAYS, RUN_TIME_INTEGERS
 from lanewise.runtime.arrays import geometry, library_of
-from lanewise.runtime.arrays.own import Own, OwnArray, device_of, placed
+from lanewise.runtime.arrays.own import Own, OwnArray, device_of, is_scalar, placed, read_only
 from lanewise.runtime.call.dispatch import MISSED
 from lanewise.runtime.call.signature import Symbolic
 
@@ -61,9 +61,15 @@ def _pair(function: Function) -> tuple[Function, Function]:
     return _binary(function), _binary(function, is_reflected=True)
 
 
-def _is_scalar(array: Array) -> bool:
-    """Where NumPy gives a scalar, the result here has no axes and is read-only."""
-    return not (array._view.shape or array._view.writable)
+def _repeating(multiply: Function) -> Function:
+    """An integer scalar times a list repeats the list, which Python does once this has declined."""
+
+    def operate(array: Array, other: Any) -> Any:
+        if type(other) in (list, tuple) and is_scalar(array) and array.dtype.is_integer:
+            return NotImplemented
+        return multiply(array, other)
+
+    return operate
 
 
 def _in_place(function: Function) -> Function:
@@ -74,7 +80,7 @@ def _in_place(function: Function) -> Function:
     operate = _binary(update)
 
     def operate_in_place(array: Array, other: Any) -> Any:
-        if _is_scalar(array):  # Python goes on to `a = a + b`, as for a number.
+        if is_scalar(array):  # Python goes on to `a = a + b`, as for a number.
             return NotImplemented
         if operate(array, other) is not NotImplemented:
             return array
@@ -95,7 +101,7 @@ def _power(function: Function, general: Function) -> Function:
         if (
             type(other) in (int, float)
             and other in FIXED_EXPONENTS
-            and not (function is operator.ipow and _is_scalar(array))
+            and not (function is operator.ipow and is_scalar(array))
         ):
             return at_once.perform(function, (array, other), {}, array._view.device, True)
         return general(array, other)
@@ -116,7 +122,7 @@ def _part(k: int) -> property:
     def get(array: Array) -> Any:
         if (dtype := array.dtype.numpy).kind == "c":
             return array[..., None].view(np.dtype(dtype.char.lower()))[..., k]
-        return at_once.read_only(np.zeros_like(array)) if k else array
+        return read_only(np.zeros_like(array)) if k else array
 
     return property(get, lambda array, value: get(array).__setitem__(..., value))
 
@@ -139,11 +145,10 @@ class Array(OwnArray):
     """
 
     __slots__ = ()
-    __hash__ = object.__hash__
 
     __add__, __radd__ = _pair(operator.add)
     __sub__, __rsub__ = _pair(operator.sub)
-    __mul__, __rmul__ = _pair(operator.mul)
+    __mul__, __rmul__ = map(_repeating, _pair(operator.mul))
     __truediv__, __rtruediv__ = _pair(operator.truediv)
     __floordiv__, __rfloordiv__ = _pair(operator.floordiv)
     __mod__, __rmod__ = _pair(operator.mod)
@@ -157,7 +162,7 @@ class Array(OwnArray):
     __pow__, __rpow__ = _power(operator.pow, _binary(operator.pow)), _binary(operator.pow, is_reflected=True)
     __lt__, __le__, __gt__, __ge__ = map(_binary, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = map(_binary, (operator.eq, operator.ne))
-    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __neg__, __pos__ = _unary(operator.neg), _unary(np.positive)
     __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
 
     __iadd__, __isub__, __imul__ = map(_in_place, (operator.iadd, operator.isub, operator.imul))
@@ -192,7 +197,7 @@ class Array(OwnArray):
             return at_once.read(self, key)
         part = Array(geometry.indexed(self._view, key), self._loan)
         is_view = part._view.shape or key is ... or (isinstance(key, tuple) and ... in key)
-        return part if is_view else at_once.read_only(part.copy())
+        return part if is_view else read_only(OwnArray.copy(part))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         at_once.assign(self, key, value)
@@ -206,7 +211,9 @@ class Array(OwnArray):
 
     def copy(self, order: str = "C") -> Any:
         """A dense copy on the same device."""
-        return super().copy() if order == "C" else at_once.attribute(self, "copy")(order)
+        if order != "C":
+            return at_once.attribute(self, "copy")(order)
+        return read_only(super().copy()) if is_scalar(self) else super().copy()
 
     def item(self, *index: Any) -> Any:
         """The one element as a Python number, or the one at an index, once queued work is done."""
@@ -221,7 +228,10 @@ class Array(OwnArray):
             raise ArgumentError(f"{backend!r} is not a device.", 'pass a name such as "cpu", "cuda" or "cuda:1".')
         device, own = device_of(name), self._view.device
         device = Device(device.kind, int(ordinal)) if ordinal and device != HOST else device
-        return self if device == own or (device.kind == own.kind and not ordinal) else placed(self.numpy(), device)
+        if device == own or (device.kind == own.kind and not ordinal):
+            return self
+        moved = placed(self.numpy(), device)
+        return read_only(moved) if is_scalar(self) else moved
 
     def view(self, dtype: Any = None) -> Any:
         """The same memory, as another type if one is given."""
@@ -258,6 +268,15 @@ class Array(OwnArray):
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.item(), digits)
 
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __hash__(self) -> int:
+        """A scalar is found in a set or a dict by its value. NaN equals nothing, so only its identity finds it."""
+        if is_scalar(self) and (value := self.item()) == value:
+            return hash(value)
+        return object.__hash__(self)
+
     def __copy__(self) -> Any:
         return self.copy()
 
@@ -266,7 +285,7 @@ class Array(OwnArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The elements travel through the host, to the current device of the same backend."""
-        return _restored, (self.numpy(), self._view.device.kind)
+        return _restored, (self.numpy(), self._view.device.kind, is_scalar(self))
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
@@ -283,8 +302,9 @@ class Array(OwnArray):
         return f"lw.Array({shown}, dtype={self.dtype}, device={self.device!r})"
 
 
-def _restored(host: NDArray[Any], backend: str) -> Any:
-    return placed(host, device_of(backend))
+def _restored(host: NDArray[Any], backend: str, was_scalar: bool = False) -> Any:
+    array = placed(host, device_of(backend))
+    return read_only(array) if was_scalar else array
 
 
 Own.wrap = Array

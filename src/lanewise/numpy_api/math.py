@@ -12,6 +12,7 @@ from lanewise.errors import ArgumentError
 from lanewise.ir import DType
 from lanewise.lang.intrinsics.scalar import ScalarFunction
 from lanewise.runtime.arrays import library_of
+from lanewise.runtime.arrays.own import is_scalar, read_only
 from lanewise.runtime.call.signature import Symbolic
 
 
@@ -44,6 +45,8 @@ class ArrayMath(ScalarFunction):
             # A number stays a number, so that `x / lw.sqrt(x.shape[-1])` keeps the dtype of `x`.
             result = over_arrays(self)(*args, backend="reference")[()]
             return result if any(isinstance(each, np.generic | DType) for each in args) else result.item()
+        elif call.get("out") is None and all(is_scalar(x) or not (library_of(x) or type(x) is list) for x in args):
+            return read_only(over_arrays(self)(*args, **call))
         return over_arrays(self)(*args, **call)
 
 

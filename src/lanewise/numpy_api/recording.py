@@ -36,6 +36,7 @@ from lanewise.numpy_api.state.reach import Reach
 from lanewise.numpy_api.state.shadow import Shadow, Type, leading_to
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.jax import IsTracer
+from lanewise.runtime.arrays.own import is_scalar
 from lanewise.runtime.call.call import Call
 from lanewise.runtime.call.signature import Leaf
 from lanewise.runtime.call.trees import CONTAINERS, Path, item_at, pairs, rebuilt
@@ -229,9 +230,8 @@ class _Attempt:
             else:
                 cell = InputCell(self._inputs, lambda _: (k, value))
                 cell.read()
-                made[k] = (
-                    made[repeats[k]] if k in repeats else handle(cell, Plain(leaf.role.class_of(leaf.value), leaf.role))
-                )
+                whole = handle(cell, Plain(leaf.role.class_of(leaf.value), leaf.role))
+                made[k] = made[repeats[k]] if k in repeats else whole[()] if is_scalar(leaf.value) else whole
             self._given.append((leaf.name, leaf.path, made[k]))
             return made[k]
 

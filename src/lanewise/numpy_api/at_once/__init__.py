@@ -8,9 +8,8 @@ if TYPE_CHECKING:
     from lanewise.numpy_api.at_once.calls import perform
     from lanewise.numpy_api.at_once.functions import attribute, call, reinterpreted
     from lanewise.numpy_api.at_once.indexing import assign, read
-    from lanewise.numpy_api.at_once.operation import read_only
 
-__all__ = ["assign", "attribute", "call", "perform", "read", "read_only", "reinterpreted"]
+__all__ = ["assign", "attribute", "call", "perform", "read", "reinterpreted"]
 
 lazy.export(
     globals(),
@@ -18,6 +17,5 @@ lazy.export(
         "calls": "perform",
         "functions": "attribute call reinterpreted",
         "indexing": "assign read",
-        "operation": "read_only",
     },
 )

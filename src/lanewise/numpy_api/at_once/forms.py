@@ -9,11 +9,11 @@ import numpy as np
 
 from lanewise.backends.interface import HOST, Device
 from lanewise.errors import ArgumentError
-from lanewise.numpy_api.at_once.operation import Lacking, read_only
+from lanewise.numpy_api.at_once.operation import Lacking
 from lanewise.numpy_api.state.purity import is_plain
 from lanewise.runtime.arrays import NUMPY, library_of
 from lanewise.runtime.arrays.adoption import asarray
-from lanewise.runtime.arrays.own import OWN, placed
+from lanewise.runtime.arrays.own import OWN, placed, read_only
 from lanewise.runtime.call.arguments import as_array, scalar_type
 from lanewise.runtime.call.signature import Symbolic
 

@@ -17,6 +17,7 @@ from lanewise.numpy_api.at_once.flat import Flat
 from lanewise.numpy_api.at_once.indexing import assign
 from lanewise.numpy_api.functions import as_numpy_means
 from lanewise.runtime.arrays import geometry
+from lanewise.runtime.arrays.own import is_scalar, read_only
 
 _ON_OPERANDS = frozenset({"where", "clip", "full_like", "copyto"})
 """The functions and methods that are not ufuncs, and whose positional integers are data all the same."""
@@ -51,7 +52,9 @@ def reinterpreted(view: View, dtype: Any) -> View:
 def _call_method(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name == "fill" and len(args) == 1 and not kwargs and np.isscalar(args[0]):
         return assign(array, ..., args[0])
-    return perform(_member(name, is_called=True), (array, *args), kwargs, array._view.device, name in _ON_OPERANDS)
+    result = perform(_member(name, is_called=True), (array, *args), kwargs, array._view.device, name in _ON_OPERANDS)
+    stays_scalar = is_scalar(array) and getattr(result, "shape", None) == () and "out" not in kwargs
+    return read_only(result) if stays_scalar else result
 
 
 @functools.cache

@@ -25,7 +25,7 @@ from lanewise.numpy_api.state.purity import is_plain
 from lanewise.runtime.arrays import library_of
 from lanewise.runtime.arrays.adoption import asarray
 from lanewise.runtime.arrays.library import Library
-from lanewise.runtime.arrays.own import OWN
+from lanewise.runtime.arrays.own import OWN, read_only
 from lanewise.runtime.call.arguments import scalar_type
 from lanewise.runtime.call.binding import positional_signature
 from lanewise.runtime.call.dispatch import DispatchCache
@@ -187,11 +187,3 @@ def _assembled(recipes: Any, operands: Sequence[Any], arrays: Iterator[Any]) -> 
         return array if recipe.is_writable else read_only(array)
 
     return map_leaves(made, recipes)
-
-
-def read_only(array: Any) -> Any:
-    """For a scalar, and for a copy where a write would be meant for the original."""
-    if type(array) is not OWN.wrap:
-        return array
-    old = array._view
-    return OWN.wrap(View(old.address, old.dtype, old.shape, old.strides, old.device, False, old.owner))

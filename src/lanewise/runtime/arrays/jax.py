@@ -53,7 +53,7 @@ class Jax(Exporter):
             return array
         # JAX's own operations want the last axis fastest, and plain strides on axes of one element.
         dense = array.contiguous().reshape(array.shape)
-        dense = dense if OWN.view(dense, "result").writable else dense.copy()
+        dense = dense if OWN.view(dense, "result").writable else OwnArray.copy(dense)
         if dense.dtype.is_integer and dense.dtype.bits == 64 and dense.size and not self.jax.config.jax_enable_x64:
             self._require_32_bits(dense)
         return self.jax.numpy.from_dlpack(dense)

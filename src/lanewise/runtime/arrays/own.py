@@ -159,14 +159,15 @@ class OwnArray:
             if copy is False or tuple(dl_device) != dlpack.device_pair(HOST):
                 raise BufferError(f"An array on {self.device} cannot be shared with DLPack device {dl_device}.")
             return dlpack.export(view_of_numpy(self.numpy(), "array"), max_version, is_copy=True)
-        view = (self.copy() if copy else self)._memory()
+        copy = is_scalar(self) if copy is None else copy  # A consumer may refuse what is read-only, or write to it.
+        view = (OwnArray.copy(self) if copy else self)._memory()
         if view.device != HOST:
             if stream is not None and (not isinstance(stream, int) or stream < -1):
                 raise ArgumentError(f"{stream!r} is not a stream.", "pass a stream's handle as an integer, or None.")
             view.owner.mark_exported()
             if stream not in (None, -1, dlpack.DEFAULT_STREAM):
                 backends.owner_of(view.device).wait_for(stream, 0, view.device)
-        return dlpack.export(view, max_version, is_copy=bool(copy))
+        return dlpack.export(view, max_version, is_copy=copy)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -182,6 +183,19 @@ class OwnArray:
             "strides": None if geometry.is_dense(view) else tuple(step * view.dtype.itemsize for step in view.strides),
             "stream": dlpack.DEFAULT_STREAM,
         }
+
+
+def is_scalar(value: Any) -> bool:
+    """Where NumPy gives a scalar, the result here has no axes and is read-only."""
+    return isinstance(value, OwnArray) and not (value._view.shape or value._view.writable)
+
+
+def read_only(array: Any) -> Any:
+    """For a scalar, and for a copy where a write would be meant for the original."""
+    if type(array) is not OWN.wrap:
+        return array
+    old = array._view
+    return OWN.wrap(View(old.address, old.dtype, old.shape, old.strides, old.device, False, old.owner), array._loan)
 
 
 class Own(Library):

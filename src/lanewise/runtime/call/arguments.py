@@ -174,7 +174,7 @@ def _require_writable(view: View, name: str) -> None:
         raise ArgumentError(
             f"`{name}` is written, but it is read-only.",
             "pass a writable array, such as a copy or one from `lw.empty`. A JAX array never is."
-            + " An element `x[i]` is a copy, and `x[i, ...]` is a view." * (not view.shape),
+            + " A scalar such as `x[i]` never is either: use the view `x[i, ...]`, or `np.copy`." * (not view.shape),
         )
     if layout.overlaps_itself(view):
         raise ArgumentError(

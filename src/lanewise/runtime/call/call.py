@@ -40,7 +40,8 @@ class Call:
             for k, (library, array) in arguments.arrays.items()
             if k < self._count
         }
-        layouts = tuple((kind, view.shape, view.strides) for kind, view in views.values())
+        # Without axes, what is read-only may be a scalar.
+        layouts = tuple((kind, view.shape or view.writable, view.strides) for kind, view in views.values())
         classes = tuple(arguments.scalar_classes.values())
         return key_of(self.kinds), layouts, classes, len(arguments.outs), type(arguments.library), arguments.device
 
