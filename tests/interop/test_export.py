@@ -2,6 +2,7 @@
 
 import gc
 import io
+import math
 import os
 import subprocess
 import sys
@@ -105,7 +106,9 @@ def test_vmap_and_autocast_inside_a_program():
 
 
 @pytest.mark.sample(0)
-def test_a_method_with_objects_for_arguments_and_a_write():
+def test_a_method_with_objects_for_arguments_and_a_write(monkeypatch):
+    monkeypatch.setattr(math, "namesake", type("Pair", (), {}), raising=False)
+
     @lw.func
     def larger(a, b):
         return lw.maximum(a, b)

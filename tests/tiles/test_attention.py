@@ -128,6 +128,8 @@ def assert_agrees(call, q, k, v, mask=None, lengths=None, **options):
     by_key = squares.reshape(*k.shape[:2], -1, k.shape[2]).sum(axis=2)
     other = scale * max(np.nanmax(abs(wide(x))) for x in (q, k))
     cancelled = {"dq": squares.sum(axis=3)[..., None] * other**2, "dk": by_key[..., None] * other**2}
+    if len(found) > 4:
+        cancelled["dmask"] = torch.tensor(squares).sum_to_size(mask.shape).numpy()
     for name, ours, theirs in zip(("out", "dq", "dk", "dv", "dmask"), found, map(np.asarray, expected), strict=False):
         assert ours.shape == theirs.shape and ours.dtype == (mask if name == "dmask" else q).dtype
         size = abs(theirs).max(axis=-1, keepdims=True) + np.sqrt((theirs**2).mean() + cancelled.get(name, 0))

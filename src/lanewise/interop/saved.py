@@ -60,8 +60,12 @@ def read(text: str) -> tuple[Any, Any]:
     title, digest, (tree, details, labels) = _parts(text)
     candidates = [{id(each): each for each in _candidates(*label)}.values() for label in labels]
     for objects in itertools.islice(itertools.product(*candidates), _MOST_TRIES):
-        if digest_of(found := _decoded(tree, objects)) == digest:
-            return found, _decoded(details, objects)
+        try:
+            found, rest = _decoded(tree, objects), _decoded(details, objects)
+        except (AttributeError, TypeError):  # A class only shares its name with the named tuple.
+            continue
+        if digest_of(found) == digest:
+            return found, rest
     missing = [name or kind for (kind, name, _), each in zip(labels, candidates, strict=True) if not each]
     why = f"has no `{missing[0]}`" if missing else "has none with the same code, and the same values for it to read"
     raise ArgumentError(
