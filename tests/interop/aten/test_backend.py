@@ -181,7 +181,7 @@ def test_sizes_that_depend_on_the_data():
 
 def test_errors_of_the_data_are_raised():
     with pytest.raises(IndexError, match="embedding's table"):
-        compiled(F.embedding)(torch.tensor([0, 3]), torch.ones(3, 2))
+        compiled(lambda ids, table: F.embedding(ids, table))(torch.tensor([0, 3]), torch.ones(3, 2))
     with pytest.raises(IndexError, match="-4"):
         compiled(lambda x, i: x[i])(torch.ones(3), torch.tensor([-4]))
     with pytest.raises(lw.Error, match="divided by zero"):
