@@ -3,7 +3,7 @@
 import pytest
 
 from lanewise.autodiff.rules import DERIVATIVES
-from lanewise.testing.fuzz import gradients
+from lanewise.testing.fuzz import Dialect, Recipe, gradients
 
 
 def test_a_few_kernels():
@@ -22,3 +22,9 @@ def test_more_kernels(backend):
 def test_a_wrong_rule_is_found(monkeypatch):
     monkeypatch.setitem(DERIVATIVES, "sin", lambda result, x: [result])
     assert "differences give" in gradients.search(10, 0, ["reference"], shrinks=0).finding.problem
+
+
+def test_a_few_gradients_need_no_array_that_all_of_them_do_without():
+    """Both arms of this kernel's branch have one value, so its condition is not saved."""
+    case = gradients.build(Recipe.parse("34cdca5069310525"), Dialect.of(["reference"]))
+    assert "own[i] if p[0] >" in case.source and gradients.disagreement(case, ["reference"]) is None

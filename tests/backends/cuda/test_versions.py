@@ -24,10 +24,10 @@ def machine(monkeypatch):
     """A function that pretends a driver and GPUs."""
     nvrtc.version()  # Its module must load beside the real driver's.
 
-    def pretend(version=13000, architectures=(90,), cuda_version=12090, nvrtc_major=12):
+    def pretend(version=13000, architectures=(90,), cuda_version=12090, nvrtc_major=12, nvrtc_minor=6):
         lazy = LazyDriver(bindings, version, architectures)
         lazy.CUDA_VERSION = cuda_version
-        monkeypatch.setattr(nvrtc, "version", lambda: (nvrtc_major, 0))
+        monkeypatch.setattr(nvrtc, "version", lambda: (nvrtc_major, nvrtc_minor))
         monkeypatch.setitem(sys.modules, "cuda.bindings.driver", lazy)
         monkeypatch.setattr(backends, "_opened", {})
         monkeypatch.setattr(backends, "NAMES", ("cuda",))
@@ -63,6 +63,12 @@ def test_a_driver_as_new_as_the_bindings_major_version_is_enough(machine, versio
 def test_an_older_driver_is_refused(machine, version, cuda_version, said):
     machine(version, cuda_version=cuda_version)
     with pytest.raises(lw.BackendError, match=rf"(?s)driver is for CUDA {said}\..*cuda12"):
+        cuda.open()
+
+
+def test_an_nvrtc_that_miscompiles_is_refused(machine):
+    machine(nvrtc_minor=4)
+    with pytest.raises(lw.BackendError, match=r"(?s)NVRTC 12\.4 is too old.*pip install"):
         cuda.open()
 
 

@@ -41,7 +41,7 @@ def adjoint(primal: Primal, request: Request, keeps_marks: bool = False) -> Adjo
         return None
     _require_own_products(primal.program, active, request.owned)
     program, answered = forwarded(without_products(primal.program, active))
-    program = with_fewer_loads(program, activity(program))
+    program = with_fewer_loads(program)
     local, taped = {array for array in program.arrays if array.space == "local"}, set[Instr]()
     interface, by_groups = Interface(primal), cooperates(program)
     while True:

@@ -6,11 +6,9 @@ Its gradient is then summed in a variable, and takes one atomic addition.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from lanewise.autodiff.reverse.activity import Place
 from lanewise.ir import Block, Instr, Program
 from lanewise.ir.instructions import LOOPS
 from lanewise.ir.nodes import ACCESS_MODES, is_flat, may_be_outside, written_arrays
@@ -20,19 +18,21 @@ Path = tuple[tuple[int, Instr], ...]
 """From the outermost block inwards: each block, by its `id`, and the instruction there that leads on."""
 
 
-def with_fewer_loads(program: Program, active: Collection[Place]) -> Program:
-    return _Hoisting(program, active).run()
+def with_fewer_loads(program: Program) -> Program:
+    return _Hoisting(program).run()
 
 
 class _Hoisting(Rewriter):
-    def __init__(self, program: Program, active: Collection[Place]) -> None:
+    """It ignores which gradients are wanted. Otherwise the adjoint for a few could read an array that is not saved."""
+
+    def __init__(self, program: Program) -> None:
         super().__init__(program)
         self._paths: dict[Instr, Path] = {}
         self._note(program.body, ())
         written = written_arrays(program)
         alike = defaultdict[Any, list[Instr]](list)
         for instr in self._paths:
-            if instr.op == "load" and instr.ref.space == "global" and instr in active and instr.ref not in written:
+            if instr.op == "load" and instr.ref.space == "global" and instr.type.is_float and instr.ref not in written:
                 alike[instr.ref, is_flat(instr), instr.args].append(instr)
         self._before = defaultdict[Instr, list[list[Instr]]](list)
         for loads in alike.values():

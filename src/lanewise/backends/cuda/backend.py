@@ -72,8 +72,7 @@ class CudaBackend:
             )
         # A backend that can compile for none of its GPUs is not usable.
         present = [self._driver.gpu(ordinal).architecture for ordinal in range(self._driver.count)]
-        if set(present).isdisjoint(nvrtc.architectures()):
-            nvrtc.require_support(max(present, default=0))
+        nvrtc.require_support(max(set(present).intersection(nvrtc.architectures()) or present, default=0))
 
     def describe(self) -> list[str]:
         gpus = map(self._driver.gpu, range(self._driver.count))

@@ -12,6 +12,8 @@ INSTALL_FIX = 'run `pip install ".[cuda]"` in your clone of Lanewise, or `pip in
 CUDA_12_FIX = 'run `pip uninstall nvidia-cuda-nvrtc`, and then `pip install ".[cuda12]"` in your clone of Lanewise.'
 """CUDA 12's bindings may load NVRTC 13 where both are installed."""
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
+_OLDEST = 12, 6
+"""The assembler of 12.4 can give a tensor core's constant operand from a register that it never set."""
 _VOLTA = 70
 """NVRTC 12 knows older GPUs. Their threads cannot wait for each other, and their kernels take few parameters."""
 
@@ -46,6 +48,11 @@ def architectures() -> list[int]:
 
 
 def require_support(architecture: int) -> None:
+    if (found := version()) < _OLDEST:
+        raise BackendError(
+            f"NVRTC {found[0]}.{found[1]} is too old: it compiles some kernels wrongly.",
+            f'run `pip install "nvidia-cuda-nvrtc-cu12>={_OLDEST[0]}.{_OLDEST[1]}"`.',
+        )
     if architecture in architectures():
         return
     if architecture < _VOLTA:
