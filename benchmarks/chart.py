@@ -39,7 +39,7 @@ GROUPS = {
     "matmul": r"matmul ",
     "Search for 1,000 words": r"bytes cpu/find",
     "Checksums, decoders, lines": r"bytes cpu/",
-    "First call, empty cache": r"activations_cpu kernel/first_call|fusion_cpu first_call|simulations \w+/first_",
+    "First call, empty cache": r"activations_cpu kernel/first_call|first_call |simulations \w+/first_",
     "New process to first result": r"launches cpu/new_process",
     "Host time of a kernel launch": r"launches cuda/kernel Triton",
     "Host time of a tiny call": r"launches ",

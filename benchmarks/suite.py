@@ -59,6 +59,7 @@ BENCHMARKS = [
     Benchmark(FOLDER / "programs.py", "cuda", "cuda/", needs=("scipy", "cupy"), takes_jobs=True),
     Benchmark(FOLDER / "simulations.py", "cpu", "cpu/", needs=("warp",)),
     Benchmark(FOLDER / "simulations.py", "cuda", "cuda/", needs=("cupy",)),
+    *_on_both("first_call.py"),
     *_on_both("launches.py"),
     *_on_both("native.py", needs=("jax",)),
     *_on_both("tracing.py"),
