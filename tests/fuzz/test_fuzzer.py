@@ -75,21 +75,18 @@ def test_older_processors_agree_with_the_reference(processor, monkeypatch):
 
 @pytest.mark.parametrize("processor", ["x86-64-v4"], indirect=True)
 def test_llvms_miscompile_of_masks_is_caught(processor, monkeypatch):
-    """If a change to the generator or the compiler leaves none of these failing, find others with the same patches."""
+    """If a change to the generator or the compiler mends this recipe, find another with the same patches."""
     if jit._llvm().llvm_version_info[:2] != (22, 1):
         pytest.skip("needs LLVM 22.1, which has the fault")
-    texts = (
-        "dba1dbf97087ae854d321b74",
-        "162ebf5f4c4b2b0036b4bb59",
-        "9d746f5f9a41bd8eaebdc498",
-        "d1ec5eee58c9646079f7b44a",
+    recipe = (
+        "783b1eff4b9b22e07a2940e319d41740af97329942d0ccdd27305f5b8fad4560a78d"
+        "c036fcf46c0f0eba7a320136e7146651de4cf6a1a2f7498f43598ffa6492513ecfc6"
     )
-    cases = [fuzz.build(fuzz.Recipe.parse(text)) for text in texts]
-    assert [fuzz.disagreement(case, ["cpu"]) for case in cases] == [None] * len(cases)
+    case = fuzz.build(fuzz.Recipe.parse(recipe))
+    assert fuzz.disagreement(case, ["cpu"]) is None
     monkeypatch.setattr(jit, "_FIRST_TO_MISCOMPILE_MASKS", 99)
     monkeypatch.setattr(jit, "_compiler", jit._machine)  # The cached one has the fix.
-    problems = (fuzz.disagreement(case, ["cpu"]) or "" for case in cases)
-    assert any(problem.startswith("cpu differs from the reference") for problem in problems)
+    assert fuzz.disagreement(case, ["cpu"]).startswith("cpu differs from the reference")
 
 
 @pytest.mark.sample(0)

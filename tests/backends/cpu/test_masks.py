@@ -1,9 +1,11 @@
-"""Loads of which the compiler knows some lanes to be off. LLVM has read those lanes, and has aborted on them."""
+"""Loads and stores with some lanes off. LLVM has read those lanes, and has aborted on them."""
 
 import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.backends.cpu import jit
+from lanewise.backends.cpu.target import NAMED
 
 
 @lw.kernel(workgroup_size=32)
@@ -26,3 +28,22 @@ def test_nothing_is_read_past_a_short_row(kernel, groups, columns, dtype):
     kernel(x, out, groups=groups, backend="cpu")
     padded = np.pad(x, ((0, 6), (0, 32 - columns)))
     np.testing.assert_array_equal(out, padded[:-1] + padded[1:])
+
+
+@lw.kernel(workgroup_size=32)
+def hide(x, hidden):
+    tile = lw.tile_load(x, (0, 0), (16, 64))
+    for k in range(len(hidden)):
+        tile = lw.select(lw.tile_load(hidden[k], (0, 0), (16, 64)), 7, tile)
+    lw.tile_store(x, (0, 0), tile)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_a_choice_that_is_stored_where_one_side_was_loaded(dtype, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, hidden = rng.integers(10, 99, (16, 64)).astype(dtype), rng.random((2, 16, 64)) < 0.3
+    expected = np.where(hidden.any(0), 7, x)
+    hide(x, hidden, groups=1, backend="cpu")
+    np.testing.assert_array_equal(x, expected)
+    monkeypatch.setenv("LANEWISE_CPU", "x86-64-v4")  # Any machine can compile for it, and that is where LLVM aborted.
+    assert jit.compile_object(lw.emit(hide.program(x, hidden), "llvm"), NAMED["x86-64-v4"])

@@ -91,9 +91,13 @@ def _features(target: Target) -> str:
     """What LLVM may use beyond, or must leave out of, the processor that `target` names."""
     host, features = _host()
     switches = [features] if target == host and features else []
-    if target.architecture == "x86_64" and _llvm().llvm_version_info[0] >= _FIRST_TO_MISCOMPILE_MASKS:
+    if _avoids_avx512vl(target):
         switches.append("-avx512vl")
     return ",".join(switches)
+
+
+def _avoids_avx512vl(target: Target) -> bool:
+    return "avx512f" in target.features and _llvm().llvm_version_info[0] >= _FIRST_TO_MISCOMPILE_MASKS
 
 
 def _machine(target: Target, level: int = 2, is_linkable: bool = False) -> Any:
@@ -117,7 +121,7 @@ def compile_object(text: str, target: Target) -> bytes:
         llvm, machine = _llvm(), _compiler(target, 0 if _is_huge(text) else 2)
         # A context keeps every constant that it has seen, so each module gets its own.
         with llvm.create_context() as context, _optimised(text, context, machine) as module:
-            return bytes(machine.emit_object(module))
+            return _emitted(module, context, machine, target)
 
 
 def linkable_object(text: str, others: Mapping[str, str], target: Target) -> bytes:
@@ -129,7 +133,18 @@ def linkable_object(text: str, others: Mapping[str, str], target: Target) -> byt
             for name, other in others.items():
                 module.link_in(_optimised(other, context, machine))
                 module.get_function(name).linkage = "internal"
-            return bytes(machine.emit_object(module))
+            return _emitted(module, context, machine, target)
+
+
+def _emitted(module: Any, context: Any, machine: Any, target: Target) -> bytes:
+    """LLVM turns a store of a choice between a value and what was there into a masked store. Without AVX-512VL it can
+    give that a mask of the wrong type, and end the process (llvm-project 201609). It leaves a volatile store alone.
+    Stores are marked only now, since SROA leaves those alone too, and llvmlite can only mark them as text.
+    """
+    if not _avoids_avx512vl(target):
+        return bytes(machine.emit_object(module))
+    with _llvm().parse_assembly(str(module).replace("\n  store <", "\n  store volatile <"), context) as marked:
+        return bytes(machine.emit_object(marked))
 
 
 def _is_huge(text: str) -> bool:
