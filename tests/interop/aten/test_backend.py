@@ -263,6 +263,21 @@ def test_convolutions_take_their_channels_last_where_no_one_sees_it(device):
     torch.testing.assert_close(compiled(block)(x, *weights), block(x, *weights), check_stride=True)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("batch", "stride"), [(2, 1), (1, 1), (2, 2)])
+def test_a_result_that_the_next_product_reads_is_stored_once(device, batch, stride):
+    shapes = (batch, 8, 6, 4), (16, 8, 1, 1), (8, 16, 1, 1)
+    x, *weights = (torch.randint(-1, 2, each, device=device).half() for each in shapes)
+    x = x.contiguous(memory_format=torch.channels_last)
+
+    def block(x, first, second):
+        y = F.conv2d(x, first).relu()
+        return y, F.conv2d(y, second, stride=(1, stride))
+
+    torch.testing.assert_close(compiled(block)(x, *weights), block(x, *weights), rtol=0, atol=0)
+    assert [len(kernel.writes) for kernel in lw.explain(block, x, *weights).kernels] == [1, 1]
+
+
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x[2:], lambda x: x.split(2)[1]], ids=["all", "slice", "split"])
 def test_gradients_use_a_buffer_as_it_was_before_the_model_changed_it(view):
     def function(x, scale):

@@ -170,7 +170,8 @@ class Grouping:
         for storage in () if source.is_scalar else self.now.of(source):
             if view := storage.viewed(node, steps):
                 return view
-        if source in self._promised and not _maker_of(source) and (view := self._promised[source].view(node, window)):
+        promised = None if _maker_of(source) else self._promised.get(source)
+        if promised and (view := promised.viewed(node, steps)):
             return view
         is_worth_storing = not source.is_scalar and (source.size <= node.size or self._is_made_whole(source))
         if window and is_worth_storing and (view := self.in_memory(source, reason).view(node, window)):

@@ -75,7 +75,8 @@ def _in_new_arrays(
     results: list[Storage | int] = []
     for output, label in zip(outputs, _labels(stem, len(outputs)), strict=True):
         if (number := made.get(output, output.same_as)) is None:
-            results.append(storage := Storage(builder.new_number(), label, graph[output.node], output.strides))
+            storage = Storage(builder.new_number(), label, graph[output.node], output.strides, is_new_result=True)
+            results.append(storage)
             builder.declare(storage.number, storage.region.type)
             made[output] = storage.number
         else:

@@ -36,6 +36,8 @@ class Storage:
     """Which elements of `whole` it has, if a window can say."""
     shifts: tuple[Term, ...] = ()
     """How far scalars move it within `whole`. Only a kernel of a formula can write such a part, and none reads it."""
+    is_new_result: bool = False
+    """Such an array overlaps nothing, so it keeps its place and its strides."""
 
     def form(self, position: IndexMap) -> IndexMap | None:
         form = position.through(self.node.shape, Window(self.offset, self.strides))
@@ -55,7 +57,7 @@ class Storage:
     def viewed(self, node: Node, steps: Sequence[Step]) -> Storage | None:
         """The same for a chain of views. A reshape of a transpose has no window, but may have strides here."""
         found = self.view(node, window_of(steps) if steps else Window(0, dense_strides(node.shape)))
-        if found or self.node.op != "input":  # What is computed may yet be moved, and its views with it.
+        if found or not (self.node.op == "input" or self.is_new_result):  # Any other may yet be moved, with its views.
             return found
         shape, placed = self.node.shape, Window(self.offset, self.strides)
         for step in steps:
