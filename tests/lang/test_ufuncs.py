@@ -84,6 +84,16 @@ def test_vectors_complex_numbers_and_constants(backend):
     np.testing.assert_allclose(out, [*np.hypot(part, np.clip(whole, -1, 1)) * np.sign(x), 5, 0, 1], rtol=1e-6)
 
 
+def test_logaddexp2_keeps_its_digits_for_probabilities_that_sum_to_about_one(backend):
+    @lw.kernel
+    def total(x, out):
+        out[lw.global_id()] = np.logaddexp2(x[lw.global_id()], -1)
+
+    x, out = np.float32([-1, -1.0001, -1.01, -1.3, -0.999]), np.empty(5, np.float32)
+    total(x, out, grid=5, backend=backend)
+    np.testing.assert_allclose(out, np.log2(np.exp2(x.astype(np.float64)) + 0.5), rtol=1e-5)
+
+
 def test_gradients():
     f = formula("np.cbrt(x) + np.frexp(x)[0] + np.modf(x)[0] + np.hypot(x, 2) + np.log10(x)", "x")
     x = np.array([0.3, 3.0, 10.0])

@@ -208,17 +208,21 @@ def fmin(a: Value, b: Value) -> Value:
 
 
 @lw.func
-def _log_of_sum(a: Value, b: Value, power: Value, scale: Value) -> Value:
+def _high_and_gap(a: Value, b: Value) -> Value:
     """Each branch is smooth, so derivatives of every order are right where the operands are equal too."""
     high, low = lw.select(a > b, a, b), lw.select(a > b, b, a)
-    return high + lw.log1p(power(lw.select((a == b) & lw.isinf(a), 0, low - high))) * scale
+    return high, lw.select((a == b) & lw.isinf(a), 0, low - high)
 
 
 @_formula(np.logaddexp)
 def logaddexp(a: Value, b: Value) -> Value:
-    return _log_of_sum(a, b, lw.exp, 1)
+    high, gap = _high_and_gap(a, b)
+    return high + lw.log1p(lw.exp(gap))
 
 
 @_formula(np.logaddexp2)
 def logaddexp2(a: Value, b: Value) -> Value:
-    return _log_of_sum(a, b, lw.exp2, math.log2(math.e))
+    """Near operands start from `high + 1`. Otherwise two probabilities near a half would lose digits as they cancel."""
+    high, gap = _high_and_gap(a, b)
+    rest = lw.select(gap > -1, lw.expm1(gap * math.log(2)) * 0.5, lw.exp2(gap))
+    return lw.select(gap > -1, high + 1, high) + lw.log1p(rest) * math.log2(math.e)
