@@ -52,7 +52,7 @@ def test_programs_are_valid_and_varied():
     layouts = ("dense", "padded", "transposed", "misaligned", "broadcast", "reversed", "empty", "shared", "6-D")
     assert set(features) >= {f"{layout} array" for layout in layouts}
     assert set(features) >= {"break", "continue", "swap", "persistent loop", "nested loops", "more than 8 trips"}
-    assert "short rows" in features
+    assert set(features) >= {"short rows", "row limit"}
 
 
 def misbehave(count, seed, backends, shrinks, announce):

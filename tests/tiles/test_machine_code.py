@@ -116,6 +116,16 @@ def test_signed_and_unsigned_bytes_meet_on_tensor_cores(architecture, instructio
     assert instruction in text and not faults(nvrtc.assembler_report(text, architecture))
 
 
+@pytest.mark.parametrize("dtype", [lw.f32, lw.u8, lw.f16], ids=str)
+def test_a_store_of_some_rows_of_a_loaded_tile_compiles(dtype):
+    @lw.kernel(workgroup_size=128)
+    def head(x, out, count):
+        lw.tile_store(out, (0, 0), lw.tile_load(x, (0, 0), (64, 16)), rows=count)
+
+    program = head.program(*(np.empty((64, 64), dtype.numpy) for _ in range(2)), 5)
+    assert not faults(nvrtc.assembler_report(lw.emit(program, "cuda"), 90))
+
+
 @pytest.mark.parametrize(("architecture", "rows", "bits"), [(90, 1, 4), (90, 4096, 4), (90, 64, 8), (86, 16, 4)])
 @pytest.mark.parametrize("dtype", [lw.bf16, lw.f32], ids=str)
 @pytest.mark.sample(1)

@@ -111,8 +111,10 @@ class Expansion(Rewriter, ABC):
         limit = row_limit(instr)
 
         def action(place: Place) -> None:
+            indices = self.indices(instr, instr.value.tile, place)
+            value = self.element(instr.value, place)  # Outside the branch, since its neighbour may share its load.
             with self.only_if(*([self.op("lt", place.row, self.values[limit])] if limit else [])):
-                self.put(instr.ref, self.indices(instr, instr.value.tile, place), self.element(instr.value, place))
+                self.put(instr.ref, indices, value)
 
         self.for_each(instr.value.tile, action, once=True)
 

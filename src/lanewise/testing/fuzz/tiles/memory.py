@@ -131,12 +131,19 @@ class Memory:
             array = d.new_array(rng, tile.dtype, (*leading, *extents), Range.SMALL, True)
         corner = [*(d.below(rng, extent) for extent in leading), *corner]
         buffer = d.bind(array, "write")
-        self._b.tile_store(buffer, corner, d.use(tile))
+        self._b.tile_store(buffer, corner, d.use(tile), self._row_limit(rng, shape))
         if rng.random() < 0.15:
             alike = [each for each in d.tiles if each.instr.dtype is tile.instr.dtype]
             d.features.add("stores that overlap")
             moved = self._start(rng, extents[-1], shape[-1]) if len(shape) == 2 else corner[-1]
             self._b.tile_store(buffer, [*corner[:-1], moved], d.use(rng.choice(alike or [tile])))
+
+    def _row_limit(self, rng: Random, shape: Shape) -> Instr | None:
+        if len(shape) == 1 or rng.random() < 0.8:
+            return None
+        d, rows = self._d, shape[0]
+        d.features.add("row limit")
+        return d.const(rng.randint(0, rows)) if rng.random() < 0.2 else d.op("sub", d.below(rng, rows + 8), 2)
 
     def scratch(self, rng: Random) -> Scratch:
         if self._scratches and rng.random() < 0.8:
