@@ -1,17 +1,15 @@
 """Activations, a divergent kernel and a first call on all CPU cores, against NumPy, PyTorch and Numba."""
 
 import importlib
-import os
 import subprocess
 import sys
-import tempfile
 from functools import partial
 
 import numpy as np
 import power_loop
 import torch
 import torch.nn.functional as F
-from harness import OURS, Contender, Race, Target, close_to, compiled, main, self_timed
+from harness import OURS, Contender, Race, Target, close_to, compiled, empty_caches, main, self_timed
 
 from lanewise import ops
 from lanewise.runtime import backends
@@ -71,9 +69,7 @@ def first_call():
     importlib.import_module("numba")  # Without it the race is skipped, where a child would fail.
 
     def run(name):
-        with tempfile.TemporaryDirectory() as cache:
-            environment = {**os.environ, "LANEWISE_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache}
-            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+        with empty_caches() as environment:
             return float(subprocess.check_output([sys.executable, power_loop.__file__, name], env=environment))
 
     def check(seconds):

@@ -1,19 +1,16 @@
 """A fused function's first call with empty caches, against the second function that torch.compile compiles."""
 
-import os
 import platform
 import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 
 import formulas
 import torch
-from harness import OURS, Contender, Race, Target, main, self_timed
+from harness import OURS, Contender, Race, Target, empty_caches, main, self_timed
 
 CHILD = "--child"
-CACHES = ("LANEWISE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
 def print_time(side, device):
@@ -34,9 +31,7 @@ def print_time(side, device):
 
 def first_call(device):
     def run(side):
-        with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | dict.fromkeys(CACHES, cache)
-            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+        with empty_caches() as environment:
             return float(subprocess.check_output([sys.executable, __file__, CHILD, side, device], env=environment))
 
     def check(seconds):

@@ -8,12 +8,15 @@ import argparse
 import gc
 import importlib
 import multiprocessing
+import os
 import platform
 import statistics
 import sys
+import tempfile
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -27,6 +30,7 @@ from suite import PEER_PACKAGES
 
 _PATIENCE = 600
 """Seconds to wait for another process."""
+_CACHES = "LANEWISE_CACHE_DIR NUMBA_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR WARP_CACHE_PATH CUPY_CACHE_DIR"
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,15 @@ def cuda_events(run, calls):
     end.record()
     end.synchronize()
     return start.elapsed_time(end) / 1e3 / calls
+
+
+@contextmanager
+def empty_caches() -> Iterator[dict[str, str]]:
+    """The environment of a process that finds nothing compiled, even in the cache that NVRTC keeps for itself."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {name: f"{folder}/{name}" for name in (*_CACHES.split(), "CUDA_CACHE_PATH")}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+        yield environment | {"TMPDIR": folder}
 
 
 def self_timed(run, calls):

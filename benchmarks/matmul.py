@@ -8,11 +8,10 @@ import os
 import random
 import subprocess
 import sys
-import tempfile
 from functools import partial
 
 import torch
-from harness import OURS, Contender, Race, Target, compiled, cuda_events, main, self_timed
+from harness import OURS, Contender, Race, Target, compiled, cuda_events, empty_caches, main, self_timed
 from torch.nn import functional
 
 import lanewise as lw
@@ -152,8 +151,7 @@ def first_call():
     """In a new process with an empty cache. The peer is the limit of two seconds."""
 
     def seconds():
-        with tempfile.TemporaryDirectory() as folder:
-            environment = os.environ | {"LANEWISE_CACHE_DIR": folder}
+        with empty_caches() as environment:
             return float(subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment))
 
     def check(seconds):

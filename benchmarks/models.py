@@ -5,16 +5,14 @@ host until the device is idle. The time to a first result is taken in a new proc
 """
 
 import functools
-import os
 import platform
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import torch
-from harness import OURS, Contender, Race, Target, main, self_timed, wall_clock
+from harness import OURS, Contender, Race, Target, empty_caches, main, self_timed, wall_clock
 from model_shapes import NAMES, batch_for, model_of
 
 BATCHES = {"cpu": (2, 128), "cuda": (16, 512)}
@@ -82,12 +80,9 @@ def print_first_time(name, device, backend):
 def first_result(name, device):
     @functools.cache  # It takes up to a minute, and hardly varies.
     def seconds(backend):
-        with tempfile.TemporaryDirectory() as folder:
-            caches = dict.fromkeys(
-                ("LANEWISE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR"), folder
-            )
+        with empty_caches() as environment:
             code = f"import models; models.print_first_time({name!r}, {device!r}, {backend!r})"
-            options = {"cwd": Path(__file__).parent, "env": os.environ | caches, "text": True}
+            options = {"cwd": Path(__file__).parent, "env": environment, "text": True}
             return float(subprocess.check_output([sys.executable, "-c", code], **options).split()[-1])
 
     contenders = {label: Contender(functools.partial(seconds, each), float) for label, each in BACKENDS.items()}

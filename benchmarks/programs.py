@@ -7,13 +7,12 @@ import importlib
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 from types import FunctionType
 
 import numpy as np
-from harness import OURS, Contender, Race, Target, main, self_timed
+from harness import OURS, Contender, Race, Target, empty_caches, main, self_timed
 from program_cases import CASES, assert_agree, for_lanewise, fresh, outcome
 from scipy import sparse
 from suite import FOLDER
@@ -139,9 +138,9 @@ def first_call():
     """1,000 Jacobi steps against 3, each in a new process with an empty cache."""
 
     def run(steps):
-        with tempfile.TemporaryDirectory() as cache:
+        with empty_caches() as environment:
             command = [sys.executable, "-c", FIRST_CALL, FOLDER, str(steps)]
-            return float(subprocess.check_output(command, env=os.environ | {"LANEWISE_CACHE_DIR": cache}))
+            return float(subprocess.check_output(command, env=environment))
 
     def check(seconds):
         """The child compares its output with NumPy's, and prints a time only if they agree."""

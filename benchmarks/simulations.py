@@ -14,7 +14,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import simulation_cases as cases
-from harness import OURS, Contender, Race, Target, main, self_timed
+from harness import OURS, Contender, Race, Target, empty_caches, main, self_timed
 
 from lanewise.runtime import backends
 
@@ -34,9 +34,8 @@ def size_on(device):
 
 
 def in_new_process(measurement, side, device, name, has_gradient, are_caches_empty=False):
-    with tempfile.TemporaryDirectory() as folder:
-        caches = {each: f"{folder}/{each}" for each in ("LANEWISE_CACHE_DIR", "WARP_CACHE_PATH", "CUPY_CACHE_DIR")}
-        environment = os.environ | (caches | {"CUDA_CACHE_DISABLE": "1"} if are_caches_empty else {})
+    with tempfile.TemporaryDirectory() as folder, empty_caches() as empty:
+        environment = empty if are_caches_empty else None
         file = Path(folder, "message")
         file.write_bytes(pickle.dumps((measurement, MODULES[side], device, name, size_on(device), has_gradient)))
         subprocess.run([sys.executable, cases.__file__, file], env=environment, check=True)
