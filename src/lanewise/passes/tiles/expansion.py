@@ -109,12 +109,16 @@ class Expansion(Rewriter, ABC):
 
     def store(self, instr: Instr) -> None:
         limit = row_limit(instr)
+        # Neighbours may share a load, so it precedes their branches. Other work would only hold registers there.
+        loads = any(tile.op == "tile_load" for tile in self.storage.computed_in(instr))
+
+        def operands(place: Place) -> tuple[list[Instr], Instr]:
+            return self.indices(instr, instr.value.tile, place), self.element(instr.value, place)
 
         def action(place: Place) -> None:
-            indices = self.indices(instr, instr.value.tile, place)
-            value = self.element(instr.value, place)  # Outside the branch, since its neighbour may share its load.
+            early = operands(place) if loads else None
             with self.only_if(*([self.op("lt", place.row, self.values[limit])] if limit else [])):
-                self.put(instr.ref, indices, value)
+                self.put(instr.ref, *(early or operands(place)))
 
         self.for_each(instr.value.tile, action, once=True)
 
