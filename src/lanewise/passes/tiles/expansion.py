@@ -46,8 +46,13 @@ class Expansion(Rewriter, ABC):
     def allocate(self, tile: TileType) -> Buffer: ...
 
     @abstractmethod
-    def for_each(self, tile: TileType, action: Callable[[Place], None], once: bool = False) -> None:
-        """Emit `action` for each element that this invocation holds. With `once`, no other does it for that one."""
+    def for_each(
+        self, tile: TileType, action: Callable[[Place], None], once: bool = False, limit: Instr | None = None
+    ) -> None:
+        """Emit `action` for each element that this invocation holds. With `once`, no other does it for that one.
+
+        With `limit`, only the rows before it count.
+        """
 
     @abstractmethod
     def read(self, array: Buffer, tile: TileType, place: Place) -> Instr:
@@ -108,19 +113,11 @@ class Expansion(Rewriter, ABC):
             self.fill(self.home(dot), dot.tile, lambda _: self.const(0, dot.tile.element))
 
     def store(self, instr: Instr) -> None:
-        limit = row_limit(instr)
-        # Neighbours may share a load, so it precedes their branches. Other work would only hold registers there.
-        loads = any(tile.op == "tile_load" for tile in self.storage.computed_in(instr))
-
-        def operands(place: Place) -> tuple[list[Instr], Instr]:
-            return self.indices(instr, instr.value.tile, place), self.element(instr.value, place)
-
         def action(place: Place) -> None:
-            early = operands(place) if loads else None
-            with self.only_if(*([self.op("lt", place.row, self.values[limit])] if limit else [])):
-                self.put(instr.ref, *(early or operands(place)))
+            self.put(instr.ref, self.indices(instr, instr.value.tile, place), self.element(instr.value, place))
 
-        self.for_each(instr.value.tile, action, once=True)
+        limit = row_limit(instr)
+        self.for_each(instr.value.tile, action, once=True, limit=limit and self.values[limit])
 
     def load_element(self, load: Instr, place: Place) -> Instr:
         indices = self.indices(load, load.tile, place)

@@ -125,10 +125,15 @@ class Fragments(Expansion):
     def fill(self, array: Buffer, tile: TileType, element: Element) -> None:
         self.for_each(tile, lambda place: self.put(array, [self.cell(tile, place.own)], element(place)))
 
-    def for_each(self, tile: TileType, action: Callable[[Place], None], once: bool = False) -> None:
-        with self.pairs(tile) as pair, self.only_if(*(self.is_first_holder(tile, pair[0].own.band) if once else ())):
-            for place in pair:
-                action(place)
+    def for_each(
+        self, tile: TileType, action: Callable[[Place], None], once: bool = False, limit: Instr | None = None
+    ) -> None:
+        with self.pairs(tile) as pair:
+            conditions = self.is_first_holder(tile, pair[0].own.band) if once else []
+            conditions += [self.op("lt", pair[0].row, limit)] if limit else []
+            with self.only_if(*conditions):  # One branch for the pair, which may share a load.
+                for place in pair:
+                    action(place)
 
     def is_long(self, instr: Instr) -> bool:
         if instr.op not in ("tile_map", "tile_store", *REDUCTIONS):

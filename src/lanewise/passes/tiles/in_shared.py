@@ -69,12 +69,18 @@ class InShared(Expansion, ABC):
             return self.const(0), lane
         return self.by("shr", lane, length.bit_length() - 1), self.by("bit_and", lane, length - 1)
 
-    def for_each(self, tile: TileType, action: Callable[[Place], None], once: bool = False) -> None:
+    def for_each(
+        self, tile: TileType, action: Callable[[Place], None], once: bool = False, limit: Instr | None = None
+    ) -> None:
         rows, columns = (1, tile.rows) if tile.columns == 1 else (tile.rows, tile.columns)
         with self.in_first_subgroup(), self.counting(0, rows) as row, self.counting(0, columns, SUBGROUP_SIZE) as left:
             column = self.add(left, self.position("lane_id"))
-            with self.only_if(*[self.by("lt", column, columns)] * bool(columns % SUBGROUP_SIZE)):
-                action(Place(column, row, True) if tile.columns == 1 else Place(row, column, True))
+            place = Place(column, row, True) if tile.columns == 1 else Place(row, column, True)
+            with (
+                self.only_if(*[self.by("lt", column, columns)] * bool(columns % SUBGROUP_SIZE)),
+                self.only_if(*([self.op("lt", place.row, limit)] if limit else [])),
+            ):
+                action(place)
 
     def _unzipped(self, vectors: Sequence[Instr]) -> list[Instr]:
         """Within each quad, the even lanes of each pair of vectors side by side. After those come the odd ones."""
