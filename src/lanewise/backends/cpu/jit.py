@@ -91,13 +91,9 @@ def _features(target: Target) -> str:
     """What LLVM may use beyond, or must leave out of, the processor that `target` names."""
     host, features = _host()
     switches = [features] if target == host and features else []
-    if _avoids_avx512vl(target):
+    if target.architecture == "x86_64" and _llvm().llvm_version_info[0] >= _FIRST_TO_MISCOMPILE_MASKS:
         switches.append("-avx512vl")
     return ",".join(switches)
-
-
-def _avoids_avx512vl(target: Target) -> bool:
-    return "avx512f" in target.features and _llvm().llvm_version_info[0] >= _FIRST_TO_MISCOMPILE_MASKS
 
 
 def _machine(target: Target, level: int = 2, is_linkable: bool = False) -> Any:
@@ -141,7 +137,7 @@ def _emitted(module: Any, context: Any, machine: Any, target: Target) -> bytes:
     give that a mask of the wrong type, and end the process (llvm-project 201609). It leaves a volatile store alone.
     Stores are marked only now, since SROA leaves those alone too, and llvmlite can only mark them as text.
     """
-    if not _avoids_avx512vl(target):
+    if "avx512f" not in target.features or _llvm().llvm_version_info[0] < _FIRST_TO_MISCOMPILE_MASKS:
         return bytes(machine.emit_object(module))
     with _llvm().parse_assembly(str(module).replace("\n  store <", "\n  store volatile <"), context) as marked:
         return bytes(machine.emit_object(marked))
