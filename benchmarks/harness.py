@@ -30,7 +30,15 @@ from suite import PEER_PACKAGES
 
 _PATIENCE = 600
 """Seconds to wait for another process."""
-_CACHES = "LANEWISE_CACHE_DIR NUMBA_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR WARP_CACHE_PATH CUPY_CACHE_DIR"
+_CACHES = (
+    "LANEWISE_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "WARP_CACHE_PATH",
+    "CUPY_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,7 @@ def cuda_events(run, calls):
 def empty_caches() -> Iterator[dict[str, str]]:
     """The environment of a process that finds nothing compiled, even in the cache that NVRTC keeps for itself."""
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {name: f"{folder}/{name}" for name in (*_CACHES.split(), "CUDA_CACHE_PATH")}
+        environment = os.environ | {name: f"{folder}/{name}" for name in _CACHES}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
         yield environment | {"TMPDIR": folder}
 
