@@ -30,6 +30,7 @@ _ABOVE_THE_COMPILER = {"cli", "testing", "ops", "graph", "templates", "runtime",
 """These shape code only through the programs that they write, which are in the key themselves."""
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 _OPEN_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
+_Stamp = tuple[int, int, int]
 
 
 class Entry(NamedTuple):
@@ -45,30 +46,41 @@ class File(NamedTuple):
     path: str
 
 
-def _stamps(folder: str) -> list[tuple[str, int, int, int]]:
-    stamps = []
+def _stamp(status: os.stat_result) -> _Stamp:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _stamps(folder: str) -> dict[str, _Stamp]:
+    stamps = {}
     with os.scandir(folder) as items:
         for item in items:
             if item.name.endswith((".py", ".pyc")):
-                status = item.stat()
-                stamps.append((item.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+                stamps[item.path] = _stamp(item.stat())
             elif item.name not in _ABOVE_THE_COMPILER and item.is_dir():
-                stamps += _stamps(item.path)
+                stamps |= _stamps(item.path)
     return stamps
 
 
-def _compiler_stamp() -> bytes | None:
-    """What changes with the compiler's source. None if that is not in plain files."""
-    try:
-        return blake2b(ascii(sorted(_stamps(os.path.dirname(__file__)))).encode()).digest()
-    except OSError:
-        return None
-
-
 # Taken on import: a later edit must not lend its stamp to code from the compiler that is in memory.
-_COMPILER = _compiler_stamp()
+_unchecked: dict[str, _Stamp] = {}
+"""The compiler's files, until each is known to have been imported as it was stamped."""
+with suppress(OSError):
+    _unchecked = _stamps(os.path.dirname(__file__))
+_COMPILER = blake2b(ascii(sorted(_unchecked.items())).encode()).digest() if _unchecked else None
+"""What changes with the compiler's source. None if that is not in plain files."""
 _room: dict[tuple[str, int], int] = {}
 """For a folder and limit, how much this process may write before it measures the folder again."""
+
+
+def _is_compiler_as_stamped() -> bool:
+    """Its modules are imported late, so one may have been edited by then. Once imported, a file can change freely."""
+    for name, module in sys.modules.copy().items():
+        path = getattr(module, "__file__", "") if name.startswith("lanewise.") else ""
+        if stamp := _unchecked.get(path):
+            if _stamp(os.stat(path)) != stamp:
+                return False
+            _unchecked.pop(path, None)
+    return True
 
 
 def key_of(*parts: object) -> str:
@@ -133,10 +145,12 @@ def store(key: str, entry: Entry) -> None:
     """Keep an entry, if that can be done."""
     body = ascii(entry.details).encode() + b"\n" + entry.data
     size = _on_disk(_DIGEST_BYTES + len(body))
-    if (path := _path(key)) is None or size > options.cache_bytes() or _compiler_stamp() != _COMPILER:
+    if (path := _path(key)) is None or size > options.cache_bytes():
         return
     folder, contents = os.path.dirname(path), _checksum(key, body) + body
     with suppress(OSError):
+        if not _is_compiler_as_stamped():
+            return
         os.makedirs(folder, 0o700, exist_ok=True)
         _make_room(folder, size)
         if not _write_unnamed(path, contents):

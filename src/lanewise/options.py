@@ -26,11 +26,16 @@ backend_token = environment_reader("LANEWISE_BACKEND")
 """Gives something that changes whenever `backend()` does."""
 
 
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def threads() -> int:
     """LANEWISE_THREADS: the CPU backend's thread count. By default, the cores that this process may use."""
     text = os.environ.get("LANEWISE_THREADS", "").strip()
     if not text:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cores()
     if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
         raise ArgumentError(
             f"LANEWISE_THREADS is {text!r}, which is not a number from 1 to {MAX_THREADS}.",

@@ -133,9 +133,12 @@ def test_an_edit_of_the_compiler_is_a_miss(start, tmp_path):
     assert output(start(2, PYTHONPATH=str(copy.parent))) == "20 20 compiled"
 
 
-def test_nothing_is_stored_once_the_compiler_on_disk_is_not_the_one_in_memory(cache_folder, monkeypatch):
-    monkeypatch.setattr(cache, "_compiler_stamp", lambda: b"edited")
-    assert scaled() == 20
+@pytest.mark.sample(0)
+def test_nothing_is_stored_by_a_compiler_that_changed_before_all_of_it_was_imported(start, cache_folder, tmp_path):
+    copy = shutil.copytree(Path(lw.__file__).parent, tmp_path / "source" / "lanewise")
+    opening = f"import os, lanewise.cache\nos.utime({str(copy / 'passes' / 'order.py')!r})\n"
+    (tmp_path / "script.py").write_text(opening + SCRIPT)
+    assert output(start(2, PYTHONPATH=str(copy.parent))) == "20 20 compiled"
     assert not cache_folder.exists()
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from lanewise import options
 from lanewise.backends.interface import Argument, Backend, View
 from lanewise.runtime.call.arguments import Arguments
 from lanewise.runtime.plan.steps import Launch, Operand, Plan, Region, walk
 
-_MOST_THREADS = 8
-"""NVRTC takes some hundreds of megabytes for a large kernel."""
+_MOST_THREADS = 16
+"""NVRTC takes over a hundred megabytes for a large kernel."""
 _APART = 1 << 44
 
 
@@ -33,7 +33,7 @@ def is_worth_it(plan: Plan, backend: Backend) -> bool:
 def precompile(calls: Iterable[tuple[Plan, Arguments, Backend]]) -> None:
     """An error is dropped here, since the launch will meet it again."""
     started = set()
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "lanewise-compiler") as threads:
+    with ThreadPoolExecutor(min(options.cores(), _MOST_THREADS), "lanewise-compiler") as threads:
         for plan, arguments, backend in calls:
             for step in _launches(plan):
                 _, facts = step.specialization.describe([stand_in(x, arguments) for x in step.operands], step.grid)
