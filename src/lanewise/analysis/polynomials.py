@@ -29,11 +29,8 @@ def added(a: Polynomial, b: Polynomial) -> Polynomial:
     return {key: total for key in a | b if (total := a.get(key, 0) + b.get(key, 0))}
 
 
-def multiplied(a: Polynomial, b: Polynomial) -> Polynomial:
-    product: Polynomial = {}
-    for left, x in a.items():
-        product = added(product, {tuple(sorted(left + right, key=id)): x * y for right, y in b.items()})
-    return product
+def scaled(a: Polynomial, factor: int) -> Polynomial:
+    return {key: scale * factor for key, scale in a.items() if factor}
 
 
 class Polynomials:
@@ -44,8 +41,9 @@ class Polynomials:
         self._forms: dict[Instr, Polynomial] = {}
         self._depths: dict[Instr, int] = {}
         """Of the fixed values."""
+        self._order = {instr: number for number, instr in enumerate(walk(program.body))}
         varying = _OWN_POSITIONS - common
-        for instr in walk(program.body):
+        for instr in self._order:
             if instr.op in PURE and instr.op not in varying and all(map(self.is_fixed, instr.args)):
                 if (depth := max(map(self._depths.__getitem__, instr.args), default=0) + 1) <= _DEEPEST:
                     self._depths[instr] = depth
@@ -66,6 +64,14 @@ class Polynomials:
             varying = [factor for factor in factors if not self.is_fixed(factor)]
             (terms.setdefault(varying[0], {}) if varying else base)[tuple(filter(self.is_fixed, factors))] = scale
         return base, terms
+
+    def _multiplied(self, a: Polynomial, b: Polynomial) -> Polynomial:
+        """Factors are in the program's order, so that code made from them is the same in every process."""
+        product: Polynomial = {}
+        for left, x in a.items():
+            terms = {tuple(sorted(left + right, key=self._order.__getitem__)): x * y for right, y in b.items()}
+            product = added(product, terms)
+        return product
 
     def _is_simple(self, a: Polynomial) -> bool:
         return len(a) <= _MOST_TERMS and all(
@@ -90,11 +96,11 @@ class Polynomials:
             case "add":
                 return added(a, b)
             case "sub":
-                return added(a, multiplied(b, constant(-1)))
+                return added(a, scaled(b, -1))
             case "neg":
-                return multiplied(a, constant(-1))
+                return scaled(a, -1)
             case "mul":
-                return multiplied(a, b)
+                return self._multiplied(a, b)
             case "shl" if (count := as_constant(b)) is not None and 0 <= count < dtype.bits:
-                return multiplied(a, constant(1 << count))
+                return scaled(a, 1 << count)
         return None

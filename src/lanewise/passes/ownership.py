@@ -14,7 +14,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from lanewise.analysis.facts import Facts
-from lanewise.analysis.polynomials import ONE, Polynomial, Polynomials, added, as_constant, constant, multiplied
+from lanewise.analysis.polynomials import ONE, Polynomial, Polynomials, added, as_constant, constant, scaled
 from lanewise.analysis.ranges import value_ranges
 from lanewise.ir import SUBGROUP_SIZE, Buffer, Emitter, Instr, Program, walk
 from lanewise.ir.instructions import ATOMICS, POSITIONS, UPDATES
@@ -108,7 +108,7 @@ class Ownership:
         number = _Number(base, {})
         for term, multiplier in digits.items():
             least, count = self._extent(term)
-            number = _Number(added(number.base, multiplied(multiplier, constant(least))), number.digits)
+            number = _Number(added(number.base, scaled(multiplier, least)), number.digits)
             number.digits[term] = _Digit(multiplier, count, least)
         return number
 
@@ -125,7 +125,7 @@ class Ownership:
     def _fixed_limit(self, stop: Instr, start: Polynomial) -> Polynomial | None:
         """A bound on `stop - start` that is the same for all invocations."""
         for limit in (stop, *(stop.args if stop.op == "minimum" else ())):
-            base, digits = self._sum.split(added(self._sum.of(limit), multiplied(start, constant(-1))))
+            base, digits = self._sum.split(added(self._sum.of(limit), scaled(start, -1)))
             if not digits:
                 return base
         return None
@@ -167,7 +167,7 @@ class Ownership:
 
     def _read_off(self, numbers: Sequence[_Number]) -> Iterator[tuple[Instr, list[Instr]]]:
         """The terms that can be read in one way from a number that has any of these forms."""
-        offsets = [as_constant(added(each.base, multiplied(numbers[0].base, constant(-1)))) for each in numbers]
+        offsets = [as_constant(added(each.base, scaled(numbers[0].base, -1))) for each in numbers]
         keyed = [{(self._key(term), _frozen(digit)): term for term, digit in each.digits.items()} for each in numbers]
         if None in offsets or any(len(keys) < len(each.digits) for keys, each in zip(keyed, numbers, strict=True)):
             return
