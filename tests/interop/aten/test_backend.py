@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import lanewise as lw
 from lanewise import ops
 from lanewise.backends.cpu import jit, pool
+from lanewise.graph.functions import function as array_function
 from lanewise.interop.aten.table import RULES
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -220,6 +221,16 @@ def test_a_function_of_lanewise_in_the_model():
     x = torch.randn(4, 8, requires_grad=True)
     found, expected = compiled(lambda x: ops.softmax(x * 2)[:, 0].sum())(x), (x * 2).softmax(-1)[:, 0].sum()
     torch.testing.assert_close((found, torch.autograd.grad(found, x)), (expected, torch.autograd.grad(expected, x)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_segment_is_planned_once(device, monkeypatch):
+    plans, plan = [], array_function.plan
+    monkeypatch.setattr(array_function, "plan", lambda *args: plans.append(1) or plan(*args))
+    model, x = torch.nn.Linear(13, 19, device=device), torch.randn(7, 13, device=device)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(model)(x), model(x))
+    assert len(plans) == 1
 
 
 @pytest.mark.gpu

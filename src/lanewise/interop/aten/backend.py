@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -58,11 +57,13 @@ def compiled(module: fx.GraphModule, inputs: Sequence[Any] = ()) -> Callable[[li
     made = fx.GraphModule(module, partitioned(module.graph))
     is_mixed = any("left" in node.meta for node in made.graph.nodes)
     forward = _on_pytorchs_threads(made.forward) if is_mixed else made.forward
-    # It waits for the first run, as PyTorch calls this function in a mode that makes every tensor fake.
-    compile_once = functools.cache(functools.partial(compile_segments, made.graph))
+    is_new = True
 
     def run(arguments: list[Any]) -> Any:
-        compile_once()
+        nonlocal is_new
+        if is_new:  # Not sooner, as PyTorch calls `compiled` in a mode that makes every tensor fake.
+            compile_segments(made.graph, arguments)
+            is_new = False
         watching = explanation.WATCHING.get()
         return forward(arguments) if watching is None else explanation.Watcher(made, watching).run(arguments)
 
