@@ -78,7 +78,7 @@ def print_first_time(name, device, backend):
 
 
 def first_result(name, device):
-    @functools.cache  # It takes up to a minute, and hardly varies.
+    @functools.cache  # Once, as it takes up to a minute.
     def seconds(backend):
         with empty_caches() as environment:
             code = f"import models; models.print_first_time({name!r}, {device!r}, {backend!r})"
